@@ -1,0 +1,1 @@
+"""Attacks. Each is a frozen record of options and a `Generator`."""

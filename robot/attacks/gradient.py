@@ -1,0 +1,79 @@
+"""FGSM (Goodfellow et al., ICLR 2015) and PGD (Madry et al., ICLR 2018), on the log-odds."""
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from robot.classifier.adapter import Classifier
+from robot.metrics.loss import log_odds_gradient, margin
+from robot.records import Array, Record, Rng, Tensor
+from robot.suite import Candidates
+from robot.threat import Threat
+
+
+class FGSM(Record):
+    """One gradient step of the full radius."""
+
+    random_start: bool = False
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+    ) -> Candidates:
+        start = threat.random_start(seeds, rng) if self.random_start else seeds
+        moved, _ = classifier.run(_climb, threat, 1.0, start, seeds, labels)
+        return Candidates.one_per_seed(moved)
+
+
+class PGD(Record):
+    """Projected gradient steps; proposes the last iterate, or an earlier one that failed."""
+
+    steps: PositiveInt = 10
+    step_size: PositiveFloat = 1 / 6
+    """As a share of the radius."""
+    random_start: bool = True
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+    ) -> Candidates:
+        point = threat.random_start(seeds, rng) if self.random_start else seeds
+        worst, worst_margin = point.copy(), np.zeros(len(seeds), np.float32)
+
+        def remember(images: Array, margins: Array) -> None:
+            worse = margins > worst_margin
+            worst[worse], worst_margin[worse] = images[worse], margins[worse]
+
+        for _ in range(self.steps):
+            moved, margins = classifier.run(_climb, threat, self.step_size, point, seeds, labels)
+            remember(point, margins)
+            point = moved
+        # The last step may have stepped back out of a failure.
+        fall_back = worst_margin > 0
+        if fall_back.any():
+            fall_back[fall_back] = classifier.predict(point[fall_back]) == labels[fall_back]
+        return Candidates.one_per_seed(np.where(fall_back[:, None, None, None], worst, point))
+
+
+class FGSMAndPGD(Record):
+    """One FGSM and one PGD test for each seed: the paper's attack pool."""
+
+    fgsm: FGSM = FGSM()
+    pgd: PGD = PGD()
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+    ) -> Candidates:
+        pools = [a.generate(classifier, seeds, labels, threat, rng) for a in (self.fgsm, self.pgd)]
+        return Candidates(*(np.concatenate(parts) for parts in zip(*pools, strict=True)))
+
+
+def _climb(
+    classifier: Classifier,
+    threat: Threat,
+    step_size: Tensor,
+    points: Tensor,
+    seeds: Tensor,
+    labels: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The next iterate, and the margin at this one."""
+    _, gradient, logits = log_odds_gradient(classifier, points, labels)
+    moved = points + step_size * threat.eps * threat.direction(gradient)
+    return threat.project(moved, seeds), margin(logits, labels)

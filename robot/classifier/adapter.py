@@ -1,0 +1,112 @@
+"""`Classifier`: raw pixels in, logits out, whatever the model takes and returns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from robot.classifier.inputs import InputConvention
+from robot.classifier.outputs import Head, call_model, to_logits
+from robot.engine import Compiler, keras
+from robot.records import Array, Rng, Tensor
+from robot.threat import Threat, predictions
+
+_VALUES_PER_BATCH = 800_000
+_LARGEST_BATCH = 256
+
+
+def all_layers(model: Any) -> list[Any]:
+    """The model and every layer in it, at any depth, parents first."""
+    return list(model._flatten_layers())
+
+
+class Classifier:
+    """The one adapter between algorithms and a Keras model."""
+
+    def __init__(self, model: Any, inputs: InputConvention, head: Head) -> None:
+        self.model = model
+        self.inputs = inputs
+        self.head = head
+        self.notes: list[str] = []
+        """Limits of the model that algorithms ran into, for the user to read."""
+        self._compiler = Compiler()
+
+    def logits(self, images: Tensor, *, training: bool = False, deployed: bool = False) -> Tensor:
+        """Logits inside a kernel: in float32, or in the precision the model is `deployed` in."""
+        with _precision(self.model, keep=deployed):
+            output = call_model(self.model, self.inputs.apply(images), training)
+        return to_logits(output, self.head)
+
+    def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        """`kernel(self, *arguments)`, compiled, on slices of the arrays that fit in memory."""
+        leaves = keras.tree.flatten(arguments)
+        arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+        size = batch_size(max(int(np.prod(array.shape[1:])) for array in arrays))
+        if len(arrays[0]) <= size:
+            return self._compiler(kernel, self, *arguments)
+        parts = []
+        for start in range(0, len(arrays[0]), size):
+            rows = slice(start, start + size)
+            sliced = [leaf[rows] if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+            batch = keras.tree.pack_sequence_as(arguments, sliced)
+            parts.append(self._compiler(kernel, self, *batch))
+        return keras.tree.map_structure(lambda *pieces: np.concatenate(pieces), *parts)
+
+    def predict_logits(self, images: Array) -> Array:
+        logits: Array = self.run(_deployed_logits, images)
+        return logits
+
+    def predict(self, images: Array) -> Array:
+        return predictions(self.predict_logits(images))
+
+    def judge(self, candidates: Array, seeds: Array, threat: Threat) -> tuple[Array, Array]:
+        """The verdict on an attack's proposals: each projected into its ball, and its class."""
+        allowed, logits = self.run(_projected_logits, threat, candidates, seeds)
+        return allowed, predictions(logits)
+
+    def get_state(self) -> list[Array]:
+        """Weights, statistics and the state of random layers."""
+        return [np.array(variable.numpy()) for variable in self.model.variables]
+
+    def set_state(self, state: Sequence[Array]) -> None:
+        for variable, value in zip(self.model.variables, state, strict=True):
+            variable.assign(value)
+
+    def reseed(self, rng: Rng) -> None:
+        """Seed dropout and the other random layers, which Keras seeds anew at every load."""
+        for variable in self.model.variables:
+            if variable.name == "seed_generator_state":
+                variable.assign([int(rng.integers(2**30)), 0])
+
+
+def batch_size(values_per_image: int) -> int:
+    return int(np.clip(_VALUES_PER_BATCH // values_per_image, 8, _LARGEST_BATCH))
+
+
+@contextmanager
+def _precision(model: Any, keep: bool) -> Iterator[None]:
+    """Trace mixed-precision layers in float32, since 16-bit gradients underflow to zero."""
+    mixed = [
+        (layer, layer.dtype_policy)
+        for layer in ([] if keep else all_layers(model))
+        if layer.dtype_policy.name.startswith("mixed_")
+    ]
+    try:
+        for layer, _ in mixed:
+            layer.dtype_policy = "float32"
+        yield
+    finally:
+        for layer, policy in mixed:
+            layer.dtype_policy = policy
+
+
+def _deployed_logits(classifier: Classifier, images: Tensor) -> Tensor:
+    return classifier.logits(images, deployed=True)
+
+
+def _projected_logits(
+    classifier: Classifier, threat: Threat, candidates: Tensor, seeds: Tensor
+) -> tuple[Tensor, Tensor]:
+    allowed = threat.project(candidates, seeds)
+    return allowed, classifier.logits(allowed, deployed=True)

@@ -1,0 +1,57 @@
+"""From raw pixels, float32 in [0, 1] and channels last, to what a model takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from robot.engine import ops
+from robot.records import Tensor
+
+Layout: TypeAlias = Literal["channels last", "channels first", "no channel axis", "flat"]
+
+
+@dataclass(frozen=True)
+class InputConvention:
+    """Applied in this order: channel order, range, mean and deviation, `preprocess`, layout."""
+
+    layout: Layout = "channels last"
+    low: float = 0.0
+    high: float = 1.0
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    bgr: bool = False
+    preprocess: Callable[[Any], Any] | None = None
+
+    def apply(self, images: Tensor) -> Tensor:
+        if self.bgr:
+            images = ops.flip(images, axis=3)
+        if (self.low, self.high) != (0, 1):
+            images = images * (self.high - self.low) + self.low
+        if self.mean:
+            images = images - np.float32(self.mean)
+        if self.std:
+            images = images / np.float32(self.std)
+        if self.preprocess:
+            images = self.preprocess(images)
+        if len(images.shape) != 4:  # `preprocess` has already laid the images out.
+            return images
+        if self.layout == "channels first":
+            return ops.transpose(images, (0, 3, 1, 2))
+        if self.layout == "no channel axis":
+            return ops.squeeze(images, axis=3)
+        if self.layout == "flat":
+            return ops.reshape(images, (-1, int(np.prod(images.shape[1:]))))
+        return images
+
+    def describe(self) -> str:
+        parts = [f"{self.low:g}..{self.high:g}"]
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if values:
+                parts.append(f"{name} {','.join(f'{value:g}' for value in values)}")
+        if self.bgr:
+            parts.append("BGR")
+        if self.preprocess:
+            parts.append(f"then {getattr(self.preprocess, '__name__', 'preprocess')}")
+        return ", ".join(parts)

@@ -1,0 +1,107 @@
+"""From what a model returns to logits."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from robot import engine
+from robot.engine import keras, ops
+from robot.errors import RobotError
+from robot.records import Array, Tensor
+
+Head: TypeAlias = Literal[
+    "logits", "softmax", "log-softmax", "sigmoid", "one logit", "probabilities"
+]
+
+_TINY = 1e-30
+_TOLERANCE = 0.02  # Wide enough for bfloat16 outputs.
+
+
+def call_model(model: Any, inputs: Tensor, training: bool) -> Tensor:
+    """The model's single output, whether or not it names its input and output."""
+    declared = getattr(model, "_inputs_struct", None)
+    if isinstance(declared, dict | list | tuple):
+        inputs = keras.tree.pack_sequence_as(declared, [inputs])
+    outputs = keras.tree.flatten(model(inputs, training=training))
+    if len(outputs) != 1:
+        raise RobotError(
+            f"The model has several outputs ({len(outputs)}); robot needs one. Wrap it: "
+            "keras.Model(model.inputs, the_class_output)."
+        )
+    return outputs[0]
+
+
+def as_rows(output: Tensor) -> Tensor:
+    sizes = tuple(output.shape[1:])
+    if sum(size not in (1, None) for size in sizes) > 1 or (sizes and set(sizes) == {None}):
+        raise RobotError(
+            f"The model's output has shape {tuple(output.shape)}, not one score per class. "
+            "Segmentation, detection and sequence models are not supported."
+        )
+    width = max((size for size in sizes if size), default=1)
+    return ops.cast(ops.reshape(output, (-1, width)), "float32")
+
+
+def to_logits(output: Tensor, head: Head) -> Tensor:
+    """Logits for two or more classes. A single unit z becomes the pair (0, z)."""
+    hidden = head in ("softmax", "log-softmax", "sigmoid")
+    activation = engine.final_activation(output) if hidden else None
+    scores = as_rows(activation[1] if activation else output)
+    if head == "probabilities" or (head in ("softmax", "sigmoid") and not activation):
+        if scores.shape[1] == 1:
+            scores = ops.concatenate([1 - scores, scores], axis=1)
+        return ops.log(ops.maximum(scores, 0.0) + _TINY)
+    if scores.shape[1] == 1:
+        return ops.concatenate([ops.zeros_like(scores), scores], axis=1)
+    return scores
+
+
+def probe(model: Any, inputs: Tensor) -> dict[str, Tensor]:
+    """The output, and the output as recomputed from the input of its final activation."""
+    output = call_model(model, inputs, training=False)
+    found = {"output": as_rows(output)}
+    if activation := engine.final_activation(output):
+        name, scores = activation
+        if np.prod([size or 1 for size in scores.shape[1:]]) == found["output"].shape[1]:
+            found[name] = getattr(ops, name)(as_rows(scores))
+    return found
+
+
+def identify_head(found: dict[str, Array]) -> Head:
+    """Name the output's kind from `probe`. Recovered logits must reproduce the output."""
+    usable = ~np.isnan(found["output"]).any(axis=1)
+    if not usable.any():
+        raise RobotError("The model returns NaN for clean images. Check its weights.")
+    output = found["output"][usable]
+    exponentials = np.exp(np.minimum(output, 1))
+    within_unit_range = output.min() >= 0 and output.max() <= 1 + _TOLERANCE
+
+    def reproduces(name: str, values: Array) -> bool:
+        return name in found and np.allclose(found[name][usable], values, atol=_TOLERANCE)
+
+    def sums_to_one(values: Array) -> bool:
+        return np.allclose(values.sum(axis=1), 1, atol=_TOLERANCE)
+
+    if output.shape[1] == 1:
+        if reproduces("sigmoid", output):
+            return "sigmoid"
+        if reproduces("softmax", output):
+            raise RobotError(
+                "The model ends in a softmax over one unit, which is always 1. "
+                "Use a sigmoid, or two units."
+            )
+        return "probabilities" if within_unit_range else "one logit"
+    if reproduces("softmax", output):
+        return "softmax"
+    if reproduces("softmax", exponentials):
+        return "log-softmax"
+    if reproduces("sigmoid", output):
+        raise RobotError(
+            f"The model is multi-label: it ends in {output.shape[1]} independent sigmoid units. "
+            "robot needs one class per image: a softmax, logits or a single sigmoid unit."
+        )
+    if within_unit_range and sums_to_one(output):
+        return "probabilities"
+    if output.max() <= _TOLERANCE and sums_to_one(exponentials) and "softmax" not in found:
+        return "log-softmax"
+    return "logits"

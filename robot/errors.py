@@ -1,0 +1,40 @@
+"""The one exception for a user's mistake, and help with wording it."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class RobotError(Exception):
+    """Bad input. The message names the cause; the command prints it and exits with status 2."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(word, choices, n=1)
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none to set."
+
+
+def brief(error: BaseException) -> str:
+    """A library's error on one line, without the configuration dumps that Keras appends."""
+    while error.__cause__ or (error.__context__ and "Exception encountered" in str(error)):
+        error = error.__cause__ or error.__context__ or error
+    text = re.sub(r"\x1b\[\d+m", "", str(error))
+    text = re.split(r"Full object config|Arguments received by|Received: config", text)[0]
+    text = " ".join(text.split()) or type(error).__name__
+    return text if len(text) <= 300 else text[:297] + "..."
+
+
+@contextmanager
+def blame(what: str, advice: str = "") -> Iterator[None]:
+    """Turn any failure of the user's file or code inside the block into a `RobotError`."""
+    try:
+        yield
+    except RobotError:
+        raise
+    except Exception as error:
+        raise RobotError(f"{what}: {brief(error).rstrip('.')}. {advice}".strip()) from error

@@ -1,0 +1,1 @@
+"""Fuzzers: an objective and a feedback rule each, on one batched search."""

@@ -1,0 +1,127 @@
+"""FOL-Fuzz: Algorithm 3 of RobOT (Wang et al., ICSE 2021)."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import NonNegativeFloat, PositiveInt
+
+from robot import engine
+from robot.classifier.adapter import Classifier
+from robot.engine import ops
+from robot.fuzzers.search import Observation, SearchOptions, search
+from robot.metrics import loss
+from robot.records import Array, Rng, Tensor
+from robot.suite import Candidates
+from robot.threat import Threat, per_image, predictions
+
+_FIRST_ORDER_ONLY = (
+    "The model has no second derivative, so FOL-Fuzz climbs Eq. 8 without its FOL term. "
+    "FOL still guides the queue and the selection."
+)
+
+
+class FolFuzz(SearchOptions):
+    """Climbs Eq. 8, P(c2) + ... + P(ck) - P(c1) + lambda * FOL, and queues by FOL."""
+
+    k: PositiveInt = 5
+    fol_weight: NonNegativeFloat = 1.0
+    """The paper's lambda."""
+    xi: NonNegativeFloat = 1e-18
+    """A point with a FOL below this has converged, and is queued."""
+    fol_form: loss.FolForm = "exact"
+    leave: Literal["label", "prediction"] = "label"
+    """The class c1: the seed's true label, or as published the popped item's prediction."""
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+    ) -> Candidates:
+        return search(FolGuide(self, classifier, seeds, labels, threat), self, seeds, threat, rng)
+
+
+class FolGuide:
+    """The objective and the feedback rule of one search."""
+
+    def __init__(
+        self, options: FolFuzz, classifier: Classifier, seeds: Array, labels: Array, threat: Threat
+    ) -> None:
+        self.options, self.classifier, self.threat = options, classifier, threat
+        self.seeds, self.labels = seeds, labels
+        self.highest_fol = np.zeros(len(seeds))
+
+    def start(self, points: Array, rows: Array) -> Array:
+        if self.options.leave == "label":
+            return np.asarray(self.labels[rows])
+        return self.classifier.predict(points).astype(self.labels.dtype)
+
+    def step(
+        self, points: Array, rows: Array, classes: Array, sizes: Array
+    ) -> tuple[Array, Observation]:
+        options, notes = self.options, self.classifier.notes
+        if _FIRST_ORDER_ONLY in notes:
+            options = options.but(fol_weight=0.0)
+        try:
+            moved, seen = self.classifier.run(
+                _step, options, self.threat, points, self.seeds[rows], classes, sizes
+            )
+        except engine.NoGradientError:
+            notes.append(_FIRST_ORDER_ONLY)
+            return self.step(points, rows, classes, sizes)
+        return moved, _observation(*seen)
+
+    def observe(self, points: Array, rows: Array, classes: Array) -> Observation:
+        _, seen = self.classifier.run(
+            log_objective, self.options, self.threat, points, self.seeds[rows], classes
+        )
+        return _observation(*seen)
+
+    def worth_queueing(self, rows: Array, feedback: Array) -> Array:
+        rising = feedback >= self.highest_fol[rows]
+        self.highest_fol[rows[rising]] = feedback[rising]
+        return np.asarray(rising | (feedback < self.options.xi))
+
+
+def _observation(logits: Array, odds: Array, gap: Array) -> Observation:
+    return Observation(loss.fol(odds, gap), predictions(logits))
+
+
+def log_objective(
+    classifier: Classifier,
+    options: FolFuzz,
+    threat: Threat,
+    points: Tensor,
+    seeds: Tensor,
+    classes: Tensor,
+) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
+    """log(1 + Eq. 8), with the logits, log-odds and first-order gap behind it.
+
+    Every term of 1 + Eq. 8 has the factor 1 - P(c1). The logarithm splits it off, so the gradient
+    has Eq. 8's direction even where that factor underflows.
+    """
+    odds, gradient, logits = loss.log_odds_gradient(classifier, points, classes)
+    gap = loss.first_order_gap(gradient, points, seeds, threat, options.fol_form)
+    rest = ops.ones_like(odds)
+    if rivals := min(options.k, logits.shape[1]) - 1:
+        shares = ops.softmax(loss.other_logits(logits, classes), axis=1)
+        rest = rest + ops.sum(ops.top_k(shares, rivals)[0], axis=1)
+    if options.fol_weight:
+        rest = rest + options.fol_weight * gap
+    return ops.log(rest) - ops.softplus(-odds), (logits, odds, gap)
+
+
+def _step(
+    classifier: Classifier,
+    options: FolFuzz,
+    threat: Threat,
+    points: Tensor,
+    seeds: Tensor,
+    classes: Tensor,
+    sizes: Tensor,
+) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
+    value, gradient, seen = engine.input_gradient(
+        lambda at: log_objective(classifier, options, threat, at, seeds, classes),
+        points,
+        required=options.fol_weight > 0,
+    )
+    if options.step_rule == "raw":
+        gradient = gradient * per_image(ops.exp(value))
+    return options.move(threat, points, seeds, gradient, sizes), seen

@@ -1,0 +1,89 @@
+"""Zero-order loss (ZOL) and first-order loss (FOL), from RobOT (Wang et al., ICSE 2021).
+
+Everything derives from the log-odds m = logsumexp(other logits) - true logit. Cross-entropy is
+softplus(m) and its gradient is sigmoid(m) * grad(m). Keeping the two factors apart keeps the
+direction on a model so confident that the product underflows.
+"""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from robot import engine
+from robot.classifier.adapter import Classifier
+from robot.engine import ops
+from robot.records import Array, Tensor
+from robot.threat import PIXEL_AXES, Threat, finite, length
+
+FolForm: TypeAlias = Literal["exact", "published"]
+
+EXCLUDED = -1e30
+"""A logit that never wins. Finite, because infinity would turn gradients into NaN."""
+
+
+def logit_of(logits: Tensor, labels: Tensor) -> Tensor:
+    return ops.sum(ops.where(_mask(logits, labels), logits, 0.0), axis=1)
+
+
+def other_logits(logits: Tensor, labels: Tensor) -> Tensor:
+    return ops.where(_mask(logits, labels), EXCLUDED, logits)
+
+
+def _mask(logits: Tensor, labels: Tensor) -> Tensor:
+    return ops.equal(ops.expand_dims(labels, 1), ops.arange(logits.shape[1], dtype=labels.dtype))
+
+
+def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    """log((1 - p) / p) for the probability p of each label."""
+    return ops.logsumexp(other_logits(logits, labels), axis=1) - logit_of(logits, labels)
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """The best other logit less the label's: positive where the label loses."""
+    return ops.max(other_logits(logits, labels), axis=1) - logit_of(logits, labels)
+
+
+def log_odds_gradient(
+    classifier: Classifier, images: Tensor, labels: Tensor, *, required: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`(log-odds, their input gradient, logits)`."""
+
+    def loss(points: Tensor) -> tuple[Tensor, Tensor]:
+        logits = classifier.logits(points)
+        return log_odds(logits, labels), logits
+
+    return engine.input_gradient(loss, images, required=required)
+
+
+def first_order_gap(
+    gradient: Tensor, tests: Tensor, seeds: Tensor, threat: Threat, form: FolForm
+) -> Tensor:
+    """FOL for a given gradient g: how much a linear model of the loss could still gain.
+
+    published, L-infinity (Eq. 6):  eps * |g|_1 - <x - x0, g>
+    published, L2 (Eq. 7):          eps * |g|_2
+    exact, L-infinity:              max <x' - x, g> over the ball cut by the pixel range
+    exact, L2:                      eps * |g|_2 - <x - x0, g>
+    """
+    gradient = finite(gradient)
+    gained = ops.sum((tests - seeds) * gradient, axis=PIXEL_AXES)
+    if threat.norm == "l2":
+        reach = threat.eps * length(gradient)
+        return reach if form == "published" else reach - gained
+    if form == "published":
+        return threat.eps * ops.sum(ops.abs(gradient), axis=PIXEL_AXES) - gained
+    corner = ops.clip(seeds + threat.eps * ops.stop_gradient(ops.sign(gradient)), 0.0, 1.0)
+    return ops.sum((corner - tests) * gradient, axis=PIXEL_AXES)
+
+
+def zol(odds: Array) -> Array:
+    """Cross-entropy (Eq. 4), from log-odds."""
+    return np.asarray(np.logaddexp(0, odds.astype(np.float64)))
+
+
+def fol(odds: Array, gap: Array) -> Array:
+    """FOL of cross-entropy, from the log-odds and their `first_order_gap`.
+
+    In float64, where the FOL of confident predictions stays distinct instead of tying at zero.
+    """
+    return np.asarray(np.exp(-zol(-odds)) * np.maximum(gap, 0))

@@ -1,0 +1,24 @@
+"""Random draws that follow an image, so that order and batching never change a score."""
+
+import hashlib
+from collections.abc import Callable
+
+import numpy as np
+
+from robot.records import Array, Rng
+
+
+def image_keys(images: Array) -> Array:
+    """A 64-bit hash of each image's 8-bit pixels, the same for uint8 and for floats in [0, 1]."""
+    keys = np.empty(len(images), np.uint64)
+    for row, image in enumerate(images):
+        pixels = image if image.dtype == np.uint8 else np.rint(image * 255).astype(np.uint8)
+        keys[row] = int.from_bytes(hashlib.blake2b(pixels.tobytes(), digest_size=8).digest())
+    return keys
+
+
+def draw_per_image(images: Array, rng: Rng, draw: Callable[[Rng], Array]) -> Array:
+    """Stack `draw` over the images, each from a stream keyed by `rng` and its own pixels."""
+    salt = int(rng.integers(2**63))
+    draws = [draw(np.random.default_rng([salt, int(key)])) for key in image_keys(images)]
+    return np.stack(draws).astype(np.float32)

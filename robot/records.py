@@ -1,0 +1,69 @@
+"""Frozen, validated records, and the array types that the package shares."""
+
+from collections.abc import Mapping
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from robot.errors import RobotError, suggest
+
+Array: TypeAlias = NDArray[Any]
+Tensor: TypeAlias = Any
+"""A tensor of the engine, inside a compiled kernel."""
+Rng: TypeAlias = np.random.Generator
+
+FORMAT_VERSION = 1
+"""Of every stored file: configuration, summary, event log and checkpoint."""
+
+
+class Record(BaseModel):
+    """Base of all options and results: immutable, hashable and strict about its keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return self.model_copy(update=changes)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+        """Validate a user's values. `prefix` is their place in the configuration."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+        path = [str(step) for step in fault["loc"] if not isinstance(step, int)]
+        name = prefix + ".".join(path)
+        if fault["type"] in ("extra_forbidden", "invalid_key"):
+            section: Any = cls
+            for step in path[:-1]:
+                section = section.model_fields[step].annotation
+            known = _keys(section)
+            hint = suggest(path[-1] if path else "", known)
+            nested = [key for key in known if path and key.endswith("." + path[-1])]
+            if nested:
+                hint = f"Did you mean '{nested[0]}'?"
+            raise RobotError(f"Unknown setting '{name}'. {hint}")
+        if fault["type"] == "value_error":
+            raise RobotError(fault["msg"].removeprefix("Value error, "))
+        raise RobotError(f"Bad value {fault['input']!r} for '{name}': {fault['msg'].lower()}.")
+
+
+def _keys(record: type[Record]) -> list[str]:
+    keys = []
+    for name, field in record.model_fields.items():
+        keys.append(name)
+        if isinstance(field.default, Record):
+            keys += [f"{name}.{inner}" for inner in _keys(type(field.default))]
+    return keys
+
+
+def check_format(version: object, source: object) -> None:
+    """Refuse a stored file that this release cannot read."""
+    if version != FORMAT_VERSION:
+        raise RobotError(
+            f"{source} has format_version {version}, but this release of robot reads "
+            f"version {FORMAT_VERSION}. Upgrade robot."
+        )

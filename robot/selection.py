@@ -1,0 +1,60 @@
+"""Selectors: from a scored suite to the rows of exactly `n` distinct tests."""
+
+from typing import Protocol
+
+import numpy as np
+from pydantic import PositiveInt
+
+from robot.records import Array, Rng
+from robot.suite import Suite
+
+
+class Selector(Protocol):
+    def __call__(self, suite: Suite, n: int, rng: Rng) -> Array: ...
+
+
+def _ascending(scores: Array, rng: Rng) -> Array:
+    """Rows by score. Ties fall at random, or the suite's order would favour some seeds."""
+    shuffled = rng.permutation(len(scores))
+    return shuffled[np.argsort(np.nan_to_num(scores[shuffled]), kind="stable")]
+
+
+def be_st(suite: Suite, n: int, rng: Rng) -> Array:
+    """Half from each end of the FOL ranking; an odd test comes from the high end."""
+    ranked = _ascending(suite.fol, rng)
+    return np.concatenate([ranked[: n // 2], ranked[::-1][: n - n // 2]])
+
+
+def km_st(suite: Suite, n: int, rng: Rng, *, sections: PositiveInt = 10) -> Array:
+    """Equally many from each equal-width section of the FOL range; the rest refill short ones."""
+    if not len(suite):
+        return np.empty(0, np.int64)
+    scores = np.nan_to_num(suite.fol)
+    edges = np.linspace(scores.min(), scores.max(), sections + 1)
+    section = np.searchsorted(edges[1:-1], scores, side="right")
+    # Deal one test from each section in turn: a section that runs out just misses its turns.
+    turn = np.empty(len(scores))
+    for index in np.unique(section):
+        members = section == index
+        turn[members] = rng.permutation(np.count_nonzero(members))
+    return _ascending(turn, rng)[:n]
+
+
+def deepgini(suite: Suite, n: int, rng: Rng) -> Array:
+    """The tests with the most uncertain predictions."""
+    return _ascending(suite.gini, rng)[::-1][:n]
+
+
+def highest_zol(suite: Suite, n: int, rng: Rng) -> Array:
+    """The tests with the highest loss."""
+    return _ascending(suite.zol, rng)[::-1][:n]
+
+
+def at_random(suite: Suite, n: int, rng: Rng) -> Array:
+    """A uniform draw: the control for every other selector."""
+    return rng.permutation(len(suite))[:n]
+
+
+def everything(suite: Suite, n: int, rng: Rng) -> Array:
+    """Every test, whatever share was asked for."""
+    return np.arange(len(suite))

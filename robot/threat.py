@@ -1,0 +1,100 @@
+"""The threat model: which changes to an image are allowed, and the verdict on a candidate."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from robot.engine import ops
+from robot.randomness import draw_per_image
+from robot.records import Array, Rng, Tensor
+
+Norm: TypeAlias = Literal["linf", "l2"]
+
+PIXEL_AXES = (1, 2, 3)
+
+
+def per_image(values: Tensor) -> Tensor:
+    """Shape one value per image so that it broadcasts over pixels."""
+    return ops.reshape(values, (-1, 1, 1, 1))
+
+
+def finite(values: Tensor) -> Tensor:
+    """Zero each NaN and infinity, so that one of them cannot spoil a whole image."""
+    return ops.where(ops.isfinite(values), values, ops.zeros_like(values))
+
+
+def length(vectors: Tensor) -> Tensor:
+    """Each image's L2 norm, with a zero gradient at zero."""
+    squares = ops.sum(ops.square(vectors), axis=PIXEL_AXES)
+    positive = squares > 0
+    return ops.where(positive, ops.sqrt(ops.where(positive, squares, 1.0)), 0.0)
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Each image scaled to L2 norm 1. Zero stays zero."""
+    # Dividing by the peak first keeps the squares of a tiny gradient from underflowing.
+    peak = ops.max(ops.abs(vectors), axis=PIXEL_AXES, keepdims=True)
+    scaled = vectors / ops.maximum(peak, 1e-37)
+    return scaled / per_image(ops.maximum(length(scaled), 1e-12))
+
+
+class Threat(NamedTuple):
+    """The ball of radius `eps` around an image, cut by the pixel range [0, 1].
+
+    As a tuple it passes into compiled kernels, where `eps` is a tensor: the radius can change
+    without a new trace.
+    """
+
+    norm: Norm
+    eps: float
+
+    def project(self, candidates: Tensor, seeds: Tensor) -> Tensor:
+        """Bring candidates into the ball around their seeds and into the pixel range."""
+        change = finite(candidates - seeds)
+        if self.norm == "linf":
+            change = ops.clip(change, -self.eps, self.eps)
+        else:
+            change = change * per_image(
+                ops.minimum(1.0, self.eps / ops.maximum(length(change), 1e-12))
+            )
+        return ops.clip(seeds + change, 0.0, 1.0)
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        """The step of norm 1 that climbs fastest."""
+        return ops.sign(finite(gradient)) if self.norm == "linf" else unit(finite(gradient))
+
+    def random_start(self, seeds: Array, rng: Rng) -> Array:
+        """A uniform draw from each seed's ball, clipped to the pixel range."""
+        shape = seeds.shape[1:]
+
+        def draw(stream: Rng) -> Array:
+            if self.norm == "linf":
+                return stream.random(shape, np.float32) * 2 - 1
+            noise = stream.standard_normal(shape, np.float32)
+            radius = stream.random() ** (1 / noise.size)
+            return np.asarray(noise * (radius / np.linalg.norm(noise)))
+
+        starts: Array = seeds + np.float32(self.eps) * draw_per_image(seeds, rng, draw)
+        return starts.clip(0, 1)
+
+    def distance(self, candidates: Array, seeds: Array) -> Array:
+        return distance(candidates, seeds, self.norm)
+
+    def describe(self) -> str:
+        name = "L-infinity" if self.norm == "linf" else "L2"
+        return f"{name} radius {self.eps:.4g} ({self.eps * 255:.4g}/255)"
+
+
+def distance(candidates: Array, seeds: Array, norm: Norm | Literal["l0"]) -> Array:
+    """How far each candidate lies from its seed. L0 counts pixels changed in any channel."""
+    change = np.abs(candidates - seeds)
+    if norm == "l0":
+        return np.asarray((change > 1e-5).any(axis=3).sum(axis=(1, 2)), np.float32)
+    if norm == "linf":
+        return np.asarray(change.max(axis=PIXEL_AXES))
+    return np.asarray(np.sqrt(np.square(change).sum(axis=PIXEL_AXES)))
+
+
+def predictions(logits: Array) -> Array:
+    """The predicted class, or -1 where the output is NaN: that is never a correct answer."""
+    return np.where(np.isnan(logits).any(axis=1), -1, logits.argmax(axis=1))
