@@ -70,8 +70,21 @@ keras: Any = _LazyModule("keras")
 ops: Any = _LazyModule("keras.ops")
 
 
+def start() -> None:
+    _tensorflow()
+
+
 def versions() -> dict[str, str]:
     return {"keras": keras.__version__, "tensorflow": _tensorflow().__version__}
+
+
+def flatten(nested: Any) -> list[Any]:
+    return list(_tensorflow().nest.flatten(nested))
+
+
+def pack(layout: Any, leaves: list[Any]) -> Any:
+    """The inverse of `flatten`."""
+    return _tensorflow().nest.pack_sequence_as(layout, leaves)
 
 
 class Compiler:

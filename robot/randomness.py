@@ -1,6 +1,7 @@
 """Random draws that follow an image, so that order and batching never change a score."""
 
 import hashlib
+import zlib
 from collections.abc import Callable
 
 import numpy as np
@@ -22,3 +23,9 @@ def draw_per_image(images: Array, rng: Rng, draw: Callable[[Rng], Array]) -> Arr
     salt = int(rng.integers(2**63))
     draws = [draw(np.random.default_rng([salt, int(key)])) for key in image_keys(images)]
     return np.stack(draws).astype(np.float32)
+
+
+def stream(seed: int, *purpose: str | int) -> Rng:
+    """An independent stream for each purpose, so that no draw depends on those made before."""
+    words = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in purpose]
+    return np.random.default_rng([seed, len(words), *words])

@@ -5,12 +5,24 @@ from typing import Protocol
 import numpy as np
 from pydantic import PositiveInt
 
+from robot.errors import RobotError
 from robot.records import Array, Rng
 from robot.suite import Suite
 
 
 class Selector(Protocol):
     def __call__(self, suite: Suite, n: int, rng: Rng) -> Array: ...
+
+
+def select(selector: Selector, suite: Suite, n: int, rng: Rng) -> Suite:
+    """The chosen tests, with the answer checked, since a selector may be anyone's code."""
+    if not len(suite):
+        return suite
+    rows = np.asarray(selector(suite, min(n, len(suite)), rng))
+    valid = rows.dtype.kind in "iu" and rows.ndim == 1 and np.isin(rows, range(len(suite))).all()
+    if not valid or len(np.unique(rows)) < len(rows):
+        raise RobotError("A selector must return distinct row numbers of the suite.")
+    return suite.take(rows)
 
 
 def _ascending(scores: Array, rng: Rng) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from robot.classifier.adapter import Classifier
+from robot.errors import RobotError
 from robot.metrics import loss
 from robot.metrics.uncertainty import gini
 from robot.records import Array, Rng, Tensor
@@ -29,6 +30,26 @@ class Generator(Protocol):
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates: ...
+
+
+def propose(
+    generator: Generator,
+    classifier: Classifier,
+    seeds: Array,
+    labels: Array,
+    threat: Threat,
+    rng: Rng,
+) -> Candidates:
+    """`generator.generate` on copies, with its answer checked, since it may be anyone's code."""
+    found = generator.generate(classifier, seeds.copy(), labels.copy(), threat, rng)
+    images, rows = found if isinstance(found, tuple) else (found, np.arange(len(seeds)))
+    images, rows = np.asarray(images, np.float32), np.asarray(rows, np.int64)
+    if images.shape != (rows.size, *seeds.shape[1:]) or ((rows < 0) | (rows >= len(seeds))).any():
+        raise RobotError(
+            f"{type(generator).__name__}.generate must return Candidates(images, seed_indices): "
+            f"images of shape {seeds.shape[1:]}, each with the row of its seed."
+        )
+    return Candidates(images, rows)
 
 
 @dataclass(frozen=True)

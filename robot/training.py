@@ -98,4 +98,6 @@ class Trainer:
 
 def batches(count: int, batch_size: int, rng: Rng) -> list[Array]:
     """Shuffled rows in batches of even size: a tiny last batch would upset BatchNorm."""
-    return np.array_split(rng.permutation(count), max(1, round(count / batch_size))) if count else []
+    return (
+        np.array_split(rng.permutation(count), max(1, round(count / batch_size))) if count else []
+    )

@@ -1,14 +1,16 @@
 """`Classifier`: raw pixels in, logits out, whatever the model takes and returns."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from robot import engine
 from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import Head, call_model, to_logits
-from robot.engine import Compiler, keras
+from robot.engine import Compiler, ops
 from robot.records import Array, Rng, Tensor
 from robot.threat import Threat, predictions
 
@@ -30,28 +32,41 @@ class Classifier:
         self.head = head
         self.notes: list[str] = []
         """Limits of the model that algorithms ran into, for the user to read."""
+        self.on_batch: Callable[[int], None] = lambda images: None
+        """Called after every compiled batch: the place for progress, deadlines and signals."""
+        self._draws = 1
         self._compiler = Compiler()
 
     def logits(self, images: Tensor, *, training: bool = False, deployed: bool = False) -> Tensor:
         """Logits inside a kernel: in float32, or in the precision the model is `deployed` in."""
+        repeated = ops.repeat(images, self._draws, axis=0) if self._draws > 1 else images
         with _precision(self.model, keep=deployed):
-            output = call_model(self.model, self.inputs.apply(images), training)
-        return to_logits(output, self.head)
+            output = call_model(self.model, self.inputs.apply(repeated), training)
+        logits = to_logits(output, self.head)
+        if self._draws > 1:
+            return ops.mean(ops.reshape(logits, (-1, self._draws, logits.shape[1])), axis=1)
+        return logits
+
+    def averaged(self, draws: int) -> "Classifier":
+        """A view whose logits, and so gradients, are the mean over passes of a random model."""
+        view = Classifier(self.model, self.inputs, self.head)
+        view.on_batch, view._draws = self.on_batch, draws
+        return view
 
     def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """`kernel(self, *arguments)`, compiled, on slices of the arrays that fit in memory."""
-        leaves = keras.tree.flatten(arguments)
+        leaves = engine.flatten(arguments)
         arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
-        size = batch_size(max(int(np.prod(array.shape[1:])) for array in arrays))
-        if len(arrays[0]) <= size:
-            return self._compiler(kernel, self, *arguments)
+        count = len(arrays[0])
+        size = batch_size(self._draws * max(math.prod(array.shape[1:]) for array in arrays))
         parts = []
-        for start in range(0, len(arrays[0]), size):
-            rows = slice(start, start + size)
+        for start in range(0, count, size):
+            rows = _padded(start, min(start + size, count), size)
             sliced = [leaf[rows] if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
-            batch = keras.tree.pack_sequence_as(arguments, sliced)
-            parts.append(self._compiler(kernel, self, *batch))
-        return keras.tree.map_structure(lambda *pieces: np.concatenate(pieces), *parts)
+            parts.append(self._compiler(kernel, self, *engine.pack(arguments, sliced)))
+            self.on_batch(min(size, count - start))
+        columns = zip(*map(engine.flatten, parts), strict=True)
+        return engine.pack(parts[0], [np.concatenate(column)[:count] for column in columns])
 
     def predict_logits(self, images: Array) -> Array:
         logits: Array = self.run(_deployed_logits, images)
@@ -82,6 +97,12 @@ class Classifier:
 
 def batch_size(values_per_image: int) -> int:
     return int(np.clip(_VALUES_PER_BATCH // values_per_image, 8, _LARGEST_BATCH))
+
+
+def _padded(start: int, stop: int, size: int) -> slice | Array:
+    """Rows for one batch. The engine caches much for each batch size, so keep them few."""
+    spare = min(-(stop - start) % 8, size - (stop - start)) if size > 32 else 0
+    return np.arange(start, stop + spare).clip(max=stop - 1) if spare else slice(start, stop)
 
 
 @contextmanager

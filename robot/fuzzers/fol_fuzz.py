@@ -24,8 +24,8 @@ class FolFuzz(SearchOptions):
     """Climbs Eq. 8, P(c2) + ... + P(ck) - P(c1) + lambda * FOL, and queues by FOL."""
 
     k: PositiveInt = 5
-    fol_weight: NonNegativeFloat = 1.0
-    """The paper's lambda."""
+    fol_weight: NonNegativeFloat = 0.1
+    """Lambda. The paper uses 1, which hardens more slowly."""
     xi: NonNegativeFloat = 1e-18
     """A point with a FOL below this has converged, and is queued."""
     fol_form: loss.FolForm = "exact"

@@ -1,0 +1,150 @@
+"""Fit the adapter to a model by trying it on real images, and refuse a pair that cannot work."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from robot import engine
+from robot.classifier.adapter import Classifier, batch_size
+from robot.classifier.inputs import InputConvention
+from robot.classifier.outputs import identify_head, probe
+from robot.classifier.ranges import Range, find_range
+from robot.engine import ops
+from robot.errors import RobotError, blame
+from robot.records import Array, Tensor
+
+_ABOVE_CHANCE = 0.15
+"""A model must close this share of the gap between guessing and perfection."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    classifier: Classifier
+    classes: int
+    notes: list[str]
+
+
+def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
+    """Identify the output. Images from dark to bright show whether it is always a probability."""
+    check_convention(inputs, images)
+    few = images[: min(24, batch_size(images[0].size) // 2)]
+    trial = np.concatenate([few, 1 - few[:4], few[:2] * 0.1, few[:2] * 0])
+    shape = "x".join(map(str, images.shape[1:]))
+    with blame(f"The model fails on images of {shape}", "Check --data and --image-size."):
+        if not model.built:
+            model(inputs.apply(trial[:1]))
+        found = engine.Compiler()(lambda batch: probe(model, inputs.apply(batch)), trial)
+    head = identify_head(found)
+    notes = []
+    if head == "probabilities":
+        notes.append(
+            "The model returns probabilities whose logits cannot be recovered, so attacks use "
+            "log-probabilities. Their gradient vanishes where a probability rounds to zero."
+        )
+    return Fitted(Classifier(model, inputs, head), max(2, found["output"].shape[1]), notes)
+
+
+def check_convention(inputs: InputConvention, images: Array) -> None:
+    channels = images.shape[3]
+    if {len(inputs.mean), len(inputs.std)} - {0, 1, channels}:
+        raise RobotError(
+            f"--mean and --std take one value, or one for each of {channels} channels."
+        )
+    if not inputs.preprocess:
+        return
+
+    def slope(batch: Tensor) -> Tensor:
+        def total(at: Tensor) -> tuple[Tensor, None]:
+            return ops.sum(ops.sin(ops.cast(inputs.apply(at), "float32"))), None
+
+        return engine.input_gradient(total, batch)[1]
+
+    advice = "Write it with keras.ops or TensorFlow operations, without NumPy or rounding."
+    with blame("--preprocess must be differentiable, and it fails on a batch of tensors", advice):
+        gradient = engine.Compiler()(slope, images[:4])
+    if not np.any(gradient):
+        raise RobotError(f"--preprocess must be differentiable, but it has no gradient. {advice}")
+
+
+def fit_range(classifier: Classifier, images: Array, labels: Array) -> tuple[Range, list[str]]:
+    def logits_for(candidate: Range) -> Array:
+        logits: Array = classifier.run(_rescaled_logits, *map(float, candidate), images)
+        return logits
+
+    best, rivals = find_range(logits_for, labels, classifier.model)
+    if not rivals:
+        return best, []
+    others = " and ".join(f"{low:g}..{high:g}" for low, high in rivals)
+    return best, [
+        f"The model does about as well on inputs in {others} as in {best[0]:g}..{best[1]:g}, and "
+        "robustness depends on which is right. Settle it with --input-range LOW HIGH."
+    ]
+
+
+def _rescaled_logits(classifier: Classifier, low: Tensor, high: Tensor, images: Tensor) -> Tensor:
+    """One graph for all ranges, on a classifier whose own range is 0..1."""
+    return classifier.logits(images * (high - low) + low, deployed=True)
+
+
+def clean_accuracy_or_refuse(
+    fitted: Fitted, images: Array, labels: Array, class_names: tuple[str, ...]
+) -> float:
+    """Robustness means nothing near chance, so stop there with the likeliest cause."""
+    classifier = fitted.classifier
+    logits = classifier.predict_logits(images)
+    predicted = logits.argmax(axis=1)
+    accuracy = float(np.mean(predicted == labels))
+    if classifier.head == "one logit" and np.mean((logits[:, 1] > 0.5) == labels) > accuracy + 0.1:
+        raise RobotError(
+            "The model's one output looks like a regression on the label, not a logit. "
+            "Regression models are not supported: end it in a sigmoid."
+        )
+    chance = 1 / fitted.classes
+    order, reordered = _best_class_order(predicted, labels, fitted.classes)
+    near_chance = accuracy <= chance + _ABOVE_CHANCE * (1 - chance)
+    clearly_better = max(accuracy + 0.1, chance + 0.4 * (1 - chance))
+    several_classes = len(np.unique(labels)) > 1 and len(labels) >= 5 * fitted.classes
+    advice = ""
+    if several_classes and reordered >= clearly_better:
+        names = [class_names[i] if i < len(class_names) else f"unused-{i}" for i in order]
+        advice = (
+            f"It would be {reordered:.1%} with another class order: pass --classes "
+            f"{','.join(names)}"
+        )
+    elif images.shape[3] == 3:
+        swapped = float(np.mean(classifier.predict(images[..., ::-1].copy()) == labels))
+        if swapped >= (clearly_better if near_chance else accuracy + 0.1):
+            other = "rgb" if classifier.inputs.bgr else "bgr"
+            advice = f"It would be {swapped:.1%} with red and blue swapped: pass --channel-order "
+            advice += other
+    if near_chance:
+        raise RobotError(
+            f"Clean accuracy is {accuracy:.1%}, no better than near chance ({chance:.0%}). "
+            + (f"{advice}. Other" if advice else "Likely")
+            + " causes: the input range (--input-range, --mean, --std, --preprocess), the class "
+            "order (--classes), the channel order (--channel-order), or an untrained model."
+        )
+    if advice:
+        fitted.notes.append(f"Clean accuracy is only {accuracy:.1%}. {advice}.")
+    return accuracy
+
+
+def _best_class_order(predicted: Array, labels: Array, classes: int) -> tuple[Array, float]:
+    """For each output, the label that suits it best; and the accuracy that this would give."""
+    from scipy.optimize import linear_sum_assignment
+
+    if np.mean(predicted == labels) > 0.9 or classes > 2000:
+        return np.arange(classes), 0.0
+    confusion = np.zeros((classes, classes))
+    np.add.at(confusion, (predicted, labels), 1)
+    outputs, order = linear_sum_assignment(confusion, maximize=True)
+    return order, float(confusion[outputs, order].sum() / len(labels))
+
+
+def with_range(fitted: Fitted, bounds: Range, images: Array) -> Fitted:
+    """The head is identified again, since a wrong range can saturate any output."""
+    old = fitted.classifier
+    if bounds == (old.inputs.low, old.inputs.high):
+        return fitted
+    return fit_head(old.model, replace(old.inputs, low=bounds[0], high=bounds[1]), images)

@@ -1,0 +1,198 @@
+"""Load the user's model as a private copy, without running code from its file."""
+
+import hashlib
+import importlib
+import json
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robot import engine, usercode
+from robot.classifier.adapter import all_layers
+from robot.classifier.legacy import mend
+from robot.classifier.recognise import ModelFile, objects_in, recognise, refuse_code
+from robot.engine import keras
+from robot.errors import RobotError, blame, brief
+from robot.resources import bundled
+
+BUNDLED_MODEL = "lenet5-mnist"
+
+_UNKNOWN_OBJECT = ("could not locate", "unknown layer", "unknown activation", "could not interpret")
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    model: Any
+    name: str
+    file: Path | None = None
+    """The `.keras` file that it came from."""
+    h5_file: Path | None = None
+    """The Keras 2 file that it, or its weights, came from."""
+    rebuild: Callable[[], Any] | None = None
+    """Its factory: the way to a second copy when Keras cannot reload it."""
+
+
+def check_model_source(source: object, weights: str | None, trusted: bool) -> None:
+    """Every refusal that needs no TensorFlow, which takes seconds to start."""
+    if weights and not Path(weights).is_file():
+        raise RobotError(f"The weights file {weights} does not exist.")
+    if path := _path(source):
+        refuse_code(recognise(path).config, path, trusted)
+
+
+def _path(source: object) -> Path | None:
+    if isinstance(source, str) and source == BUNDLED_MODEL:
+        return bundled("models") / f"{BUNDLED_MODEL}.keras"
+    if isinstance(source, str) and usercode.is_reference(source) and not Path(source).exists():
+        return None
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
+def load_model(
+    source: Any, weights: str | None = None, imports: Sequence[str] = (), trusted: bool = False
+) -> LoadedModel:
+    """From a file, a `module:function`, a function, or a Keras model, which is copied."""
+    engine.start()  # Before any code of the user imports Keras with other switches.
+    custom = custom_objects_in([usercode.import_module(name) for name in imports])
+    h5_weights = Path(weights) if weights and _is_keras_2_weights(Path(weights)) else None
+    if path := _path(source):
+        found = recognise(path)
+        refuse_code(found.config, path, trusted)
+        model = load_file(path, found, custom, trusted)
+        name = f"{BUNDLED_MODEL} (bundled)" if source == BUNDLED_MODEL else str(path)
+        is_h5 = found.kind == "h5"
+        loaded = LoadedModel(model, name, None if is_h5 else path, path if is_h5 else h5_weights)
+    elif isinstance(source, keras.Model):
+        loaded = LoadedModel(_copy(source), f"{source.name} (in memory)", h5_file=h5_weights)
+    else:
+        loaded = _from_factory(source, h5_weights)
+    if weights and loaded.model.built:
+        load_weights(loaded.model, Path(weights))
+    return loaded
+
+
+def _from_factory(source: Any, h5_weights: Path | None) -> LoadedModel:
+    factory = usercode.import_object(source) if isinstance(source, str) else source
+    name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
+
+    def build() -> Any:
+        model = factory
+        if not hasattr(factory, "trainable_weights"):
+            with blame(f"Calling {name}() to get a Keras model failed"):
+                model = factory()
+        if not isinstance(model, keras.Model):
+            kind = f"{type(model).__module__}.{type(model).__name__}"
+            raise RobotError(
+                f"{name} gives a {kind}, not a Keras 3 model. Save a Keras 2 model with "
+                "model.save('model.h5') and pass that file."
+            )
+        return model
+
+    return LoadedModel(build(), name, h5_file=h5_weights, rebuild=build)
+
+
+def custom_objects_in(modules: Sequence[Any]) -> dict[str, Any]:
+    """The classes and functions of imported modules, which so need no registration."""
+    return {
+        name: value
+        for module in modules
+        for name, value in vars(module).items()
+        if callable(value) and not str(getattr(value, "__module__", "")).startswith("keras")
+    }
+
+
+def custom_objects_of(model: Any) -> dict[str, Any]:
+    """What a saved copy of `model` needs in order to load again."""
+    parts = ("activation", "function", "kernel_regularizer", "kernel_constraint")
+    found = {}
+    for layer in all_layers(model):
+        for part in (layer, *(getattr(layer, name, None) for name in parts)):
+            named: Any = part if hasattr(part, "__name__") else type(part)
+            if part is not None and not str(named.__module__).startswith("keras"):
+                found[named.__name__] = named
+    return found
+
+
+def load_file(path: Path, found: ModelFile, custom: dict[str, Any], trusted: bool) -> Any:
+    """Keras goes by the file's suffix, and mending must spare the original: so load a copy."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        copy = Path(folder, f"model.{found.kind}")
+        try:
+            shutil.copyfile(path, copy)
+            if found.kind == "h5":
+                _replace_config(copy, mend(found.config))
+                custom = {"Flip": importlib.import_module("keras.src.ops.numpy").Flip} | custom
+            return keras.saving.load_model(copy, custom, compile=False, safe_mode=not trusted)
+        except RobotError as error:
+            raise RobotError(f"{path}: {error}") from None
+        except Exception as error:
+            cause = brief(error).replace(str(copy), str(path)).rstrip(".")
+            raise RobotError(f"{path} does not load: {_explain(cause, found, custom)}") from error
+
+
+def _explain(cause: str, found: ModelFile, custom: dict[str, Any]) -> str:
+    if any(phrase in cause.lower() for phrase in _UNKNOWN_OBJECT):
+        return f"{cause.split('. ')[0]}. Name the module that defines it with --import MODULE" + (
+            ", or build the model with --model module:function." if custom else "."
+        )
+    has_lambda = any(entry["class_name"] == "Lambda" for entry in objects_in(found.config))
+    why = " A Lambda layer loads only under the Python that saved it." if has_lambda else ""
+    return (
+        f"{cause}.{why} If the file is whole, build the model in a function and pass "
+        "--model module:function --weights FILE."
+    )
+
+
+def _replace_config(path: Path, config: Any) -> None:
+    import h5py
+
+    with h5py.File(path, "r+") as file:
+        file.attrs["model_config"] = json.dumps(config)
+
+
+def _is_keras_2_weights(path: Path) -> bool:
+    import h5py
+
+    if not h5py.is_hdf5(path):
+        return False
+    with blame(f"{path} cannot be read"), h5py.File(path, "r") as file:
+        return "layer_names" in file.attrs or "model_weights" in file
+
+
+def load_weights(model: Any, path: Path) -> None:
+    with path.open("rb") as file:
+        start = file.read(4)
+    if start not in (b"\x89HDF", b"PK\x03\x04"):
+        raise RobotError(f"{path} is not a Keras weights file (.weights.h5, .h5 or .keras).")
+    suffix = "keras" if start[:2] == b"PK" else "h5" if _is_keras_2_weights(path) else "weights.h5"
+    with tempfile.TemporaryDirectory() as folder, blame(f"{path} does not fit the model"):
+        model.load_weights(shutil.copyfile(path, Path(folder, f"model.{suffix}")))
+
+
+def _copy(model: Any) -> Any:
+    """The caller's model is never trained, reseeded or unfrozen."""
+    if not model.built:
+        raise RobotError("The model has no weights yet. Train it, or load its weights, first.")
+    advice = "Give it a get_config method, or pass a function that builds it with its weights."
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        warnings.catch_warnings(action="ignore"),
+        blame("The model cannot be copied", advice),
+    ):
+        path = Path(folder, "model.keras")
+        model.save(path)
+        custom = custom_objects_of(model)
+        return keras.saving.load_model(path, custom, compile=False, safe_mode=False)
+
+
+def fingerprint(model: Any) -> str:
+    """A hash of the weights, the same for every format that they are stored in."""
+    digest = hashlib.sha256()
+    for weight in model.weights:
+        digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()

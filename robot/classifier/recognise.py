@@ -1,0 +1,104 @@
+"""Tell a model file's kind from its content, and whether loading it would run code."""
+
+import json
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from robot.errors import RobotError, blame
+
+_FACTORY = "write a function that builds the Keras model, and pass --model module:function"
+_PYTORCH = (
+    "is a PyTorch file or another pickle, which could run code and is never loaded. robot needs a "
+    f"Keras model: {_FACTORY}, setting the weights in that function."
+)
+_CONVERTED = "Pass the Keras model that it was converted from, as a .keras or .h5 file."
+_RUNS_CODE = ("Lambda", "TFSMLayer", "__lambda__")
+
+
+class ModelFile(NamedTuple):
+    kind: Literal["keras", "h5"]
+    config: Any
+
+
+def recognise(path: Path) -> ModelFile:
+    """A loadable file's kind and architecture; for any other, an error with the next step."""
+    if (path / "saved_model.pb").exists() or path.name == "saved_model.pb":
+        folder = str(path if path.is_dir() else path.parent)
+        raise RobotError(
+            f"{folder} is a TensorFlow SavedModel, which Keras 3 cannot retrain. If Keras 2 wrote "
+            f'it: pip install tf-keras, then python -c "import tf_keras; tf_keras.models.'
+            f"load_model({folder!r}).save('model.h5')\", and pass model.h5. If model.export() "
+            "wrote it, pass the .keras file of that model."
+        )
+    if not path.exists():
+        raise RobotError(f"The model {path} does not exist.")
+    if path.is_dir():
+        raise RobotError(f"{path} is a folder. Pass a .keras or .h5 file.")
+    with blame(f"{path} cannot be read", "The file may be corrupt or truncated."):
+        with path.open("rb") as file:
+            start = file.read(8)
+        if start.startswith(b"PK"):
+            return _from_zip(path)
+        if start.startswith(b"\x89HDF"):
+            return _from_hdf5(path)
+    suffix = path.suffix.lower()
+    if start[4:8] == b"TFL3" or suffix == ".tflite":
+        raise RobotError(f"{path} is a TFLite model, which has no gradients. {_CONVERTED}")
+    if suffix == ".onnx" or start[:1] + start[2:3] == b"\x08\x12":
+        raise RobotError(f"{path} is an ONNX model, which Keras cannot retrain. {_CONVERTED}")
+    if start.startswith(b"\x80") or suffix in (".pt", ".pth", ".pkl"):
+        raise RobotError(f"{path} {_PYTORCH}")
+    if start == b"version ":
+        raise RobotError(f"{path} is a Git LFS pointer. Run 'git lfs pull' to fetch the model.")
+    raise RobotError(f"{path} is not a Keras model (.keras or .h5), or it is corrupt.")
+
+
+def _from_zip(path: Path) -> ModelFile:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        if "config.json" in names:
+            return ModelFile("keras", json.loads(archive.read("config.json")))
+    if any(name.endswith(".pkl") for name in names):
+        raise RobotError(f"{path} {_PYTORCH}")
+    raise RobotError(f"{path} is a zip archive, but not a Keras model. Data goes in --data.")
+
+
+def _from_hdf5(path: Path) -> ModelFile:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        if "model_config" in file.attrs:
+            return ModelFile("h5", json.loads(file.attrs["model_config"]))
+        if "layer_names" in file.attrs or "vars" in file or "layers" in file:
+            raise RobotError(
+                f"{path} holds weights only, without an architecture. To use it, {_FACTORY} "
+                f"--weights {path}."
+            )
+    raise RobotError(f"{path} is an HDF5 file, but not a Keras model. Data goes in --data.")
+
+
+def objects_in(config: Any) -> Iterator[dict[str, Any]]:
+    """Every serialised object of a configuration, at any depth, parents first."""
+    if isinstance(config, dict):
+        if isinstance(config.get("class_name"), str):
+            yield config
+        config = list(config.values())
+    if isinstance(config, list):
+        for item in config:
+            yield from objects_in(item)
+
+
+def refuse_code(config: Any, path: Path, trusted: bool) -> None:
+    for entry in objects_in(config):
+        kind = entry["class_name"]
+        inner = entry.get("config")
+        name = inner.get("name", "unnamed") if isinstance(inner, dict) else "unnamed"
+        if kind == "TorchModuleWrapper":
+            raise RobotError(f"{path}: the layer '{name}' {_PYTORCH}")
+        if kind in _RUNS_CODE and not trusted:
+            raise RobotError(
+                f"{path} has the {kind.strip('_')} layer '{name}', which runs code stored in the "
+                "file. Pass --trust-model if you trust whoever made it."
+            )

@@ -1,0 +1,168 @@
+"""Write a model so that it drops in for the original, and prove that it does."""
+
+import contextlib
+import io
+import json
+import shutil
+import tempfile
+import warnings
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robot.classifier.adapter import Classifier
+from robot.classifier.inputs import InputConvention
+from robot.classifier.loading import LoadedModel, custom_objects_of, load_file, load_weights
+from robot.classifier.recognise import recognise
+from robot.errors import RobotError, blame
+from robot.files import replacing, write_file, writing
+from robot.records import FORMAT_VERSION, Array, check_format
+
+_NOTE = "robot.json"
+"""An extra member of the `.keras` archive, which Keras ignores: the input convention."""
+
+
+def stored_convention(path: Path | None) -> InputConvention | None:
+    """How the model was fed when robot saved it. Its `preprocess` function is not stored."""
+    if path is None:
+        return None
+    with blame(f"{path} cannot be read"), zipfile.ZipFile(path) as archive:
+        if _NOTE not in archive.namelist():
+            return None
+        note = json.loads(archive.read(_NOTE))
+        check_format(note["format_version"], path)
+        low, high, bgr = float(note["low"]), float(note["high"]), bool(note["bgr"])
+        mean, std = (tuple(map(float, note[key])) for key in ("mean", "std"))
+        return InputConvention(low=low, high=high, mean=mean, std=std, bgr=bgr)
+
+
+def keras_archive(classifier: Classifier) -> bytes:
+    """The `.keras` file, built in memory so that a full disk cannot leave HDF5 half closed."""
+    from keras.src.saving import saving_lib
+
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        saving_lib.save_model(classifier.model, buffer)
+    if not classifier.inputs.preprocess:
+        note = {"format_version": FORMAT_VERSION, **asdict(classifier.inputs)}
+        with zipfile.ZipFile(buffer, "a") as archive:
+            archive.writestr(_NOTE, json.dumps(note))
+    return buffer.getvalue()
+
+
+class ModelWriter:
+    """Saves in every form that the user needs. Creating it proves, before the work, that it can."""
+
+    def __init__(self, loaded: LoadedModel, classifier: Classifier, images: Array) -> None:
+        self._loaded, self._classifier, self._images = loaded, classifier, images
+        self._whole = True
+        self.notes: list[str] = []
+        self._h5_source = loaded.h5_file.read_bytes() if loaded.h5_file else None
+        # Taken now, since unfreezing a layer changes the order in which Keras 2 lists weights.
+        self._h5_order = [
+            layer.trainable_weights + layer.non_trainable_weights
+            for layer in classifier.model.layers
+            if layer.weights
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                self.write(Path(folder), "model")
+            except RobotError as error:
+                if not loaded.rebuild:
+                    raise
+                self._whole = False
+                self.notes.append(
+                    f"{str(error).split('. ')[0]}. The result is therefore saved as weights, "
+                    f"for {loaded.name}."
+                )
+                self.write(Path(folder), "model")
+
+    def write(self, folder: Path, stem: str) -> dict[str, Path]:
+        """Write the files, each checked by loading it again. Returns them by their role."""
+        paths = {"model": folder / f"{stem}.{'keras' if self._whole else 'weights.h5'}"}
+        with blame("The model does not survive saving and reloading"):
+            if self._whole:
+                self._write_keras(paths["model"])
+            else:
+                self._write_weights(paths["model"])
+            if self._h5_source:
+                paths["keras2_model"] = folder / f"{stem}.h5"
+                self._write_h5(paths["keras2_model"], self._h5_source)
+        return paths
+
+    def _write_keras(self, path: Path) -> None:
+        content = keras_archive(self._classifier)
+        with replacing(path) as partial:
+            partial.write_bytes(content)
+            self._compare(self._reload(partial))
+
+    def _write_weights(self, path: Path) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder, "model.weights.h5")
+            self._classifier.model.save_weights(scratch)
+            self._compare(self._rebuilt_with(scratch))
+            write_file(path, scratch.read_bytes())
+
+    def _write_h5(self, path: Path, original: bytes) -> None:
+        """The user's own file with new numbers in it: whatever loaded that, loads this."""
+        import h5py
+
+        buffer = io.BytesIO(original)
+        with h5py.File(buffer, "r+") as file:
+            file.pop("optimizer_weights", None)
+            root = file.get("model_weights", file)
+            groups = [root[name] for name in root.attrs["layer_names"]]
+            stored = [[group[name] for name in group.attrs["weight_names"]] for group in groups]
+            for datasets, weights in zip(filter(None, stored), self._h5_order, strict=True):
+                for dataset, weight in zip(datasets, weights, strict=True):
+                    dataset[...] = weight.numpy()
+        with replacing(path) as partial:
+            partial.write_bytes(buffer.getvalue())
+            is_whole = not self._loaded.rebuild and not self._loaded.file
+            self._compare(self._reload(partial) if is_whole else self._rebuilt_with(partial))
+
+    def _reload(self, path: Path) -> Any:
+        custom = custom_objects_of(self._classifier.model)
+        try:
+            return load_file(path, recognise(path), custom, trusted=True)
+        except RobotError as error:
+            cause = str(error).replace(str(path), "it")
+            raise RobotError(f"Keras saves the model, but {cause}") from None
+
+    def _rebuilt_with(self, weights: Path) -> Any:
+        if self._loaded.rebuild:
+            model = self._loaded.rebuild()
+        else:
+            with tempfile.NamedTemporaryFile() as scratch:
+                Path(scratch.name).write_bytes(keras_archive(self._classifier))
+                model = self._reload(Path(scratch.name))
+        if not model.built:
+            model(self._classifier.inputs.apply(self._images))
+        load_weights(model, weights)
+        return model
+
+    def _compare(self, reloaded: Any) -> None:
+        ours = self._classifier
+        theirs = Classifier(reloaded, ours.inputs, ours.head)
+        expected, again = (ours.predict_logits(self._images) for _ in range(2))
+        found = theirs.predict_logits(self._images)
+        # A model that is random at inference cannot agree more closely than with itself.
+        slack = 1e-3 * (1 + np.nanmax(np.abs(expected))) + 4 * np.nanmax(np.abs(again - expected))
+        if not np.allclose(found, expected, atol=slack, equal_nan=True):
+            raise RobotError(
+                "The model gives other outputs after saving and reloading. Check that each custom "
+                "layer's get_config returns all of its arguments."
+            )
+
+
+def export_saved_model(classifier: Classifier, folder: Path) -> None:
+    partial = folder.with_name(f".partial-{folder.name}")
+    with writing(folder), blame("The model cannot be exported as a SavedModel"):
+        shutil.rmtree(partial, ignore_errors=True)
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            classifier.model.export(str(partial), verbose=False)
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.replace(folder)

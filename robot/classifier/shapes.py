@@ -1,0 +1,62 @@
+"""The shape of image that a model takes."""
+
+from typing import Any, NamedTuple
+
+from robot.classifier.adapter import all_layers
+from robot.classifier.inputs import Layout
+from robot.errors import RobotError
+
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+class InputShape(NamedTuple):
+    """`None` where the model leaves the choice to the data."""
+
+    layout: Layout = "channels last"
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    flat: int | None = None
+
+
+def input_shape(model: Any) -> InputShape:
+    shape = _declared_shape(model)
+    if shape is None:
+        return InputShape()
+    sides = shape[1:]
+    if len(sides) == 1:
+        return InputShape("flat", flat=sides[0])
+    if len(sides) == 2:
+        return InputShape("no channel axis", _size(*sides), 1)
+    if len(sides) != 3:
+        raise RobotError(f"The model takes inputs of shape {shape}, which are not 2D images.")
+    formats = [layer.data_format for layer in all_layers(model) if hasattr(layer, "data_format")]
+    if sides[2] not in _CHANNEL_COUNTS and (
+        sides[0] in _CHANNEL_COUNTS or formats[:1] == ["channels_first"]
+    ):
+        return InputShape("channels first", _size(*sides[1:]), sides[0])
+    return InputShape("channels last", _size(*sides[:2]), sides[2])
+
+
+def _size(height: int | None, width: int | None) -> tuple[int, int] | None:
+    return (height, width) if height and width else None
+
+
+def _declared_shape(model: Any) -> tuple[Any, ...] | None:
+    inputs, outputs = getattr(model, "inputs", None), getattr(model, "outputs", None)
+    for kind, tensors in (("inputs", inputs), ("outputs", outputs)):
+        if tensors and len(tensors) > 1:
+            raise RobotError(
+                f"The model has several {kind} ({len(tensors)}); robot needs one image in and one "
+                "set of class scores out. Wrap it in a keras.Model that has just those."
+            )
+    if inputs:
+        if "float" not in str(inputs[0].dtype):
+            raise RobotError(
+                f"The model takes {inputs[0].dtype} inputs, which have no gradient. Rebuild it "
+                "with keras.Input(..., dtype='float32'); its weights stay valid."
+            )
+        return tuple(inputs[0].shape)
+    # A subclassed model declares nothing, but remembers the shape that built it.
+    shape = (model.get_build_config() or {}).get("input_shape")
+    is_one_shape = isinstance(shape, tuple | list) and all(isinstance(s, int | None) for s in shape)
+    return tuple(shape) if is_one_shape else None

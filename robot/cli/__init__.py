@@ -1,0 +1,45 @@
+"""The command line: one short file per command, which parses, calls and prints."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import robot
+from robot.cli import evaluate, harden, listing, report, train
+from robot.cli.outcome import exit_status
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(harden.harden)
+app.command()(evaluate.evaluate)
+app.command()(train.train)
+app.command()(report.report)
+app.command("list")(listing.list_names)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Make Keras image classifiers robust to adversarial inputs."""
+    if version:
+        print(f"robot {robot.__version__}")
+        raise typer.Exit
+    if not context.invoked_subcommand:
+        context.get_help()
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command line, and return its exit status."""
+    return exit_status(
+        lambda: app(arguments, "robot", standalone_mode=False), as_json="--json" in arguments
+    )
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

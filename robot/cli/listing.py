@@ -1,0 +1,39 @@
+"""`robot list`."""
+
+import json
+
+from rich.console import Console
+
+from robot.cli import options as o
+
+
+def list_names(as_json: o.Json = False) -> None:
+    """List the generators, selectors, attacks, data sets, architectures and presets."""
+    from robot import registry
+    from robot.classifier.architectures import ARCHITECTURES
+    from robot.classifier.loading import BUNDLED_MODEL
+    from robot.config.layers import presets
+    from robot.data import named
+    from robot.reporting.closing import table
+
+    suites = {
+        "standard": "FGSM and 10 steps of PGD.",
+        "strong": "Those, then apgd-ce, apgd-t, fab-t and square: AutoAttack's standard suite.",
+    }
+    sections = {
+        "generators": registry.catalogue("generator"),
+        "selectors": registry.catalogue("selector"),
+        "attacks": suites | registry.catalogue("attack"),
+        "data": {named.SAMPLE: "14,000 images of MNIST, bundled."}
+        | dict.fromkeys(named.DOWNLOADS, "Downloaded on first use."),
+        "models": {BUNDLED_MODEL: "LeNet-5 trained on the MNIST sample, bundled."},
+        "architectures": {name: build.__doc__ or "" for name, build in ARCHITECTURES.items()},
+        "presets": {
+            name: path.read_text().splitlines()[0].lstrip("# ") for name, path in presets().items()
+        },
+    }
+    if as_json:
+        print(json.dumps(sections, indent=2))
+        return
+    for title, entries in sections.items():
+        table(Console(), (title.capitalize(), ""), entries.items())

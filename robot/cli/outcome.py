@@ -1,0 +1,90 @@
+"""How a command ends: its output, its exit status, and signals."""
+
+import json
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, TypeVar
+
+import typer
+from rich.console import Console
+
+from robot.errors import RobotError
+from robot.reporting.text import plain
+
+if TYPE_CHECKING:
+    from robot.events import Event, Listener
+    from robot.records import Record
+
+DONE, INTERNAL_ERROR, BAD_INPUT, NOT_MET, INTERRUPTED = 0, 1, 2, 3, 130
+
+_Result = TypeVar("_Result", bound="Record")
+
+
+class _StoppedError(Exception):
+    """Carries an interrupt past Typer, which would swallow its message."""
+
+
+def exit_status(command: Callable[[], int | None], as_json: bool) -> int:
+    details: dict[str, str] = {}
+    try:
+        return command() or DONE
+    except RobotError as error:
+        status, message = BAD_INPUT, str(error)
+    except typer.TyperException as error:
+        status, message = BAD_INPUT, getattr(error, "format_message", error.__str__)()
+    except _StoppedError as error:
+        status, message = INTERRUPTED, f"Interrupted. {error}".strip()
+        details = {"run": str(folder)} if (folder := getattr(error.args[0], "folder", "")) else {}
+    except Exception as error:
+        traceback.print_exc()
+        status, message = INTERNAL_ERROR, f"The command failed unexpectedly: {error!r}"
+    print(plain(message if status == INTERRUPTED else f"Error: {message}"), file=sys.stderr)
+    if as_json:
+        kind = "interrupted" if status == INTERRUPTED else "error"
+        print(json.dumps({"status": kind, "error": message, **details}))
+    return status
+
+
+@contextmanager
+def working() -> Iterator["Listener"]:
+    """Show progress, keep standard output for the result, and treat SIGTERM like Ctrl-C."""
+    from robot.events import Advanced, Passes
+    from robot.reporting.console import ConsoleProgress
+
+    signalled = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal signalled
+        if not signalled:  # A second signal must not cut short the saving that the first began.
+            signalled = True
+            raise KeyboardInterrupt
+
+    def listen(event: "Event") -> None:
+        # Python drops an exception that a signal raises inside a destructor, so raise it again.
+        if signalled and isinstance(event, Advanced | Passes):
+            raise KeyboardInterrupt
+        progress(event)
+
+    earlier = {kind: signal.signal(kind, interrupt) for kind in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with ConsoleProgress() as progress, redirect_stdout(sys.stderr):
+            yield listen
+    except (KeyboardInterrupt, Exception) as error:
+        if isinstance(error, KeyboardInterrupt):
+            raise _StoppedError(error) from None
+        if signalled and "Cannot write" not in str(error):  # A library wrapped the interrupt.
+            raise _StoppedError(KeyboardInterrupt()) from None
+        raise
+    finally:
+        for kind, handler in earlier.items():
+            signal.signal(kind, handler)
+
+
+def conclude(result: _Result, show: Callable[[Console, _Result], None], as_json: bool) -> int:
+    show(Console(stderr=as_json, highlight=False), result)
+    if as_json:
+        print(json.dumps(result.model_dump(mode="json"), indent=2))
+    return NOT_MET if getattr(result, "status", None) == "not_met" else DONE

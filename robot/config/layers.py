@@ -1,0 +1,156 @@
+"""Settings in layers: the data set's preset, the protocol's, a file, flags, and `--set`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from robot import usercode
+from robot.classifier.loading import BUNDLED_MODEL
+from robot.config.schema import IN_MEMORY, Config
+from robot.data import named
+from robot.errors import RobotError, suggest
+from robot.records import FORMAT_VERSION, check_format
+from robot.registry import merged
+from robot.resources import bundled
+
+Values = dict[str, Any]
+
+_PATHS = ("model", "weights", "data", "validation_data", "test_data")
+_CODE = ("model", "preprocess", "generator", "selector")
+_NOT_PATHS = (BUNDLED_MODEL, IN_MEMORY, *named.NAMES)
+_BY_NAME = ("generators", "selectors", "attacks")
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("configs").glob("*.yaml"))}
+
+
+def user_values(
+    file: str | Path | None, flags: Mapping[str, Any], sets: Sequence[str] = ()
+) -> Values:
+    """What the user said, in one mapping. A flag that is `None` was not given."""
+    values = read_config(file) if file else {}
+    given = _nested({key: value for key, value in flags.items() if value is not None})
+    for setting in sets:
+        key, equals, text = setting.partition("=")
+        if not equals or not key.strip():
+            raise RobotError(f"--set takes key=value, not '{setting}'.")
+        given = merged(given, _nested({key.strip(): _parse_yaml(text, f"--set {setting}")}))
+    given = _anchor(given, Path.cwd())
+    if "norm" in given and "eps" not in given and given["norm"] != values.get("norm", "linf"):
+        values.pop("eps", None)  # A radius means nothing under another norm.
+    return merged(values, given)
+
+
+def resolve(values: Values) -> Config:
+    """The user's values over the presets that they imply."""
+    data = values.get("data", named.SAMPLE)
+    name = "mnist" if data == named.SAMPLE else data
+    implied = [name] if isinstance(name, str) and name in named.DOWNLOADS else []
+    if values.get("protocol") == "paper":
+        implied = [f"paper-{name}" if implied else "paper"]
+    base = read_config(presets()[implied[0]]) if implied else {}
+    base.pop("data", None)
+    return Config.parse(merged(base, values))
+
+
+def read_config(source: str | Path, within: tuple[Path, ...] = ()) -> Values:
+    """A preset or a YAML file, on top of whatever it `extends`."""
+    path = presets().get(source) if isinstance(source, str) else None
+    path = path or (within[-1].parent if within else Path()) / Path(source).expanduser()
+    if not path.is_file():
+        raise RobotError(
+            f"The configuration '{source}' is neither a file nor a preset. "
+            + suggest(str(source), presets())
+        )
+    if path.resolve() in within:
+        raise RobotError(f"{path} extends itself.")
+    try:
+        loaded = _parse_yaml(path.read_bytes(), str(path)) or {}
+    except OSError as error:
+        raise RobotError(f"{path} cannot be read: {error.strerror}.") from None
+    if not isinstance(loaded, dict):
+        raise RobotError(f"{path} must hold settings as 'key: value' lines.")
+    values = _nested(loaded)
+    check_format(values.pop("format_version", FORMAT_VERSION), path)
+    values.pop("command", None)
+    if "trust_model" in values:
+        raise RobotError(f"{path}: a file cannot vouch for a model. Pass --trust-model yourself.")
+    parents = values.pop("extends", None) or []
+    base: Values = {}
+    for parent in parents if isinstance(parents, list) else [parents]:
+        base = merged(base, read_config(str(parent), (*within, path.resolve())))
+    return merged(base, _anchor(values, path.parent))
+
+
+def dump(config: Config, command: str) -> str:
+    values = config.model_dump(mode="json")
+    header = {"format_version": FORMAT_VERSION, "command": command}
+    return yaml.safe_dump(header | values, sort_keys=False, allow_unicode=True)
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key given twice, where YAML would keep the last in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"'{key.value}' is set twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse_yaml(text: bytes | str, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise RobotError(f"{source}{line}: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError):
+        raise RobotError(f"{source} is not YAML text. Save it as UTF-8.") from None
+
+
+def _nested(values: Mapping[Any, Any], by_name: bool = False) -> Values:
+    """With dotted keys unfolded, and `max-rounds` spelled `max_rounds`. Names stay as they are."""
+    result: Values = {}
+    for key, value in values.items():
+        head, dot, rest = str(key).partition(".")
+        if by_name and ":" in str(key):  # The dots of module:object are part of the name.
+            module, _, tail = str(key).rpartition(":")
+            head, dot, rest = tail.partition(".")
+            head = f"{module}:{head}"
+        head = head if by_name else head.replace("-", "_")
+        inner = {rest: value} if dot else value
+        if isinstance(inner, Mapping):
+            inner = _nested(inner, by_name=head in _BY_NAME)
+        result = merged(result, {head: inner})
+    return result
+
+
+def _anchor(values: Values, folder: Path) -> Values:
+    """Paths made absolute, so that a stored run works from any folder."""
+    values = dict(values)
+    for key in {*_PATHS, *_CODE} & values.keys():
+        value = values[key]
+        if not isinstance(value, str | Path) or value in _NOT_PATHS:
+            continue
+        if key in _CODE and usercode.is_reference(str(value)):
+            options = values.get(f"{key}s")
+            values[key] = usercode.anchored(str(value))
+            if isinstance(options, dict) and value in options:
+                values[f"{key}s"] = {
+                    values[key] if k == value else k: v for k, v in options.items()
+                }
+        elif key in _PATHS:
+            path = Path(value).expanduser()
+            places = [place for place in (folder / path, path) if place.exists()]
+            values[key] = str(places[0].absolute() if places else value)
+    if isinstance(imports := values.get("imports"), list | tuple | str):
+        names = [imports] if isinstance(imports, str) else imports
+        values["imports"] = [usercode.anchored(str(name)) for name in names]
+    return values

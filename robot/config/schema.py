@@ -1,0 +1,164 @@
+"""Every setting. A key in a file, a flag and a Python argument share one name."""
+
+import os
+import re
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
+
+from robot.classifier.loading import BUNDLED_MODEL
+from robot.data.dataset import SplitName
+from robot.data.named import SAMPLE
+from robot.recipe import Recipe, Share
+from robot.records import Record
+from robot.threat import Norm, Threat
+from robot.training import Augmentation
+
+IN_MEMORY = "<Python object>"
+"""Stands in a stored configuration for what was passed from Python."""
+
+
+def _items(value: Any) -> list[Any]:
+    """A list, one value, or text with commas."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.strip("[]()").split(",") if item.strip()]
+    return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+
+
+def _number(value: Any, name: str) -> float:
+    try:
+        top, slash, bottom = str(value).partition("/")
+        return float(Fraction(top.strip()) / Fraction(bottom.strip() if slash else 1))
+    except (ValueError, ZeroDivisionError, OverflowError):
+        flag = "--" + name.replace("_", "-")
+        raise ValueError(f"{flag} takes numbers such as 0.3 or 8/255, not '{value}'.") from None
+
+
+def _numbers(value: Any, info: ValidationInfo) -> tuple[float, ...]:
+    items = [part for item in _items(value) for part in re.split(r"(?<=\d) +(?=[-\d])", str(item))]
+    return tuple(_number(item, str(info.field_name)) for item in items)
+
+
+def _range(value: Any, info: ValidationInfo) -> tuple[float, ...]:
+    ends = _numbers(value.replace("..", ",") if isinstance(value, str) else value, info)
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        flag = "--" + str(info.field_name).replace("_", "-")
+        raise ValueError(f"{flag} takes the lowest value and then the highest, such as 0 255.")
+    return ends
+
+
+def _radii(value: Any, info: ValidationInfo) -> float | tuple[float, ...]:
+    radii = sorted(set(_numbers(value, info)))
+    if not radii or radii[0] < 0:
+        raise ValueError(f"--eps takes radii of 0 or more, not '{value}'.")
+    return radii[0] if len(radii) == 1 else tuple(radii)
+
+
+def _size(value: Any) -> list[Any]:
+    sides = _items(
+        re.sub(r"\s*[xX*\s]\s*", ",", value.strip()) if isinstance(value, str) else value
+    )
+    if len(sides) not in (1, 2):
+        raise ValueError(f"--image-size takes HEIGHTxWIDTH, such as 32x32, not '{value}'.")
+    return sides * 2 if len(sides) == 1 else sides
+
+
+def _norm(value: Any) -> Any:
+    spelled = re.sub(r"[-_ ]", "", str(value).lower()).removeprefix("l")
+    return {"inf": "linf", "infinity": "linf", "2": "l2"}.get(spelled, value)
+
+
+Text = Annotated[str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: tuple(map(str, _items(v))))]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
+Range = Annotated[tuple[float, float], BeforeValidator(_range)]
+Options = dict[str, dict[str, Any]]
+
+
+class DefaultRadii(Record):
+    linf: PositiveFloat = 8 / 255
+    l2: PositiveFloat = 0.5
+
+
+class TrainRecipe(Record):
+    """For `robot train`."""
+
+    architecture: str = "lenet5"
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 64
+    learning_rate: PositiveFloat = 1e-3
+    decay_at: tuple[float, ...] = ()
+    """Shares of the epochs after which the rate falls tenfold."""
+    augment: Augmentation = Augmentation()
+
+
+class Config(Recipe):
+    model: Text = BUNDLED_MODEL
+    weights: Text | None = None
+    imports: Names = ()
+    input_range: Range | None = None
+    mean: Numbers = ()
+    std: Numbers = ()
+    preprocess: str | None = None
+    channel_order: Literal["rgb", "bgr"] | None = None
+    unfreeze: bool = False
+
+    data: Text = SAMPLE
+    validation_data: Text | None = None
+    test_data: Text | None = None
+    data_range: Range | None = None
+    image_size: Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_size)] | None = None
+    classes: Names = ()
+    label_column: Annotated[str, BeforeValidator(str)] | None = None
+
+    norm: Annotated[Norm, BeforeValidator(_norm)] = "linf"
+    eps: Annotated[float | tuple[float, ...], BeforeValidator(_radii)] | None = None
+    default_eps: DefaultRadii = DefaultRadii()
+
+    generator: str = "fol-fuzz"
+    selector: str = "be-st"
+    generators: Options = Field(default_factory=dict)
+    selectors: Options = Field(default_factory=dict)
+    attacks: Options = Field(default_factory=dict)
+    validation_samples: PositiveInt = 2000
+    audit: bool = True
+    audit_samples: PositiveInt = 300
+    audit_seconds: PositiveFloat = 30.0
+    export: bool = False
+
+    split: SplitName | None = None
+    samples: PositiveInt | None = None
+    require: Share | None = None
+
+    train: TrainRecipe = TrainRecipe()
+
+    @property
+    def radii(self) -> tuple[float, ...]:
+        if self.eps is None:
+            return (getattr(self.default_eps, self.norm),)
+        return self.eps if isinstance(self.eps, tuple) else (self.eps,)
+
+    @property
+    def threat(self) -> Threat:
+        """At the largest radius."""
+        return Threat(self.norm, float(self.radii[-1]))
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.norm == "linf" and (eps := self.radii[-1]) > 1:
+            raise ValueError(
+                f"--eps {eps:g} exceeds the whole pixel range, since radii are measured on pixels "
+                f"in 0..1. Did you mean {eps:g}/255?"
+            )
+        if any(value <= 0 for value in self.std):
+            raise ValueError("--std must be positive.")
+        return self

@@ -1,0 +1,1 @@
+"""Labelled images: reading them as people save them, and cutting the three splits."""

@@ -1,0 +1,108 @@
+"""Labelled images, from the `Raw` form that a reader finds to the `Split` that algorithms use."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+
+from robot.records import Array
+
+SplitName: TypeAlias = Literal["train", "validation", "test"]
+SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the model and the user say about the data. `None` leaves a choice to the data."""
+
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    flat: int | None = None
+    """Values per image, for a model that takes vectors."""
+    resize_arrays: bool = False
+    value_range: tuple[float, float] | None = None
+    model_range: tuple[float, float] | None = None
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    classes: tuple[str, ...] = ()
+    label_column: str | None = None
+
+
+@dataclass(frozen=True)
+class Raw:
+    """One split as stored: any layout, any pixel scale, any kind of label."""
+
+    images: Array
+    labels: Array
+    source: str
+    places: Sequence[str] = ()
+    """Where each image stands, if not simply in a row of an array: a line or a file."""
+    class_names: tuple[str, ...] = ()
+    """Names that the file gives to its numbered classes."""
+    decoded: bool = False
+    """The images are already channels last, and uint8 or in [0, 1]."""
+    notes: tuple[str, ...] = ()
+
+    def place(self, row: int) -> str:
+        return f"{self.source}, {self.places[row] if len(self.places) else f'row {row}'}"
+
+
+RawSplits: TypeAlias = dict[SplitName | None, Raw]
+"""The key `None` holds images that no name assigns to a split."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images, channels last, as uint8 or as float32 in [0, 1], and their class indices."""
+
+    stored: Array
+    labels: Array
+    keys: Array
+    """A hash of each image. Splits are sorted by it, so a file's order never changes a score."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.stored.shape[1:])
+
+    def images(self, rows: Array | slice = slice(None)) -> Array:
+        """These rows as float32 in [0, 1]."""
+        chosen = self.stored[rows]
+        return np.asarray(chosen / np.float32(255) if chosen.dtype == np.uint8 else chosen)
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(
+            self, stored=self.stored[rows], labels=self.labels[rows], keys=self.keys[rows]
+        )
+
+    def sample(self, count: int | None) -> Self:
+        """At most `count` images. The order of hashes makes this a fixed random sample."""
+        return self.take(slice(count))
+
+    def majority_share(self) -> float:
+        """The accuracy of the best constant classifier."""
+        return float(np.bincount(self.labels).max() / len(self))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The splits that the user gave, before any is cut."""
+
+    given: dict[SplitName | None, Split]
+    class_names: tuple[str, ...]
+    named_classes: bool
+    """The labels were names, so their numbers rest on the order of `class_names`."""
+    largest_label: str
+    """Where the largest label stands, for when the model has too few classes."""
+    notes: list[str] = field(default_factory=list)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for name in sorted(self.given, key=str):
+            split = self.given[name]
+            digest.update(str(name).encode() + split.keys.tobytes() + split.labels.tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,186 @@
+"""From stored pixels, in any layout and scale, to channels-last images of the model's shape."""
+
+import math
+
+import numpy as np
+
+from robot.data import limits
+from robot.data.dataset import Raw, Request
+from robot.errors import RobotError
+from robot.records import Array
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_CHANNEL_COUNTS = (1, 3, 4)
+_DIMMEST_PEAK = 32
+"""Images in 0..255 that all stay below this are more likely on some other scale."""
+_OVERSHOOT = 0.1
+"""Resampling filters overshoot the range, but by less than this share of it."""
+_CHUNK = 2048
+
+
+def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
+    """Channels last, and uint8 wherever that loses nothing, so that packaging leaves no trace."""
+    if raw.decoded:
+        return _compact(raw.images)
+    if raw.images.dtype.kind not in "buif":
+        raise RobotError(f"{raw.source}: the images hold {raw.images.dtype} values, not numbers.")
+    images = _channels_last(raw, request)
+    limits.check_pixels(*images.shape[1:3], limits.MAX_IMAGE_PIXELS, raw.source)
+    images = _unit_scale(images, raw, request, notes)
+    if request.channels and images.shape[3] != request.channels:
+        if request.channels not in (1, 3) or images.shape[3] not in _CHANNEL_COUNTS:
+            raise RobotError(
+                f"{raw.source}: the images have {images.shape[3]} channels, but the model takes "
+                f"{request.channels}."
+            )
+        notes.append(
+            f"Images with {images.shape[3]} channel(s) were converted to the model's "
+            f"{request.channels}."
+        )
+        images = to_channels(images, request.channels)
+    if request.size and images.shape[1:3] != request.size:
+        have, want = "{}x{}".format(*images.shape[1:3]), "{}x{}".format(*request.size)
+        if not request.resize_arrays:
+            raise RobotError(
+                f"{raw.source}: the images are {have}, but the model takes {want}. Check --model "
+                f"and --data, or pass --image-size {want} to resize them."
+            )
+        limits.check_memory(len(images) * math.prod(request.size) * images.shape[3], raw.source)
+        notes.append(f"Images were resized from {have} to {want}; the radius applies after that.")
+        images = np.stack([resize(image, request.size) for image in images])
+    return images
+
+
+def to_channels(images: Array, channels: int) -> Array:
+    """Grey to colour or colour to grey. Alpha is dropped, as Keras drops it."""
+    images = images[..., :3]
+    if images.shape[-1] == channels:
+        return images
+    if channels == 3:
+        return np.repeat(images, 3, axis=-1)
+    return _like((images @ _LUMA)[..., None], images)
+
+
+def resize(image: Array, size: tuple[int, int]) -> Array:
+    """Bilinear without antialiasing: what `image_dataset_from_directory` showed the model."""
+    from scipy import ndimage
+
+    if image.shape[:2] == size:
+        return image
+    zoom = (size[0] / image.shape[0], size[1] / image.shape[1])
+    planes = [
+        ndimage.zoom(plane, zoom, np.float32, order=1, mode="nearest", grid_mode=True)
+        for plane in np.moveaxis(image, 2, 0)
+    ]
+    return _like(np.stack(planes, axis=2), image)
+
+
+def _like(values: Array, original: Array) -> Array:
+    if original.dtype == np.uint8:
+        return np.asarray(np.rint(values), np.uint8)
+    return np.asarray(values.clip(0, 1), np.float32)
+
+
+def _channels_last(raw: Raw, request: Request) -> Array:
+    images = raw.images
+    if images.ndim == 2:
+        return images.reshape(len(images), *_unflatten(images.shape[1], raw, request))
+    if images.ndim == 3:
+        return images[..., None]
+    if images.ndim != 4:
+        raise RobotError(f"{raw.source}: an array of shape {images.shape} does not hold 2D images.")
+    counts = (*_CHANNEL_COUNTS, request.channels)
+    if images.shape[1] in counts and images.shape[3] not in counts:
+        return images.transpose(0, 2, 3, 1)
+    return images
+
+
+def _unflatten(values: int, raw: Raw, request: Request) -> tuple[int, int, int]:
+    for size in (request.size, None):
+        for channels in (request.channels or 1, 1, 3):
+            height, width = size or (math.isqrt(values // channels),) * 2
+            if height * width * channels == values:
+                return height, width, channels
+    if values == request.flat:
+        return 1, values, 1
+    raise RobotError(
+        f"{raw.source}: rows of {values} values fit neither the model's input nor a square "
+        "image. Check for extra columns, or state the shape with --image-size HEIGHTxWIDTH."
+    )
+
+
+def _unit_scale(images: Array, raw: Raw, request: Request, notes: list[str]) -> Array:
+    lowest, highest = float(images.min()), float(images.max())
+    if not math.isfinite(lowest + highest):
+        row = int(np.argmin(np.isfinite(images).all(axis=(1, 2, 3))))
+        raise RobotError(f"{raw.place(row)}: the image holds NaN or infinite pixels.")
+    stated = request.value_range
+    if not stated and lowest < 0 and (request.mean or request.std):
+        notes.append("The arrays were already standardised; --mean and --std were undone first.")
+        if {len(request.mean), len(request.std)} - {0, 1, images.shape[3]}:
+            raise RobotError(f"--mean and --std need 1 or {images.shape[3]} values each.")
+        images = images * np.float32(request.std or 1) + np.float32(request.mean or 0)
+        lowest, highest = float(images.min()), float(images.max())
+        stated = request.model_range or ((0, 255) if highest > _DIMMEST_PEAK else (0, 1))
+    low, high = stated or _find_range(images, lowest, highest, raw, request, notes)
+    excess = max(low - lowest, highest - high) / (high - low)
+    found = f"{raw.source}: pixels run from {lowest:.4g} to {highest:.4g}"
+    if excess > _OVERSHOOT:
+        raise RobotError(
+            f"{found}, outside the stated {low:g}..{high:g}. Check --data-range, --mean and --std."
+        )
+    if excess > 1e-3:
+        notes.append(f"{found}, and were clipped to {low:g}..{high:g}.")
+    if (low, high) == (0, 255) and images.dtype.kind in "ui":
+        return images if images.dtype == np.uint8 else images.clip(0, 255).astype(np.uint8)
+    limits.check_memory(images.size * 4, raw.source)
+    scaled = images.astype(np.float32)
+    scaled -= low
+    scaled /= high - low
+    return _compact(scaled.clip(0, 1, out=scaled))
+
+
+def _find_range(
+    images: Array, lowest: float, highest: float, raw: Raw, request: Request, notes: list[str]
+) -> tuple[float, float]:
+    if lowest >= -1e-3:
+        if highest <= 1.001:
+            return 0, 1
+        if _DIMMEST_PEAK <= highest <= 255.01:
+            return 0, 255
+        if images.dtype == np.uint8:
+            notes.append(
+                f"{raw.source}: no pixel exceeds {highest:g}. They are read as 0..255; "
+                f"if {highest:g} is white, pass --data-range 0 {highest:g}."
+            )
+            return 0, 255
+        if images.dtype.kind in "ui" and 2**14 <= highest < 2**16:
+            return 0, 65535
+    else:
+        for low, high in filter(None, (request.model_range, (-0.5, 0.5), (-1, 1))):
+            within = low - 1e-3 <= lowest and highest <= high + 1e-3
+            # 8-bit pixels leave their 256 levels behind, which proves the scale.
+            proven = within and _is_8_bit((images[:_CHUNK] - low) / (high - low))
+            if proven or (within and (low, high) == request.model_range):
+                notes.append(f"The stored pixels were read as {low:g}..{high:g}.")
+                return low, high
+    raise RobotError(
+        f"{raw.source}: pixels run from {lowest:.4g} to {highest:.4g}, which is not 0..1, 0..255 "
+        "or 0..65535, so a radius has no meaning yet. State the values of black and white with "
+        "--data-range LOW HIGH, or, if the arrays are standardised, pass their --mean and --std."
+    )
+
+
+def _is_8_bit(images: Array) -> bool:
+    for start in range(0, len(images), _CHUNK):
+        levels = images[start : start + _CHUNK] * np.float32(255)
+        if np.abs(levels - np.rint(levels)).max() > 0.07:  # float16 errs by up to 0.063.
+            return False
+    return True
+
+
+def _compact(images: Array) -> Array:
+    if images.dtype == np.uint8 or not _is_8_bit(images):
+        return images
+    parts = np.array_split(images, len(images) // _CHUNK + 1)
+    return np.concatenate([np.rint(part * 255).astype(np.uint8) for part in parts])

@@ -1,0 +1,225 @@
+"""Named arrays: `.npz`, HDF5 and MATLAB containers, and loose `.npy` and IDX files."""
+
+import gzip
+import math
+import re
+import struct
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from robot.data import limits
+from robot.data.dataset import Raw, RawSplits, SplitName
+from robot.data.names import role_of, split_of
+from robot.errors import RobotError, blame
+from robot.records import Array
+
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_DAMAGED = "The file may be corrupt or truncated."
+
+
+class Entry(NamedTuple):
+    """An array whose header has been read, so that it can be refused before it is unpacked."""
+
+    shape: tuple[int, ...]
+    item_size: int
+    load: Callable[[], Array]
+
+
+def in_memory(array: Array) -> Entry:
+    return Entry(array.shape, 0, lambda: array)
+
+
+def pair_up(entries: Mapping[str, Entry], source: str) -> RawSplits:
+    """Find each split's images and labels by their names."""
+    found: dict[SplitName | None, dict[str, list[str]]] = {}
+    for name, entry in entries.items():
+        role = role_of(name)
+        if role is None and split_of(name) and len(entry.shape) > 2:
+            role = "images"
+        if role == "class names" and split_of(name):
+            role = "labels"
+        if role == "labels" or (role == "images" and len(entry.shape) > 1):
+            found.setdefault(split_of(name), {"images": [], "labels": []})[role].append(name)
+    if len(entries) == 2 and not any(all(roles.values()) for roles in found.values()):
+        labels, images = sorted(entries, key=lambda name: math.prod(entries[name].shape))
+        if role_of(labels) != "images" and role_of(images) != "labels":
+            found = {split_of(images): {"images": [images], "labels": [labels]}}
+    if len(found) > 1 and (plain := found.pop(None, None)) and all(plain.values()):
+        found.setdefault("train", plain)
+    if not found:
+        raise RobotError(
+            f"{source}: no images and labels among its arrays ({', '.join(entries) or 'none'}). "
+            "Name them x_train, y_train, x_test and y_test, or images and labels."
+        )
+    pairs = {split: _the_pair(roles, split, source) for split, roles in found.items()}
+    used = [entries[name] for pair in pairs.values() for name in pair]
+    limits.check_memory(sum(math.prod(e.shape) * e.item_size for e in used), source)
+    names = _class_names(entries)
+    return {
+        split: Raw(entries[x].load(), entries[y].load(), f"{source} ({x}, {y})", class_names=names)
+        for split, (x, y) in pairs.items()
+    }
+
+
+def _the_pair(roles: dict[str, list[str]], split: str | None, source: str) -> tuple[str, str]:
+    for role, names in roles.items():
+        if not names:
+            have = ", ".join(roles["images"] + roles["labels"])
+            raise RobotError(f"{source}: there are no {role} to go with {have}.")
+        if len(names) > 1:
+            raise RobotError(
+                f"{source}: {' and '.join(names)} could each be the {split or 'only'} {role}. "
+                "Keep one."
+            )
+    return roles["images"][0], roles["labels"][0]
+
+
+def _class_names(entries: Mapping[str, Entry]) -> tuple[str, ...]:
+    for name, entry in entries.items():
+        about_classes = re.search("class|label", name, re.IGNORECASE) and not split_of(name)
+        if role_of(name) == "class names" and about_classes and len(entry.shape) == 1:
+            try:
+                values = entry.load().tolist()
+            except RobotError:  # Pickled names are a nicety that the data can do without.
+                continue
+            names = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values]
+            if len(set(names)) == len(names):
+                return tuple(names)
+    return ()
+
+
+def container_kind(path: Path) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(10)
+    kinds = {b"PK": "npz", b"\x89HDF": "hdf5", b"MATLAB 7.3": "hdf5 mat", b"MATLAB": "mat"}
+    return next((kind for magic, kind in kinds.items() if start.startswith(magic)), None)
+
+
+def read_container(path: Path) -> RawSplits:
+    with blame(f"{path} cannot be read", _DAMAGED):
+        kind = container_kind(path)
+        if kind == "npz":
+            return _read_npz(path)
+        if kind == "hdf5":
+            return _read_hdf5(path, matlab=False)
+        raws = _read_mat(path) if kind == "mat" else _read_hdf5(path, matlab=True)
+        return {split: _from_matlab(raw) for split, raw in raws.items()}
+
+
+def _read_npz(path: Path) -> RawSplits:
+    with zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+        if not members:
+            raise RobotError(f"{path} is a zip archive without arrays. Unpack it first.")
+        entries = {
+            name.removesuffix(".npy"): _npy(partial(archive.open, name), f"{path} ({name[:-4]})")
+            for name in members
+        }
+        return pair_up(entries, str(path))
+
+
+def _read_hdf5(path: Path, matlab: bool) -> RawSplits:
+    import h5py
+
+    entries = {}
+
+    def visit(name: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset) and node.shape:
+            # MATLAB stores its axes in reverse.
+            entries[name] = Entry(
+                node.shape, node.dtype.itemsize, lambda: node[()].T if matlab else node[()]
+            )
+
+    with h5py.File(path, "r") as file:
+        if "model_config" in file.attrs or "layer_names" in file.attrs:
+            raise RobotError(f"{path} is a Keras model, not data. Pass it as --model.")
+        file.visititems(visit)
+        return pair_up(entries, str(path))
+
+
+def _read_mat(path: Path) -> RawSplits:
+    from scipy.io import loadmat, whosmat
+
+    def load(name: str) -> Array:
+        return np.asarray(loadmat(path, variable_names=[name])[name])
+
+    entries = {
+        name: Entry(shape, 1 if kind == "uint8" else 8, partial(load, name))
+        for name, shape, kind in whosmat(path)
+    }
+    return pair_up(entries, str(path))
+
+
+def _from_matlab(raw: Raw) -> Raw:
+    """SVHN's conventions: images count along the last axis, and the digit 0 is labelled 10."""
+    count = raw.labels.size
+    if raw.images.ndim != 4 or (len(raw.images) == count and raw.images.shape[3] != count):
+        return raw
+    raw = replace(raw, images=np.moveaxis(raw.images, 3, 0))
+    if count and raw.labels.min() >= 1 and raw.labels.max() == 10:
+        note = "Label 10 was read as the digit 0, as in SVHN."
+        return replace(raw, labels=raw.labels % 10, notes=(note,))
+    return raw
+
+
+def is_loose_array(path: Path) -> bool:
+    return path.is_file() and bool(re.search(r"\.npy$|ubyte|\bidx\d?\b", path.name.lower()))
+
+
+def read_loose(paths: Sequence[Path], source: str) -> RawSplits:
+    """Files that hold one array each. A `.gz` beside its unpacked copy counts once."""
+    entries = {}
+    for path in sorted(paths):
+        if path.name.removesuffix(".gz") not in entries:
+            is_npy = path.suffix.lower() == ".npy"
+            with blame(f"{path} cannot be read", _DAMAGED):
+                entry = _npy(partial(path.open, "rb"), str(path)) if is_npy else _idx(path)
+            entries[path.name] = entry
+    return pair_up(entries, source)
+
+
+def _npy(opener: Callable[[], IO[bytes]], source: str) -> Entry:
+    npy = np.lib.format
+    with opener() as file:
+        first = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+
+    def load() -> Array:
+        if dtype.hasobject:
+            raise RobotError(
+                f"{source} holds pickled Python objects, which could run code and are never "
+                "loaded. Save it as a plain array: labels.astype(str), or np.stack(images)."
+            )
+        with blame(f"{source} cannot be read", _DAMAGED), opener() as file:
+            return np.asarray(npy.read_array(file, allow_pickle=False))
+
+    return Entry(shape, dtype.itemsize, load)
+
+
+def _idx(path: Path) -> Entry:
+    with path.open("rb") as probe:
+        opener: Any = gzip.open if probe.read(2) == b"\x1f\x8b" else open
+    with opener(path, "rb") as file:
+        zeros, code, axes = struct.unpack(">HBB", file.read(4))
+        if zeros or code not in _IDX_TYPES:
+            raise RobotError(f"{path} does not start like an IDX file. {_DAMAGED}")
+        shape = struct.unpack(f">{axes}I", file.read(4 * axes))
+    dtype = np.dtype(_IDX_TYPES[code])
+
+    def load() -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        with blame(f"{path} cannot be read", _DAMAGED), opener(path, "rb") as file:
+            file.seek(4 + 4 * axes)
+            content = file.read(size + 1)  # Reading past the end makes gzip check its sum.
+        if len(content) < size:
+            row = len(content) * shape[0] // size
+            raise RobotError(f"{path} is truncated: it ends in row {row:,} of {shape[0]:,}.")
+        return np.frombuffer(content, dtype, math.prod(shape)).reshape(shape)
+
+    return Entry(shape, dtype.itemsize, load)

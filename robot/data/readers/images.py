@@ -1,0 +1,144 @@
+"""Image files, and folders of them with one subfolder per class."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from robot.data import limits
+from robot.data.dataset import Raw, RawSplits, Request, SplitName
+from robot.data.pixels import resize, to_channels
+from robot.errors import RobotError, blame
+from robot.records import Array
+
+_SUFFIXES = (
+    ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm",
+)  # fmt: skip
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_GREY_MODES = ("1", "L", "LA", "I", "F")
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries, without what operating systems and notebooks leave there."""
+    hidden = (".", "~$", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE")
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(hidden))
+
+
+def images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above:  # A link back to a parent.
+        return
+    for path in visible(folder):
+        if path.is_dir():
+            yield from images_under(path, (*above, real))
+        elif is_image_name(path.name):
+            yield path
+
+
+def read_class_folders(folders: Mapping[SplitName | None, Path], request: Request) -> RawSplits:
+    """Each split's folder holds one subfolder per class."""
+    listed = {
+        split: [
+            (file, child.name)
+            for child in visible(folder)
+            if child.is_dir()
+            for file in images_under(child)
+        ]
+        for split, folder in folders.items()
+    }
+    for split, pairs in listed.items():
+        if not pairs:
+            raise RobotError(
+                f"{folders[split]} has no class folders with images. Put each class in a "
+                "subfolder, or pass a CSV file that lists the images and their labels."
+            )
+    request, notes = settle_shape([file for pairs in listed.values() for file, _ in pairs], request)
+    return {
+        split: Raw(
+            decode([file for file, _ in pairs], request),
+            np.array([label for _, label in pairs]),
+            str(folders[split]),
+            places=[str(file.relative_to(folders[split])) for file, _ in pairs],
+            decoded=True,
+            notes=notes,
+        )
+        for split, pairs in listed.items()
+    }
+
+
+def settle_shape(files: Sequence[Path], request: Request) -> tuple[Request, tuple[str, ...]]:
+    """Fill in the size and channels that the model leaves free, from the files' headers."""
+    sizes: Counter[tuple[int, int]] = Counter()
+    colour = False
+    for file in files:
+        with _opened(file) as image:
+            turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+            sizes[image.size if turned else (image.height, image.width)] += 1
+            colour |= image.mode.partition(";")[0] not in _GREY_MODES
+    size = request.size or max(sizes, key=lambda size: (sizes[size], size))
+    channels = request.channels or (3 if colour else 1)
+    if request.flat and not request.channels:
+        channels = 3 if request.flat == 3 * math.prod(size) else 1
+    if channels not in (1, 3, 4):
+        raise RobotError(f"The model takes {channels} channels, which image files cannot supply.")
+    source = files[0].parent.parent
+    limits.check_pixels(*size, limits.MAX_IMAGE_PIXELS, f"{source} (see --image-size)")
+    limits.check_memory(len(files) * math.prod(size) * channels, source)
+    notes = []
+    if resized := len(files) - sizes[size]:
+        chosen = "" if request.size else " (the commonest size; --image-size sets another)"
+        notes.append(
+            f"{resized:,} of {len(files):,} images were resized to {size[0]}x{size[1]}{chosen}; "
+            "the radius applies after that."
+        )
+    return replace(request, size=size, channels=channels), tuple(notes)
+
+
+def decode(files: Sequence[Path], request: Request) -> Array:
+    """The files as one array, in the shape that `settle_shape` gave."""
+    assert request.size
+    assert request.channels
+    images = []
+    for file in files:
+        with _opened(file) as image:
+            pixels = _pixels(ImageOps.exif_transpose(image), file, request)
+        if request.channels != 4:
+            pixels = to_channels(pixels, request.channels)
+        images.append(resize(pixels, request.size))
+    if any(image.dtype != np.uint8 for image in images):
+        images = [i / np.float32(255) if i.dtype == np.uint8 else i for i in images]
+    return np.stack(images)
+
+
+def _pixels(image: Image.Image, file: Path, request: Request) -> Array:
+    if not image.mode.startswith(("I", "F")):
+        return np.asarray(image.convert("RGBA" if request.channels == 4 else "RGB"))
+    low, high = request.value_range or (0, 1 if image.mode == "F" else 65535)
+    values = np.asarray(image, np.float32)[..., None]
+    if not low <= values.min() <= values.max() <= high:
+        raise RobotError(
+            f"{file}: pixels run from {values.min():g} to {values.max():g}, outside "
+            f"{low:g}..{high:g}. State the values of black and white with --data-range LOW HIGH."
+        )
+    return np.asarray((values - low) / (high - low), np.float32)
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[Image.Image]:
+    with (
+        blame(f"{file} cannot be read as an image", "Replace or remove the file."),
+        warnings.catch_warnings(action="ignore"),
+        Image.open(file, formats=_FORMATS) as image,
+    ):
+        limits.check_pixels(image.height, image.width, limits.MAX_FILE_PIXELS, file)
+        yield image

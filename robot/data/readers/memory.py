@@ -1,0 +1,82 @@
+"""Data passed from Python: arrays, `tf.data.Dataset` and `keras.utils.PyDataset`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from robot.data import limits
+from robot.data.dataset import SPLIT_NAMES, Raw, RawSplits, SplitName
+from robot.data.names import role_of, split_of
+from robot.data.readers.arrays import in_memory, pair_up
+from robot.errors import RobotError, blame
+
+_FORMS = (
+    "Pass a path, (images, labels), a tf.data.Dataset or a PyDataset; or two or three of those, "
+    "as (train, test), (train, validation, test) or a dict; or a dict like {'x_train': ...}."
+)
+
+
+def read_objects(data: Any) -> RawSplits:
+    with blame("The data cannot be read", _FORMS):
+        if isinstance(data, Mapping):
+            if not all(map(_is_split, data.values())):
+                return pair_up({str(k): in_memory(np.asarray(v)) for k, v in data.items()}, "data")
+            return {_split_name(key): _read(part, f"data[{key!r}]") for key, part in data.items()}
+        if isinstance(data, tuple | list) and len(data) in (2, 3) and all(map(_is_split, data)):
+            names = SPLIT_NAMES if len(data) == 3 else SPLIT_NAMES[::2]
+            return {n: _read(part, f"the {n} data") for n, part in zip(names, data, strict=True)}
+        if _is_split(data):
+            return {None: _read(data, "the data")}
+    raise RobotError(f"A {type(data).__name__} is not data that robot knows. {_FORMS}")
+
+
+def _split_name(key: object) -> SplitName:
+    if name := split_of(str(key)):
+        return name
+    raise RobotError(f"The data's key {key!r} is not train, validation or test.")
+
+
+def _is_stream(data: Any) -> bool:
+    return hasattr(data, "as_numpy_iterator") or hasattr(data, "on_epoch_end")
+
+
+def _is_split(data: Any) -> bool:
+    return _is_stream(data) or (isinstance(data, tuple | list) and len(data) == 2)
+
+
+def _read(data: Any, source: str) -> Raw:
+    if not _is_stream(data):
+        return Raw(np.asarray(data[0]), np.asarray(data[1]), source)
+    if hasattr(data, "as_numpy_iterator"):
+        endless, items = int(data.cardinality()) == -1, data.as_numpy_iterator()
+    else:
+        count = data.num_batches if hasattr(data, "num_batches") else len(data)
+        endless, items = count is None, (data[index] for index in range(count or 0))
+    if endless:
+        raise RobotError(f"{source} never ends. Pass it without .repeat(), or with a length.")
+    images, labels, size = [], [], 0
+    for item in items:
+        if isinstance(item, Mapping):
+            by_role = {role_of(key): value for key, value in item.items()}
+            item = by_role["images"], by_role["labels"]
+        if not isinstance(item, tuple | list) or len(item) < 2:
+            raise RobotError(f"{source} must yield (images, labels).")
+        images.append(np.asarray(item[0]))
+        labels.append(np.asarray(item[1]))
+        size += images[-1].nbytes
+        if len(images) % 64 == 1:
+            limits.check_memory(size, source)
+    if not images:
+        raise RobotError(f"{source} holds no images.")
+    join = np.concatenate if _is_batched(images[0], labels[0]) else np.stack
+    names = tuple(getattr(data, "class_names", None) or ())
+    return Raw(join(images), join(labels), source, class_names=names)
+
+
+def _is_batched(images: Any, labels: Any) -> bool:
+    if images.ndim == 4 or labels.ndim == 2:
+        return True
+    # One image with a one-hot label also has a label axis, but ends in its channels.
+    one_image = images.ndim == 3 and images.shape[2] in (1, 3, 4)
+    return labels.ndim == 1 and len(labels) == len(images) and not one_image

@@ -1,0 +1,74 @@
+"""The three splits: stratified, disjoint, and independent of the seed and of file order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robot.data.dataset import SPLIT_NAMES, Dataset, Split, SplitName
+from robot.errors import RobotError
+
+
+@dataclass(frozen=True)
+class Splits:
+    parts: dict[SplitName, Split]
+    origin: str
+    """How they came about, in a few words."""
+    notes: list[str]
+
+    def __getitem__(self, name: SplitName) -> Split:
+        self.require(name)
+        return self.parts[name]
+
+    def require(self, *names: SplitName) -> None:
+        for name in names:
+            if name not in self.parts:
+                raise RobotError(f"The data has no {name} split, only {' and '.join(self.parts)}.")
+            if not len(self.parts[name]):
+                raise RobotError(f"The data has too few images to cut a {name} split from it.")
+
+
+def cut(split: Split, shares: tuple[float, ...]) -> list[Split]:
+    """Share out each class. Copies of one image stay together."""
+    _, first, copy_of = np.unique(split.keys, return_index=True, return_inverse=True)
+    by_class = np.argsort(split.labels[first], kind="stable")
+    # Dealing through the classes in turn keeps the totals exact as well as each class's share.
+    part, dealt = np.empty(len(first), np.int64), [0] * len(shares)
+    for count, image in enumerate(by_class, start=1):
+        behind = max(range(len(shares)), key=lambda at: shares[at] * count - dealt[at])
+        part[image] = behind
+        dealt[behind] += 1
+    return [split.take(part[copy_of] == index) for index in range(len(shares))]
+
+
+def three_splits(dataset: Dataset) -> Splits:
+    """The user's own splits, with whichever is missing cut from them."""
+    notes = []
+    if len(dataset.given) == 1:
+        [single] = dataset.given.values()
+        parts = dict(zip(SPLIT_NAMES, cut(single, (0.8, 0.1, 0.1)), strict=True))
+        origin = "one split, cut 80/10/10"
+        notes.append(
+            "The data has one split, so the model may have seen the validation and test images "
+            "in its training. Pass unseen images with --test-data."
+        )
+    else:
+        parts = {name: dataset.given[name] for name in SPLIT_NAMES if name in dataset.given}
+        origin = "as given"
+        if "train" in parts and len(parts) == 2:
+            held_out: SplitName = "test" if "test" in parts else "validation"
+            halves = cut(parts.pop(held_out), (0.5, 0.5))
+            parts |= {"validation": halves[0], "test": halves[1]}
+            origin = f"the given {held_out} split, halved"
+    return Splits(parts, origin, notes + _overlaps(parts))
+
+
+def _overlaps(parts: dict[SplitName, Split]) -> list[str]:
+    notes = []
+    for earlier, later in (("train", "validation"), ("train", "test"), ("validation", "test")):
+        splits = [split for name, split in parts.items() if name in (earlier, later)]
+        if len(splits) == 2 and (shared := int(np.isin(splits[1].keys, splits[0].keys).sum())):
+            notes.append(
+                f"{shared:,} of the {len(splits[1]):,} {later} images are also in {earlier}, "
+                "which flatters the figures."
+            )
+    return notes

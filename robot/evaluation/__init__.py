@@ -1,0 +1,1 @@
+"""Measuring robustness: the attack sequences, their self-checks, and the frozen set."""

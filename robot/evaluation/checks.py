@@ -1,0 +1,126 @@
+"""Self-checks: the signs that a figure from gradient attacks is too good."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robot import engine
+from robot.attacks.square import Square
+from robot.classifier.adapter import Classifier
+from robot.engine import ops
+from robot.evaluation.trial import Trial, chunks
+from robot.metrics.loss import log_odds_gradient
+from robot.records import Array, Tensor
+from robot.results import Check
+from robot.threat import PIXEL_AXES
+
+_PROBE_IMAGES = 64
+_PROBE_QUERIES = 250
+_NOTABLE = 0.002
+"""A share of all images that is worth a warning: AutoAttack's threshold for Square."""
+_DEAD_SURVIVORS = 0.1
+_PROBE_BROKEN = 0.25
+"""Shares of the robust-looking images beyond which the gradient attacks count as useless."""
+
+
+class Findings(NamedTuple):
+    checks: tuple[Check, ...]
+    useless_gradients: bool
+    dead_gradients: float
+
+
+def self_check(trial: Trial) -> Findings:
+    """Run after the attacks. Without a Square attack among them, a short one probes survivors."""
+    gradient_checks, dead = _gradients(trial)
+    square, probe_broke_many = _square(trial)
+    randomness = randomness_of(trial)
+    lead = float(trial.alone["pgd"].mean() - trial.alone["fgsm"].mean())
+    one_step_wins = lead > max(0.02, 2 / len(trial.split))
+    checks = (
+        *gradient_checks,
+        _check(
+            "random_outputs",
+            randomness,
+            randomness > 0,
+            "The model gives the same output on every pass.",
+            "The model is random at inference. FGSM and PGD see one draw at a time and understate "
+            "what an attacker can do; the strong suite averages its gradients.",
+        ),
+        _check(
+            "one_step_beats_many",
+            max(lead, 0),
+            one_step_wins,
+            "Ten steps of PGD do at least about as well as one of FGSM.",
+            f"One step of FGSM beats ten of PGD by {100 * lead:.1f} points, a sign of misleading "
+            "gradients.",
+        ),
+        square,
+    )
+    survivors = trial.robust.sum()
+    many_dead = survivors > 0 and (dead & trial.robust).sum() >= max(_DEAD_SURVIVORS * survivors, 2)
+    # Survivors of a random model are largely luck, which a second look would not repeat.
+    useless = bool(many_dead or probe_broke_many or (randomness and survivors))
+    return Findings(checks, useless, float(dead.sum() / max(trial.clean.sum(), 1)))
+
+
+def _check(name: str, share: float, failed: bool, fine: str, fault: str) -> Check:
+    return Check(name=name, passed=not failed, share=share, message=fault if failed else fine)
+
+
+def randomness_of(trial: Trial) -> float:
+    """The share of some images whose logits differ between passes."""
+    images = trial.split.images(slice(32))
+    passes = np.stack([trial.classifier.predict_logits(images) for _ in range(5)])
+    spread = np.ptp(passes, axis=0).max(axis=1)
+    return float(np.mean(spread > 1e-4 * np.abs(passes).max(axis=(0, 2))))
+
+
+def _gradient_faults(classifier: Classifier, images: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+    _, gradient, _ = log_odds_gradient(classifier, images, labels, required=True)
+    zero = ops.all(ops.equal(gradient, 0), axis=PIXEL_AXES)
+    return zero, ops.logical_not(ops.all(ops.isfinite(gradient), axis=PIXEL_AXES))
+
+
+def _gradients(trial: Trial) -> tuple[list[Check], Array]:
+    zero, nan, missing = (np.zeros(len(trial.split), bool) for _ in range(3))
+    try:
+        for rows in chunks(trial.split, np.flatnonzero(trial.clean)):
+            images, labels = trial.split.images(rows), trial.split.labels[rows]
+            zero[rows], nan[rows] = trial.classifier.run(_gradient_faults, images, labels)
+    except engine.NoGradientError:
+        missing = trial.clean
+    checks = []
+    for kind, faulty in (("missing", missing), ("zero", zero), ("NaN", nan)):
+        share = float(faulty.sum() / max(trial.clean.sum(), 1))
+        checks.append(
+            _check(
+                f"{kind.lower()}_gradients",
+                share,
+                share > _NOTABLE,
+                f"{kind[0].upper()}{kind[1:]} gradients: {share:.1%} of the correct images.",
+                f"The gradient is {kind} for {share:.1%} of the correct images, so gradient "
+                "attacks cannot search around them.",
+            )
+        )
+    return checks, zero | nan | missing
+
+
+def _square(trial: Trial) -> tuple[Check, bool]:
+    name = "square_beats_gradients"
+    if full := trial.tallies.get("square"):
+        share = full.removed / len(trial.split)
+        found = f"Square broke {full.removed} of the {full.attacked:,} images left by the others"
+        fault = f"{found}: the gradients mislead somewhat, and a longer search may find more."
+        return _check(name, share, share > _NOTABLE, f"{found}.", fault), False
+    probed = trial.robust & (np.cumsum(trial.robust) <= _PROBE_IMAGES)
+    probe = Square(queries=_PROBE_QUERIES, rescale=True)
+    left = trial.survivors("square probe", probe, probed, _PROBE_QUERIES)
+    count, broken = int(probed.sum()), int((probed & ~left).sum())
+    share = broken / max(count, 1)
+    # A few lucky survivors of a model with next to no robustness say nothing of its gradients.
+    failed = share > _PROBE_BROKEN and broken > 2 and share * trial.robustness > 0.02
+    found = f"A short gradient-free search broke {broken} of {count} images that looked robust"
+    fine = (
+        f"{found}." if count else "No image looked robust, so none needed a gradient-free search."
+    )
+    return _check(name, share, failed, fine, f"{found}: the gradients are misleading."), failed

@@ -1,0 +1,28 @@
+"""The paper's validation set: successful attacks on the original model, never made again."""
+
+from typing import Self
+
+import numpy as np
+
+from robot.classifier.adapter import Classifier
+from robot.data.dataset import Split
+from robot.evaluation.sequences import run_standard
+from robot.evaluation.trial import Trial, correct
+
+
+class FrozenSet:
+    def __init__(self, tests: Split) -> None:
+        self.tests = tests
+
+    @classmethod
+    def from_standard_attacks(cls, trial: Trial, random_fgsm: bool) -> Self:
+        """Run FGSM and PGD in `trial`, and keep the tests that they get misclassified."""
+        trial.collected = collected = [(trial.split.images(slice(0)), np.empty(0, np.int64))]
+        run_standard(trial, random_fgsm)
+        trial.collected = None
+        tests, rows = (np.concatenate(parts) for parts in zip(*collected, strict=True))
+        return cls(Split(tests, trial.split.labels[rows], trial.split.keys[rows]))
+
+    def accuracy(self, classifier: Classifier) -> float | None:
+        """Undefined when no attack succeeded on the original."""
+        return float(correct(classifier, self.tests).mean()) if len(self.tests) else None

@@ -1,0 +1,168 @@
+"""Whole evaluations: a figure with its self-checks, a curve over radii, and the timed audit."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from robot.attacks.gradient import FGSM, PGD
+from robot.classifier.adapter import Classifier
+from robot.data.dataset import Split
+from robot.evaluation.checks import self_check
+from robot.evaluation.frozen import FrozenSet
+from robot.evaluation.sequences import run_single, run_standard, run_strong
+from robot.evaluation.trial import Failure, Trial, steps_of
+from robot.events import Advanced, Listener, Stage, ignore
+from robot.intervals import interval
+from robot.randomness import stream
+from robot.records import Array
+from robot.results import Audit, CurvePoint, Measurement, SingleAttack
+from robot.suite import Generator, Suite
+from robot.threat import Threat
+
+_FIRST_AUDIT_PORTION = 8
+
+
+class Measured(NamedTuple):
+    figures: Measurement
+    single: SingleAttack | None
+    failures: list[Failure]
+    frozen: FrozenSet | None
+
+
+class _OutOfTimeError(BaseException):
+    """Not an `Exception`, so that nothing mistakes it for a fault of the user's code."""
+
+
+@dataclass(frozen=True)
+class Examiner:
+    """Measures whatever weights the classifier holds at the time."""
+
+    classifier: Classifier
+    threat: Threat
+    seed: int = 0
+    class_names: Sequence[str] = ()
+    emit: Listener = ignore
+    title: str = "attacking"
+    random_fgsm: bool = False
+
+    def trial(self, split: Split) -> Trial:
+        return Trial(self.classifier, split, self.threat, self.seed, self.emit, self.title)
+
+    def measure(
+        self,
+        split: Split,
+        attack: str = "standard",
+        single: Generator | None = None,
+        smaller_radii: Sequence[float] = (),
+        freeze: bool = False,
+    ) -> Measured:
+        """Robustness under FGSM and PGD and then `attack`: `strong`, or the name of `single`."""
+        curve, carried = self._curve(split, attack, single, smaller_radii)
+        trial = self.trial(split)
+        if curve:
+            trial.remove("smaller radii", carried)
+        frozen = FrozenSet.from_standard_attacks(trial, self.random_fgsm) if freeze else None
+        if not freeze:
+            run_standard(trial, self.random_fgsm)
+        if attack == "strong":
+            run_strong(trial)
+        alone = run_single(trial, attack, single) if single else None
+        findings = self_check(trial)
+        figures = trial.measurement(_label(attack), self.class_names).but(
+            checks=findings.checks,
+            reliable="square" in trial.tallies or not findings.useless_gradients,
+            curve=(*curve, _point(trial, attack)) if curve else (),
+        )
+        return Measured(figures, alone, list(trial.failures.values()), frozen)
+
+    def curve(self, split: Split, radii: Sequence[float]) -> tuple[CurvePoint, ...]:
+        return self._curve(split, "standard", None, radii)[0]
+
+    def _curve(
+        self, split: Split, attack: str, single: Generator | None, radii: Sequence[float]
+    ) -> tuple[tuple[CurvePoint, ...], Array]:
+        """An image broken at one radius is broken at every larger one, so the curve never rises."""
+        points, carried = [], np.ones(len(split), bool)
+        for eps in sorted(radii):
+            threat, title = self.threat._replace(eps=float(eps)), f"radius {eps:.3g}"
+            trial = replace(self, threat=threat, title=title).trial(split)
+            trial.remove("smaller radii", carried)
+            if eps:
+                trial.apply("fgsm", FGSM(random_start=self.random_fgsm), 1)
+                trial.apply("pgd", PGD(), 10)
+            if eps and attack == "strong":
+                run_strong(trial)
+            if eps and single:
+                trial.apply(attack, single)
+            points.append(_point(trial, attack))
+            carried = trial.robust
+        return tuple(points), carried
+
+    def fol_of_attacks(self, split: Split) -> Array:
+        """The FOL of PGD tests: the distribution that the paper's Fig. 5 shows shrinking."""
+        seeds, rng = split.images(), stream(self.seed, "fol")
+        found = PGD().generate(self.classifier, seeds, split.labels, self.threat, rng)
+        return Suite.score(self.classifier, found, seeds, split.labels, self.threat).fol
+
+    def audit(self, split: Split, seconds: float) -> Audit:
+        """Portion by portion. One that time cuts off is dropped whole, so none is half attacked."""
+        self.emit(Stage("audit with stronger attacks", len(split)))
+        began, usual_hook = time.perf_counter(), self.classifier.on_batch
+        quiet, trials, done, size = replace(self, emit=ignore), [], 0, _FIRST_AUDIT_PORTION
+
+        def watch_clock(images: int) -> None:
+            usual_hook(images)
+            if time.perf_counter() - began > seconds:
+                raise _OutOfTimeError
+
+        self.classifier.on_batch = watch_clock
+        try:
+            while done < len(split) and size:
+                portion_began = time.perf_counter()
+                trial = quiet.trial(split.take(slice(done, done + size)))
+                run_standard(trial, self.random_fgsm)
+                run_strong(trial, short=True)
+                trials.append(trial)
+                done += len(trial.split)
+                self.emit(Advanced(done))
+                now = time.perf_counter()
+                # Cost follows the images that hold out, so a portion of easy ones proves little.
+                per_image = (now - portion_began) / max(trial.robust.sum(), len(trial.split) / 2)
+                size = min(int(0.9 * (seconds - (now - began)) / per_image), 8 * len(trial.split))
+        except _OutOfTimeError:
+            pass
+        finally:
+            self.classifier.on_batch = usual_hook
+        return _audit_of(trials, round(time.perf_counter() - began, 1))
+
+
+def _label(attack: str) -> str:
+    return {"standard": "fgsm+pgd", "strong": "strong"}.get(attack, f"fgsm+pgd+{attack}")
+
+
+def _point(trial: Trial, attack: str) -> CurvePoint:
+    share, count = trial.robustness, len(trial.split)
+    return CurvePoint(
+        attack=_label(attack),
+        eps=trial.threat.eps,
+        robustness=share,
+        interval=interval(share, count),
+        samples=count,
+    )
+
+
+def _audit_of(trials: list[Trial], seconds: float) -> Audit:
+    if not trials:
+        return Audit(samples=0, seconds=seconds)
+    steps = steps_of(trials)
+    return Audit(
+        samples=sum(len(trial.split) for trial in trials),
+        seconds=seconds,
+        robustness=steps[-1].robustness,
+        interval=steps[-1].interval,
+        standard_robustness=steps[1].robustness,
+        steps=steps,
+    )

@@ -1,0 +1,93 @@
+"""The attack sequences: standard, strong, the audit's short form, and one named attack."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from robot.attacks.apgd import APGD, TargetedAPGD
+from robot.attacks.fab import TargetedFAB
+from robot.attacks.gradient import FGSM, PGD
+from robot.attacks.minimal import MinimalAttack
+from robot.attacks.square import Square
+from robot.evaluation.checks import randomness_of
+from robot.evaluation.trial import Trial, chunks
+from robot.events import Stage
+from robot.randomness import stream
+from robot.results import SingleAttack
+from robot.suite import Candidates, Generator, propose
+from robot.threat import distance
+
+RANDOM_DRAWS = 20
+"""Passes over which the gradient of a model that is random at inference is averaged."""
+
+
+def run_standard(trial: Trial, random_fgsm: bool = False) -> None:
+    """FGSM and PGD-10, whose settings nothing may change."""
+    trial.apply("fgsm", FGSM(random_start=random_fgsm), 1, alone=True)
+    trial.apply("pgd", PGD(), 10, alone=True)
+
+
+def run_strong(
+    trial: Trial, short: bool = False, hopeless: Callable[[float], bool] = lambda robustness: False
+) -> None:
+    """AutoAttack's standard suite on what is still robust, until that figure is `hopeless`."""
+    steps, targets, queries = (50, 3, 600) if short else (100, 9, 5000)
+    image = trial.split.images(slice(1))
+    targets = min(targets, trial.classifier.predict_logits(image).shape[1] - 1)
+    suite: list[tuple[str, Generator, int]] = [("apgd-ce", APGD(iterations=steps), steps)]
+    averaged = None
+    if randomness_of(trial):
+        # FAB needs a boundary that holds still, and one target costs as much as 20.
+        averaged = trial.classifier.averaged(RANDOM_DRAWS)
+        suite.append(("apgd-dlr", APGD(iterations=steps, loss="dlr"), steps))
+    else:
+        fab_steps, fab_targets = (20, 1) if short else (steps, targets)
+        suite += [
+            ("apgd-t", TargetedAPGD(iterations=steps, targets=targets), steps * targets),
+            (
+                "fab-t",
+                TargetedFAB(iterations=fab_steps, targets=fab_targets),
+                fab_steps * fab_targets,
+            ),
+        ]
+    suite.append(("square", Square(queries=queries, rescale=short), queries))
+    for name, attack, passes in suite:
+        if not hopeless(trial.robustness):
+            trial.apply(name, attack, passes, through=None if name == "square" else averaged)
+
+
+def run_single(trial: Trial, name: str, attack: Generator) -> SingleAttack:
+    """One attack on every correct image, for its own figures; it also lowers the robustness."""
+    began, rows = time.perf_counter(), np.flatnonzero(trial.clean)
+    trial.emit(Stage(f"{trial.title}: {name} on {len(rows):,} images"))
+    norm = attack.norm if isinstance(attack, MinimalAttack) else trial.threat.norm
+    survived, nearest = trial.clean.copy(), np.full(len(trial.split), np.inf)
+    classifier, threat = trial.classifier, trial.threat
+    for chunk in chunks(trial.split, rows):
+        seeds, labels = trial.split.images(chunk), trial.split.labels[chunk]
+        rng = stream(trial.seed, name)
+        if isinstance(attack, MinimalAttack):
+            tests, succeeded = attack.attack(classifier, seeds, labels, rng)
+            proposed = Candidates.one_per_seed(tests)
+        else:
+            proposed = propose(attack, classifier, seeds, labels, threat, rng)
+            if not len(proposed.images):
+                continue
+            seeds, labels = seeds[proposed.seed_indices], labels[proposed.seed_indices]
+            tests, predicted = classifier.judge(proposed.images, seeds, threat)
+            succeeded = predicted != labels
+        origins = chunk[proposed.seed_indices]
+        np.minimum.at(nearest, origins[succeeded], distance(tests, seeds, norm)[succeeded])
+        survived[trial.broken_by(proposed, chunk)] = False
+    seconds, reached = time.perf_counter() - began, nearest[np.isfinite(nearest)]
+    trial.remove(f"{name} again" if name in trial.tallies else name, survived, seconds)
+    return SingleAttack(
+        attack=name,
+        attacked=len(rows),
+        success_rate=len(reached) / len(rows) if len(rows) else None,
+        median_distance=float(np.median(reached)) if len(reached) else None,
+        norm=norm,
+        accuracy=float(survived.mean()),
+        seconds=round(seconds, 2),
+    )

@@ -1,0 +1,182 @@
+"""`Trial`: attacks in sequence on one set of images, and the figures that result."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from robot.classifier.adapter import Classifier
+from robot.data.dataset import Split
+from robot.events import Listener, Stage, ignore
+from robot.intervals import interval
+from robot.randomness import stream
+from robot.records import Array
+from robot.results import AttackStep, ClassResult, Measurement
+from robot.suite import Candidates, Generator, propose
+from robot.threat import Threat
+
+_VALUES_PER_CHUNK = 8_000_000
+_GALLERY_SIZE = 12
+
+
+def chunks(split: Split, rows: Array) -> Iterator[Array]:
+    """Rows in portions that bound the attacks' working memory."""
+    size = max(_VALUES_PER_CHUNK // int(np.prod(split.shape)), 1)
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def correct(classifier: Classifier, split: Split) -> Array:
+    portions = chunks(split, np.arange(len(split)))
+    predicted = np.concatenate([classifier.predict(split.images(rows)) for rows in portions])
+    return np.asarray(predicted == split.labels)
+
+
+class Failure(NamedTuple):
+    seed: Array
+    test: Array
+    label: int
+    prediction: int
+
+
+@dataclass
+class Tally:
+    attacked: int = 0
+    removed: int = 0
+    seconds: float = 0.0
+
+
+@dataclass
+class Trial:
+    classifier: Classifier
+    split: Split
+    threat: Threat
+    seed: int = 0
+    emit: Listener = ignore
+    title: str = "attacking"
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    alone: dict[str, Array] = field(default_factory=dict)
+    """For attacks that ran on every correct image: which images survived that one."""
+    failures: dict[int, Failure] = field(default_factory=dict)
+    """A few, for the gallery."""
+    collected: list[tuple[Array, Array]] | None = None
+    """While this is a list, it gathers every successful test and its row."""
+
+    def __post_init__(self) -> None:
+        self.classifier.reseed(stream(self.seed, "layers"))
+        self.clean = correct(self.classifier, self.split)
+        self.robust = self.clean.copy()
+
+    def survivors(
+        self,
+        name: str,
+        attack: Generator,
+        among: Array,
+        passes: int | None = None,
+        through: Classifier | None = None,
+    ) -> Array:
+        """Which images of the mask `among` withstand the attack, at `passes` or fewer each."""
+        survived, rows = among.copy(), np.flatnonzero(among)
+        if len(rows):
+            total = (passes + 1) * len(rows) if passes else None
+            self.emit(Stage(f"{self.title}: {name} on {len(rows):,} images", total, True))
+        for chunk in chunks(self.split, rows):
+            seeds, labels = self.split.images(chunk), self.split.labels[chunk]
+            rng = stream(self.seed, name)
+            proposed = propose(attack, through or self.classifier, seeds, labels, self.threat, rng)
+            survived[self.broken_by(proposed, chunk)] = False
+        return survived
+
+    def broken_by(self, proposed: Candidates, rows: Array) -> Array:
+        """The rows that these proposals break, once they are projected into the ball."""
+        if not len(proposed.images):
+            return rows[:0]
+        origins = rows[proposed.seed_indices]
+        seeds, labels = self.split.images(origins), self.split.labels[origins]
+        tests, predicted = self.classifier.judge(proposed.images, seeds, self.threat)
+        wrong = np.flatnonzero(predicted != labels)
+        if self.collected is not None:
+            self.collected.append((tests[wrong], origins[wrong]))
+        for at in wrong[: _GALLERY_SIZE - len(self.failures)]:
+            failure = Failure(seeds[at].copy(), tests[at].copy(), labels[at], predicted[at])
+            self.failures.setdefault(int(origins[at]), failure)
+        return np.asarray(origins[wrong])
+
+    def apply(
+        self,
+        name: str,
+        attack: Generator,
+        passes: int | None = None,
+        *,
+        alone: bool = False,
+        through: Classifier | None = None,
+    ) -> None:
+        """Attack the images that are still robust, or all correct ones for a figure `alone`."""
+        began = time.perf_counter()
+        survived = self.survivors(
+            name, attack, self.clean if alone else self.robust, passes, through
+        )
+        if alone:
+            self.alone[name] = survived
+        self.remove(name, survived, time.perf_counter() - began)
+
+    def remove(self, name: str, survived: Array, seconds: float = 0.0) -> None:
+        tally = self.tallies.setdefault(name, Tally())
+        tally.attacked += int(self.robust.sum())
+        tally.removed += int((self.robust & ~survived).sum())
+        tally.seconds += seconds
+        self.robust = self.robust & survived
+
+    @property
+    def robustness(self) -> float:
+        return float(self.robust.mean())
+
+    def measurement(self, attack: str, class_names: Sequence[str] = ()) -> Measurement:
+        count, clean = len(self.split), float(self.clean.mean())
+        return Measurement(
+            attack=attack,
+            samples=count,
+            clean_accuracy=clean,
+            clean_interval=interval(clean, count),
+            robustness=self.robustness,
+            interval=interval(self.robustness, count),
+            standard_robustness=float((self.alone["fgsm"] & self.alone["pgd"]).mean()),
+            fgsm_accuracy=float(self.alone["fgsm"].mean()),
+            pgd_accuracy=float(self.alone["pgd"].mean()),
+            steps=steps_of([self]),
+            classes=tuple(self._by_class(class_names)),
+        )
+
+    def _by_class(self, names: Sequence[str]) -> Iterator[ClassResult]:
+        for index, name in enumerate(names):
+            members = self.split.labels == index
+            if count := int(members.sum()):
+                robust = float(self.robust[members].mean())
+                yield ClassResult(
+                    name=name,
+                    samples=count,
+                    clean_accuracy=float(self.clean[members].mean()),
+                    robustness=robust,
+                    interval=interval(robust, count),
+                )
+
+
+def steps_of(trials: Sequence[Trial]) -> tuple[AttackStep, ...]:
+    """What each attack removed, over trials of one sequence on different images."""
+    count, steps = sum(len(trial.split) for trial in trials), []
+    for name in trials[0].tallies:
+        tallies = [trial.tallies[name] for trial in trials]
+        attacked, removed = sum(t.attacked for t in tallies), sum(t.removed for t in tallies)
+        left = (attacked - removed) / count
+        steps.append(
+            AttackStep(
+                attack=name,
+                attacked=attacked,
+                removed=removed,
+                robustness=left,
+                interval=interval(left, count),
+                seconds=round(sum(tally.seconds for tally in tallies), 2),
+            )
+        )
+    return tuple(steps)

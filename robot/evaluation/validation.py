@@ -1,0 +1,74 @@
+"""The check after each round, and the second look at a round that passes it."""
+
+from dataclasses import replace
+
+from robot.data.dataset import Split
+from robot.evaluation.checks import self_check
+from robot.evaluation.frozen import FrozenSet
+from robot.evaluation.measure import Examiner
+from robot.evaluation.sequences import run_standard, run_strong
+from robot.evaluation.trial import Trial
+from robot.intervals import lower_bound
+from robot.randomness import stream
+from robot.results import Confirmation, Round
+
+
+class Validator:
+    """Create it while the classifier still holds the original weights."""
+
+    def __init__(self, examiner: Examiner, split: Split, by_frozen_set: bool) -> None:
+        self._examiner, self._split = examiner, split
+        self._original = self._trial(split, 0, "validating")
+        self._frozen = FrozenSet.from_standard_attacks(self._original, examiner.random_fgsm)
+        self.by_frozen_set = by_frozen_set and len(self._frozen.tests) > 0
+        self.majority_share = split.majority_share()
+
+    def _trial(self, split: Split, number: int, title: str) -> Trial:
+        """With new random starts in every round."""
+        seed = int(stream(self._examiner.seed, "validation", number).integers(2**62))
+        return replace(self._examiner, seed=seed, title=title).trial(split)
+
+    def _attacked(self, split: Split, number: int, title: str) -> Trial:
+        trial = self._trial(split, number, title)
+        run_standard(trial, self._examiner.random_fgsm)
+        return trial
+
+    def check(self, number: int) -> Round:
+        trial = self._attacked(self._split, number, "validating") if number else self._original
+        figures = trial.measurement("fgsm+pgd")
+        frozen = self._frozen.accuracy(self._examiner.classifier)
+        judged = figures.robustness, figures.samples
+        if self.by_frozen_set and frozen is not None:
+            judged = frozen, len(self._frozen.tests)
+        clean_bound = lower_bound(figures.clean_accuracy, figures.samples)
+        return Round(
+            round=number,
+            clean_accuracy=figures.clean_accuracy,
+            robustness=figures.robustness,
+            fgsm_accuracy=figures.fgsm_accuracy,
+            pgd_accuracy=figures.pgd_accuracy,
+            frozen_accuracy=frozen,
+            lower_bound=lower_bound(*judged),
+            beats_constant=clean_bound > self.majority_share,
+        )
+
+    def confirm(self, number: int, attack: str, target: float, samples: int) -> Confirmation:
+        """The self-checks; or with `strong`, that suite on `samples` images."""
+        split = self._split.sample(samples)
+        trial = self._attacked(split, number, "confirming")
+        if attack == "strong":
+            run_strong(trial, hopeless=lambda share: lower_bound(share, len(split)) < target)
+        bound, reliable, dead = lower_bound(trial.robustness, len(split)), True, 0.0
+        if attack != "strong":
+            _, useless, dead = self_check(trial)
+            reliable = not useless
+        return Confirmation(
+            attack=attack,
+            target=target,
+            passed=bound >= target if attack == "strong" else reliable,
+            robustness=trial.robustness,
+            lower_bound=bound,
+            samples=len(split),
+            reliable=reliable,
+            dead_gradients=dead,
+        )

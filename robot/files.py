@@ -1,0 +1,45 @@
+"""Atomic writes: a reader sees the old file or the new one, whenever the process dies."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from robot.errors import RobotError
+
+PARTIAL_PREFIX = ".partial-"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which becomes `path` once the block has finished writing it."""
+    # Without the real name, or TensorBoard would read a half-written event file.
+    partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}")
+    try:
+        with writing(path):
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write into a message."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cause = "the disk is full" if full else (error.strerror or str(error)).lower()
+        raise RobotError(f"Cannot write {path}: {cause}.") from None
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(
+            content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        )

@@ -1,0 +1,204 @@
+"""Algorithm 1 of RobOT: fuzz, select, retrain, validate, until the requirement holds. No I/O."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from robot import policy
+from robot.classifier.adapter import Classifier, batch_size
+from robot.data.dataset import Split
+from robot.evaluation.validation import Validator
+from robot.events import Advanced, Confirmed, Listener, RoundFinished, Stage
+from robot.randomness import stream
+from robot.recipe import Recipe
+from robot.records import Array, Rng
+from robot.results import StopReason
+from robot.selection import Selector, select
+from robot.state import Arrays, Checkpoint, Progress, RoundSoFar
+from robot.suite import Generator, Suite, propose
+from robot.threat import Threat
+from robot.training import Trainer, batches
+
+_EXAMPLES = 8
+
+
+@dataclass
+class Loop:
+    classifier: Classifier
+    train: Split
+    validator: Validator
+    generator: Generator
+    selector: Selector
+    threat: Threat
+    recipe: Recipe
+    emit: Listener
+    on_checkpoint: Callable[[Checkpoint], None]
+
+    def __post_init__(self) -> None:
+        self._trainer = Trainer(self.classifier)
+        self._cycles, self._seeds_per_cycle = self.recipe.cycles(len(self.train))
+        self._clock_zero = time.perf_counter()
+
+    def run(self, resume_from: Checkpoint | None = None) -> tuple[StopReason, Checkpoint]:
+        state = self._restore(resume_from) if resume_from else self._begin()
+        while True:
+            if not state.progress.current.cycles:
+                state = self._confirm(state)
+                history = state.progress.history
+                if reason := policy.stop_reason(history, self._minutes(), self.recipe):
+                    return reason, state
+            self.emit(Stage(f"round {len(state.progress.history)}", self._cycles))
+            while not self._round_is_over(state.progress.current):
+                state = self._cycle(state)
+            state = self._validate(state)
+
+    def _cycle(self, state: Checkpoint) -> Checkpoint:
+        """Tests go stale within a few dozen updates, so a round is many of these."""
+        began, progress, recipe = time.perf_counter(), state.progress, self.recipe
+        rng = stream(recipe.seed, "cycle", len(progress.history), progress.current.cycles)
+        self.classifier.reseed(rng)
+        threat = self.threat._replace(eps=self.threat.eps * progress.radius_share)
+
+        seeds, labels = self._draw(self._seeds_per_cycle, rng)
+        found = propose(self.generator, self.classifier, seeds, labels, threat, rng)
+        suite = Suite.score(self.classifier, found, seeds, labels, threat, recipe.fol_form)
+        kept = select(self.selector, suite, math.ceil(recipe.keep * len(suite)), rng)
+        if recipe.protocol == "paper":
+            state = replace(state, accumulated=_joined(state.accumulated, kept.tests, kept.labels))
+            losses = self._retrain(state.accumulated, self.train, progress.learning_rate, rng)
+        else:
+            clean = self._draw(round(progress.clean_ratio * len(kept)), rng)
+            fresh = _joined(clean, kept.tests, kept.labels)
+            losses = self._retrain(fresh, self.train.sample(0), progress.learning_rate, rng)
+
+        so_far, diverged = progress.current, not np.isfinite(losses).all()
+        so_far = RoundSoFar(
+            cycles=so_far.cycles + 1,
+            made=so_far.made + len(suite),
+            failing=so_far.failing + int((suite.predictions != suite.labels).sum()),
+            kept=so_far.kept + len(kept),
+            loss_sum=so_far.loss_sum + (0.0 if diverged else sum(losses)),
+            updates=so_far.updates + len(losses),
+            diverged=diverged,
+            radius=threat.eps,
+            seconds=so_far.seconds + time.perf_counter() - began,
+        )
+        self.emit(Advanced(so_far.cycles))
+        examples = seeds[kept.seed_indices[-_EXAMPLES:]], kept.tests[-_EXAMPLES:]
+        state = replace(state, fol=_joined(state.fol, suite.fol), examples=examples)
+        return self._keep(state, progress.but(current=so_far, ramp_done=progress.ramp_done + 1))
+
+    def _draw(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        rows = rng.choice(len(self.train), count, replace=count > len(self.train))
+        return self.recipe.augment.apply(self.train.images(rows), rng), self.train.labels[rows]
+
+    def _retrain(self, tests: Arrays, originals: Split, rate: float, rng: Rng) -> list[float]:
+        """Whole passes over the tests and the originals, shuffled together."""
+        (images, labels), recipe, losses = tests, self.recipe, []
+        for epoch in range(recipe.epochs):
+            plan = batches(len(labels) + len(originals), recipe.batch_size, rng)
+            if len(originals):
+                self.emit(Stage(f"retraining, epoch {epoch + 1} of {recipe.epochs}", len(plan)))
+            for done, rows in enumerate(plan, start=1):
+                ours, theirs = rows[rows < len(labels)], rows[rows >= len(labels)] - len(labels)
+                batch = images[ours], labels[ours]
+                if len(originals):
+                    batch_images, batch_labels = _joined(
+                        batch, originals.images(theirs), originals.labels[theirs]
+                    )
+                    batch = recipe.augment.apply(batch_images, rng), batch_labels
+                    self.emit(Advanced(done))
+                losses.append(self._trainer.update(*batch, rate))
+        return losses
+
+    def _round_is_over(self, so_far: RoundSoFar) -> bool:
+        out_of_time = self._minutes() >= (self.recipe.max_minutes or math.inf)
+        return so_far.diverged or so_far.cycles >= (1 if out_of_time else self._cycles)
+
+    def _validate(self, state: Checkpoint) -> Checkpoint:
+        progress, work, recipe = state.progress, state.progress.current, self.recipe
+        report = self.validator.check(len(progress.history))
+        setback = policy.setback(report, progress.history, self.validator.majority_share, recipe)
+        diverged = work.diverged or not all(np.isfinite(array).all() for array in state.weights)
+        report = report.but(
+            loss=work.loss_sum / work.updates if work.updates and not diverged else None,
+            radius=work.radius,
+            learning_rate=progress.learning_rate,
+            tests_made=work.made,
+            tests_failing=work.failing,
+            tests_kept=work.kept,
+            seconds=work.seconds,
+            setback="nan_loss" if diverged else setback,
+        )
+        history = (*progress.history, report)
+        ratio = policy.next_clean_ratio(history, progress.clean_ratio, recipe)
+        progress = progress.but(history=history, current=RoundSoFar(), clean_ratio=ratio)
+        if policy.best_round(history, recipe) == report.round:
+            state = replace(state, best=state.weights)
+        if policy.best_round(history, recipe, within_limit=False) == report.round:
+            state = replace(state, most_robust=state.weights)
+        if report.setback:
+            self.classifier.set_state(state.most_robust)
+            self._trainer.reset()
+            progress = progress.gentler(self._safe_rate(), self._cycles)
+        self.emit(RoundFinished(report, state.fol[0], (state.examples[0], state.examples[1])))
+        return self._keep(replace(state, fol=(), examples=()), progress)
+
+    def _confirm(self, state: Checkpoint) -> Checkpoint:
+        history, recipe = state.progress.history, self.recipe
+        if not policy.needs_confirming(history, recipe):
+            return state
+        verdict = self.validator.confirm(
+            history[-1].round, recipe.attack, recipe.target, recipe.strong_samples
+        )
+        report = history[-1].but(confirmation=verdict)
+        self.emit(Confirmed(report))
+        return self._keep(state, state.progress.but(history=(*history[:-1], report)))
+
+    def _begin(self) -> Checkpoint:
+        original, recipe = tuple(self.classifier.get_state()), self.recipe
+        report = self.validator.check(0)
+        self.emit(RoundFinished(report))
+        progress = Progress(
+            history=(report,),
+            learning_rate=recipe.learning_rate or self._safe_rate(),
+            clean_ratio=recipe.clean_ratio,
+            ramp_cycles=recipe.ramp_rounds * self._cycles,
+        )
+        return self._keep(Checkpoint(progress, original, (), original, original), progress)
+
+    def _restore(self, state: Checkpoint) -> Checkpoint:
+        self.classifier.set_state(state.weights)
+        self._trainer.set_state(state.optimizer)
+        self._clock_zero = time.perf_counter() - state.progress.wall_seconds
+        return state
+
+    def _keep(self, state: Checkpoint, progress: Progress) -> Checkpoint:
+        state = replace(
+            state,
+            progress=progress.but(wall_seconds=60 * self._minutes()),
+            weights=tuple(self.classifier.get_state()),
+            optimizer=tuple(self._trainer.get_state()),
+        )
+        self.on_checkpoint(state)
+        return state
+
+    def _safe_rate(self) -> float:
+        self.emit(Stage("finding a safe learning rate"))
+        sample = self.train.sample(2 * batch_size(math.prod(self.train.shape)) + 64)
+        rng = stream(self.recipe.seed, "learning rate")
+        self.classifier.reseed(rng)
+        size = self.recipe.batch_size
+        return self._trainer.safe_learning_rate(sample.images(), sample.labels, size, rng)
+
+    def _minutes(self) -> float:
+        return (time.perf_counter() - self._clock_zero) / 60
+
+
+def _joined(earlier: Arrays, *more: Array) -> Arrays:
+    if not earlier:
+        return more
+    return tuple(np.concatenate(pair) for pair in zip(earlier, more, strict=True))

@@ -1,0 +1,99 @@
+"""The loop's decisions, as pure functions of the rounds so far. `history[0]` is the original."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from robot.recipe import Recipe
+from robot.results import Round, StopReason
+
+_PROGRESS = 0.005
+_MAX_CLEAN_RATIO = 4.0
+
+
+def judged(report: Round, recipe: Recipe) -> float:
+    """The figure that the protocol judges by."""
+    if recipe.protocol == "paper" and report.frozen_accuracy is not None:
+        return report.frozen_accuracy
+    return report.robustness
+
+
+def excess_drop(report: Round, original: Round, recipe: Recipe) -> float:
+    """How far clean accuracy has fallen beyond what is allowed."""
+    drop = original.clean_accuracy - report.clean_accuracy
+    return max(round(drop - recipe.max_accuracy_drop, 9), 0.0)
+
+
+def acceptable(report: Round, original: Round, recipe: Recipe) -> bool:
+    return (
+        not report.setback and report.beats_constant and not excess_drop(report, original, recipe)
+    )
+
+
+def passes(history: Sequence[Round], recipe: Recipe) -> bool:
+    """Whether the last round meets the requirement under the cheap check."""
+    last = history[-1]
+    return acceptable(last, history[0], recipe) and last.lower_bound >= recipe.target
+
+
+def needs_confirming(history: Sequence[Round], recipe: Recipe) -> bool:
+    earlier = history[-1].confirmation
+    is_current = earlier and (earlier.attack, earlier.target) == (recipe.attack, recipe.target)
+    return passes(history, recipe) and not is_current
+
+
+def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = True) -> int:
+    """The most robust healthy round, or the earliest of equals."""
+    rounds = [
+        report
+        for report in history[1:]
+        if (acceptable(report, history[0], recipe) if within_limit else not report.setback)
+    ]
+    return max([history[0], *rounds], key=lambda report: judged(report, recipe)).round
+
+
+def setback(
+    report: Round, history: Sequence[Round], majority_share: float, recipe: Recipe
+) -> Literal["collapse", "pgd_fall"] | None:
+    """What went wrong in the round `report`, which follows `history`."""
+    lead = max(history[0].clean_accuracy - majority_share, 0)
+    is_worse = report.clean_accuracy < history[0].clean_accuracy
+    if is_worse and report.clean_accuracy <= majority_share + 0.1 * lead:
+        return "collapse"
+    peak = max(earlier.pgd_accuracy for earlier in history if not earlier.setback)
+    fell = report.pgd_accuracy < min(peak / 2, peak - 0.1)
+    return "pgd_fall" if fell and recipe.protocol == "fresh" else None
+
+
+def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> float:
+    """More clean images, when accuracy stays below its limit and is not on its way back."""
+    recent = [report for report in history[1:][-2:] if not report.setback]
+    excess = [excess_drop(report, history[0], recipe) for report in recent]
+    if len(excess) == 2 and excess[0] and excess[1] > 0.6 * excess[0]:
+        return max(min(2 * ratio, _MAX_CLEAN_RATIO), ratio)
+    return ratio
+
+
+def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> StopReason | None:
+    """Why to stop after the last round, which has been confirmed if it needed that."""
+    last = history[-1]
+    if passes(history, recipe) and last.confirmation:
+        if last.confirmation.passed:
+            return "met"
+        if last.confirmation.dead_gradients > 0.5:
+            return "useless_gradients"
+    if sum(bool(report.setback) for report in history) > recipe.max_setbacks:
+        return "unstable"
+    if last.round >= recipe.max_rounds:
+        return "max_rounds"
+    if recipe.max_minutes and minutes >= recipe.max_minutes:
+        return "max_minutes"
+    return "plateau" if _on_plateau(history, recipe) else None
+
+
+def _on_plateau(history: Sequence[Round], recipe: Recipe) -> bool:
+    restart = max(report.round for report in history if report.setback or not report.round)
+    rounds = history[restart + 1 :]
+    if len(rounds) <= recipe.patience:
+        return False
+    scores = [judged(r, recipe) - 2 * excess_drop(r, history[0], recipe) for r in rounds]
+    return max(scores[-recipe.patience :]) < max(scores[: -recipe.patience]) + _PROGRESS

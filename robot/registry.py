@@ -1,0 +1,147 @@
+"""Generators, selectors and attacks by name, by `module:object`, or by entry point."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any, Literal, TypeAlias, get_type_hints
+
+from pydantic import create_model
+
+from robot import selection, usercode
+from robot.attacks.apgd import APGD, TargetedAPGD
+from robot.attacks.carlini_wagner import CarliniWagnerL0, CarliniWagnerL2, CarliniWagnerLinf
+from robot.attacks.fab import TargetedFAB
+from robot.attacks.gradient import FGSM, PGD, FGSMAndPGD
+from robot.attacks.jsma import JSMA
+from robot.attacks.square import Square
+from robot.errors import RobotError, blame, suggest
+from robot.fuzzers.fol_fuzz import FolFuzz
+from robot.records import Record
+
+Kind: TypeAlias = Literal["generator", "selector", "attack"]
+
+
+def _built_in(kind: Kind) -> dict[str, Any]:
+    if kind == "selector":
+        return {
+            "be-st": selection.be_st,
+            "km-st": selection.km_st,
+            "deepgini": selection.deepgini,
+            "zol": selection.highest_zol,
+            "random": selection.at_random,
+            "all": selection.everything,
+        }
+    if kind == "generator":
+        # Retraining needs fresh tests every few updates, so the searches are cut short.
+        return {
+            "fol-fuzz": FolFuzz(),
+            "fgsm": FGSM(),
+            "pgd": PGD(),
+            "fgsm+pgd": FGSMAndPGD(),
+            "jsma": JSMA(),
+            "cw-l2": CarliniWagnerL2(iterations=30, search_steps=2, learning_rate=0.5, initial_c=5),
+            "cw-l0": CarliniWagnerL0(iterations=20, learning_rate=0.5, initial_c=10, largest_c=40),
+            "cw-linf": CarliniWagnerLinf(
+                iterations=20, learning_rate=0.5, initial_c=5, largest_c=10, shrink=0.7
+            ),
+        }
+    return {
+        "fgsm": FGSM(),
+        "pgd": PGD(),
+        "apgd-ce": APGD(),
+        "apgd-t": TargetedAPGD(),
+        "fab-t": TargetedFAB(),
+        "square": Square(),
+        "jsma": JSMA(),
+        "cw-l2": CarliniWagnerL2(),
+        "cw-l0": CarliniWagnerL0(),
+        "cw-linf": CarliniWagnerLinf(),
+    }
+
+
+def catalogue(kind: Kind) -> dict[str, str]:
+    """Every name, with a line about it. Plug-ins are listed without being imported."""
+    listed = {point.name: f"Plug-in: {point.value}" for point in entry_points(group=_group(kind))}
+    built_in = {
+        name: (found.__doc__ or "").split("\n")[0] for name, found in _built_in(kind).items()
+    }
+    return built_in | {name: line for name, line in listed.items() if name not in built_in}
+
+
+def _group(kind: Kind) -> str:
+    return f"robot.{kind}s"
+
+
+def _find(kind: Kind, name: str) -> Any:
+    if name in (built_in := _built_in(kind)):
+        return built_in[name]
+    if usercode.is_reference(name):
+        return usercode.import_object(name)
+    for point in entry_points(group=_group(kind), name=name):
+        with blame(f"The {kind} plug-in '{name}' does not load"):
+            return point.load()
+    known = [*catalogue(kind), *(["standard", "strong"] if kind == "attack" else [])]
+    raise RobotError(f"Unknown {kind} '{name}'. {suggest(name, known)}")
+
+
+def resolve(kind: Kind, name: str, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The object with `options` applied, and all of its options with their defaults filled in."""
+    found, prefix = _find(kind, name), f"{kind}s.{name}."
+    if isinstance(found, type) and issubclass(found, Record):
+        found, options = found.parse(options, prefix), {}
+    if isinstance(found, Record):
+        made: Any = found.parse(merged(found.model_dump(), options), prefix)
+        return checked(kind, name, made), made.model_dump(mode="json")
+    values = _keyword_options(found, options, prefix)
+    with blame(f"The {kind} '{name}' cannot be created"):
+        if isinstance(found, type):
+            found = found(**values)
+        elif values:
+            found = functools.partial(found, **values)
+    return checked(kind, name, found), values
+
+
+def checked(kind: Kind, name: str, found: Any) -> Any:
+    if kind == "selector" and not callable(found):
+        raise RobotError(f"The selector '{name}' must be a function of (suite, n, rng).")
+    if kind != "selector" and not hasattr(found, "generate"):
+        raise RobotError(
+            f"The {kind} '{name}' must have a method "
+            "generate(classifier, seeds, labels, threat, rng)."
+        )
+    return found
+
+
+def _keyword_options(found: Any, options: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """A function's keyword-only arguments, or a class's arguments, validated like any option."""
+    fields: dict[str, Any] = {}
+    is_class = isinstance(found, type)
+    if is_class or inspect.isfunction(found):
+        with blame(f"The annotations of {found.__name__} cannot be read"):
+            hints = get_type_hints(found.__init__ if is_class else found, include_extras=True)
+        for name, parameter in inspect.signature(found).parameters.items():
+            is_option = parameter.kind == parameter.KEYWORD_ONLY or (
+                is_class and parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+            )
+            if is_option:
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[name] = (hints.get(name, Any), default)
+    record = create_model("Options", __base__=Record, **fields)
+    return dict(record.parse(options, prefix))
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """`over` laid on `base`, section by section."""
+    result = dict(base)
+    for key, value in over.items():
+        nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if nested else value
+    return result
+
+
+def unused_options(kind: Kind, name: str) -> RobotError:
+    return RobotError(
+        f"{kind}s.{name} applies only with --{kind} {name}. The standard and strong suites have "
+        "fixed settings."
+    )

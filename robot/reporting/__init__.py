@@ -1,0 +1,1 @@
+"""What people see: the console, TensorBoard and the HTML report."""

@@ -1,0 +1,137 @@
+"""The closing lines of each command."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from robot.reporting.console import say
+from robot.reporting.text import percent, plain
+from robot.results import Evaluation, Hardening, Interval, Measurement, Training
+from robot.verdicts import attack_name, span
+
+_CLASSES_SHOWN = 10
+
+
+def table(console: Console, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for head in heads:
+        drawn.add_column(Text(head), overflow="fold")
+    for row in rows:
+        drawn.add_row(*(Text(plain(cell)) for cell in row))
+    console.print()
+    console.print(drawn)
+
+
+def _bounded(share: float, interval: Interval) -> str:
+    return f"{percent(share)} ({span(interval)})"
+
+
+def figure_rows(measured: Measurement) -> list[tuple[str, str]]:
+    robustness = _bounded(measured.robustness, measured.interval)
+    rows = [
+        ("Clean accuracy", _bounded(measured.clean_accuracy, measured.clean_interval)),
+        (f"Robustness, {attack_name(measured.attack)}", robustness),
+    ]
+    if measured.attack != "fgsm+pgd":
+        rows.append(("  under FGSM+PGD alone", percent(measured.standard_robustness)))
+    return [
+        *rows,
+        ("  under FGSM alone", percent(measured.fgsm_accuracy)),
+        ("  under PGD alone", percent(measured.pgd_accuracy)),
+    ]
+
+
+def comparison_rows(result: Hardening) -> list[tuple[str, str, str]]:
+    before, after = result.before, result.after
+    pairs = zip(figure_rows(before), figure_rows(after), strict=True)
+    rows = [(name, old, new) for (name, old), (_, new) in pairs]
+    frozen = percent(before.frozen_accuracy), percent(after.frozen_accuracy)
+    rows.append(("Frozen-set accuracy", *frozen))
+    if (audit := result.audit) and audit.robustness is not None and audit.interval:
+        audited = _bounded(audit.robustness, audit.interval)
+        rows.append((f"Audit, stronger attacks, {audit.samples} images", "", audited))
+    return rows
+
+
+def print_hardening(console: Console, result: Hardening) -> None:
+    heads = f"{result.after.samples:,} test images (95% interval)", "Before", "After"
+    table(console, heads, comparison_rows(result))
+    _conclude(console, result)
+    folder = shlex.quote(result.paths["tensorboard"])
+    say(console, f"tensorboard --logdir {folder}", label="Progress  ")
+
+
+def print_evaluation(console: Console, result: Evaluation) -> None:
+    rows = figure_rows(result)
+    if single := result.single:
+        median = "n/a" if single.median_distance is None else f"{single.median_distance:.4g}"
+        rows += [
+            (f"  under {single.attack} alone", percent(single.accuracy)),
+            (f"Success rate of {single.attack}", percent(single.success_rate)),
+            (f"Median {single.norm.capitalize()} distance of a success", median),
+        ]
+    table(console, (f"{result.samples:,} {result.split} images", "Share (95% interval)"), rows)
+    if result.attack != "fgsm+pgd":
+        steps = [
+            (
+                s.attack,
+                s.attacked,
+                s.removed,
+                _bounded(s.robustness, s.interval),
+                f"{s.seconds:.0f}",
+            )
+            for s in result.steps
+        ]
+        table(console, ("Attack", "Attacked", "Removed", "Left", "Seconds"), steps)
+    if result.curve:
+        first = result.curve[0]
+        points = [(f"{p.eps:.4g}", _bounded(p.robustness, p.interval)) for p in result.curve]
+        table(
+            console,
+            ("Radius", f"Under {attack_name(first.attack)}, {first.samples:,} images"),
+            points,
+        )
+    weakest = sorted(result.classes, key=lambda one: one.robustness)[:_CLASSES_SHOWN]
+    classes = [
+        (c.name, c.samples, percent(c.clean_accuracy), _bounded(c.robustness, c.interval))
+        for c in weakest
+    ]
+    table(console, ("Class, weakest first", "Images", "Clean", "Robustness"), classes)
+    _conclude(console, result)
+
+
+def _conclude(console: Console, result: Hardening | Evaluation) -> None:
+    measured = result.after if isinstance(result, Hardening) else result
+    failed = [check for check in measured.checks if not check.passed]
+    console.print()
+    for check in failed:
+        say(console, check.message, "yellow", "Check     ")
+    if not failed:
+        say(console, "No sign of hidden gradients or random outputs.", label="Checks    ")
+    is_good = result.status != "not_met" and measured.reliable
+    say(console, result.verdict, "bold green" if is_good else "bold red")
+    for line in result.advice:
+        say(console, line)
+    labels = {
+        "model": "Model",
+        "keras2_model": "Keras 2",
+        "saved_model": "Export",
+        "most_robust_model": "Also",
+        "report": "Report",
+    }
+    if shown := [key for key in labels if key in result.paths]:
+        console.print()
+    for key in shown:
+        say(console, result.paths[key], label=f"{labels[key]:<10}")
+
+
+def print_training(console: Console, result: Training) -> None:
+    say(
+        console,
+        f"Clean accuracy {percent(result.clean_accuracy)} on {result.samples:,} test images.",
+    )
+    say(console, result.paths["model"], label="Model     ")

@@ -1,0 +1,137 @@
+"""Progress on standard error: a live bar on a terminal, plain lines anywhere else."""
+
+import time
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+from rich.text import Text
+
+from robot.events import (
+    Advanced,
+    Confirmed,
+    Event,
+    Notice,
+    Passes,
+    RoundFinished,
+    Stage,
+    Understood,
+)
+from robot.reporting.text import percent, plain
+from robot.results import Round
+
+_QUIET_SECONDS = 30
+"""Without a terminal, the longest that a stage runs before a line says how it is going."""
+_SETBACKS = {
+    "collapse": "The model collapsed towards a constant answer",
+    "nan_loss": "The loss became NaN",
+    "pgd_fall": "Accuracy under PGD fell suddenly",
+}
+
+
+def say(console: Console, text: str, style: str = "", label: str = "") -> None:
+    """One unbroken line, so that paths and commands can be copied."""
+    line = Text.assemble((label, style or "bold"), (plain(text), "" if label else style))
+    console.print(line, soft_wrap=True)
+
+
+class ConsoleProgress:
+    def __init__(self) -> None:
+        self.console = Console(stderr=True, highlight=False)
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            TextColumn("left"),
+            TimeRemainingColumn(),
+            console=self.console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._is_live = self.console.is_interactive or self.console.is_jupyter
+        self._task: TaskID | None = None
+        self._stage = Stage("")
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        if self._is_live:
+            self._bar.stop()
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Understood(lines):
+                for label, text in lines.items():
+                    self._say(text, label=f"{label.capitalize():<10}")
+            case Notice(text, is_warning):
+                self._say(text, *(("yellow", "Warning   ") if is_warning else ()))
+            case Stage():
+                self._begin(event)
+            case Advanced(done) if self._task is not None:
+                self._bar.update(self._task, completed=done)
+                self._heartbeat()
+            case Passes(images) if self._task is not None:
+                self._bar.advance(self._task, images if self._stage.counts_passes else 0)
+                self._heartbeat()
+            case RoundFinished(report):
+                self._say(round_line(report), label=f"Round {report.round:<4}")
+                if report.setback:
+                    text = f"{_SETBACKS[report.setback]}: back to the best round, more gently."
+                    self._say(text, "yellow", "Warning   ")
+            case Confirmed(report):
+                self._confirmed(report)
+
+    def _say(self, text: str, style: str = "", label: str = "") -> None:
+        self._last_line = time.monotonic()
+        say(self.console, text, style, label)
+
+    def _begin(self, stage: Stage) -> None:
+        if self._task is not None:
+            self._bar.remove_task(self._task)
+        self._stage, self._task = stage, self._bar.add_task(plain(stage.name), total=stage.total)
+        if self._is_live:
+            self._bar.start()
+
+    def _heartbeat(self) -> None:
+        if not self._is_live and time.monotonic() - self._last_line > _QUIET_SECONDS:
+            task = self._bar.tasks[0]
+            left = f", up to {task.time_remaining:.0f} s left" if task.time_remaining else ""
+            self._say(
+                f"          {task.description}"
+                + (f": {task.percentage:.0f}%{left}" if task.total else "")
+            )
+
+    def _confirmed(self, report: Round) -> None:
+        second_look = report.confirmation
+        if second_look and second_look.attack == "strong":
+            self._say(
+                f"          strong suite: {'' if second_look.passed else 'at most '}"
+                f"{percent(second_look.robustness)} of {second_look.samples} images, lower bound "
+                f"{percent(second_look.lower_bound)}"
+            )
+        elif second_look and not second_look.passed:
+            text = "That figure does not count: the self-checks find the gradients useless."
+            self._say(text, "yellow", "Warning   ")
+
+
+def round_line(report: Round) -> str:
+    line = (
+        f"clean {percent(report.clean_accuracy):>5}  robust {percent(report.robustness):>5} "
+        f"(FGSM {percent(report.fgsm_accuracy):>5}, PGD {percent(report.pgd_accuracy):>5})  "
+        f"frozen {percent(report.frozen_accuracy):>5}"
+    )
+    return f"{line} {report.seconds:3.0f} s" if report.round else line

@@ -1,0 +1,115 @@
+"""TensorBoard events, with the round as the step. Each round is one file, written atomically."""
+
+import io
+import textwrap
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robot.events import Confirmed, Event, RoundFinished
+from robot.files import write_file, writing
+from robot.records import Array
+from robot.reporting import pictures
+from robot.results import Hardening, Round
+
+
+class TensorBoardLog:
+    def __init__(self, folder: Path, config_text: str, target: float) -> None:
+        self._folder, self._config_text, self._target = folder, config_text, target
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Confirmed):
+            second_look = event.report.confirmation
+            if second_look and second_look.attack == "strong":
+                values = _scalars({"validation/strong_robustness": second_look.robustness})
+                self._write(event.report.round, "b", values)
+        elif isinstance(event, RoundFinished):
+            values = _scalars({"validation/target": self._target, **_figures(event.report)})
+            if not event.report.round:
+                values.append(_text("configuration", self._config_text))
+            if event.fol is not None and len(event.fol):
+                values.append(_histogram("tests/fol", event.fol))
+                values.append(_histogram("tests/log10_fol", np.log10(np.maximum(event.fol, 1e-20))))
+            if event.examples and len(event.examples[0]):
+                values.append(_image("tests/seed_test_difference", pictures.grid(*event.examples)))
+            self._write(event.report.round, "a", values)
+
+    def finish(self, result: Hardening) -> None:
+        figures = {
+            "test/robustness": result.after.robustness,
+            "test/clean_accuracy": result.after.clean_accuracy,
+            "test/audit_robustness": result.audit.robustness if result.audit else None,
+        }
+        self._write(result.rounds, "c", [*_scalars(figures), _text("verdict", result.verdict)])
+
+    def _write(self, step: int, part: str, values: list[dict[str, Any]]) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event as Entry
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        buffer, now = io.BytesIO(), time.time()
+        writer = RecordWriter(buffer)
+        writer.write(Entry(wall_time=now, file_version="brain.Event:2").SerializeToString())
+        writer.write(Entry(wall_time=now, step=step, summary={"value": values}).SerializeToString())
+        with writing(self._folder):
+            self._folder.mkdir(exist_ok=True)
+        write_file(self._folder / f"events.out.tfevents.{step:06d}{part}.robot", buffer.getvalue())
+
+
+def _figures(report: Round) -> dict[str, float | None]:
+    figures = {
+        "validation/robustness": report.robustness,
+        "validation/lower_bound": report.lower_bound,
+        "validation/fgsm_accuracy": report.fgsm_accuracy,
+        "validation/pgd_accuracy": report.pgd_accuracy,
+        "validation/frozen_set_accuracy": report.frozen_accuracy,
+        "validation/clean_accuracy": report.clean_accuracy,
+    }
+    if not report.round:
+        return figures
+    return figures | {
+        "training/loss": report.loss,
+        "training/radius": report.radius,
+        "training/learning_rate": report.learning_rate,
+        "tests/made": report.tests_made,
+        "tests/failing": report.tests_failing,
+        "tests/kept": report.tests_kept,
+        "tests/per_second": report.tests_made / report.seconds,
+    }
+
+
+def _scalars(figures: Mapping[str, float | None]) -> list[dict[str, Any]]:
+    return [{"tag": tag, "simple_value": v} for tag, v in figures.items() if v is not None]
+
+
+def _histogram(tag: str, values: Array) -> dict[str, Any]:
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    counts, edges = np.histogram(values, 30, (values.min(), max(values.max(), values.min() + 1e-6)))
+    histogram = {
+        "min": edges[0],
+        "max": edges[-1],
+        "num": len(values),
+        "sum": values.sum(),
+        "sum_squares": values @ values,
+        "bucket_limit": edges[1:].tolist(),
+        "bucket": counts.tolist(),
+    }
+    return {"tag": tag, "histo": histogram}
+
+
+def _image(tag: str, image: Array) -> dict[str, Any]:
+    height, width = image.shape[:2]
+    content = {"height": height, "width": width, "encoded_image_string": pictures.png(image)}
+    return {"tag": tag, "image": content}
+
+
+def _text(tag: str, text: str) -> dict[str, Any]:
+    # Indented, because TensorBoard renders anything else as Markdown.
+    block = textwrap.indent(text, "    ").encode(errors="backslashreplace")
+    return {
+        "tag": tag,
+        "metadata": {"plugin_data": {"plugin_name": "text"}},
+        "tensor": {"dtype": "DT_STRING", "string_val": [block]},
+    }

@@ -1,0 +1,200 @@
+"""What commands return. Each record is also the JSON that they print and store."""
+
+from typing import Any, Literal, TypeAlias
+
+from pydantic import Field
+
+from robot.records import FORMAT_VERSION, Record
+from robot.threat import Norm
+
+Interval: TypeAlias = tuple[float, float]
+"""Two-sided, 95%, by Wilson's method."""
+StopReason: TypeAlias = Literal[
+    "met", "max_rounds", "max_minutes", "plateau", "unstable", "useless_gradients"
+]
+
+
+class AttackStep(Record):
+    """One attack of a sequence, run on the images that the earlier ones left."""
+
+    attack: str
+    attacked: int
+    removed: int
+    robustness: float
+    interval: Interval
+    seconds: float
+
+
+class ClassResult(Record):
+    name: str
+    samples: int
+    clean_accuracy: float
+    robustness: float
+    interval: Interval
+
+
+class Check(Record):
+    """A self-check of an evaluation."""
+
+    name: str
+    passed: bool
+    share: float
+    message: str
+
+
+class CurvePoint(Record):
+    attack: str
+    eps: float
+    robustness: float
+    interval: Interval
+    samples: int
+
+
+class SingleAttack(Record):
+    """One named attack by itself, on every correctly classified image."""
+
+    attack: str
+    attacked: int
+    success_rate: float | None
+    """Within the radius, or at any distance for an attack that seeks the smallest change."""
+    median_distance: float | None
+    """Of the successes, in `norm`."""
+    norm: str
+    accuracy: float
+    """The share of all images that stay correct within the radius."""
+    seconds: float
+
+
+class Measurement(Record):
+    """A model's figures on one set of images."""
+
+    attack: str
+    samples: int
+    clean_accuracy: float
+    clean_interval: Interval
+    robustness: float
+    """The share of images that are correct when clean and under every attack that ran."""
+    interval: Interval
+    standard_robustness: float
+    """The same under FGSM and PGD alone."""
+    fgsm_accuracy: float
+    pgd_accuracy: float
+    frozen_accuracy: float | None = None
+    steps: tuple[AttackStep, ...] = ()
+    classes: tuple[ClassResult, ...] = ()
+    curve: tuple[CurvePoint, ...] = ()
+    checks: tuple[Check, ...] = ()
+    reliable: bool = True
+    """False when the gradients are useless and only gradient attacks ran."""
+
+
+class Confirmation(Record):
+    """The second look at a round that passes the cheap check."""
+
+    attack: str
+    target: float
+    passed: bool
+    robustness: float
+    lower_bound: float
+    samples: int
+    reliable: bool
+    dead_gradients: float
+
+
+class Round(Record):
+    """One round's work, and the validation figures after it. Round 0 is the original model."""
+
+    round: int
+    clean_accuracy: float
+    robustness: float
+    fgsm_accuracy: float
+    pgd_accuracy: float
+    frozen_accuracy: float | None
+    lower_bound: float
+    """One-sided, of the figure that the protocol judges by."""
+    beats_constant: bool
+    loss: float | None = None
+    radius: float = 0.0
+    learning_rate: float = 0.0
+    tests_made: int = 0
+    tests_failing: int = 0
+    tests_kept: int = 0
+    seconds: float = 0.0
+    setback: Literal["collapse", "nan_loss", "pgd_fall"] | None = None
+    confirmation: Confirmation | None = None
+
+
+class Result(Record):
+    format_version: int = FORMAT_VERSION
+    verdict: str
+    norm: Norm
+    eps: float
+    advice: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    understood: dict[str, str]
+    """The start-up lines."""
+    provenance: dict[str, str]
+    """Versions, and hashes of the weights and the data."""
+    paths: dict[str, str] = Field(default_factory=dict)
+
+
+class Evaluation(Result, Measurement):
+    """The result of `evaluate`."""
+
+    command: Literal["evaluate"] = "evaluate"
+    status: Literal["measured", "met", "not_met"]
+    require: float | None
+    split: str
+    single: SingleAttack | None = None
+    success_rate: float | None = None
+    median_distance: float | None = None
+
+
+class Audit(Record):
+    """A short form of the strong suite, on as many test images as its time allowed."""
+
+    samples: int
+    seconds: float
+    robustness: float | None = None
+    interval: Interval | None = None
+    standard_robustness: float | None = None
+    """FGSM and PGD alone, on the same images."""
+    steps: tuple[AttackStep, ...] = ()
+    below_target: bool = False
+    next_command: str | None = None
+
+
+class Hardening(Result):
+    """The result of `harden`."""
+
+    command: Literal["harden"] = "harden"
+    status: Literal["met", "not_met"]
+    judged_by: Literal["fgsm+pgd", "strong", "frozen-set"]
+    stop_reason: StopReason
+    target: float
+    rounds: int
+    best_round: int
+    loop_seconds: float
+    before: Measurement
+    after: Measurement
+    audit: Audit | None
+    history: tuple[Round, ...]
+    model: Any = Field(default=None, exclude=True, repr=False)
+    """The hardened Keras model."""
+
+
+class Training(Record):
+    """The result of `train`."""
+
+    format_version: int = FORMAT_VERSION
+    command: Literal["train"] = "train"
+    architecture: str
+    epochs: int
+    validation_accuracy: float
+    clean_accuracy: float
+    """On the test split."""
+    samples: int
+    seconds: float
+    warnings: tuple[str, ...]
+    paths: dict[str, str]
+    model: Any = Field(default=None, exclude=True, repr=False)

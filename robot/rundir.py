@@ -1,0 +1,190 @@
+"""The run folder: claimed by one process, written atomically, never overwritten by a new run."""
+
+import io
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from robot.errors import RobotError, blame
+from robot.events import Confirmed, Event, RoundFinished
+from robot.files import PARTIAL_PREFIX, replacing, write_file, writing
+from robot.records import FORMAT_VERSION, Array, check_format
+from robot.state import Checkpoint, Progress
+
+RUNS = Path("runs")
+CONFIG, SUMMARY, EVIDENCE, REPORT = "config.yaml", "summary.json", "evidence.npz", "report.html"
+_CHECKPOINT, _EVENTS, _LOCK = "checkpoint.npz", "events.jsonl", ".lock"
+_ARRAY_FIELDS = [field.name for field in fields(Checkpoint) if field.name != "progress"]
+
+
+def latest_run() -> Path:
+    """The hardening run under `runs/` that was written to last."""
+    found = [path.parent for path in RUNS.glob(f"*/{CONFIG}") if _is_hardening(path.parent)]
+    if not found:
+        raise RobotError(f"There is no run to resume under {RUNS}/. Name its folder with --out.")
+    return max(found, key=lambda folder: max(_changed(folder / n) for n in (CONFIG, _EVENTS)))
+
+
+def _changed(path: Path) -> int:
+    return path.stat().st_mtime_ns if path.exists() else 0
+
+
+def _is_hardening(folder: Path) -> bool:
+    config = folder / CONFIG
+    return config.is_file() and b"command: harden" in config.read_bytes()
+
+
+@contextmanager
+def new_run(out: Path | None) -> Iterator["RunFolder"]:
+    """An empty folder, given up again if the input turns out to be bad before any work is kept."""
+    created = [] if out is None else [p for p in (out, *out.parents) if not p.exists()]
+    if out is None:
+        created = [] if RUNS.exists() else [RUNS]
+        out = _timestamped()
+        created.insert(0, out)
+    elif out.exists() and not out.is_dir():
+        raise RobotError(f"--out {out} is a file. Name a new folder.")
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+    if not (out / _LOCK).exists():
+        _refuse_if_used(out)  # Before locking, which would leave a file in the user's folder.
+    with _locked(out):
+        _refuse_if_used(out)
+        try:
+            yield RunFolder(out)
+        except RobotError:
+            if not (out / _CHECKPOINT).exists():
+                _discard(out, created)
+            raise
+
+
+@contextmanager
+def existing_run(folder: Path) -> Iterator["RunFolder"]:
+    if not _is_hardening(folder):
+        raise RobotError(f"{folder} holds no run of robot harden to resume.")
+    with _locked(folder):
+        for leftover in folder.rglob(f"{PARTIAL_PREFIX}*"):
+            _remove(leftover)
+        yield RunFolder(folder)
+
+
+def _timestamped() -> Path:
+    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
+    for attempt in count(1):
+        folder = RUNS / (stamp if attempt == 1 else f"{stamp}-{attempt}")
+        with writing(folder), suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+        if not RUNS.is_dir():
+            raise RobotError(f"{RUNS} is a file. Name a folder for the run with --out.")
+    return folder
+
+
+def _refuse_if_used(out: Path) -> None:
+    if any(p.name != _LOCK and not p.name.startswith(PARTIAL_PREFIX) for p in out.iterdir()):
+        hint = ", or pass --resume to go on with that run" if _is_hardening(out) else ""
+        raise RobotError(f"{out} is not empty, and is never overwritten. Name a new folder{hint}.")
+
+
+def _discard(out: Path, created: list[Path]) -> None:
+    for name in (CONFIG, _EVENTS, "tensorboard", _LOCK):
+        _remove(out / name)
+    with suppress(OSError):
+        for folder in created:
+            folder.rmdir()
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+    with writing(folder):
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise RobotError(f"Another robot process is using {folder}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def log(self, event: Event) -> None:
+        """Listen for rounds. A round that is run again after a crash replaces its own line."""
+        if not isinstance(event, RoundFinished | Confirmed):
+            return
+        path, report = self / _EVENTS, event.report
+        with blame(f"{path} cannot be read"):
+            lines = path.read_text().splitlines() if path.exists() else []
+            lines = [line for line in lines if json.loads(line)["round"] < report.round]
+        entry = {"format_version": FORMAT_VERSION, "event": "round", **report.model_dump()}
+        write_file(path, "\n".join([*lines, json.dumps(entry), ""]))
+
+    def save_checkpoint(self, state: Checkpoint, identity: Mapping[str, str]) -> None:
+        groups = {name: getattr(state, name) for name in _ARRAY_FIELDS}
+        header = {
+            "identity": dict(identity),
+            "progress": state.progress.model_dump(),
+            "sizes": {name: len(group) for name, group in groups.items()},
+        }
+        arrays = {f"{n}/{at}": a for n, group in groups.items() for at, a in enumerate(group)}
+        _save_arrays(self / _CHECKPOINT, header, arrays)
+
+    def load_checkpoint(self, identity: Mapping[str, str]) -> Checkpoint | None:
+        """`identity` names what the run began with; it must still be the same."""
+        path = self / _CHECKPOINT
+        if not path.exists():
+            return None
+        header, arrays = _load_arrays(path)
+        with blame(f"{path} is damaged"):
+            for name, value in identity.items():
+                if header["identity"][name] != value:
+                    raise RobotError(
+                        f"The {name} is not the one that {self.path} began with, so --resume "
+                        "cannot go on. Restore it, or start a new run."
+                    )
+            groups = {
+                name: tuple(arrays[f"{name}/{at}"] for at in range(header["sizes"][name]))
+                for name in _ARRAY_FIELDS
+            }
+            return Checkpoint(Progress.model_validate(header["progress"]), **groups)
+
+    def save_evidence(self, class_names: tuple[str, ...], arrays: Mapping[str, Array]) -> None:
+        _save_arrays(self / EVIDENCE, {"class_names": class_names}, arrays)
+
+    def load_evidence(self) -> tuple[list[str], dict[str, Array]]:
+        header, arrays = _load_arrays(self / EVIDENCE)
+        return header["class_names"], arrays
+
+
+def _save_arrays(path: Path, header: dict[str, Any], arrays: Mapping[str, Array]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **header})
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def _load_arrays(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    with blame(f"{path} is damaged"), np.load(io.BytesIO(path.read_bytes())) as archive:
+        header = json.loads(archive["header"].tobytes())
+        check_format(header.get("format_version"), path)
+        return header, {name: archive[name] for name in archive.files if name != "header"}

@@ -1,0 +1,137 @@
+"""A result in words: the verdict, what stood in the way, and the flag to try."""
+
+import math
+from collections.abc import Sequence
+
+from robot import policy
+from robot.recipe import Recipe
+from robot.results import Audit, Interval, Measurement, Round, StopReason
+from robot.threat import Threat
+
+USELESS_GRADIENTS = (
+    "The model's gradients are useless to FGSM and PGD, so their figure proves nothing"
+)
+
+
+def attack_name(attack: str) -> str:
+    if attack == "strong":
+        return "the strong suite"
+    return attack.replace("fgsm+pgd", "FGSM+PGD")
+
+
+def span(interval: Interval) -> str:
+    return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
+
+
+def share(value: float) -> str:
+    """A target, as the user gave it."""
+    return f"{100 * value:.6g}%"
+
+
+def figure(measured: Measurement, threat: Threat, split: str) -> str:
+    return (
+        f"{measured.robustness:.1%} of {measured.samples:,} {split} images stay correct under "
+        f"{attack_name(measured.attack)} at {threat.describe()}"
+    )
+
+
+def of_evaluation(measured: Measurement, threat: Threat, split: str, require: float | None) -> str:
+    stated = figure(measured, threat, split)
+    if not measured.reliable:
+        opening = "Unreliable" if require is None else f"Requirement of {share(require)} not met"
+        return f"{opening}: {stated}, but the model's gradients are useless to those attacks."
+    if require is None:
+        return f"{stated}."
+    outcome = "met" if measured.robustness >= require else "not met"
+    return f"Requirement of {share(require)} {outcome}: {stated}."
+
+
+def of_hardening(
+    met: bool,
+    judged_by: str,
+    target: float,
+    after: Measurement,
+    threat: Threat,
+    audit: Audit | None,
+) -> str:
+    opening = f"Target of {share(target)} {'met' if met else 'not met'}"
+    stated = figure(after, threat, "test")
+    if judged_by == "frozen-set":
+        opening += " by frozen-set accuracy, which is not robustness"
+    elif met == (after.robustness < target):
+        opening += " on the validation split"
+    if not after.reliable:
+        stated += ", but the model's gradients are useless to those attacks"
+    elif audit and audit.below_target and met:
+        stated += f", but stronger attacks leave {audit.robustness:.1%}"
+    return f"{opening}: {stated}."
+
+
+def obstacles(
+    reason: StopReason, history: Sequence[Round], recipe: Recipe, resume: str, frozen_share: float
+) -> list[str]:
+    """Why a run missed its target. `frozen_share` is of the weights that cannot train."""
+    original, last = history[0], history[-1]
+    best = history[policy.best_round(history, recipe)]
+    sturdiest = history[policy.best_round(history, recipe, within_limit=False)]
+    advice = [_why_it_stopped(reason, last, recipe, resume)]
+    doubted = [(r.round, r.confirmation) for r in history if r.confirmation]
+    if doubted and not doubted[-1][1].passed and reason != "useless_gradients":
+        number, second_look = doubted[-1]
+        advice.append(
+            f"Round {number} passed under FGSM+PGD, but the strong suite left at most "
+            f"{second_look.robustness:.1%} of {second_look.samples} validation images."
+            if second_look.attack == "strong"
+            else f"{USELESS_GRADIENTS} in round {number}. Judge by more: {resume} --attack strong"
+        )
+    if policy.excess_drop(sturdiest, original, recipe):
+        drop = original.clean_accuracy - sturdiest.clean_accuracy
+        advice.append(
+            f"Round {sturdiest.round} reached {policy.judged(sturdiest, recipe):.1%} but lost "
+            f"{100 * drop:.1f} points of clean accuracy, over the limit of "
+            f"{100 * recipe.max_accuracy_drop:g}; it is saved beside the result as most-robust. "
+            f"To allow that, start again with --max-accuracy-drop {math.ceil(100 * drop) / 100:g}"
+        )
+    elif not best.beats_constant:
+        advice.append("The model does no better than always answering with the commonest class.")
+    elif best.lower_bound < recipe.target <= policy.judged(best, recipe):
+        advice.append(
+            f"Validation reached {policy.judged(best, recipe):.1%}, but its lower bound, "
+            f"{best.lower_bound:.1%}, is what must reach the target. More validation images "
+            "narrow that margin."
+        )
+    if recipe.target > original.clean_accuracy:
+        advice.append(
+            f"Robustness cannot exceed clean accuracy, which was {original.clean_accuracy:.1%}."
+        )
+    if frozen_share:
+        advice.append(
+            f"{frozen_share:.1%} of the weights are frozen, and a frozen layer cannot learn to "
+            "ignore an attack. Start again with --unfreeze"
+        )
+    return advice
+
+
+def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str) -> str:
+    if reason == "max_rounds":
+        more = max(2 * recipe.max_rounds, 10)
+        return (
+            f"The budget of {last.round} round(s) ran out. To go on: {resume} --max-rounds {more}"
+        )
+    if reason == "max_minutes":
+        minutes = recipe.max_minutes or 0
+        return (
+            f"The budget of {minutes:g} minute(s) ran out. To go on: {resume} "
+            f"--max-minutes {max(2 * minutes, 5):g}"
+        )
+    if reason == "plateau":
+        return (
+            f"There was no progress in {recipe.patience} rounds. Try a smaller --eps, a lower "
+            f"--learning-rate or more data, or go on: {resume} --set patience={3 * recipe.patience}"
+        )
+    if reason == "unstable":
+        return (
+            f"Training broke down {recipe.max_setbacks + 1} time(s), even with gentler settings. "
+            "Try a smaller --eps, or --generator pgd for tests with more steps."
+        )
+    return f"{USELESS_GRADIENTS}. To judge by attacks that need none: {resume} --attack strong"

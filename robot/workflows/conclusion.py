@@ -1,0 +1,192 @@
+"""The end of a hardening run: the model is written, and the test split is measured, once."""
+
+import json
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from robot import policy, rundir, verdicts
+from robot.classifier import loading
+from robot.classifier.adapter import all_layers
+from robot.classifier.saving import ModelWriter, export_saved_model
+from robot.config.schema import Config
+from robot.evaluation.measure import Measured
+from robot.events import Stage
+from robot.files import write_file, writing
+from robot.records import Array
+from robot.reporting.html import write_report
+from robot.results import Audit, Hardening, StopReason
+from robot.state import Checkpoint
+from robot.workflows.job import REPORT_SAMPLES, Job, gallery
+
+INTERIM_MODEL = "best-so-far"
+_MOST_ROBUST = "most-robust"
+_PROBLEM = (
+    "model", "weights", "imports", "input_range", "mean", "std", "preprocess", "channel_order",
+    "unfreeze", "data", "validation_data", "test_data", "data_range", "image_size", "classes",
+    "label_column", "norm", "eps", "target", "max_accuracy_drop",
+)  # fmt: skip
+"""The settings that state the problem, as against the method."""
+
+
+def resume_command(folder: Path, trust_model: bool) -> str:
+    trust = " --trust-model" if trust_model else ""
+    return f"robot harden --resume --out {shlex.quote(str(folder))}{trust}"
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    job: Job
+    config: Config
+    run: rundir.RunFolder
+    writer: ModelWriter
+    resume: str
+
+    def reach(
+        self, reason: StopReason, state: Checkpoint, original: Sequence[Array], by_frozen_set: bool
+    ) -> Hardening:
+        job, config, history = self.job, self.config, state.progress.history
+        met = reason == "met"
+        best_round = history[-1].round if met else policy.best_round(history, config)
+        final = state.weights if met else state.best
+        paths = self._write_models(final, state, met)
+
+        job.classifier.set_state(original)
+        before, fol_before = self._measure("testing the original", freeze=True)
+        after, fol_after = before, fol_before
+        assert before.frozen
+        frozen_before = before.frozen.accuracy(job.classifier)
+        job.classifier.set_state(final)
+        if best_round:
+            after, fol_after = self._measure("testing the result")
+        figures = after.figures.but(frozen_accuracy=before.frozen.accuracy(job.classifier))
+        audit = self._audit(met)
+
+        judged_by: Literal["fgsm+pgd", "strong", "frozen-set"] = (
+            "frozen-set" if by_frozen_set else "strong" if config.attack == "strong" else "fgsm+pgd"
+        )
+        advice = (
+            []
+            if met
+            else verdicts.obstacles(reason, history, config, self.resume, self._frozen_share())
+        )
+        if met and not best_round:
+            advice.append("The model met the requirement as it came, and is saved unchanged.")
+        result = Hardening(
+            status="met" if met else "not_met",
+            judged_by=judged_by,
+            stop_reason=reason,
+            verdict=verdicts.of_hardening(
+                met, judged_by, config.target, figures, config.threat, audit
+            ),
+            advice=(*advice, *self._audit_advice(audit)),
+            target=config.target,
+            norm=config.norm,
+            eps=config.threat.eps,
+            rounds=history[-1].round,
+            best_round=best_round,
+            loop_seconds=sum(report.seconds for report in history),
+            before=before.figures.but(frozen_accuracy=frozen_before),
+            after=figures,
+            audit=audit,
+            history=history,
+            warnings=tuple(job.warnings),
+            understood=job.understood,
+            provenance={
+                **job.provenance,
+                "hardened_weights_sha256": loading.fingerprint(job.classifier.model),
+            },
+            paths={key: str(path) for key, path in paths.items()},
+            model=job.classifier.model,
+        )
+        evidence = {**gallery(after.failures), "fol_before": fol_before, "fol_after": fol_after}
+        self.run.save_evidence(job.class_names, evidence)
+        write_report(self.run, result)
+        write_file(self.run / rundir.SUMMARY, result.model_dump_json(indent=2) + "\n")
+        return result
+
+    def _write_models(
+        self, final: Sequence[Array], state: Checkpoint, met: bool
+    ) -> dict[str, Path]:
+        run, classifier, history = self.run, self.job.classifier, state.progress.history
+        self.job.emit(Stage("saving the model"))
+        # An earlier summary must never stand beside a model that it does not describe.
+        self._remove(rundir.SUMMARY, rundir.REPORT)
+        classifier.set_state(final)
+        paths = {"run": run.path, **self.writer.write(run.path, "model")}
+        if self.config.export:
+            paths["saved_model"] = run / "saved_model"
+            export_saved_model(classifier, paths["saved_model"])
+        self._remove(f"{INTERIM_MODEL}.*", f"{_MOST_ROBUST}.*")
+        sturdiest = policy.best_round(history, self.config, within_limit=False)
+        if not met and sturdiest != policy.best_round(history, self.config):
+            classifier.set_state(state.most_robust)
+            paths["most_robust_model"] = self.writer.write(run.path, _MOST_ROBUST)["model"]
+        return paths | {"report": run / rundir.REPORT, "tensorboard": run / "tensorboard"}
+
+    def _remove(self, *patterns: str) -> None:
+        for path in [path for pattern in patterns for path in self.run.path.glob(pattern)]:
+            with writing(path):
+                path.unlink()
+
+    def _measure(self, title: str, freeze: bool = False) -> tuple[Measured, Array]:
+        examiner, test = replace(self.job.examiner, title=title), self.job.splits["test"]
+        few, is_strong = test.sample(REPORT_SAMPLES), self.config.attack == "strong"
+        test = test.sample(self.config.strong_samples if is_strong else None)
+        measured = examiner.measure(test, self.config.attack, freeze=freeze)
+        figures = measured.figures.but(curve=examiner.curve(few, self.job.report_radii()))
+        return measured._replace(figures=figures), examiner.fol_of_attacks(few)
+
+    def _audit(self, met: bool) -> Audit | None:
+        """None under `--attack strong`, where the figures already come from the whole suite."""
+        config = self.config
+        if not config.audit or config.attack == "strong":
+            return None
+        images = self.job.splits["test"].sample(config.audit_samples)
+        audit = self.job.examiner.audit(images, config.audit_seconds)
+        if audit.robustness is None or audit.robustness >= config.target:
+            return audit
+        is_paper = config.protocol == "paper"
+        command = self._fresh_command() if is_paper else f"{self.resume} --attack strong"
+        return audit.but(below_target=True, next_command=command if met else None)
+
+    def _fresh_command(self) -> str:
+        """A run under the paper's protocol cannot go on under another, so this starts anew."""
+        values, usual = self.config.model_dump(mode="json"), Config().model_dump(mode="json")
+        words = ["robot", "harden", "--attack", "strong"]
+        for key in _PROBLEM:
+            if values[key] != usual[key]:
+                value = values[key]
+                words += [
+                    "--set",
+                    f"{key}={value if isinstance(value, str) else json.dumps(value)}",
+                ]
+        return shlex.join(words + ["--trust-model"] * self.resume.endswith("--trust-model"))
+
+    def _audit_advice(self, audit: Audit | None) -> list[str]:
+        if audit and not audit.samples:
+            seconds = math.ceil(10 * self.config.audit_seconds)
+            return [
+                "The audit ran out of time before it finished any image. Give it longer: "
+                f"{self.resume} --set audit_seconds={seconds}"
+            ]
+        if not audit or not audit.below_target:
+            return []
+        go_on = f" To meet it under the strong suite: {audit.next_command}"
+        return [
+            f"The audit's {audit.robustness:.1%} on {audit.samples} images is below the target."
+            + (go_on if audit.next_command else "")
+        ]
+
+    def _frozen_share(self) -> float:
+        model = self.job.classifier.model
+        frozen = {
+            id(weight): math.prod(weight.shape)
+            for layer in all_layers(model)
+            if not layer.trainable
+            for weight in layer.weights
+        }
+        return float(sum(frozen.values()) / model.count_params())

@@ -1,0 +1,82 @@
+"""`evaluate`: measure a model's robustness."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from robot import registry, rundir, verdicts
+from robot.config.layers import dump
+from robot.evaluation.measure import Measured
+from robot.files import write_file
+from robot.reporting.html import write_report
+from robot.results import Evaluation
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import REPORT_SAMPLES, Job, gallery, prepare
+
+
+def evaluate(inputs: Inputs, out: Path | None = None) -> Evaluation:
+    config, single = inputs.config, None
+    inputs.check_sources()
+    for name, options in config.attacks.items():
+        registry.resolve("attack", name, options)
+        if name != config.attack:
+            raise registry.unused_options("attack", name)
+    if "attack" in inputs.objects:
+        single = registry.checked("attack", "given", inputs.objects["attack"])
+    elif config.attack not in ("standard", "strong"):
+        single, options = registry.resolve(
+            "attack", config.attack, config.attacks.get(config.attack, {})
+        )
+        config = config.but(attacks={config.attack: options})
+    name = type(single).__name__ if "attack" in inputs.objects else config.attack
+    with rundir.new_run(out) if out else nullcontext() as run:
+        job = prepare(inputs, config.split, config.eps is None)
+        job.brief()
+        split = job.scored.sample(config.samples)
+        if config.samples and config.samples > len(split):
+            job.warn(f"--samples asks for {config.samples:,} images, but there are {len(split):,}.")
+        job = replace(job, scored=split)
+        measured = job.examiner.measure(split, name, single, config.radii[:-1])
+        result = _result(job, measured, config.require)
+        if run:
+            write_file(
+                run / rundir.CONFIG,
+                dump(config.but(eps=config.eps or config.threat.eps), "evaluate"),
+            )
+            result = _store(run, job, measured, result)
+        return result
+
+
+def _result(job: Job, measured: Measured, require: float | None) -> Evaluation:
+    figures, single, threat = measured.figures, measured.single, job.examiner.threat
+    met = figures.reliable and figures.robustness >= (require or 0)
+    advice = () if figures.reliable else ("For a figure that holds, pass --attack strong",)
+    return Evaluation(
+        **dict(figures),
+        status="measured" if require is None else "met" if met else "not_met",
+        require=require,
+        verdict=verdicts.of_evaluation(figures, threat, job.scored_name, require),
+        advice=advice,
+        norm=threat.norm,
+        eps=threat.eps,
+        split=job.scored_name,
+        single=single,
+        success_rate=single.success_rate if single else None,
+        median_distance=single.median_distance if single else None,
+        warnings=(*job.warnings, *job.classifier.notes),
+        understood=job.understood,
+        provenance=job.provenance,
+    )
+
+
+def _store(run: rundir.RunFolder, job: Job, measured: Measured, result: Evaluation) -> Evaluation:
+    few = job.scored.sample(REPORT_SAMPLES)
+    result = result.but(
+        curve=result.curve or job.examiner.curve(few, job.report_radii()),
+        paths={"run": str(run.path), "report": str(run / rundir.REPORT)},
+    )
+    evidence = {**gallery(measured.failures), "fol_model": job.examiner.fol_of_attacks(few)}
+    run.save_evidence(job.class_names, evidence)
+    write_report(run, result)
+    write_file(run / rundir.SUMMARY, result.model_dump_json(indent=2) + "\n")
+    return result

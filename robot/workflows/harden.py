@@ -1,0 +1,195 @@
+"""`harden`: set up the loop, keep its progress safe, and hand over to the closing measurements."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from robot import registry, rundir
+from robot.classifier.adapter import all_layers
+from robot.classifier.saving import ModelWriter
+from robot.config import layers
+from robot.config.resuming import resumed
+from robot.config.schema import IN_MEMORY, Config
+from robot.errors import RobotError
+from robot.evaluation.validation import Validator
+from robot.events import Event, Notice, Stage
+from robot.files import write_file
+from robot.intervals import samples_to_prove
+from robot.loop import Loop
+from robot.reporting.tensorboard import TensorBoardLog
+from robot.results import Hardening
+from robot.state import Checkpoint
+from robot.verdicts import share
+from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import Job, prepare
+
+_SAVE_EVERY_SECONDS = 60
+
+
+class Interrupted(KeyboardInterrupt):
+    """The run was stopped, and `command` takes it up again."""
+
+    def __init__(self, folder: Path, command: str) -> None:
+        super().__init__(f"Progress is saved. To go on: {command}")
+        self.folder, self.command = folder, command
+
+
+def harden(inputs: Inputs, out: Path | None = None) -> Hardening:
+    eps_is_default = inputs.config.eps is None
+    inputs, methods = _settled(inputs)
+    with rundir.new_run(out) as run:
+        write_file(run / rundir.CONFIG, layers.dump(inputs.config, "harden"))
+        return _Run(inputs, run, methods).to_the_end(eps_is_default)
+
+
+def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Hardening:
+    """The stored settings replace those of `inputs`, with what may change taken from `asked`."""
+    with rundir.existing_run(out or rundir.latest_run()) as run:
+        config = resumed(layers.read_config(run / rundir.CONFIG), asked)
+        inputs, methods = _settled(replace(inputs, config=config))
+        return _Run(inputs, run, methods).to_the_end(eps_is_default=False)
+
+
+def _settled(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
+    """The generator and selector, and settings with every default that they have written out."""
+    config, methods = inputs.config, {}
+    _check_settings(config)
+    inputs.check_sources()
+    kinds: tuple[registry.Kind, ...] = ("generator", "selector")
+    for kind in kinds:
+        name, sections = getattr(config, kind), getattr(config, f"{kind}s")
+        for other, options in sections.items():
+            registry.resolve(kind, other, options)
+        if name == IN_MEMORY:
+            methods[kind] = registry.checked(kind, "given", inputs.source(kind))
+        else:
+            methods[kind], options = registry.resolve(kind, name, sections.get(name, {}))
+            config = config.but(**{f"{kind}s": {**sections, name: options}})
+    return replace(inputs, config=config.but(eps=config.threat.eps)), methods
+
+
+def _check_settings(config: Config) -> None:
+    if len(config.radii) > 1:
+        raise RobotError("harden takes one --eps, with a decimal point. For a curve, use evaluate.")
+    if config.threat.eps == 0:
+        raise RobotError("--eps 0 allows no attack, so there is nothing to harden against.")
+    if config.threat == ("linf", 1):
+        raise RobotError("--eps 1 lets an attack replace the whole image. Did you mean 1/255?")
+    if config.attack not in ("standard", "strong"):
+        raise RobotError(f"harden takes --attack standard or strong, not '{config.attack}'.")
+    if config.attack == "strong" and config.protocol == "paper":
+        raise RobotError("--protocol paper judges by the frozen set; it cannot --attack strong.")
+    if config.target == 1:
+        raise RobotError("No validation set can prove a --target of 100%. Choose a lower one.")
+
+
+def _check_provable(config: Config, available: int) -> None:
+    needed = samples_to_prove(config.target)
+    limits = {"the validation split has": available}
+    limits["validation_samples (see --set) allows"] = config.validation_samples
+    if config.attack == "strong":
+        limits["strong_samples (see --set) allows"] = config.strong_samples
+    for what, count in limits.items():
+        if count < needed:
+            raise RobotError(
+                f"Proving a target of {share(config.target)} takes at least {needed:,} validation "
+                f"images, even if all are robust, and {what} only {count:,}. Lower --target, or "
+                "use more images."
+            )
+
+
+class _Run:
+    def __init__(self, inputs: Inputs, run: rundir.RunFolder, methods: dict[str, Any]) -> None:
+        self._inputs, self._config, self._run, self._methods = inputs, inputs.config, run, methods
+        self._config_text = layers.dump(self._config, "harden")
+        self._board = TensorBoardLog(run / "tensorboard", self._config_text, self._config.target)
+        self._resume_command = resume_command(run.path, inputs.trust_model)
+        self._latest: Checkpoint | None = None
+        self._saved_at = time.monotonic()
+        self._identity: dict[str, str] = {}
+
+    def to_the_end(self, eps_is_default: bool) -> Hardening:
+        try:
+            job = prepare(self._inputs, "validation", eps_is_default)
+            self._check_and_brief(job)
+            job.emit(Stage("checking that the model saves and reloads"))
+            writer = ModelWriter(job.loaded, job.classifier, job.scored.images(slice(16)))
+            job.warn(*writer.notes)
+            try:
+                return self._work(job, writer)
+            except KeyboardInterrupt:
+                self._save_on_interrupt(job, writer)
+                raise
+        except KeyboardInterrupt:
+            raise Interrupted(self._run.path, self._resume_command) from None
+
+    def _check_and_brief(self, job: Job) -> None:
+        config, model = self._config, job.classifier.model
+        job.splits.require("train", "test")
+        _check_provable(config, len(job.scored))
+        self._identity = {
+            "model": job.provenance["weights_sha256"],
+            "data": job.provenance["data_sha256"],
+        }
+        self._latest = self._run.load_checkpoint(self._identity)
+        if config.unfreeze:
+            for layer in all_layers(model):
+                layer.trainable = True
+        if not model.trainable_weights:
+            raise RobotError("Every layer of the model is frozen. Pass --unfreeze to train them.")
+        notes = []
+        if config.target <= job.scored.majority_share():
+            notes.append(
+                f"Always answering with the commonest class has a robustness of "
+                f"{job.scored.majority_share():.1%}, so this target proves little."
+            )
+        judge = "frozen-set accuracy" if config.protocol == "paper" else "robustness"
+        attack = "the strong suite" if config.attack == "strong" else "FGSM+PGD"
+        job.brief(
+            notes,
+            goal=f"{share(config.target)} {judge} under {attack}, losing at most "
+            f"{100 * config.max_accuracy_drop:g} points of clean accuracy",
+            method=f"{config.generator} and {config.selector}, in {self._run.path}",
+        )
+
+    def _work(self, job: Job, writer: ModelWriter) -> Hardening:
+        config, original = self._config, job.classifier.get_state()
+        write_file(self._run / rundir.CONFIG, self._config_text)
+        if self._latest:
+            done = self._latest.progress.history[-1].round
+            job.emit(Notice(f"Resuming after round {done}.", is_warning=False))
+
+        def emit(event: Event) -> None:
+            job.emit(event)
+            self._run.log(event)
+            self._board(event)
+
+        validation = job.scored.sample(config.validation_samples)
+        validator = Validator(job.examiner, validation, config.protocol == "paper")
+        generator, selector = self._methods["generator"], self._methods["selector"]
+        loop = Loop(
+            job.classifier, job.splits["train"], validator, generator, selector, config.threat,
+            config, emit, self._on_checkpoint,
+        )  # fmt: skip
+        reason, state = loop.run(self._latest)
+        job.warn(*job.classifier.notes)
+        conclusion = Conclusion(job, config, self._run, writer, self._resume_command)
+        result = conclusion.reach(reason, state, original, validator.by_frozen_set)
+        self._board.finish(result)
+        return result
+
+    def _on_checkpoint(self, state: Checkpoint) -> None:
+        self._latest = state
+        overdue = time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS
+        if overdue or not state.progress.current.cycles:
+            self._run.save_checkpoint(state, self._identity)
+            self._saved_at = time.monotonic()
+
+    def _save_on_interrupt(self, job: Job, writer: ModelWriter) -> None:
+        if self._latest:
+            self._run.save_checkpoint(self._latest, self._identity)
+            job.classifier.on_batch = lambda images: None
+            job.classifier.set_state(self._latest.best)
+            writer.write(self._run.path, INTERIM_MODEL)

@@ -1,0 +1,143 @@
+"""What the user handed over, read and checked: the start of every job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from robot import usercode
+from robot.classifier import fitting
+from robot.classifier.inputs import InputConvention
+from robot.classifier.loading import LoadedModel, check_model_source, load_model, load_weights
+from robot.classifier.saving import stored_convention
+from robot.classifier.shapes import InputShape
+from robot.config.schema import IN_MEMORY, Config
+from robot.data import named
+from robot.data.dataset import Dataset, Request, Split, SplitName
+from robot.data.loading import load_dataset
+from robot.errors import RobotError, suggest
+from robot.events import Advanced, Listener, Stage
+
+
+@dataclass(frozen=True)
+class Inputs:
+    config: Config
+    emit: Listener
+    objects: Mapping[str, Any] = field(default_factory=dict)
+    """What Python passed in place of a path or a name, by the setting that it stands for."""
+    trust_model: bool = False
+
+    def source(self, key: str) -> Any:
+        value = getattr(self.config, key)
+        if value == IN_MEMORY and key not in self.objects:
+            raise RobotError(f"The {key} was a Python object. Pass it again, from Python.")
+        return self.objects.get(key, value)
+
+    def check_sources(self, with_model: bool = True) -> None:
+        """Whatever can be refused in an instant is, before TensorFlow starts."""
+        for key in ("data", "validation_data", "test_data"):
+            source = self.source(key)
+            if isinstance(source, str) and source not in named.NAMES and not Path(source).exists():
+                is_a_word = not Path(source).suffix and len(Path(source).parts) == 1
+                hint = f" Nor is it a name: {suggest(source, named.NAMES)}" if is_a_word else ""
+                raise RobotError(f"The data {source} does not exist.{hint}")
+        if with_model:
+            check_model_source(self.source("model"), self.config.weights, self.trust_model)
+
+    def read_model(self) -> LoadedModel:
+        self.emit(Stage("loading the model"))
+        config = self.config
+        return load_model(self.source("model"), config.weights, config.imports, self.trust_model)
+
+    def read_data(self, shape: InputShape) -> Dataset:
+        config = self.config
+        if config.image_size and shape.size and config.image_size != shape.size:
+            raise RobotError("--image-size must be the model's own, {}x{}.".format(*shape.size))
+        request = Request(
+            size=config.image_size or shape.size,
+            channels=shape.channels,
+            flat=shape.flat,
+            resize_arrays=config.image_size is not None,
+            value_range=config.data_range,
+            model_range=config.input_range,
+            mean=config.mean,
+            std=config.std,
+            classes=config.classes,
+            label_column=config.label_column,
+        )
+        names: tuple[SplitName, ...] = ("validation", "test")
+        sources = {name: self.source(f"{name}_data") for name in names}
+        held_out = {name: source for name, source in sources.items() if source is not None}
+        downloading = set()
+
+        def on_download(name: str, received: int, size: int) -> None:
+            if name not in downloading:
+                downloading.add(name)
+                self.emit(Stage(f"downloading {name}", size or None))
+            self.emit(Advanced(received))
+
+        self.emit(Stage("reading the data"))
+        return load_dataset(self.source("data"), request, held_out, on_download)
+
+    def fit(
+        self, loaded: LoadedModel, shape: InputShape, dataset: Dataset, sample: Split
+    ) -> tuple[fitting.Fitted, str]:
+        """The adapter for this model and data, and where its input range came from."""
+        self.emit(Stage("trying the model on the data"))
+        convention, origin = self._convention(loaded, shape)
+        images, model = sample.images(), loaded.model
+        if not model.built:
+            fitting.fit_head(model, convention, images)
+            if self.config.weights:
+                load_weights(model, Path(self.config.weights))
+        fitted = fitting.fit_head(model, convention, images)
+        _check_classes(dataset, fitted)
+        if not origin:
+            bounds, notes = fitting.fit_range(fitted.classifier, images, sample.labels)
+            fitted, origin = fitting.with_range(fitted, bounds, images), "found by clean loss"
+            fitted.notes.extend(notes)
+        return fitted, origin
+
+    def _convention(self, loaded: LoadedModel, shape: InputShape) -> tuple[InputConvention, str]:
+        config, preprocess = self.config, self.source("preprocess")
+        if isinstance(preprocess, str):
+            preprocess = usercode.import_object(preprocess)
+        stated = config.input_range or config.mean or config.std or preprocess
+        stored = None if stated else stored_convention(loaded.file)
+        low, high = config.input_range or (0, 1)
+        given = InputConvention(
+            low=low, high=high, mean=config.mean, std=config.std, preprocess=preprocess
+        )
+        convention = replace(stored or given, layout=shape.layout)
+        if config.channel_order:
+            convention = replace(convention, bgr=config.channel_order == "bgr")
+        return (
+            convention,
+            "stored in the model" if stored else "as stated" if config.input_range else "",
+        )
+
+
+def _check_classes(dataset: Dataset, fitted: fitting.Fitted) -> None:
+    names, outputs = dataset.class_names, fitted.classes
+    highest = max(int(split.labels.max()) for split in dataset.given.values())
+    if fitted.classifier.head == "one logit" and highest > 1:
+        raise RobotError(
+            f"The model has one linear output, but the data has {highest + 1} classes. "
+            "Regression models are not supported."
+        )
+    if dataset.named_classes and len(names) != outputs:
+        raise RobotError(
+            f"The data has {len(names)} classes ({list_names(names)}), but the model has "
+            f"{outputs}. Remove stray classes, or list all of the model's, in its order, with "
+            "--classes."
+        )
+    if highest >= outputs:
+        raise RobotError(
+            f"{dataset.largest_label}: the label {highest} is out of range for a model with "
+            f"{outputs} classes, 0 to {outputs - 1}. To map other numbers, list them in the "
+            "model's order with --classes."
+        )
+
+
+def list_names(names: tuple[str, ...]) -> str:
+    return ", ".join(names if len(names) <= 20 else (*names[:10], "...", *names[-2:]))

@@ -1,0 +1,136 @@
+"""A model and its data, ready for work, and the lines that say how they were understood."""
+
+import math
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+
+import numpy as np
+
+from robot import engine
+from robot.classifier import fitting, loading
+from robot.classifier.adapter import Classifier, batch_size
+from robot.classifier.shapes import input_shape
+from robot.config.schema import IN_MEMORY, Config, DefaultRadii
+from robot.data.dataset import Dataset, Split, SplitName
+from robot.data.splits import Splits, three_splits
+from robot.evaluation.measure import Examiner
+from robot.evaluation.trial import Failure
+from robot.events import Listener, Notice, Passes, Understood
+from robot.records import Array
+from robot.workflows.inputs import Inputs, list_names
+
+REPORT_SAMPLES = 200
+"""Images behind the report's radius curve and FOL distribution."""
+
+
+@dataclass
+class Job:
+    loaded: loading.LoadedModel
+    classifier: Classifier
+    splits: Splits
+    scored: Split
+    """The split that this job's decisions or figures come from."""
+    scored_name: str
+    examiner: Examiner
+    class_names: tuple[str, ...]
+    understood: dict[str, str]
+    provenance: dict[str, str]
+    emit: Listener
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, *texts: str) -> None:
+        for text in texts:
+            if text not in self.warnings:
+                self.warnings.append(text)
+                self.emit(Notice(text))
+
+    def brief(self, notes: Sequence[str] = (), **more: str) -> None:
+        self.understood |= more
+        self.emit(Understood(self.understood))
+        pending, self.warnings = [*self.warnings, *notes], []
+        self.warn(*pending)
+
+    def report_radii(self) -> list[float]:
+        norm, eps = self.examiner.threat
+        radii = {eps * share for share in (0, 0.25, 0.5, 0.75, 1, 1.25)}
+        return sorted(radius for radius in radii if radius <= 1 or norm == "l2")
+
+
+def prepare(inputs: Inputs, scored_name: SplitName | None, eps_is_default: bool) -> Job:
+    """With no `scored_name`, the test split is scored, or all of a single split."""
+    config, loaded = inputs.config, inputs.read_model()
+    shape = input_shape(loaded.model)
+    dataset = inputs.read_data(shape)
+    splits = three_splits(dataset)
+    scored, name, data_line, notes = _choose(dataset, splits, scored_name)
+    count = 4 * max(batch_size(math.prod(scored.shape)), 32)
+    seen = splits.parts.get("train", scored) if len(dataset.given) > 1 else _only(dataset)
+    fitted, range_origin = inputs.fit(loaded, shape, dataset, seen.sample(count))
+    names = dataset.class_names[: fitted.classes]
+    names += tuple(map(str, range(len(names), fitted.classes)))
+    sample = scored.sample(count) if len(scored) >= 50 else max(scored, seen, key=len).sample(count)
+    accuracy = fitting.clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, names)
+    sample_name = name if len(scored) >= min(50, len(seen)) else "of the given"
+    classifier = fitted.classifier
+    classifier.on_batch = lambda images: inputs.emit(Passes(images))
+    layout = "" if shape.layout == "channels last" else f", {shape.layout}"
+    understood = {
+        "model": f"{loaded.name}: {loaded.model.count_params():,} weights, output {classifier.head}",
+        "input": f"{'x'.join(map(str, scored.shape))}{layout}, range "
+        f"{classifier.inputs.describe()} ({range_origin})",
+        "data": f"{data_name(config)}: {data_line}",
+        "classes": f"{len(names)}: {list_names(names)}",
+        "threat": config.threat.describe() + (_default_origin(config) if eps_is_default else ""),
+        "accuracy": f"{accuracy:.1%} clean, on {len(sample):,} {sample_name} images",
+    }
+    provenance = {
+        "robot": version("robot-dl"),
+        **engine.versions(),
+        "python": platform.python_version(),
+        "weights_sha256": loading.fingerprint(loaded.model),
+        "data_sha256": dataset.fingerprint(),
+    }
+    is_paper = config.protocol == "paper"
+    examiner = Examiner(
+        classifier, config.threat, config.seed, names, inputs.emit, "testing", is_paper
+    )
+    return Job(
+        loaded, classifier, splits, scored, name, examiner, names, understood, provenance,
+        inputs.emit, [*dataset.notes, *notes, *fitted.notes],
+    )  # fmt: skip
+
+
+def _only(dataset: Dataset) -> Split:
+    return next(iter(dataset.given.values()))
+
+
+def _choose(
+    dataset: Dataset, splits: Splits, name: SplitName | None
+) -> tuple[Split, str, str, list[str]]:
+    """The scored split, its name, the line about the data, and the warnings that apply."""
+    if len(dataset.given) == 1 and (name is None or name in dataset.given):
+        whole = _only(dataset)
+        if name != "validation":  # Hardening always needs three splits.
+            return whole, "given", f"{len(whole):,} images in one split, all used", []
+    return splits[name or "test"], name or "test", describe_splits(splits), splits.notes
+
+
+def describe_splits(splits: Splits) -> str:
+    sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.parts.items())
+    return f"{sizes} ({splits.origin})"
+
+
+def data_name(config: Config) -> str:
+    return "from Python" if config.data == IN_MEMORY else config.data
+
+
+def _default_origin(config: Config) -> str:
+    usual = getattr(DefaultRadii(), config.norm) == config.threat.eps
+    return f", the {'default' if usual else 'preset radius'}; --eps sets another"
+
+
+def gallery(failures: Sequence[Failure]) -> dict[str, Array]:
+    keys = ("seeds", "tests", "labels", "predictions")
+    return {key: np.array([failure[at] for failure in failures]) for at, key in enumerate(keys)}

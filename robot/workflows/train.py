@@ -1,0 +1,102 @@
+"""`train`: an ordinary, unhardened model to start from."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from robot.classifier import architectures
+from robot.classifier.adapter import Classifier
+from robot.classifier.inputs import InputConvention
+from robot.classifier.saving import keras_archive
+from robot.classifier.shapes import InputShape
+from robot.config.schema import TrainRecipe
+from robot.data.dataset import Split
+from robot.data.splits import three_splits
+from robot.engine import keras
+from robot.errors import RobotError, blame, suggest
+from robot.evaluation.trial import correct
+from robot.events import Advanced, Listener, Notice, Stage, Understood
+from robot.files import write_file, writing
+from robot.randomness import stream
+from robot.records import Rng
+from robot.results import Training
+from robot.training import Trainer, batches
+from robot.workflows.inputs import Inputs, list_names
+from robot.workflows.job import data_name, describe_splits
+
+
+def train(inputs: Inputs, out: Path | None) -> Training:
+    config, recipe, emit = inputs.config, inputs.config.train, inputs.emit
+    if recipe.architecture not in architectures.ARCHITECTURES:
+        hint = suggest(recipe.architecture, architectures.ARCHITECTURES)
+        raise RobotError(f"Unknown architecture '{recipe.architecture}'. {hint}")
+    inputs.check_sources(with_model=False)
+    if out:
+        _check_out(out)
+    dataset = inputs.read_data(InputShape())
+    splits, names = three_splits(dataset), dataset.class_names
+    splits.require("train", "validation", "test")
+    if len(names) < 2:
+        raise RobotError("The data has one class; a classifier needs at least two.")
+    shape = "x".join(map(str, splits["train"].shape))
+    keras.utils.set_random_seed(config.seed % 2**32)
+    with blame(f"{recipe.architecture} cannot take images of {shape}"):
+        model = architectures.build(recipe.architecture, splits["train"].shape, len(names))
+    understood = {
+        "model": f"{recipe.architecture}: {model.count_params():,} weights, output softmax",
+        "input": f"{shape}, range 0..1",
+        "data": f"{data_name(config)}: {describe_splits(splits)}",
+        "classes": f"{len(names)}: {list_names(names)}",
+    }
+    emit(Understood(understood))
+    warnings = [*dataset.notes, *(splits.notes if len(dataset.given) > 1 else splits.notes[1:])]
+    for warning in warnings:
+        emit(Notice(warning))
+
+    classifier, began = Classifier(model, InputConvention(), "softmax"), time.perf_counter()
+    trainer, accuracy = Trainer(classifier), 0.0
+    for epoch in range(recipe.epochs):
+        loss = _epoch(trainer, splits["train"], recipe, epoch, stream(config.seed, epoch), emit)
+        accuracy = float(correct(classifier, splits["validation"]).mean())
+        line = f"Epoch {epoch + 1:<4}loss {loss:.4f}  validation accuracy {accuracy:.1%}"
+        emit(Notice(line, is_warning=False))
+    if out:
+        write_file(out, keras_archive(classifier))
+    return Training(
+        architecture=recipe.architecture,
+        epochs=recipe.epochs,
+        validation_accuracy=accuracy,
+        clean_accuracy=float(correct(classifier, splits["test"]).mean()),
+        samples=len(splits["test"]),
+        seconds=time.perf_counter() - began,
+        warnings=tuple(warnings),
+        paths={"model": str(out)} if out else {},
+        model=model,
+    )
+
+
+def _check_out(out: Path) -> None:
+    if out.suffix != ".keras":
+        raise RobotError(f"--out takes the name of a .keras file, not {out}.")
+    if out.exists():
+        raise RobotError(f"{out} exists, and is never overwritten. Name another with --out.")
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.parent).close()
+
+
+def _epoch(
+    trainer: Trainer, data: Split, recipe: TrainRecipe, epoch: int, rng: Rng, emit: Listener
+) -> float:
+    decays = sum(epoch >= share * recipe.epochs for share in recipe.decay_at)
+    plan, losses = batches(len(data), recipe.batch_size, rng), []
+    emit(Stage(f"epoch {epoch + 1} of {recipe.epochs}", len(plan)))
+    for rows in plan:
+        images = recipe.augment.apply(data.images(rows), rng)
+        losses.append(trainer.update(images, data.labels[rows], recipe.learning_rate / 10**decays))
+        emit(Advanced(len(losses)))
+    if not np.isfinite(losses).all():
+        raise RobotError("The loss became NaN. Lower --learning-rate.")
+    return float(np.mean(losses))
