@@ -18,7 +18,8 @@ from robot.workflows import train as training
 from robot.workflows.inputs import Inputs
 
 _MAY_BE_OBJECTS = (
-    "model", "data", "validation_data", "test_data", "preprocess", "generator", "selector", "attack",
+    "model", "preprocess", "data", "validation_data", "test_data",
+    "generator", "selector", "attack",
 )  # fmt: skip
 
 

@@ -120,8 +120,12 @@ class Compiler:
                 return kernel(*tf.nest.pack_sequence_as(layout, list(filled.values())))
 
             signature = [tf.TensorSpec(*shape) for shape in shapes]
-            self._graphs[key] = tf.function(graph, input_signature=signature, autograph=False)
-        results = self._graphs[key](*traced.values())
+            self._graphs[key] = tf.function(graph, autograph=False).get_concrete_function(
+                *signature
+            )
+        compiled, tensors = self._graphs[key], list(map(tf.constant, traced.values()))
+        # The public call spends a millisecond on matching a signature that the key has settled.
+        results = compiled._call_flat(tensors, compiled.captured_inputs)
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), results)
 
 

@@ -87,7 +87,7 @@ class CarliniWagnerL0(_CarliniWagner):
                 return bool(descents.c[row] <= self.largest_c)
             change = descents.best[row] - seeds[row]
             use = np.abs(change.sum(axis=2)) * np.abs(descents.gradient[row]).sum(axis=2)
-            changed = np.count_nonzero(np.abs(change).max(axis=2) > 1e-4)
+            changed = int(np.count_nonzero(np.abs(change).max(axis=2) > 1e-4))
             _freeze_least_useful(descents.movable[row].reshape(-1), use.reshape(-1), changed)
             return bool(descents.movable[row].any())
 

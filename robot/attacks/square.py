@@ -35,7 +35,7 @@ class Square(Record):
         start = _stripes(shape, rng) if is_linf else _tiles(shape, rng)
         found, best = classifier.run(_first, threat, seeds + threat.eps * start, seeds, labels)
         rows = np.flatnonzero(best <= 0)
-        state = found[rows], best[rows], seeds[rows], labels[rows]
+        state: tuple[Array, ...] = found[rows], best[rows], seeds[rows], labels[rows]
         for query in range(self.queries - 1):
             if not len(rows):
                 break

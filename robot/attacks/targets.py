@@ -34,7 +34,7 @@ def choose_targets(
         shifts = draw_per_image(seeds, rng, lambda stream: np.array(stream.integers(1, classes)))
         return np.asarray((labels + shifts.astype(labels.dtype)) % classes)
     if aim == "next":
-        return (labels + 1) % classes
+        return np.asarray((labels + 1) % classes)
     return wrong[:, 0 if aim == "runner-up" else -1]
 
 

@@ -30,9 +30,9 @@ class InputConvention:
         if (self.low, self.high) != (0, 1):
             images = images * (self.high - self.low) + self.low
         if self.mean:
-            images = images - np.float32(self.mean)
+            images = images - np.array(self.mean, np.float32)
         if self.std:
-            images = images / np.float32(self.std)
+            images = images / np.array(self.std, np.float32)
         if self.preprocess:
             images = self.preprocess(images)
         if len(images.shape) != 4:  # `preprocess` has already laid the images out.

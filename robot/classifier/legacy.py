@@ -82,7 +82,7 @@ def _operands(entry: dict[str, Any]) -> tuple[str, list[Any], dict[str, Any]]:
             operands.insert(int(place), constant)
         masks = {key: value.get("i") for key, value in options["node_def"]["attr"].items()}
         return options["node_def"]["op"].lower(), operands, masks
-    tensors = [node] if _is_tensor(node) else node
+    tensors: list[Any] = [node] if _is_tensor(node) else node
     arguments = {key: value for key, value in tensors[0][3].items() if value is not None}
     arguments.pop("name", None)
     operands = [one[2] if one[0] == "_CONSTANT_VALUE" else one for one in tensors]

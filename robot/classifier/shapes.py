@@ -57,6 +57,6 @@ def _declared_shape(model: Any) -> tuple[Any, ...] | None:
             )
         return tuple(inputs[0].shape)
     # A subclassed model declares nothing, but remembers the shape that built it.
-    shape = (model.get_build_config() or {}).get("input_shape")
+    shape: Any = (model.get_build_config() or {}).get("input_shape")
     is_one_shape = isinstance(shape, tuple | list) and all(isinstance(s, int | None) for s in shape)
     return tuple(shape) if is_one_shape else None

@@ -1,11 +1,11 @@
 """The command line: one short file per command, which parses, calls and prints."""
 
 import sys
+from importlib import metadata
 from typing import Annotated
 
 import typer
 
-import robot
 from robot.cli import evaluate, harden, listing, report, train
 from robot.cli.outcome import exit_status
 
@@ -28,7 +28,7 @@ def _root(
 ) -> None:
     """Make Keras image classifiers robust to adversarial inputs."""
     if version:
-        print(f"robot {robot.__version__}")
+        print(f"robot {metadata.version('robot-dl')}")
         raise typer.Exit
     if not context.invoked_subcommand:
         context.get_help()

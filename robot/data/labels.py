@@ -65,7 +65,7 @@ def _one_per_image(raw: Raw) -> Array:
             f"{raw.source}: labels of shape {labels.shape} and type {labels.dtype} are not one "
             "class per image."
         )
-    _refuse_first(~np.isfinite(labels).reshape(len(labels), -1).all(axis=1), raw, "is NaN")
+    _refuse_first(~np.isfinite(labels.reshape(len(labels), -1).sum(axis=1)), raw, "is NaN")
     if labels.ndim == 2:
         _refuse_first(
             (np.abs(labels.sum(axis=1) - 1) > 0.01) | (labels.min(axis=1) < 0),

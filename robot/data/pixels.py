@@ -25,7 +25,7 @@ def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
     if raw.images.dtype.kind not in "buif":
         raise RobotError(f"{raw.source}: the images hold {raw.images.dtype} values, not numbers.")
     images = _channels_last(raw, request)
-    limits.check_pixels(*images.shape[1:3], limits.MAX_IMAGE_PIXELS, raw.source)
+    limits.check_pixels(images.shape[1], images.shape[2], limits.MAX_IMAGE_PIXELS, raw.source)
     images = _unit_scale(images, raw, request, notes)
     if request.channels and images.shape[3] != request.channels:
         if request.channels not in (1, 3) or images.shape[3] not in _CHANNEL_COUNTS:
@@ -119,7 +119,8 @@ def _unit_scale(images: Array, raw: Raw, request: Request, notes: list[str]) -> 
         notes.append("The arrays were already standardised; --mean and --std were undone first.")
         if {len(request.mean), len(request.std)} - {0, 1, images.shape[3]}:
             raise RobotError(f"--mean and --std need 1 or {images.shape[3]} values each.")
-        images = images * np.float32(request.std or 1) + np.float32(request.mean or 0)
+        images = images * np.array(request.std or 1, np.float32)
+        images += np.array(request.mean or 0, np.float32)
         lowest, highest = float(images.min()), float(images.max())
         stated = request.model_range or ((0, 255) if highest > _DIMMEST_PEAK else (0, 1))
     low, high = stated or _find_range(images, lowest, highest, raw, request, notes)

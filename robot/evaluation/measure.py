@@ -1,5 +1,6 @@
 """Whole evaluations: a figure with its self-checks, a curve over radii, and the timed audit."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robot.attacks.gradient import FGSM, PGD
-from robot.classifier.adapter import Classifier
+from robot.classifier.adapter import Classifier, batch_size
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.frozen import FrozenSet
@@ -22,7 +23,8 @@ from robot.results import Audit, CurvePoint, Measurement, SingleAttack
 from robot.suite import Generator, Suite
 from robot.threat import Threat
 
-_FIRST_AUDIT_PORTION = 8
+_AUDIT_COST = 1300
+"""Of an image that withstands the audit, in forward passes."""
 
 
 class Measured(NamedTuple):
@@ -109,12 +111,15 @@ class Examiner:
 
     def audit(self, split: Split, seconds: float) -> Audit:
         """Portion by portion. One that time cuts off is dropped whole, so none is half attacked."""
-        self.emit(Stage("audit with stronger attacks", len(split)))
+        self.emit(Stage("audit with stronger attacks", math.ceil(seconds)))
         began, usual_hook = time.perf_counter(), self.classifier.on_batch
-        quiet, trials, done, size = replace(self, emit=ignore), [], 0, _FIRST_AUDIT_PORTION
+        quiet, trials, done = replace(self, emit=ignore), [], 0
+        # Small batches are slow, so start with as many as are sure to fit.
+        size = max(int(0.7 * seconds / (_AUDIT_COST * self._seconds_per_pass(split))), 2)
 
         def watch_clock(images: int) -> None:
             usual_hook(images)
+            self.emit(Advanced(int(time.perf_counter() - began)))
             if time.perf_counter() - began > seconds:
                 raise _OutOfTimeError
 
@@ -127,16 +132,23 @@ class Examiner:
                 run_strong(trial, short=True)
                 trials.append(trial)
                 done += len(trial.split)
-                self.emit(Advanced(done))
                 now = time.perf_counter()
                 # Cost follows the images that hold out, so a portion of easy ones proves little.
                 per_image = (now - portion_began) / max(trial.robust.sum(), len(trial.split) / 2)
-                size = min(int(0.9 * (seconds - (now - began)) / per_image), 8 * len(trial.split))
+                size = max(int(0.8 * (seconds - (now - began)) / per_image), 0)
         except _OutOfTimeError:
             pass
         finally:
             self.classifier.on_batch = usual_hook
         return _audit_of(trials, round(time.perf_counter() - began, 1))
+
+    def _seconds_per_pass(self, split: Split) -> float:
+        images, timings = split.images(slice(batch_size(math.prod(split.shape)))), []
+        for _ in range(3):
+            began = time.perf_counter()
+            self.classifier.predict(images)
+            timings.append(time.perf_counter() - began)
+        return min(timings) / len(images)
 
 
 def _label(attack: str) -> str:

@@ -53,7 +53,7 @@ def comparison_rows(result: Hardening) -> list[tuple[str, str, str]]:
     rows.append(("Frozen-set accuracy", *frozen))
     if (audit := result.audit) and audit.robustness is not None and audit.interval:
         audited = _bounded(audit.robustness, audit.interval)
-        rows.append((f"Audit, stronger attacks, {audit.samples} images", "", audited))
+        rows.append((f"Stronger audit, {audit.samples} images", "", audited))
     return rows
 
 

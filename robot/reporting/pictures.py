@@ -27,7 +27,7 @@ def difference(seed: Array, test: Array) -> Array:
 def grid(seeds: Array, tests: Array) -> Array:
     """Three rows, of seeds, tests and differences, enlarged without smoothing."""
     zoom = max(_SIDE // max(seeds.shape[1:3]), 1)
-    rows = [seeds, tests, [difference(*pair) for pair in zip(seeds, tests, strict=True)]]
+    rows = [seeds, tests, np.stack([difference(*pair) for pair in zip(seeds, tests, strict=True)])]
 
     def tile(image: Array) -> Array:
         enlarged = image.repeat(zoom, axis=0).repeat(zoom, axis=1)

@@ -54,7 +54,8 @@ def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Hardening:
 
 def _settled(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     """The generator and selector, and settings with every default that they have written out."""
-    config, methods = inputs.config, {}
+    config = inputs.config
+    methods: dict[str, Any] = {}
     _check_settings(config)
     inputs.check_sources()
     kinds: tuple[registry.Kind, ...] = ("generator", "selector")

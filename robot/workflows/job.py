@@ -76,8 +76,9 @@ def prepare(inputs: Inputs, scored_name: SplitName | None, eps_is_default: bool)
     classifier = fitted.classifier
     classifier.on_batch = lambda images: inputs.emit(Passes(images))
     layout = "" if shape.layout == "channels last" else f", {shape.layout}"
+    weights = loaded.model.count_params()
     understood = {
-        "model": f"{loaded.name}: {loaded.model.count_params():,} weights, output {classifier.head}",
+        "model": f"{loaded.name}: {weights:,} weights, output {classifier.head}",
         "input": f"{'x'.join(map(str, scored.shape))}{layout}, range "
         f"{classifier.inputs.describe()} ({range_origin})",
         "data": f"{data_name(config)}: {data_line}",

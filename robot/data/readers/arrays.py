@@ -179,9 +179,13 @@ def read_loose(paths: Sequence[Path], source: str) -> RawSplits:
         if path.name.removesuffix(".gz") not in entries:
             is_npy = path.suffix.lower() == ".npy"
             with blame(f"{path} cannot be read", _DAMAGED):
-                entry = _npy(partial(path.open, "rb"), str(path)) if is_npy else _idx(path)
+                entry = _npy_file(path) if is_npy else _idx(path)
             entries[path.name] = entry
     return pair_up(entries, source)
+
+
+def _npy_file(path: Path) -> Entry:
+    return _npy(lambda: path.open("rb"), str(path))
 
 
 def _npy(opener: Callable[[], IO[bytes]], source: str) -> Entry:

@@ -122,7 +122,7 @@ def _latin_1(text: str, *_: object) -> bytes:
     return text.encode("latin-1")
 
 
-_STAND_INS = {
+_STAND_INS: dict[tuple[str, str], Any] = {
     ("numpy", "_reconstruct"): _Array,
     ("numpy", "ndarray"): _Array,
     ("numpy", "dtype"): _Dtype,
