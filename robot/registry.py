@@ -43,7 +43,7 @@ def _built_in(kind: Kind) -> dict[str, Any]:
             "cw-l2": CarliniWagnerL2(iterations=30, search_steps=2, learning_rate=0.5, initial_c=5),
             "cw-l0": CarliniWagnerL0(iterations=20, learning_rate=0.5, initial_c=10, largest_c=40),
             "cw-linf": CarliniWagnerLinf(
-                iterations=20, learning_rate=0.5, initial_c=5, largest_c=10, shrink=0.7
+                iterations=20, learning_rate=1.5, initial_c=5, largest_c=10, shrink=0.7
             ),
         }
     return {

@@ -58,6 +58,7 @@ def of_hardening(
     stated = figure(after, threat, "test")
     if judged_by == "frozen-set":
         opening += " by frozen-set accuracy, which is not robustness"
+        stated = f"that accuracy is {after.frozen_accuracy or 0:.1%}, while {stated}"
     elif met == (after.robustness < target):
         opening += " on the validation split"
     if not after.reliable:
@@ -68,9 +69,9 @@ def of_hardening(
 
 
 def obstacles(
-    reason: StopReason, history: Sequence[Round], recipe: Recipe, resume: str, frozen_share: float
+    reason: StopReason, history: Sequence[Round], recipe: Recipe, resume: str, frozen: int
 ) -> list[str]:
-    """Why a run missed its target. `frozen_share` is of the weights that cannot train."""
+    """Why a run missed its target. `frozen` counts the weights that cannot train."""
     original, last = history[0], history[-1]
     best = history[policy.best_round(history, recipe)]
     sturdiest = history[policy.best_round(history, recipe, within_limit=False)]
@@ -104,9 +105,9 @@ def obstacles(
         advice.append(
             f"Robustness cannot exceed clean accuracy, which was {original.clean_accuracy:.1%}."
         )
-    if frozen_share:
+    if frozen:
         advice.append(
-            f"{frozen_share:.1%} of the weights are frozen, and a frozen layer cannot learn to "
+            f"{frozen:,} weights are frozen, and a frozen layer cannot learn to "
             "ignore an attack. Start again with --unfreeze"
         )
     return advice

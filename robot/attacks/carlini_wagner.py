@@ -108,7 +108,8 @@ class CarliniWagnerLinf(_CarliniWagner):
     """The smallest L-infinity change, by penalising what exceeds a shrinking threshold."""
 
     norm: ClassVar[Literal["l0", "l2", "linf"]] = "linf"
-    learning_rate: PositiveFloat = 0.05
+    learning_rate: PositiveFloat = 0.3
+    """At a threshold of 1; it falls in proportion."""
     iterations: PositiveInt = 200
     initial_c: PositiveFloat = 0.01
     largest_c: PositiveFloat = 20.0

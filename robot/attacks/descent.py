@@ -107,5 +107,6 @@ def _step(
     first = 0.9 * first + 0.1 * gradient
     second = 0.999 * second + 0.001 * ops.square(gradient)
     rate = goal.learning_rate * ops.sqrt(1 - ops.power(0.999, age)) / (1 - ops.power(0.9, age))
-    free = free - per_image(rate) * first / (ops.sqrt(second) + 1e-12)
+    # Under L-infinity the steps shrink with the threshold, or they could not settle below it.
+    free = free - per_image(rate * threshold) * first / (ops.sqrt(second) + 1e-12)
     return (free, first, second), (images, gradient, loss, size, fooled)

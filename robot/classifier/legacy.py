@@ -1,6 +1,7 @@
 """Keras 2 architectures, mended into what Keras 3 can build."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,11 @@ def mend(config: Any) -> Any:
     config = copy.deepcopy(config)
     for entry in objects_in(config):
         kind, options = entry["class_name"], entry.get("config")
-        if kind == "Sequential" and isinstance(options, list):
-            entry["config"] = {"layers": options}
-        elif kind == "Model":
+        if kind == "Sequential":
+            entry["config"] = _mend_sequential(entry["config"])
+        elif kind in ("Model", "Functional"):
             entry["class_name"] = "Functional"
+            _mend_graph(entry["config"])
         elif kind in _OPERATION_LAYERS:
             entry.update(_as_layer(entry))
         elif isinstance(options, dict):
@@ -43,7 +45,55 @@ def mend(config: Any) -> Any:
     return _without_slashes(config, {name for name in _layer_names(config) if "/" in name})
 
 
+def _mend_sequential(options: Any) -> dict[str, Any]:
+    """Before Keras 2.2.3 this was a bare list, whose first layer carried the input's shape."""
+    mended: dict[str, Any] = {"layers": options} if isinstance(options, list) else options
+    layers = mended["layers"]
+    shapes = (one["config"].get("batch_input_shape") for one in objects_in(layers[:1]))
+    shape = next(filter(None, shapes), None)
+    if shape and layers[0]["class_name"] != "InputLayer":
+        layers.insert(0, {"class_name": "InputLayer", "config": {"batch_input_shape": shape}})
+    return mended
+
+
+def _mend_graph(options: dict[str, Any]) -> None:
+    nested = {
+        entry["name"]: entry
+        for entry in options["layers"]
+        if entry["class_name"] in ("Sequential", "Model", "Functional")
+    }
+    links = list(_links([entry.get("inbound_nodes") for entry in options["layers"]]))
+    ends = list(_links(options["output_layers"]))
+    # Keras 2 counted a nested model's own input as its first call; Keras 3 does so only for a
+    # functional model that gives the output.
+    for name, entry in nested.items():
+        calls = [link for link in links + ends if link[0] == name]
+        is_keras_2 = all(isinstance(node, list) for node in entry["inbound_nodes"])
+        if is_keras_2 and all(link[1] for link in calls):
+            for link in links + (ends if entry["class_name"] == "Sequential" else []):
+                link[1] -= link[0] == name
+    for key in ("input_layers", "output_layers"):
+        # A list of one would make the model take or return a list.
+        if isinstance(options[key], list) and len(options[key]) == 1:
+            options[key] = options[key][0]
+
+
+def _links(value: Any) -> Iterator[list[Any]]:
+    """Every reference to a layer's output, as [name, call, output, ...]."""
+    if _is_tensor(value):
+        yield value
+        value = value[3:]
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            if not (isinstance(item, dict) and "keras_history" in item):
+                yield from _links(item)
+
+
 def _mend_options(kind: str, options: dict[str, Any]) -> None:
+    if kind.startswith("Random"):
+        options.pop("rng_type", None)
+    if kind != "InputLayer":
+        options.pop("batch_input_shape", None)
     for key in _OBSOLETE.get(kind, ()):
         options.pop(key, None)
     if kind in _ONE_AXIS and isinstance(axes := options.get("axis"), list) and len(axes) == 1:
@@ -70,7 +120,8 @@ def _without_slashes(value: Any, names: set[str]) -> Any:
 
 
 def _is_tensor(value: Any) -> bool:
-    return isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str)
+    is_link = isinstance(value, list) and len(value) in (3, 4)
+    return is_link and isinstance(value[0], str) and isinstance(value[1], int)
 
 
 def _operands(entry: dict[str, Any]) -> tuple[str, list[Any], dict[str, Any]]:
@@ -94,7 +145,7 @@ def _as_layer(entry: dict[str, Any]) -> dict[str, Any]:
     """The standard layer for a bare TensorFlow operation, such as those of `preprocess_input`."""
     function, operands, arguments = _operands(entry)
     function = _ALIASES.get(function, function)
-    tensors = [[*operand[:3], {}] for operand in operands if _is_tensor(operand)]
+    tensors: list[Any] = [[*operand[:3], {}] for operand in operands if _is_tensor(operand)]
     name = entry["config"]["name"]
 
     def layer(kind: str, **options: Any) -> dict[str, Any]:
@@ -106,9 +157,9 @@ def _as_layer(entry: dict[str, Any]) -> dict[str, Any]:
     if len(tensors) == 1 and (function in _MERGES or (function == "truediv" and tensor_first)):
         constant = np.asarray(operands[1 if tensor_first else 0], float).squeeze()
         if function == "truediv":
-            return layer("Rescaling", scale=(1 / constant).tolist())
+            return layer("Rescaling", scale=(1 / constant).tolist(), offset=0.0)
         if function == "multiply":
-            return layer("Rescaling", scale=constant.tolist())
+            return layer("Rescaling", scale=constant.tolist(), offset=0.0)
         sign = -1.0 if function == "subtract" else 1.0
         scale, offset = (1.0, sign * constant) if tensor_first else (sign, constant)
         return layer("Rescaling", scale=scale, offset=offset.tolist())

@@ -8,7 +8,7 @@ import yaml
 
 from robot import usercode
 from robot.classifier.loading import BUNDLED_MODEL
-from robot.config.schema import IN_MEMORY, Config
+from robot.config.schema import IN_MEMORY, Config, norm_name
 from robot.data import named
 from robot.errors import RobotError, suggest
 from robot.records import FORMAT_VERSION, check_format
@@ -39,7 +39,8 @@ def user_values(
             raise RobotError(f"--set takes key=value, not '{setting}'.")
         given = merged(given, _nested({key.strip(): _parse_yaml(text, f"--set {setting}")}))
     given = _anchor(given, Path.cwd())
-    if "norm" in given and "eps" not in given and given["norm"] != values.get("norm", "linf"):
+    earlier_norm = norm_name(values.get("norm", "linf"))
+    if "eps" not in given and norm_name(given.get("norm", earlier_norm)) != earlier_norm:
         values.pop("eps", None)  # A radius means nothing under another norm.
     return merged(values, given)
 

@@ -72,7 +72,7 @@ def _size(value: Any) -> list[Any]:
     return sides * 2 if len(sides) == 1 else sides
 
 
-def _norm(value: Any) -> Any:
+def norm_name(value: Any) -> Any:
     spelled = re.sub(r"[-_ ]", "", str(value).lower()).removeprefix("l")
     return {"inf": "linf", "infinity": "linf", "2": "l2"}.get(spelled, value)
 
@@ -120,7 +120,7 @@ class Config(Recipe):
     classes: Names = ()
     label_column: Annotated[str, BeforeValidator(str)] | None = None
 
-    norm: Annotated[Norm, BeforeValidator(_norm)] = "linf"
+    norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
     eps: Annotated[float | tuple[float, ...], BeforeValidator(_radii)] | None = None
     default_eps: DefaultRadii = DefaultRadii()
 

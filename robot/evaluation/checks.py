@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robot import engine
+from robot.attacks.gradient import PGD
 from robot.attacks.square import Square
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
@@ -34,7 +35,7 @@ def self_check(trial: Trial) -> Findings:
     gradient_checks, dead = _gradients(trial)
     square, probe_broke_many = _square(trial)
     randomness = randomness_of(trial)
-    lead = float(trial.alone["pgd"].mean() - trial.alone["fgsm"].mean())
+    lead = _lead_of_one_step(trial)
     one_step_wins = lead > max(0.02, 2 / len(trial.split))
     checks = (
         *gradient_checks,
@@ -48,7 +49,7 @@ def self_check(trial: Trial) -> Findings:
         ),
         _check(
             "one_step_beats_many",
-            max(lead, 0),
+            lead,
             one_step_wins,
             "Ten steps of PGD do at least about as well as one of FGSM.",
             f"One step of FGSM beats ten of PGD by {100 * lead:.1f} points, a sign of misleading "
@@ -65,6 +66,16 @@ def self_check(trial: Trial) -> Findings:
 
 def _check(name: str, share: float, failed: bool, fine: str, fault: str) -> Check:
     return Check(name=name, passed=not failed, share=share, message=fault if failed else fine)
+
+
+def _lead_of_one_step(trial: Trial) -> float:
+    """The share of images by which FGSM breaks more than PGD."""
+    fgsm, pgd = trial.alone["fgsm"], trial.alone["pgd"]
+    if pgd.sum() <= fgsm.sum():
+        return 0.0
+    # Ten short steps cannot always cross the ball from a random start; that is no fault.
+    stubborn = trial.survivors("pgd from the image", PGD(random_start=False), pgd & ~fgsm, 10)
+    return max(float(stubborn.mean() - (fgsm & ~pgd).mean()), 0.0)
 
 
 def randomness_of(trial: Trial) -> float:
@@ -117,10 +128,11 @@ def _square(trial: Trial) -> tuple[Check, bool]:
     left = trial.survivors("square probe", probe, probed, _PROBE_QUERIES)
     count, broken = int(probed.sum()), int((probed & ~left).sum())
     share = broken / max(count, 1)
-    # A few lucky survivors of a model with next to no robustness say nothing of its gradients.
-    failed = share > _PROBE_BROKEN and broken > 2 and share * trial.robustness > 0.02
+    overstated = share * trial.robustness if share > _PROBE_BROKEN and broken > 2 else 0
     found = f"A short gradient-free search broke {broken} of {count} images that looked robust"
     fine = (
         f"{found}." if count else "No image looked robust, so none needed a gradient-free search."
     )
-    return _check(name, share, failed, fine, f"{found}: the gradients are misleading."), failed
+    fault = f"{found}: FGSM and PGD overstate robustness by about {100 * overstated:.0f} points."
+    # The last few survivors of an honest model are often just the ones that PGD nearly broke.
+    return _check(name, share, overstated > 0.02, fine, fault), overstated > 0.1

@@ -109,6 +109,8 @@ class ConsoleProgress:
     def _heartbeat(self) -> None:
         if not self._is_live and time.monotonic() - self._last_line > _QUIET_SECONDS:
             task = self._bar.tasks[0]
+            if (task.elapsed or 0) < _QUIET_SECONDS / 3:
+                return
             left = f", up to {task.time_remaining:.0f} s left" if task.time_remaining else ""
             self._say(
                 f"          {task.description}"

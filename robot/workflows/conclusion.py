@@ -71,7 +71,7 @@ class Conclusion:
         advice = (
             []
             if met
-            else verdicts.obstacles(reason, history, config, self.resume, self._frozen_share())
+            else verdicts.obstacles(reason, history, config, self.resume, self._frozen_weights())
         )
         if met and not best_round:
             advice.append("The model met the requirement as it came, and is saved unchanged.")
@@ -173,20 +173,18 @@ class Conclusion:
                 "The audit ran out of time before it finished any image. Give it longer: "
                 f"{self.resume} --set audit_seconds={seconds}"
             ]
-        if not audit or not audit.below_target:
+        if not audit or not audit.next_command:
             return []
-        go_on = f" To meet it under the strong suite: {audit.next_command}"
         return [
-            f"The audit's {audit.robustness:.1%} on {audit.samples} images is below the target."
-            + (go_on if audit.next_command else "")
+            f"The audit's {audit.robustness:.1%} on {audit.samples} images is below the target. "
+            f"To meet it under the strong suite: {audit.next_command}"
         ]
 
-    def _frozen_share(self) -> float:
-        model = self.job.classifier.model
+    def _frozen_weights(self) -> int:
         frozen = {
             id(weight): math.prod(weight.shape)
-            for layer in all_layers(model)
+            for layer in all_layers(self.job.classifier.model)
             if not layer.trainable
             for weight in layer.weights
         }
-        return float(sum(frozen.values()) / model.count_params())
+        return int(sum(frozen.values()))

@@ -118,6 +118,8 @@ class _Run:
             job.emit(Stage("checking that the model saves and reloads"))
             writer = ModelWriter(job.loaded, job.classifier, job.scored.images(slice(16)))
             job.warn(*writer.notes)
+            for layer in all_layers(job.classifier.model) if self._config.unfreeze else []:
+                layer.trainable = True
             try:
                 return self._work(job, writer)
             except KeyboardInterrupt:
@@ -127,7 +129,7 @@ class _Run:
             raise Interrupted(self._run.path, self._resume_command) from None
 
     def _check_and_brief(self, job: Job) -> None:
-        config, model = self._config, job.classifier.model
+        config = self._config
         job.splits.require("train", "test")
         _check_provable(config, len(job.scored))
         self._identity = {
@@ -135,10 +137,7 @@ class _Run:
             "data": job.provenance["data_sha256"],
         }
         self._latest = self._run.load_checkpoint(self._identity)
-        if config.unfreeze:
-            for layer in all_layers(model):
-                layer.trainable = True
-        if not model.trainable_weights:
+        if not config.unfreeze and not job.classifier.model.trainable_weights:
             raise RobotError("Every layer of the model is frozen. Pass --unfreeze to train them.")
         notes = []
         if config.target <= job.scored.majority_share():

@@ -1,0 +1,38 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from robot import cli, engine
+from tests.helpers import blobs, fragile_model
+
+engine.start()
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras-home"))
+    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command line with --json in this process: `(status, its JSON, standard error)`."""
+
+    def run(*arguments):
+        status = cli.run([*map(str, arguments), "--json"])
+        captured = capsys.readouterr()
+        return status, json.loads(captured.out), captured.err
+
+    return run
+
+
+@pytest.fixture
+def toy(tmp_path):
+    """Flags for the fragile model and its data, as files."""
+    np.savez(tmp_path / "blobs.npz", **blobs())
+    fragile_model().save(tmp_path / "fragile.keras")
+    return ["--model", "fragile.keras", "--data", "blobs.npz", "--eps", "0.1"]

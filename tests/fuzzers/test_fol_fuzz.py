@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from robot import engine
+from robot.fuzzers.fol_fuzz import FolFuzz, FolGuide, log_objective
+from robot.fuzzers.search import Observation, SearchOptions, search
+from robot.suite import Candidates, Suite
+from robot.threat import Threat
+from tests.helpers import SHAPE, linear, rng, smooth_model, wrap
+
+PAPER = {"step_rule": "raw", "output": "flips", "leave": "prediction", "random_start": False}
+
+
+@pytest.mark.parametrize("form", ["exact", "published"])
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_the_gradient_of_equation_8_matches_finite_differences(norm, form):
+    classifier, threat = wrap(smooth_model(scale=3)), Threat(norm, 0.3)
+    seed = rng().uniform(0.1, 0.9, (1, *SHAPE)).astype(np.float32)
+    point, label = seed + np.float32(0.02), classifier.predict(seed)
+
+    def equation_8(points):
+        seeds, labels = seed.repeat(len(points), 0), label.repeat(len(points))
+        fol = Suite.score(
+            classifier, Candidates.one_per_seed(points), seeds, labels, threat, form
+        ).fol
+        ranked = np.sort(softmax(classifier.predict_logits(points), axis=1), axis=1)[:, ::-1]
+        return ranked[:, 1:3].sum(axis=1) - ranked[:, 0] + fol
+
+    def slope(classifier, options, at, seeds, labels):
+        return engine.input_gradient(
+            lambda x: log_objective(classifier, options, threat, x, seeds, labels), at
+        )[:2]
+
+    steps = 2e-3 * np.eye(36, dtype=np.float32).reshape(36, *SHAPE)
+    expected = (equation_8(point + steps) - equation_8(point - steps)) / 4e-3
+    options = FolFuzz(k=3, fol_weight=1.0, fol_form=form)
+    value, gradient = classifier.run(slope, options, point, seed, label)
+    assert np.exp(value) - 1 == pytest.approx(equation_8(point), abs=1e-4)
+    np.testing.assert_allclose(np.exp(value) * gradient.ravel(), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("options", [{}, {"queue_depth": 6, "xi": 1e9}, PAPER | {"step_size": 5}])
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_tests_stay_in_the_ball_of_their_original_seed(norm, options):
+    classifier, threat = wrap(smooth_model()), Threat(norm, 0.25)
+    seeds = rng().choice([0, 0.5, 1], (40, *SHAPE)).astype(np.float32)
+    labels = classifier.predict(seeds)
+    tests, rows = FolFuzz(**options).generate(classifier, seeds, labels, threat, rng())
+    assert len(tests)
+    assert threat.distance(tests, seeds[rows]).max() <= 0.25 + 1e-6
+    assert 0 <= tests.min() <= tests.max() <= 1
+    if options.get("output") == "flips":
+        assert (classifier.predict(tests) != labels[rows]).all()
+    else:  # With so large a xi every point is queued, and only the depth ends the search.
+        assert len(tests) == 40 * options.get("queue_depth", 1)
+
+
+def test_it_finds_the_optimum_of_a_linear_model():
+    problem = linear(2)
+    eps = float(np.median(problem.distances("linf")))
+    tests, _ = FolFuzz(iterations=6, step_size=1.0).generate(
+        problem.classifier, problem.images, problem.labels, Threat("linf", eps), rng()
+    )
+    broken = problem.classifier.predict(tests) != problem.labels
+    np.testing.assert_array_equal(broken, problem.distances("linf") < eps)
+
+
+def test_rising_fol_and_fol_below_xi_both_feed_the_queue():
+    guide = FolGuide(FolFuzz(xi=0.01), None, np.zeros(3), np.zeros(3), None)
+    rows = np.arange(3)
+    guide.worth_queueing(rows, np.ones(3))
+    assert guide.worth_queueing(rows, np.array([2, 0.5, 0.001])).tolist() == [True, False, True]
+
+
+def test_the_search_goes_on_from_queued_points_only():
+    class Climber:
+        def start(self, points, rows):
+            return rows
+
+        def step(self, points, rows, classes, sizes):
+            return points + 1, self.observe(points, rows, classes)
+
+        def observe(self, points, rows, classes):
+            return Observation(points.ravel(), classes)
+
+        def worth_queueing(self, rows, feedback):
+            return rows == 1
+
+    options = SearchOptions(iterations=2, queue_depth=3, random_start=False)
+    tests, rows = search(Climber(), options, np.zeros((2, 1, 1, 1)), Threat("linf", 1.0), rng())
+    assert list(zip(rows, tests.ravel(), strict=True)) == [(0, 2), (1, 2), (1, 4), (1, 6)]

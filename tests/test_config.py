@@ -1,0 +1,105 @@
+from pathlib import Path
+
+import pytest
+
+from robot import RobotError, registry
+from robot.config import layers
+from robot.config.resuming import resumed
+
+
+def config(file=None, sets=(), **flags):
+    return layers.resolve(layers.user_values(file, flags, sets))
+
+
+@pytest.mark.parametrize(
+    ("flags", "threat", "drop"),
+    [
+        ({}, ("linf", 0.3), 0.05),
+        ({"norm": "L2"}, ("l2", 2.0), 0.05),
+        ({"data": "mine.npz"}, ("linf", 8 / 255), 0.05),
+        ({"data": "mine.npz", "norm": "l2"}, ("l2", 0.5), 0.05),
+        ({"eps": "8/255", "max_accuracy_drop": "10%"}, ("linf", 8 / 255), 0.1),
+        ({"data": "fashion-mnist"}, ("linf", 0.1), 0.15),
+        ({"data": "fashion-mnist", "protocol": "paper"}, ("linf", 0.3), 0.15),
+        ({"file": "paper-cifar10"}, ("linf", 0.01), 0.15),
+        ({"file": "paper-svhn"}, ("linf", 0.03), 0.1),
+    ],
+)
+def test_defaults_follow_the_data(flags, threat, drop):
+    assert (config(**flags).threat, config(**flags).max_accuracy_drop) == (threat, drop)
+
+
+@pytest.mark.parametrize("name", layers.presets())
+def test_every_preset_resolves(name):
+    settings = config(name)
+    generator, _ = registry.resolve(
+        "generator", "fol-fuzz", settings.generators.get("fol-fuzz", {})
+    )
+    published = ("raw", "flips", 1.0) if name.startswith("paper") else ("steepest", "last", 0.1)
+    assert (generator.step_rule, generator.output, generator.fol_weight) == published
+
+
+def test_set_beats_flags_which_beat_the_file_which_beats_the_preset():
+    Path("my.yaml").write_text("extends: fashion-mnist\nmax-rounds: 5\nseed: 1\nkeep: 5e-1\n")
+    settings = config("my.yaml", ["seed=3", "augment.flip=true"], seed=2, max_rounds=6)
+    assert (settings.seed, settings.max_rounds, settings.keep) == (3, 6, 0.5)
+    assert settings.augment.flip
+    assert settings.threat.eps == 0.1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows_names_paths_beside_itself(encoding):
+    Path("job").mkdir()
+    Path("job/données.npz").touch()
+    Path("job/a.yaml").write_bytes("data: données.npz\r\ntarget: 70%\r\n".encode(encoding))
+    settings = config("job/a.yaml")
+    assert (settings.data, settings.target) == (str(Path("job/données.npz").absolute()), 0.7)
+
+
+def test_a_radius_does_not_outlive_its_norm():
+    Path("a.yaml").write_text("eps: 0.1\n")
+    assert config("a.yaml", norm="l2").threat == ("l2", 2.0)
+    assert config("a.yaml", norm="inf").threat == ("linf", 0.1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("targte: 0.5", "Unknown setting 'targte'. Did you mean 'target'?"),
+        ("augment: {flipp: true}", "'augment.flipp'. Did you mean 'flip'?"),
+        ("target: 60", "Did you mean 0.6, or 60%?"),
+        ("eps: 8", "Did you mean 8/255?"),
+        ("eps: -1", "radii of 0 or more"),
+        ("eps: 1/0", "numbers such as"),
+        ("eps: .nan", "numbers such as"),
+        ("input_range: [1, 0]", "lowest value and then the highest"),
+        ("max_rounds: many", "'many' for 'max_rounds'"),
+        ("seed: 1\nseed: 2", "line 2: 'seed' is set twice"),
+        ("seed: [", "line 1"),
+        ("- a", "key: value"),
+        ("seed: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
+        ("trust_model: true", "cannot vouch"),
+        ("extends: a.yaml", "extends itself"),
+        ("format_version: 99", "Upgrade robot"),
+    ],
+)
+def test_bad_settings_are_named(text, message):
+    Path("a.yaml").write_text(text)
+    with pytest.raises(RobotError) as caught:
+        config("a.yaml")
+    assert message in str(caught.value)
+
+
+def test_a_stored_configuration_reads_back_the_same():
+    settings = config("paper-cifar10", mean="0.4,0.5,0.6", classes="no,yes", image_size="8x9")
+    Path("a.yaml").write_text(layers.dump(settings, "harden"))
+    assert config("a.yaml") == settings
+
+
+def test_resuming_may_only_ask_for_more():
+    stored = config(max_minutes=5).model_dump()
+    more = {"target": 0.7, "max_rounds": 99, "max_minutes": 6, "attack": "strong", "seed": 0}
+    assert resumed(stored, more).target == 0.7
+    for key, value in {"target": 0.5, "max_rounds": 1, "seed": 1, "selector": "zol"}.items():
+        with pytest.raises(RobotError, match=f"cannot change {key}"):
+            resumed(stored, {key: value})

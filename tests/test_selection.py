@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from robot import RobotError, registry, selection
+from robot.suite import Suite
+from tests.helpers import rng
+
+
+def suite(scores):
+    scores, rows = np.asarray(scores, float), np.arange(len(scores))
+    return Suite(np.zeros((len(rows), 1, 1, 1)), rows, rows, rows, scores, scores, scores)
+
+
+@pytest.mark.parametrize("name", ["be-st", "km-st", "deepgini", "zol", "random"])
+def test_exactly_n_distinct_tests(name):
+    selector, _ = registry.resolve("selector", name, {})
+    for seed in range(60):
+        random = rng(seed)
+        count = int(random.integers(1, 40))
+        scores = random.choice([0, 0, 1e-30, 1, 1, 50, np.nan][: seed % 7 + 1], count)
+        n = int(random.integers(0, count + 1))
+        rows = selector(suite(scores), n, random)
+        assert len(rows) == len(set(rows.tolist()) & set(range(count))) == n
+
+
+def test_known_choices():
+    scores = suite([5, 1, 9, 3, 7, 2])
+    assert sorted(selection.be_st(scores, 3, rng())) == [1, 2, 4]
+    assert sorted(selection.deepgini(scores, 2, rng())) == [2, 4]
+    assert selection.highest_zol(scores, 1, rng()).tolist() == [2]
+    assert len(selection.everything(scores, 1, rng())) == 6
+
+
+def test_km_st_has_sections_of_equal_width_and_refills_short_ones():
+    scores = np.r_[np.linspace(0, 0.9, 50), np.linspace(1.1, 1.9, 20), 4]
+    rows = selection.km_st(suite(scores), 9, rng(), sections=4)
+    assert np.histogram(scores[rows], [0, 1, 2, 3, 4])[0].tolist() == [4, 4, 0, 1]
+
+
+@pytest.mark.parametrize("answer", [[0, 0], [0, 9], [0.5], [-1]])
+def test_a_faulty_selector_is_refused(answer):
+    with pytest.raises(RobotError, match="distinct row numbers"):
+        selection.select(lambda *_: np.array(answer), suite([1, 2, 3]), 2, rng())

@@ -1,0 +1,181 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robot
+from robot.attacks.gradient import PGD
+from robot.engine import keras
+from robot.intervals import lower_bound
+from tests.evaluation.test_evaluation import disguised
+from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear_model
+
+
+def harden(model=None, **settings):
+    usual = {"eps": 0.1, "learning_rate": 0.05, "input_range": (0, 1)}
+    return robot.harden(model or fragile_model(), blobs(), **usual | QUICK | settings)
+
+
+def weights(result):
+    return np.concatenate(
+        [w.ravel() for w in keras.saving.load_model(result.paths["model"]).get_weights()]
+    )
+
+
+def test_it_meets_the_target_and_leaves_the_callers_model_alone():
+    model = fragile_model()
+    result = harden(model, target="80%")
+    assert (result.status, result.judged_by) == ("met", "fgsm+pgd")
+    assert result.before.robustness == 0
+    assert result.after.robustness > 0.8
+    assert [lower_bound(r.robustness, 120) >= 0.8 for r in result.history][-2:] == [False, True]
+    np.testing.assert_array_equal(model.get_weights()[0], fragile_model().get_weights()[0])
+    folder = Path(result.paths["run"])
+    assert json.loads((folder / "summary.json").read_text()) == result.model_dump(mode="json")
+    events = [json.loads(line) for line in (folder / "events.jsonl").read_text().splitlines()]
+    assert [event["robustness"] for event in events] == [r.robustness for r in result.history]
+    assert robot.evaluate(result.model, blobs(), eps=0.1).robustness == result.after.robustness
+
+
+def test_a_model_that_already_meets_it_is_not_retrained():
+    result = harden(eps=0.01)
+    assert (result.status, result.rounds, result.loop_seconds) == ("met", 0, 0)
+    np.testing.assert_array_equal(weights(result)[:108], fragile_model().get_weights()[0].ravel())
+
+
+def test_the_seed_alone_decides_the_result_and_the_test_split_does_not():
+    dropout = keras.Sequential([keras.Input(SHAPE), keras.layers.Dropout(0.1), fragile_model()])
+    first, other_seed = harden(dropout), harden(dropout, seed=1)
+    data = blobs()
+    data["x_test"] = data["x_test"] // 2
+    repeated = robot.harden(dropout, data, config=Path(first.paths["run"], "config.yaml"))
+    np.testing.assert_array_equal(weights(first), weights(repeated))
+    assert not np.array_equal(weights(first), weights(other_seed))
+
+
+def test_a_missed_target_says_how_to_go_on_and_resuming_equals_one_run():
+    short = harden(max_rounds=1, learning_rate=0.01, out="run")
+    assert (short.status, short.stop_reason) == ("not_met", "max_rounds")
+    assert "robot harden --resume --out run --max-rounds 10" in short.advice[0]
+    resumed = robot.harden(fragile_model(), blobs(), out="run", resume=True, max_rounds=30)
+    assert resumed.status == "met"
+    np.testing.assert_array_equal(weights(resumed), weights(harden(learning_rate=0.01)))
+
+
+def test_resuming_notices_other_data_or_another_model():
+    harden(max_rounds=0, out="run")
+    other = linear_model(2 * fragile_model().get_weights()[0], np.zeros(3))
+    for arguments, name in (
+        ((other, blobs()), "model"),
+        ((fragile_model(), blobs((9, 9, 9))), "data"),
+    ):
+        with pytest.raises(robot.RobotError, match=f"The {name} is not the one"):
+            robot.harden(*arguments, out="run", resume=True)
+    assert Path("run/model.keras").exists()
+
+
+class Interrupter:
+    def __init__(self, at):
+        self.calls, self.at = 0, at
+
+    def generate(self, *arguments):
+        self.calls += 1
+        if self.calls == self.at:
+            raise KeyboardInterrupt
+        return PGD(steps=2).generate(*arguments)
+
+
+def test_an_interrupt_in_mid_round_loses_no_cycle():
+    unbroken, second_half = Interrupter(None), Interrupter(None)
+    whole = harden(generator=unbroken)
+    with pytest.raises(KeyboardInterrupt, match="--resume --out run"):
+        harden(generator=Interrupter(3), out="run")
+    assert Path("run/best-so-far.keras").exists()
+    resumed = robot.harden(fragile_model(), blobs(), generator=second_half, out="run", resume=True)
+    np.testing.assert_array_equal(weights(resumed), weights(whole))
+    assert second_half.calls == unbroken.calls - 2
+
+
+def two_layers():
+    head = keras.layers.Dense(3)
+    faint = fragile_model().get_weights()[0]
+    model = linear_model(faint, np.zeros(3), SHAPE, keras.layers.ReLU(), head)
+    head.set_weights([np.eye(3), np.zeros(3)])
+    return model
+
+
+@pytest.mark.parametrize(("rate", "setback"), [(30.0, "collapse"), (1e30, "nan_loss")])
+def test_a_breakdown_goes_back_and_goes_on_gently(rate, setback):
+    result = harden(two_layers(), learning_rate=rate, max_rounds=2)
+    broken, recovered = result.history[1:]
+    assert (broken.setback, recovered.setback) == (setback, None)
+    assert recovered.learning_rate <= 3e-3
+    assert recovered.radius < broken.radius or setback == "nan_loss"
+    assert result.after.clean_accuracy > 0.9
+
+
+def test_an_impossible_target_ends_on_a_plateau():
+    result = harden(eps=0.6, patience=2, max_accuracy_drop=1, learning_rate=1e-4)
+    assert (result.status, result.stop_reason, result.rounds) == ("not_met", "plateau", 3)
+
+
+def test_the_time_budget_cuts_a_round_short():
+    result = harden(max_minutes=0.05, round_seeds=10**8, learning_rate=1e-9)
+    assert result.stop_reason == "max_minutes"
+    assert result.rounds <= 1
+
+
+def test_a_target_too_high_to_prove_is_refused_before_any_work():
+    with pytest.raises(robot.RobotError, match=r"at least 268 validation images.*only 120"):
+        harden(target=0.99)
+    assert not Path("runs").exists()
+
+
+def test_the_paper_protocol_is_judged_by_the_frozen_set_and_says_so():
+    result = harden(protocol="paper", generator="fgsm+pgd", round_seeds=360, epochs=3, keep=0.5)
+    assert (result.status, result.judged_by) == ("met", "frozen-set")
+    assert "frozen-set accuracy, which is not robustness" in result.verdict
+    assert (result.before.frozen_accuracy, result.history[1].tests_kept) == (0, 360)
+    assert result.after.frozen_accuracy > 0.6
+
+
+def test_a_model_that_hides_its_gradient_never_meets_a_target():
+    result = harden(disguised("missing"), eps=0.06, out="run")
+    assert (result.status, result.stop_reason) == ("not_met", "useless_gradients")
+    assert "--attack strong" in result.advice[0]
+    strong = harden(
+        disguised("missing"), eps=0.06, attack="strong", strong_samples=10, max_rounds=0
+    )
+    assert (strong.status, strong.judged_by, strong.after.robustness) == ("not_met", "strong", 0)
+
+
+def test_the_audit_and_the_command_that_follows_it(toy, command, monkeypatch):
+    # The standard attacks are held back here, so that they overstate as they do on real models.
+    monkeypatch.setattr("robot.evaluation.sequences.FGSM", lambda **_: PGD(steps=1))
+    monkeypatch.setattr("robot.evaluation.sequences.PGD", lambda: PGD(steps=2))
+    monkeypatch.setattr("robot.evaluation.checks._PROBE_BROKEN", 1)
+    quick = ["--set", "round_seeds=256", "--set", "strong_samples=30", "--learning-rate", 0.05]
+    status, first, shown = command("harden", *toy, "--eps", 0.05, *quick)
+    assert (status, first["audit"]["below_target"], first["audit"]["samples"]) == (0, True, 120)
+    assert first["audit"]["robustness"] < 0.6 < first["after"]["robustness"]
+    assert first["audit"]["next_command"] in shown
+    status, second, _ = command(*first["audit"]["next_command"].split()[1:])
+    assert (status, second["judged_by"], second["after"]["attack"]) == (0, "strong", "strong")
+    assert second["after"]["robustness"] >= 0.6
+    assert second["rounds"] > first["rounds"]
+
+
+@pytest.mark.parametrize("generator", ["fgsm", "pgd", "jsma", "cw-l2", "cw-l0", "cw-linf"])
+def test_every_generator_makes_failing_tests_to_train_on(generator):
+    options = {"jsma": {"gamma": 0.5}}
+    result = harden(
+        generator=generator,
+        generators=options,
+        eps=0.9,
+        max_rounds=1,
+        round_seeds=16,
+        ramp_rounds=0,
+    )
+    assert result.history[1].tests_made == 16
+    assert result.history[1].tests_failing > 0

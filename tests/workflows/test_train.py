@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+import robot
+from robot.classifier import architectures
+from robot.engine import keras
+from robot.training import Trainer
+from tests.helpers import mnist, rng, wrap
+
+
+def test_a_trained_model_is_repeatable_and_as_accurate_as_reported():
+    data = mnist(1500, "train"), mnist(100, "val"), mnist(200)
+    first, second = (robot.train(data, epochs=3, out=f"{n}.keras", verbose=False) for n in "ab")
+    images, labels = data[2]
+    predicted = np.argmax(keras.saving.load_model("a.keras")(images), axis=1)
+    assert np.mean(predicted == labels) == first.clean_accuracy > 0.75
+    np.testing.assert_array_equal(first.model.get_weights()[0], second.model.get_weights()[0])
+    with pytest.raises(robot.RobotError, match="never overwritten"):
+        robot.train(data, out="a.keras")
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "weights"),
+    [
+        ("lenet5", (28, 28, 1), 107_786),
+        ("resnet20", (32, 32, 3), 274_442),
+        ("cw-cnn", (28, 28, 1), 312_202),
+    ],
+)
+def test_architectures_have_their_published_size_and_learn(name, shape, weights):
+    keras.utils.set_random_seed(0)
+    model = architectures.build(name, shape, 10)
+    trainer, images = Trainer(wrap(model, "softmax")), rng().random((4, *shape), np.float32)
+    losses = [trainer.update(images, np.zeros(4, int), 1e-3) for _ in range(5)]
+    assert model.count_params() == weights
+    assert losses[-1] < losses[0]
