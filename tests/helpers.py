@@ -98,7 +98,7 @@ def fragile_model():
     # Centred, so that a few steps of Adam can move it to the bright pixels.
     parts = [layers.Rescaling(1, -0.47), layers.Flatten(), layers.Dense(3), layers.Softmax()]
     model = keras.Sequential([keras.Input(SHAPE), *parts])
-    model.set_weights([_faint(), np.zeros(3)])
+    model.set_weights([_faint() - _faint().mean(axis=1, keepdims=True), np.zeros(3)])
     return model
 
 

@@ -56,6 +56,14 @@ def test_a_file_from_windows_names_paths_beside_itself(encoding):
     assert (settings.data, settings.target) == (str(Path("job/données.npz").absolute()), 0.7)
 
 
+def test_a_local_folder_stands_in_for_the_data_set_of_its_name():
+    Path("fashion-mnist/train").mkdir(parents=True)
+    settings = config(data="fashion-mnist")
+    assert (settings.data, settings.threat.eps) == (str(Path.cwd() / "fashion-mnist"), 0.1)
+    Path("fashion-mnist/config.yaml").touch()
+    assert config(data="fashion-mnist").data == "fashion-mnist"
+
+
 def test_a_radius_does_not_outlive_its_norm():
     Path("a.yaml").write_text("eps: 0.1\n")
     assert config("a.yaml", norm="l2").threat == ("l2", 2.0)

@@ -3,7 +3,7 @@ import pytest
 
 from robot.engine import keras
 from robot.training import Augmentation, Trainer, batches
-from tests.helpers import SHAPE, blobs, fragile_model, linear, linear_model, rng, wrap
+from tests.helpers import BUNDLED, SHAPE, linear, mnist, rng, wrap
 
 layers = keras.layers
 
@@ -39,17 +39,16 @@ def test_layers_train_in_updates_and_rest_in_attacks():
 
 
 def test_the_default_rate_spares_a_delicate_model():
-    data, sturdy = blobs(), fragile_model()
-    images, labels = data["x_train"][..., None] / np.float32(255), data["y_train"]
-    weights = sturdy.get_weights()[0] / 10_000
-    delicate = linear_model(weights, np.zeros(3), SHAPE, layers.Rescaling(100.0))
-    rates = [
-        Trainer(classifier).safe_learning_rate(images, labels, 32, rng())
-        for classifier in (wrap(sturdy, "softmax"), wrap(delicate))
-    ]
-    assert rates[0] == 3e-3
-    assert rates[1] < rates[0]
-    np.testing.assert_array_equal(delicate.get_weights()[0], weights)
+    (images, labels), model = mnist(300, "train"), keras.saving.load_model(BUNDLED)
+    trainer = Trainer(wrap(model, "softmax"))
+    assert trainer.safe_learning_rate(images, labels, 64, rng()) >= 1e-3
+    # The same function, in which a step moves the first dense layer a hundred times as far.
+    first, second = model.layers[-4:-2]
+    first.set_weights([weight / 100 for weight in first.get_weights()])
+    second.kernel.assign(second.kernel * 100)
+    before = first.kernel.numpy()
+    assert trainer.safe_learning_rate(images, labels, 64, rng()) <= 1e-4
+    np.testing.assert_array_equal(first.kernel.numpy(), before)
 
 
 def test_augmentation_shifts_within_its_reach_and_flips():

@@ -14,7 +14,7 @@ _OBSOLETE = {
     "DepthwiseConv2D": ("groups", *_KERNEL),
     "SeparableConv2D": ("groups", *_KERNEL),
     "Conv2DTranspose": ("groups",),
-    "SpatialDropout2D": ("noise_shape",),
+    "SpatialDropout2D": ("noise_shape", "trainable"),
     "InputLayer": ("ragged",),
     "BatchNormalization": ("renorm", "renorm_clipping", "renorm_momentum", "fused"),
 }

@@ -12,7 +12,9 @@ from robot.threat import predictions
 Range = tuple[float, float]
 RANGES: tuple[Range, ...] = ((0, 1), (0, 255), (-1, 1), (-0.5, 0.5))
 
-_TEMPERATURES = 2 ** np.linspace(-2, 2, 9)
+_TEMPERATURES = 2 ** np.linspace(-6, 2, 17)
+_USUAL_LEAD = (0.5, 200)
+"""Of the top logit over the next, in a trained model."""
 _ACCURACY_SLACK = 0.05
 _LOSS_SLACK = 0.003
 
@@ -29,12 +31,24 @@ def find_range(logits_for: Callable[[Range], Array], labels: Array, model: Any) 
     accuracy = {key: np.mean(predictions(value) == labels) for key, value in logits.items()}
     accurate = [key for key in RANGES if accuracy[key] >= max(accuracy.values()) - _ACCURACY_SLACK]
     losses = {key: _calibrated_losses(logits[key], labels) for key in accurate}
-    lowest = min(losses.values(), key=np.mean)
-    tied = [key for key in accurate if _is_as_low(losses[key], lowest)]
-    preferred = [key for key in (*_hinted(model), RANGES[0]) if key in tied]
-    best = preferred[0] if preferred else min(tied, key=lambda k: _losses(logits[k], labels).mean())
-    rivals = [] if best in _hinted(model) else [key for key in tied if key != best]
-    return FoundRange(best, rivals)
+    # ReLU networks barely notice a factor of 255, except in the size of their logits.
+    plausible = [key for key in accurate if _is_usually_confident(logits[key])] or accurate
+    lowest = min((losses[key] for key in plausible), key=np.mean)
+    tied = [key for key in plausible if _is_as_low(losses[key], lowest)]
+    hinted = _hinted(model)
+    preferred = [key for key in hinted if key in accurate and _is_as_low(losses[key], lowest)]
+    if preferred:
+        return FoundRange(preferred[0], [])
+    best = RANGES[0]
+    if best not in tied:
+        best = min(tied, key=lambda key: _losses(logits[key], labels).mean())
+    clearly_better = [key for key in accurate if not _is_as_low(losses[best], losses[key])]
+    return FoundRange(best, [key for key in RANGES if key != best and key in tied + clearly_better])
+
+
+def _is_usually_confident(logits: Array) -> bool:
+    top = np.sort(np.nan_to_num(logits), axis=1)[:, -2:]
+    return bool(_USUAL_LEAD[0] < np.median(top[:, 1] - top[:, 0]) < _USUAL_LEAD[1])
 
 
 def _losses(logits: Array, labels: Array) -> Array:
@@ -43,7 +57,7 @@ def _losses(logits: Array, labels: Array) -> Array:
 
 
 def _calibrated_losses(logits: Array, labels: Array) -> Array:
-    """At the best nearby temperature: a wider range must not win just by sharpening the logits."""
+    """At the best temperature: a wider range must not win just by sharpening the logits."""
     return min((_losses(logits / heat, labels) for heat in _TEMPERATURES), key=np.mean)
 
 

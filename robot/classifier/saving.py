@@ -10,6 +10,7 @@ import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,8 +26,18 @@ _NOTE = "robot.json"
 """An extra member of the `.keras` archive, which Keras ignores: the input convention."""
 
 
-def stored_convention(path: Path | None) -> InputConvention | None:
-    """How the model was fed when robot saved it. Its `preprocess` function is not stored."""
+_RETURNED: WeakKeyDictionary[Any, InputConvention] = WeakKeyDictionary()
+
+
+def remember_convention(classifier: Classifier) -> None:
+    """For a model handed back in memory, which has no file to store it in."""
+    _RETURNED[classifier.model] = classifier.inputs
+
+
+def stored_convention(source: Any, path: Path | None) -> InputConvention | None:
+    """How robot fed a model that it returned or saved. A file cannot hold `preprocess`."""
+    if hasattr(source, "weights") and source in _RETURNED:
+        return _RETURNED[source]
     if path is None:
         return None
     with blame(f"{path} cannot be read"), zipfile.ZipFile(path) as archive:

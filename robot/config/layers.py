@@ -54,7 +54,17 @@ def resolve(values: Values) -> Config:
         implied = [f"paper-{name}" if implied else "paper"]
     base = read_config(presets()[implied[0]]) if implied else {}
     base.pop("data", None)
-    return Config.parse(merged(base, values))
+    return Config.parse(merged(base, prefer_local_data(values)))
+
+
+def prefer_local_data(values: Values) -> Values:
+    """A folder here that is named like a data set stands in for its download."""
+    data = values.get("data")
+    if isinstance(data, str) and data in named.DOWNLOADS:
+        folder = Path(data).absolute()
+        if folder.is_dir() and any(folder.iterdir()) and not any(folder.rglob("config.yaml")):
+            return {**values, "data": str(folder)}
+    return values
 
 
 def read_config(source: str | Path, within: tuple[Path, ...] = ()) -> Values:

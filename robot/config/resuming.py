@@ -2,7 +2,7 @@
 
 import math
 
-from robot.config.layers import Values
+from robot.config.layers import Values, prefer_local_data
 from robot.config.schema import Config
 from robot.errors import RobotError
 from robot.registry import merged
@@ -12,6 +12,8 @@ _FREE = ("audit", "audit_samples", "audit_seconds", "export")
 
 
 def resumed(stored: Values, asked: Values) -> Config:
+    if asked.get("data") != stored.get("data"):
+        asked = prefer_local_data(asked)
     before, after = Config.parse(stored), Config.parse(merged(stored, asked))
     old, new = before.model_dump(), after.model_dump()
     for key in old:

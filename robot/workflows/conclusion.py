@@ -11,7 +11,7 @@ from typing import Literal
 from robot import policy, rundir, verdicts
 from robot.classifier import loading
 from robot.classifier.adapter import all_layers
-from robot.classifier.saving import ModelWriter, export_saved_model
+from robot.classifier.saving import ModelWriter, export_saved_model, remember_convention
 from robot.config.schema import Config
 from robot.evaluation.measure import Measured
 from robot.events import Stage
@@ -106,6 +106,7 @@ class Conclusion:
         self.run.save_evidence(job.class_names, evidence)
         write_report(self.run, result)
         write_file(self.run / rundir.SUMMARY, result.model_dump_json(indent=2) + "\n")
+        remember_convention(job.classifier)
         return result
 
     def _write_models(

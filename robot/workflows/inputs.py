@@ -103,7 +103,7 @@ class Inputs:
         if isinstance(preprocess, str):
             preprocess = usercode.import_object(preprocess)
         stated = config.input_range or config.mean or config.std or preprocess
-        stored = None if stated else stored_convention(loaded.file)
+        stored = None if stated else stored_convention(self.source("model"), loaded.file)
         low, high = config.input_range or (0, 1)
         given = InputConvention(
             low=low, high=high, mean=config.mean, std=config.std, preprocess=preprocess

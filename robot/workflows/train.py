@@ -9,7 +9,7 @@ import numpy as np
 from robot.classifier import architectures
 from robot.classifier.adapter import Classifier
 from robot.classifier.inputs import InputConvention
-from robot.classifier.saving import keras_archive
+from robot.classifier.saving import keras_archive, remember_convention
 from robot.classifier.shapes import InputShape
 from robot.config.schema import TrainRecipe
 from robot.data.dataset import Split
@@ -62,6 +62,7 @@ def train(inputs: Inputs, out: Path | None) -> Training:
         accuracy = float(correct(classifier, splits["validation"]).mean())
         line = f"Epoch {epoch + 1:<4}loss {loss:.4f}  validation accuracy {accuracy:.1%}"
         emit(Notice(line, is_warning=False))
+    remember_convention(classifier)
     if out:
         write_file(out, keras_archive(classifier))
     return Training(

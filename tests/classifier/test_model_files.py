@@ -152,7 +152,9 @@ def keras_2():
 
 def assert_loads_alike(old, path, shape):
     images, before = np.random.default_rng(0).random((4, *shape), np.float32), path.read_bytes()
-    np.testing.assert_allclose(load_model(path).model(images), old(images), 1e-4, 1e-5)
+    np.testing.assert_allclose(
+        load_model(path).model(images, training=False), old(images), 1e-4, 1e-5
+    )
     assert path.read_bytes() == before
 
 
@@ -215,6 +217,17 @@ def test_frozen_layers_load_frozen(name):
     assert len(load_model(name).model.trainable_weights) == 2
 
 
+def test_frozen_layers_that_block_the_target_draw_a_hint():
+    backbone, head = fragile_model(), keras.layers.Dense(3)
+    model = keras.Sequential([keras.Input(SHAPE), backbone, head])
+    head.set_weights([5 * np.eye(3), np.zeros(3)])
+    backbone.trainable = False
+    assert "111 weights are frozen" in harden(model, input_range=(0, 1)).advice[-1]
+    model.trainable = False
+    with pytest.raises(robot.RobotError, match="--unfreeze"):
+        harden(model, input_range=(0, 1))
+
+
 def test_a_nested_model_in_an_h5_file_of_keras_3():
     inner, images = keras.Input(SHAPE), keras.Input(SHAPE)
     backbone = keras.Model(inner, fragile_model()(inner))
@@ -246,7 +259,6 @@ def test_keras_2_loads_the_hardened_transfer_model(keras_2, unfreeze):
     ]
     assert result.best_round
     assert (changed[0], changed[-2]) == (unfreeze, True)
-    assert any("--unfreeze" in line for line in result.advice) == (not unfreeze)
 
 
 @pytest.mark.skipif("ROBOT_REAL_MODELS" not in os.environ, reason="needs ROBOT_REAL_MODELS")

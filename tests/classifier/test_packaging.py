@@ -184,6 +184,13 @@ def test_a_range_that_cannot_be_known_is_said_to_be_unsettled():
     assert any("--input-range" in warning for warning in result.warnings)
 
 
+@pytest.mark.parametrize(("scale", "found"), [(0.2, "0..1 "), (3, "0..1 "), (1 / 255, "0..255")])
+def test_a_model_without_errors_is_not_given_a_wider_range_for_its_sharper_logits(scale, found):
+    data, weights = two_classes()
+    result = score(linear_model(weights * scale, np.zeros(1)), data)
+    assert f"range {found}" in result.understood["input"]
+
+
 def two_inputs():
     left, right = keras.Input((28, 28, 1)), keras.Input((10,))
     return keras.Model([left, right], logits_model()(left) + right)

@@ -55,12 +55,12 @@ def test_the_seed_alone_decides_the_result_and_the_test_split_does_not():
 
 
 def test_a_missed_target_says_how_to_go_on_and_resuming_equals_one_run():
-    short = harden(max_rounds=1, learning_rate=0.01, out="run")
+    short = harden(max_rounds=1, learning_rate=0.03, out="run")
     assert (short.status, short.stop_reason) == ("not_met", "max_rounds")
     assert "robot harden --resume --out run --max-rounds 10" in short.advice[0]
     resumed = robot.harden(fragile_model(), blobs(), out="run", resume=True, max_rounds=30)
     assert resumed.status == "met"
-    np.testing.assert_array_equal(weights(resumed), weights(harden(learning_rate=0.01)))
+    np.testing.assert_array_equal(weights(resumed), weights(harden(learning_rate=0.03)))
 
 
 def test_resuming_notices_other_data_or_another_model():
@@ -99,7 +99,7 @@ def test_an_interrupt_in_mid_round_loses_no_cycle():
 
 def two_layers():
     head = keras.layers.Dense(3)
-    faint = fragile_model().get_weights()[0]
+    faint = fragile_model().get_weights()[0] + 0.5
     model = linear_model(faint, np.zeros(3), SHAPE, keras.layers.ReLU(), head)
     head.set_weights([np.eye(3), np.zeros(3)])
     return model
