@@ -68,6 +68,17 @@ def of_hardening(
     return f"{opening}: {stated}."
 
 
+def sacrificed_classes(before: Measurement, after: Measurement) -> list[str]:
+    """An average within the accuracy limit can hide a class that was given up."""
+    return [
+        f"Clean accuracy on class '{old.name}' fell from {old.clean_accuracy:.1%} to "
+        f"{new.clean_accuracy:.1%}."
+        for old, new in zip(before.classes, after.classes, strict=True)
+        if old.samples >= 20
+        and new.clean_accuracy < min(old.clean_accuracy / 2, old.clean_accuracy - 0.2)
+    ]
+
+
 def obstacles(
     reason: StopReason, history: Sequence[Round], recipe: Recipe, resume: str, frozen: int
 ) -> list[str]:

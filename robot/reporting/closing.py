@@ -54,6 +54,7 @@ def comparison_rows(result: Hardening) -> list[tuple[str, str, str]]:
     if (audit := result.audit) and audit.robustness is not None and audit.interval:
         audited = _bounded(audit.robustness, audit.interval)
         rows.append((f"Stronger audit, {audit.samples} images", "", audited))
+        rows.append(("  FGSM+PGD on the same images", "", percent(audit.standard_robustness)))
     return rows
 
 

@@ -81,7 +81,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "percent": percent,
-        "span": verdicts.span,
+        "span": lambda interval: verdicts.span(interval).replace(" ", "\N{NO-BREAK SPACE}"),
         "attack": verdicts.attack_name,
     }
     return environment.get_template("report.html.jinja")

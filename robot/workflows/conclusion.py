@@ -63,6 +63,7 @@ class Conclusion:
         if best_round:
             after, fol_after = self._measure("testing the result")
         figures = after.figures.but(frozen_accuracy=before.frozen.accuracy(job.classifier))
+        job.warn(*verdicts.sacrificed_classes(before.figures, figures))
         audit = self._audit(met)
 
         judged_by: Literal["fgsm+pgd", "strong", "frozen-set"] = (

@@ -1,0 +1,41 @@
+"""Wall time and peak memory of whole commands, each in a fresh process.
+
+uv run python benchmarks/commands.py
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+
+def measure(line: str, folder: str) -> Any:
+    began = time.perf_counter()
+    with tempfile.TemporaryFile() as output:
+        command = [sys.executable, "-m", "robot", *line.split()]
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=subprocess.DEVNULL)
+        _, _, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        output.seek(0)
+        result = json.load(output) if "--json" in line else {}
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    robustness = result.get("after", result).get("robustness")
+    figure = "" if robustness is None else f"{robustness:.1%}"
+    print(f"| `robot {line}` | {seconds:.1f} | {megabytes:.0f} | {figure} |", flush=True)
+    return result
+
+
+def main() -> None:
+    print("| Command | Seconds | MB | Robustness |\n" + "| --- " * 4 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        measure("harden --help", folder)
+        measure("harden --eps 8", folder)
+        measure("harden --target 0.6 --out run --json", folder)
+        measure("evaluate --model run/model.keras --attack strong --samples 1000 --json", folder)
+
+
+if __name__ == "__main__":
+    main()
