@@ -1,17 +1,20 @@
 """Weight updates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from robot import engine
-from robot.classifier.adapter import Classifier
+from robot.classifier.adapter import Classifier, all_layers
 from robot.engine import keras, ops
 from robot.metrics.loss import log_odds
 from robot.records import Array, Record, Rng, Tensor
 
 _RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
+_MAX_MOMENTUM = 0.9
 _PROBE_UPDATES = 12
 _PROBE_TOLERANCE = 0.04
 
@@ -56,7 +59,8 @@ class Trainer:
 
     def _update(self, images: Tensor, labels: Tensor, learning_rate: Tensor) -> Tensor:
         def loss() -> Tensor:
-            logits = self.classifier.logits(images, training=True)
+            with _brisk_statistics(self.classifier.model):
+                logits = self.classifier.logits(images, training=True)
             penalties = [ops.sum(ops.cast(p, "float32")) for p in self.classifier.model.losses]
             return ops.mean(ops.softplus(log_odds(logits, labels))) + sum(penalties)
 
@@ -94,6 +98,23 @@ class Trainer:
         # At rate zero only BatchNorm's statistics move, and no rate can be blamed for that.
         floor = accuracy_after(0.0) - _PROBE_TOLERANCE
         return next((rate for rate in _RATES[:-1] if accuracy_after(rate) >= floor), _RATES[-1])
+
+
+@contextmanager
+def _brisk_statistics(model: Any) -> Iterator[None]:
+    """At Keras' momentum of 0.99, the model that is attacked lags a whole round behind."""
+    slow = [
+        (layer, layer.momentum)
+        for layer in all_layers(model)
+        if isinstance(layer, keras.layers.BatchNormalization)
+    ]
+    try:
+        for layer, momentum in slow:
+            layer.momentum = min(momentum, _MAX_MOMENTUM)
+        yield
+    finally:
+        for layer, momentum in slow:
+            layer.momentum = momentum
 
 
 def batches(count: int, batch_size: int, rng: Rng) -> list[Array]:

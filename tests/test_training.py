@@ -33,7 +33,9 @@ def test_layers_train_in_updates_and_rest_in_attacks():
     trainer = Trainer(classifier)
     losses = [trainer.update(problem.images, problem.labels, 0.0) for _ in range(2)]
     assert losses[0] != losses[1]
-    assert norm.moving_mean.numpy().any()
+    batch_mean = np.mean(frozen(problem.images.reshape(64, -1)), axis=0)
+    np.testing.assert_allclose(norm.moving_mean, (1 - 0.9**2) * batch_mean, atol=1e-5)
+    assert norm.momentum == 0.99
     trainer.update(problem.images, problem.labels, 0.1)
     np.testing.assert_array_equal(frozen.kernel.numpy(), kernel)
 

@@ -42,8 +42,7 @@ def resnet20(images: Tensor) -> Tensor:
         )(features)
 
     def normalise(features: Tensor) -> Tensor:
-        # Keras' momentum of 0.99 leaves the statistics far behind after a short training.
-        return layers.BatchNormalization(momentum=0.9)(features)
+        return layers.BatchNormalization()(features)
 
     features = layers.ReLU()(normalise(convolve(images, 16)))
     for filters in (16, 32, 64):

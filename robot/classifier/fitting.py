@@ -1,5 +1,6 @@
 """Fit the adapter to a model by trying it on real images, and refuse a pair that cannot work."""
 
+import shlex
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -105,22 +106,19 @@ def clean_accuracy_or_refuse(
     near_chance = accuracy <= chance + _ABOVE_CHANCE * (1 - chance)
     clearly_better = max(accuracy + 0.1, chance + 0.4 * (1 - chance))
     several_classes = len(np.unique(labels)) > 1 and len(labels) >= 5 * fitted.classes
-    advice = ""
+    remedies = []
     if several_classes and reordered >= clearly_better:
         names = [class_names[i] if i < len(class_names) else f"unused-{i}" for i in order]
-        advice = (
-            f"It would be {reordered:.1%} with another class order: pass --classes "
-            f"{','.join(names)}"
-        )
-    elif images.shape[3] == 3:
+        remedies.append(f"{reordered:.1%} with --classes {shlex.quote(','.join(names))}")
+    if images.shape[3] == 3:
         swapped = float(np.mean(classifier.predict(images[..., ::-1].copy()) == labels))
         if swapped >= (clearly_better if near_chance else accuracy + 0.1):
             other = "rgb" if classifier.inputs.bgr else "bgr"
-            advice = f"It would be {swapped:.1%} with red and blue swapped: pass --channel-order "
-            advice += other
+            remedies.append(f"{swapped:.1%} with --channel-order {other}")
+    advice = f"It would be {', or '.join(remedies)}" if remedies else ""
     if near_chance:
         raise RobotError(
-            f"Clean accuracy is {accuracy:.1%}, no better than near chance ({chance:.0%}). "
+            f"Clean accuracy is {accuracy:.1%}, at or near chance ({chance:.0%}). "
             + (f"{advice}. Other" if advice else "Likely")
             + " causes: the input range (--input-range, --mean, --std, --preprocess), the class "
             "order (--classes), the channel order (--channel-order), or an untrained model."

@@ -165,7 +165,7 @@ def test_near_chance_names_the_channel_order():
     data, weights = two_classes(channels=3)
     blue_first = np.c_[0 * weights, 0 * weights, weights].reshape(-1, 1)
     model = linear_model(blue_first, np.zeros(1), (6, 6, 3))
-    with pytest.raises(robot.RobotError, match="channel.order"):
+    with pytest.raises(robot.RobotError, match=r"100.0% with --channel-order bgr"):
         score(model, data, input_range=(0, 1))
     assert score(model, data, channel_order="bgr").clean_accuracy == 1
 
