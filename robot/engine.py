@@ -70,8 +70,9 @@ keras: Any = _LazyModule("keras")
 ops: Any = _LazyModule("keras.ops")
 
 
-def start() -> None:
-    _tensorflow()
+def start() -> Any:
+    """Start the engine, and return its module."""
+    return _tensorflow()
 
 
 def versions() -> dict[str, str]:

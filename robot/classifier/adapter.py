@@ -16,6 +16,7 @@ from robot.threat import Threat, predictions
 
 _VALUES_PER_BATCH = 800_000
 _LARGEST_BATCH = 256
+_INSET = 2e-7
 
 
 def all_layers(model: Any) -> list[Any]:
@@ -39,6 +40,9 @@ class Classifier:
 
     def logits(self, images: Tensor, *, training: bool = False, deployed: bool = False) -> Tensor:
         """Logits inside a kernel: in float32, or in the precision the model is `deployed` in."""
+        if not deployed and not training:
+            # Exactly at 0 or 1, a ReLU or a clip on the input would hide the way back inside.
+            images = images * (1 - 2 * _INSET) + _INSET
         repeated = ops.repeat(images, self._draws, axis=0) if self._draws > 1 else images
         with _precision(self.model, keep=deployed):
             output = call_model(self.model, self.inputs.apply(repeated), training)

@@ -32,7 +32,11 @@ def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
     few = images[: min(24, batch_size(images[0].size) // 2)]
     trial = np.concatenate([few, 1 - few[:4], few[:2] * 0.1, few[:2] * 0])
     shape = "x".join(map(str, images.shape[1:]))
-    with blame(f"The model fails on images of {shape}", "Check --data and --image-size."):
+    advice = (
+        "Check --data and --image-size. A custom call() must work in a graph, with the batch "
+        "size from keras.ops.shape(x)[0]."
+    )
+    with blame(f"The model fails on images of {shape}", advice):
         if not model.built:
             model(inputs.apply(trial[:1]))
         found = engine.Compiler()(lambda batch: probe(model, inputs.apply(batch)), trial)

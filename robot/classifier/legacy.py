@@ -1,6 +1,7 @@
 """Keras 2 architectures, mended into what Keras 3 can build."""
 
 import copy
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,9 @@ _OBSOLETE = {
     "Conv2DTranspose": ("groups",),
     "SpatialDropout2D": ("noise_shape", "trainable"),
     "InputLayer": ("ragged",),
+    "LSTM": ("time_major",),
+    "GRU": ("time_major",),
+    "SimpleRNN": ("time_major",),
     "BatchNormalization": ("renorm", "renorm_clipping", "renorm_momentum", "fused"),
 }
 _ONE_AXIS = ("BatchNormalization", "Softmax")
@@ -28,7 +32,7 @@ _ALIASES = {
 }  # fmt: skip
 
 
-def mend(config: Any) -> Any:
+def mend(config: Any, by_keras_2: bool) -> Any:
     """A copy of an `.h5` file's architecture that holds the same weights in the same order."""
     config = copy.deepcopy(config)
     for entry in objects_in(config):
@@ -38,11 +42,29 @@ def mend(config: Any) -> Any:
         elif kind in ("Model", "Functional"):
             entry["class_name"] = "Functional"
             _mend_graph(entry["config"])
+        elif kind == "RandomCrop" and by_keras_2:
+            # At inference Keras 2 resizes, where Keras 3 does nothing.
+            entry["class_name"] = "Resizing"
+            kept = {key: entry["config"][key] for key in ("name", "height", "width")}
+            entry["config"] = {**kept, "crop_to_aspect_ratio": True}
         elif kind in _OPERATION_LAYERS:
             entry.update(_as_layer(entry))
         elif isinstance(options, dict):
             _mend_options(kind, options)
     return _without_slashes(config, {name for name in _layer_names(config) if "/" in name})
+
+
+def changed_meanings(config: Any) -> tuple[str, ...]:
+    """Warnings about a Keras 2 model that Keras 3 computes differently."""
+    notes = []
+    if '"hard_sigmoid"' in json.dumps(config):
+        notes.append(
+            "The model uses hard_sigmoid, whose slope is 1/5 in Keras 2 and 1/6 in Keras 3. The "
+            "figures hold for Keras 3; for Keras 2, rebuild it with --model module:function."
+        )
+    if any(entry["class_name"] == "RandomCrop" for entry in objects_in(config)):
+        notes.append("RandomCrop was replaced by the resizing that Keras 2 does at inference.")
+    return tuple(notes)
 
 
 def _mend_sequential(options: Any) -> dict[str, Any]:

@@ -1,20 +1,25 @@
 """Load the user's model as a private copy, without running code from its file."""
 
 import hashlib
-import importlib
 import json
 import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from robot import engine, usercode
 from robot.classifier.adapter import all_layers
-from robot.classifier.legacy import mend
+from robot.classifier.custom import (
+    lend_to_lambdas,
+    objects_in_modules,
+    objects_of_model,
+    operations,
+)
+from robot.classifier.legacy import changed_meanings, mend
 from robot.classifier.recognise import ModelFile, objects_in, recognise, refuse_code
 from robot.engine import keras
 from robot.errors import RobotError, blame, brief
@@ -35,6 +40,9 @@ class LoadedModel:
     """The Keras 2 file that it, or its weights, came from."""
     rebuild: Callable[[], Any] | None = None
     """Its factory: the way to a second copy when Keras cannot reload it."""
+    custom: Mapping[str, Any] = field(default_factory=dict)
+    """What `--import` brought."""
+    notes: tuple[str, ...] = ()
 
 
 def check_model_source(source: object, weights: str | None, trusted: bool) -> None:
@@ -58,7 +66,7 @@ def load_model(
 ) -> LoadedModel:
     """From a file, a `module:function`, a function, or a Keras model, which is copied."""
     engine.start()  # Before any code of the user imports Keras with other switches.
-    custom = custom_objects_in([usercode.import_module(name) for name in imports])
+    custom = objects_in_modules([usercode.import_module(name) for name in imports])
     h5_weights = Path(weights) if weights and _is_keras_2_weights(Path(weights)) else None
     if path := _path(source):
         found = recognise(path)
@@ -67,13 +75,14 @@ def load_model(
         name = f"{BUNDLED_MODEL} (bundled)" if source == BUNDLED_MODEL else str(path)
         is_h5 = found.kind == "h5"
         loaded = LoadedModel(model, name, None if is_h5 else path, path if is_h5 else h5_weights)
+        loaded = replace(loaded, notes=changed_meanings(found.config) if found.by_keras_2 else ())
     elif isinstance(source, keras.Model):
         loaded = LoadedModel(_copy(source), f"{source.name} (in memory)", h5_file=h5_weights)
     else:
         loaded = _from_factory(source, h5_weights)
     if weights and loaded.model.built:
         load_weights(loaded.model, Path(weights))
-    return loaded
+    return replace(loaded, custom=custom)
 
 
 def _from_factory(source: Any, h5_weights: Path | None) -> LoadedModel:
@@ -96,28 +105,6 @@ def _from_factory(source: Any, h5_weights: Path | None) -> LoadedModel:
     return LoadedModel(build(), name, h5_file=h5_weights, rebuild=build)
 
 
-def custom_objects_in(modules: Sequence[Any]) -> dict[str, Any]:
-    """The classes and functions of imported modules, which so need no registration."""
-    return {
-        name: value
-        for module in modules
-        for name, value in vars(module).items()
-        if callable(value) and not str(getattr(value, "__module__", "")).startswith("keras")
-    }
-
-
-def custom_objects_of(model: Any) -> dict[str, Any]:
-    """What a saved copy of `model` needs in order to load again."""
-    parts = ("activation", "function", "kernel_regularizer", "kernel_constraint")
-    found = {}
-    for layer in all_layers(model):
-        for part in (layer, *(getattr(layer, name, None) for name in parts)):
-            named: Any = part if hasattr(part, "__name__") else type(part)
-            if part is not None and not str(named.__module__).startswith("keras"):
-                found[named.__name__] = named
-    return found
-
-
 def load_file(path: Path, found: ModelFile, custom: dict[str, Any], trusted: bool) -> Any:
     """Keras goes by the file's suffix, and mending must spare the original: so load a copy."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
@@ -125,9 +112,8 @@ def load_file(path: Path, found: ModelFile, custom: dict[str, Any], trusted: boo
         try:
             shutil.copyfile(path, copy)
             if found.kind == "h5":
-                _replace_config(copy, mend(found.config))
-                custom = {"Flip": importlib.import_module("keras.src.ops.numpy").Flip} | custom
-            return keras.saving.load_model(copy, custom, compile=False, safe_mode=not trusted)
+                _replace_config(copy, mend(found.config, found.by_keras_2))
+            return _load(copy, (operations() if found.kind == "h5" else {}) | custom, trusted)
         except RobotError as error:
             raise RobotError(f"{path}: {error}") from None
         except Exception as error:
@@ -135,7 +121,29 @@ def load_file(path: Path, found: ModelFile, custom: dict[str, Any], trusted: boo
             raise RobotError(f"{path} does not load: {_explain(cause, found, custom)}") from error
 
 
+def _load(path: Path, custom: dict[str, Any], trusted: bool) -> Any:
+    if trusted:
+        lend_to_lambdas(custom)
+    callables = {name: value for name, value in custom.items() if callable(value)}
+    return _finalised(
+        keras.saving.load_model(path, callables, compile=False, safe_mode=not trusted)
+    )
+
+
+def _finalised(model: Any) -> Any:
+    """From an `.h5` file, Keras leaves a nested Normalization layer at mean 0 and variance 1."""
+    for layer in all_layers(model):
+        if hasattr(layer, "finalize_state"):
+            layer.finalize_state()
+    return model
+
+
 def _explain(cause: str, found: ModelFile, custom: dict[str, Any]) -> str:
+    if found.kind == "keras" and found.by_keras_2:
+        return (
+            "Keras 3 cannot read this .keras file of Keras 2. In Keras 2 (pip install tf-keras), "
+            "load it and call model.save('model.h5'); then pass model.h5."
+        )
     if any(phrase in cause.lower() for phrase in _UNKNOWN_OBJECT):
         return f"{cause.split('. ')[0]}. Name the module that defines it with --import MODULE" + (
             ", or build the model with --model module:function." if custom else "."
@@ -172,6 +180,7 @@ def load_weights(model: Any, path: Path) -> None:
     suffix = "keras" if start[:2] == b"PK" else "h5" if _is_keras_2_weights(path) else "weights.h5"
     with tempfile.TemporaryDirectory() as folder, blame(f"{path} does not fit the model"):
         model.load_weights(shutil.copyfile(path, Path(folder, f"model.{suffix}")))
+    _finalised(model)
 
 
 def _copy(model: Any) -> Any:
@@ -186,8 +195,7 @@ def _copy(model: Any) -> Any:
     ):
         path = Path(folder, "model.keras")
         model.save(path)
-        custom = custom_objects_of(model)
-        return keras.saving.load_model(path, custom, compile=False, safe_mode=False)
+        return _load(path, objects_of_model(model), trusted=True)
 
 
 def fingerprint(model: Any) -> str:

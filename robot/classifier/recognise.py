@@ -20,6 +20,7 @@ _RUNS_CODE = ("Lambda", "TFSMLayer", "__lambda__")
 class ModelFile(NamedTuple):
     kind: Literal["keras", "h5"]
     config: Any
+    by_keras_2: bool
 
 
 def recognise(path: Path) -> ModelFile:
@@ -55,11 +56,17 @@ def recognise(path: Path) -> ModelFile:
     raise RobotError(f"{path} is not a Keras model (.keras or .h5), or it is corrupt.")
 
 
+def _is_2(version: object) -> bool:
+    return (version.decode() if isinstance(version, bytes) else str(version)).startswith("2.")
+
+
 def _from_zip(path: Path) -> ModelFile:
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
         if "config.json" in names:
-            return ModelFile("keras", json.loads(archive.read("config.json")))
+            about = json.loads(archive.read("metadata.json")) if "metadata.json" in names else {}
+            config = json.loads(archive.read("config.json"))
+            return ModelFile("keras", config, _is_2(about.get("keras_version")))
     if any(name.endswith(".pkl") for name in names):
         raise RobotError(f"{path} {_PYTORCH}")
     raise RobotError(f"{path} is a zip archive, but not a Keras model. Data goes in --data.")
@@ -70,7 +77,8 @@ def _from_hdf5(path: Path) -> ModelFile:
 
     with h5py.File(path, "r") as file:
         if "model_config" in file.attrs:
-            return ModelFile("h5", json.loads(file.attrs["model_config"]))
+            config = json.loads(file.attrs["model_config"])
+            return ModelFile("h5", config, _is_2(file.attrs.get("keras_version")))
         if "layer_names" in file.attrs or "vars" in file or "layers" in file:
             raise RobotError(
                 f"{path} holds weights only, without an architecture. To use it, {_FACTORY} "

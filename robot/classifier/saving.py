@@ -15,8 +15,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from robot.classifier.adapter import Classifier
+from robot.classifier.custom import objects_of_model
 from robot.classifier.inputs import InputConvention
-from robot.classifier.loading import LoadedModel, custom_objects_of, load_file, load_weights
+from robot.classifier.loading import LoadedModel, load_file, load_weights
 from robot.classifier.recognise import recognise
 from robot.errors import RobotError, blame
 from robot.files import replacing, write_file, writing
@@ -136,7 +137,7 @@ class ModelWriter:
             self._compare(self._reload(partial) if is_whole else self._rebuilt_with(partial))
 
     def _reload(self, path: Path) -> Any:
-        custom = custom_objects_of(self._classifier.model)
+        custom = {**self._loaded.custom, **objects_of_model(self._classifier.model)}
         try:
             return load_file(path, recognise(path), custom, trusted=True)
         except RobotError as error:

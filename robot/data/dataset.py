@@ -53,6 +53,16 @@ RawSplits: TypeAlias = dict[SplitName | None, Raw]
 """The key `None` holds images that no name assigns to a split."""
 
 
+def noting_unused(raws: RawSplits, unused: Sequence[str]) -> RawSplits:
+    if not unused:
+        return raws
+    note = (
+        f"Left out, since the name gives no split: {', '.join(unused[:6])}. Held-out data can be "
+        "named with --validation-data and --test-data."
+    )
+    return {name: replace(raw, notes=(*raw.notes, note)) for name, raw in raws.items()}
+
+
 @dataclass(frozen=True)
 class Split:
     """Images, channels last, as uint8 or as float32 in [0, 1], and their class indices."""

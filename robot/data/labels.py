@@ -10,6 +10,7 @@ from robot.errors import RobotError
 from robot.records import Array
 
 _MAX_CLASSES = 100_000
+_GAPS = ("n/a", "na", "n.a.", "null", "none", "-", "?")
 
 
 def encode_labels(
@@ -81,6 +82,9 @@ def parse_label_texts(texts: Array, raw: Raw) -> Array:
     """Numbers if every text is one, else names without surrounding space."""
     texts = np.char.strip(texts)
     _refuse_first(np.isin(np.char.lower(texts), ["", "nan", "#n/a"]), raw, "is missing")
+    gaps = np.isin(np.char.lower(texts), _GAPS) | np.char.startswith(texts, "#")
+    if gaps.any() and not gaps.all() and np.char.isdecimal(texts[~gaps]).all():
+        _refuse_first(gaps, raw, f"is missing ('{texts[gaps.argmax()]}')")
     try:
         return np.asarray(np.char.replace(texts, ",", "."), np.float64)
     except ValueError:

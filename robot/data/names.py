@@ -9,8 +9,8 @@ Role: TypeAlias = Literal["images", "labels", "class names"]
 
 _SPLITS: dict[SplitName, str] = {
     "train": "train|training|trn|tr",
-    "validation": "val|valid|validation|validate|dev",
-    "test": "test|testing|t10k|tst|te|holdout",
+    "validation": "val|valid|validation|validate|dev|eval",
+    "test": "test|testing|t10k|tst|te|holdout|evaluation",
 }
 _ROLES: dict[Role, str] = {
     "class names": "classes|classnames|names",

@@ -84,7 +84,12 @@ def _like(values: Array, original: Array) -> Array:
 def _channels_last(raw: Raw, request: Request) -> Array:
     images = raw.images
     if images.ndim == 2:
-        return images.reshape(len(images), *_unflatten(images.shape[1], raw, request))
+        height, width, channels = _unflatten(images.shape[1], raw, request)
+        interleaved = images.reshape(-1, height, width, channels)
+        planar = images.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
+        # CIFAR's rows hold one colour after another; the wrong reading looks like noise.
+        is_planar = channels > 1 and _roughness(planar) < 0.9 * _roughness(interleaved)
+        return planar if is_planar else interleaved
     if images.ndim == 3:
         return images[..., None]
     if images.ndim != 4:
@@ -93,6 +98,11 @@ def _channels_last(raw: Raw, request: Request) -> Array:
     if images.shape[1] in counts and images.shape[3] not in counts:
         return images.transpose(0, 2, 3, 1)
     return images
+
+
+def _roughness(images: Array) -> float:
+    some = images[:256].astype(np.float32)
+    return float(np.abs(np.diff(some, axis=1)).sum() + np.abs(np.diff(some, axis=2)).sum())
 
 
 def _unflatten(values: int, raw: Raw, request: Request) -> tuple[int, int, int]:

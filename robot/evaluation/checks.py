@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robot import engine
+from robot.attacks.apgd import TargetedAPGD
 from robot.attacks.gradient import PGD
 from robot.attacks.square import Square
 from robot.classifier.adapter import Classifier
@@ -13,6 +14,7 @@ from robot.evaluation.trial import Trial, chunks
 from robot.metrics.loss import log_odds_gradient
 from robot.records import Array, Tensor
 from robot.results import Check
+from robot.suite import Generator
 from robot.threat import PIXEL_AXES
 
 _PROBE_IMAGES = 64
@@ -34,6 +36,7 @@ def self_check(trial: Trial) -> Findings:
     """Run after the attacks. Without a Square attack among them, a short one probes survivors."""
     gradient_checks, dead = _gradients(trial)
     square, probe_broke_many = _square(trial)
+    longer, longer_broke_many = _longer_search(trial)
     randomness = randomness_of(trial)
     lead = _lead_of_one_step(trial)
     one_step_wins = lead > max(0.02, 2 / len(trial.split))
@@ -56,11 +59,12 @@ def self_check(trial: Trial) -> Findings:
             "gradients.",
         ),
         square,
+        longer,
     )
     survivors = trial.robust.sum()
     many_dead = survivors > 0 and (dead & trial.robust).sum() >= max(_DEAD_SURVIVORS * survivors, 2)
     # Survivors of a random model are largely luck, which a second look would not repeat.
-    useless = bool(many_dead or probe_broke_many or (randomness and survivors))
+    useless = bool(many_dead or probe_broke_many or longer_broke_many or (randomness and survivors))
     return Findings(checks, useless, float(dead.sum() / max(trial.clean.sum(), 1)))
 
 
@@ -123,16 +127,30 @@ def _square(trial: Trial) -> tuple[Check, bool]:
         found = f"Square broke {full.removed} of the {full.attacked:,} images left by the others"
         fault = f"{found}: the gradients mislead somewhat, and a longer search may find more."
         return _check(name, share, share > _NOTABLE, f"{found}.", fault), False
-    probed = trial.robust & (np.cumsum(trial.robust) <= _PROBE_IMAGES)
     probe = Square(queries=_PROBE_QUERIES, rescale=True)
-    left = trial.survivors("square probe", probe, probed, _PROBE_QUERIES)
+    # The last few survivors of an honest model are often just the ones that PGD nearly broke.
+    return _probe(trial, name, "gradient-free search", probe, _PROBE_QUERIES, (0.02, 0.1))
+
+
+def _longer_search(trial: Trial) -> tuple[Check, bool]:
+    """PGD's loss depends on the scale of the logits, and its short steps can fall short."""
+    name = "better_gradient_attack"
+    if "apgd-ce" in trial.tallies:
+        return _check(name, 0, False, "Stronger gradient attacks ran in full.", ""), False
+    probe = TargetedAPGD(iterations=15, targets=2)
+    return _probe(trial, name, "run of targeted APGD", probe, 32, (0.08, 0.25))
+
+
+def _probe(
+    trial: Trial, name: str, what: str, attack: Generator, passes: int, limits: tuple[float, float]
+) -> tuple[Check, bool]:
+    """`limits` say by how much the figure may be too high before a warning, and before distrust."""
+    probed = trial.robust & (np.cumsum(trial.robust) <= _PROBE_IMAGES)
+    left = trial.survivors(f"a short {what}", attack, probed, passes)
     count, broken = int(probed.sum()), int((probed & ~left).sum())
     share = broken / max(count, 1)
     overstated = share * trial.robustness if share > _PROBE_BROKEN and broken > 2 else 0
-    found = f"A short gradient-free search broke {broken} of {count} images that looked robust"
-    fine = (
-        f"{found}." if count else "No image looked robust, so none needed a gradient-free search."
-    )
+    found = f"A short {what} broke {broken} of {count} images that looked robust"
+    fine = f"{found}." if count else f"No image looked robust, so none needed a {what}."
     fault = f"{found}: FGSM and PGD overstate robustness by about {100 * overstated:.0f} points."
-    # The last few survivors of an honest model are often just the ones that PGD nearly broke.
-    return _check(name, share, overstated > 0.02, fine, fault), overstated > 0.1
+    return _check(name, share, overstated > limits[0], fine, fault), overstated > limits[1]

@@ -99,7 +99,7 @@ def prepare(inputs: Inputs, scored_name: SplitName | None, eps_is_default: bool)
     )
     return Job(
         loaded, classifier, splits, scored, name, examiner, names, understood, provenance,
-        inputs.emit, [*dataset.notes, *notes, *fitted.notes],
+        inputs.emit, [*loaded.notes, *dataset.notes, *notes, *fitted.notes],
     )  # fmt: skip
 
 

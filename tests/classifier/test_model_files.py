@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import robot
 from robot.classifier.loading import load_model
@@ -15,6 +16,7 @@ from robot.engine import keras
 from tests.data.test_bad_data import Trap
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, mnist
 
+HALF = 0.5
 CUSTOM = """
 import keras
 
@@ -135,8 +137,6 @@ def test_the_input_convention_travels_with_the_hardened_model():
     assert "0..10 (stored" in again.understood["input"]
     assert again.robustness == result.after.robustness
 
-    import tensorflow as tf
-
     images = np.float32(blobs()["x_test"][..., None] / 25.5)
     exported = tf.saved_model.load(result.paths["saved_model"])
     np.testing.assert_allclose(exported.serve(images), result.model(images), atol=1e-5)
@@ -159,8 +159,6 @@ def assert_loads_alike(old, path, shape):
 
 
 def test_keras_2_layers_that_keras_3_rejects(keras_2):
-    import tensorflow as tf
-
     layers, applications = keras_2.layers, keras_2.applications
     images = keras_2.Input((8, 8, 3))
     x = applications.resnet50.preprocess_input(images * 255.0)
@@ -228,9 +226,36 @@ def test_frozen_layers_that_block_the_target_draw_a_hint():
         harden(model, input_range=(0, 1))
 
 
+def test_nested_normalisation_and_random_crop_compute_as_in_keras_2(keras_2):
+    layers = keras_2.layers
+    normalise = layers.Normalization()
+    normalise.adapt(np.random.default_rng(1).random((9, *SHAPE)) * 5)
+    inner = keras_2.Sequential([keras_2.Input(SHAPE), normalise, layers.RandomCrop(4, 4)])
+    old = keras_2.Sequential([keras_2.Input(SHAPE), inner, layers.Flatten(), layers.Dense(3)])
+    old.save("old.h5")
+    assert_loads_alike(old, Path("old.h5"), SHAPE)
+
+
+def test_a_keras_file_of_keras_2_gets_its_next_step(keras_2):
+    images = keras_2.Input(SHAPE)
+    keras_2.Model(images, keras_2.layers.Dense(3)(images)).save("old.keras")
+    refused("old.keras", r"model.save\('model.h5'\)")
+
+
+def test_lambdas_that_use_tf_and_custom_initialisers():
+    def zeros(shape, dtype=None):
+        return np.zeros(shape)
+
+    halve = keras.layers.Lambda(lambda x: tf.cast(x, tf.float32) * HALF)
+    head = keras.layers.Dense(3, bias_initializer=zeros)
+    model = keras.Sequential([keras.Input(SHAPE), fragile_model(), halve, head])
+    head.set_weights([np.eye(3), np.zeros(3)])
+    assert harden(model, input_range=(0, 1)).before.clean_accuracy == 1
+
+
 def test_a_nested_model_in_an_h5_file_of_keras_3():
     inner, images = keras.Input(SHAPE), keras.Input(SHAPE)
-    backbone = keras.Model(inner, fragile_model()(inner))
+    backbone = keras.Model(inner, fragile_model()(inner[..., ::-1] / 2))
     model = keras.Model(images, keras.layers.Dense(3)(backbone(images)))
     model.save("new.h5")
     assert_loads_alike(model, Path("new.h5"), SHAPE)

@@ -93,6 +93,7 @@ def built(model):
         (lambda: ending(lambda z: ops.softmax(z) * 0.5 + ops.softmax(z) * 0.5), "probabilities"),
         (lambda: ending(lambda z: ops.softmax(ops.reshape(z, (-1, 1, 1, 10)))), "softmax"),
         (lambda: built(Subclassed()), "output softmax"),
+        (lambda: stack(layers.ReLU(max_value=1.0), layers.Rescaling(1), logits_model()), "0..1"),
         (named_input_and_output, "output logits"),
         (lambda: stack(layers.Reshape((28, 28, 1)), logits_model(), shape=(28, 28)), "no channel"),
         (lambda: stack(layers.Reshape((28, 28, 1)), logits_model(), shape=(784,)), "flat"),
@@ -113,6 +114,12 @@ def test_the_same_score(build, understood):
     assert any("cannot be recovered" in w for w in result.warnings) == (
         understood == "probabilities"
     )
+
+
+def test_faint_logits_that_weaken_pgd_fail_a_self_check():
+    faint = score(ending(lambda z: z / 100), eps=0.1, input_range=(0, 1))
+    assert faint.robustness > score(logits_model(), eps=0.1).robustness + 0.1
+    assert "better_gradient_attack" in [check.name for check in faint.checks if not check.passed]
 
 
 def test_stated_conventions():

@@ -86,6 +86,7 @@ def test_truncated_files():
         ("1,0,,0,99", "line 4, column 3"),
         ("1,0,NaN,0,99", "line 4: the image holds NaN"),
         (",0,0,0,99", "line 4: the label is missing"),
+        ("n/a,0,0,0,99", "line 4: the label is missing ('n/a')"),
         ("1,0", "line 4: 2 values"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import shutil
 import struct
 import tarfile
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image
 from scipy.io import savemat
 
+from robot import RobotError
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.engine import keras
@@ -292,3 +294,62 @@ def test_python_objects():
     same((Batches(), test))
     same({"Train": (X[:12].tolist(), Y[:12].tolist()), "test": test.shuffle(9).batch(5)})
     same(((X[:12], Y[:12]), test.map(lambda x, y: {"image": x, "label": tf.one_hot(y, 3)})))
+
+
+def test_flat_rows_of_colour_planes_are_told_from_interleaved_ones():
+    smooth = X[:, ::8, ::8].repeat(8, axis=1).repeat(8, axis=2)
+    same(both(smooth.reshape(24, -1)), both(smooth))
+    same(both(smooth.transpose(0, 3, 1, 2).reshape(24, -1)), both(smooth))
+
+
+def test_image_files_on_another_scale_need_and_obey_the_data_range():
+    for folder, scale, kind in (("deep", 16, np.uint16), ("dim", 1 / 17, np.uint8)):
+        for label in range(2):
+            Path(folder, str(label)).mkdir(parents=True)
+            pixels = np.rint(GREY[label] // 17 * 17.0 * scale).astype(kind)
+            Image.fromarray(pixels).save(f"{folder}/{label}/a.png")
+        same(folder, (GREY[:2] // 17 * 17, Y[:2]), value_range=(0, 255 * scale))
+    with pytest.raises(RobotError, match="--data-range"):
+        load_dataset("deep", Request())
+
+
+def test_data_that_is_left_out_is_named():
+    [note] = load_dataset({**both(), "x_extra": X, "y_extra": Y}, Request()).notes
+    assert "x_extra" in note
+    write_folders("photos")
+    shutil.copytree("photos/Test", "photos/unseen")
+    assert "unseen" in same("photos").notes[0]
+
+
+def test_wrapped_class_folders():
+    write_folders("inner")
+    for name in ("Train", "Test"):
+        Path("photos", f"seg_{name}").mkdir(parents=True)
+        Path("inner", name).rename(f"photos/seg_{name}/seg_{name}")
+    same("photos")
+
+
+@pytest.mark.parametrize(
+    "spell", [lambda p: p.stem, lambda p: f"C:\\Users\\me\\{p.parent.name}\\{p.name}"]
+)
+def test_lists_without_suffixes_or_from_another_machine(spell):
+    write_folders("photos")
+    lines = [f"{spell(p)},{p.parent.name},{p.parts[1]}" for p in Path("photos").rglob("ç*")]
+    Path("list.csv").write_text("\n".join(["id,label,dataset", *lines]))
+    same("list.csv")
+
+
+def test_more_csv_shapes():
+    shuffled = table(["note", "label", *PIXELS[::-1]], lambda at, y, x: ["ok", y, *x[::-1]])
+    Path("a.csv.gz").write_bytes(gzip.compress(shuffled.encode()))
+    Path("b.csv").write_text(table([0, *range(16)], lambda at, y, x: [y, *x]))
+    same("a.csv.gz", (GREY, Y))
+    same("b.csv", (GREY, Y))
+
+
+def test_matlab_arrays_that_are_not_svhn():
+    labels = np.array([1, 2, 10])[Y]
+    savemat("grey.mat", {"images": np.moveaxis(GREY, 0, 2), "labels": Y})
+    savemat("colour.mat", {"X": np.moveaxis(X, 0, 3), "y": labels})
+    same("grey.mat", (GREY, Y))
+    same("colour.mat", (X, Y), classes=("1", "2", "10"))

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from robot.data import limits
-from robot.data.dataset import Raw, RawSplits, SplitName
+from robot.data.dataset import Raw, RawSplits, SplitName, noting_unused
 from robot.data.names import role_of, split_of
 from robot.errors import RobotError, blame
 from robot.records import Array
@@ -50,7 +50,10 @@ def pair_up(entries: Mapping[str, Entry], source: str) -> RawSplits:
         labels, images = sorted(entries, key=lambda name: math.prod(entries[name].shape))
         if role_of(labels) != "images" and role_of(images) != "labels":
             found = {split_of(images): {"images": [images], "labels": [labels]}}
+    unused = []
     if len(found) > 1 and (plain := found.pop(None, None)) and all(plain.values()):
+        if "train" in found:
+            unused = plain["images"]
         found.setdefault("train", plain)
     if not found:
         raise RobotError(
@@ -61,10 +64,11 @@ def pair_up(entries: Mapping[str, Entry], source: str) -> RawSplits:
     used = [entries[name] for pair in pairs.values() for name in pair]
     limits.check_memory(sum(math.prod(e.shape) * e.item_size for e in used), source)
     names = _class_names(entries)
-    return {
+    raws = {
         split: Raw(entries[x].load(), entries[y].load(), f"{source} ({x}, {y})", class_names=names)
         for split, (x, y) in pairs.items()
     }
+    return noting_unused(raws, unused)
 
 
 def _the_pair(roles: dict[str, list[str]], split: str | None, source: str) -> tuple[str, str]:
@@ -101,7 +105,7 @@ def container_kind(path: Path) -> str | None:
     return next((kind for magic, kind in kinds.items() if start.startswith(magic)), None)
 
 
-def read_container(path: Path) -> RawSplits:
+def read_container(path: Path, keep_ten: bool = False) -> RawSplits:
     with blame(f"{path} cannot be read", _DAMAGED):
         kind = container_kind(path)
         if kind == "npz":
@@ -109,7 +113,7 @@ def read_container(path: Path) -> RawSplits:
         if kind == "hdf5":
             return _read_hdf5(path, matlab=False)
         raws = _read_mat(path) if kind == "mat" else _read_hdf5(path, matlab=True)
-        return {split: _from_matlab(raw) for split, raw in raws.items()}
+        return {split: _from_matlab(raw, keep_ten) for split, raw in raws.items()}
 
 
 def _read_npz(path: Path) -> RawSplits:
@@ -156,13 +160,19 @@ def _read_mat(path: Path) -> RawSplits:
     return pair_up(entries, str(path))
 
 
-def _from_matlab(raw: Raw) -> Raw:
+def _from_matlab(raw: Raw, keep_ten: bool) -> Raw:
     """SVHN's conventions: images count along the last axis, and the digit 0 is labelled 10."""
     count = raw.labels.size
-    if raw.images.ndim != 4 or (len(raw.images) == count and raw.images.shape[3] != count):
+    if raw.images.shape[-1] != count or (len(raw.images) == count and raw.images.ndim < 4):
         return raw
-    raw = replace(raw, images=np.moveaxis(raw.images, 3, 0))
-    if count and raw.labels.min() >= 1 and raw.labels.max() == 10:
+    raw = replace(raw, images=np.moveaxis(raw.images, -1, 0))
+    if (
+        raw.images.ndim == 4
+        and not keep_ten
+        and count
+        and raw.labels.min() >= 1
+        and raw.labels.max() == 10
+    ):
         note = "Label 10 was read as the digit 0, as in SVHN."
         return replace(raw, labels=raw.labels % 10, notes=(note,))
     return raw

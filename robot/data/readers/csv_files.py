@@ -2,8 +2,7 @@
 
 import itertools
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +12,13 @@ from robot.data.dataset import Raw, RawSplits, Request, SplitName
 from robot.data.labels import parse_label_texts
 from robot.data.names import role_of, split_of
 from robot.data.readers import images
+from robot.data.readers.listed_files import column_of_stems, find_files, names_a_file
 from robot.data.readers.tables import Row, read_rows
 from robot.errors import RobotError, suggest
 from robot.records import Array
 
 _INDEX_COLUMN = re.compile(r"|id|index|idx|row|no\.?|#|unnamed: ?\d+|(image|row)[ _]?id")
-_SPLIT_COLUMN = re.compile(r"split|set|subset|usage|partition")
+_SPLIT_COLUMN = re.compile(r"(data[ _]?)?(split|set)|subset|usage|partition")
 
 
 def read_csv(path: Path, request: Request) -> RawSplits:
@@ -28,7 +28,11 @@ def read_csv(path: Path, request: Request) -> RawSplits:
     file_column = next(
         (at for at in range(width) if images.is_image_name(head[-1].cells[at])), None
     )
-    header = [name.lower() for name in head.pop(0).cells] if _is_header(head, file_column) else []
+    if file_column is None and width < 5:
+        file_column = column_of_stems(path, head[-1])
+    header = (
+        [name.lower() for name in head.pop(0).cells] if _is_header(path, head, file_column) else []
+    )
     if not head:
         raise RobotError(f"{path} has a header but no rows.")
     split_column = next((at for at, n in enumerate(header) if _SPLIT_COLUMN.fullmatch(n)), None)
@@ -38,7 +42,7 @@ def read_csv(path: Path, request: Request) -> RawSplits:
     label_column = _label_column(path, header, head, columns, request)
     body = itertools.chain(head, rows)
     if file_column is None:
-        pixel_columns = [at for at in columns if at != label_column]
+        pixel_columns = _pixel_columns(header, head, [at for at in columns if at != label_column])
         if len(pixel_columns) < 4:
             raise RobotError(f"{path} has neither a column per pixel nor image file names.")
         kept, pixels = _read_pixels(path, body, pixel_columns, (label_column, split_column or 0))
@@ -46,7 +50,7 @@ def read_csv(path: Path, request: Request) -> RawSplits:
         split_names = [row.cells[1] for row in kept]
     else:
         kept = list(body)
-        files = _find_files(path, kept, file_column)
+        files = find_files(path, kept, file_column)
         request, notes = images.settle_shape(files, request)
         labels = np.array([row.cells[label_column] for row in kept])
         raw = Raw(images.decode(files, request), labels, str(path), decoded=True, notes=notes)
@@ -63,12 +67,14 @@ def _number(cell: str) -> float | None:
         return None
 
 
-def _is_header(head: list[Row], file_column: int | None) -> bool:
+def _is_header(path: Path, head: list[Row], file_column: int | None) -> bool:
     cells = head[0].cells
     if file_column is not None:
-        return not images.is_image_name(cells[file_column])
+        name = cells[file_column]
+        return not images.is_image_name(name) and not names_a_file(path, name)
     numbers = [number for number in map(_number, cells) if number is not None]
-    counts_up = len(numbers) > 3 and set(np.diff(numbers)) == {1}  # As pandas names columns.
+    # As pandas names columns, with the label's own 0 perhaps at either end.
+    counts_up = len(numbers) > 4 and set(np.diff(numbers[1:-1])) == {1} and 0 in numbers[:2]
     return counts_up or 2 * len(numbers) < len(cells)
 
 
@@ -82,7 +88,8 @@ def _label_column(
             return int(wanted) - 1
         hint = suggest(wanted.lower(), header[:20]) if header else "Give its number, from 1."
         raise RobotError(f"{path} has no column '{wanted}'. {hint}")
-    named = [at for at in columns if header and role_of(header[at]) in ("labels", "class names")]
+    named = [at for at in columns if header and role_of(header[at]) == "labels"]
+    named = named or [at for at in columns if header and header[at] == "classes"]
     candidates = named or sorted({*columns[:1], *columns[-1:]})
     if len(candidates) > 1 and not named:
         candidates = [at for at in candidates if _could_be_labels([r.cells[at] for r in head])]
@@ -92,6 +99,16 @@ def _label_column(
             "--label-column with its name or its number, counted from 1."
         )
     return candidates[0]
+
+
+def _pixel_columns(header: list[str], head: list[Row], columns: list[int]) -> list[int]:
+    """Without columns of text, and in the order of their names if those are numbered."""
+    columns = [at for at in columns if any(_number(row.cells[at]) is not None for row in head)]
+    names = [re.fullmatch(r"(\D*)(\d+)", header[at]) for at in columns] if header else []
+    numbered = [(name[1], int(name[2])) for name in names if name]
+    if len(numbered) == len(columns) and len({stem for stem, _ in numbered}) == 1:
+        return [at for _, at in sorted(zip(numbered, columns, strict=True))]
+    return columns
 
 
 def _could_be_labels(cells: list[str]) -> bool:
@@ -123,32 +140,6 @@ def _read_pixels(
             pixels.append(np.array(numbers, np.float32))
         kept.append(Row(row.line, [row.cells[at] for at in keep]))
     return kept, np.stack(pixels)
-
-
-def _find_files(path: Path, rows: Sequence[Row], column: int) -> list[Path]:
-    """Paths count from the CSV's folder; a bare name may lie in any folder below it."""
-
-    def plain(name: str) -> str:
-        return "/" + unicodedata.normalize("NFC", name).casefold().removeprefix("./")
-
-    nearby: dict[str, list[Path]] = {}
-    files = []
-    for row in rows:
-        name = row.cells[column].replace("\\", "/")
-        found = [place for place in (path.parent / name, Path(name)) if place.is_file()][:1]
-        if not found:
-            if not nearby:
-                for file in images.images_under(path.parent):
-                    nearby.setdefault(plain(file.name), []).append(file)
-            namesakes = nearby.get(plain(name.rpartition("/")[2]), [])
-            found = [file for file in namesakes if plain(file.as_posix()).endswith(plain(name))]
-        if len(found) > 1 and (split := split_of(path.stem)):
-            found = [file for file in found if split_of(file.parent.name) == split] or found
-        if len(found) != 1:
-            fault = f"could be {found[0]} or {found[1]}" if found else "does not exist"
-            raise RobotError(f"{path}, line {row.line}: the image '{name}' {fault}.")
-        files.append(found[0])
-    return files
 
 
 def _by_split(raw: Raw, names: list[str]) -> RawSplits:

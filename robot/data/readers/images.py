@@ -47,6 +47,7 @@ def images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def read_class_folders(folders: Mapping[SplitName | None, Path], request: Request) -> RawSplits:
     """Each split's folder holds one subfolder per class."""
+    folders = {split: _unwrapped(folder) for split, folder in folders.items()}
     listed = {
         split: [
             (file, child.name)
@@ -74,6 +75,14 @@ def read_class_folders(folders: Mapping[SplitName | None, Path], request: Reques
         )
         for split, pairs in listed.items()
     }
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Below any folder that only wraps the class folders, as unpacking an archive leaves."""
+    children = [path for path in visible(folder) if path.is_dir()]
+    if len(children) == 1 and not any(is_image_name(p.name) for p in visible(children[0])):
+        return _unwrapped(children[0])
+    return folder
 
 
 def settle_shape(files: Sequence[Path], request: Request) -> tuple[Request, tuple[str, ...]]:
@@ -115,22 +124,31 @@ def decode(files: Sequence[Path], request: Request) -> Array:
         if request.channels != 4:
             pixels = to_channels(pixels, request.channels)
         images.append(resize(pixels, request.size))
-    if any(image.dtype != np.uint8 for image in images):
+    if deep := [float(image.max()) for image in images if image.dtype != np.uint8]:
+        if not request.value_range and max(deep) < 0.25:
+            raise RobotError(
+                f"{files[0].parent.parent}: no pixel of the 16-bit or float images exceeds "
+                f"{max(deep):.1%} of their type's range, so the scale is unclear. State the values "
+                "of black and white with --data-range LOW HIGH, such as 0 4095 for 12 bits."
+            )
         images = [i / np.float32(255) if i.dtype == np.uint8 else i for i in images]
     return np.stack(images)
 
 
 def _pixels(image: Image.Image, file: Path, request: Request) -> Array:
-    if not image.mode.startswith(("I", "F")):
-        return np.asarray(image.convert("RGBA" if request.channels == 4 else "RGB"))
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image, np.float32)[..., None]
+    else:
+        values = np.asarray(image.convert("RGBA" if request.channels == 4 else "RGB"))
+        if request.value_range in (None, (0, 255)):
+            return values
     low, high = request.value_range or (0, 1 if image.mode == "F" else 65535)
-    values = np.asarray(image, np.float32)[..., None]
     if not low <= values.min() <= values.max() <= high:
         raise RobotError(
             f"{file}: pixels run from {values.min():g} to {values.max():g}, outside "
             f"{low:g}..{high:g}. State the values of black and white with --data-range LOW HIGH."
         )
-    return np.asarray((values - low) / (high - low), np.float32)
+    return np.asarray((values - float(low)) / (high - low), np.float32)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import tarfile
 from dataclasses import replace
 from pathlib import Path
 
-from robot.data.dataset import RawSplits, Request, SplitName
+from robot.data.dataset import RawSplits, Request, SplitName, noting_unused
 from robot.data.names import role_of, split_of, without_role
 from robot.data.readers import arrays, cifar, images
 from robot.data.readers.csv_files import read_csv
@@ -31,8 +31,8 @@ def _read_file(path: Path, request: Request) -> RawSplits:
     if cifar.is_batch(path.name):
         return cifar.read_files([path], str(path))
     if arrays.container_kind(path):
-        return arrays.read_container(path)
-    if suffix in (*_TABLES, ".txt"):
+        return arrays.read_container(path, keep_ten="10" in request.classes)
+    if suffix in (*_TABLES, ".txt") or path.name.lower().endswith(".csv.gz"):
         return read_csv(path, request)
     if arrays.is_loose_array(path):
         return arrays.read_loose(_with_partner(path), str(path.parent))
@@ -74,18 +74,22 @@ def _read_folder(folder: Path, request: Request) -> RawSplits:
         return cifar.read_files(files, str(folder))
 
     # A folder named "train" that holds only images is a class of vehicles, or belongs to a CSV.
-    split_folders = _by_split([path for path in folders if not _is_flat(path)], folder)
-    if split_folders:
+    has_classes = any(_is_flat(path) and not split_of(path.name) for path in pictured)
+    maybe_splits = [p for p in folders if not _is_flat(p) and not (has_classes and _has_images(p))]
+    if split_folders := _by_split(maybe_splits, folder):
         if all(path in pictured and not _data_files(path) for path in split_folders.values()):
-            return images.read_class_folders(dict(split_folders.items()), request)
-        return _read_each(split_folders, request)
+            raws = images.read_class_folders(dict(split_folders.items()), request)
+        else:
+            raws = _read_each(split_folders, request)
+        return noting_unused(raws, [p.name for p in pictured if p not in split_folders.values()])
     if len(pictured) > 1 and not all(split_of(path.name) for path in pictured):
         return images.read_class_folders({None: folder}, request)
     if loose := [path for path in files if arrays.is_loose_array(path)]:
         return arrays.read_loose(loose, str(folder))
     data_files = _data_files(folder)
     if split_files := _by_split(data_files, folder):
-        return _read_each(split_files, request)
+        unused = [path.name for path in data_files if path not in split_files.values()]
+        return noting_unused(_read_each(split_files, request), unused)
     if len(data_files) == 1:
         return _read_file(data_files[0], request)
     if data_files:
@@ -110,9 +114,12 @@ def _data_files(folder: Path) -> list[Path]:
 
 def _is_flat(folder: Path) -> bool:
     """It holds images, but neither class folders nor a list of labels."""
-    entries = images.visible(folder)
-    has_images = any(images.is_image_name(path.name) for path in entries)
-    return has_images and not any(path.is_dir() for path in entries) and not _data_files(folder)
+    has_folders = any(path.is_dir() for path in images.visible(folder))
+    return _has_images(folder) and not has_folders and not _data_files(folder)
+
+
+def _has_images(folder: Path) -> bool:
+    return any(images.is_image_name(path.name) for path in images.visible(folder))
 
 
 def _by_split(paths: list[Path], folder: Path) -> dict[SplitName, Path]:

@@ -1,6 +1,7 @@
 """The rows of a CSV file, however a spreadsheet or a script saved it."""
 
 import csv
+import gzip
 import io
 import itertools
 from collections import Counter
@@ -24,7 +25,9 @@ class Row(NamedTuple):
 def read_rows(path: Path) -> Iterator[Row]:
     """Rows of equal width, from the header or the first data on. Titles and gaps are skipped."""
     limits.check_memory(path.stat().st_size * 3, path)
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    content = _unpacked(path) if path.suffix.lower() == ".gz" else path.read_bytes()
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=encodings).best()
     if decoded is None:
         raise RobotError(f"{path} is not a text file. Save it as CSV in UTF-8.")
     text = str(decoded).lstrip("\ufeff").rstrip("\x1a")
@@ -48,6 +51,15 @@ def read_rows(path: Path) -> Iterator[Row]:
         yield Row(row.line, row.cells + [""] * (width - len(row.cells)))
     if not started:
         raise RobotError(f"{path} has one column. It needs labels, and pixels or file names.")
+
+
+def _unpacked(path: Path) -> bytes:
+    content = bytearray()
+    with gzip.open(path) as file:
+        while chunk := file.read(1 << 26):
+            content += chunk
+            limits.check_memory(len(content), path)
+    return bytes(content)
 
 
 def _delimiter(text: str) -> str:
