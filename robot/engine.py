@@ -167,9 +167,17 @@ def descend(loss: Callable[[], Tensor], variables: Sequence[Any], optimizer: Any
 
 
 # Operations that users put between a softmax and the output, and that keep the classes' order.
-_PASSED_THROUGH = frozenset(
-    ["Identity", "Reshape", "Squeeze", "Cast", "Log", "AddV2", "ClipByValue", "Maximum", "Minimum"]
-)
+_PASSED_THROUGH = frozenset(["Identity", "Reshape", "Squeeze", "Cast", "Log"])
+_GUARDS = frozenset(["AddV2", "ClipByValue", "Maximum", "Minimum"])
+
+
+def _has_constant_bounds(operation: Any) -> bool:
+    """As in `p + 1e-7`. An operand that depends on the image is a second branch of the model."""
+    if operation.type not in _GUARDS:
+        return False
+    operands = list(operation.inputs)[1:]
+    values = [_tensorflow().get_static_value(operand) for operand in operands]
+    return all(value is not None and np.size(value) == 1 for value in values)
 
 
 def final_activation(output: Tensor) -> tuple[str, Tensor] | None:
@@ -179,7 +187,7 @@ def final_activation(output: Tensor) -> tuple[str, Tensor] | None:
     only: the caller checks it against the model's outputs.
     """
     operation = output.op
-    while operation.type in _PASSED_THROUGH:
+    while operation.type in _PASSED_THROUGH or _has_constant_bounds(operation):
         operation = operation.inputs[0].op
     if operation.type == "RealDiv" and operation.inputs[0].op.type == "Exp":
         operation = operation.inputs[0].op

@@ -79,7 +79,9 @@ def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> Sto
     if passes(history, recipe) and last.confirmation:
         if last.confirmation.passed:
             return "met"
-        if last.confirmation.dead_gradients > 0.5:
+        # Retraining may cure misleading gradients that it caused, but not those of the design.
+        by_design = last.round == 0 or last.confirmation.dead_gradients > 0.5
+        if by_design and not last.confirmation.reliable:
             return "useless_gradients"
     if sum(bool(report.setback) for report in history) > recipe.max_setbacks:
         return "unstable"

@@ -34,7 +34,8 @@ class Record(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             fault = error.errors()[0]
-        path = [str(step) for step in fault["loc"] if not isinstance(step, int)]
+        # Pydantic also lists positions, and the branches of a union.
+        path = [step for step in fault["loc"] if isinstance(step, str) and "[" not in step]
         name = prefix + ".".join(path)
         if fault["type"] in ("extra_forbidden", "invalid_key"):
             section: Any = cls

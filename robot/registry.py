@@ -50,6 +50,7 @@ def _built_in(kind: Kind) -> dict[str, Any]:
         "fgsm": FGSM(),
         "pgd": PGD(),
         "apgd-ce": APGD(),
+        "apgd-dlr": APGD(loss="dlr"),
         "apgd-t": TargetedAPGD(),
         "fab-t": TargetedFAB(),
         "square": Square(),

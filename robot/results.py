@@ -85,7 +85,7 @@ class Measurement(Record):
     curve: tuple[CurvePoint, ...] = ()
     checks: tuple[Check, ...] = ()
     reliable: bool = True
-    """False when the gradients are useless and only gradient attacks ran."""
+    """False when the self-checks show that the attacks could not search this model."""
 
 
 class Confirmation(Record):

@@ -129,6 +129,15 @@ class RunFolder:
     def __truediv__(self, name: str) -> Path:
         return self.path / name
 
+    def replace_config(self, text: str) -> None:
+        """A result under other settings is set aside, since the run is no longer finished."""
+        with writing(self.path):
+            if (self / CONFIG).read_bytes() != text.encode(errors="backslashreplace"):
+                for name in (SUMMARY, REPORT):
+                    with suppress(FileNotFoundError):
+                        (self / name).replace(self / f"earlier-{name}")
+                write_file(self / CONFIG, text)
+
     def log(self, event: Event) -> None:
         """Listen for rounds. A round that is run again after a crash replaces its own line."""
         if not isinstance(event, RoundFinished | Confirmed):

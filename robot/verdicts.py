@@ -8,9 +8,7 @@ from robot.recipe import Recipe
 from robot.results import Audit, Interval, Measurement, Round, StopReason
 from robot.threat import Threat
 
-USELESS_GRADIENTS = (
-    "The model's gradients are useless to FGSM and PGD, so their figure proves nothing"
-)
+_BLIND = "the self-checks show that those attacks cannot search this model"
 
 
 def attack_name(attack: str) -> str:
@@ -39,7 +37,7 @@ def of_evaluation(measured: Measurement, threat: Threat, split: str, require: fl
     stated = figure(measured, threat, split)
     if not measured.reliable:
         opening = "Unreliable" if require is None else f"Requirement of {share(require)} not met"
-        return f"{opening}: {stated}, but the model's gradients are useless to those attacks."
+        return f"{opening}: {stated}, but {_BLIND}."
     if require is None:
         return f"{stated}."
     outcome = "met" if measured.robustness >= require else "not met"
@@ -58,11 +56,12 @@ def of_hardening(
     stated = figure(after, threat, "test")
     if judged_by == "frozen-set":
         opening += " by frozen-set accuracy, which is not robustness"
-        stated = f"that accuracy is {after.frozen_accuracy or 0:.1%}, while {stated}"
+        if after.frozen_accuracy is not None:
+            stated = f"on the test split it is {after.frozen_accuracy:.1%}, while {stated}"
     elif met == (after.robustness < target):
         opening += " on the validation split"
     if not after.reliable:
-        stated += ", but the model's gradients are useless to those attacks"
+        stated += f", but {_BLIND}"
     elif audit and audit.below_target and met:
         stated += f", but stronger attacks leave {audit.robustness:.1%}"
     return f"{opening}: {stated}."
@@ -90,12 +89,15 @@ def obstacles(
     doubted = [(r.round, r.confirmation) for r in history if r.confirmation]
     if doubted and not doubted[-1][1].passed and reason != "useless_gradients":
         number, second_look = doubted[-1]
-        advice.append(
-            f"Round {number} passed under FGSM+PGD, but the strong suite left at most "
-            f"{second_look.robustness:.1%} of {second_look.samples} validation images."
-            if second_look.attack == "strong"
-            else f"{USELESS_GRADIENTS} in round {number}. Judge by more: {resume} --attack strong"
-        )
+        if second_look.reliable:
+            advice.append(
+                f"Round {number} passed under FGSM+PGD, but the strong suite left at most "
+                f"{second_look.robustness:.1%} of {second_look.samples} validation images."
+            )
+        else:
+            advice.insert(0, _distrust(number, recipe, resume))
+    if last.round and not last.tests_made:
+        advice.insert(0, f"Round {last.round} made no tests at all. Try another --generator.")
     if policy.excess_drop(sturdiest, original, recipe):
         drop = original.clean_accuracy - sturdiest.clean_accuracy
         advice.append(
@@ -146,4 +148,13 @@ def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str
             f"Training broke down {recipe.max_setbacks + 1} time(s), even with gentler settings. "
             "Try a smaller --eps, or --generator pgd for tests with more steps."
         )
-    return f"{USELESS_GRADIENTS}. To judge by attacks that need none: {resume} --attack strong"
+    return _distrust(last.round, recipe, resume)
+
+
+def _distrust(number: int, recipe: Recipe, resume: str) -> str:
+    opening = f"Round {number} reached the target under the attacks, but {_BLIND}."
+    if recipe.attack == "strong":
+        return f"{opening} Pass the model without any final rounding or argmax."
+    if recipe.protocol == "paper":
+        return f"{opening} Start again with --protocol fresh --attack strong"
+    return f"{opening} To judge by stronger ones: {resume} --attack strong"

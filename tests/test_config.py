@@ -64,6 +64,12 @@ def test_a_local_folder_stands_in_for_the_data_set_of_its_name():
     assert config(data="fashion-mnist").data == "fashion-mnist"
 
 
+def test_a_stored_recipe_does_not_outlive_its_protocol():
+    for stored, other in (("fresh", "paper"), ("paper", "fresh")):
+        Path("a.yaml").write_text(layers.dump(config(protocol=stored, target=0.7), "harden"))
+        assert config("a.yaml", protocol=other) == config(protocol=other, target=0.7)
+
+
 def test_a_radius_does_not_outlive_its_norm():
     Path("a.yaml").write_text("eps: 0.1\n")
     assert config("a.yaml", norm="l2").threat == ("l2", 2.0)

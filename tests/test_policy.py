@@ -33,7 +33,9 @@ def history(*figures, **last):
         (history((0.95, 0.9), confirmation=PASSED, beats_constant=False), None),
         (history((0.95, 0.9), confirmation=PASSED.but(passed=False)), None),
         (
-            history((0.95, 0.9), confirmation=PASSED.but(passed=False, dead_gradients=1)),
+            history(
+                (0.95, 0.9), confirmation=PASSED.but(passed=False, reliable=False, dead_gradients=1)
+            ),
             "useless_gradients",
         ),
         (history((0.95, 0.3), (0.95, 0.302), (0.95, 0.29)), "plateau"),

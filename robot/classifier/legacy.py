@@ -47,6 +47,8 @@ def mend(config: Any, by_keras_2: bool) -> Any:
             entry["class_name"] = "Resizing"
             kept = {key: entry["config"][key] for key in ("name", "height", "width")}
             entry["config"] = {**kept, "crop_to_aspect_ratio": True}
+        elif kind == "GetItem":
+            _mend_slice(entry)
         elif kind in _OPERATION_LAYERS:
             entry.update(_as_layer(entry))
         elif isinstance(options, dict):
@@ -109,6 +111,15 @@ def _links(value: Any) -> Iterator[list[Any]]:
         for item in value.values() if isinstance(value, dict) else value:
             if not (isinstance(item, dict) and "keras_history" in item):
                 yield from _links(item)
+
+
+def _mend_slice(entry: dict[str, Any]) -> None:
+    """Keras 3 cannot read back the `x[..., ::-1]` of its own `preprocess_input`."""
+    arguments = entry["inbound_nodes"][0]["args"]
+    key = [one["config"] for one in objects_in(arguments[1:])]
+    if key == [{}, {"start": None, "stop": None, "step": -1}]:
+        entry.update(class_name="Flip", config={"name": entry["name"], "axis": -1})
+        del arguments[1:]
 
 
 def _mend_options(kind: str, options: dict[str, Any]) -> None:

@@ -23,6 +23,7 @@ from robot.classifier.legacy import changed_meanings, mend
 from robot.classifier.recognise import ModelFile, objects_in, recognise, refuse_code
 from robot.engine import keras
 from robot.errors import RobotError, blame, brief
+from robot.files import writing
 from robot.resources import bundled
 
 BUNDLED_MODEL = "lenet5-mnist"
@@ -109,8 +110,9 @@ def load_file(path: Path, found: ModelFile, custom: dict[str, Any], trusted: boo
     """Keras goes by the file's suffix, and mending must spare the original: so load a copy."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         copy = Path(folder, f"model.{found.kind}")
-        try:
+        with writing(copy):
             shutil.copyfile(path, copy)
+        try:
             if found.kind == "h5":
                 _replace_config(copy, mend(found.config, found.by_keras_2))
             return _load(copy, (operations() if found.kind == "h5" else {}) | custom, trusted)

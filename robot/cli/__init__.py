@@ -1,5 +1,6 @@
 """The command line: one short file per command, which parses, calls and prints."""
 
+import signal
 import sys
 from importlib import metadata
 from typing import Annotated
@@ -42,4 +43,5 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run(sys.argv[1:]))

@@ -56,10 +56,13 @@ def evaluate(
 
     settings = layers.resolve(layers.user_values(config, o.settings_of(context), sets or ()))
 
+    from robot.events import Notice
     from robot.reporting.closing import print_evaluation
     from robot.workflows import evaluate as workflow
     from robot.workflows.inputs import Inputs
 
     with working() as emit:
+        if config and not model and (hardened := Path(config).with_name("model.keras")).exists():
+            emit(Notice(f"This measures {settings.model}. For the result, pass --model {hardened}"))
         result = workflow.evaluate(Inputs(settings, emit, trust_model=trust_model), out)
     return conclude(result, print_evaluation, as_json)

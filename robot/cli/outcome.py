@@ -30,7 +30,9 @@ class _StoppedError(Exception):
 def exit_status(command: Callable[[], int | None], as_json: bool) -> int:
     details: dict[str, str] = {}
     try:
-        return command() or DONE
+        if (status := command() or DONE) != INTERRUPTED:
+            return status
+        message = "Interrupted before any work."
     except RobotError as error:
         status, message = BAD_INPUT, str(error)
     except typer.TyperException as error:

@@ -42,6 +42,10 @@ def user_values(
     earlier_norm = norm_name(values.get("norm", "linf"))
     if "eps" not in given and norm_name(given.get("norm", earlier_norm)) != earlier_norm:
         values.pop("eps", None)  # A radius means nothing under another norm.
+    earlier_protocol = values.get("protocol", "fresh")
+    if given.get("protocol", earlier_protocol) != earlier_protocol and "protocol" in values:
+        for key in (*read_config("paper"), "round_seeds"):
+            values.pop(key, None)
     return merged(values, given)
 
 

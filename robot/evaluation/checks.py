@@ -1,4 +1,4 @@
-"""Self-checks: the signs that a figure from gradient attacks is too good."""
+"""Self-checks: the signs that a figure is too good."""
 
 from typing import NamedTuple
 
@@ -12,36 +12,53 @@ from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.evaluation.trial import Trial, chunks
 from robot.metrics.loss import log_odds_gradient
+from robot.randomness import stream
 from robot.records import Array, Tensor
 from robot.results import Check
-from robot.suite import Generator
 from robot.threat import PIXEL_AXES
 
 _PROBE_IMAGES = 64
 _PROBE_QUERIES = 250
 _NOTABLE = 0.002
 """A share of all images that is worth a warning: AutoAttack's threshold for Square."""
-_DEAD_SURVIVORS = 0.1
-_PROBE_BROKEN = 0.25
-"""Shares of the robust-looking images beyond which the gradient attacks count as useless."""
+_BLIND_SURVIVORS = 0.1
+"""The share of robust-looking images that an attack may be blind on before it is distrusted."""
+_NOTABLY_HIGH, _FAR_TOO_HIGH = 0.08, 0.25
+"""By how much a short search may lower the figure before a warning, and before distrust."""
 
 
 class Findings(NamedTuple):
     checks: tuple[Check, ...]
-    useless_gradients: bool
+    reliable: bool
     dead_gradients: float
 
 
-def self_check(trial: Trial) -> Findings:
-    """Run after the attacks. Without a Square attack among them, a short one probes survivors."""
+def self_check(trial: Trial, after_strong: bool) -> Findings:
+    """Run after the attacks. Unless those were the strong suite, short searches probe survivors."""
     gradient_checks, dead = _gradients(trial)
-    square, probe_broke_many = _square(trial)
-    longer, longer_broke_many = _longer_search(trial)
-    randomness = randomness_of(trial)
-    lead = _lead_of_one_step(trial)
-    one_step_wins = lead > max(0.02, 2 / len(trial.split))
+    flat = _flat(trial, dead & trial.robust)
+    randomness, lead = randomness_of(trial), _lead_of_one_step(trial)
+    survivors = int(trial.robust.sum())
+
+    def many(images: Array) -> bool:
+        return bool((images & trial.robust).sum() >= max(_BLIND_SURVIVORS * survivors, 2))
+
+    if after_strong:
+        searches, reliable = [_full_square(trial)], not many(flat)
+    else:
+        searches, refuted = _short_searches(trial)
+        # Survivors of a random model are largely luck, which a second look would not repeat.
+        reliable = not (refuted or many(dead) or (randomness and survivors))
     checks = (
         *gradient_checks,
+        _check(
+            "flat_scores",
+            float(flat.sum() / max(survivors, 1)),
+            many(flat),
+            "The model's scores give a search something to follow.",
+            f"Around {flat.sum():,} of {survivors:,} robust-looking images the scores never "
+            "change, so no attack here can search. Pass the model without any final rounding.",
+        ),
         _check(
             "random_outputs",
             randomness,
@@ -53,19 +70,14 @@ def self_check(trial: Trial) -> Findings:
         _check(
             "one_step_beats_many",
             lead,
-            one_step_wins,
-            "Ten steps of PGD do at least about as well as one of FGSM.",
+            lead > max(0.02, 2 / len(trial.split)),
+            "One step of FGSM does not beat ten of PGD.",
             f"One step of FGSM beats ten of PGD by {100 * lead:.1f} points, a sign of misleading "
             "gradients.",
         ),
-        square,
-        longer,
+        *searches,
     )
-    survivors = trial.robust.sum()
-    many_dead = survivors > 0 and (dead & trial.robust).sum() >= max(_DEAD_SURVIVORS * survivors, 2)
-    # Survivors of a random model are largely luck, which a second look would not repeat.
-    useless = bool(many_dead or probe_broke_many or longer_broke_many or (randomness and survivors))
-    return Findings(checks, useless, float(dead.sum() / max(trial.clean.sum(), 1)))
+    return Findings(checks, reliable, float(dead.sum() / max(trial.clean.sum(), 1)))
 
 
 def _check(name: str, share: float, failed: bool, fine: str, fault: str) -> Check:
@@ -120,37 +132,50 @@ def _gradients(trial: Trial) -> tuple[list[Check], Array]:
     return checks, zero | nan | missing
 
 
-def _square(trial: Trial) -> tuple[Check, bool]:
-    name = "square_beats_gradients"
-    if full := trial.tallies.get("square"):
-        share = full.removed / len(trial.split)
-        found = f"Square broke {full.removed} of the {full.attacked:,} images left by the others"
-        fault = f"{found}: the gradients mislead somewhat, and a longer search may find more."
-        return _check(name, share, share > _NOTABLE, f"{found}.", fault), False
-    probe = Square(queries=_PROBE_QUERIES, rescale=True)
-    # The last few survivors of an honest model are often just the ones that PGD nearly broke.
-    return _probe(trial, name, "gradient-free search", probe, _PROBE_QUERIES, (0.02, 0.1))
+def _flat(trial: Trial, among: Array) -> Array:
+    """The images whose logits are the very same at random points of their ball."""
+    flat, predict = among.copy(), trial.classifier.predict_logits
+    for rows in chunks(trial.split, np.flatnonzero(among)):
+        images, rng = trial.split.images(rows), stream(trial.seed, "flat")
+        clean = predict(images)
+        for _ in range(4):
+            flat[rows] &= (predict(trial.threat.random_start(images, rng)) == clean).all(axis=1)
+    return flat & bool(trial.threat.eps)
 
 
-def _longer_search(trial: Trial) -> tuple[Check, bool]:
-    """PGD's loss depends on the scale of the logits, and its short steps can fall short."""
-    name = "better_gradient_attack"
-    if "apgd-ce" in trial.tallies:
-        return _check(name, 0, False, "Stronger gradient attacks ran in full.", ""), False
-    probe = TargetedAPGD(iterations=15, targets=2)
-    return _probe(trial, name, "run of targeted APGD", probe, 32, (0.08, 0.25))
+def _full_square(trial: Trial) -> Check:
+    square = trial.tallies["square"]
+    share = square.removed / len(trial.split)
+    found = f"Square broke {square.removed} of the {square.attacked:,} images left by the others"
+    fault = f"{found}: the gradients mislead, and a longer search may find more."
+    return _check("square_beats_gradients", share, share > _NOTABLE, f"{found}.", fault)
 
 
-def _probe(
-    trial: Trial, name: str, what: str, attack: Generator, passes: int, limits: tuple[float, float]
-) -> tuple[Check, bool]:
-    """`limits` say by how much the figure may be too high before a warning, and before distrust."""
+def _short_searches(trial: Trial) -> tuple[list[Check], bool]:
+    """One search without gradients and one with, on a few survivors; and whether they refute."""
     probed = trial.robust & (np.cumsum(trial.robust) <= _PROBE_IMAGES)
-    left = trial.survivors(f"a short {what}", attack, probed, passes)
-    count, broken = int(probed.sum()), int((probed & ~left).sum())
-    share = broken / max(count, 1)
-    overstated = share * trial.robustness if share > _PROBE_BROKEN and broken > 2 else 0
-    found = f"A short {what} broke {broken} of {count} images that looked robust"
-    fine = f"{found}." if count else f"No image looked robust, so none needed a {what}."
-    fault = f"{found}: FGSM and PGD overstate robustness by about {100 * overstated:.0f} points."
-    return _check(name, share, overstated > limits[0], fine, fault), overstated > limits[1]
+    count = int(probed.sum())
+    square = Square(queries=_PROBE_QUERIES, rescale=True)
+    by_square = probed & ~trial.survivors("a short Square", square, probed, _PROBE_QUERIES)
+    apgd = TargetedAPGD(iterations=15, targets=2)
+    by_apgd = probed & ~trial.survivors("a short APGD", apgd, probed, 32)
+
+    def points(broken: Array) -> float:
+        """Of the whole figure. One or two images are too few to go by."""
+        return float(trial.robustness * broken.sum() / count) if broken.sum() > 2 else 0.0
+
+    def check(name: str, what: str, broken: Array, failed: bool, meaning: str) -> Check:
+        found = f"A short {what} broke {broken.sum()} of {count} images that looked robust"
+        fine = f"{found}." if count else f"No image looked robust, so none needed a {what}."
+        return _check(name, broken.sum() / max(count, 1), failed, fine, f"{found}: {meaning}.")
+
+    # With honest gradients, APGD breaks nearly all that so short a random search does.
+    misleading = by_square.sum() > by_apgd.sum() and points(by_square & ~by_apgd) > 0.04
+    too_high = points(by_square | by_apgd)
+    blind = "more than gradient attacks did, so the gradients mislead"
+    excess = f"FGSM and PGD overstate robustness by {100 * too_high:.0f} points or more"
+    checks = [
+        check("square_beats_gradients", "gradient-free search", by_square, misleading, blind),
+        check("better_gradient_attack", "APGD", by_apgd, points(by_apgd) > _NOTABLY_HIGH, excess),
+    ]
+    return checks, bool(misleading or too_high > _FAR_TOO_HIGH)

@@ -72,10 +72,10 @@ class Examiner:
         if attack == "strong":
             run_strong(trial)
         alone = run_single(trial, attack, single) if single else None
-        findings = self_check(trial)
+        findings = self_check(trial, after_strong=attack == "strong")
         figures = trial.measurement(_label(attack), self.class_names).but(
             checks=findings.checks,
-            reliable="square" in trial.tallies or not findings.useless_gradients,
+            reliable=findings.reliable,
             curve=(*curve, _point(trial, attack)) if curve else (),
         )
         return Measured(figures, alone, list(trial.failures.values()), frozen)

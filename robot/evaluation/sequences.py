@@ -64,6 +64,9 @@ def run_single(trial: Trial, name: str, attack: Generator) -> SingleAttack:
     norm = attack.norm if isinstance(attack, MinimalAttack) else trial.threat.norm
     survived, nearest = trial.clean.copy(), np.full(len(trial.split), np.inf)
     classifier, threat = trial.classifier, trial.threat
+    # An image of the target class has nowhere to be moved to.
+    aim = attack.target if isinstance(attack, MinimalAttack) else None
+    rows = rows[trial.split.labels[rows] != aim] if isinstance(aim, int) else rows
     for chunk in chunks(trial.split, rows):
         seeds, labels = trial.split.images(chunk), trial.split.labels[chunk]
         rng = stream(trial.seed, name)

@@ -20,7 +20,8 @@ class Validator:
         self._examiner, self._split = examiner, split
         self._original = self._trial(split, 0, "validating")
         self._frozen = FrozenSet.from_standard_attacks(self._original, examiner.random_fgsm)
-        self.by_frozen_set = by_frozen_set and len(self._frozen.tests) > 0
+        self.frozen_tests = len(self._frozen.tests)
+        self.by_frozen_set = by_frozen_set and self.frozen_tests > 0
         self.majority_share = split.majority_share()
 
     def _trial(self, split: Split, number: int, title: str) -> Trial:
@@ -59,13 +60,13 @@ class Validator:
         if attack == "strong":
             run_strong(trial, hopeless=lambda share: lower_bound(share, len(split)) < target)
         bound, reliable, dead = lower_bound(trial.robustness, len(split)), True, 0.0
-        if attack != "strong":
-            _, useless, dead = self_check(trial)
-            reliable = not useless
+        holds = attack != "strong" or bound >= target
+        if holds:
+            _, reliable, dead = self_check(trial, after_strong=attack == "strong")
         return Confirmation(
             attack=attack,
             target=target,
-            passed=bound >= target if attack == "strong" else reliable,
+            passed=holds and reliable,
             robustness=trial.robustness,
             lower_bound=bound,
             samples=len(split),

@@ -11,7 +11,6 @@ from rich.progress import (
     TaskID,
     TaskProgressColumn,
     TextColumn,
-    TimeElapsedColumn,
     TimeRemainingColumn,
 )
 from rich.text import Text
@@ -39,9 +38,15 @@ _SETBACKS = {
 
 
 def say(console: Console, text: str, style: str = "", label: str = "") -> None:
-    """One unbroken line, so that paths and commands can be copied."""
+    """Prose wraps between words on a terminal. A path or a command stays whole, for copying."""
+    words, program, arguments = text.partition(": robot harden")
+    if program and console.is_terminal:
+        say(console, f"{words}:", style, label)
+        console.print(Text(plain(f"  robot harden{arguments}")), soft_wrap=True)
+        return
+    is_prose = console.is_terminal and text.count(" ") > 3 and max(map(len, text.split())) < 40
     line = Text.assemble((label, style or "bold"), (plain(text), "" if label else style))
-    console.print(line, soft_wrap=True)
+    console.print(line, soft_wrap=not is_prose)
 
 
 class ConsoleProgress:
@@ -51,9 +56,8 @@ class ConsoleProgress:
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
             TaskProgressColumn(),
-            TimeElapsedColumn(),
-            TextColumn("left"),
             TimeRemainingColumn(),
+            TextColumn("{task.fields[suffix]}"),
             console=self.console,
             transient=True,
             refresh_per_second=4,
@@ -102,7 +106,12 @@ class ConsoleProgress:
     def _begin(self, stage: Stage) -> None:
         if self._task is not None:
             self._bar.remove_task(self._task)
-        self._stage, self._task = stage, self._bar.add_task(plain(stage.name), total=stage.total)
+        self._stage, self._task = (
+            stage,
+            self._bar.add_task(
+                plain(stage.name), total=stage.total, suffix="left" if stage.total else ""
+            ),
+        )
         if self._is_live:
             self._bar.start()
 
@@ -119,15 +128,15 @@ class ConsoleProgress:
 
     def _confirmed(self, report: Round) -> None:
         second_look = report.confirmation
-        if second_look and second_look.attack == "strong":
+        if second_look and not second_look.reliable:
+            text = "That figure does not count: it fails the self-checks."
+            self._say(text, "yellow", "Warning   ")
+        elif second_look and second_look.attack == "strong":
             self._say(
                 f"          strong suite: {'' if second_look.passed else 'at most '}"
                 f"{percent(second_look.robustness)} of {second_look.samples} images, lower bound "
                 f"{percent(second_look.lower_bound)}"
             )
-        elif second_look and not second_look.passed:
-            text = "That figure does not count: the self-checks find the gradients useless."
-            self._say(text, "yellow", "Warning   ")
 
 
 def round_line(report: Round) -> str:

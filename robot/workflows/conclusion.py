@@ -1,6 +1,5 @@
 """The end of a hardening run: the model is written, and the test split is measured, once."""
 
-import json
 import math
 import shlex
 from collections.abc import Sequence
@@ -24,12 +23,6 @@ from robot.workflows.job import REPORT_SAMPLES, Job, gallery
 
 INTERIM_MODEL = "best-so-far"
 _MOST_ROBUST = "most-robust"
-_PROBLEM = (
-    "model", "weights", "imports", "input_range", "mean", "std", "preprocess", "channel_order",
-    "unfreeze", "data", "validation_data", "test_data", "data_range", "image_size", "classes",
-    "label_column", "norm", "eps", "target", "max_accuracy_drop",
-)  # fmt: skip
-"""The settings that state the problem, as against the method."""
 
 
 def resume_command(folder: Path, trust_model: bool) -> str:
@@ -157,16 +150,9 @@ class Conclusion:
 
     def _fresh_command(self) -> str:
         """A run under the paper's protocol cannot go on under another, so this starts anew."""
-        values, usual = self.config.model_dump(mode="json"), Config().model_dump(mode="json")
-        words = ["robot", "harden", "--attack", "strong"]
-        for key in _PROBLEM:
-            if values[key] != usual[key]:
-                value = values[key]
-                words += [
-                    "--set",
-                    f"{key}={value if isinstance(value, str) else json.dumps(value)}",
-                ]
-        return shlex.join(words + ["--trust-model"] * self.resume.endswith("--trust-model"))
+        stored = shlex.quote(str(self.run / rundir.CONFIG))
+        trust = " --trust-model" if self.resume.endswith("--trust-model") else ""
+        return f"robot harden --config {stored} --protocol fresh --attack strong{trust}"
 
     def _audit_advice(self, audit: Audit | None) -> list[str]:
         if audit and not audit.samples:

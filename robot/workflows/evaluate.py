@@ -50,7 +50,8 @@ def evaluate(inputs: Inputs, out: Path | None = None) -> Evaluation:
 def _result(job: Job, measured: Measured, require: float | None) -> Evaluation:
     figures, single, threat = measured.figures, measured.single, job.examiner.threat
     met = figures.reliable and figures.robustness >= (require or 0)
-    advice = () if figures.reliable else ("For a figure that holds, pass --attack strong",)
+    is_the_best_there_is = figures.reliable or figures.attack == "strong"
+    advice = () if is_the_best_there_is else ("For a figure that holds, pass --attack strong",)
     return Evaluation(
         **dict(figures),
         status="measured" if require is None else "met" if met else "not_met",

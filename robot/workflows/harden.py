@@ -26,6 +26,7 @@ from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, prepare
 
 _SAVE_EVERY_SECONDS = 60
+_FEW_FROZEN_TESTS = 50
 
 
 class Interrupted(KeyboardInterrupt):
@@ -156,7 +157,7 @@ class _Run:
 
     def _work(self, job: Job, writer: ModelWriter) -> Hardening:
         config, original = self._config, job.classifier.get_state()
-        write_file(self._run / rundir.CONFIG, self._config_text)
+        self._run.replace_config(self._config_text)
         if self._latest:
             done = self._latest.progress.history[-1].round
             job.emit(Notice(f"Resuming after round {done}.", is_warning=False))
@@ -168,6 +169,11 @@ class _Run:
 
         validation = job.scored.sample(config.validation_samples)
         validator = Validator(job.examiner, validation, config.protocol == "paper")
+        if config.protocol == "paper" and validator.frozen_tests < _FEW_FROZEN_TESTS:
+            job.warn(
+                f"The frozen set has only {validator.frozen_tests} tests, since few attacks "
+                "succeed on the original model. Its accuracy says little."
+            )
         generator, selector = self._methods["generator"], self._methods["selector"]
         loop = Loop(
             job.classifier, job.splits["train"], validator, generator, selector, config.threat,

@@ -62,6 +62,40 @@ def test_a_masked_model_fools_fgsm_and_pgd_but_not_the_checks_or_the_strong_suit
     assert (strong.robustness, strong.reliable) == (0, True)
 
 
+def test_a_token_square_attack_does_not_make_a_masked_model_reliable():
+    options = {"square": {"queries": 1}}
+    assert not evaluate(disguised("zero"), eps=0.06, attack="square", attacks=options).reliable
+
+
+def test_hard_labels_are_not_robust_even_under_the_strong_suite():
+    images = keras.Input(SHAPE)
+    hard = keras.Model(images, ops.one_hot(ops.argmax(fragile_model()(images), axis=1), 3))
+    result = evaluate(hard, eps=0.045, attack="strong", samples=6, require=0.5)
+    assert result.robustness > 0.5
+    assert "flat_scores" in failed(result)
+    assert (result.reliable, result.status) == (False, "not_met")
+
+
+def test_scrambled_gradients_are_noticed():
+    images = keras.Input(SHAPE)
+    rippled = keras.Model(images, fragile_model()(images + 1e-4 * ops.sin(1e6 * images)))
+    result = evaluate(rippled, eps=0.035, require=0.8)
+    assert result.robustness > evaluate(fragile_model(), eps=0.035).robustness + 0.1
+    assert (result.reliable, result.status) == (False, "not_met")
+
+
+def test_a_second_branch_behind_the_activation_is_not_dropped():
+    first, second = (keras.layers.Dense(1, "sigmoid") for _ in range(2))
+    images = keras.Input(SHAPE)
+    pixels = keras.layers.Flatten()(images)
+    model = keras.Model(images, keras.layers.Maximum()([first(pixels), second(pixels)]))
+    first.set_weights([np.zeros((36, 1)), np.array([-3.0])])
+    second.set_weights([np.ones((36, 1)), np.array([-36.0])])
+    grey_and_white = np.float32([0.5, 1]).reshape(2, 1, 1, 1) * np.ones(SHAPE, np.float32)
+    logits = wrap(model, "sigmoid").predict_logits(grey_and_white)
+    np.testing.assert_allclose(logits[:, 1] - logits[:, 0], [-3, 0], atol=1e-4)
+
+
 def test_an_honest_model_passes_every_check():
     result = evaluate(fragile_model(), eps=0.035, require=0.3)
     assert 0.3 < result.robustness < 0.95

@@ -154,7 +154,7 @@ def test_the_audit_and_the_command_that_follows_it(toy, command, monkeypatch):
     # The standard attacks are held back here, so that they overstate as they do on real models.
     monkeypatch.setattr("robot.evaluation.sequences.FGSM", lambda **_: PGD(steps=1))
     monkeypatch.setattr("robot.evaluation.sequences.PGD", lambda: PGD(steps=2))
-    monkeypatch.setattr("robot.evaluation.checks._PROBE_BROKEN", 1)
+    monkeypatch.setattr("robot.evaluation.checks._FAR_TOO_HIGH", 1)
     quick = ["--set", "round_seeds=256", "--set", "strong_samples=30", "--learning-rate", 0.05]
     status, first, shown = command("harden", *toy, "--eps", 0.05, *quick)
     assert (status, first["audit"]["below_target"], first["audit"]["samples"]) == (0, True, 120)
@@ -164,6 +164,7 @@ def test_the_audit_and_the_command_that_follows_it(toy, command, monkeypatch):
     assert (status, second["judged_by"], second["after"]["attack"]) == (0, "strong", "strong")
     assert second["after"]["robustness"] >= 0.6
     assert second["rounds"] > first["rounds"]
+    assert json.loads(Path(first["paths"]["run"], "earlier-summary.json").read_text()) == first
 
 
 @pytest.mark.parametrize("generator", ["fgsm", "pgd", "jsma", "cw-l2", "cw-l0", "cw-linf"])
