@@ -153,7 +153,7 @@ def keras_2():
 def assert_loads_alike(old, path, shape):
     images, before = np.random.default_rng(0).random((4, *shape), np.float32), path.read_bytes()
     np.testing.assert_allclose(
-        load_model(path).model(images, training=False), old(images, False), 1e-4, 1e-5
+        load_model(path).model(images, training=False), old(images, training=False), 1e-4, 1e-5
     )
     assert path.read_bytes() == before
 
