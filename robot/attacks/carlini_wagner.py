@@ -119,6 +119,9 @@ class CarliniWagnerLinf(_CarliniWagner):
         descents = self._descents(classifier, seeds, classes)
 
         def next_descent(row: int, succeeded: bool) -> bool:
+            # Changes below the threshold are free, so leave the flat ends of tanh at no cost.
+            edge = np.arctanh(1 - min(descents.threshold[row], 0.4) / 2)
+            descents.free[row] = descents.free[row].clip(-edge, edge)
             if not succeeded:
                 descents.c[row] *= 2
                 return bool(descents.c[row] <= self.largest_c)
