@@ -83,6 +83,8 @@ class CarliniWagnerL0(_CarliniWagner):
 
         def next_descent(row: int, succeeded: bool) -> bool:
             if not succeeded:
+                # A pixel that may change at all may as well leave the flat ends of tanh.
+                descents.free[row] = descents.free[row].clip(-2, 2)
                 descents.c[row] *= 2
                 return bool(descents.c[row] <= self.largest_c)
             change = descents.best[row] - seeds[row]

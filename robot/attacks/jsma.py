@@ -11,7 +11,7 @@ from robot.attacks.minimal import MinimalAttack
 from robot.attacks.targets import Aim
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
-from robot.metrics.loss import logit_of
+from robot.metrics.loss import log_odds_gradient, logit_of
 from robot.records import Array, Rng, Tensor
 from robot.threat import finite, predictions
 
@@ -20,7 +20,7 @@ _PAIR_POOL = 1024
 
 
 class JSMA(MinimalAttack):
-    """The pairwise saliency map on logits. Always targeted."""
+    """The pairwise saliency map. Always targeted."""
 
     norm: ClassVar[Literal["l0", "l2", "linf"]] = "l0"
     target: Aim = "runner-up"
@@ -28,6 +28,8 @@ class JSMA(MinimalAttack):
     """What is added to each chosen feature."""
     gamma: float = Field(0.1, gt=0, le=1)
     """The largest share of features to change."""
+    scores: Literal["probabilities", "logits"] = "probabilities"
+    """What the map differentiates. On logits, a shift common to all classes changes it."""
 
     def search(self, classifier: Classifier, seeds: Array, classes: Array, rng: Rng) -> Array:
         images = seeds.copy()
@@ -35,7 +37,7 @@ class JSMA(MinimalAttack):
         usable = features < 1 if self.theta > 0 else features > 0
         rows = np.arange(len(seeds))
         for _ in range(math.ceil(self.gamma * features.shape[1] / 2)):
-            logits, *slopes = classifier.run(_jacobian, images[rows], classes[rows])
+            logits, *slopes = classifier.run(_jacobian, self.scores, images[rows], classes[rows])
             towards, others = (np.sign(self.theta) * s.reshape(len(rows), -1) for s in slopes)
             going = predictions(logits) != classes[rows]
             for at in np.flatnonzero(going):
@@ -62,8 +64,13 @@ def best_pair(towards: Array, others: Array, usable: Array) -> Array:
     return np.asarray(pool[list(divmod(int(saliency.argmax()), len(pool)))])
 
 
-def _jacobian(classifier: Classifier, images: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+def _jacobian(
+    classifier: Classifier, scores: str, images: Tensor, targets: Tensor
+) -> tuple[Tensor, ...]:
     """Logits, the target's gradient, and the summed gradient of the other classes."""
+    if scores == "probabilities":  # These sum to 1, and share their direction with the log-odds.
+        _, away, logits = log_odds_gradient(classifier, images, targets)
+        return logits, -finite(away), finite(away)
 
     def target_logit(at: Tensor) -> tuple[Tensor, Tensor]:
         logits = classifier.logits(at)

@@ -74,7 +74,11 @@ def test_carlini_wagner_reaches_the_nearest_boundary(attack, classes, slack):
     assert np.median(ratio) < 1 + slack
 
 
-@pytest.mark.parametrize("attack", [CarliniWagnerL0(), JSMA(gamma=0.5)], ids=["cw-l0", "jsma"])
+@pytest.mark.parametrize(
+    "attack",
+    [CarliniWagnerL0(), JSMA(gamma=0.5), JSMA(gamma=0.5, scores="logits")],
+    ids=["cw-l0", "jsma", "jsma on logits"],
+)
 def test_sparse_attacks_change_about_the_fewest_pixels(attack):
     problem = linear(2)
     pixels = problem.images.reshape(64, -1)
