@@ -68,3 +68,12 @@ def check_format(version: object, source: object) -> None:
             f"{source} has format_version {version}, but this release of robot reads "
             f"version {FORMAT_VERSION}. Upgrade robot."
         )
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """`over` laid on `base`, section by section."""
+    result = dict(base)
+    for key, value in over.items():
+        nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if nested else value
+    return result

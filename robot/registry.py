@@ -17,7 +17,7 @@ from robot.attacks.jsma import JSMA
 from robot.attacks.square import Square
 from robot.errors import RobotError, blame, suggest
 from robot.fuzzers.fol_fuzz import FolFuzz
-from robot.records import Record
+from robot.records import Record, merged
 
 Kind: TypeAlias = Literal["generator", "selector", "attack"]
 
@@ -130,15 +130,6 @@ def _keyword_options(found: Any, options: Mapping[str, Any], prefix: str) -> dic
                 fields[name] = (hints.get(name, Any), default)
     record = create_model("Options", __base__=Record, **fields)
     return dict(record.parse(options, prefix))
-
-
-def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """`over` laid on `base`, section by section."""
-    result = dict(base)
-    for key, value in over.items():
-        nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
-        result[key] = merged(result[key], value) if nested else value
-    return result
 
 
 def unused_options(kind: Kind, name: str) -> RobotError:

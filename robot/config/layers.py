@@ -11,8 +11,7 @@ from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.schema import IN_MEMORY, Config, norm_name
 from robot.data import named
 from robot.errors import RobotError, suggest
-from robot.records import FORMAT_VERSION, check_format
-from robot.registry import merged
+from robot.records import FORMAT_VERSION, check_format, merged
 from robot.resources import bundled
 
 Values = dict[str, Any]

@@ -5,7 +5,7 @@ import math
 from robot.config.layers import Values, prefer_local_data
 from robot.config.schema import Config
 from robot.errors import RobotError
-from robot.registry import merged
+from robot.records import merged
 
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
 _FREE = ("audit", "audit_samples", "audit_seconds", "export")

@@ -1,10 +1,8 @@
 """Data sets by name: the bundled sample, and four that are downloaded once."""
 
 import hashlib
-import http.client
 import os
 import tarfile
-import urllib.request
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -120,6 +118,9 @@ def fetch(downloads: list[Download], on_download: OnDownload | None = None) -> l
 
 
 def _receive(download: Download, path: Path, on_download: OnDownload | None) -> None:
+    import http.client
+    import urllib.request
+
     try:
         with urllib.request.urlopen(download.url, timeout=30) as response, path.open("wb") as file:
             size = int(response.headers.get("Content-Length") or 0)
