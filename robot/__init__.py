@@ -7,23 +7,44 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from robot.api import evaluate, harden, train
+    from robot.api import compare, coverage, evaluate, fuzz, harden, retrain, select, train
     from robot.errors import RobotError
-    from robot.results import Evaluation, Hardening, Training
+    from robot.results import (
+        Comparison,
+        Coverage,
+        Evaluation,
+        Fuzzing,
+        Hardening,
+        Retraining,
+        Selection,
+        Training,
+    )
+    from robot.subject import Subject
     from robot.suite import Candidates, Generator, Suite
     from robot.threat import Threat
 
 __all__ = [
     "Candidates",
+    "Comparison",
+    "Coverage",
     "Evaluation",
+    "Fuzzing",
     "Generator",
     "Hardening",
+    "Retraining",
     "RobotError",
+    "Selection",
+    "Subject",
     "Suite",
     "Threat",
     "Training",
+    "compare",
+    "coverage",
     "evaluate",
+    "fuzz",
     "harden",
+    "retrain",
+    "select",
     "train",
 ]
 
@@ -32,7 +53,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("robot-dl")
     if name in __all__:
-        for home in ("errors", "threat", "suite", "results", "api"):
+        for home in ("errors", "threat", "suite", "subject", "results", "api"):
             if found := getattr(importlib.import_module(f"robot.{home}"), name, None):
                 return found
     raise AttributeError(f"module 'robot' has no attribute '{name}'")

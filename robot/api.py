@@ -1,19 +1,37 @@
 """The Python API. Any setting of a configuration file is also a keyword argument."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
+
+from rich.console import Console
 
 from robot.config import layers
-from robot.config.schema import IN_MEMORY, Config
-from robot.events import Listener, ignore
-from robot.reporting import closing
+from robot.config.schema import IN_MEMORY, Config, Grid
+from robot.events import ignore
+from robot.metrics.criteria import CoverageOptions
+from robot.records import as_items
+from robot.reporting import closing, steps
 from robot.reporting.console import ConsoleProgress
-from robot.results import Evaluation, Hardening, Training
+from robot.results import (
+    Comparison,
+    Coverage,
+    Evaluation,
+    Fuzzing,
+    Hardening,
+    Retraining,
+    Selection,
+    Training,
+)
+from robot.workflows import compare as comparing
+from robot.workflows import coverage as covering
 from robot.workflows import evaluate as evaluating
+from robot.workflows import fuzz as fuzzing
 from robot.workflows import harden as hardening
+from robot.workflows import retrain as retraining
+from robot.workflows import select as selecting
 from robot.workflows import train as training
 from robot.workflows.inputs import Inputs
 
@@ -22,15 +40,18 @@ _MAY_BE_OBJECTS = (
     "generator", "selector", "attack",
 )  # fmt: skip
 
+_Result = TypeVar("_Result")
+_Place: TypeAlias = str | Path | None
+
 
 def harden(
     model: Any = None,
     data: Any = None,
     target: float | str | None = None,
     *,
-    out: str | Path | None = None,
+    out: _Place = None,
     resume: bool = False,
-    config: str | Path | None = None,
+    config: _Place = None,
     trust_model: bool = False,
     verbose: bool = True,
     **settings: Any,
@@ -41,37 +62,147 @@ def harden(
     `(images, labels)`, a `tf.data.Dataset`, a `PyDataset`, or a tuple or dict of those by split.
     Bad input raises `RobotError`. A missed target does not raise: read `status`.
     """
-    values, objects = _values(config, {"model": model, "data": data, "target": target, **settings})
-    with _progress(verbose) as emit:
+    call = _Call(config, {"model": model, "data": data, "target": target, **settings})
+
+    def work(inputs: Inputs) -> Hardening:
         if resume:
-            inputs = Inputs(Config(), emit, objects, trust_model)
-            result = hardening.resume(inputs, values, _path(out))
-        else:
-            inputs = Inputs(layers.resolve(values), emit, objects, trust_model)
-            result = hardening.harden(inputs, _path(out))
-    if isinstance(emit, ConsoleProgress):
-        closing.print_hardening(emit.console, result)
-    return result
+            return hardening.resume(inputs, call.values, _path(out))
+        return hardening.harden(inputs, _path(out))
+
+    resolved = Config() if resume else layers.resolve(call.values)
+    return call.run(resolved, work, closing.print_hardening, trust_model, verbose)
 
 
 def evaluate(
     model: Any = None,
     data: Any = None,
     *,
-    out: str | Path | None = None,
-    config: str | Path | None = None,
+    out: _Place = None,
+    export_images: _Place = None,
+    config: _Place = None,
     trust_model: bool = False,
     verbose: bool = True,
     **settings: Any,
 ) -> Evaluation:
     """Measure the robustness of `model`. It takes what `harden` takes, and writes only to `out`."""
-    values, objects = _values(config, {"model": model, "data": data, **settings})
-    with _progress(verbose) as emit:
-        inputs = Inputs(layers.resolve(values), emit, objects, trust_model)
-        result = evaluating.evaluate(inputs, _path(out))
-    if isinstance(emit, ConsoleProgress):
-        closing.print_evaluation(emit.console, result)
-    return result
+    call = _Call(config, {"model": model, "data": data, **settings})
+    work = partial(evaluating.evaluate, out=_path(out), images=_path(export_images))
+    return call.run(
+        layers.resolve(call.values), work, closing.print_evaluation, trust_model, verbose
+    )
+
+
+def compare(
+    model: Any = None,
+    data: Any = None,
+    generators: str | Sequence[str] | Mapping[str, Any] | None = None,
+    selectors: str | Sequence[str] | Mapping[str, Any] | None = None,
+    *,
+    out: _Place = None,
+    resume: bool = False,
+    config: _Place = None,
+    trust_model: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Comparison:
+    """Retrain `model` by every generator and selector at an equal budget, and write a run folder.
+
+    Each is a list of names, or a dict from a name to its options or to an object of your own.
+    The keys of the section `compare`, such as `seeds` and `seconds`, are keywords too.
+    """
+    settings = {f"compare.{k}" if k in Grid.model_fields else k: v for k, v in settings.items()}
+    own: dict[str, dict[str, Any]] = {"generators": {}, "selectors": {}}
+    for kind, methods in (("generators", generators), ("selectors", selectors)):
+        settings[f"compare.{kind}"] = list(methods) if isinstance(methods, Mapping) else methods
+        for name, method in methods.items() if isinstance(methods, Mapping) else []:
+            options = isinstance(method, Mapping)
+            (settings.setdefault(kind, {}) if options else own[kind])[name] = method
+    call = _Call(config, {"model": model, "data": data, **settings})
+    call.objects |= own
+
+    def work(inputs: Inputs) -> Comparison:
+        if resume:
+            return comparing.resume(inputs, call.values, _path(out))
+        return comparing.compare(inputs, _path(out))
+
+    resolved = Config() if resume else comparing.resolve(call.values)
+    return call.run(resolved, work, steps.print_comparison, trust_model, verbose)
+
+
+def fuzz(
+    model: Any = None,
+    data: Any = None,
+    *,
+    seconds: float | None = None,
+    out: _Place = None,
+    export_images: _Place = None,
+    config: _Place = None,
+    trust_model: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Fuzzing:
+    """Make tests, as `result.suite`, and store them if `out` names an `.npz` file."""
+    call = _Call(config, {"model": model, "data": data, **settings})
+    work = partial(fuzzing.fuzz, out=_path(out), images=_path(export_images), seconds=seconds)
+    return call.run(layers.resolve(call.values), work, steps.print_fuzzing, trust_model, verbose)
+
+
+def select(
+    suite: str | Path,
+    selector: Any = None,
+    *,
+    count: int | None = None,
+    out: _Place = None,
+    export_images: _Place = None,
+    config: _Place = None,
+    trust_model: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Selection:
+    """Keep `count` tests of a stored suite, or the share `keep`."""
+    call = _Call(config, {"suite": suite, "selector": selector, **settings})
+    work = partial(selecting.select, out=_path(out), images=_path(export_images), count=count)
+    resolved = layers.resolve(call.values, selecting.USUAL)
+    return call.run(resolved, work, steps.print_selection, trust_model, verbose)
+
+
+def retrain(
+    model: Any = None,
+    data: Any = None,
+    suite: _Place = None,
+    *,
+    out: _Place = None,
+    config: _Place = None,
+    trust_model: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Retraining:
+    """Train a copy of `model` on its data and a stored suite, and save it if `out` names a file."""
+    call = _Call(config, {"model": model, "data": data, "suite": suite, **settings})
+    resolved, work = (
+        layers.resolve(call.values, retraining.USUAL),
+        partial(retraining.retrain, out=_path(out)),
+    )
+    return call.run(resolved, work, steps.print_retraining, trust_model, verbose)
+
+
+def coverage(
+    model: Any = None,
+    data: Any = None,
+    suite: _Place = None,
+    *,
+    config: _Place = None,
+    trust_model: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Coverage:
+    """Measure the neuron coverage and surprise of the data's test split, or of a stored suite."""
+    settings = {
+        f"coverage.{k}" if k in CoverageOptions.model_fields else k: v for k, v in settings.items()
+    }
+    call = _Call(config, {"model": model, "data": data, "suite": suite, **settings})
+    resolved = layers.resolve(call.values)
+    return call.run(resolved, covering.coverage, steps.print_coverage, trust_model, verbose)
 
 
 def train(
@@ -79,34 +210,52 @@ def train(
     architecture: str | None = None,
     *,
     epochs: int | None = None,
-    out: str | Path | None = None,
-    config: str | Path | None = None,
+    out: _Place = None,
+    config: _Place = None,
     verbose: bool = True,
     **settings: Any,
 ) -> Training:
     """Train an ordinary model, and save it if `out` names a `.keras` file."""
     recipe = {"train.architecture": architecture, "train.epochs": epochs}
-    values, objects = _values(config, {"data": data, **settings, **recipe})
-    with _progress(verbose) as emit:
-        return training.train(Inputs(layers.resolve(values), emit, objects), _path(out))
+    call = _Call(config, {"data": data, **settings, **recipe})
+    work = partial(training.train, out=_path(out))
+    return call.run(layers.resolve(call.values), work, None, False, verbose)
 
 
-def _values(
-    file: str | Path | None, settings: Mapping[str, Any]
-) -> tuple[layers.Values, dict[str, Any]]:
-    objects = {
-        key: value
-        for key, value in settings.items()
-        if key in _MAY_BE_OBJECTS and not isinstance(value, str | os.PathLike | None)
-    }
-    return layers.user_values(file, {**settings, **dict.fromkeys(objects, IN_MEMORY)}), objects
+class _Call:
+    """Keyword arguments, sorted into settings and the objects that stand in for some of them."""
+
+    def __init__(self, file: _Place, settings: Mapping[str, Any]) -> None:
+        self.objects = {
+            key: value
+            for key, value in settings.items()
+            if key in _MAY_BE_OBJECTS and not _is_text(value)
+        }
+        stand_ins: dict[str, Any] = dict.fromkeys(self.objects, IN_MEMORY)
+        if not all(map(_is_text, peers := as_items(settings.get("peer_models")))):
+            self.objects["peer_models"], stand_ins["peer_models"] = peers, [IN_MEMORY] * len(peers)
+        self.values = layers.user_values(file, {**settings, **stand_ins})
+
+    def run(
+        self,
+        config: Config,
+        work: Callable[[Inputs], _Result],
+        show: Callable[[Console, _Result], None] | None,
+        trust_model: bool,
+        verbose: bool,
+    ) -> _Result:
+        with ConsoleProgress() as progress:
+            result = work(
+                Inputs(config, progress if verbose else ignore, self.objects, trust_model)
+            )
+        if verbose and show:
+            show(progress.console, result)
+        return result
 
 
-def _path(out: str | Path | None) -> Path | None:
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike | None)
+
+
+def _path(out: _Place) -> Path | None:
     return None if out is None else Path(out).expanduser()
-
-
-@contextmanager
-def _progress(verbose: bool) -> Iterator[Listener]:
-    with ConsoleProgress() as progress:
-        yield progress if verbose else ignore

@@ -9,6 +9,7 @@ import importlib
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,6 +89,25 @@ def pack(layout: Any, leaves: list[Any]) -> Any:
     return _tensorflow().nest.pack_sequence_as(layout, leaves)
 
 
+class _Traced(threading.local):
+    passes = 0
+    """Through a model, for each image, in the kernel that is being traced."""
+
+
+_traced = _Traced()
+
+
+def count_passes(passes: int) -> None:
+    """Record forward passes. Taking a gradient then doubles the passes that it runs back over."""
+    _traced.passes += passes
+
+
+def in_this_graph(tensor: Tensor) -> bool:
+    """False for a tensor from inside a loop or a branch, which cannot be read outside it."""
+    tf = _tensorflow()
+    return bool(tf.executing_eagerly() or tensor.graph is tf.compat.v1.get_default_graph())
+
+
 class Compiler:
     """Runs kernels as graphs, tracing each once for all batch sizes.
 
@@ -96,7 +116,9 @@ class Compiler:
     """
 
     def __init__(self) -> None:
-        self._graphs: dict[object, Any] = {}
+        self._graphs: dict[object, tuple[Any, int]] = {}
+        self.passes_per_image = 0
+        """Of the latest call."""
 
     def __call__(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         tf = _tensorflow()
@@ -121,10 +143,11 @@ class Compiler:
                 return kernel(*tf.nest.pack_sequence_as(layout, list(filled.values())))
 
             signature = [tf.TensorSpec(*shape) for shape in shapes]
-            self._graphs[key] = tf.function(graph, autograph=False).get_concrete_function(
-                *signature
-            )
-        compiled, tensors = self._graphs[key], list(map(tf.constant, traced.values()))
+            _traced.passes = 0
+            compiled = tf.function(graph, autograph=False).get_concrete_function(*signature)
+            self._graphs[key] = compiled, _traced.passes
+        compiled, self.passes_per_image = self._graphs[key]
+        tensors = list(map(tf.constant, traced.values()))
         # The public call spends a millisecond on matching a signature that the key has settled.
         results = compiled._call_flat(tensors, compiled.captured_inputs)
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), results)
@@ -142,10 +165,11 @@ def input_gradient(
     Calls may nest, for second derivatives. A missing derivative raises `NoGradientError` if
     `required`, and is otherwise zero, which the evaluation's self-checks report.
     """
-    tf = _tensorflow()
+    tf, earlier = _tensorflow(), _traced.passes
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(images)
         values, extra = function(images)
+    count_passes(_traced.passes - earlier)
     try:
         gradient = tape.gradient(values, images)
     except LookupError:
@@ -158,9 +182,10 @@ def input_gradient(
 
 def descend(loss: Callable[[], Tensor], variables: Sequence[Any], optimizer: Any) -> Tensor:
     """One step of `optimizer` on `variables`, inside a kernel. Returns the loss."""
-    tf = _tensorflow()
+    tf, earlier = _tensorflow(), _traced.passes
     with tf.GradientTape() as tape:
         value = loss()
+    count_passes(_traced.passes - earlier)
     gradients = tape.gradient(value, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
     optimizer.apply(gradients, variables)
     return value

@@ -1,13 +1,22 @@
-"""The one exception for a user's mistake, and help with wording it."""
+"""The exceptions for a user's mistake and for an interrupt, and help with wording them."""
 
 import difflib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class RobotError(Exception):
     """Bad input. The message names the cause; the command prints it and exits with status 2."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """The run was stopped, and `command` takes it up again."""
+
+    def __init__(self, folder: Path, command: str) -> None:
+        super().__init__(f"Progress is saved. To go on: {command}")
+        self.folder, self.command = folder, command
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

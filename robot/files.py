@@ -2,6 +2,7 @@
 
 import errno
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}")
     try:
         with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
             yield partial
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -36,6 +38,21 @@ def writing(path: Path) -> Iterator[None]:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cause = "the disk is full" if full else (error.strerror or str(error)).lower()
         raise RobotError(f"Cannot write {path}: {cause}.") from None
+
+
+def check_new_file(path: Path, suffix: str) -> None:
+    """Refuse, before the work, an `--out` that could not take its result."""
+    if path.suffix != suffix:
+        raise RobotError(f"--out takes the name of a {suffix} file, not {path}.")
+    with writing(path):
+        if path.exists():
+            raise RobotError(f"{path} exists, and is never overwritten. Name another with --out.")
+    check_writable(path)
+
+
+def check_writable(path: Path) -> None:
+    with writing(path):
+        tempfile.TemporaryFile(dir=next(p for p in path.absolute().parents if p.exists())).close()
 
 
 def write_file(path: Path, content: bytes | str) -> None:

@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robot import policy
-from robot.classifier.adapter import Classifier, batch_size
+from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.validation import Validator
 from robot.events import Advanced, Confirmed, Listener, RoundFinished, Stage
 from robot.randomness import stream
 from robot.recipe import Recipe
-from robot.records import Array, Rng
 from robot.results import StopReason
+from robot.retraining import Retrainer, joined
 from robot.selection import Selector, select
-from robot.state import Arrays, Checkpoint, Progress, RoundSoFar
-from robot.suite import Generator, Suite, propose
+from robot.state import Checkpoint, Progress, RoundSoFar
+from robot.subject import learned, restore
+from robot.suite import Generator, make_suite
 from robot.threat import Threat
-from robot.training import Trainer, batches
 
 _EXAMPLES = 8
 
@@ -38,7 +38,7 @@ class Loop:
     on_checkpoint: Callable[[Checkpoint], None]
 
     def __post_init__(self) -> None:
-        self._trainer = Trainer(self.classifier)
+        self._retrainer = Retrainer(self.classifier, self.train, self.recipe, self.emit)
         self._cycles, self._seeds_per_cycle = self.recipe.cycles(len(self.train))
         self._clock_zero = time.perf_counter()
 
@@ -62,23 +62,24 @@ class Loop:
         self.classifier.reseed(rng)
         threat = self.threat._replace(eps=self.threat.eps * progress.radius_share)
 
-        seeds, labels = self._draw(self._seeds_per_cycle, rng)
-        found = propose(self.generator, self.classifier, seeds, labels, threat, rng)
-        suite = Suite.score(self.classifier, found, seeds, labels, threat, recipe.fol_form)
+        seeds, labels, _ = self._retrainer.draw(self._seeds_per_cycle, rng)
+        form, rate = recipe.fol_form, progress.learning_rate
+        suite = make_suite(self.generator, self.classifier, seeds, labels, threat, rng, form)
         kept = select(self.selector, suite, math.ceil(recipe.keep * len(suite)), rng)
+        tests = kept.tests, kept.labels
         if recipe.protocol == "paper":
-            state = replace(state, accumulated=_joined(state.accumulated, kept.tests, kept.labels))
-            losses = self._retrain(state.accumulated, self.train, progress.learning_rate, rng)
+            state = replace(state, accumulated=joined(state.accumulated, *tests))
+            losses = self._retrainer.with_everything(state.accumulated, rate, rng)
         else:
-            clean = self._draw(round(progress.clean_ratio * len(kept)), rng)
-            fresh = _joined(clean, kept.tests, kept.labels)
-            losses = self._retrain(fresh, self.train.sample(0), progress.learning_rate, rng)
+            losses = self._retrainer.on_fresh(tests, progress.clean_ratio, rate, rng)
 
+        outside = threat.excludes(suite.tests, seeds[suite.seed_indices])
         so_far, diverged = progress.current, not np.isfinite(losses).all()
         so_far = RoundSoFar(
             cycles=so_far.cycles + 1,
             made=so_far.made + len(suite),
-            failing=so_far.failing + int((suite.predictions != suite.labels).sum()),
+            failing=so_far.failing + int(suite.failing.sum()),
+            outside=so_far.outside + int(outside.sum()),
             kept=so_far.kept + len(kept),
             loss_sum=so_far.loss_sum + (0.0 if diverged else sum(losses)),
             updates=so_far.updates + len(losses),
@@ -88,31 +89,8 @@ class Loop:
         )
         self.emit(Advanced(so_far.cycles))
         examples = seeds[kept.seed_indices[-_EXAMPLES:]], kept.tests[-_EXAMPLES:]
-        state = replace(state, fol=_joined(state.fol, suite.fol), examples=examples)
+        state = replace(state, fol=joined(state.fol, suite.fol), examples=examples)
         return self._keep(state, progress.but(current=so_far, ramp_done=progress.ramp_done + 1))
-
-    def _draw(self, count: int, rng: Rng) -> tuple[Array, Array]:
-        rows = rng.choice(len(self.train), count, replace=count > len(self.train))
-        return self.recipe.augment.apply(self.train.images(rows), rng), self.train.labels[rows]
-
-    def _retrain(self, tests: Arrays, originals: Split, rate: float, rng: Rng) -> list[float]:
-        """Whole passes over the tests and the originals, shuffled together."""
-        (images, labels), recipe, losses = tests, self.recipe, []
-        for epoch in range(recipe.epochs):
-            plan = batches(len(labels) + len(originals), recipe.batch_size, rng)
-            if len(originals):
-                self.emit(Stage(f"retraining, epoch {epoch + 1} of {recipe.epochs}", len(plan)))
-            for done, rows in enumerate(plan, start=1):
-                ours, theirs = rows[rows < len(labels)], rows[rows >= len(labels)] - len(labels)
-                batch = images[ours], labels[ours]
-                if len(originals):
-                    batch_images, batch_labels = _joined(
-                        batch, originals.images(theirs), originals.labels[theirs]
-                    )
-                    batch = recipe.augment.apply(batch_images, rng), batch_labels
-                    self.emit(Advanced(done))
-                losses.append(self._trainer.update(*batch, rate))
-        return losses
 
     def _round_is_over(self, so_far: RoundSoFar) -> bool:
         out_of_time = self._minutes() >= (self.recipe.max_minutes or math.inf)
@@ -130,6 +108,7 @@ class Loop:
             tests_made=work.made,
             tests_failing=work.failing,
             tests_kept=work.kept,
+            tests_outside=work.outside,
             seconds=work.seconds,
             setback="nan_loss" if diverged else setback,
         )
@@ -142,8 +121,8 @@ class Loop:
             state = replace(state, most_robust=state.weights)
         if report.setback:
             self.classifier.set_state(state.most_robust)
-            self._trainer.reset()
-            progress = progress.gentler(self._safe_rate(), self._cycles)
+            self._retrainer.trainer.reset()
+            progress = progress.gentler(self._retrainer.safe_rate(), self._cycles)
         self.emit(RoundFinished(report, state.fol[0], (state.examples[0], state.examples[1])))
         return self._keep(replace(state, fol=(), examples=()), progress)
 
@@ -164,7 +143,7 @@ class Loop:
         self.emit(RoundFinished(report))
         progress = Progress(
             history=(report,),
-            learning_rate=recipe.learning_rate or self._safe_rate(),
+            learning_rate=recipe.learning_rate or self._retrainer.safe_rate(),
             clean_ratio=recipe.clean_ratio,
             ramp_cycles=recipe.ramp_rounds * self._cycles,
         )
@@ -172,7 +151,9 @@ class Loop:
 
     def _restore(self, state: Checkpoint) -> Checkpoint:
         self.classifier.set_state(state.weights)
-        self._trainer.set_state(state.optimizer)
+        self._retrainer.trainer.set_state(state.optimizer)
+        restore(self.generator, state.generator)
+        restore(self.selector, state.selector)
         self._clock_zero = time.perf_counter() - state.progress.wall_seconds
         return state
 
@@ -181,24 +162,12 @@ class Loop:
             state,
             progress=progress.but(wall_seconds=60 * self._minutes()),
             weights=tuple(self.classifier.get_state()),
-            optimizer=tuple(self._trainer.get_state()),
+            optimizer=tuple(self._retrainer.trainer.get_state()),
+            generator=learned(self.generator),
+            selector=learned(self.selector),
         )
         self.on_checkpoint(state)
         return state
 
-    def _safe_rate(self) -> float:
-        self.emit(Stage("finding a safe learning rate"))
-        sample = self.train.sample(2 * batch_size(math.prod(self.train.shape)) + 64)
-        rng = stream(self.recipe.seed, "learning rate")
-        self.classifier.reseed(rng)
-        size = self.recipe.batch_size
-        return self._trainer.safe_learning_rate(sample.images(), sample.labels, size, rng)
-
     def _minutes(self) -> float:
         return (time.perf_counter() - self._clock_zero) / 60
-
-
-def _joined(earlier: Arrays, *more: Array) -> Arrays:
-    if not earlier:
-        return more
-    return tuple(np.concatenate(pair) for pair in zip(earlier, more, strict=True))

@@ -34,6 +34,7 @@ def _share(value: Any, info: ValidationInfo) -> float:
 
 
 Share = Annotated[float, BeforeValidator(_share)]
+PositiveShare = Annotated[float, Field(gt=0), BeforeValidator(_share)]
 
 
 class Recipe(Record):
@@ -56,7 +57,7 @@ class Recipe(Record):
     cycle_seeds: PositiveInt = 128
     ramp_rounds: NonNegativeFloat = 1.0
     """Rounds over which the radius rises from a fifth to the whole."""
-    keep: float = Field(0.8, gt=0, le=1)
+    keep: PositiveShare = 0.8
     """The share of tests that the selector keeps."""
     fol_form: FolForm = "exact"
     """Of the scores that selectors see."""

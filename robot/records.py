@@ -10,12 +10,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from robot.errors import RobotError, suggest
 
 Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = tuple[Array, ...]
 Tensor: TypeAlias = Any
 """A tensor of the engine, inside a compiled kernel."""
 Rng: TypeAlias = np.random.Generator
 
 FORMAT_VERSION = 1
-"""Of every stored file: configuration, summary, event log and checkpoint."""
+"""Of every stored file: configuration, summary, event log, checkpoint, suite and cell."""
 
 
 class Record(BaseModel):
@@ -59,6 +60,13 @@ def _keys(record: type[Record]) -> list[str]:
         if isinstance(field.default, Record):
             keys += [f"{name}.{inner}" for inner in _keys(type(field.default))]
     return keys
+
+
+def as_items(value: Any) -> list[Any]:
+    """A list, one value, or text with commas."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.strip("[]()").split(",") if item.strip()]
+    return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
 
 
 def check_format(version: object, source: object) -> None:

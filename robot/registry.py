@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from typing import Any, Literal, TypeAlias, get_type_hints
@@ -16,8 +17,13 @@ from robot.attacks.gradient import FGSM, PGD, FGSMAndPGD
 from robot.attacks.jsma import JSMA
 from robot.attacks.square import Square
 from robot.errors import RobotError, blame, suggest
+from robot.fuzzers.adapt import Adapt
+from robot.fuzzers.deephunter import DeepHunter
+from robot.fuzzers.deepxplore import DeepXplore
+from robot.fuzzers.dlfuzz import DLFuzz
 from robot.fuzzers.fol_fuzz import FolFuzz
 from robot.records import Record, merged
+from robot.selection.by_neurons import CoverageSelector, SurpriseSelector
 
 Kind: TypeAlias = Literal["generator", "selector", "attack"]
 
@@ -29,6 +35,8 @@ def _built_in(kind: Kind) -> dict[str, Any]:
             "km-st": selection.km_st,
             "deepgini": selection.deepgini,
             "zol": selection.highest_zol,
+            "coverage": CoverageSelector(),
+            "surprise": SurpriseSelector(),
             "random": selection.at_random,
             "all": selection.everything,
         }
@@ -36,6 +44,10 @@ def _built_in(kind: Kind) -> dict[str, Any]:
         # Retraining needs fresh tests every few updates, so the searches are cut short.
         return {
             "fol-fuzz": FolFuzz(),
+            "adapt": Adapt(),
+            "dlfuzz": DLFuzz(),
+            "deepxplore": DeepXplore(),
+            "deephunter": DeepHunter(),
             "fgsm": FGSM(),
             "pgd": PGD(),
             "fgsm+pgd": FGSMAndPGD(),
@@ -70,6 +82,15 @@ def catalogue(kind: Kind) -> dict[str, str]:
     return built_in | {name: line for name, line in listed.items() if name not in built_in}
 
 
+def base_name(name: str) -> str:
+    """Without the label of a variant, `NAME@LABEL`."""
+    return re.sub(r"@[\w-]+$", "", name)
+
+
+def is_built_in(kind: Kind, name: str) -> bool:
+    return base_name(name) in _built_in(kind)
+
+
 def _group(kind: Kind) -> str:
     return f"robot.{kind}s"
 
@@ -88,7 +109,7 @@ def _find(kind: Kind, name: str) -> Any:
 
 def resolve(kind: Kind, name: str, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The object with `options` applied, and all of its options with their defaults filled in."""
-    found, prefix = _find(kind, name), f"{kind}s.{name}."
+    found, prefix = _find(kind, name if kind == "attack" else base_name(name)), f"{kind}s.{name}."
     if isinstance(found, type) and issubclass(found, Record):
         found, options = found.parse(options, prefix), {}
     if isinstance(found, Record):
@@ -104,6 +125,8 @@ def resolve(kind: Kind, name: str, options: Mapping[str, Any]) -> tuple[Any, dic
 
 
 def checked(kind: Kind, name: str, found: Any) -> Any:
+    if kind != "attack" and hasattr(found, "bind"):
+        return found
     if kind == "selector" and not callable(found):
         raise RobotError(f"The selector '{name}' must be a function of (suite, n, rng).")
     if kind != "selector" and not hasattr(found, "generate"):

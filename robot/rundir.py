@@ -1,6 +1,5 @@
 """The run folder: claimed by one process, written atomically, never overwritten by a new run."""
 
-import io
 import json
 import shutil
 from collections.abc import Iterator, Mapping
@@ -9,38 +8,38 @@ from dataclasses import fields
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import filelock
-import numpy as np
 
+from robot.archives import load_arrays, save_arrays
 from robot.errors import RobotError, blame
 from robot.events import Confirmed, Event, RoundFinished
-from robot.files import PARTIAL_PREFIX, replacing, write_file, writing
-from robot.records import FORMAT_VERSION, Array, check_format
+from robot.files import PARTIAL_PREFIX, write_file, writing
+from robot.records import FORMAT_VERSION, Array
 from robot.state import Checkpoint, Progress
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, EVIDENCE, REPORT = "config.yaml", "summary.json", "evidence.npz", "report.html"
+CELLS = "cells"
 _CHECKPOINT, _EVENTS, _LOCK = "checkpoint.npz", "events.jsonl", ".lock"
 _ARRAY_FIELDS = [field.name for field in fields(Checkpoint) if field.name != "progress"]
 
 
-def latest_run() -> Path:
-    """The hardening run under `runs/` that was written to last."""
-    found = [path.parent for path in RUNS.glob(f"*/{CONFIG}") if _is_hardening(path.parent)]
+def latest_run(command: str = "harden") -> Path:
+    """The command's run under `runs/` that was written to last."""
+    found = [path.parent for path in RUNS.glob(f"*/{CONFIG}") if _is_of(command, path.parent)]
     if not found:
         raise RobotError(f"There is no run to resume under {RUNS}/. Name its folder with --out.")
-    return max(found, key=lambda folder: max(_changed(folder / n) for n in (CONFIG, _EVENTS)))
+    return max(found, key=lambda run: max(_changed(run / n) for n in (CONFIG, _EVENTS, CELLS)))
 
 
 def _changed(path: Path) -> int:
     return path.stat().st_mtime_ns if path.exists() else 0
 
 
-def _is_hardening(folder: Path) -> bool:
+def _is_of(command: str, folder: Path) -> bool:
     config = folder / CONFIG
-    return config.is_file() and b"command: harden" in config.read_bytes()
+    return config.is_file() and f"command: {command}".encode() in config.read_bytes()
 
 
 @contextmanager
@@ -62,15 +61,15 @@ def new_run(out: Path | None) -> Iterator["RunFolder"]:
         try:
             yield RunFolder(out)
         except RobotError:
-            if not (out / _CHECKPOINT).exists():
+            if not (out / _CHECKPOINT).exists() and not (out / CELLS).exists():
                 _discard(out, created)
             raise
 
 
 @contextmanager
-def existing_run(folder: Path) -> Iterator["RunFolder"]:
-    if not _is_hardening(folder):
-        raise RobotError(f"{folder} holds no run of robot harden to resume.")
+def existing_run(folder: Path, command: str = "harden") -> Iterator["RunFolder"]:
+    if not _is_of(command, folder):
+        raise RobotError(f"{folder} holds no run of robot {command} to resume.")
     with _locked(folder):
         for leftover in folder.rglob(f"{PARTIAL_PREFIX}*"):
             _remove(leftover)
@@ -91,7 +90,8 @@ def _timestamped() -> Path:
 
 def _refuse_if_used(out: Path) -> None:
     if any(p.name != _LOCK and not p.name.startswith(PARTIAL_PREFIX) for p in out.iterdir()):
-        hint = ", or pass --resume to go on with that run" if _is_hardening(out) else ""
+        resumable = _is_of("harden", out) or _is_of("compare", out)
+        hint = ", or pass --resume to go on with that run" if resumable else ""
         raise RobotError(f"{out} is not empty, and is never overwritten. Name a new folder{hint}.")
 
 
@@ -157,43 +157,33 @@ class RunFolder:
             "sizes": {name: len(group) for name, group in groups.items()},
         }
         arrays = {f"{n}/{at}": a for n, group in groups.items() for at, a in enumerate(group)}
-        _save_arrays(self / _CHECKPOINT, header, arrays)
+        save_arrays(self / _CHECKPOINT, header, arrays)
 
     def load_checkpoint(self, identity: Mapping[str, str]) -> Checkpoint | None:
         """`identity` names what the run began with; it must still be the same."""
         path = self / _CHECKPOINT
         if not path.exists():
             return None
-        header, arrays = _load_arrays(path)
+        header, arrays = load_arrays(path)
         with blame(f"{path} is damaged"):
-            for name, value in identity.items():
-                if header["identity"][name] != value:
-                    raise RobotError(
-                        f"The {name} is not the one that {self.path} began with, so --resume "
-                        "cannot go on. Restore it, or start a new run."
-                    )
+            self.check_identity(header["identity"], identity)
             groups = {
-                name: tuple(arrays[f"{name}/{at}"] for at in range(header["sizes"][name]))
+                name: tuple(arrays[f"{name}/{at}"] for at in range(header["sizes"].get(name, 0)))
                 for name in _ARRAY_FIELDS
             }
             return Checkpoint(Progress.model_validate(header["progress"]), **groups)
 
+    def check_identity(self, stored: Mapping[str, str], current: Mapping[str, str]) -> None:
+        for name, value in current.items():
+            if stored[name] != value:
+                raise RobotError(
+                    f"The {name} is not the one that {self.path} began with, so --resume "
+                    "cannot go on. Restore it, or start a new run."
+                )
+
     def save_evidence(self, class_names: tuple[str, ...], arrays: Mapping[str, Array]) -> None:
-        _save_arrays(self / EVIDENCE, {"class_names": class_names}, arrays)
+        save_arrays(self / EVIDENCE, {"class_names": class_names}, arrays)
 
     def load_evidence(self) -> tuple[list[str], dict[str, Array]]:
-        header, arrays = _load_arrays(self / EVIDENCE)
+        header, arrays = load_arrays(self / EVIDENCE)
         return header["class_names"], arrays
-
-
-def _save_arrays(path: Path, header: dict[str, Any], arrays: Mapping[str, Array]) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **header})
-    with replacing(path) as partial, partial.open("wb") as file:
-        np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
-
-
-def _load_arrays(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
-    with blame(f"{path} is damaged"), np.load(io.BytesIO(path.read_bytes())) as archive:
-        header = json.loads(archive["header"].tobytes())
-        check_format(header.get("format_version"), path)
-        return header, {name: archive[name] for name in archive.files if name != "header"}

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Self
 
-from robot.records import Array, Record
+from robot.records import Arrays, Record
 from robot.results import Round
 
-Arrays = tuple[Array, ...]
-
 _RAMP_START = 0.2
+
+
+def ramp(done: float, length: float) -> float:
+    """The share of the radius in use, after `done` of a ramp of `length`."""
+    return 1.0 if done >= length else _RAMP_START + (1 - _RAMP_START) * done / length
 
 
 class RoundSoFar(Record):
@@ -16,6 +19,7 @@ class RoundSoFar(Record):
     made: int = 0
     failing: int = 0
     kept: int = 0
+    outside: int = 0
     loss_sum: float = 0.0
     updates: int = 0
     diverged: bool = False
@@ -34,9 +38,7 @@ class Progress(Record):
 
     @property
     def radius_share(self) -> float:
-        if self.ramp_done >= self.ramp_cycles:
-            return 1.0
-        return _RAMP_START + (1 - _RAMP_START) * self.ramp_done / self.ramp_cycles
+        return ramp(self.ramp_done, self.ramp_cycles)
 
     def gentler(self, safe_rate: float, cycles_per_round: int) -> Self:
         """After a setback: a lower rate, and the ramp again at half the pace."""
@@ -62,3 +64,6 @@ class Checkpoint:
     """Under `paper`: the images and labels of all tests kept so far."""
     fol: Arrays = ()
     examples: Arrays = ()
+    generator: Arrays = ()
+    selector: Arrays = ()
+    """What those two have learned."""

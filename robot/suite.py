@@ -1,16 +1,18 @@
 """What generators propose, and the scored suite that it becomes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from robot.classifier.adapter import Classifier
+from robot.engine import ops
 from robot.errors import RobotError
 from robot.metrics import loss
 from robot.metrics.uncertainty import gini
 from robot.records import Array, Rng, Tensor
-from robot.threat import Threat, predictions
+from robot.threat import Threat, finite, predictions
 
 
 class Candidates(NamedTuple):
@@ -22,6 +24,10 @@ class Candidates(NamedTuple):
     @classmethod
     def one_per_seed(cls, images: Array) -> Self:
         return cls(images, np.arange(len(images)))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
 class Generator(Protocol):
@@ -54,7 +60,7 @@ def propose(
 
 @dataclass(frozen=True)
 class Suite:
-    """Tests within the threat model, with their true labels and their scores."""
+    """Tests with their true labels and their scores."""
 
     tests: Array
     seed_indices: Array
@@ -70,6 +76,22 @@ class Suite:
     def take(self, rows: Array) -> Self:
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)})
 
+    def from_seeds(self, seed_indices: Array) -> Self:
+        """With the seeds numbered another way."""
+        return replace(self, seed_indices=seed_indices)
+
+    @property
+    def failing(self) -> Array:
+        return np.asarray(self.predictions != self.labels)
+
+    @property
+    def seeds_broken(self) -> int:
+        return len(np.unique(self.seed_indices[self.failing]))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
     @classmethod
     def score(
         cls,
@@ -78,29 +100,60 @@ class Suite:
         seeds: Array,
         labels: Array,
         threat: Threat,
-        form: loss.FolForm = "exact",
+        form: loss.FolForm | None = "exact",
+        project: bool = True,
     ) -> Self:
-        """Project the candidates and score them, in one gradient pass."""
+        """Project the candidates, or only clip them, and score them in one pass.
+
+        Without a `form` no gradient is taken, and FOL is NaN.
+        """
         rows = np.asarray(candidates.seed_indices, np.int64)
         if not len(rows):
             nothing = np.empty(0)
             return cls(seeds[:0], rows, labels[:0], labels[:0], nothing, nothing, nothing)
         images = np.asarray(candidates.images, np.float32)
         tests, logits, odds, gap = classifier.run(
-            _score, threat, form, images, seeds[rows], labels[rows]
+            _score, threat, form, project, images, seeds[rows], labels[rows]
         )
         scores = loss.zol(odds), loss.fol(odds, gap), gini(logits)
         return cls(tests, rows, labels[rows], predictions(logits), *scores)
 
 
+def leaves_ball(generator: Generator) -> bool:
+    """Whether its tests stand as they are. An evaluation projects them regardless."""
+    return bool(getattr(generator, "leaves_ball", False))
+
+
+def make_suite(
+    generator: Generator,
+    classifier: Classifier,
+    seeds: Array,
+    labels: Array,
+    threat: Threat,
+    rng: Rng,
+    form: loss.FolForm | None,
+) -> Suite:
+    """Fuzz the seeds and score the tests."""
+    found = propose(generator, classifier, seeds, labels, threat, rng)
+    is_free = leaves_ball(generator)
+    # The closed forms maximise over the ball, and mean nothing outside it.
+    form = "norm" if form and is_free else form
+    return Suite.score(classifier, found, seeds, labels, threat, form, project=not is_free)
+
+
 def _score(
     classifier: Classifier,
     threat: Threat,
-    form: loss.FolForm,
+    form: loss.FolForm | None,
+    project: bool,
     candidates: Tensor,
     seeds: Tensor,
     labels: Tensor,
 ) -> tuple[Tensor, ...]:
-    tests = threat.project(candidates, seeds)
+    tests = threat.project(candidates, seeds) if project else ops.clip(finite(candidates), 0.0, 1.0)
+    if form is None:
+        logits = classifier.logits(tests)
+        odds = loss.log_odds(logits, labels)
+        return tests, logits, odds, odds * np.nan
     odds, gradient, logits = loss.log_odds_gradient(classifier, tests, labels)
     return tests, logits, odds, loss.first_order_gap(gradient, tests, seeds, threat, form)

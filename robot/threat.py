@@ -80,6 +80,10 @@ class Threat(NamedTuple):
     def distance(self, candidates: Array, seeds: Array) -> Array:
         return distance(candidates, seeds, self.norm)
 
+    def excludes(self, candidates: Array, seeds: Array) -> Array:
+        """Which candidates lie outside the ball, by more than float32 can blur."""
+        return np.asarray(self.distance(candidates, seeds) > self.eps * (1 + 1e-5) + 1e-6)
+
     def describe(self) -> str:
         name = "L-infinity" if self.norm == "linf" else "L2"
         return f"{name} radius {self.eps:.4g} ({self.eps * 255:.4g}/255)"

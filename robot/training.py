@@ -55,7 +55,9 @@ class Trainer:
 
     def update(self, images: Array, labels: Array, learning_rate: float) -> float:
         """One step on one batch. Returns its loss."""
-        return float(self._compiler(self._update, images, labels, learning_rate))
+        loss = float(self._compiler(self._update, images, labels, learning_rate))
+        self.classifier.passes += self._compiler.passes_per_image * len(images)
+        return loss
 
     def _update(self, images: Tensor, labels: Tensor, learning_rate: Tensor) -> Tensor:
         def loss() -> Tensor:

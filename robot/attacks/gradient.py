@@ -62,7 +62,7 @@ class FGSMAndPGD(Record):
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
         pools = [a.generate(classifier, seeds, labels, threat, rng) for a in (self.fgsm, self.pgd)]
-        return Candidates(*(np.concatenate(parts) for parts in zip(*pools, strict=True)))
+        return Candidates.joined(pools)
 
 
 def _climb(

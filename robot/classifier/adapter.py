@@ -35,6 +35,8 @@ class Classifier:
         """Limits of the model that algorithms ran into, for the user to read."""
         self.on_batch: Callable[[int], None] = lambda images: None
         """Called after every compiled batch: the place for progress, deadlines and signals."""
+        self.passes = 0
+        """Images sent through the model so far. A gradient counts two, a second derivative four."""
         self._draws = 1
         self._compiler = Compiler()
 
@@ -46,6 +48,7 @@ class Classifier:
         repeated = ops.repeat(images, self._draws, axis=0) if self._draws > 1 else images
         with _precision(self.model, keep=deployed):
             output = call_model(self.model, self.inputs.apply(repeated), training)
+        engine.count_passes(self._draws)
         logits = to_logits(output, self.head)
         if self._draws > 1:
             return ops.mean(ops.reshape(logits, (-1, self._draws, logits.shape[1])), axis=1)
@@ -68,6 +71,7 @@ class Classifier:
             rows = _padded(start, min(start + size, count), size)
             sliced = [leaf[rows] if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
             parts.append(self._compiler(kernel, self, *engine.pack(arguments, sliced)))
+            self.passes += self._compiler.passes_per_image * min(size, count - start)
             self.on_batch(min(size, count - start))
         columns = zip(*map(engine.flatten, parts), strict=True)
         return engine.pack(parts[0], [np.concatenate(column)[:count] for column in columns])

@@ -92,16 +92,19 @@ class ModelWriter:
                 )
                 self.write(Path(folder), "model")
 
+    def paths(self, folder: Path, stem: str) -> dict[str, Path]:
+        paths = {"model": folder / f"{stem}.{'keras' if self._whole else 'weights.h5'}"}
+        return paths | ({"keras2_model": folder / f"{stem}.h5"} if self._h5_source else {})
+
     def write(self, folder: Path, stem: str) -> dict[str, Path]:
         """Write the files, each checked by loading it again. Returns them by their role."""
-        paths = {"model": folder / f"{stem}.{'keras' if self._whole else 'weights.h5'}"}
+        paths = self.paths(folder, stem)
         with blame("The model does not survive saving and reloading"):
             if self._whole:
                 self._write_keras(paths["model"])
             else:
                 self._write_weights(paths["model"])
             if self._h5_source:
-                paths["keras2_model"] = folder / f"{stem}.h5"
                 self._write_h5(paths["keras2_model"], self._h5_source)
         return paths
 

@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from robot.cli import evaluate, harden, listing, report, train
+from robot.cli import (
+    compare,
+    coverage,
+    evaluate,
+    fuzz,
+    harden,
+    listing,
+    report,
+    retrain,
+    select,
+    train,
+)
 from robot.cli.outcome import exit_status
 
 app = typer.Typer(
@@ -17,6 +28,11 @@ app = typer.Typer(
 )
 app.command()(harden.harden)
 app.command()(evaluate.evaluate)
+app.command()(compare.compare)
+app.command()(fuzz.fuzz)
+app.command()(select.select)
+app.command()(retrain.retrain)
+app.command()(coverage.coverage)
 app.command()(train.train)
 app.command()(report.report)
 app.command("list")(listing.list_names)

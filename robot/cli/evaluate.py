@@ -16,53 +16,39 @@ Attack = Annotated[
     Text, flag("Goal", "NAME", "standard (FGSM+PGD), strong, or an attack from 'robot list'.")
 ]
 Require = Annotated[Text, flag("Goal", "SHARE", "Exit with status 3 below this robustness.")]
-Split = Annotated[Text, flag("Data", "NAME", "train, validation or test. Default: test.")]
-Samples = Annotated[int | None, flag("Data", "N", "Use a fixed random sample of the split.")]
 Out = Annotated[Path | None, flag("Run", "DIR", "Write the result and report.html here.")]
 
 
+@o.with_groups
 def evaluate(
     context: typer.Context,
     eps: Radii = None,
     norm: o.Norm = None,
     attack: Attack = None,
     require: Require = None,
-    model: o.Model = None,
-    weights: o.Weights = None,
-    imports: o.Imports = None,
-    trust_model: o.TrustModel = False,
-    input_range: o.InputRange = None,
-    mean: o.Mean = None,
-    std: o.Std = None,
-    preprocess: o.Preprocess = None,
-    channel_order: o.ChannelOrder = None,
-    data: o.Data = None,
-    validation_data: o.ValidationData = None,
-    test_data: o.TestData = None,
-    classes: o.Classes = None,
-    data_range: o.DataRange = None,
-    image_size: o.ImageSize = None,
-    label_column: o.LabelColumn = None,
-    split: Split = None,
-    samples: Samples = None,
+    model: o.ModelFlags = None,
+    data: o.DataFlags = None,
+    split: o.Split = None,
+    samples: o.Samples = None,
+    suite: o.Suite = None,
     out: Out = None,
-    seed: o.Seed = None,
-    config: o.ConfigFile = None,
-    sets: o.Sets = None,
-    as_json: o.Json = False,
+    export_images: o.ExportImages = None,
+    run: o.RunFlags = None,
 ) -> int:
-    """Measure a model's robustness."""
+    """Measure a model's robustness, and with --suite its accuracy on stored tests."""
     from robot.config import layers
 
-    settings = layers.resolve(layers.user_values(config, o.settings_of(context), sets or ()))
+    settings = layers.resolve(o.user_values(context))
 
     from robot.events import Notice
     from robot.reporting.closing import print_evaluation
     from robot.workflows import evaluate as workflow
-    from robot.workflows.inputs import Inputs
 
-    with working() as emit:
-        if config and not model and (hardened := Path(config).with_name("model.keras")).exists():
-            emit(Notice(f"This measures {settings.model}. For the result, pass --model {hardened}"))
-        result = workflow.evaluate(Inputs(settings, emit, trust_model=trust_model), out)
-    return conclude(result, print_evaluation, as_json)
+    config = context.params["config"]
+    with working(context, settings) as inputs:
+        hardened = Path(config or "preset").with_name("model.keras")
+        if config and not context.params["model"] and hardened.exists():
+            advice = f"This measures {settings.model}. For the result, pass --model {hardened}"
+            inputs.emit(Notice(advice))
+        result = workflow.evaluate(inputs, out, export_images)
+    return conclude(context, result, print_evaluation)

@@ -1,19 +1,57 @@
 """Flags that several commands share. A parameter is named after the setting that it sets."""
 
-from typing import Annotated, Any
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Annotated, Any, get_args
 
 import typer
 
-_NOT_SETTINGS = ("config", "sets", "out", "as_json", "resume", "trust_model", "context")
+from robot.errors import RobotError
+
+_NOT_SETTINGS = ("config", "sets", "out", "as_json", "resume", "trust_model", "export_images")
 
 
-def settings_of(context: typer.Context) -> dict[str, Any]:
-    """The flags that were given, by the name of their setting."""
-    return {
+def user_values(
+    context: typer.Context, skip: Collection[str] = (), **sections: Collection[str]
+) -> dict[str, Any]:
+    """What the command line says. Flags named in `sections` set a key of that section."""
+    from robot.config import layers
+
+    given = {
         name: value
         for name, value in context.params.items()
-        if name not in _NOT_SETTINGS and value not in (None, (), [])
+        if name not in (*_NOT_SETTINGS, *skip) and value not in (None, (), [])
     }
+    if "suite_file" in given:
+        if "suite" in given:
+            raise RobotError("Name the suite once: as the argument, or with --suite.")
+        given["suite"] = given.pop("suite_file")
+    places = {name: f"{section}.{name}" for section, names in sections.items() for name in names}
+    flags = {places.get(name, name): value for name, value in given.items()}
+    return layers.user_values(context.params["config"], flags, context.params["sets"] or ())
+
+
+def with_groups(command: Callable[..., int]) -> Callable[..., int]:
+    """Put each group of flags in the place of the parameter that stands for it."""
+    parameters, own = [], set()
+    for parameter in inspect.signature(command).parameters.values():
+        group = (get_args(parameter.annotation) or [None])[-1]
+        if not isinstance(group, dict):
+            parameters.append(parameter)
+            own.add(parameter.name)
+        for name, kind in group.items() if isinstance(group, dict) else []:
+            default = False if get_args(kind)[0] is bool else None
+            parameters.append(parameter.replace(name=name, annotation=kind, default=default))
+
+    @functools.wraps(command)
+    def expanded(**given: Any) -> int:
+        return command(**{name: given[name] for name in own})
+
+    vars(expanded)["__signature__"] = inspect.Signature(parameters)
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
 
 
 def flag(panel: str, metavar: str | None, text: str, *names: str) -> Any:
@@ -75,3 +113,57 @@ Seed = Annotated[int | None, flag("Run", "N", "The seed of every random choice. 
 ConfigFile = Annotated[Text, flag("Run", "PRESET|FILE", "Settings in YAML; flags override them.")]
 Sets = Annotated[list[str] | None, flag("Run", "KEY=VALUE", "Any setting. Repeatable.", "--set")]
 Json = Annotated[bool, flag("Run", None, "Print the result as one JSON object.", "--json")]
+Samples = Annotated[int | None, flag("Data", "N", "Use a fixed random sample of the split.")]
+Split = Annotated[Text, flag("Data", "NAME", "train, validation or test. Default: test.")]
+Suite = Annotated[Text, flag("Data", "FILE", "A suite from 'robot fuzz', or from another tool.")]
+SuiteArgument = Annotated[
+    Text, typer.Argument(metavar="[SUITE]", help="The same as --suite.", show_default=False)
+]
+
+Generator = Annotated[Text, flag("Method", "NAME", "What makes the tests. Default: fol-fuzz.")]
+Selector = Annotated[Text, flag("Method", "NAME", "What chooses among them. Default: be-st.")]
+Protocol = Annotated[
+    Text, flag("Method", "fresh|paper", "paper: each method, and the measure, as published.")
+]
+Peers = Annotated[
+    list[str] | None,
+    flag("Method", "PATH", "A model for deepxplore to disagree with. Repeatable.", "--peer-model"),
+]
+Rate = Annotated[float | None, flag("Method", "RATE", "Default: the highest that proves safe.")]
+Unfreeze = Annotated[bool | None, flag("Method", None, "Train frozen layers too.", "--unfreeze")]
+
+RunFolder = Annotated[
+    Path | None, flag("Run", "DIR", "The run folder. Default: a new one under runs/.")
+]
+Resume = Annotated[bool, flag("Run", None, "Go on with --out, or the latest run.", "--resume")]
+ExportImages = Annotated[
+    Path | None, flag("Run", "DIR", "Write the tests as PNG files, and judge them as rounded.")
+]
+
+ModelFlags = Annotated[
+    None,
+    {
+        "model": Model,
+        "weights": Weights,
+        "imports": Imports,
+        "trust_model": TrustModel,
+        "input_range": InputRange,
+        "mean": Mean,
+        "std": Std,
+        "preprocess": Preprocess,
+        "channel_order": ChannelOrder,
+    },
+]
+DataFlags = Annotated[
+    None,
+    {
+        "data": Data,
+        "validation_data": ValidationData,
+        "test_data": TestData,
+        "classes": Classes,
+        "data_range": DataRange,
+        "image_size": ImageSize,
+        "label_column": LabelColumn,
+    },
+]
+RunFlags = Annotated[None, {"seed": Seed, "config": ConfigFile, "sets": Sets, "as_json": Json}]

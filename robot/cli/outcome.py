@@ -15,8 +15,10 @@ from robot.errors import RobotError
 from robot.reporting.text import plain
 
 if TYPE_CHECKING:
-    from robot.events import Event, Listener
+    from robot.config.schema import Config
+    from robot.events import Event
     from robot.records import Record
+    from robot.workflows.inputs import Inputs
 
 DONE, INTERNAL_ERROR, BAD_INPUT, NOT_MET, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -51,10 +53,11 @@ def exit_status(command: Callable[[], int | None], as_json: bool) -> int:
 
 
 @contextmanager
-def working() -> Iterator["Listener"]:
+def working(context: typer.Context, settings: "Config") -> Iterator["Inputs"]:
     """Show progress, keep standard output for the result, and treat SIGTERM like Ctrl-C."""
     from robot.events import Advanced, Passes
     from robot.reporting.console import ConsoleProgress
+    from robot.workflows.inputs import Inputs
 
     signalled = False
 
@@ -73,7 +76,7 @@ def working() -> Iterator["Listener"]:
     earlier = {kind: signal.signal(kind, interrupt) for kind in (signal.SIGINT, signal.SIGTERM)}
     try:
         with ConsoleProgress() as progress, redirect_stdout(sys.stderr):
-            yield listen
+            yield Inputs(settings, listen, trust_model=context.params.get("trust_model", False))
     except (KeyboardInterrupt, Exception) as error:
         if isinstance(error, KeyboardInterrupt):
             raise _StoppedError(error) from None
@@ -85,8 +88,13 @@ def working() -> Iterator["Listener"]:
             signal.signal(kind, handler)
 
 
-def conclude(result: _Result, show: Callable[[Console, _Result], None], as_json: bool) -> int:
+def conclude(
+    context: typer.Context, result: _Result, show: Callable[[Console, _Result], None]
+) -> int:
+    as_json = context.params["as_json"]
     show(Console(stderr=as_json, highlight=False), result)
     if as_json:
         print(json.dumps(result.model_dump(mode="json"), indent=2))
-    return NOT_MET if getattr(result, "status", None) == "not_met" else DONE
+    return {"not_met": NOT_MET, "incomplete": INTERNAL_ERROR}.get(
+        getattr(result, "status", ""), DONE
+    )

@@ -10,7 +10,9 @@ from robot.cli import options as o
 
 
 def report(
-    run: Annotated[Path, typer.Argument(help="The folder of a finished harden or evaluate run.")],
+    run: Annotated[
+        Path, typer.Argument(help="The folder of a finished harden, evaluate or compare.")
+    ],
     as_json: o.Json = False,
 ) -> None:
     """Build a run's report.html again, from its folder alone."""

@@ -19,33 +19,23 @@ Out = Annotated[Path | None, flag("Run", "FILE", "A new .keras file. Default: AR
 _RECIPE = ("architecture", "epochs", "learning_rate")
 
 
+@o.with_groups
 def train(
     context: typer.Context,
     architecture: Architecture = None,
     epochs: Epochs = None,
     learning_rate: Rate = None,
-    data: o.Data = None,
-    validation_data: o.ValidationData = None,
-    test_data: o.TestData = None,
-    classes: o.Classes = None,
-    data_range: o.DataRange = None,
-    image_size: o.ImageSize = None,
-    label_column: o.LabelColumn = None,
+    data: o.DataFlags = None,
     out: Out = None,
-    seed: o.Seed = None,
-    config: o.ConfigFile = None,
-    sets: o.Sets = None,
-    as_json: o.Json = False,
+    run: o.RunFlags = None,
 ) -> int:
     """Train an ordinary model, which takes pixels in 0..1."""
     from robot.config import layers
     from robot.reporting.closing import print_training
     from robot.workflows import train as workflow
-    from robot.workflows.inputs import Inputs
 
-    flags = {f"train.{k}" if k in _RECIPE else k: v for k, v in o.settings_of(context).items()}
-    settings = layers.resolve(layers.user_values(config, flags, sets or ()))
-    with working() as emit:
+    settings = layers.resolve(o.user_values(context, train=_RECIPE))
+    with working(context, settings) as inputs:
         path = out or Path(f"{settings.train.architecture}.keras")
-        result = workflow.train(Inputs(settings, emit), path)
-    return conclude(result, print_training, as_json)
+        result = workflow.train(inputs, path)
+    return conclude(context, result, print_training)

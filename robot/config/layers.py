@@ -16,7 +16,7 @@ from robot.resources import bundled
 
 Values = dict[str, Any]
 
-_PATHS = ("model", "weights", "data", "validation_data", "test_data")
+_PATHS = ("model", "weights", "data", "validation_data", "test_data", "suite")
 _CODE = ("model", "preprocess", "generator", "selector")
 _NOT_PATHS = (BUNDLED_MODEL, IN_MEMORY, *named.NAMES)
 _BY_NAME = ("generators", "selectors", "attacks")
@@ -45,11 +45,17 @@ def user_values(
     if given.get("protocol", earlier_protocol) != earlier_protocol and "protocol" in values:
         for key in (*read_config("paper"), "round_seeds"):
             values.pop(key, None)
+    if isinstance(earlier := values.get("compare"), dict) and isinstance(
+        given.get("compare"), dict
+    ):
+        for budget, other in (("seconds", "passes"), ("passes", "seconds")):
+            if given["compare"].get(budget):
+                earlier.pop(other, None)
     return merged(values, given)
 
 
-def resolve(values: Values) -> Config:
-    """The user's values over the presets that they imply."""
+def resolve(values: Values, usual: Values | None = None) -> Config:
+    """The user's values, over what is `usual` for the command, over the presets that they imply."""
     data = values.get("data", named.SAMPLE)
     name = "mnist" if data == named.SAMPLE else data
     implied = [name] if isinstance(name, str) and name in named.DOWNLOADS else []
@@ -57,7 +63,7 @@ def resolve(values: Values) -> Config:
         implied = [f"paper-{name}" if implied else "paper"]
     base = read_config(presets()[implied[0]]) if implied else {}
     base.pop("data", None)
-    return Config.parse(merged(base, prefer_local_data(values)))
+    return Config.parse(merged(merged(base, usual or {}), prefer_local_data(values)))
 
 
 def prefer_local_data(values: Values) -> Values:
@@ -164,6 +170,9 @@ def _anchor(values: Values, folder: Path) -> Values:
             path = Path(value).expanduser()
             places = [place for place in (folder / path, path) if place.exists()]
             values[key] = str(places[0].absolute() if places else value)
+    if isinstance(peers := values.get("peer_models"), list | tuple | str | Path):
+        peers = [peers] if isinstance(peers, str | Path) else peers
+        values["peer_models"] = [_anchor({"model": peer}, folder)["model"] for peer in peers]
     if isinstance(imports := values.get("imports"), list | tuple | str):
         names = [imports] if isinstance(imports, str) else imports
         values["imports"] = [usercode.anchored(str(name)) for name in names]

@@ -1,6 +1,8 @@
 """What a resumed run may change: nothing that would have altered the rounds already run."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from robot.config.layers import Values, prefer_local_data
 from robot.config.schema import Config
@@ -9,12 +11,11 @@ from robot.records import merged
 
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
 _FREE = ("audit", "audit_samples", "audit_seconds", "export")
+_AXES = ("generators", "selectors", "seconds", "passes", "keep")
 
 
 def resumed(stored: Values, asked: Values) -> Config:
-    if asked.get("data") != stored.get("data"):
-        asked = prefer_local_data(asked)
-    before, after = Config.parse(stored), Config.parse(merged(stored, asked))
+    before, after = _both(stored, asked)
     old, new = before.model_dump(), after.model_dump()
     for key in old:
         if old[key] == new[key] or key in _FREE or (key, new[key]) == ("attack", "strong"):
@@ -23,15 +24,41 @@ def resumed(stored: Values, asked: Values) -> Config:
         # A first time limit, on a run that had none, only says when to pause.
         if key in _MAY_RISE and (wanted > was or old[key] is None):
             continue
-        while isinstance(was, dict) and isinstance(wanted, dict):
-            inner = next(name for name in {**was, **wanted} if was.get(name) != wanted.get(name))
-            key, was, wanted = f"{key}.{inner}", was.get(inner), wanted.get(inner)
-        was, wanted = ("unset" if value == math.inf else value for value in (was, wanted))
-        raise RobotError(
-            f"--resume cannot change {key} (--{key.replace('_', '-')}) from {was} to {wanted}. It "
-            "may raise the target or the budget, or ask for --attack strong. For other changes, "
-            "start a new run."
-            if "." not in key
-            else f"--resume cannot change {key} from {was} to {wanted}. Start a new run."
-        )
+        allowed = "raise the target or the budget, or ask for --attack strong"
+        raise _refusal(key, old[key], new[key], allowed)
     return after
+
+
+def extended(stored: Values, asked: Values, in_use: Mapping[str, Sequence[str]]) -> Config:
+    """A comparison may gain cells. The options `in_use`, by section, must stay as they are."""
+    before, after = _both(stored, asked)
+    old, new = before.model_dump(), after.model_dump()
+    axes = {key: tuple(dict.fromkeys(old["compare"][key] + new["compare"][key])) for key in _AXES}
+    axes_and_seeds = axes | {"seeds": max(before.compare.seeds, after.compare.seeds)}
+    for values in (old, new):
+        values["compare"] |= axes_and_seeds
+        for section, names in in_use.items():
+            values[section] = {name: values[section].get(name) for name in names}
+    for key in old:
+        if old[key] != new[key]:
+            raise _refusal(key, old[key], new[key], "add generators, selectors, budgets and seeds")
+    return after.but(compare=after.compare.but(**axes_and_seeds))
+
+
+def _both(stored: Values, asked: Values) -> tuple[Config, Config]:
+    if asked.get("data") != stored.get("data"):
+        asked = prefer_local_data(asked)
+    return Config.parse(stored), Config.parse(merged(stored, asked))
+
+
+def _refusal(key: str, was: Any, wanted: Any, allowed: str) -> RobotError:
+    while isinstance(was, dict) and isinstance(wanted, dict):
+        inner = next(name for name in {**was, **wanted} if was.get(name) != wanted.get(name))
+        key, was, wanted = f"{key}.{inner}", was.get(inner), wanted.get(inner)
+    was, wanted = ("unset" if value is None else value for value in (was, wanted))
+    if "." in key:
+        return RobotError(f"--resume cannot change {key} from {was} to {wanted}. Start a new run.")
+    return RobotError(
+        f"--resume cannot change {key} (--{key.replace('_', '-')}) from {was} to {wanted}. It "
+        f"may {allowed}. For other changes, start a new run."
+    )

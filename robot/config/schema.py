@@ -5,7 +5,6 @@ import re
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import (
     BeforeValidator,
     Field,
@@ -18,20 +17,15 @@ from pydantic import (
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.data.dataset import SplitName
 from robot.data.named import SAMPLE
-from robot.recipe import Recipe, Share
-from robot.records import Record
+from robot.metrics.criteria import CoverageOptions
+from robot.recipe import PositiveShare, Recipe, Share
+from robot.records import Record, as_items, merged
+from robot.registry import base_name
 from robot.threat import Norm, Threat
 from robot.training import Augmentation
 
 IN_MEMORY = "<Python object>"
 """Stands in a stored configuration for what was passed from Python."""
-
-
-def _items(value: Any) -> list[Any]:
-    """A list, one value, or text with commas."""
-    if isinstance(value, str):
-        return [item.strip() for item in value.strip("[]()").split(",") if item.strip()]
-    return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
 
 
 def _number(value: Any, name: str) -> float:
@@ -44,7 +38,9 @@ def _number(value: Any, name: str) -> float:
 
 
 def _numbers(value: Any, info: ValidationInfo) -> tuple[float, ...]:
-    items = [part for item in _items(value) for part in re.split(r"(?<=\d) +(?=[-\d])", str(item))]
+    items = [
+        part for item in as_items(value) for part in re.split(r"(?<=\d) +(?=[-\d])", str(item))
+    ]
     return tuple(_number(item, str(info.field_name)) for item in items)
 
 
@@ -64,7 +60,7 @@ def _radii(value: Any, info: ValidationInfo) -> float | tuple[float, ...]:
 
 
 def _size(value: Any) -> list[Any]:
-    sides = _items(
+    sides = as_items(
         re.sub(r"\s*[xX*\s]\s*", ",", value.strip()) if isinstance(value, str) else value
     )
     if len(sides) not in (1, 2):
@@ -78,7 +74,7 @@ def norm_name(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: tuple(map(str, _items(v))))]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: tuple(map(str, as_items(v))))]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
 Range = Annotated[tuple[float, float], BeforeValidator(_range)]
 Options = dict[str, dict[str, Any]]
@@ -101,6 +97,32 @@ class TrainRecipe(Record):
     augment: Augmentation = Augmentation()
 
 
+class Grid(Record):
+    """For `robot compare`. Each list is an axis."""
+
+    generators: Annotated[Names, Field(min_length=1)] = ("fol-fuzz", "adapt", "dlfuzz")
+    selectors: Annotated[Names, Field(min_length=1)] = ("be-st",)
+    seeds: PositiveInt = 3
+    seconds: Annotated[tuple[PositiveFloat, ...], BeforeValidator(_numbers)] = ()
+    passes: Annotated[tuple[PositiveInt, ...], BeforeValidator(_numbers)] = ()
+    keep: Annotated[tuple[PositiveShare, ...], BeforeValidator(as_items)] = ()
+    controls: bool = True
+    """Add random selection, and PGD with every test kept."""
+    ramp_share: float = Field(0.25, ge=0, le=1)
+    """Of every budget, over which the radius rises."""
+    checkpoints: PositiveInt = 3
+    curve_samples: PositiveInt = 500
+    replay: Names = ()
+    """Generators whose failures of the original model are put to every retrained one."""
+    replay_seeds: PositiveInt = 200
+
+    @model_validator(mode="after")
+    def _has_one_budget(self) -> Self:
+        if self.seconds and self.passes:
+            raise ValueError("Give --seconds or --passes, not both.")
+        return self
+
+
 class Config(Recipe):
     model: Text = BUNDLED_MODEL
     weights: Text | None = None
@@ -111,6 +133,7 @@ class Config(Recipe):
     preprocess: str | None = None
     channel_order: Literal["rgb", "bgr"] | None = None
     unfreeze: bool = False
+    peer_models: Names = ()
 
     data: Text = SAMPLE
     validation_data: Text | None = None
@@ -138,8 +161,16 @@ class Config(Recipe):
     split: SplitName | None = None
     samples: PositiveInt | None = None
     require: Share | None = None
+    suite: Text | None = None
 
     train: TrainRecipe = TrainRecipe()
+    coverage: CoverageOptions = CoverageOptions()
+    compare: Grid = Grid()
+
+    def options_of(self, kind: Literal["generator", "selector"], name: str) -> dict[str, Any]:
+        """Those of a variant, `NAME@LABEL`, lie on top of those of `NAME`."""
+        sections = getattr(self, f"{kind}s")
+        return merged(sections.get(base_name(name), {}), sections.get(name, {}))
 
     @property
     def radii(self) -> tuple[float, ...]:

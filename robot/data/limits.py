@@ -10,6 +10,10 @@ MAX_IMAGE_PIXELS = 2048 * 2048
 """Of one image as the model takes it."""
 
 
+def fits_in_memory(size: int) -> bool:
+    return bool(size <= psutil.virtual_memory().available)
+
+
 def check_memory(size: int, source: object) -> None:
     """Refuse data that, with one working copy, would not fit in free memory."""
     free = psutil.virtual_memory().available

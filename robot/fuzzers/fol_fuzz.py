@@ -31,15 +31,26 @@ class FolFuzz(SearchOptions):
     fol_form: loss.FolForm = "exact"
     leave: Literal["label", "prediction"] = "label"
     """The class c1: the seed's true label, or as published the popped item's prediction."""
+    least_fol: NonNegativeFloat = 0.0
+    """Pass over seeds with a lower FOL, which a raw step would hardly move."""
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        return search(FolGuide(self, classifier, seeds, labels, threat), self, seeds, threat, rng)
+        guide, rows = FolGuide(self, classifier, seeds, labels, threat), np.arange(len(seeds))
+        if self.least_fol:
+            rows = rows[guide.observe(seeds, rows, labels).feedback > self.least_fol]
+            guide = FolGuide(self, classifier, seeds[rows], labels[rows], threat)
+        if not len(rows):
+            return Candidates(seeds[:0], rows)
+        found = search(guide, self, guide.seeds, threat, rng)
+        return Candidates(found.images, rows[found.seed_indices])
 
 
 class FolGuide:
     """The objective and the feedback rule of one search."""
+
+    learns = False
 
     def __init__(
         self, options: FolFuzz, classifier: Classifier, seeds: Array, labels: Array, threat: Threat
@@ -74,10 +85,13 @@ class FolGuide:
         )
         return _observation(*seen)
 
-    def worth_queueing(self, rows: Array, feedback: Array) -> Array:
+    def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array:
         rising = feedback >= self.highest_fol[rows]
         self.highest_fol[rows[rising]] = feedback[rising]
         return np.asarray(rising | (feedback < self.options.xi))
+
+    def end_episodes(self, rows: Array) -> None:
+        """The highest FOL is the seed's, and outlasts an episode."""
 
 
 def _observation(logits: Array, odds: Array, gap: Array) -> Observation:
@@ -122,6 +136,6 @@ def _step(
         points,
         required=options.fol_weight > 0,
     )
-    if options.step_rule == "raw":
+    if options.step_rule != "steepest":
         gradient = gradient * per_image(ops.exp(value))
-    return options.move(threat, points, seeds, gradient, sizes), seen
+    return options.move(threat, points, seeds, options.heading(threat, gradient), sizes), seen

@@ -1,13 +1,15 @@
 """The queue-driven search under every gradient fuzzer, run for all seeds at once."""
 
+from collections import deque
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
+from robot.engine import ops
 from robot.records import Array, Record, Rng, Tensor
 from robot.suite import Candidates
-from robot.threat import Threat, finite, per_image
+from robot.threat import PIXEL_AXES, Threat, distance, finite, per_image
 
 
 class Observation(NamedTuple):
@@ -20,6 +22,9 @@ class Observation(NamedTuple):
 class Guide(Protocol):
     """A fuzzer's part in the search. `rows` says which seed each point belongs to."""
 
+    learns: bool
+    """It wants to observe every point, even one that can no longer be queued or reported."""
+
     def start(self, points: Array, rows: Array) -> Array:
         """The class that a chain from each point tries to leave."""
 
@@ -30,7 +35,10 @@ class Guide(Protocol):
 
     def observe(self, points: Array, rows: Array, classes: Array) -> Observation: ...
 
-    def worth_queueing(self, rows: Array, feedback: Array) -> Array: ...
+    def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array: ...
+
+    def end_episodes(self, rows: Array) -> None:
+        """These seeds' queues have run empty, or the search is over."""
 
 
 class SearchOptions(Record):
@@ -38,60 +46,110 @@ class SearchOptions(Record):
     """Steps from each popped item."""
     queue_depth: PositiveInt = 1
     """The most items popped for one seed, counting the seed. This is what ends the search."""
-    step_rule: Literal["steepest", "raw"] = "steepest"
-    """`steepest`: the gradient's sign, or its unit vector for L2. `raw`: the gradient itself."""
+    order: Literal["newest", "oldest"] = "newest"
+    restart: bool = False
+    """When a queue runs empty, begin a new episode from the seed."""
+    step_rule: Literal["steepest", "raw", "rms"] = "steepest"
+    """The gradient's sign (L2: unit vector), the gradient itself, or that scaled to an RMS of 1."""
     step_size: PositiveFloat | None = None
-    """A share of the radius (default 2 / iterations), or the rate of `raw` (default 0.1)."""
+    """For `steepest` a share of the radius (default 2 / iterations), else a rate (default 0.1)."""
+    jitter: bool = True
+    """Multiply each step by a random 0.5 to 1.5."""
     random_start: bool = True
-    output: Literal["last", "flips"] = "last"
-    """`last`: the end of every chain. `flips`: queued points whose class has changed."""
+    bounds: Literal["ball", "pixels", "none"] = "ball"
+    """What each step is brought back into. Tests are clipped to the pixel range in any case."""
+    max_drift: PositiveFloat | None = None
+    """Queue only points whose L2 distance from the seed is below this share of its length."""
+    output: Literal["last", "flips", "changes"] = "last"
+    """The end of every chain; queued points whose class has changed; or all such points."""
+    stop_at_flip: bool = False
+    """End a chain at its first point whose class has changed, and report that."""
+
+    @property
+    def leaves_ball(self) -> bool:
+        return self.bounds != "ball"
 
     def step_sizes(self, count: int, threat: Threat, rng: Rng) -> Array:
-        if self.step_rule == "raw":
-            size = self.step_size or 0.1
-        else:
+        if self.step_rule == "steepest":
             size = (self.step_size or 2 / self.iterations) * threat.eps
-        return (size * rng.uniform(0.5, 1.5, count)).astype(np.float32)
+        else:
+            size = self.step_size or 0.1
+        factors = rng.uniform(0.5, 1.5, count) if self.jitter else np.ones(count)
+        return (size * factors).astype(np.float32)
+
+    def heading(self, threat: Threat, gradient: Tensor) -> Tensor:
+        if self.step_rule == "steepest":
+            return threat.direction(gradient)
+        gradient = finite(gradient)
+        if self.step_rule == "raw":
+            return gradient
+        return gradient / (per_image(ops.sqrt(ops.mean(ops.square(gradient), PIXEL_AXES))) + 1e-5)
 
     def move(
-        self, threat: Threat, points: Tensor, seeds: Tensor, gradient: Tensor, sizes: Tensor
+        self, threat: Threat, points: Tensor, seeds: Tensor, heading: Tensor, sizes: Tensor
     ) -> Tensor:
-        """One step, projected on the ball around the original seed so that chains cannot drift."""
-        heading = finite(gradient) if self.step_rule == "raw" else threat.direction(gradient)
-        return threat.project(points + per_image(sizes) * heading, seeds)
+        """One step. The ball is that of the original seed, so that chains cannot drift."""
+        moved = points + per_image(sizes) * heading
+        if self.bounds == "ball":
+            return threat.project(moved, seeds)
+        return ops.clip(moved, 0.0, 1.0) if self.bounds == "pixels" else finite(moved)
 
 
 def search(
     guide: Guide, options: SearchOptions, seeds: Array, threat: Threat, rng: Rng
 ) -> Candidates:
-    """Pop the newest item of every seed's queue, walk a chain from each, and repeat."""
-    starts = threat.random_start(seeds, rng) if options.random_start else seeds
-    queues = [[start] for start in starts]
+    """Pop an item from every seed's queue, walk a chain from each, and repeat."""
+    queues: list[deque[Array]] = [deque() for _ in seeds]
     found = [Candidates(seeds[:0], np.empty(0, np.int64))]
+    reach = (options.max_drift or 0) * distance(seeds, seeds[:1] * 0, "l2")
+
+    def begin_episodes(rows: Array) -> None:
+        starts = threat.random_start(seeds[rows], rng) if options.random_start else seeds[rows]
+        for row, start in zip(rows, starts, strict=True):
+            queues[row].append(start)
 
     def consider(points: Array, rows: Array, classes: Array, seen: Observation) -> None:
-        queued = guide.worth_queueing(rows, seen.feedback)
+        flipped = seen.predictions != classes
+        queued = guide.worth_queueing(rows, seen.feedback, flipped)
+        if options.max_drift and queued.any():
+            near = rows[queued]
+            queued[queued] = distance(points[queued], seeds[near], "l2") < reach[near]
         for row, point in zip(rows[queued], points[queued], strict=True):
             queues[row].append(point)
-        if options.output == "flips":
-            flipped = queued & (seen.predictions != classes)
-            found.append(Candidates(points[flipped], rows[flipped]))
+        if options.output != "last":
+            reported = flipped & queued if options.output == "flips" else flipped
+            found.append(Candidates(points[reported], rows[reported]))
 
-    for pops_left in reversed(range(options.queue_depth)):
-        rows = np.flatnonzero([len(queue) for queue in queues])
-        if not len(rows):
-            break
-        points = np.stack([queues[row].pop() for row in rows])
+    def walk(points: Array, rows: Array, may_queue: bool) -> None:
         classes = guide.start(points, rows)
         for iteration in range(options.iterations):
             sizes = options.step_sizes(len(rows), threat, rng)
             moved, seen = guide.step(points, rows, classes, sizes)
-            if iteration:
+            if iteration or options.stop_at_flip:
                 consider(points, rows, classes, seen)
+            if options.stop_at_flip:
+                going = seen.predictions == classes
+                if options.output == "last":
+                    found.append(Candidates(points[~going], rows[~going]))
+                moved, rows, classes = moved[going], rows[going], classes[going]
+                if not len(rows):
+                    return
             points = moved
         # A chain's end costs a pass of its own, which is wasted if nothing can come of it.
-        if pops_left or options.output == "flips":
+        if may_queue or guide.learns or options.output != "last":
             consider(points, rows, classes, guide.observe(points, rows, classes))
         if options.output == "last":
             found.append(Candidates(points, rows))
-    return Candidates(*(np.concatenate(parts) for parts in zip(*found, strict=True)))
+
+    rows = np.arange(len(seeds))
+    begin_episodes(rows)
+    pop = deque.pop if options.order == "newest" else deque.popleft
+    for pops_left in reversed(range(options.queue_depth)):
+        walk(np.stack([pop(queues[row]) for row in rows]), rows, may_queue=pops_left > 0)
+        ended = np.array([not (pops_left and queues[row]) for row in rows])
+        guide.end_episodes(rows[ended])
+        if options.restart and pops_left and ended.any():
+            begin_episodes(rows[ended])
+        elif not len(rows := rows[~ended]):
+            break
+    return Candidates.joined(found)

@@ -1,1 +1,1 @@
-"""Scores of single tests."""
+"""Scores of single tests, and the coverage of many."""

@@ -15,7 +15,7 @@ from robot.engine import ops
 from robot.records import Array, Tensor
 from robot.threat import PIXEL_AXES, Threat, finite, length
 
-FolForm: TypeAlias = Literal["exact", "published"]
+FolForm: TypeAlias = Literal["exact", "published", "norm"]
 
 EXCLUDED = -1e30
 """A logit that never wins. Finite, because infinity would turn gradients into NaN."""
@@ -64,8 +64,11 @@ def first_order_gap(
     published, L2 (Eq. 7):          eps * |g|_2
     exact, L-infinity:              max <x' - x, g> over the ball cut by the pixel range
     exact, L2:                      eps * |g|_2 - <x - x0, g>
+    norm (the authors' fuzzer):     |g|_2, which needs neither a seed nor a ball
     """
     gradient = finite(gradient)
+    if form == "norm":
+        return length(gradient)
     gained = ops.sum((tests - seeds) * gradient, axis=PIXEL_AXES)
     if threat.norm == "l2":
         reach = threat.eps * length(gradient)

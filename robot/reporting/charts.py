@@ -1,14 +1,16 @@
-"""The report's charts, as SVG. No text of the user's goes into one."""
+"""The report's charts, as SVG, with text drawn as outlines."""
 
 import io
 import logging
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from robot.records import Array
+from robot.reporting.text import plain
 from robot.results import CurvePoint, Hardening
 
 _COLOURS = {"Before": "#8a8f98", "After": "#1f6feb", "Model": "#1f6feb"}
@@ -19,63 +21,77 @@ class _Chart:
     svg = b""
 
 
+def literal(text: str) -> str:
+    """A label that Matplotlib neither reads as a formula nor hides."""
+    text = plain(text).replace("$", r"\$")
+    text = text if len(text) <= 40 else f"...{text[-37:]}"
+    return f" {text}" if text.startswith("_") else text
+
+
 @contextmanager
-def _chart(x_label: str, y_label: str, percentages: bool = True) -> Iterator[_Chart]:
+def chart(
+    x_label: str, y_label: str, percentages: Literal["x", "y", ""] = "y", height: float = 3.3
+) -> Iterator[_Chart]:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It announces its font cache.
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
     with matplotlib.rc_context({"svg.hashsalt": "robot", "font.size": 10}):
-        figure, chart = Figure((4.8, 3.3), layout="constrained"), _Chart()
-        axes = chart.axes = figure.subplots()
+        figure, drawn = Figure((4.8, height), layout="constrained"), _Chart()
+        axes = drawn.axes = figure.subplots()
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", color="#e6e8eb")
+        axes.grid(axis=percentages or "y", color="#e6e8eb")
         axes.set_axisbelow(True)
         if percentages:
-            axes.set_ylim(-0.02, 1.02)
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-        yield chart
-        figure.legend(loc="outside upper center", ncols=4, frameon=False, columnspacing=1)
+            axes.set(**{f"{percentages}lim": (-0.02, 1.02)})
+            getattr(axes, f"{percentages}axis").set_major_formatter(PercentFormatter(1))
+        yield drawn
+        if labels := axes.get_legend_handles_labels()[1]:
+            columns = max(min(len(labels), 62 // (max(map(len, labels)) + 6)), 1)
+            columns = len(labels) if sum(map(len, labels)) <= 36 and len(labels) <= 4 else columns
+            figure.set_figheight(height + 0.2 * ((len(labels) - 1) // columns))
+            figure.legend(loc="outside upper center", ncols=columns, frameon=False, columnspacing=1)
         buffer = io.BytesIO()
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-        chart.svg = buffer.getvalue()
+        with warnings.catch_warnings(action="ignore"):  # A name may lie beyond the font's glyphs.
+            figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+        drawn.svg = buffer.getvalue()
 
 
 def rounds(result: Hardening) -> bytes:
     numbers = [report.round for report in result.history]
-    with _chart("Round", "Share of validation images") as chart:
+    with chart("Round", "Share of validation images") as drawn:
         for label, key, colour in (
             ("Clean", "clean_accuracy", "#1a7f37"),
             ("Frozen set", "frozen_accuracy", "#8a8f98"),
             ("Robust", "robustness", "#1f6feb"),
         ):
             values = np.array([getattr(report, key) for report in result.history], float)
-            chart.axes.plot(numbers, values, "o-", color=colour, label=label, markersize=4)
-        chart.axes.axhline(result.target, color="#cf222e", linestyle="--", label="Target")
-        chart.axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
-    return chart.svg
+            drawn.axes.plot(numbers, values, "o-", color=colour, label=label, markersize=4)
+        drawn.axes.axhline(result.target, color="#cf222e", linestyle="--", label="Target")
+        drawn.axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    return drawn.svg
 
 
 def radius_curves(curves: Mapping[str, Sequence[CurvePoint]], eps: float) -> bytes:
-    with _chart("Radius", "Robustness") as chart:
+    with chart("Radius", "Robustness") as drawn:
         for label, points in curves.items():
             radii, colour = [point.eps for point in points], _COLOURS[label]
             shares = [point.robustness for point in points]
-            chart.axes.plot(radii, shares, "o-", color=colour, label=label, markersize=4)
+            drawn.axes.plot(radii, shares, "o-", color=colour, label=label, markersize=4)
             lows, highs = zip(*(point.interval for point in points), strict=True)
-            chart.axes.fill_between(radii, lows, highs, color=colour, alpha=0.15, linewidth=0)
-        chart.axes.axvline(eps, color="#57606a", linestyle=":", label="Radius of the verdict")
-    return chart.svg
+            drawn.axes.fill_between(radii, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        drawn.axes.axvline(eps, color="#57606a", linestyle=":", label="Radius of the verdict")
+    return drawn.svg
 
 
 def fol_distributions(values: Mapping[str, Array]) -> bytes:
     logs = {label: np.log10(np.nan_to_num(fol).clip(1e-8, 1e8)) for label, fol in values.items()}
     everything = np.concatenate(list(logs.values()))
     edges = np.linspace(np.floor(everything.min()), np.floor(everything.max()) + 1, 30)
-    with _chart("FOL (log scale; the first bar includes all below)", "Tests", False) as chart:
+    with chart("FOL (log scale; the first bar includes all below)", "Tests", "") as drawn:
         for label, log in logs.items():
-            chart.axes.hist(10**log, 10**edges, color=_COLOURS[label], alpha=0.65, label=label)
-        chart.axes.set_xscale("log")
-    return chart.svg
+            drawn.axes.hist(10**log, 10**edges, color=_COLOURS[label], alpha=0.65, label=label)
+        drawn.axes.set_xscale("log")
+    return drawn.svg

@@ -1,7 +1,7 @@
 """The closing lines of each command."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -10,16 +10,28 @@ from rich.text import Text
 
 from robot.reporting.console import say
 from robot.reporting.text import percent, plain
-from robot.results import Evaluation, Hardening, Interval, Measurement, Training
+from robot.results import Evaluation, Hardening, Interval, Measurement, Result, Training
 from robot.verdicts import attack_name, span
 
 _CLASSES_SHOWN = 10
+_PATH_LABELS = {
+    "model": "Model",
+    "keras2_model": "Keras 2",
+    "saved_model": "Export",
+    "most_robust_model": "Also",
+    "suite": "Suite",
+    "images": "Images",
+    "rows": "Table",
+    "report": "Report",
+}
 
 
-def table(console: Console, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+def table(
+    console: Console, heads: Sequence[str], rows: Iterable[Sequence[object]], narrow: bool = False
+) -> None:
+    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=narrow)
     for head in heads:
-        drawn.add_column(Text(head), overflow="fold")
+        drawn.add_column(Text(plain(head)), overflow="fold")
     for row in rows:
         drawn.add_row(*(Text(plain(cell)) for cell in row))
     console.print()
@@ -45,6 +57,21 @@ def figure_rows(measured: Measurement) -> list[tuple[str, str]]:
     ]
 
 
+def evaluation_rows(result: Evaluation) -> list[tuple[str, str]]:
+    rows = figure_rows(result)
+    if suite := result.suite:
+        details = {
+            "failures": suite.failures,
+            "failures before rounding to 8 bits": suite.failures_before_rounding,
+            "seeds broken": suite.seeds_broken,
+        }
+        rows.append((f"Accuracy on the suite's {suite.tests:,} tests", percent(suite.accuracy)))
+        rows += [(f"  {name}", f"{n:,}") for name, n in details.items() if n is not None]
+        if suite.outside_ball:
+            rows.append(("  tests outside the ball", percent(suite.outside_ball)))
+    return rows
+
+
 def comparison_rows(result: Hardening) -> list[tuple[str, str, str]]:
     before, after = result.before, result.after
     pairs = zip(figure_rows(before), figure_rows(after), strict=True)
@@ -61,13 +88,13 @@ def comparison_rows(result: Hardening) -> list[tuple[str, str, str]]:
 def print_hardening(console: Console, result: Hardening) -> None:
     heads = f"{result.after.samples:,} test images (95% interval)", "Before", "After"
     table(console, heads, comparison_rows(result))
-    _conclude(console, result)
+    conclude(console, result, result.after)
     folder = shlex.quote(result.paths["tensorboard"])
     say(console, f"tensorboard --logdir {folder}", label="Progress  ")
 
 
 def print_evaluation(console: Console, result: Evaluation) -> None:
-    rows = figure_rows(result)
+    rows = evaluation_rows(result)
     if single := result.single:
         median = "n/a" if single.median_distance is None else f"{single.median_distance:.4g}"
         rows += [
@@ -102,32 +129,28 @@ def print_evaluation(console: Console, result: Evaluation) -> None:
         for c in weakest
     ]
     table(console, ("Class, weakest first", "Images", "Clean", "Robustness"), classes)
-    _conclude(console, result)
+    conclude(console, result, result)
 
 
-def _conclude(console: Console, result: Hardening | Evaluation) -> None:
-    measured = result.after if isinstance(result, Hardening) else result
+def conclude(console: Console, result: Result, measured: Measurement) -> None:
     failed = [check for check in measured.checks if not check.passed]
     console.print()
     for check in failed:
         say(console, check.message, "yellow", "Check     ")
     if not failed:
         say(console, "No sign of hidden gradients or random outputs.", label="Checks    ")
-    is_good = result.status != "not_met" and measured.reliable
+    is_good = getattr(result, "status", None) != "not_met" and measured.reliable
     say(console, result.verdict, "bold green" if is_good else "bold red")
     for line in result.advice:
         say(console, line)
-    labels = {
-        "model": "Model",
-        "keras2_model": "Keras 2",
-        "saved_model": "Export",
-        "most_robust_model": "Also",
-        "report": "Report",
-    }
-    if shown := [key for key in labels if key in result.paths]:
+    print_paths(console, result.paths)
+
+
+def print_paths(console: Console, paths: Mapping[str, str]) -> None:
+    if shown := [key for key in _PATH_LABELS if key in paths]:
         console.print()
     for key in shown:
-        say(console, result.paths[key], label=f"{labels[key]:<10}")
+        say(console, paths[key], label=f"{_PATH_LABELS[key]:<10}")
 
 
 def print_training(console: Console, result: Training) -> None:

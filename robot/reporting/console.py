@@ -39,10 +39,10 @@ _SETBACKS = {
 
 def say(console: Console, text: str, style: str = "", label: str = "") -> None:
     """Prose wraps between words on a terminal. A path or a command stays whole, for copying."""
-    words, program, arguments = text.partition(": robot harden")
+    words, program, arguments = text.partition(": robot ")
     if program and console.is_terminal:
         say(console, f"{words}:", style, label)
-        console.print(Text(plain(f"  robot harden{arguments}")), soft_wrap=True)
+        console.print(Text(plain(f"  robot {arguments}")), soft_wrap=True)
         return
     is_prose = console.is_terminal and text.count(" ") > 3 and max(map(len, text.split())) < 40
     line = Text.assemble((label, style or "bold"), (plain(text), "" if label else style))
@@ -93,6 +93,9 @@ class ConsoleProgress:
                 self._heartbeat()
             case RoundFinished(report):
                 self._say(round_line(report), label=f"Round {report.round:<4}")
+                if report.tests_outside:
+                    outside = percent(report.tests_outside / report.tests_made)
+                    self._say(f"          {outside} of its tests lie outside the ball")
                 if report.setback:
                     text = f"{_SETBACKS[report.setback]}: back to the best round, more gently."
                     self._say(text, "yellow", "Warning   ")

@@ -1,24 +1,22 @@
 """`report.html`: one self-contained page, built from a run folder alone."""
 
-import base64
 import json
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from robot import rundir, verdicts
+from robot import rundir
 from robot.errors import RobotError, blame
 from robot.files import write_file
 from robot.records import Array, check_format
 from robot.reporting import charts, closing, pictures
-from robot.reporting.text import percent, plain
-from robot.results import Evaluation, Hardening
+from robot.reporting.comparison_page import write_comparison_report
+from robot.reporting.page import data_uri, render
+from robot.results import Comparison, Evaluation, Hardening
 
 _WEAKEST = 10
 
 
-def read_result(folder: Path) -> Hardening | Evaluation:
+def read_result(folder: Path) -> Hardening | Evaluation | Comparison:
     path = folder / rundir.SUMMARY
     if not path.is_file():
         unfinished = (folder / rundir.CONFIG).is_file()
@@ -29,35 +27,40 @@ def read_result(folder: Path) -> Hardening | Evaluation:
     with blame(f"{path} is damaged"):
         stored = json.loads(path.read_bytes())
         check_format(stored.get("format_version"), path)
+        if stored["command"] == "compare":
+            return Comparison.model_validate(stored)
         if stored["command"] == "harden":
             return Hardening.model_validate(stored)
         return Evaluation.model_validate(stored)
 
 
-def write_report(run: rundir.RunFolder, result: Hardening | Evaluation) -> Path:
+def write_report(run: rundir.RunFolder, result: Hardening | Evaluation | Comparison) -> Path:
+    if isinstance(result, Comparison):
+        return write_comparison_report(run, result)
     class_names, evidence = run.load_evidence()
-    with blame(f"{run / rundir.CONFIG} cannot be read"):
-        settings = (run / rundir.CONFIG).read_text(encoding="utf-8")
     hardening = result if isinstance(result, Hardening) else None
     measured = result.after if isinstance(result, Hardening) else result
     stages = {"Before": hardening.before, "After": measured} if hardening else {"Model": measured}
     curves = {label: one.curve for label, one in stages.items() if one.curve}
     fol = {label: evidence[f"fol_{label.lower()}"] for label in stages}
     audit = hardening.audit if hardening else None
-    page = _template().render(
+    page = render(
+        "report",
+        run,
         result=result,
         hardening=hardening,
         measured=measured,
         tone=_tone(result, measured.reliable, bool(audit and audit.below_target)),
-        rows=closing.comparison_rows(hardening) if hardening else closing.figure_rows(measured),
+        rows=closing.comparison_rows(result)
+        if isinstance(result, Hardening)
+        else closing.evaluation_rows(result),
         audit=audit if audit and audit.samples else None,
-        rounds_chart=hardening and _uri("svg+xml", charts.rounds(hardening)),
-        curve_chart=curves and _uri("svg+xml", charts.radius_curves(curves, result.eps)),
-        fol_chart=_uri("svg+xml", charts.fol_distributions(fol)),
+        rounds_chart=hardening and data_uri("svg+xml", charts.rounds(hardening)),
+        curve_chart=curves and data_uri("svg+xml", charts.radius_curves(curves, result.eps)),
+        fol_chart=data_uri("svg+xml", charts.fol_distributions(fol)),
         fol_samples=len(next(iter(fol.values()))),
         weakest=sorted(measured.classes, key=lambda one: one.robustness)[:_WEAKEST],
         gallery=_gallery(evidence, class_names),
-        settings=settings.splitlines(),
     )
     write_file(run / rundir.REPORT, page)
     return run / rundir.REPORT
@@ -71,26 +74,6 @@ def _tone(result: Hardening | Evaluation, reliable: bool, audit_falls_short: boo
     return "good" if result.status == "met" else "neutral"
 
 
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("robot.reporting", "."),
-        autoescape=True,
-        finalize=lambda value: value if hasattr(value, "__html__") else plain(value),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters |= {
-        "percent": percent,
-        "span": lambda interval: verdicts.span(interval).replace(" ", "\N{NO-BREAK SPACE}"),
-        "attack": verdicts.attack_name,
-    }
-    return environment.get_template("report.html.jinja")
-
-
-def _uri(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
 def _gallery(evidence: dict[str, Array], class_names: list[str]) -> list[dict[str, Any]]:
     def name(index: int) -> str:
         return class_names[index] if 0 <= index < len(class_names) else "no class"
@@ -99,7 +82,8 @@ def _gallery(evidence: dict[str, Array], class_names: list[str]) -> list[dict[st
     return [
         {
             "images": [
-                _uri("png", pictures.png(i)) for i in (seed, test, pictures.difference(seed, test))
+                data_uri("png", pictures.png(i))
+                for i in (seed, test, pictures.difference(seed, test))
             ],
             "label": name(label),
             "prediction": name(prediction),

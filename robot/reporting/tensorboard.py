@@ -1,4 +1,4 @@
-"""TensorBoard events, with the round as the step. Each round is one file, written atomically."""
+"""TensorBoard events. Each step, a round of `harden`, is one file, written atomically."""
 
 import io
 import textwrap
@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from robot.events import Confirmed, Event, RoundFinished
-from robot.files import write_file, writing
+from robot.files import write_file
 from robot.records import Array
 from robot.reporting import pictures
-from robot.results import Hardening, Round
+from robot.reporting.text import plain
+from robot.results import CellResult, Hardening, Round
+from robot.results.comparison import Point
 
 
 class TensorBoardLog:
@@ -25,7 +27,7 @@ class TensorBoardLog:
             second_look = event.report.confirmation
             if second_look and second_look.attack == "strong":
                 values = _scalars({"validation/strong_robustness": second_look.robustness})
-                self._write(event.report.round, "b", values)
+                _write(self._folder, event.report.round, "b", values)
         elif isinstance(event, RoundFinished):
             values = _scalars({"validation/target": self._target, **_figures(event.report)})
             if not event.report.round:
@@ -35,7 +37,7 @@ class TensorBoardLog:
                 values.append(_histogram("tests/log10_fol", np.log10(np.maximum(event.fol, 1e-20))))
             if event.examples and len(event.examples[0]):
                 values.append(_image("tests/seed_test_difference", pictures.grid(*event.examples)))
-            self._write(event.report.round, "a", values)
+            _write(self._folder, event.report.round, "a", values)
 
     def finish(self, result: Hardening) -> None:
         figures = {
@@ -43,19 +45,42 @@ class TensorBoardLog:
             "test/clean_accuracy": result.after.clean_accuracy,
             "test/audit_robustness": result.audit.robustness if result.audit else None,
         }
-        self._write(result.rounds, "c", [*_scalars(figures), _text("verdict", result.verdict)])
+        _write(
+            self._folder, result.rounds, "c", [*_scalars(figures), _text("verdict", result.verdict)]
+        )
 
-    def _write(self, step: int, part: str, values: list[dict[str, Any]]) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event as Entry
-        from tensorboard.summary.writer.record_writer import RecordWriter
 
-        buffer, now = io.BytesIO(), time.time()
-        writer = RecordWriter(buffer)
-        writer.write(Entry(wall_time=now, file_version="brain.Event:2").SerializeToString())
-        writer.write(Entry(wall_time=now, step=step, summary={"value": values}).SerializeToString())
-        with writing(self._folder):
-            self._folder.mkdir(exist_ok=True)
-        write_file(self._folder / f"events.out.tfevents.{step:06d}{part}.robot", buffer.getvalue())
+def log_cell(folder: Path, result: CellResult, start: Point) -> None:
+    """A run for one cell of a comparison, with the percentage of its budget as the step."""
+    from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+    assert result.figures
+    assert result.work
+    names = {"frozen_accuracy": "frozen_set_accuracy"}
+    for point in (start, *result.curve):
+        figures = point.model_dump(exclude={"done"})
+        tagged = {f"validation/{names.get(key, key)}": value for key, value in figures.items()}
+        _write(folder, round(100 * point.done), "a", _scalars(tagged))
+    final = {**dict(result.figures), **dict(result.work)}
+    keys = ("robustness", "frozen_accuracy", "clean_accuracy", "tests_per_second", "seeds_broken")
+    settings = {
+        key: plain(value) if isinstance(value, str) else value
+        for key, value in result.cell.model_dump(exclude_none=True).items()
+    }
+    closing = _scalars({f"result/{names.get(key, key)}": final[key] for key in keys})
+    _write(folder, 0, "b", list(hparams_pb(settings, trial_id=folder.name).value))
+    _write(folder, 100, "c", closing)
+
+
+def _write(folder: Path, step: int, part: str, values: list[Any]) -> None:
+    from tensorboard.compat.proto.event_pb2 import Event as Entry
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    buffer, now = io.BytesIO(), time.time()
+    writer = RecordWriter(buffer)
+    writer.write(Entry(wall_time=now, file_version="brain.Event:2").SerializeToString())
+    writer.write(Entry(wall_time=now, step=step, summary={"value": values}).SerializeToString())
+    write_file(folder / f"events.out.tfevents.{step:06d}{part}.robot", buffer.getvalue())
 
 
 def _figures(report: Round) -> dict[str, float | None]:
@@ -75,6 +100,7 @@ def _figures(report: Round) -> dict[str, float | None]:
         "training/learning_rate": report.learning_rate,
         "tests/made": report.tests_made,
         "tests/failing": report.tests_failing,
+        "tests/outside_ball": report.tests_outside,
         "tests/kept": report.tests_kept,
         "tests/per_second": report.tests_made / report.seconds,
     }

@@ -25,9 +25,9 @@ INTERIM_MODEL = "best-so-far"
 _MOST_ROBUST = "most-robust"
 
 
-def resume_command(folder: Path, trust_model: bool) -> str:
+def resume_command(folder: Path, trust_model: bool, command: str = "harden") -> str:
     trust = " --trust-model" if trust_model else ""
-    return f"robot harden --resume --out {shlex.quote(str(folder))}{trust}"
+    return f"robot {command} --resume --out {shlex.quote(str(folder))}{trust}"
 
 
 @dataclass(frozen=True)

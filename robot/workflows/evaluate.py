@@ -9,14 +9,23 @@ from robot.config.layers import dump
 from robot.evaluation.measure import Measured
 from robot.files import write_file
 from robot.reporting.html import write_report
-from robot.results import Evaluation
+from robot.results import Evaluation, Replay
+from robot.suitefile import SuiteFile
+from robot.workflows import suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import REPORT_SAMPLES, Job, gallery, prepare
 
 
-def evaluate(inputs: Inputs, out: Path | None = None) -> Evaluation:
-    config, single = inputs.config, None
+def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None) -> Evaluation:
     inputs.check_sources()
+    stored, notes = None, list[str]()
+    if images:
+        suites.check_export(images)
+    if inputs.config.suite or images:
+        inputs, stored = suites.opened(inputs)
+    config, single = inputs.config, None
+    if stored:
+        inputs, notes = suites.with_data(inputs, stored)
     for name, options in config.attacks.items():
         registry.resolve("attack", name, options)
         if name != config.attack:
@@ -31,13 +40,17 @@ def evaluate(inputs: Inputs, out: Path | None = None) -> Evaluation:
     name = type(single).__name__ if "attack" in inputs.objects else config.attack
     with rundir.new_run(out) if out else nullcontext() as run:
         job = prepare(inputs, config.split, config.eps is None)
-        job.brief()
+        if stored:
+            suites.check_fits(job, stored)
+        job.brief(notes)
+        replay = _replay(job, stored, images) if stored else None
         split = job.scored.sample(config.samples)
         if config.samples and config.samples > len(split):
             job.warn(f"--samples asks for {config.samples:,} images, but there are {len(split):,}.")
         job = replace(job, scored=split)
         measured = job.examiner.measure(split, name, single, config.radii[:-1])
         result = _result(job, measured, config.require)
+        result = result.but(suite=replay, paths={"images": str(images)} if images else {})
         if run:
             write_file(
                 run / rundir.CONFIG,
@@ -45,6 +58,15 @@ def evaluate(inputs: Inputs, out: Path | None = None) -> Evaluation:
             )
             result = _store(run, job, measured, result)
         return result
+
+
+def _replay(job: Job, stored: SuiteFile, images: Path | None) -> Replay:
+    exact = suites.replay(job, stored)
+    if not images:
+        return exact
+    suites.check_exportable(job)
+    rounded = suites.replay(job, suites.export(job, stored, images))
+    return rounded.but(failures_before_rounding=exact.failures)
 
 
 def _result(job: Job, measured: Measured, require: float | None) -> Evaluation:
@@ -74,7 +96,7 @@ def _store(run: rundir.RunFolder, job: Job, measured: Measured, result: Evaluati
     few = job.scored.sample(REPORT_SAMPLES)
     result = result.but(
         curve=result.curve or job.examiner.curve(few, job.report_radii()),
-        paths={"run": str(run.path), "report": str(run / rundir.REPORT)},
+        paths=result.paths | {"run": str(run.path), "report": str(run / rundir.REPORT)},
     )
     evidence = {**gallery(measured.failures), "fol_model": job.examiner.fol_of_attacks(few)}
     run.save_evidence(job.class_names, evidence)

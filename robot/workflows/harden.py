@@ -5,36 +5,31 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robot import registry, rundir
-from robot.classifier.adapter import all_layers
+from robot import rundir
 from robot.classifier.saving import ModelWriter
 from robot.config import layers
 from robot.config.resuming import resumed
-from robot.config.schema import IN_MEMORY, Config
-from robot.errors import RobotError
+from robot.config.schema import Config
+from robot.errors import Interrupted, RobotError
 from robot.evaluation.validation import Validator
-from robot.events import Event, Notice, Stage
+from robot.events import Event, Notice
 from robot.files import write_file
 from robot.intervals import samples_to_prove
 from robot.loop import Loop
+from robot.pool import paper_seeds
 from robot.reporting.tensorboard import TensorBoardLog
 from robot.results import Hardening
 from robot.state import Checkpoint
+from robot.subject import bound
+from robot.suite import leaves_ball
 from robot.verdicts import share
 from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, prepare
+from robot.workflows.methods import check_threat, settle
 
 _SAVE_EVERY_SECONDS = 60
 _FEW_FROZEN_TESTS = 50
-
-
-class Interrupted(KeyboardInterrupt):
-    """The run was stopped, and `command` takes it up again."""
-
-    def __init__(self, folder: Path, command: str) -> None:
-        super().__init__(f"Progress is saved. To go on: {command}")
-        self.folder, self.command = folder, command
 
 
 def harden(inputs: Inputs, out: Path | None = None) -> Hardening:
@@ -55,30 +50,18 @@ def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Hardening:
 
 def _settled(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     """The generator and selector, and settings with every default that they have written out."""
-    config = inputs.config
-    methods: dict[str, Any] = {}
-    _check_settings(config)
+    _check_settings(inputs.config)
     inputs.check_sources()
-    kinds: tuple[registry.Kind, ...] = ("generator", "selector")
-    for kind in kinds:
-        name, sections = getattr(config, kind), getattr(config, f"{kind}s")
-        for other, options in sections.items():
-            registry.resolve(kind, other, options)
-        if name == IN_MEMORY:
-            methods[kind] = registry.checked(kind, "given", inputs.source(kind))
-        else:
-            methods[kind], options = registry.resolve(kind, name, sections.get(name, {}))
-            config = config.but(**{f"{kind}s": {**sections, name: options}})
+    config, generators = settle(inputs, "generator", [inputs.config.generator])
+    config, selectors = settle(replace(inputs, config=config), "selector", [config.selector])
+    methods = {"generator": generators[config.generator], "selector": selectors[config.selector]}
+    if config.protocol == "paper":
+        config = config.but(round_seeds=config.round_seeds or paper_seeds(methods["generator"]))
     return replace(inputs, config=config.but(eps=config.threat.eps)), methods
 
 
 def _check_settings(config: Config) -> None:
-    if len(config.radii) > 1:
-        raise RobotError("harden takes one --eps, with a decimal point. For a curve, use evaluate.")
-    if config.threat.eps == 0:
-        raise RobotError("--eps 0 allows no attack, so there is nothing to harden against.")
-    if config.threat == ("linf", 1):
-        raise RobotError("--eps 1 lets an attack replace the whole image. Did you mean 1/255?")
+    check_threat(config, "harden")
     if config.attack not in ("standard", "strong"):
         raise RobotError(f"harden takes --attack standard or strong, not '{config.attack}'.")
     if config.attack == "strong" and config.protocol == "paper":
@@ -116,11 +99,7 @@ class _Run:
         try:
             job = prepare(self._inputs, "validation", eps_is_default)
             self._check_and_brief(job)
-            job.emit(Stage("checking that the model saves and reloads"))
-            writer = ModelWriter(job.loaded, job.classifier, job.scored.images(slice(16)))
-            job.warn(*writer.notes)
-            for layer in all_layers(job.classifier.model) if self._config.unfreeze else []:
-                layer.trainable = True
+            writer = job.ready_to_retrain(self._config.unfreeze)
             try:
                 return self._work(job, writer)
             except KeyboardInterrupt:
@@ -133,13 +112,8 @@ class _Run:
         config = self._config
         job.splits.require("train", "test")
         _check_provable(config, len(job.scored))
-        self._identity = {
-            "model": job.provenance["weights_sha256"],
-            "data": job.provenance["data_sha256"],
-        }
+        self._identity = job.identity()
         self._latest = self._run.load_checkpoint(self._identity)
-        if not config.unfreeze and not job.classifier.model.trainable_weights:
-            raise RobotError("Every layer of the model is frozen. Pass --unfreeze to train them.")
         notes = []
         if config.target <= job.scored.majority_share():
             notes.append(
@@ -167,6 +141,9 @@ class _Run:
             self._run.log(event)
             self._board(event)
 
+        generator, selector = (bound(method, job.subject()) for method in self._methods.values())
+        if leaves_ball(generator):
+            emit(Notice(f"{config.generator} trains on tests outside the ball.", is_warning=False))
         validation = job.scored.sample(config.validation_samples)
         validator = Validator(job.examiner, validation, config.protocol == "paper")
         if config.protocol == "paper" and validator.frozen_tests < _FEW_FROZEN_TESTS:
@@ -174,7 +151,6 @@ class _Run:
                 f"The frozen set has only {validator.frozen_tests} tests, since few attacks "
                 "succeed on the original model. Its accuracy says little."
             )
-        generator, selector = self._methods["generator"], self._methods["selector"]
         loop = Loop(
             job.classifier, job.splits["train"], validator, generator, selector, config.threat,
             config, emit, self._on_checkpoint,

@@ -1,6 +1,6 @@
 """What the user handed over, read and checked: the start of every job."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,14 @@ class Inputs:
                 raise RobotError(f"The data {source} does not exist.{hint}")
         if with_model:
             check_model_source(self.source("model"), self.config.weights, self.trust_model)
+            for peer in self.peer_sources():
+                check_model_source(peer, None, self.trust_model)
+
+    def peer_sources(self) -> Sequence[Any]:
+        peers: Sequence[Any] = self.objects.get("peer_models", self.config.peer_models)
+        if "peer_models" not in self.objects and IN_MEMORY in peers:
+            raise RobotError("The peer models were Python objects. Pass them again, from Python.")
+        return peers
 
     def read_model(self) -> LoadedModel:
         self.emit(Stage("loading the model"))

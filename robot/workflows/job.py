@@ -10,16 +10,21 @@ import numpy as np
 
 from robot import engine
 from robot.classifier import fitting, loading
-from robot.classifier.adapter import Classifier, batch_size
+from robot.classifier.adapter import Classifier, all_layers, batch_size
+from robot.classifier.saving import ModelWriter
 from robot.classifier.shapes import input_shape
 from robot.config.schema import IN_MEMORY, Config, DefaultRadii
 from robot.data.dataset import Dataset, Split, SplitName
 from robot.data.splits import Splits, three_splits
+from robot.errors import RobotError
 from robot.evaluation.measure import Examiner
 from robot.evaluation.trial import Failure
-from robot.events import Listener, Notice, Passes, Understood
+from robot.events import Listener, Notice, Passes, Stage, Understood
+from robot.metrics.loss import FolForm
 from robot.records import Array
+from robot.subject import Subject
 from robot.workflows.inputs import Inputs, list_names
+from robot.workflows.peers import load_peers
 
 REPORT_SAMPLES = 200
 """Images behind the report's radius curve and FOL distribution."""
@@ -38,7 +43,32 @@ class Job:
     understood: dict[str, str]
     provenance: dict[str, str]
     emit: Listener
+    seen: Split
+    """The training images, or all of a single split."""
+    peers: tuple[Classifier, ...]
+    fol_form: FolForm
     warnings: list[str] = field(default_factory=list)
+
+    def subject(self) -> Subject:
+        is_cut = self.scored_name != "given" and "train" in self.splits.parts
+        return Subject(self.classifier, self.splits["train"] if is_cut else self.seen, self.peers)
+
+    def identity(self) -> dict[str, str]:
+        """What a resumed run must find unchanged."""
+        hashes = {"model": "weights_sha256", "data": "data_sha256", "peer model": "peers_sha256"}
+        return {
+            name: self.provenance[key] for name, key in hashes.items() if key in self.provenance
+        }
+
+    def ready_to_retrain(self, unfreeze: bool) -> ModelWriter:
+        if not unfreeze and not self.classifier.model.trainable_weights:
+            raise RobotError("Every layer of the model is frozen. Pass --unfreeze to train them.")
+        self.emit(Stage("checking that the model saves and reloads"))
+        writer = ModelWriter(self.loaded, self.classifier, self.scored.images(slice(16)))
+        self.warn(*writer.notes)
+        for layer in all_layers(self.classifier.model) if unfreeze else []:
+            layer.trainable = True
+        return writer
 
     def warn(self, *texts: str) -> None:
         for text in texts:
@@ -58,13 +88,15 @@ class Job:
         return sorted(radius for radius in radii if radius <= 1 or norm == "l2")
 
 
-def prepare(inputs: Inputs, scored_name: SplitName | None, eps_is_default: bool) -> Job:
-    """With no `scored_name`, the test split is scored, or all of a single split."""
+def prepare(
+    inputs: Inputs, scored_name: SplitName | None, eps_is_default: bool, usual: SplitName = "test"
+) -> Job:
+    """With no `scored_name`, the `usual` split is scored, or all of a single split."""
     config, loaded = inputs.config, inputs.read_model()
     shape = input_shape(loaded.model)
     dataset = inputs.read_data(shape)
     splits = three_splits(dataset)
-    scored, name, data_line, notes = _choose(dataset, splits, scored_name)
+    scored, name, data_line, notes = _choose(dataset, splits, scored_name, usual)
     count = 4 * max(batch_size(math.prod(scored.shape)), 32)
     seen = splits.parts.get("train", scored) if len(dataset.given) > 1 else _only(dataset)
     fitted, range_origin = inputs.fit(loaded, shape, dataset, seen.sample(count))
@@ -93,13 +125,18 @@ def prepare(inputs: Inputs, scored_name: SplitName | None, eps_is_default: bool)
         "weights_sha256": loading.fingerprint(loaded.model),
         "data_sha256": dataset.fingerprint(),
     }
+    peers = load_peers(inputs, dataset, seen.sample(count), names)
+    if peers:
+        understood["peers"] = ", ".join(name for name, _ in peers)
+        provenance["peers_sha256"] = " ".join(loading.fingerprint(peer.model) for _, peer in peers)
     is_paper = config.protocol == "paper"
     examiner = Examiner(
         classifier, config.threat, config.seed, names, inputs.emit, "testing", is_paper
     )
     return Job(
         loaded, classifier, splits, scored, name, examiner, names, understood, provenance,
-        inputs.emit, [*loaded.notes, *dataset.notes, *notes, *fitted.notes],
+        inputs.emit, seen, tuple(peer for _, peer in peers), config.fol_form,
+        [*loaded.notes, *dataset.notes, *notes, *fitted.notes],
     )  # fmt: skip
 
 
@@ -108,14 +145,14 @@ def _only(dataset: Dataset) -> Split:
 
 
 def _choose(
-    dataset: Dataset, splits: Splits, name: SplitName | None
+    dataset: Dataset, splits: Splits, name: SplitName | None, usual: SplitName
 ) -> tuple[Split, str, str, list[str]]:
     """The scored split, its name, the line about the data, and the warnings that apply."""
     if len(dataset.given) == 1 and (name is None or name in dataset.given):
         whole = _only(dataset)
         if name != "validation":  # Hardening always needs three splits.
             return whole, "given", f"{len(whole):,} images in one split, all used", []
-    return splits[name or "test"], name or "test", describe_splits(splits), splits.notes
+    return splits[name or usual], name or usual, describe_splits(splits), splits.notes
 
 
 def describe_splits(splits: Splits) -> str:

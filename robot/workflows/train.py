@@ -1,6 +1,5 @@
 """`train`: an ordinary, unhardened model to start from."""
 
-import tempfile
 import time
 from pathlib import Path
 
@@ -18,10 +17,11 @@ from robot.engine import keras
 from robot.errors import RobotError, blame, suggest
 from robot.evaluation.trial import correct
 from robot.events import Advanced, Listener, Notice, Stage, Understood
-from robot.files import write_file, writing
+from robot.files import check_new_file, write_file
 from robot.randomness import stream
 from robot.records import Rng
 from robot.results import Training
+from robot.retraining import check_losses
 from robot.training import Trainer, batches
 from robot.workflows.inputs import Inputs, list_names
 from robot.workflows.job import data_name, describe_splits
@@ -34,7 +34,7 @@ def train(inputs: Inputs, out: Path | None) -> Training:
         raise RobotError(f"Unknown architecture '{recipe.architecture}'. {hint}")
     inputs.check_sources(with_model=False)
     if out:
-        _check_out(out)
+        check_new_file(out, ".keras")
     dataset = inputs.read_data(InputShape())
     splits, names = three_splits(dataset), dataset.class_names
     splits.require("train", "validation", "test")
@@ -78,16 +78,6 @@ def train(inputs: Inputs, out: Path | None) -> Training:
     )
 
 
-def _check_out(out: Path) -> None:
-    if out.suffix != ".keras":
-        raise RobotError(f"--out takes the name of a .keras file, not {out}.")
-    if out.exists():
-        raise RobotError(f"{out} exists, and is never overwritten. Name another with --out.")
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out.parent).close()
-
-
 def _epoch(
     trainer: Trainer, data: Split, recipe: TrainRecipe, epoch: int, rng: Rng, emit: Listener
 ) -> float:
@@ -98,6 +88,5 @@ def _epoch(
         images = recipe.augment.apply(data.images(rows), rng)
         losses.append(trainer.update(images, data.labels[rows], recipe.learning_rate / 10**decays))
         emit(Advanced(len(losses)))
-    if not np.isfinite(losses).all():
-        raise RobotError("The loss became NaN. Lower --learning-rate.")
+    check_losses(losses)
     return float(np.mean(losses))

@@ -69,12 +69,18 @@ def test_it_finds_the_optimum_of_a_linear_model():
 def test_rising_fol_and_fol_below_xi_both_feed_the_queue():
     guide = FolGuide(FolFuzz(xi=0.01), None, np.zeros(3), np.zeros(3), None)
     rows = np.arange(3)
-    guide.worth_queueing(rows, np.ones(3))
-    assert guide.worth_queueing(rows, np.array([2, 0.5, 0.001])).tolist() == [True, False, True]
+    guide.worth_queueing(rows, np.ones(3), None)
+    queued = guide.worth_queueing(rows, np.array([2, 0.5, 0.001]), None)
+    assert queued.tolist() == [True, False, True]
 
 
 def test_the_search_goes_on_from_queued_points_only():
     class Climber:
+        learns = False
+
+        def end_episodes(self, rows):
+            pass
+
         def start(self, points, rows):
             return rows
 
@@ -84,7 +90,7 @@ def test_the_search_goes_on_from_queued_points_only():
         def observe(self, points, rows, classes):
             return Observation(points.ravel(), classes)
 
-        def worth_queueing(self, rows, feedback):
+        def worth_queueing(self, rows, feedback, flipped):
             return rows == 1
 
     options = SearchOptions(iterations=2, queue_depth=3, random_start=False)

@@ -25,7 +25,7 @@ def select(selector: Selector, suite: Suite, n: int, rng: Rng) -> Suite:
     return suite.take(rows)
 
 
-def _ascending(scores: Array, rng: Rng) -> Array:
+def ascending(scores: Array, rng: Rng) -> Array:
     """Rows by score. Ties fall at random, or the suite's order would favour some seeds."""
     shuffled = rng.permutation(len(scores))
     return shuffled[np.argsort(np.nan_to_num(scores[shuffled]), kind="stable")]
@@ -33,7 +33,7 @@ def _ascending(scores: Array, rng: Rng) -> Array:
 
 def be_st(suite: Suite, n: int, rng: Rng) -> Array:
     """Half from each end of the FOL ranking; an odd test comes from the high end."""
-    ranked = _ascending(suite.fol, rng)
+    ranked = ascending(suite.fol, rng)
     return np.concatenate([ranked[: n // 2], ranked[::-1][: n - n // 2]])
 
 
@@ -49,17 +49,17 @@ def km_st(suite: Suite, n: int, rng: Rng, *, sections: PositiveInt = 10) -> Arra
     for index in np.unique(section):
         members = section == index
         turn[members] = rng.permutation(np.count_nonzero(members))
-    return _ascending(turn, rng)[:n]
+    return ascending(turn, rng)[:n]
 
 
 def deepgini(suite: Suite, n: int, rng: Rng) -> Array:
     """The tests with the most uncertain predictions."""
-    return _ascending(suite.gini, rng)[::-1][:n]
+    return ascending(suite.gini, rng)[::-1][:n]
 
 
 def highest_zol(suite: Suite, n: int, rng: Rng) -> Array:
     """The tests with the highest loss."""
-    return _ascending(suite.zol, rng)[::-1][:n]
+    return ascending(suite.zol, rng)[::-1][:n]
 
 
 def at_random(suite: Suite, n: int, rng: Rng) -> Array:
@@ -70,3 +70,10 @@ def at_random(suite: Suite, n: int, rng: Rng) -> Array:
 def everything(suite: Suite, n: int, rng: Rng) -> Array:
     """Every test, whatever share was asked for."""
     return np.arange(len(suite))
+
+
+def reads_fol(selector: Selector) -> bool:
+    """FOL costs a gradient pass, which a comparison charges only to those who may use it."""
+    if selector in (deepgini, highest_zol, at_random, everything):
+        return False
+    return bool(getattr(selector, "reads_fol", True))

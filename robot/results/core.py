@@ -1,4 +1,4 @@
-"""What commands return. Each record is also the JSON that they print and store."""
+"""Measurements, and the results of `evaluate`, `harden` and `train`."""
 
 from typing import Any, Literal, TypeAlias
 
@@ -119,9 +119,23 @@ class Round(Record):
     tests_made: int = 0
     tests_failing: int = 0
     tests_kept: int = 0
+    tests_outside: int = 0
+    """Of those made, how many lie outside the ball."""
     seconds: float = 0.0
     setback: Literal["collapse", "nan_loss", "pgd_fall"] | None = None
     confirmation: Confirmation | None = None
+
+
+class Replay(Record):
+    """A stored suite's tests, put to a model as they are. This is not robustness."""
+
+    tests: int
+    accuracy: float
+    failures: int
+    failures_before_rounding: int | None = None
+    seeds_broken: int | None
+    outside_ball: float | None
+    """These two need the suite's seeds."""
 
 
 class Result(Record):
@@ -148,6 +162,7 @@ class Evaluation(Result, Measurement):
     single: SingleAttack | None = None
     success_rate: float | None = None
     median_distance: float | None = None
+    suite: Replay | None = None
 
 
 class Audit(Record):

@@ -1,0 +1,64 @@
+"""`robot compare`."""
+
+from typing import Annotated
+
+import typer
+
+from robot.cli import options as o
+from robot.cli.options import Text, flag
+from robot.cli.outcome import conclude, working
+
+Generators = Annotated[Text, flag("Grid", "A,B,...", "Default: fol-fuzz,adapt,dlfuzz.")]
+Selectors = Annotated[Text, flag("Grid", "A,B,...", "Default: be-st.")]
+Seeds = Annotated[int | None, flag("Grid", "N", "Repeats of every method. Default: 3.")]
+Seconds = Annotated[Text, flag("Grid", "T,...", "The budget of each cell. Default: 20.")]
+Passes = Annotated[Text, flag("Grid", "N,...", "A budget in model passes, which repeats exactly.")]
+Keep = Annotated[Text, flag("Grid", "SHARE,...", "What the selectors keep. Default: 80%.")]
+Controls = Annotated[
+    bool | None,
+    flag(
+        "Grid",
+        None,
+        "Add random selection and PGD training. Default: on.",
+        "--controls/--no-controls",
+    ),
+]
+Attack = Annotated[Text, flag("Goal", "standard|strong", "What measures. Default: FGSM+PGD.")]
+Split = Annotated[Text, flag("Data", "NAME", "test, or validation for tuning. Default: test.")]
+Samples = Annotated[int | None, flag("Data", "N", "Images to measure on. Default: 2,000.")]
+
+
+@o.with_groups
+def compare(
+    context: typer.Context,
+    generators: Generators = None,
+    selectors: Selectors = None,
+    seeds: Seeds = None,
+    seconds: Seconds = None,
+    passes: Passes = None,
+    keep: Keep = None,
+    controls: Controls = None,
+    eps: o.Eps = None,
+    norm: o.Norm = None,
+    attack: Attack = None,
+    model: o.ModelFlags = None,
+    data: o.DataFlags = None,
+    split: Split = None,
+    samples: Samples = None,
+    protocol: o.Protocol = None,
+    peer_models: o.Peers = None,
+    learning_rate: o.Rate = None,
+    unfreeze: o.Unfreeze = None,
+    out: o.RunFolder = None,
+    resume: o.Resume = False,
+    run: o.RunFlags = None,
+) -> int:
+    """Compare generators and selectors at an equal budget."""
+    from robot.config.schema import Config, Grid
+    from robot.reporting.steps import print_comparison
+    from robot.workflows import compare as workflow
+
+    values = o.user_values(context, compare=Grid.model_fields)
+    with working(context, Config() if resume else workflow.resolve(values)) as inputs:
+        result = workflow.resume(inputs, values, out) if resume else workflow.compare(inputs, out)
+    return conclude(context, result, print_comparison)

@@ -1,0 +1,69 @@
+"""A comparison's verdict, in words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from robot.experiments import summary
+from robot.results import Row
+from robot.results.comparison import Figures, Method
+
+_NAMED_AT_MOST = 4
+
+
+class Findings(NamedTuple):
+    verdict: str
+    advice: tuple[str, ...]
+    winner: Method | None
+
+
+def findings(groups: summary.Groups, before: Figures, is_paper: bool, attack: str) -> Findings:
+    by_frozen_set = is_paper and before.frozen_accuracy is not None
+    key = "frozen_accuracy" if by_frozen_set else "robustness"
+    figure = "frozen-set accuracy" if by_frozen_set else f"robustness under {attack}"
+    contests, lines, winner = summary.like_with_like(groups), [], None
+    for contest in contests:
+        rows = {method: summary.row_of(method, cells) for method, cells in contest.items()}
+        leaders = [rows[method] for method in summary.leaders(contest, key, before.samples)]
+        line, has_won = _judge(leaders, len(rows), key, figure, before)
+        winner = Method.of(leaders[0]) if has_won else None
+        lines.append(f"{_setting(list(rows))}: {line}" if len(contests) > 1 else line)
+    fresh = [v for cells in groups.values() for v in summary.values_of(cells, "robustness")]
+    if by_frozen_set and fresh:
+        lines.append(
+            f"Frozen-set accuracy says nothing about a new attack: under {attack}, the most robust "
+            f"of these models keeps {max(fresh):.1%}."
+        )
+    if len(contests) > 1:
+        return Findings("Each budget and share kept is judged by itself.", tuple(lines), None)
+    return Findings(lines[0], tuple(lines[1:]), winner)
+
+
+def _setting(methods: Sequence[Method]) -> str:
+    keeping = [f"keeping {100 * m.keep:g}%" for m in methods if m.selector != "all"]
+    return ", ".join(filter(None, [methods[0].describe_budget(), *keeping[:1]])).capitalize()
+
+
+def _judge(
+    leaders: Sequence[Row], entrants: int, key: str, figure: str, before: Figures
+) -> tuple[str, bool]:
+    best, *rivals = leaders
+    if (value := getattr(best, key)) is None:
+        return "No winner: no cell finished.", False
+    lead = f"{_name(best)} has the highest {figure}, {value:.1%}"
+    if entrants == 1:
+        return f"{_name(best)} reaches {value:.1%} {figure}.", False
+    if not best.reliable:
+        return f"No winner: {lead}, but that fails the self-checks.", False
+    if best.seeds < 2:
+        return f"No winner: {lead}, but one seed cannot tell methods apart.", False
+    if rivals:
+        names = ", ".join(map(_name, rivals[:_NAMED_AT_MOST]))
+        more = len(rivals) - _NAMED_AT_MOST
+        others = f"{names} and {more} more" if more > 0 else names
+        return f"No winner: {lead}, but {best.seeds} seeds do not tell it from {others}.", False
+    cost = f"clean accuracy goes from {before.clean_accuracy:.1%} to {best.clean_accuracy:.1%}"
+    return f"{lead}, and {best.seeds} seeds tell it from every other; {cost}.", True
+
+
+def _name(method: Method) -> str:
+    return f"{method.generator}/{method.selector}"

@@ -1,0 +1,129 @@
+"""The criteria applied to a model: their options, and the profile of its training data."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Literal, Self, TypeAlias, get_args
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from robot.classifier.adapter import Classifier
+from robot.classifier.neurons import Neurons, activations, neurons_of
+from robot.data.dataset import Split
+from robot.metrics import coverage
+from robot.metrics.surprise import DistanceSurprise, LikelihoodSurprise
+from robot.records import Array, Record
+
+Criterion: TypeAlias = Literal["nc", "kmnc", "nbc", "snac", "tknc", "tknp", "lsc", "dsc"]
+CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
+
+_VALUES_PER_PORTION = 2_000_000
+
+
+class CoverageOptions(Record):
+    threshold: float = Field(0.5, ge=0, lt=1)
+    """Of NC, on values scaled to 0..1 within each layer and image."""
+    sections: int = Field(1000, gt=0, le=100_000)
+    """Of KMNC."""
+    top_k: PositiveInt = 2
+    """Of TKNC and TKNP."""
+    layer: str | None = None
+    """Of surprise. By default the last hidden layer."""
+    buckets: int = Field(1000, gt=0, le=10_000_000)
+    lsa_bound: PositiveFloat = 2000.0
+    dsa_bound: PositiveFloat = 5.0
+    reference_samples: PositiveInt = 10_000
+    """The most training images that surprise compares with."""
+
+
+def in_portions(classifier: Classifier, images: Split | Array) -> Iterator[tuple[Array, Array]]:
+    """Activations and predicted classes, a bounded number at a time."""
+    read = images.images if isinstance(images, Split) else images.__getitem__
+    first = read(slice(1))
+    size = max(_VALUES_PER_PORTION // max(first.size, len(neurons_of(classifier, first))), 1)
+    for start in range(0, len(images), size):
+        yield activations(classifier, read(slice(start, start + size)))
+
+
+class Profile:
+    """What training images do to the neurons: their ranges, and the traces for surprise."""
+
+    def __init__(self, neurons: Neurons, options: CoverageOptions, state: Sequence[Array]) -> None:
+        self.neurons, self.options, self.state = neurons, options, tuple(state)
+        self.layer, self._columns = neurons.named(options.layer)
+        self.low, self.high, self._traces, self._classes = state
+
+    @classmethod
+    def of(cls, classifier: Classifier, train: Split, options: CoverageOptions) -> Self:
+        neurons = neurons_of(classifier, train.images(slice(1)))
+        _, columns = neurons.named(options.layer)
+        low, high = (np.full(len(neurons), end, np.float32) for end in (np.inf, -np.inf))
+        traces, classes, room = [], [], options.reference_samples
+        for values, predicted in in_portions(classifier, train):
+            low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
+            traces.append(values[:room, columns].copy())
+            classes.append(predicted[:room])
+            room -= len(classes[-1])
+        return cls(neurons, options, (low, high, np.concatenate(traces), np.concatenate(classes)))
+
+    @functools.cached_property
+    def _likelihood(self) -> LikelihoodSurprise:
+        return LikelihoodSurprise(self._traces, self._classes)
+
+    def surprise(self, measure: Literal["lsa", "dsa"], values: Array, classes: Array) -> Array:
+        if measure == "lsa":
+            return self._likelihood(values[:, self._columns], classes)
+        return DistanceSurprise(self._traces, self._classes)(values[:, self._columns], classes)
+
+    def buckets(self, measure: Literal["lsa", "dsa"], surprise: Array) -> Array:
+        bound = self.options.lsa_bound if measure == "lsa" else self.options.dsa_bound
+        return coverage.surprise_buckets(surprise, bound, self.options.buckets)
+
+    def cells(self, criterion: Criterion, values: Array, classes: Array) -> Array:
+        options, widths = self.options, self.neurons.widths
+        # Rounding differs with the batch, and must not carry a training image out of its range.
+        slack = 1e-5 * np.maximum(np.abs(self.low), np.abs(self.high))
+        match criterion:
+            case "nc":
+                return coverage.nc(values, widths, options.threshold)
+            case "kmnc":
+                return coverage.kmnc(values, self.low, self.high, options.sections)
+            case "nbc":
+                return coverage.nbc(values, self.low - slack, self.high + slack)
+            case "snac":
+                return coverage.snac(values, self.high + slack)
+            case "tknc":
+                return coverage.tknc(values, widths, options.top_k)
+            case "tknp":
+                return coverage.tknp(values, widths, options.top_k)
+            case "lsc":
+                return self.buckets("lsa", self.surprise("lsa", values, classes))
+            case "dsc":
+                return self.buckets("dsa", self.surprise("dsa", values, classes))
+
+    def nothing_covered(self, criterion: Criterion) -> coverage.Covered:
+        count, buckets = len(self.neurons), self.options.buckets
+        sizes = {"kmnc": count * self.options.sections, "nbc": 2 * count, "tknp": None}
+        return coverage.Covered((sizes | {"lsc": buckets, "dsc": buckets}).get(criterion, count))
+
+
+def needs_training_data(criterion: Criterion) -> bool:
+    return criterion not in ("nc", "tknc", "tknp")
+
+
+def measure(
+    classifier: Classifier, profile: Profile, images: Split | Array
+) -> tuple[dict[Criterion, float], dict[str, Array]]:
+    """Every criterion's value for these images together, and each image's LSA and DSA."""
+    covered = {criterion: profile.nothing_covered(criterion) for criterion in CRITERIA}
+    of_surprise: dict[Criterion, Literal["lsa", "dsa"]] = {"lsc": "lsa", "dsc": "dsa"}
+    surprises: dict[str, list[Array]] = {"lsa": [], "dsa": []}
+    for values, classes in in_portions(classifier, images):
+        for criterion, cells in covered.items():
+            if name := of_surprise.get(criterion):
+                surprises[name].append(profile.surprise(name, values, classes))
+                cells.add(profile.buckets(name, surprises[name][-1]))
+            else:
+                cells.add(profile.cells(criterion, values, classes))
+    figures = {criterion: cells.value for criterion, cells in covered.items()}
+    return figures, {name: np.concatenate(parts) for name, parts in surprises.items()}

@@ -1,0 +1,112 @@
+"""The closing lines of `fuzz`, `select`, `retrain`, `coverage` and `compare`."""
+
+import shlex
+
+from rich.console import Console
+
+from robot.reporting import comparison
+from robot.reporting.closing import conclude, figure_rows, print_paths, table
+from robot.reporting.console import say
+from robot.reporting.text import percent
+from robot.results import Comparison, Coverage, Fuzzing, Retraining, Selection
+from robot.results.steps import Surprise
+
+
+def _failures(result: Fuzzing | Selection) -> list[tuple[str, str]]:
+    rows = [("Failures", f"{result.failures:,}")]
+    if result.failures_before_rounding is not None:
+        rows.append(("  before rounding to 8 bits", f"{result.failures_before_rounding:,}"))
+    if result.seeds_broken is not None:
+        rows.append(("Seeds broken", f"{result.seeds_broken:,}"))
+    return rows
+
+
+def print_fuzzing(console: Console, result: Fuzzing) -> None:
+    rows = [
+        ("Tests", f"{result.tests:,}"),
+        *_failures(result),
+        ("Tests outside the ball", percent(result.outside_ball)),
+        ("Tests a second", f"{result.tests_per_second:,.0f}"),
+    ]
+    table(console, (f"{result.generator} on {result.seeds:,} seeds", ""), rows)
+    print_paths(console, result.paths)
+
+
+def print_selection(console: Console, result: Selection) -> None:
+    heads = f"{result.selector} on {result.available:,} tests", ""
+    table(console, heads, [("Kept", f"{result.tests:,}"), *_failures(result)])
+    print_paths(console, result.paths)
+
+
+def print_retraining(console: Console, result: Retraining) -> None:
+    before, after = result.before, result.after
+    pairs = zip(figure_rows(before), figure_rows(after), strict=True)
+    rows = [
+        *((name, old, new) for (name, old), (_, new) in pairs),
+        ("Frozen-set accuracy", percent(before.frozen_accuracy), percent(after.frozen_accuracy)),
+        (
+            "Accuracy on the suite itself",
+            percent(result.suite_before.accuracy),
+            percent(result.suite_after.accuracy),
+        ),
+    ]
+    table(console, (f"{after.samples:,} test images (95% interval)", "Before", "After"), rows)
+    conclude(console, result, after)
+
+
+def print_coverage(console: Console, result: Coverage) -> None:
+    options = result.options
+    meanings = {
+        "nc": f"neurons above {options['threshold']:g}",
+        "kmnc": f"sections of their range, {options['sections']:,} each",
+        "nbc": "ends of their range passed",
+        "snac": "upper ends passed",
+        "tknc": f"neurons in their layer's top {options['top_k']}",
+        "tknp": "patterns of those",
+        "lsc": f"buckets of LSA, 0 to {options['lsa_bound']:g}",
+        "dsc": f"buckets of DSA, 0 to {options['dsa_bound']:g}",
+    }
+    columns = [result.coverage, *filter(None, [result.seed_coverage])]
+    rows = [
+        (
+            key.upper(),
+            text,
+            *(f"{c[key]:,.0f}" if key == "tknp" else percent(c[key]) for c in columns),
+        )
+        for key, text in meanings.items()
+    ]
+    heads = "Criterion", "Counts", f"{result.samples:,} {result.source}", "Their seeds"
+    table(console, heads[: 2 + len(columns)], rows)
+    console.print()
+    say(console, f"{result.neurons:,} in {len(result.layers)} layers", label="Neurons   ")
+    for name, surprise in (("LSA", result.lsa), ("DSA", result.dsa)):
+        say(console, _surprise(surprise, result.surprise_layer), label=f"{name:<10}")
+
+
+def _surprise(surprise: Surprise, layer: str) -> str:
+    median = "undefined" if surprise.median is None else f"{surprise.median:.3g}"
+    parts = [f"median {median} in the layer {layer}"]
+    if surprise.out_of_range:
+        parts.append(f"{surprise.out_of_range:,} outside the buckets")
+    if surprise.undefined:
+        parts.append(f"undefined for {surprise.undefined:,}")
+    return "; ".join(parts)
+
+
+def print_comparison(console: Console, result: Comparison) -> None:
+    _, heads, rows = comparison.main_table(result)
+    table(console, heads, rows, narrow=True)
+    console.print()
+    for line in comparison.legend(result):
+        say(console, line)
+    for title, heads, rows in comparison.detail_tables(result)[result.protocol == "fresh" :]:
+        console.print()
+        say(console, title, "bold")
+        table(console, heads, rows, narrow=True)
+    console.print()
+    say(console, result.verdict, "bold")
+    for line in result.advice:
+        say(console, line)
+    print_paths(console, result.paths)
+    folder = shlex.quote(result.paths["tensorboard"])
+    say(console, f"tensorboard --logdir {folder}", label="Curves    ")

@@ -1,0 +1,81 @@
+"""The results of `fuzz`, `select`, `retrain` and `coverage`."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from robot.records import FORMAT_VERSION, Record
+from robot.results.core import Measurement, Replay, Result
+from robot.threat import Norm
+
+
+class SuiteResult(Record):
+    """A command that writes a suite."""
+
+    format_version: int = FORMAT_VERSION
+    tests: int
+    failures: int
+    """Tests that the model gets wrong; with exported images, after rounding to 8 bits."""
+    failures_before_rounding: int | None = None
+    seeds_broken: int | None
+    """Distinct seeds with a failure, if the suite knows its seeds."""
+    warnings: tuple[str, ...] = ()
+    paths: dict[str, str] = Field(default_factory=dict)
+    suite: Any = Field(default=None, exclude=True, repr=False)
+    """The `Suite`."""
+
+
+class Fuzzing(SuiteResult):
+    command: Literal["fuzz"] = "fuzz"
+    generator: str
+    norm: Norm
+    eps: float
+    seeds: int
+    outside_ball: float | None
+    """The share of tests further from their seed than the radius."""
+    seconds: float
+    passes: int
+    tests_per_second: float
+
+
+class Selection(SuiteResult):
+    command: Literal["select"] = "select"
+    selector: str
+    available: int
+
+
+class Retraining(Result):
+    command: Literal["retrain"] = "retrain"
+    epochs: int
+    seconds: float
+    before: Measurement
+    after: Measurement
+    suite_before: Replay
+    suite_after: Replay
+    model: Any = Field(default=None, exclude=True, repr=False)
+
+
+class Surprise(Record):
+    median: float | None
+    undefined: int
+    """Images whose predicted class has too few training images to compare with."""
+    out_of_range: int
+    """Images beyond the buckets, which add no coverage."""
+
+
+class Coverage(Record):
+    format_version: int = FORMAT_VERSION
+    command: Literal["coverage"] = "coverage"
+    source: str
+    samples: int
+    neurons: int
+    layers: dict[str, int]
+    surprise_layer: str
+    options: dict[str, Any]
+    coverage: dict[str, float]
+    """Shares, except for `tknp`, which counts patterns."""
+    seed_coverage: dict[str, float] | None
+    """The same for a suite's seeds."""
+    lsa: Surprise
+    dsa: Surprise
+    warnings: tuple[str, ...]

@@ -1,0 +1,80 @@
+"""Retraining on tests, under either protocol."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from robot.classifier.adapter import Classifier, batch_size
+from robot.data.dataset import Split
+from robot.errors import RobotError
+from robot.events import Advanced, Listener, Stage
+from robot.randomness import stream
+from robot.recipe import Recipe
+from robot.records import Array, Arrays, Rng
+from robot.training import Trainer, batches
+
+
+@dataclass
+class Retrainer:
+    classifier: Classifier
+    train: Split
+    recipe: Recipe
+    emit: Listener
+
+    def __post_init__(self) -> None:
+        self.trainer = Trainer(self.classifier)
+
+    def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
+        """Random training images, augmented, with their labels and their rows."""
+        rows = rng.choice(len(self.train), count, replace=count > len(self.train))
+        images = self.recipe.augment.apply(self.train.images(rows), rng)
+        return images, self.train.labels[rows], rows
+
+    def on_fresh(self, tests: Arrays, clean_ratio: float, rate: float, rng: Rng) -> list[float]:
+        """On these images and labels, with `clean_ratio` clean images for each. Returns losses."""
+        clean = self.draw(round(clean_ratio * len(tests[0])), rng)[:2]
+        images, labels = joined(clean, *tests)
+        return [
+            self.trainer.update(images[rows], labels[rows], rate)
+            for _ in range(self.recipe.epochs)
+            for rows in batches(len(labels), self.recipe.batch_size, rng)
+        ]
+
+    def with_everything(self, tests: Arrays, rate: float, rng: Rng) -> list[float]:
+        """The paper's D + tests."""
+        epochs = range(self.recipe.epochs)
+        return [loss for epoch in epochs for loss in self.epoch(epoch, tests, rate, rng)]
+
+    def epoch(self, number: int, tests: Arrays, rate: float, rng: Rng) -> list[float]:
+        """One pass over the tests and all training images, shuffled together."""
+        (images, labels), recipe, losses = tests, self.recipe, []
+        plan = batches(len(labels) + len(self.train), recipe.batch_size, rng)
+        self.emit(Stage(f"retraining, epoch {number + 1} of {recipe.epochs}", len(plan)))
+        for done, rows in enumerate(plan, start=1):
+            ours, theirs = rows[rows < len(labels)], rows[rows >= len(labels)] - len(labels)
+            batch, answers = joined(
+                (images[ours], labels[ours]), self.train.images(theirs), self.train.labels[theirs]
+            )
+            losses.append(self.trainer.update(recipe.augment.apply(batch, rng), answers, rate))
+            self.emit(Advanced(done))
+        return losses
+
+    def safe_rate(self) -> float:
+        self.emit(Stage("finding a safe learning rate"))
+        sample = self.train.sample(2 * batch_size(math.prod(self.train.shape)) + 64)
+        rng = stream(self.recipe.seed, "learning rate")
+        self.classifier.reseed(rng)
+        size = self.recipe.batch_size
+        return self.trainer.safe_learning_rate(sample.images(), sample.labels, size, rng)
+
+
+def check_losses(losses: list[float]) -> None:
+    if not np.isfinite(losses).all():
+        raise RobotError("The loss became NaN. Lower --learning-rate.")
+
+
+def joined(earlier: Arrays, *more: Array) -> Arrays:
+    if not earlier:
+        return more
+    return tuple(np.concatenate(pair) for pair in zip(earlier, more, strict=True))

@@ -1,0 +1,102 @@
+"""Selectors that look inside the model."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from robot.metrics.coverage import greedy_order
+from robot.metrics.criteria import (
+    CoverageOptions,
+    Criterion,
+    Profile,
+    in_portions,
+    needs_training_data,
+)
+from robot.records import Array, Rng
+from robot.selection import ascending
+from robot.subject import Subject
+from robot.suite import Suite
+
+
+class _Options(CoverageOptions):
+    reference_samples: PositiveInt = 1000
+    """Training images in the profile."""
+    refresh: PositiveInt = 8
+    """Selections after which the profile is taken again, since retraining outdates it."""
+
+
+class CoverageSelector(_Options):
+    """Greedily, the tests that add the most coverage."""
+
+    criterion: Criterion = "nc"
+
+    def bind(self, subject: Subject) -> "_ByCoverage":
+        samples = self.reference_samples if needs_training_data(self.criterion) else 1
+        return _ByCoverage(self.but(reference_samples=samples), subject, self.criterion)
+
+
+class SurpriseSelector(_Options):
+    """The tests most unlike the training images of their predicted class."""
+
+    measure: Literal["lsa", "dsa"] = "dsa"
+
+    def bind(self, subject: Subject) -> "_BySurprise":
+        return _BySurprise(self, subject, self.measure)
+
+
+class _Profiled:
+    reads_fol = False
+
+    def __init__(self, options: _Options, subject: Subject) -> None:
+        self._options, self._subject, self._uses = options, subject, 0
+        self._profile = self._new_profile()
+
+    def _new_profile(self) -> Profile:
+        sample = self._subject.train.sample(self._options.reference_samples)
+        return Profile.of(self._subject.classifier, sample, self._options)
+
+    def _current_profile(self) -> Profile:
+        if self._uses == self._options.refresh:
+            self._profile, self._uses = self._new_profile(), 0
+        self._uses += 1
+        return self._profile
+
+    def get_state(self) -> list[Array]:
+        return [np.array(self._uses), *self._profile.state]
+
+    def set_state(self, state: Sequence[Array]) -> None:
+        self._uses = int(state[0])
+        self._profile = Profile(self._profile.neurons, self._options, state[1:])
+
+
+class _ByCoverage(_Profiled):
+    def __init__(self, options: _Options, subject: Subject, criterion: Criterion) -> None:
+        super().__init__(options, subject)
+        self._criterion = criterion
+
+    def __call__(self, suite: Suite, n: int, rng: Rng) -> Array:
+        profile, portions = (
+            self._current_profile(),
+            in_portions(self._subject.classifier, suite.tests),
+        )
+        cells = np.concatenate([profile.cells(self._criterion, *seen) for seen in portions])
+        shuffled = rng.permutation(len(suite))  # So that ties fall at random.
+        useful = shuffled[greedy_order(cells[shuffled], n)]
+        return np.concatenate([useful, shuffled[~np.isin(shuffled, useful)]])[:n]
+
+
+class _BySurprise(_Profiled):
+    def __init__(self, options: _Options, subject: Subject, measure: Literal["lsa", "dsa"]) -> None:
+        super().__init__(options, subject)
+        self._measure = measure
+
+    def __call__(self, suite: Suite, n: int, rng: Rng) -> Array:
+        profile, portions = (
+            self._current_profile(),
+            in_portions(self._subject.classifier, suite.tests),
+        )
+        scores = np.concatenate([profile.surprise(self._measure, *seen) for seen in portions])
+        # A class that training never predicted is as surprising as can be.
+        return ascending(np.where(np.isnan(scores), np.inf, scores), rng)[::-1][:n]

@@ -1,0 +1,163 @@
+"""Suites on disk: robot's own `.npz`, and those of other tools."""
+
+import math
+import zipfile
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from robot.archives import read_header, save_arrays
+from robot.data import limits
+from robot.data.dataset import Raw, Request, Split
+from robot.data.labels import encode_labels
+from robot.data.pixels import prepare_images
+from robot.errors import RobotError, blame
+from robot.records import Array, Record
+from robot.suite import Suite
+from robot.threat import Norm
+
+_COLUMNS = [field.name for field in fields(Suite)]
+_IMAGE_KEYS = ("tests", "advs", "adv", "x_adv", "images", "x")
+_LABEL_KEYS = ("labels", "y")
+_UNKNOWN = -1
+
+
+class Origin(Record):
+    """How a suite was made, as far as is known."""
+
+    generator: str | None = None
+    selectors: tuple[str, ...] = ()
+    norm: Norm | None = None
+    eps: PositiveFloat | None = None
+    split: str | None = None
+    weights_sha256: str | None = None
+    """Of the model behind the predictions and scores."""
+    data_sha256: str | None = None
+    from_sample: bool = False
+    """Its seeds are from the bundled data."""
+
+
+@dataclass(frozen=True)
+class SuiteFile:
+    suite: Suite
+    seeds: Array | None
+    """The clean images that `suite.seed_indices` points into."""
+    origin: Origin
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, suite: Suite, split: Split, origin: Origin) -> Self:
+        """From tests whose seed indices are rows of `split`."""
+        used, indices = np.unique(suite.seed_indices, return_inverse=True)
+        return cls(suite.from_seeds(indices), split.images(used), origin)
+
+    @property
+    def is_from_other_data(self) -> bool:
+        """It is known not to come from the bundled data."""
+        return self.seeds is not None and not self.origin.from_sample
+
+    @property
+    def is_scored(self) -> bool:
+        return self.origin.weights_sha256 is not None
+
+    @property
+    def seeds_broken(self) -> int | None:
+        return None if self.seeds is None else self.suite.seeds_broken
+
+    def holding(self, suite: Suite) -> Self:
+        """With these tests, and only the seeds that they need."""
+        if self.seeds is None:
+            return replace(self, suite=suite)
+        used, indices = np.unique(suite.seed_indices, return_inverse=True)
+        return replace(self, suite=suite.from_seeds(indices), seeds=self.seeds[used])
+
+    def labelled_seeds(self) -> tuple[Array, Array]:
+        assert self.seeds is not None
+        used, first = np.unique(self.suite.seed_indices, return_index=True)
+        return self.seeds[used], self.suite.labels[first]
+
+    def save(self, path: Path) -> None:
+        arrays = {name: getattr(self.suite, name) for name in _COLUMNS}
+        seeds = {} if self.seeds is None else {"seeds": self.seeds}
+        save_arrays(path, {"suite": self.origin.model_dump()}, arrays | seeds)
+
+
+def read_suite(path: Path, data_range: tuple[float, float] | None = None) -> SuiteFile:
+    if not path.exists():
+        raise RobotError(f"The suite {path} does not exist.")
+    if not zipfile.is_zipfile(path):
+        raise RobotError(f"{path} is not a suite: that is an .npz file, and a whole one.")
+    with blame(f"{path} cannot be read"), np.load(path) as archive:
+        limits.check_memory(sum(member.file_size for member in archive.zip.infolist()), path)
+        names = archive.files
+        header = read_header(archive["header"], path) if "header" in names else {}
+        is_ours = "suite" in header
+        images = next((key for key in _IMAGE_KEYS if key in names), None)
+        labels = next((key for key in _LABEL_KEYS if key in names), None)
+        if not images or not labels:
+            raise RobotError(
+                f"{path} is not a suite: it holds {', '.join(names[:8]) or 'nothing'}, and a "
+                "suite has tests (or advs) and labels."
+            )
+        if is_ours:
+            found = _ours(archive, Origin.parse(header["suite"]), path)
+        else:
+            fol = archive["fols"].reshape(-1) if "fols" in names else None
+            found = _foreign(archive[images], archive[labels], fol, path, data_range)
+    if not len(found.suite):
+        raise RobotError(f"The suite {path} holds no tests.")
+    return found
+
+
+def _ours(archive: Any, origin: Origin, path: Path) -> SuiteFile:
+    suite = Suite(*(archive[name] for name in _COLUMNS))
+    seeds, tests, rows = archive.get("seeds"), suite.tests, suite.seed_indices
+    in_step = all(getattr(suite, name).shape == (len(tests),) for name in _COLUMNS[1:])
+    are_images = tests.ndim == 4 and bool(((tests >= 0) & (tests <= 1)).all())
+    has_seeds = seeds is None or (
+        seeds.shape[1:] == tests.shape[1:] and np.isin(rows, np.arange(len(seeds))).all()
+    )
+    are_labels = suite.labels.dtype.kind in "iu" and (suite.labels >= 0).all()
+    if not (in_step and are_images and has_seeds and are_labels):
+        raise RobotError(
+            f"{path} is damaged: its arrays disagree in length or shape, or its pixels leave 0..1."
+        )
+    suite = replace(
+        suite, tests=tests.astype(np.float32, copy=False), labels=suite.labels.astype(np.int64)
+    )
+    return SuiteFile(suite, seeds, origin)
+
+
+def _foreign(
+    images: Array, labels: Array, fol: Array | None, path: Path, stated: tuple[float, float] | None
+) -> SuiteFile:
+    if not images.ndim or not images.size:
+        raise RobotError(f"The suite {path} holds no tests.")
+    # Fuzzers that work on one seed at a time save each test as a batch of one.
+    images = images[:, 0] if images.ndim == 5 and images.shape[1] == 1 else images
+    labels = labels[:, 0] if labels.ndim == 3 and labels.shape[1] == 1 else labels
+    notes = []
+    if not stated and _is_unclipped(images):
+        images = images.clip(0, 1)
+        notes.append(f"{path}: some pixels lie outside 0..1, and were clipped.")
+    raw = Raw(images, labels, str(path))
+    [classes], _, are_names = encode_labels([raw], ())
+    if are_names:
+        raise RobotError(f"{path}: a suite's labels are class numbers or one-hot rows, not names.")
+    tests = prepare_images(raw, Request(value_range=stated), notes)
+    tests = np.asarray(tests / np.float32(255) if tests.dtype == np.uint8 else tests)
+    unknown, unscored = np.full(len(tests), _UNKNOWN), np.full(len(tests), math.nan)
+    fol = fol.astype(np.float64) if fol is not None and len(fol) == len(tests) else unscored
+    suite = Suite(tests, unknown, classes, unknown, unscored, fol, unscored)
+    return SuiteFile(suite, None, Origin(), tuple(notes))
+
+
+def _is_unclipped(images: Array) -> bool:
+    """On the scale 0..1, from a fuzzer that let its steps stray beyond it."""
+    if images.dtype.kind != "f" or (images.min() >= 0 and images.max() <= 1):
+        return False
+    low, high = np.percentile(images[:2048], [5, 95])
+    return bool(low > -0.25 and high < 1.25 and images.max() < 32 and np.isfinite(images).all())

@@ -1,0 +1,204 @@
+"""`compare`: set up the grid, run the cells that are missing, and write the tables."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from robot import rundir, verdicts
+from robot.archives import load_arrays, save_arrays
+from robot.budget import Budget
+from robot.config import layers
+from robot.config.resuming import extended
+from robot.config.schema import Config
+from robot.data.dataset import Split
+from robot.errors import Interrupted, RobotError, blame
+from robot.events import Notice
+from robot.experiments import grid, plan, summary
+from robot.experiments.cells import CellRunner
+from robot.experiments.findings import findings
+from robot.experiments.scoring import Scorer
+from robot.files import write_file
+from robot.pool import PoolMaker
+from robot.randomness import image_keys
+from robot.records import FORMAT_VERSION
+from robot.reporting import comparison as tables
+from robot.reporting.comparison_page import write_comparison_report
+from robot.reporting.tensorboard import log_cell
+from robot.results import Cell, CellResult, Comparison
+from robot.retraining import Retrainer
+from robot.subject import bound
+from robot.workflows.conclusion import resume_command
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import Job, prepare
+from robot.workflows.methods import check_threat, settle
+
+_IDENTITY = "identity.json"
+
+
+def resolve(values: layers.Values) -> Config:
+    return layers.resolve(
+        values, {} if values.get("protocol") == "paper" else layers.read_config("compare")
+    )
+
+
+def compare(inputs: Inputs, out: Path | None) -> Comparison:
+    settled = _settle(inputs)
+    with rundir.new_run(out) as run:
+        write_file(run / rundir.CONFIG, layers.dump(settled.inputs.config, "compare"))
+        return _Run(settled, run).to_the_end(inputs.config.eps is None)
+
+
+def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Comparison:
+    with rundir.existing_run(out or rundir.latest_run("compare"), "compare") as run:
+        stored = layers.read_config(run / rundir.CONFIG)
+        config = extended(stored, asked, plan.names_in_use(Config.parse(stored)))
+        return _Run(_settle(replace(inputs, config=config)), run).to_the_end(False)
+
+
+@dataclass(frozen=True)
+class _Settled:
+    inputs: Inputs
+    generators: dict[str, Any]
+    selectors: dict[str, Any]
+
+
+def _settle(inputs: Inputs) -> _Settled:
+    config = plan.with_defaults(inputs.config)
+    check_threat(config, "compare")
+    if config.attack not in ("standard", "strong"):
+        raise RobotError(f"compare takes --attack standard or strong, not '{config.attack}'.")
+    if config.split == "train":
+        raise RobotError("compare trains on the train split. Measure on validation or test.")
+    inputs.check_sources()
+    names = plan.names_in_use(config)
+    config, generators = settle(replace(inputs, config=config), "generator", names["generators"])
+    config, selectors = settle(replace(inputs, config=config), "selector", names["selectors"])
+    return _Settled(
+        replace(inputs, config=config.but(eps=config.threat.eps)), generators, selectors
+    )
+
+
+class _Run:
+    def __init__(self, settled: _Settled, run: rundir.RunFolder) -> None:
+        self._settled, self._config, self._run = settled, settled.inputs.config, run
+        self._cells = plan.cells(self._config)
+        self._resume = resume_command(run.path, settled.inputs.trust_model, "compare")
+
+    def to_the_end(self, eps_is_default: bool) -> Comparison:
+        try:
+            job = prepare(self._settled.inputs, "validation", eps_is_default)
+            return self._work(job)
+        except KeyboardInterrupt:
+            raise Interrupted(self._run.path, self._resume) from None
+
+    def _work(self, job: Job) -> Comparison:
+        config, settled, folder = self._config, self._settled, self._run / rundir.CELLS
+        job.splits.require("train", config.split or "test")
+        self._check_identity(job)
+        done = {cell: found for cell in self._cells if (found := grid.finished(folder, cell))}
+        job.brief(grid=tables.describe_grid(config, len(self._cells)), folder=str(self._run.path))
+        writer, subject = job.ready_to_retrain(config.unfreeze), job.subject()
+        for method in (*settled.generators.values(), *settled.selectors.values()):
+            bound(method, subject)  # What a method refuses, it refuses before the long work.
+        self._run.replace_config(layers.dump(config, "compare"))
+        if done:
+            job.emit(Notice(f"Resuming after {len(done)} finished cells.", is_warning=False))
+        retrainer = Retrainer(job.classifier, subject.train, config, job.emit)
+        rate, scored = (
+            config.learning_rate or retrainer.safe_rate(),
+            job.splits[config.split or "test"],
+        )
+        replays = {name: self._replay_suite(job, name, scored) for name in config.compare.replay}
+        scorer = Scorer(job.examiner, config, job.scored, scored, replays)
+        runner = CellRunner(
+            subject,
+            config,
+            settled.generators,
+            settled.selectors,
+            retrainer,
+            rate,
+            scorer,
+            job.emit,
+        )
+        record = {"format_version": FORMAT_VERSION, **job.identity()}
+        write_file(folder / _IDENTITY, json.dumps(record))
+
+        def run_cell(cell: Cell, own: Path) -> CellResult:
+            result = runner.run(cell)
+            log_cell(self._run / "tensorboard" / own.name, result, scorer.start)
+            model = writer.write(own, "model")["model"]
+            return result.but(model=model.relative_to(self._run.path).as_posix())
+
+        for result in grid.run_grid(folder, [c for c in self._cells if c not in done], run_cell):
+            done[result.cell] = result
+            line = tables.cell_line(result, self._cells)
+            job.emit(Notice(f"Cell {len(done)}/{len(self._cells)}  {line}", bool(result.error)))
+        job.warn(*job.classifier.notes)
+        job.understood["training"] = f"Adam at {rate:g}, in batches of {config.batch_size}"
+        return self._conclude(job, scorer, [done[cell] for cell in self._cells])
+
+    def _check_identity(self, job: Job) -> None:
+        path = self._run / rundir.CELLS / _IDENTITY
+        if path.exists():
+            with blame(f"{path} is damaged"):
+                self._run.check_identity(json.loads(path.read_bytes()), job.identity())
+
+    def _replay_suite(self, job: Job, name: str, seeds: Split) -> Split:
+        """Stored, so that every cell meets the same tests however often the run is resumed."""
+        config, number = self._config, self._config.compare.replay.index(name)
+        path = self._run / rundir.CELLS / f"replay-{number}.npz"
+        if not path.exists():
+            maker = PoolMaker(job.subject(), config.threat, config.fol_form, job.emit, True)
+            count, generator = (
+                min(config.compare.replay_seeds, len(seeds)),
+                self._settled.generators[name],
+            )
+            suite = maker.make(generator, seeds, count, Budget(), config.seed).suite
+            save_arrays(path, {"generator": name}, {"tests": suite.tests, "labels": suite.labels})
+        tests, labels = map(load_arrays(path)[1].__getitem__, ("tests", "labels"))
+        if not len(tests):
+            job.warn(f"{name} found no failure to replay.")
+        return Split(tests, labels, image_keys(tests))
+
+    def _conclude(self, job: Job, scorer: Scorer, cells: list[CellResult]) -> Comparison:
+        config, run, groups = self._config, self._run, summary.by_method(cells)
+        attack = "strong" if config.attack == "strong" else "fgsm+pgd"
+        found = findings(
+            groups, scorer.before, config.protocol == "paper", verdicts.attack_name(attack)
+        )
+        advice = list(found.advice)
+        if failed := sum(bool(cell.error) for cell in cells):
+            advice.append(
+                f"{failed} of {len(cells)} cells failed. To run them again: {self._resume}"
+            )
+        files = {
+            "report": rundir.REPORT,
+            "rows": "rows.csv",
+            "cells": "cells.csv",
+            "tensorboard": "tensorboard",
+        }
+        result = Comparison(
+            status="incomplete" if failed else "done",
+            verdict=found.verdict,
+            advice=tuple(advice),
+            winner=found.winner,
+            protocol=config.protocol,
+            attack=attack,
+            split=config.split or "test",
+            norm=config.norm,
+            eps=config.threat.eps,
+            before=scorer.before,
+            start=scorer.start,
+            rows=tuple(summary.row_of(method, own) for method, own in groups.items()),
+            cells=tuple(cells),
+            warnings=tuple(job.warnings),
+            understood=job.understood | tables.describe_control(config),
+            provenance=job.provenance,
+            paths={"run": str(run.path)} | {key: str(run / name) for key, name in files.items()},
+        )
+        write_file(run / files["rows"], tables.rows_csv(result))
+        write_file(run / files["cells"], tables.cells_csv(result))
+        write_comparison_report(run, result)
+        write_file(run / rundir.SUMMARY, result.model_dump_json(indent=2) + "\n")
+        return result

@@ -1,0 +1,68 @@
+"""`coverage`: how much of a model's neurons a set of images exercises."""
+
+import numpy as np
+
+from robot.data.dataset import Split
+from robot.errors import RobotError
+from robot.events import Stage
+from robot.metrics import criteria
+from robot.records import Array
+from robot.results import Coverage
+from robot.results.steps import Surprise
+from robot.workflows import suites
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
+
+
+def coverage(inputs: Inputs) -> Coverage:
+    inputs.check_sources()
+    inputs, stored = suites.opened(inputs) if inputs.config.suite else (inputs, None)
+    config, options = inputs.config, inputs.config.coverage
+    if stored and stored.is_from_other_data and "data" not in config.model_fields_set:
+        raise RobotError("Coverage compares with the training images. Pass --model and --data.")
+    job = prepare(inputs, config.split, eps_is_default=False)
+    classifier, train, notes = job.classifier, job.subject().train, []
+    del job.understood["threat"]
+    images: Split | Array = job.scored.sample(config.samples)
+    source = f"{job.scored_name} images"
+    if stored:
+        suites.check_fits(job, stored)
+        stored = stored.holding(stored.suite.take(np.arange(len(stored.suite))[: config.samples]))
+        images, source = stored.suite.tests, "tests"
+    elif job.scored_name == "given" or "train" not in job.splits.parts:
+        notes.append(
+            "The data has no separate training split, so ranges and surprise come from the "
+            "measured images themselves. Pass those as --test-data, and the training set as --data."
+        )
+    job.brief(notes)
+    job.emit(Stage("profiling the training images", len(train), counts_passes=True))
+    profile = criteria.Profile.of(classifier, train, options)
+    job.emit(Stage("measuring coverage", len(images), counts_passes=True))
+    figures, surprises = criteria.measure(classifier, profile, images)
+    of_seeds = None
+    if stored and stored.seeds is not None:
+        job.emit(Stage("measuring the seeds' coverage", len(stored.seeds), counts_passes=True))
+        of_seeds = criteria.measure(classifier, profile, stored.seeds)[0]
+    return Coverage(
+        source=source,
+        samples=len(images),
+        neurons=len(profile.neurons),
+        layers={layer.name: layer.width for layer in profile.neurons.layers},
+        surprise_layer=profile.layer,
+        options=options.model_dump(),
+        coverage=figures,
+        seed_coverage=of_seeds,
+        lsa=_summary(surprises["lsa"], options.lsa_bound),
+        dsa=_summary(surprises["dsa"], options.dsa_bound),
+        warnings=tuple(job.warnings),
+    )
+
+
+def _summary(surprise: Array, bound: float) -> Surprise:
+    defined = surprise[~np.isnan(surprise)]
+    median = float(np.median(defined)) if len(defined) else np.inf
+    return Surprise(
+        median=median if np.isfinite(median) else None,
+        undefined=len(surprise) - len(defined),
+        out_of_range=int(((defined < 0) | (defined >= bound)).sum()),
+    )

@@ -1,0 +1,79 @@
+"""`fuzz`: make a suite of tests for a model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from robot.budget import Budget
+from robot.data.named import SAMPLE
+from robot.errors import RobotError
+from robot.files import check_new_file
+from robot.pool import PoolMaker
+from robot.results import Fuzzing
+from robot.suitefile import Origin, SuiteFile
+from robot.workflows import suites
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
+from robot.workflows.methods import check_threat, settle
+
+_USUAL_SEEDS = 1000
+
+
+def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float | None) -> Fuzzing:
+    check_threat(inputs.config, "fuzz")
+    if seconds is not None and not 0 < seconds < float("inf"):
+        raise RobotError(f"--seconds takes a positive number, not {seconds:g}.")
+    inputs.check_sources()
+    config, generators = settle(inputs, "generator", [inputs.config.generator])
+    if out:
+        check_new_file(out, ".npz")
+    if images:
+        suites.check_export(images)
+    job = prepare(replace(inputs, config=config), config.split, config.eps is None, usual="train")
+    if images:
+        suites.check_exportable(job)
+    split, threat = job.scored, config.threat
+    count = min(config.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
+    limit = f"up to {count:,}" if seconds else f"{count:,}"
+    job.brief(method=f"{config.generator} on {limit} {job.scored_name} images")
+    maker = PoolMaker(job.subject(), threat, config.fol_form, job.emit)
+    pool = maker.make(generators[config.generator], split, count, Budget(seconds), config.seed)
+    if pool.out_of_memory:
+        job.warn(f"Memory ran short, so fuzzing stopped after {len(pool.spent):,} seeds.")
+    job.warn(*job.classifier.notes)
+    origin = Origin(
+        generator=config.generator,
+        norm=threat.norm,
+        eps=threat.eps,
+        split=job.scored_name,
+        weights_sha256=job.provenance["weights_sha256"],
+        data_sha256=job.provenance["data_sha256"],
+        from_sample=config.data == SAMPLE,
+    )
+    stored = SuiteFile.of(pool.suite, split, origin)
+    paths, unrounded = {}, None
+    if not len(pool.suite):
+        job.warn("No test was found, so nothing is written. Try more --samples or a larger --eps.")
+    elif images:
+        unrounded, paths["images"] = int(stored.suite.failing.sum()), str(images)
+        stored = suites.export(job, stored, images)
+    if out and len(pool.suite):
+        stored.save(out)
+        paths["suite"] = str(out)
+    spent_seconds, spent_passes = pool.spent[-1]
+    return Fuzzing(
+        generator=config.generator,
+        norm=threat.norm,
+        eps=threat.eps,
+        seeds=len(pool.spent),
+        tests=len(stored.suite),
+        failures=int(stored.suite.failing.sum()),
+        failures_before_rounding=unrounded,
+        seeds_broken=stored.seeds_broken,
+        outside_ball=float(pool.outside.mean()) if len(pool.suite) else None,
+        seconds=spent_seconds,
+        passes=round(spent_passes),
+        tests_per_second=len(pool.suite) / spent_seconds,
+        warnings=tuple(job.warnings),
+        paths=paths,
+        suite=stored.suite,
+    )

@@ -1,0 +1,48 @@
+"""Generators and selectors from their names, with every default of theirs written out."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from robot import registry
+from robot.config.schema import IN_MEMORY, Config
+from robot.errors import RobotError
+from robot.workflows.inputs import Inputs
+
+
+def settle(
+    inputs: Inputs, kind: Literal["generator", "selector"], names: Sequence[str]
+) -> tuple[Config, dict[str, Any]]:
+    """The settings with these methods' options filled in, and the methods by name."""
+    config, methods = inputs.config, {}
+    sections = dict(getattr(config, f"{kind}s"))
+    for other in sections:
+        registry.resolve(kind, other, config.options_of(kind, other))
+    given = inputs.objects.get(f"{kind}s", {})
+    for name in names:
+        if name == IN_MEMORY or name in given:
+            method = given[name] if name in given else inputs.source(kind)
+            methods[name] = registry.checked(kind, "given" if name == IN_MEMORY else name, method)
+            continue
+        if name != registry.base_name(name) and name not in sections:
+            raise RobotError(
+                f"{name} has no options of its own. Give some: --set {kind}s.{name}.KEY=VALUE"
+            )
+        methods[name], sections[name] = registry.resolve(kind, name, config.options_of(kind, name))
+    if kind == "generator" and config.peer_models and all(map(_ignores_peers, names)):
+        raise RobotError("--peer-model is for the generator deepxplore.")
+    return config.but(**{f"{kind}s": sections}), methods
+
+
+def _ignores_peers(name: str) -> bool:
+    return registry.is_built_in("generator", name) and registry.base_name(name) != "deepxplore"
+
+
+def check_threat(config: Config, command: str) -> None:
+    if len(config.radii) > 1:
+        raise RobotError(
+            f"{command} takes one --eps, with a decimal point. For a curve, use evaluate."
+        )
+    if config.threat.eps == 0:
+        raise RobotError("--eps 0 allows no attack, so there is nothing to harden against.")
+    if config.threat == ("linf", 1):
+        raise RobotError("--eps 1 lets an attack replace the whole image. Did you mean 1/255?")

@@ -1,0 +1,89 @@
+"""`retrain`: the paper's retraining, on the training images and a stored suite."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from robot import verdicts
+from robot.classifier.saving import remember_convention
+from robot.errors import RobotError
+from robot.files import check_new_file
+from robot.randomness import image_keys, stream
+from robot.results import Retraining
+from robot.retraining import Retrainer, check_losses
+from robot.suitefile import SuiteFile
+from robot.workflows import suites
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import Job, prepare
+from robot.workflows.methods import check_threat
+
+USUAL = {"epochs": 10}
+
+
+def retrain(inputs: Inputs, out: Path | None) -> Retraining:
+    inputs.check_sources()
+    if out:
+        check_new_file(out, ".keras")
+    inputs, stored = suites.opened(inputs)
+    config = inputs.config
+    check_threat(config, "retrain")
+    if stored.is_from_other_data and "data" not in config.model_fields_set:
+        raise RobotError(f"{config.suite} is not from the bundled data. Pass --model and --data.")
+    job = prepare(inputs, "validation", config.eps is None)
+    job.splits.require("train", "test")
+    suites.check_fits(job, stored)
+    _refuse_test_seeds(job, stored)
+    job.brief(
+        method=f"{config.epochs} epochs on the training images and {len(stored.suite):,} tests"
+    )
+    writer, classifier = job.ready_to_retrain(config.unfreeze), job.classifier
+    for path in writer.paths(out.parent, out.stem).values() if out else []:
+        check_new_file(path, path.suffix)
+
+    test = job.splits["test"].sample(config.samples)
+    examiner = replace(job.examiner, title="testing the original")
+    before, suite_before = examiner.measure(test, freeze=True), suites.replay(job, stored)
+    assert before.frozen
+    frozen_before = before.frozen.accuracy(classifier)
+    retrainer, began = (
+        Retrainer(classifier, job.splits["train"], config, job.emit),
+        time.perf_counter(),
+    )
+    rate, rng = config.learning_rate or retrainer.safe_rate(), stream(config.seed, "retraining")
+    classifier.reseed(rng)
+    check_losses(retrainer.with_everything((stored.suite.tests, stored.suite.labels), rate, rng))
+    seconds, paths = time.perf_counter() - began, {}
+    if out:
+        paths = writer.write(out.parent, out.stem)
+    after = replace(job.examiner, title="testing the result").measure(test).figures
+    remember_convention(classifier)
+    return Retraining(
+        verdict=f"After retraining, {verdicts.figure(after, config.threat, 'test')}.",
+        norm=config.norm,
+        eps=config.threat.eps,
+        epochs=config.epochs,
+        seconds=seconds,
+        before=before.figures.but(frozen_accuracy=frozen_before),
+        after=after.but(frozen_accuracy=before.frozen.accuracy(classifier)),
+        suite_before=suite_before,
+        suite_after=suites.replay(job, stored),
+        warnings=tuple(job.warnings),
+        understood=job.understood,
+        provenance=job.provenance,
+        paths={key: str(path) for key, path in paths.items()},
+        model=classifier.model,
+    )
+
+
+def _refuse_test_seeds(job: Job, stored: SuiteFile) -> None:
+    if stored.seeds is None:
+        return
+    keys = image_keys(stored.seeds)
+    held_out = np.isin(keys, job.splits["test"].keys) & ~np.isin(keys, job.splits["train"].keys)
+    if held_out.any():
+        raise RobotError(
+            f"{held_out.sum():,} of the suite's seeds are test images, so training on it would "
+            "spoil the test figures. Make it with robot fuzz --split train."
+        )

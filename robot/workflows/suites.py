@@ -1,0 +1,144 @@
+"""A stored suite put to a model: the checks, the scores, and its tests as PNG files."""
+
+import csv
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from robot.classifier.loading import BUNDLED_MODEL
+from robot.config.schema import Config
+from robot.errors import RobotError
+from robot.events import Advanced, Stage
+from robot.files import check_writable, write_file, writing
+from robot.records import Array
+from robot.results import Replay
+from robot.suite import Candidates, Suite
+from robot.suitefile import SuiteFile, read_suite
+from robot.threat import Threat
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import Job
+
+
+def opened(inputs: Inputs) -> tuple[Inputs, SuiteFile]:
+    """The suite, and inputs that take its radius unless the user gave one."""
+    config = inputs.config
+    if not config.suite:
+        raise RobotError("Name a suite with --suite. robot fuzz writes one.")
+    stored = read_suite(Path(config.suite), config.data_range)
+    norm, eps = stored.origin.norm, stored.origin.eps
+    if config.eps is None and eps and (config.norm == norm or not _given(config, "norm")):
+        config = config.but(norm=norm, eps=eps)
+    return replace(inputs, config=config), stored
+
+
+def with_data(inputs: Inputs, stored: SuiteFile) -> tuple[Inputs, list[str]]:
+    """Without --data, a suite from other images than the bundled ones brings its own seeds."""
+    if _given(inputs.config, "data") or not stored.is_from_other_data:
+        return inputs, []
+    if inputs.config.model == BUNDLED_MODEL:
+        raise RobotError(f"{inputs.config.suite} was not made from the bundled data. Pass --model.")
+    config = inputs.config.but(data="the suite's seeds", data_range=None, classes=())
+    objects = {**inputs.objects, "data": stored.labelled_seeds()}
+    note = "The suite's seeds stand in for the data. For figures on unseen images, pass --data."
+    return replace(inputs, config=config, objects=objects), [note]
+
+
+def _given(config: Config, key: str) -> bool:
+    return key in config.model_fields_set
+
+
+def check_fits(job: Job, stored: SuiteFile) -> None:
+    shapes = ["x".join(map(str, s)) for s in (stored.suite.tests.shape[1:], job.scored.shape)]
+    if shapes[0] != shapes[1]:
+        raise RobotError(
+            f"The suite's images are {shapes[0]}, but the model takes {shapes[1]}. Check --model "
+            "and --data."
+        )
+    if (highest := int(stored.suite.labels.max())) >= len(job.class_names):
+        raise RobotError(
+            f"The suite has the label {highest}, but the model has {len(job.class_names)} classes."
+        )
+    job.warnings.extend(stored.notes)
+
+
+def scored(job: Job, stored: SuiteFile) -> SuiteFile:
+    """With this model's predictions and scores. A FOL that came without seeds is kept."""
+    job.emit(Stage("scoring the tests"))
+    old, threat, rows = stored.suite, job.examiner.threat, np.arange(len(stored.suite))
+    seeds = old.tests if stored.seeds is None else stored.seeds[old.seed_indices]
+    in_ball = stored.seeds is not None and not threat.excludes(old.tests, seeds).any()
+    suite = Suite.score(
+        job.classifier, Candidates(old.tests, rows), seeds, old.labels, threat,
+        job.fol_form if in_ball else "norm", project=False,
+    ).from_seeds(old.seed_indices)  # fmt: skip
+    if not stored.is_scored and np.isfinite(old.fol).all():
+        suite = replace(suite, fol=old.fol)
+    origin = stored.origin.but(weights_sha256=job.provenance["weights_sha256"])
+    return replace(stored, suite=suite, origin=origin)
+
+
+def replay(job: Job, stored: SuiteFile) -> Replay:
+    job.emit(Stage("replaying the suite"))
+    suite, seeds = stored.suite, stored.seeds
+    suite = replace(suite, predictions=job.classifier.predict(suite.tests))
+    threat = job.examiner.threat
+    outside = None if seeds is None else threat.excludes(suite.tests, seeds[suite.seed_indices])
+    return Replay(
+        tests=len(suite),
+        accuracy=float(np.mean(~suite.failing)),
+        failures=int(suite.failing.sum()),
+        seeds_broken=None if seeds is None else suite.seeds_broken,
+        outside_ball=None if outside is None else float(outside.mean()),
+    )
+
+
+def check_export(folder: Path) -> None:
+    with writing(folder):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise RobotError(f"--export-images needs a new or empty folder, and {folder} is not.")
+    check_writable(folder / "index.csv")
+
+
+def check_exportable(job: Job) -> None:
+    if (channels := job.scored.shape[2]) > 4:
+        raise RobotError(
+            f"--export-images writes PNG files, which cannot hold {channels} channels."
+        )
+
+
+def export(job: Job, stored: SuiteFile, folder: Path) -> SuiteFile:
+    """Write the tests as images, and return the suite as those files hold it."""
+    tests, rows = stored.suite.tests, stored.suite.seed_indices
+    pixels = to_8_bit(
+        tests, None if stored.seeds is None else stored.seeds[rows], job.examiner.threat
+    )
+    stored = scored(
+        job, replace(stored, suite=replace(stored.suite, tests=pixels / np.float32(255)))
+    )
+    suite, index = stored.suite, io.StringIO()
+    table = csv.writer(index)
+    table.writerow(["file", "label", "prediction", "fails"])
+    job.emit(Stage("writing images", len(suite)))
+    for row, (image, fails) in enumerate(zip(pixels, suite.failing, strict=True)):
+        name = f"{row:06d}.png"
+        with writing(folder / name):
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(folder / name)
+        table.writerow([name, suite.labels[row], suite.predictions[row], int(fails)])
+        job.emit(Advanced(row + 1))
+    write_file(folder / "index.csv", index.getvalue())
+    return stored
+
+
+def to_8_bit(tests: Array, seeds: Array | None, threat: Threat) -> Array:
+    """To the nearest level; but towards the seed where that would carry a test out of its ball."""
+    levels = np.rint(tests * 255)
+    if seeds is not None:
+        escaped = threat.excludes(levels / np.float32(255), seeds) & ~threat.excludes(tests, seeds)
+        inward = np.where(tests > seeds, np.floor(tests * 255 + 1e-3), np.ceil(tests * 255 - 1e-3))
+        further = np.abs(levels - seeds * 255) > (255 * threat.eps if threat.norm == "linf" else 0)
+        levels = np.where(escaped[:, None, None, None] & further, inward, levels)
+    return np.asarray(levels, np.uint8)
