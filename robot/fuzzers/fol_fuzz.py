@@ -1,6 +1,6 @@
 """FOL-Fuzz: Algorithm 3 of RobOT (Wang et al., ICSE 2021)."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
@@ -22,6 +22,9 @@ _FIRST_ORDER_ONLY = (
 
 class FolFuzz(SearchOptions):
     """Climbs Eq. 8, P(c2) + ... + P(ck) - P(c1) + lambda * FOL, and queues by FOL."""
+
+    portions_at_once: ClassVar[int] = 8
+    """Most seeds leave a published search early, and the rest should still fill a batch."""
 
     k: PositiveInt = 5
     fol_weight: NonNegativeFloat = 0.1
