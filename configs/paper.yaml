@@ -23,6 +23,7 @@ generators:
     k: 1
     fol_form: norm
     least_fol: 0.001
+    leave: seed
     iterations: 2
     queue_depth: 30
     order: oldest

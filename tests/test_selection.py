@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from robot import RobotError, registry, selection
+from robot.selection.by_neurons import CoverageSelector, SurpriseSelector
+from robot.subject import Subject
 from robot.suite import Suite
-from tests.helpers import rng
+from tests.helpers import SHAPE, linear_model, rng, split_of, wrap
 
 
 def suite(scores):
@@ -41,3 +43,23 @@ def test_km_st_has_sections_of_equal_width_and_refills_short_ones():
 def test_a_faulty_selector_is_refused(answer):
     with pytest.raises(RobotError, match="distinct row numbers"):
         selection.select(lambda *_: np.array(answer), suite([1, 2, 3]), 2, rng())
+
+
+def suite_of(tests):
+    unused = np.zeros(len(tests))
+    return Suite(tests, *[unused] * 6)
+
+
+def test_coverage_takes_what_is_new_and_surprise_what_is_far():
+    classifier = wrap(linear_model(np.eye(36, 3, dtype=np.float32), np.zeros(3)))
+    corners = np.eye(3, 36, dtype=np.float32).reshape(3, *SHAPE)
+    near = 0.5 * corners.repeat(20, axis=0) + rng().uniform(0, 0.05, (60, *SHAPE)).astype(
+        np.float32
+    )
+    subject = Subject(classifier, split_of(near, np.arange(60) // 20))
+    lopsided = suite_of(corners[[0] * 20 + [1, 2]])
+    assert {20, 21} < set(CoverageSelector().bind(subject)(lopsided, 3, rng()))
+    assert len(set(CoverageSelector(criterion="snac").bind(subject)(suite_of(near), 9, rng()))) == 9
+    for measure in ("lsa", "dsa"):
+        selector = SurpriseSelector(measure=measure).bind(subject)
+        assert set(selector(suite_of(np.concatenate([near, corners])), 3, rng())) == {60, 61, 62}

@@ -32,14 +32,16 @@ class FolFuzz(SearchOptions):
     xi: NonNegativeFloat = 1e-18
     """A point with a FOL below this has converged, and is queued."""
     fol_form: loss.FolForm = "exact"
-    leave: Literal["label", "prediction"] = "label"
-    """The class c1: the seed's true label, or as published the popped item's prediction."""
+    leave: Literal["label", "prediction", "seed"] = "label"
+    """The class c1: the true label, the popped item's prediction (as published), or the seed's."""
     least_fol: NonNegativeFloat = 0.0
     """Pass over seeds with a lower FOL, which a raw step would hardly move."""
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
+        if self.leave == "seed":
+            labels = classifier.predict(seeds).astype(labels.dtype)
         guide, rows = FolGuide(self, classifier, seeds, labels, threat), np.arange(len(seeds))
         if self.least_fol:
             rows = rows[guide.observe(seeds, rows, labels).feedback > self.least_fol]
@@ -63,7 +65,7 @@ class FolGuide:
         self.highest_fol = np.zeros(len(seeds))
 
     def start(self, points: Array, rows: Array) -> Array:
-        if self.options.leave == "label":
+        if self.options.leave != "prediction":
             return np.asarray(self.labels[rows])
         return self.classifier.predict(points).astype(self.labels.dtype)
 

@@ -98,10 +98,10 @@ class Covered:
         return float(self.state.mean()) if self.size else len(self.state)
 
 
-def greedy_order(cells: Array, count: int, *, again: bool = True) -> Array:
+def greedy_order(cells: Array, count: int) -> Array:
     """Up to `count` rows, each adding the most cells, and the earliest of equals.
 
-    When no row adds any, coverage starts from nothing `again` among the rows that are left.
+    When no row adds any, coverage starts from nothing again among the rows that are left.
     """
     from scipy import sparse
 
@@ -111,7 +111,7 @@ def greedy_order(cells: Array, count: int, *, again: bool = True) -> Array:
     by_row = sparse.csr_array((ones, (rows, columns)), shape=(len(cells), len(names)))
     by_cell, sizes = by_row.tocsc(), np.diff(by_row.indptr).astype(np.int64)
     chosen: list[int] = []
-    while len(chosen) < count and sizes.any() and (again or not chosen):
+    while len(chosen) < count and sizes.any():
         gains, uncovered = sizes.copy(), np.ones(len(names), bool)
         while len(chosen) < count and gains[best := int(gains.argmax())] > 0:
             own = by_row.indices[by_row.indptr[best] : by_row.indptr[best + 1]]

@@ -49,7 +49,7 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         data_sha256=job.provenance["data_sha256"],
         from_sample=config.data == SAMPLE,
     )
-    stored = SuiteFile.of(pool.suite, split, origin)
+    stored = SuiteFile.of(suites.judged(job, pool.suite), split, origin)
     paths, unrounded = {}, None
     if not len(pool.suite):
         job.warn("No test was found, so nothing is written. Try more --samples or a larger --eps.")

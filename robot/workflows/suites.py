@@ -74,17 +74,21 @@ def scored(job: Job, stored: SuiteFile) -> SuiteFile:
         job.classifier, Candidates(old.tests, rows), seeds, old.labels, threat,
         job.fol_form if in_ball else "norm", project=False,
     ).from_seeds(old.seed_indices)  # fmt: skip
+    suite = judged(job, suite)
     if not stored.is_scored and np.isfinite(old.fol).all():
         suite = replace(suite, fol=old.fol)
     origin = stored.origin.but(weights_sha256=job.provenance["weights_sha256"])
     return replace(stored, suite=suite, origin=origin)
 
 
+def judged(job: Job, suite: Suite) -> Suite:
+    """With the predictions of the model as deployed: scores come from its float32 form."""
+    return replace(suite, predictions=job.classifier.predict(suite.tests)) if len(suite) else suite
+
+
 def replay(job: Job, stored: SuiteFile) -> Replay:
     job.emit(Stage("replaying the suite"))
-    suite, seeds = stored.suite, stored.seeds
-    suite = replace(suite, predictions=job.classifier.predict(suite.tests))
-    threat = job.examiner.threat
+    suite, seeds, threat = judged(job, stored.suite), stored.seeds, job.examiner.threat
     outside = None if seeds is None else threat.excludes(suite.tests, seeds[suite.seed_indices])
     return Replay(
         tests=len(suite),

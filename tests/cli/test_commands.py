@@ -27,6 +27,13 @@ QUICK = ["--no-audit", "--set", "round_seeds=128"]
         (["evaluate", "--attack", "strng"], "Did you mean 'strong'"),
         (["evaluate", "--set", "attacks.pgd.steps=1"], "fixed settings"),
         (["train", "--architecture", "lenet"], "lenet5"),
+        (["compare", "--generators", "adapt,dlfuz"], "Did you mean 'dlfuzz'"),
+        (["compare", "--seconds", "5", "--passes", "100"], "not both"),
+        (["compare", "--seconds", "0"], "compare.seconds"),
+        (["compare", "--generators", "adapt@typo"], "no options of its own"),
+        (["compare", "--resume"], "no run to resume"),
+        (["fuzz", "--seconds", "-1"], "positive"),
+        (["select", "gone.npz"], "gone.npz does not exist"),
         (["report", "."], "not a run folder"),
     ],
 )

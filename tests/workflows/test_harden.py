@@ -180,3 +180,22 @@ def test_every_generator_makes_failing_tests_to_train_on(generator):
     )
     assert result.history[1].tests_made == 16
     assert result.history[1].tests_failing > 0
+
+
+@pytest.mark.parametrize(
+    ("generator", "selector"),
+    [("adapt", "surprise"), ("dlfuzz", "coverage"), ("deepxplore", "be-st"), ("deephunter", "all")],
+)
+def test_baselines_resume_with_what_they_had_learned(generator, selector):
+    usual = {"generator": generator, "selector": selector, "target": 0.97, "learning_rate": 1e-3}
+    whole = harden(max_rounds=2, **usual)
+    harden(max_rounds=1, out="broken", **usual)
+    assert harden(max_rounds=2, out="broken", resume=True, **usual).rounds == 2
+    assert (whole.history[2].tests_outside > 0) == (generator == "deephunter")
+    with (
+        np.load(Path(whole.paths["run"], "checkpoint.npz")) as a,
+        np.load("broken/checkpoint.npz") as b,
+    ):
+        assert "generator/0" in a
+        for name in set(a.files) - {"header"}:
+            np.testing.assert_array_equal(a[name], b[name])

@@ -1,0 +1,11 @@
+"""The bundled model and training images, for benchmarks that work below the commands."""
+
+from robot.config import layers
+from robot.events import ignore
+from robot.subject import Subject
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
+
+
+def subject() -> Subject:
+    return prepare(Inputs(layers.resolve({}), ignore), "validation", False).subject()

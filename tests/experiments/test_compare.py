@@ -1,0 +1,134 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+
+import robot
+from robot.attacks.gradient import FGSM
+from tests.helpers import blobs, fragile_model
+
+FLAGS = ["--learning-rate", 0.05, "--set", "compare.checkpoints=2", "--input-range", 0, 1]
+HOSTILE = "=<b>$\\x$\x1b[31m"
+
+
+def compare(generators, selectors="random", **settings):
+    usual = {"eps": 0.1, "learning_rate": 0.05, "input_range": (0, 1), "verbose": False}
+    usual |= {"seeds": 1, "controls": False, "checkpoints": 1, "out": "run"}
+    return robot.compare(fragile_model(), blobs(), generators, selectors, **usual | settings)
+
+
+def test_a_comparison_from_its_command_to_its_files(command, toy):
+    grid = ["--generators", "deephunter", "--selectors", "random", "--seeds", 2, "--passes", 12000]
+    status, result, shown = command("compare", *toy, *FLAGS, *grid, "--out", "run")
+    hunter, control = result["rows"]
+    assert (status, result["before"]["robustness"]) == (0, 0)
+    assert (control["generator"], control["selector"], control["control"]) == ("pgd", "all", True)
+    assert control["robustness"] > 0.9
+    assert (hunter["leaves_ball"], control["leaves_ball"], control["outside_ball"]) == (
+        True,
+        False,
+        0,
+    )
+    assert "deephunter/random *" in shown
+    assert 0 < control["seeds_broken"] <= 360
+    for cell in result["cells"]:
+        assert 12000 <= cell["work"]["passes_spent"] < 16000
+        assert [point["done"] for point in cell["curve"]] == [0.5, 1]
+
+    cell = result["cells"][1]
+    again = command("evaluate", *toy, "--model", Path("run", cell["model"]))[1]
+    assert again["robustness"] == cell["figures"]["robustness"]
+    with Path("run/rows.csv").open() as rows:
+        assert float(list(csv.DictReader(rows))[1]["robustness"]) == control["robustness"]
+    assert len(list(Path("run/tensorboard").iterdir())) == 4
+    board = EventAccumulator(f"run/tensorboard/{Path(cell['model']).parent.name}").Reload()
+    assert [event.step for event in board.Scalars("validation/robustness")] == [0, 50, 100]
+    stored = board.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    assert (
+        metadata.parse_session_start_info_plugin_data(stored).hparams["generator"].string_value
+        == "pgd"
+    )
+    page = Path("run/report.html").read_bytes()
+    Path("run/report.html").unlink()
+    assert command("report", "run")[0] == 0
+    assert Path("run/report.html").read_bytes() == page
+
+    assert "cannot change eps" in command("compare", "--resume", "--out", "run", "--eps", 0.2)[2]
+    change = ["--set", "generators.pgd.steps=9"]
+    assert "generators.pgd.steps" in command("compare", "--resume", "--out", "run", *change)[2]
+    assert "no run of robot harden" in command("harden", "--resume", "--out", "run")[2]
+
+
+class Spy:
+    def __init__(self, fail_at=None, error=ValueError):
+        self.radii, self.fail_at, self.error = [], fail_at, error
+
+    def generate(self, classifier, seeds, labels, threat, rng):
+        self.radii.append(threat.eps)
+        if len(self.radii) == self.fail_at:
+            raise self.error(HOSTILE)
+        return FGSM().generate(classifier, seeds, labels, threat, rng)
+
+
+class Costly(Spy):
+    def generate(self, classifier, seeds, labels, threat, rng):
+        classifier.predict(seeds.repeat(5, axis=0))
+        return super().generate(classifier, seeds, labels, threat, rng)
+
+
+def test_the_ramp_takes_the_same_share_of_every_budget():
+    cheap, costly = Spy(), Costly()
+    compare({"cheap": cheap, "costly": costly}, passes=40_000, ramp_share=0.5)
+    assert len(cheap.radii) == pytest.approx(2 * len(costly.radii), abs=3)
+    for spy in (cheap, costly):
+        assert spy.radii[0] == pytest.approx(0.02)
+        assert np.mean(np.array(spy.radii) < 0.1) == pytest.approx(0.5, abs=0.03)
+
+
+def test_failures_and_interrupts_lose_nothing_and_change_nothing():
+    def attempt(second, **settings):
+        first = Spy()
+        return first, compare({"first": first, HOSTILE: second}, passes=3000, **settings)
+
+    with pytest.raises(KeyboardInterrupt, match="robot compare --resume --out run"):
+        attempt(Spy(2, KeyboardInterrupt))
+    first, failed = attempt(Spy(2), resume=True)
+    assert (first.radii, failed.status) == ([], "incomplete")
+    assert [row.robustness is None for row in failed.rows] == [False, True]
+    page = Path("run/report.html").read_text()
+    assert "ValueError" in page
+    assert "<b>" not in page
+    assert "\x1b" not in page
+    assert "\n'=<b>" in Path("run/cells.csv").read_text()
+
+    _, mended = attempt(Spy(), resume=True, seeds=2)
+    _, whole = attempt(Spy(), out="whole", seeds=2)
+    assert mended.status == "done"
+    assert [cell.figures for cell in mended.cells] == [cell.figures for cell in whole.cells]
+    assert whole.cells[0].figures != whole.cells[2].figures
+
+
+def test_under_paper_selectors_share_one_pool_of_failures():
+    spy = Spy()
+    result = compare(
+        {"spy": spy}, "deepgini,all", protocol="paper", keep="1%,10%", epochs=2,
+        replay="pgd", replay_seeds=50,
+    )  # fmt: skip
+    assert len(spy.radii) == 3
+    assert [(row.tests_made, row.tests_kept) for row in result.rows] == [
+        (360, 4),
+        (360, 36),
+        (360, 360),
+    ]
+    assert result.before.replay == {"pgd": 0}
+    assert result.rows[2].replay["pgd"] > 0.9
+    assert result.winner is None
+    assert "says nothing about a new attack" in result.advice[-1]
+
+
+def test_a_budget_in_seconds_is_spent_in_full():
+    [cell] = compare({"fgsm@fresh": {"random_start": True}}, seconds=0.2).cells
+    assert cell.work.seconds_spent >= 0.2
