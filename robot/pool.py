@@ -98,8 +98,7 @@ class PoolMaker:
         turns = np.concatenate(all_turns)
         suite = Suite.joined(suites).from_seeds(order[turns % len(order)])
         costs = np.concatenate(spent)[1:]
-        pool = Pool(suite, np.concatenate(outsides), turns, costs, leaves_ball(generator), is_full)
-        return pool.within(budget)
+        return Pool(suite, np.concatenate(outsides), turns, costs, leaves_ball(generator), is_full)
 
     def _portion(
         self, generator: Any, seeds: Split, rows: Array, seed: int, start: int

@@ -11,7 +11,7 @@ from robot.cli.outcome import conclude, working
 
 Split = Annotated[Text, flag("Data", "NAME", "Where seeds come from. Default: train.")]
 Samples = Annotated[int | None, flag("Data", "N", "How many seeds. Default: 1,000.")]
-Seconds = Annotated[float | None, flag("Run", "T", "Stop after this long, or at the last seed.")]
+Seconds = Annotated[float | None, flag("Run", "T", "Start no new batch of seeds after this long.")]
 Out = Annotated[Path, flag("Run", "FILE", "A new .npz file. Default: suite.npz.")]
 
 

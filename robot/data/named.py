@@ -108,7 +108,7 @@ def fetch(downloads: list[Download], on_download: OnDownload | None = None) -> l
             with replacing(path) as partial:
                 _receive(download, partial, on_download)
         except (OSError, RobotError) as error:
-            steps = "; ".join(f"{todo.url} as {place}" for todo, place in wanted[done:])
+            steps = "; ".join(f"{missing.url} as {place}" for missing, place in wanted[done:])
             damaged = f" The copy at {path} fails its checksum." if path.exists() else ""
             raise RobotError(
                 f"The download failed: {brief(error).rstrip('.')}.{damaged} "

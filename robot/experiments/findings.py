@@ -20,12 +20,12 @@ def findings(groups: summary.Groups, before: Figures, is_paper: bool, attack: st
     by_frozen_set = is_paper and before.frozen_accuracy is not None
     key = "frozen_accuracy" if by_frozen_set else "robustness"
     figure = "frozen-set accuracy" if by_frozen_set else f"robustness under {attack}"
-    contests, lines, winner = summary.like_with_like(groups), [], None
+    contests, lines, winners = summary.like_with_like(groups), [], []
     for contest in contests:
         rows = {method: summary.row_of(method, cells) for method, cells in contest.items()}
         leaders = [rows[method] for method in summary.leaders(contest, key, before.samples)]
         line, has_won = _judge(leaders, len(rows), key, figure, before)
-        winner = Method.of(leaders[0]) if has_won else None
+        winners += [Method.of(leaders[0])] * has_won
         lines.append(f"{_setting(list(rows))}: {line}" if len(contests) > 1 else line)
     fresh = [v for cells in groups.values() for v in summary.values_of(cells, "robustness")]
     if by_frozen_set and fresh:
@@ -34,8 +34,12 @@ def findings(groups: summary.Groups, before: Figures, is_paper: bool, attack: st
             f"of these models keeps {max(fresh):.1%}."
         )
     if len(contests) > 1:
-        return Findings("Each budget and share kept is judged by itself.", tuple(lines), None)
-    return Findings(lines[0], tuple(lines[1:]), winner)
+        verdict = (
+            f"By {figure}, {len(winners) or 'none'} of the {len(contests)} settings of budget and "
+            f"share kept {'have' if len(winners) > 1 else 'has'} a winner."
+        )
+        return Findings(verdict, tuple(lines), None)
+    return Findings(lines[0], tuple(lines[1:]), winners[0] if winners else None)
 
 
 def _setting(methods: Sequence[Method]) -> str:

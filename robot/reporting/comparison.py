@@ -30,8 +30,9 @@ def describe_grid(config: Config, cells: int) -> str:
 
 
 def describe_control(config: Config) -> dict[str, str]:
+    in_use = any(method.generator == "pgd" for method in plan.methods(config))
     steps = config.generators.get("pgd", {}).get("steps")
-    return {"pgd": f"{steps} steps"} if steps else {}
+    return {"pgd": f"{steps} steps"} if steps and in_use else {}
 
 
 def label(method: Method, among: Sequence[Method]) -> str:
@@ -97,7 +98,7 @@ def detail_tables(result: Comparison) -> list[Table]:
         return "n/a" if value is None else f"{value:,.0f}"
 
     original = fol({name: values[len(values) // 2] for name, values in result.before.fol.items()})
-    heads = ("Method", "Tests made", "Kept", "Outside ball", "FOL, FGSM", "FOL, PGD")
+    heads = ("Method", "Tests", "Kept", "Outside", "FOL FGSM", "FOL PGD")
     lines = [
         [
             label(r, rows),
@@ -130,7 +131,8 @@ def legend(result: Comparison) -> list[str]:
         "with a failing test."
     ]
     if steps := result.understood.get("pgd"):
-        lines.append(f"The generator pgd takes {steps}; pgd/all is plain PGD training.")
+        plain_training = "; pgd/all is plain PGD training" * (result.protocol == "fresh")
+        lines.append(f"The generator pgd takes {steps}{plain_training}.")
     outside: dict[str, list[float]] = {}
     for row in result.rows:
         if row.leaves_ball and row.outside_ball is not None:

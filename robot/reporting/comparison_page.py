@@ -18,7 +18,6 @@ from robot.results.comparison import Method
 _COLOURS = ("#1f6feb", "#d1600a", "#1a7f37", "#8250df", "#cf222e", "#0891b2", "#9a6700", "#bf3989")
 _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 _FIGURES = {"robustness": "Robustness", "frozen_accuracy": "Frozen-set accuracy"}
-_FEW_LINES = 14
 
 
 def write_comparison_report(run: rundir.RunFolder, result: Comparison) -> Path:
@@ -153,7 +152,8 @@ class _Charts:
         return drawn.svg
 
     def _fol(self, attack: str) -> bytes:
-        rows = self._rows if len(self._rows) <= _FEW_LINES else self._fullest
+        styles = {tuple(self._style(row).values()) for row in self._rows}
+        rows = self._rows if len(styles) == len(self._rows) else self._fullest
         lines = [("no retraining", [self._result.before], {"color": "#1f2328"})]
         for row in rows:
             lines.append(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import robot
+from robot.archives import load_arrays, save_arrays
 from robot.attacks.gradient import PGD
 from robot.engine import keras
 from robot.intervals import lower_bound
@@ -199,3 +200,12 @@ def test_baselines_resume_with_what_they_had_learned(generator, selector):
         assert "generator/0" in a
         for name in set(a.files) - {"header"}:
             np.testing.assert_array_equal(a[name], b[name])
+
+
+def test_a_checkpoint_without_learned_state_resumes():
+    harden(max_rounds=1, target=0.97, learning_rate=1e-3, out="run")
+    header, arrays = load_arrays(Path("run/checkpoint.npz"))
+    del header["sizes"]["generator"], header["sizes"]["selector"]
+    del header["progress"]["current"]["outside"]
+    save_arrays(Path("run/checkpoint.npz"), header, arrays)
+    assert harden(max_rounds=2, target=0.97, learning_rate=1e-3, out="run", resume=True).rounds == 2
