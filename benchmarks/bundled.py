@@ -1,5 +1,6 @@
 """The bundled model and training images, for benchmarks that work below the commands."""
 
+from robot.classifier.loading import BUNDLED_MODEL
 from robot.config import layers
 from robot.events import ignore
 from robot.subject import Subject
@@ -7,5 +8,5 @@ from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 
 
-def subject() -> Subject:
-    return prepare(Inputs(layers.resolve({}), ignore), "validation", False).subject()
+def subject(model: str = BUNDLED_MODEL) -> Subject:
+    return prepare(Inputs(layers.resolve({"model": model}), ignore), "validation", False).subject()

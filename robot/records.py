@@ -64,6 +64,8 @@ def _keys(record: type[Record]) -> list[str]:
 
 def as_items(value: Any) -> list[Any]:
     """A list, one value, or text with commas."""
+    if value is None:
+        return []
     if isinstance(value, str):
         return [item.strip() for item in value.strip("[]()").split(",") if item.strip()]
     return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]

@@ -26,7 +26,8 @@ _KINDS = (
 class Adapt(NeuronSearch):
     """Climbs the neurons that a learned ranking of their features favours."""
 
-    neuron_weight: NonNegativeFloat = 0.5
+    neuron_weight: NonNegativeFloat = 0.005
+    """Published: 0.5, which hardens more slowly."""
     selection: Literal["learned", "random"] = "learned"
     population: PositiveInt = 100
     history: PositiveInt = 300

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from pydantic import NonNegativeFloat
-
 from robot.classifier.neurons import Neurons
 from robot.fuzzers.differential import Constraint, Differential, DifferentialFuzzer
 from robot.fuzzers.neuron_search import NeuronSearch
@@ -16,7 +14,6 @@ from robot.subject import Subject
 class DeepXplore(NeuronSearch):
     """Climbs uncovered neurons; with --peer-model, until the models disagree."""
 
-    neuron_weight: NonNegativeFloat = 0.5
     constraint: Constraint = "none"
     differential: Differential = Differential()
     """The original form, which runs with peers or a constraint."""

@@ -17,7 +17,8 @@ class DLFuzz(NeuronSearch):
     """Raises four rival logits and some neurons, chosen by one of four rules."""
 
     neurons: PositiveInt = 5
-    neuron_weight: NonNegativeFloat = 0.5
+    neuron_weight: NonNegativeFloat = 0.05
+    """Published: 0.5."""
     strategies: Annotated[tuple[Rule, ...], BeforeValidator(as_items), Field(min_length=1)] = (
         "weight",
     )
