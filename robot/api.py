@@ -10,6 +10,7 @@ from rich.console import Console
 
 from robot.config import layers
 from robot.config.schema import IN_MEMORY, Config, Grid
+from robot.errors import RobotError
 from robot.events import ignore
 from robot.metrics.criteria import CoverageOptions
 from robot.records import as_items
@@ -37,7 +38,7 @@ from robot.workflows.inputs import Inputs
 
 _MAY_BE_OBJECTS = (
     "model", "preprocess", "data", "validation_data", "test_data",
-    "generator", "selector", "attack",
+    "generator", "selector", "attack", "suite",
 )  # fmt: skip
 
 _Result = TypeVar("_Result")
@@ -95,8 +96,8 @@ def evaluate(
 def compare(
     model: Any = None,
     data: Any = None,
-    generators: str | Sequence[str] | Mapping[str, Any] | None = None,
-    selectors: str | Sequence[str] | Mapping[str, Any] | None = None,
+    generators: str | Sequence[Any] | Mapping[str, Any] | None = None,
+    selectors: str | Sequence[Any] | Mapping[str, Any] | None = None,
     *,
     out: _Place = None,
     resume: bool = False,
@@ -107,12 +108,14 @@ def compare(
 ) -> Comparison:
     """Retrain `model` by every generator and selector at an equal budget, and write a run folder.
 
-    Each is a list of names, or a dict from a name to its options or to an object of your own.
+    Each is a list of names and objects, or a dict from a name to its options or its object.
     The keys of the section `compare`, such as `seeds` and `seconds`, are keywords too.
     """
     settings = {f"compare.{k}" if k in Grid.model_fields else k: v for k, v in settings.items()}
     own: dict[str, dict[str, Any]] = {"generators": {}, "selectors": {}}
     for kind, methods in (("generators", generators), ("selectors", selectors)):
+        if isinstance(methods, list | tuple) and not all(map(_is_text, methods)):
+            methods = _by_name(methods)
         settings[f"compare.{kind}"] = list(methods) if isinstance(methods, Mapping) else methods
         for name, method in methods.items() if isinstance(methods, Mapping) else []:
             options = isinstance(method, Mapping)
@@ -148,7 +151,7 @@ def fuzz(
 
 
 def select(
-    suite: str | Path,
+    suite: Any,
     selector: Any = None,
     *,
     count: int | None = None,
@@ -160,6 +163,8 @@ def select(
     **settings: Any,
 ) -> Selection:
     """Keep `count` tests of a stored suite, or the share `keep`."""
+    if count is not None and settings.get("keep") is not None:
+        raise RobotError("Give keep or count, not both.")
     call = _Call(config, {"suite": suite, "selector": selector, **settings})
     work = partial(selecting.select, out=_path(out), images=_path(export_images), count=count)
     resolved = layers.resolve(call.values, selecting.USUAL)
@@ -169,7 +174,7 @@ def select(
 def retrain(
     model: Any = None,
     data: Any = None,
-    suite: _Place = None,
+    suite: Any = None,
     *,
     out: _Place = None,
     config: _Place = None,
@@ -189,7 +194,7 @@ def retrain(
 def coverage(
     model: Any = None,
     data: Any = None,
-    suite: _Place = None,
+    suite: Any = None,
     *,
     config: _Place = None,
     trust_model: bool = False,
@@ -251,6 +256,18 @@ class _Call:
         if verbose and show:
             show(progress.console, result)
         return result
+
+
+def _by_name(methods: Sequence[Any]) -> dict[str, Any]:
+    named: dict[str, Any] = {
+        one if isinstance(one, str) else getattr(one, "__name__", type(one).__name__): (
+            {} if isinstance(one, str) else one
+        )
+        for one in methods
+    }
+    if len(named) < len(methods):
+        raise RobotError("Two methods have the same name. Pass a dict from names to methods.")
+    return named
 
 
 def _is_text(value: Any) -> bool:

@@ -65,14 +65,14 @@ class PoolMaker:
         size = min(_SEEDS_AT_ONCE, batch_size(int(np.prod(seeds.shape))))
         size = min(size * getattr(method, "portions_at_once", 1), len(seeds))
         self.emit(Stage("fuzzing", 1000))
-        if budget.seconds:  # Compiling is no part of a method's cost.
-            self._portion(
-                bound(method, self.subject),
-                seeds,
-                order[: max(size // _SEEDS_AT_ONCE, 1) * 8],
-                seed,
-                0,
-            )
+        # Compiling is no part of a method's cost.
+        self._portion(
+            bound(method, self.subject),
+            seeds,
+            order[: max(size // _SEEDS_AT_ONCE, 1) * 8],
+            seed,
+            0,
+        )
         with meter.running():
             generator = bound(method, self.subject)
         parts, spent, stored, is_full = [], [np.zeros((1, 2))], 0, False

@@ -125,16 +125,29 @@ def resolve(kind: Kind, name: str, options: Mapping[str, Any]) -> tuple[Any, dic
 
 
 def checked(kind: Kind, name: str, found: Any) -> Any:
+    if isinstance(found, type):
+        with blame(f"The {kind} '{name}' cannot be created"):
+            found = found()
     if kind != "attack" and hasattr(found, "bind"):
         return found
-    if kind == "selector" and not callable(found):
+    if kind == "selector" and not _takes(found, 3):
         raise RobotError(f"The selector '{name}' must be a function of (suite, n, rng).")
-    if kind != "selector" and not hasattr(found, "generate"):
+    if kind != "selector" and not _takes(getattr(found, "generate", None), 5):
         raise RobotError(
             f"The {kind} '{name}' must have a method "
             "generate(classifier, seeds, labels, threat, rng)."
         )
     return found
+
+
+def _takes(function: Any, arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    except ValueError:  # A compiled function may not reveal its signature.
+        return True
+    return True
 
 
 def _keyword_options(found: Any, options: Mapping[str, Any], prefix: str) -> dict[str, Any]:

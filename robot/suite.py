@@ -14,6 +14,9 @@ from robot.metrics.uncertainty import gini
 from robot.records import Array, Rng, Tensor
 from robot.threat import Threat, finite, predictions
 
+_FAR_OUT_OF_RANGE = 32
+_STRAYS = "A generator proposed NaN, or pixels far outside 0..1. They were brought back into range."
+
 
 class Candidates(NamedTuple):
     """Proposed images, and for each the row of its seed."""
@@ -50,6 +53,8 @@ def propose(
     found = generator.generate(classifier, seeds.copy(), labels.copy(), threat, rng)
     images, rows = found if isinstance(found, tuple) else (found, np.arange(len(seeds)))
     images, rows = np.asarray(images, np.float32), np.asarray(rows, np.int64)
+    if not images.size and not rows.size:
+        return Candidates(seeds[:0], rows.reshape(0))
     if images.shape != (rows.size, *seeds.shape[1:]) or ((rows < 0) | (rows >= len(seeds))).any():
         raise RobotError(
             f"{type(generator).__name__}.generate must return Candidates(images, seed_indices): "
@@ -136,6 +141,8 @@ def make_suite(
     """Fuzz the seeds and score the tests."""
     found = propose(generator, classifier, seeds, labels, threat, rng)
     is_free = leaves_ball(generator)
+    if not (np.abs(found.images) < _FAR_OUT_OF_RANGE).all() and _STRAYS not in classifier.notes:
+        classifier.notes.append(_STRAYS)
     # The closed forms maximise over the ball, and mean nothing outside it.
     form = "norm" if form and is_free else form
     return Suite.score(classifier, found, seeds, labels, threat, form, project=not is_free)

@@ -38,6 +38,8 @@ class Origin(Record):
     data_sha256: str | None = None
     from_sample: bool = False
     """Its seeds are from the bundled data."""
+    convention: dict[str, Any] | None = None
+    """How the model behind the scores was fed."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class SuiteFile:
         save_arrays(path, {"suite": self.origin.model_dump()}, arrays | seeds)
 
 
-def read_suite(path: Path, data_range: tuple[float, float] | None = None) -> SuiteFile:
+def read_suite(path: Path, pixel_range: tuple[float, float] | None = None) -> SuiteFile:
     if not path.exists():
         raise RobotError(f"The suite {path} does not exist.")
     if not zipfile.is_zipfile(path):
@@ -93,7 +95,7 @@ def read_suite(path: Path, data_range: tuple[float, float] | None = None) -> Sui
     with blame(f"{path} cannot be read"), np.load(path) as archive:
         limits.check_memory(sum(member.file_size for member in archive.zip.infolist()), path)
         names = archive.files
-        header = read_header(archive["header"], path) if "header" in names else {}
+        header = read_header(archive["header"], path) if {"header", *_COLUMNS} <= {*names} else {}
         is_ours = "suite" in header
         images = next((key for key in _IMAGE_KEYS if key in names), None)
         labels = next((key for key in _LABEL_KEYS if key in names), None)
@@ -106,10 +108,28 @@ def read_suite(path: Path, data_range: tuple[float, float] | None = None) -> Sui
             found = _ours(archive, Origin.parse(header["suite"]), path)
         else:
             fol = archive["fols"].reshape(-1) if "fols" in names else None
-            found = _foreign(archive[images], archive[labels], fol, path, data_range)
+            found = _foreign(
+                _numbers(archive, images, path),
+                _numbers(archive, labels, path),
+                fol,
+                path,
+                pixel_range,
+            )
     if not len(found.suite):
         raise RobotError(f"The suite {path} holds no tests.")
     return found
+
+
+def _numbers(archive: Any, key: str, path: Path) -> Array:
+    try:
+        return np.asarray(archive[key])
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise RobotError(
+            f"{path}: {key} holds Python objects, which could run code and are never loaded. "
+            "Save it as one array of numbers, with np.stack."
+        ) from None
 
 
 def _ours(archive: Any, origin: Origin, path: Path) -> SuiteFile:
@@ -140,14 +160,18 @@ def _foreign(
     images = images[:, 0] if images.ndim == 5 and images.shape[1] == 1 else images
     labels = labels[:, 0] if labels.ndim == 3 and labels.shape[1] == 1 else labels
     notes = []
-    if not stated and _is_unclipped(images):
-        images = images.clip(0, 1)
-        notes.append(f"{path}: some pixels lie outside 0..1, and were clipped.")
+    if not stated and (white := _unclipped_scale(images)):
+        images, stated = images.clip(0, white), (0, white)
+        notes.append(f"{path}: some pixels lie outside 0..{white}, and were clipped.")
     raw = Raw(images, labels, str(path))
     [classes], _, are_names = encode_labels([raw], ())
     if are_names:
         raise RobotError(f"{path}: a suite's labels are class numbers or one-hot rows, not names.")
-    tests = prepare_images(raw, Request(value_range=stated), notes)
+    try:
+        tests = prepare_images(raw, Request(value_range=stated), notes)
+    except RobotError as error:
+        cause, flag, _ = str(error).partition("--data-range")
+        raise RobotError(f"{cause}--suite-range LOW HIGH." if flag else cause) from None
     tests = np.asarray(tests / np.float32(255) if tests.dtype == np.uint8 else tests)
     unknown, unscored = np.full(len(tests), _UNKNOWN), np.full(len(tests), math.nan)
     fol = fol.astype(np.float64) if fol is not None and len(fol) == len(tests) else unscored
@@ -155,9 +179,11 @@ def _foreign(
     return SuiteFile(suite, None, Origin(), tuple(notes))
 
 
-def _is_unclipped(images: Array) -> bool:
-    """On the scale 0..1, from a fuzzer that let its steps stray beyond it."""
-    if images.dtype.kind != "f" or (images.min() >= 0 and images.max() <= 1):
-        return False
-    low, high = np.percentile(images[:2048], [5, 95])
-    return bool(low > -0.25 and high < 1.25 and images.max() < 32 and np.isfinite(images).all())
+def _unclipped_scale(images: Array) -> int | None:
+    """The value of white, if a fuzzer has let its steps stray beyond 0..1 or 0..255."""
+    if images.dtype.kind != "f" or not np.isfinite(images).all():
+        return None
+    white = 1 if images.max() < 32 else 255
+    low, high = np.percentile(images[:2048], [5, 95]) / white
+    strays = images.min() < 0 or images.max() > white
+    return white if strays and low > -0.25 and high < 1.25 else None

@@ -10,6 +10,11 @@ from tests.helpers import blobs, fragile_model
 engine.start()
 
 
+def pytest_collection_modifyitems(items):
+    """Slow tests first, so that none is left to run alone at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

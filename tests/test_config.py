@@ -35,9 +35,7 @@ def test_every_preset_resolves(name):
     generator, _ = registry.resolve(
         "generator", "fol-fuzz", settings.generators.get("fol-fuzz", {})
     )
-    published = (
-        ("raw", "flips", 1.0) if name.startswith(("paper", "rq")) else ("steepest", "last", 0.1)
-    )
+    published = ("raw", "flips", 1.0) if settings.protocol == "paper" else ("steepest", "last", 0.1)
     assert (generator.step_rule, generator.output, generator.fol_weight) == published
 
 

@@ -43,6 +43,7 @@ def test_an_entry_point(monkeypatch, tmp_path):
         (("generator", "fol-fuzz", {"iteration": 2}), "Did you mean 'iterations'"),
         (("selector", "km-st", {"sections": 0}), "selectors.km-st.sections"),
         (("generator", "math:pi", {}), "must have a method generate"),
+        (("selector", "operator:add", {}), "must be a function of"),
         (("selector", "no_such_module:f", {}), "Importing no_such_module failed"),
     ],
 )

@@ -1,8 +1,8 @@
 """From raw pixels, float32 in [0, 1] and channels last, to what a model takes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -44,6 +44,16 @@ class InputConvention:
         if self.layout == "flat":
             return ops.reshape(images, (-1, int(np.prod(images.shape[1:]))))
         return images
+
+    def as_stored(self) -> dict[str, Any] | None:
+        """For JSON, which cannot hold a `preprocess`."""
+        return None if self.preprocess else asdict(self)
+
+    @classmethod
+    def from_stored(cls, note: Mapping[str, Any]) -> Self:
+        low, high, bgr = float(note["low"]), float(note["high"]), bool(note["bgr"])
+        mean, std = (tuple(map(float, note[key])) for key in ("mean", "std"))
+        return cls(low=low, high=high, mean=mean, std=std, bgr=bgr)
 
     def describe(self) -> str:
         parts = [f"{self.low:g}..{self.high:g}"]

@@ -21,6 +21,7 @@ from robot.threat import finite, predictions
 
 _WITHOUT_NEURONS = ("InputLayer", "Flatten", "Reshape", "Permute", "Identity", "RepeatVector")
 _FAMILIES_WITHOUT_NEURONS = ("keras.src.layers.preprocessing", "keras.src.layers.regularization")
+_ONLY_OUTPUT = "The model has no hidden Keras layer to read, so its outputs stand in as neurons."
 
 
 class NeuronLayer(NamedTuple):
@@ -110,6 +111,8 @@ def logits_and_neurons(classifier: Classifier, images: Tensor) -> tuple[Tensor, 
             "The model calls no Keras layer whose output can be read, so it has no neurons. "
             "Coverage, and the fuzzers and selectors that rest on it, need them."
         )
+    if len(calls) == 1 and _ONLY_OUTPUT not in classifier.notes:
+        classifier.notes.append(_ONLY_OUTPUT)
     _KNOWN[classifier] = Neurons(
         tuple(layers), len(layers) - 1 if calls[-1][0].weights else last_hidden
     )
@@ -117,12 +120,19 @@ def logits_and_neurons(classifier: Classifier, images: Tensor) -> tuple[Tensor, 
 
 
 def _leaves(layer: Any, prefix: str = "") -> Iterator[tuple[Any, str]]:
-    """Keras' own layers are taken whole; models and users' blocks are opened."""
+    """Keras' own layers are taken whole; models and users' blocks are opened.
+
+    A block with weights of its own is also a layer in its own right.
+    """
     for inner in layer._flatten_layers(include_self=False, recursive=False):
         home, kind = type(inner).__module__, type(inner).__name__
         is_block = isinstance(inner, keras.Model) or not home.startswith("keras.")
         if is_block and len(inner._flatten_layers()) > 1:
             yield from _leaves(inner, f"{prefix}{inner.name}/")
+            if {*map(id, inner.weights)} - {
+                id(w) for one in inner._flatten_layers(include_self=False) for w in one.weights
+            }:
+                yield inner, prefix + inner.name
         elif kind not in _WITHOUT_NEURONS and not home.startswith(_FAMILIES_WITHOUT_NEURONS):
             yield inner, prefix + inner.name
 

@@ -7,7 +7,6 @@ import shutil
 import tempfile
 import warnings
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -46,9 +45,7 @@ def stored_convention(source: Any, path: Path | None) -> InputConvention | None:
             return None
         note = json.loads(archive.read(_NOTE))
         check_format(note["format_version"], path)
-        low, high, bgr = float(note["low"]), float(note["high"]), bool(note["bgr"])
-        mean, std = (tuple(map(float, note[key])) for key in ("mean", "std"))
-        return InputConvention(low=low, high=high, mean=mean, std=std, bgr=bgr)
+        return InputConvention.from_stored(note)
 
 
 def keras_archive(classifier: Classifier) -> bytes:
@@ -58,8 +55,8 @@ def keras_archive(classifier: Classifier) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         saving_lib.save_model(classifier.model, buffer)
-    if not classifier.inputs.preprocess:
-        note = {"format_version": FORMAT_VERSION, **asdict(classifier.inputs)}
+    if convention := classifier.inputs.as_stored():
+        note = {"format_version": FORMAT_VERSION, **convention}
         with zipfile.ZipFile(buffer, "a") as archive:
             archive.writestr(_NOTE, json.dumps(note))
     return buffer.getvalue()

@@ -18,7 +18,7 @@ Layer = Annotated[Text, flag("Criteria", "NAME", "Of surprise. Default: the last
 def coverage(
     context: typer.Context,
     suite_file: o.SuiteArgument = None,
-    suite: o.Suite = None,
+    suite: o.SuiteFlags = None,
     threshold: Threshold = None,
     sections: Sections = None,
     top_k: TopK = None,

@@ -30,7 +30,7 @@ def evaluate(
     data: o.DataFlags = None,
     split: o.Split = None,
     samples: o.Samples = None,
-    suite: o.Suite = None,
+    suite: o.SuiteFlags = None,
     out: Out = None,
     export_images: o.ExportImages = None,
     run: o.RunFlags = None,

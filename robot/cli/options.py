@@ -116,6 +116,7 @@ Json = Annotated[bool, flag("Run", None, "Print the result as one JSON object.",
 Samples = Annotated[int | None, flag("Data", "N", "Use a fixed random sample of the split.")]
 Split = Annotated[Text, flag("Data", "NAME", "train, validation or test. Default: test.")]
 Suite = Annotated[Text, flag("Data", "FILE", "A suite from 'robot fuzz', or from another tool.")]
+SuiteRange = Annotated[Pair, flag("Data", "LOW HIGH", "Black and white in another tool's suite.")]
 SuiteArgument = Annotated[
     Text, typer.Argument(metavar="[SUITE]", help="The same as --suite.", show_default=False)
 ]
@@ -154,6 +155,7 @@ ModelFlags = Annotated[
         "channel_order": ChannelOrder,
     },
 ]
+SuiteFlags = Annotated[None, {"suite": Suite, "suite_range": SuiteRange}]
 DataFlags = Annotated[
     None,
     {

@@ -17,7 +17,7 @@ Out = Annotated[Path, flag("Run", "FILE", "A new .keras file. Default: retrained
 def retrain(
     context: typer.Context,
     suite_file: o.SuiteArgument = None,
-    suite: o.Suite = None,
+    suite: o.SuiteFlags = None,
     epochs: Epochs = None,
     learning_rate: o.Rate = None,
     unfreeze: o.Unfreeze = None,

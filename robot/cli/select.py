@@ -19,7 +19,7 @@ Out = Annotated[Path, flag("Run", "FILE", "A new .npz file. Default: selected.np
 def select(
     context: typer.Context,
     suite_file: o.SuiteArgument = None,
-    suite: o.Suite = None,
+    suite: o.SuiteFlags = None,
     selector: o.Selector = None,
     keep: Keep = None,
     count: Count = None,

@@ -34,15 +34,16 @@ def extended(stored: Values, asked: Values, in_use: Mapping[str, Sequence[str]])
     before, after = _both(stored, asked)
     old, new = before.model_dump(), after.model_dump()
     axes = {key: tuple(dict.fromkeys(old["compare"][key] + new["compare"][key])) for key in _AXES}
-    axes_and_seeds = axes | {"seeds": max(before.compare.seeds, after.compare.seeds)}
+    grown: dict[str, Any] = axes | {"seeds": max(before.compare.seeds, after.compare.seeds)}
+    grown["controls"] = before.compare.controls or after.compare.controls
     for values in (old, new):
-        values["compare"] |= axes_and_seeds
+        values["compare"] |= grown
         for section, names in in_use.items():
             values[section] = {name: values[section].get(name) for name in names}
     for key in old:
         if old[key] != new[key]:
             raise _refusal(key, old[key], new[key], "add generators, selectors, budgets and seeds")
-    return after.but(compare=after.compare.but(**axes_and_seeds))
+    return after.but(compare=after.compare.but(**grown))
 
 
 def _both(stored: Values, asked: Values) -> tuple[Config, Config]:

@@ -162,6 +162,8 @@ class Config(Recipe):
     samples: PositiveInt | None = None
     require: Share | None = None
     suite: Text | None = None
+    suite_range: Range | None = None
+    """The stored values of black and white in another tool's suite."""
 
     train: TrainRecipe = TrainRecipe()
     coverage: CoverageOptions = CoverageOptions()

@@ -13,10 +13,10 @@ from robot.experiments import plan
 from robot.experiments.scoring import Scorer
 from robot.pool import Pool, PoolMaker, paper_seeds
 from robot.randomness import stream
-from robot.records import Array
+from robot.records import Array, Rng
 from robot.results.comparison import Cell, CellResult, Point, Work
 from robot.retraining import Retrainer, check_losses
-from robot.selection import reads_fol, select
+from robot.selection import Selector, reads_fol, select
 from robot.state import ramp
 from robot.subject import Subject, bound
 from robot.suite import Suite, leaves_ball, make_suite
@@ -65,6 +65,7 @@ class CellRunner:
     def __post_init__(self) -> None:
         self._original = self.subject.classifier.get_state()
         self._pools: dict[tuple[str, int], Pool] = {}
+        self._compiled: set[tuple[str, str]] = set()
 
     def run(self, cell: Cell) -> CellResult:
         """Leaves the retrained weights in the classifier."""
@@ -87,9 +88,10 @@ class CellRunner:
             self.config.compare,
             self.subject.classifier,
         )
-        if budget.seconds:  # Compiling is no part of a method's cost.
+        if (cell.generator, cell.selector) not in self._compiled:  # That is no part of the cost.
             self._cycle(cell, self._bound(cell), 0, 1.0, _Tests(), Meter(classifier))
             self._reset()
+            self._compiled.add((cell.generator, cell.selector))
         meter, fuzzing, tests, cycles, curve = Meter(classifier), Meter(classifier), _Tests(), 0, []
         with meter.running():
             methods = self._bound(cell)
@@ -105,7 +107,9 @@ class CellRunner:
                 self.emit(Advanced(int(1000 * meter.share_of(budget))))
             curve.append(self.scorer.point(checkpoint / grid.checkpoints))
         is_free = leaves_ball(methods[0])
-        return tests.work(fuzzing.seconds, is_free, meter.seconds, meter.passes), curve
+        return tests.work(fuzzing.seconds, is_free, meter.seconds, meter.passes).but(
+            cycles=cycles
+        ), curve
 
     def _cycle(
         self,
@@ -124,7 +128,7 @@ class CellRunner:
         form = config.fol_form if reads_fol(selector) else None
         with fuzzing.running():
             suite = make_suite(generator, classifier, seeds, labels, threat, rng, form)
-        kept = select(selector, suite, math.ceil(cell.keep * len(suite)), rng)
+        kept = _select(selector, suite, cell, rng)
         check_losses(
             self.retrainer.on_fresh((kept.tests, kept.labels), config.clean_ratio, self.rate, rng)
         )
@@ -139,7 +143,7 @@ class CellRunner:
         rng, curve = stream(cell.seed, "retraining"), list[Point]()
         self.subject.classifier.reseed(rng)
         selector = bound(self.selectors[cell.selector], self.subject)
-        kept = select(selector, pool.suite, math.ceil(cell.keep * len(pool.suite)), rng)
+        kept = _select(selector, pool.suite, cell, rng)
         tests.add(pool.suite, kept, pool.outside)
         for epoch in range(1, config.epochs + 1):
             check_losses(self.retrainer.epoch(epoch - 1, (kept.tests, kept.labels), self.rate, rng))
@@ -165,3 +169,11 @@ class CellRunner:
                 generator, train, None if largest.is_limited else count, largest, cell.seed
             )
         return self._pools[key].within(budget)
+
+
+def _select(selector: Selector, suite: Suite, cell: Cell, rng: Rng) -> Suite:
+    allowed = math.ceil(cell.keep * len(suite))
+    kept = select(selector, suite, allowed, rng)
+    if len(kept) > allowed:
+        raise RobotError(f"{cell.selector} kept {len(kept):,} tests, but may keep {allowed:,}.")
+    return kept

@@ -1,6 +1,7 @@
 """A comparison's verdict, in words."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
 from robot.experiments import summary
@@ -8,6 +9,8 @@ from robot.results import Row
 from robot.results.comparison import Figures, Method
 
 _NAMED_AT_MOST = 4
+_FEWEST_CYCLES = 10
+"""A cell overspends by up to one cycle, and needs several for the ramp."""
 
 
 class Findings(NamedTuple):
@@ -25,6 +28,14 @@ def findings(groups: summary.Groups, before: Figures, is_paper: bool, attack: st
         rows = {method: summary.row_of(method, cells) for method, cells in contest.items()}
         leaders = [rows[method] for method in summary.leaders(contest, key, before.samples)]
         line, has_won = _judge(leaders, len(rows), key, figure, before)
+        cycles = {m: summary.values_of(cells, "cycles") or [inf] for m, cells in contest.items()}
+        hastiest = min(cycles, key=lambda method: min(cycles[method]))
+        if (fewest := min(cycles[hastiest])) < _FEWEST_CYCLES:
+            line, has_won = (
+                f"No winner: the budget is too small to be equal. It gave {_name(hastiest)} "
+                f"{fewest} of the {_FEWEST_CYCLES} cycles that every cell needs.",
+                False,
+            )
         winners += [Method.of(leaders[0])] * has_won
         lines.append(f"{_setting(list(rows))}: {line}" if len(contests) > 1 else line)
     fresh = [v for cells in groups.values() for v in summary.values_of(cells, "robustness")]
@@ -60,6 +71,8 @@ def _judge(
         return f"No winner: {lead}, but that fails the self-checks.", False
     if best.seeds < 2:
         return f"No winner: {lead}, but one seed cannot tell methods apart.", False
+    if unfinished := [row for row in rivals if row.failed and row.seeds < 2]:
+        return f"No winner: {lead}, but the cells of {_name(unfinished[0])} failed.", False
     if rivals:
         names = ", ".join(map(_name, rivals[:_NAMED_AT_MOST]))
         more = len(rivals) - _NAMED_AT_MOST

@@ -44,7 +44,7 @@ def run_grid(
         try:
             result = run(cell, own)
             (own / _TRACEBACK).unlink(missing_ok=True)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             kind = "" if isinstance(error, RobotError) else f"{type(error).__name__}: "
             result = CellResult(cell=cell, error=kind + brief(error))
             write_file(own / _TRACEBACK, traceback.format_exc())

@@ -3,6 +3,7 @@
 from typing import Any
 
 from robot.classifier.neurons import Neurons
+from robot.errors import RobotError
 from robot.fuzzers.differential import Constraint, Differential, DifferentialFuzzer
 from robot.fuzzers.neuron_search import NeuronSearch
 from robot.fuzzers.search import SearchOptions
@@ -24,8 +25,16 @@ class DeepXplore(NeuronSearch):
     def bind(self, subject: Subject) -> Any:
         if not subject.peers and self.constraint == "none":
             return super().bind(subject)
-        original = self.differential
-        if self.constraint == "none" and not self.leaves_ball:
+        original, shares_steps = (
+            self.differential,
+            self.constraint == "none" and not self.leaves_ball,
+        )
+        for key in ("neuron_weight", "threshold", *["iterations"] * (not shares_steps)):
+            if getattr(self, key) != getattr(DeepXplore(), key):
+                raise RobotError(
+                    f"With peers or a constraint, deepxplore takes differential.{key}, not {key}."
+                )
+        if shares_steps:
             steps = SearchOptions(**{key: getattr(self, key) for key in SearchOptions.model_fields})
         else:
             steps = original.published_steps("last" if self.output == "last" else "changes")

@@ -116,10 +116,10 @@ class _Guide:
         moved, seen = self.classifier.run(
             _step, rules, self.threat, points, self.seeds[rows], aims, sizes
         )
-        return moved, _observation(*seen)
+        return moved, _observation(classes, *seen)
 
     def observe(self, points: Array, rows: Array, classes: Array) -> Observation:
-        return _observation(*self.classifier.run(_all_models, self.fuzzer.peers, points))
+        return _observation(classes, *self.classifier.run(_all_models, self.fuzzer.peers, points))
 
     def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array:
         fuzzer = self.fuzzer
@@ -144,10 +144,13 @@ class _Guide:
         return np.asarray(down[:, :, None, None] & across[:, None, :, None], np.float32)
 
 
-def _observation(logits: Sequence[Array], values: Array) -> Observation:
+def _observation(classes: Array, logits: Sequence[Array], values: Array) -> Observation:
+    """Models that change their answer together still agree. Without peers, a change counts."""
     first, *others = map(predictions, logits)
+    if not others:
+        return Observation(values, first)
     agree = np.all([first == other for other in others], axis=0)
-    return Observation(values, np.where(agree, first, _DISAGREEMENT))
+    return Observation(values, np.where(agree, classes, _DISAGREEMENT))
 
 
 def _all_models(

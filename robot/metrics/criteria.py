@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonPositiveFloat, PositiveFloat, PositiveInt
 
 from robot.classifier.adapter import Classifier
 from robot.classifier.neurons import Neurons, activations, neurons_of
@@ -30,10 +30,15 @@ class CoverageOptions(Record):
     layer: str | None = None
     """Of surprise. By default the last hidden layer."""
     buckets: int = Field(1000, gt=0, le=10_000_000)
+    lsa_floor: NonPositiveFloat = 0.0
     lsa_bound: PositiveFloat = 2000.0
     dsa_bound: PositiveFloat = 5.0
     reference_samples: PositiveInt = 10_000
     """The most training images that surprise compares with."""
+
+    def span(self, measure: str) -> tuple[float, float]:
+        """Of the buckets."""
+        return (self.lsa_floor, self.lsa_bound) if measure == "lsa" else (0, self.dsa_bound)
 
 
 def in_portions(classifier: Classifier, images: Split | Array) -> Iterator[tuple[Array, Array]]:
@@ -76,8 +81,8 @@ class Profile:
         return DistanceSurprise(self._traces, self._classes)(values[:, self._columns], classes)
 
     def buckets(self, measure: Literal["lsa", "dsa"], surprise: Array) -> Array:
-        bound = self.options.lsa_bound if measure == "lsa" else self.options.dsa_bound
-        return coverage.surprise_buckets(surprise, bound, self.options.buckets)
+        floor, bound = self.options.span(measure)
+        return coverage.surprise_buckets(surprise - floor, bound - floor, self.options.buckets)
 
     def cells(self, criterion: Criterion, values: Array, classes: Array) -> Array:
         options, widths = self.options, self.neurons.widths

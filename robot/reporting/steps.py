@@ -25,6 +25,7 @@ def print_fuzzing(console: Console, result: Fuzzing) -> None:
     rows = [
         ("Tests", f"{result.tests:,}"),
         *_failures(result),
+        ("  already wrong when clean", f"{result.seeds_already_wrong:,}"),
         ("Tests outside the ball", percent(result.outside_ball)),
         ("Tests a second", f"{result.tests_per_second:,.0f}"),
     ]
@@ -63,7 +64,7 @@ def print_coverage(console: Console, result: Coverage) -> None:
         "snac": "upper ends passed",
         "tknc": f"neurons in their layer's top {options['top_k']}",
         "tknp": "patterns of those",
-        "lsc": f"buckets of LSA, 0 to {options['lsa_bound']:g}",
+        "lsc": f"buckets of LSA, {options['lsa_floor']:g} to {options['lsa_bound']:g}",
         "dsc": f"buckets of DSA, 0 to {options['dsa_bound']:g}",
     }
     columns = [result.coverage, *filter(None, [result.seed_coverage])]

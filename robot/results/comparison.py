@@ -67,6 +67,8 @@ class Work(Record):
     leaves_ball: bool
     seconds_spent: float
     passes_spent: int
+    cycles: int | None = None
+    """Under `fresh`."""
 
 
 class CellResult(Record):

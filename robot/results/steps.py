@@ -6,6 +6,7 @@ from pydantic import Field
 
 from robot.records import FORMAT_VERSION, Record
 from robot.results.core import Measurement, Replay, Result
+from robot.suite import Suite
 from robot.threat import Norm
 
 
@@ -21,8 +22,13 @@ class SuiteResult(Record):
     """Distinct seeds with a failure, if the suite knows its seeds."""
     warnings: tuple[str, ...] = ()
     paths: dict[str, str] = Field(default_factory=dict)
-    suite: Any = Field(default=None, exclude=True, repr=False)
-    """The `Suite`."""
+    stored: Any = Field(default=None, exclude=True, repr=False)
+    """What its file holds, for the next step."""
+
+    @property
+    def suite(self) -> Suite:
+        suite: Suite = self.stored.suite
+        return suite
 
 
 class Fuzzing(SuiteResult):
@@ -31,6 +37,8 @@ class Fuzzing(SuiteResult):
     norm: Norm
     eps: float
     seeds: int
+    seeds_already_wrong: int
+    """Of those broken, how many the model gets wrong when clean."""
     outside_ball: float | None
     """The share of tests further from their seed than the radius."""
     seconds: float

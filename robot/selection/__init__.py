@@ -19,6 +19,7 @@ def select(selector: Selector, suite: Suite, n: int, rng: Rng) -> Suite:
     if not len(suite):
         return suite
     rows = np.asarray(selector(suite, min(n, len(suite)), rng))
+    rows = rows if rows.size else np.empty(0, np.int64)
     valid = rows.dtype.kind in "iu" and rows.ndim == 1 and np.isin(rows, range(len(suite))).all()
     if not valid or len(np.unique(rows)) < len(rows):
         raise RobotError("A selector must return distinct row numbers of the suite.")

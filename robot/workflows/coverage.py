@@ -6,12 +6,12 @@ from robot.data.dataset import Split
 from robot.errors import RobotError
 from robot.events import Stage
 from robot.metrics import criteria
+from robot.randomness import stream
 from robot.records import Array
 from robot.results import Coverage
 from robot.results.steps import Surprise
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
 
 
 def coverage(inputs: Inputs) -> Coverage:
@@ -20,15 +20,18 @@ def coverage(inputs: Inputs) -> Coverage:
     config, options = inputs.config, inputs.config.coverage
     if stored and stored.is_from_other_data and "data" not in config.model_fields_set:
         raise RobotError("Coverage compares with the training images. Pass --model and --data.")
-    job = prepare(inputs, config.split, eps_is_default=False)
+    job = suites.prepared(inputs, config.split)
     classifier, train, notes = job.classifier, job.subject().train, []
     del job.understood["threat"]
     images: Split | Array = job.scored.sample(config.samples)
     source = f"{job.scored_name} images"
     if stored:
         suites.check_fits(job, stored)
-        stored = stored.holding(stored.suite.take(np.arange(len(stored.suite))[: config.samples]))
+        rows = stream(0, "suite sample").permutation(len(stored.suite))[: config.samples]
+        stored = stored.holding(stored.suite.take(rows))
         images, source = stored.suite.tests, "tests"
+    elif job.scored_name == "train":
+        notes.append("These images set the ranges and the reference, so NBC, SNAC and DSA are 0.")
     elif job.scored_name == "given" or "train" not in job.splits.parts:
         notes.append(
             "The data has no separate training split, so ranges and surprise come from the "
@@ -43,6 +46,11 @@ def coverage(inputs: Inputs) -> Coverage:
     if stored and stored.seeds is not None:
         job.emit(Stage("measuring the seeds' coverage", len(stored.seeds), counts_passes=True))
         of_seeds = criteria.measure(classifier, profile, stored.seeds)[0]
+    lsa, dsa = (_summary(surprises[name], *options.span(name)) for name in ("lsa", "dsa"))
+    for name, found, keys in (("LSC", lsa, "lsa_floor and lsa_bound"), ("DSC", dsa, "dsa_bound")):
+        if 2 * found.out_of_range > len(images):
+            job.warn(f"Most images lie outside the buckets of {name}. Set coverage.{keys}.")
+    job.warn(*classifier.notes)
     return Coverage(
         source=source,
         samples=len(images),
@@ -52,17 +60,17 @@ def coverage(inputs: Inputs) -> Coverage:
         options=options.model_dump(),
         coverage=figures,
         seed_coverage=of_seeds,
-        lsa=_summary(surprises["lsa"], options.lsa_bound),
-        dsa=_summary(surprises["dsa"], options.dsa_bound),
+        lsa=lsa,
+        dsa=dsa,
         warnings=tuple(job.warnings),
     )
 
 
-def _summary(surprise: Array, bound: float) -> Surprise:
+def _summary(surprise: Array, floor: float, bound: float) -> Surprise:
     defined = surprise[~np.isnan(surprise)]
     median = float(np.median(defined)) if len(defined) else np.inf
     return Surprise(
         median=median if np.isfinite(median) else None,
         undefined=len(surprise) - len(defined),
-        out_of_range=int(((defined < 0) | (defined >= bound)).sum()),
+        out_of_range=int(((defined < floor) | (defined >= bound)).sum()),
     )

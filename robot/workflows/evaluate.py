@@ -13,7 +13,7 @@ from robot.results import Evaluation, Replay
 from robot.suitefile import SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import REPORT_SAMPLES, Job, gallery, prepare
+from robot.workflows.job import REPORT_SAMPLES, Job, gallery
 
 
 def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None) -> Evaluation:
@@ -39,7 +39,7 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
         config = config.but(attacks={config.attack: options})
     name = type(single).__name__ if "attack" in inputs.objects else config.attack
     with rundir.new_run(out) if out else nullcontext() as run:
-        job = prepare(inputs, config.split, config.eps is None)
+        job = suites.prepared(inputs, config.split)
         if stored:
             suites.check_fits(job, stored)
         job.brief(notes)

@@ -12,7 +12,7 @@ from robot.results import Fuzzing
 from robot.suitefile import Origin, SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
+from robot.workflows.job import Job, prepare
 from robot.workflows.methods import check_threat, settle
 
 _USUAL_SEEDS = 1000
@@ -48,6 +48,7 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         weights_sha256=job.provenance["weights_sha256"],
         data_sha256=job.provenance["data_sha256"],
         from_sample=config.data == SAMPLE,
+        convention=job.classifier.inputs.as_stored(),
     )
     stored = SuiteFile.of(suites.judged(job, pool.suite), split, origin)
     paths, unrounded = {}, None
@@ -65,6 +66,7 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         norm=threat.norm,
         eps=threat.eps,
         seeds=len(pool.spent),
+        seeds_already_wrong=_already_wrong(job, stored),
         tests=len(stored.suite),
         failures=int(stored.suite.failing.sum()),
         failures_before_rounding=unrounded,
@@ -75,5 +77,10 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         tests_per_second=len(pool.suite) / spent_seconds,
         warnings=tuple(job.warnings),
         paths=paths,
-        suite=stored.suite,
+        stored=stored,
     )
+
+
+def _already_wrong(job: Job, stored: SuiteFile) -> int:
+    seeds, labels = stored.holding(stored.suite.take(stored.suite.failing)).labelled_seeds()
+    return int((job.classifier.predict(seeds) != labels).sum()) if len(seeds) else 0

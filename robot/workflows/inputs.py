@@ -8,15 +8,25 @@ from typing import Any
 from robot import usercode
 from robot.classifier import fitting
 from robot.classifier.inputs import InputConvention
-from robot.classifier.loading import LoadedModel, check_model_source, load_model, load_weights
+from robot.classifier.loading import (
+    LoadedModel,
+    check_model_source,
+    fingerprint,
+    load_model,
+    load_weights,
+)
 from robot.classifier.saving import stored_convention
 from robot.classifier.shapes import InputShape
 from robot.config.schema import IN_MEMORY, Config
 from robot.data import named
 from robot.data.dataset import Dataset, Request, Split, SplitName
 from robot.data.loading import load_dataset
-from robot.errors import RobotError, suggest
+from robot.errors import RobotError, blame, suggest
 from robot.events import Advanced, Listener, Stage
+from robot.suitefile import Origin
+
+ENOUGH_TO_JUDGE = 50
+"""Fewer images than this say little about how a model should be fed."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,8 @@ class Inputs:
     objects: Mapping[str, Any] = field(default_factory=dict)
     """What Python passed in place of a path or a name, by the setting that it stands for."""
     trust_model: bool = False
+    lender: Origin | None = None
+    """The suite whose seeds stand in for the data."""
 
     def source(self, key: str) -> Any:
         value = getattr(self.config, key)
@@ -100,6 +112,11 @@ class Inputs:
                 load_weights(model, Path(self.config.weights))
         fitted = fitting.fit_head(model, convention, images)
         _check_classes(dataset, fitted)
+        if not origin and self.lender and len(sample) < ENOUGH_TO_JUDGE:
+            raise RobotError(
+                "The suite has too few seeds to find this model's input range from. Pass "
+                "--input-range LOW HIGH, or --data."
+            )
         if not origin:
             bounds, notes = fitting.fit_range(fitted.classifier, images, sample.labels)
             fitted, origin = fitting.with_range(fitted, bounds, images), "found by clean loss"
@@ -112,6 +129,14 @@ class Inputs:
             preprocess = usercode.import_object(preprocess)
         stated = config.input_range or config.mean or config.std or preprocess
         stored = None if stated else stored_convention(self.source("model"), loaded.file)
+        origin = "stored in the model" if stored else "as stated" if config.input_range else ""
+        lender = None if stated or stored else self.lender
+        if lender and lender.convention and lender.weights_sha256 == fingerprint(loaded.model):
+            with blame(f"{config.suite} is damaged"):
+                stored, origin = (
+                    InputConvention.from_stored(lender.convention),
+                    "stored in the suite",
+                )
         low, high = config.input_range or (0, 1)
         given = InputConvention(
             low=low, high=high, mean=config.mean, std=config.std, preprocess=preprocess
@@ -119,10 +144,7 @@ class Inputs:
         convention = replace(stored or given, layout=shape.layout)
         if config.channel_order:
             convention = replace(convention, bgr=config.channel_order == "bgr")
-        return (
-            convention,
-            "stored in the model" if stored else "as stated" if config.input_range else "",
-        )
+        return convention, origin
 
 
 def _check_classes(dataset: Dataset, fitted: fitting.Fitted) -> None:

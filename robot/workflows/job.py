@@ -23,7 +23,7 @@ from robot.events import Listener, Notice, Passes, Stage, Understood
 from robot.metrics.loss import FolForm
 from robot.records import Array
 from robot.subject import Subject
-from robot.workflows.inputs import Inputs, list_names
+from robot.workflows.inputs import ENOUGH_TO_JUDGE, Inputs, list_names
 from robot.workflows.peers import load_peers
 
 REPORT_SAMPLES = 200
@@ -103,7 +103,10 @@ def prepare(
     names = dataset.class_names[: fitted.classes]
     names += tuple(map(str, range(len(names), fitted.classes)))
     sample = scored.sample(count) if len(scored) >= 50 else max(scored, seen, key=len).sample(count)
-    accuracy = fitting.clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, names)
+    if inputs.lender and len(sample) < ENOUGH_TO_JUDGE:  # A suite may hold only hard seeds.
+        accuracy = float(np.mean(fitted.classifier.predict(sample.images()) == sample.labels))
+    else:
+        accuracy = fitting.clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, names)
     sample_name = name if len(scored) >= min(50, len(seen)) else "of the given"
     classifier = fitted.classifier
     classifier.on_batch = lambda images: inputs.emit(Passes(images))

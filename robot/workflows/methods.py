@@ -1,9 +1,10 @@
 """Generators and selectors from their names, with every default of theirs written out."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
-from robot import registry
+from robot import registry, usercode
 from robot.config.schema import IN_MEMORY, Config
 from robot.errors import RobotError
 from robot.workflows.inputs import Inputs
@@ -15,6 +16,7 @@ def settle(
     """The settings with these methods' options filled in, and the methods by name."""
     config, methods = inputs.config, {}
     sections = dict(getattr(config, f"{kind}s"))
+    config = _with_plug_in_files(config, [*names, *sections])
     for other in sections:
         registry.resolve(kind, other, config.options_of(kind, other))
     given = inputs.objects.get(f"{kind}s", {})
@@ -31,6 +33,17 @@ def settle(
     if kind == "generator" and config.peer_models and all(map(_ignores_peers, names)):
         raise RobotError("--peer-model is for the generator deepxplore.")
     return config.but(**{f"{kind}s": sections}), methods
+
+
+def _with_plug_in_files(config: Config, names: Sequence[str]) -> Config:
+    """List plug-ins of the working folder among the imports, so that a run resumes anywhere."""
+    modules = [name.rpartition(":")[0] for name in names if not Path(name).is_absolute()]
+    files = [usercode.anchored(module) for module in modules if module]
+    imports = tuple(dict.fromkeys([*config.imports, *(f for f in files if Path(f).is_absolute())]))
+    for file in imports:
+        if Path(file).stem in modules:
+            usercode.import_module(file)
+    return config.but(imports=imports)
 
 
 def _ignores_peers(name: str) -> bool:

@@ -16,7 +16,7 @@ from robot.retraining import Retrainer, check_losses
 from robot.suitefile import SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import Job, prepare
+from robot.workflows.job import Job
 from robot.workflows.methods import check_threat
 
 USUAL = {"epochs": 10}
@@ -31,10 +31,10 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     check_threat(config, "retrain")
     if stored.is_from_other_data and "data" not in config.model_fields_set:
         raise RobotError(f"{config.suite} is not from the bundled data. Pass --model and --data.")
-    job = prepare(inputs, "validation", config.eps is None)
+    job = suites.prepared(inputs, "validation")
     job.splits.require("train", "test")
     suites.check_fits(job, stored)
-    _refuse_test_seeds(job, stored)
+    stored = _without_test_seeds(job, stored)
     job.brief(
         method=f"{config.epochs} epochs on the training images and {len(stored.suite):,} tests"
     )
@@ -77,13 +77,17 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     )
 
 
-def _refuse_test_seeds(job: Job, stored: SuiteFile) -> None:
+def _without_test_seeds(job: Job, stored: SuiteFile) -> SuiteFile:
+    """Training on those would spoil the test figures."""
     if stored.seeds is None:
-        return
-    keys = image_keys(stored.seeds)
+        return stored
+    keys = image_keys(stored.seeds)[stored.suite.seed_indices]
     held_out = np.isin(keys, job.splits["test"].keys) & ~np.isin(keys, job.splits["train"].keys)
-    if held_out.any():
+    if held_out.all():
         raise RobotError(
-            f"{held_out.sum():,} of the suite's seeds are test images, so training on it would "
-            "spoil the test figures. Make it with robot fuzz --split train."
+            "All of the suite's seeds are test images, so training on it would spoil the test "
+            "figures. Make it with robot fuzz --split train."
         )
+    if held_out.any():
+        job.warnings.append(f"Tests made from test images are left out: {held_out.sum():,}.")
+    return stored.holding(stored.suite.take(~held_out))

@@ -15,7 +15,7 @@ from robot.subject import bound
 from robot.suitefile import SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import Job, prepare
+from robot.workflows.job import Job
 from robot.workflows.methods import settle
 
 USUAL = {"keep": 0.1}
@@ -65,7 +65,7 @@ def select(inputs: Inputs, out: Path | None, images: Path | None, count: int | N
         seeds_broken=stored.seeds_broken,
         warnings=tuple(warnings),
         paths=paths,
-        suite=stored.suite,
+        stored=stored,
     )
 
 
@@ -80,7 +80,7 @@ def _job(inputs: Inputs, stored: SuiteFile, needs_training_data: bool) -> Job:
         raise RobotError(f"--selector {inputs.config.selector} needs the --model and its --data.")
     inputs, _ = suites.with_data(inputs, stored)
     inputs.check_sources()
-    job = prepare(inputs, None, eps_is_default=False, usual="train")
+    job = suites.prepared(inputs, None, usual="train")
     suites.check_fits(job, stored)
     if "model" not in given and stored.origin.weights_sha256 != job.provenance["weights_sha256"]:
         raise RobotError(f"{name} was not made for the bundled model. Pass its model as --model.")

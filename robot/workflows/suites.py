@@ -10,16 +10,18 @@ from PIL import Image
 
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.schema import Config
+from robot.data.dataset import SplitName
+from robot.data.named import SAMPLE
 from robot.errors import RobotError
 from robot.events import Advanced, Stage
 from robot.files import check_writable, write_file, writing
 from robot.records import Array
 from robot.results import Replay
 from robot.suite import Candidates, Suite
-from robot.suitefile import SuiteFile, read_suite
+from robot.suitefile import Origin, SuiteFile, read_suite
 from robot.threat import Threat
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import Job
+from robot.workflows.job import Job, prepare
 
 
 def opened(inputs: Inputs) -> tuple[Inputs, SuiteFile]:
@@ -27,11 +29,36 @@ def opened(inputs: Inputs) -> tuple[Inputs, SuiteFile]:
     config = inputs.config
     if not config.suite:
         raise RobotError("Name a suite with --suite. robot fuzz writes one.")
-    stored = read_suite(Path(config.suite), config.data_range)
+    given = inputs.source("suite")
+    stored = read_suite(Path(given), config.suite_range) if isinstance(given, str) else _held(given)
     norm, eps = stored.origin.norm, stored.origin.eps
     if config.eps is None and eps and (config.norm == norm or not _given(config, "norm")):
         config = config.but(norm=norm, eps=eps)
     return replace(inputs, config=config), stored
+
+
+def _held(given: object) -> SuiteFile:
+    """From Python: the result of `fuzz` or `select`, or a bare `Suite`."""
+    stored = getattr(given, "stored", None)
+    stored = SuiteFile(given, None, Origin()) if isinstance(given, Suite) else stored
+    if not isinstance(stored, SuiteFile):
+        raise RobotError("A suite is a path, a Suite, or the result of robot.fuzz or robot.select.")
+    if not len(stored.suite):
+        raise RobotError("The suite holds no tests.")
+    return stored
+
+
+def prepared(inputs: Inputs, split: SplitName | None, usual: SplitName = "test") -> Job:
+    """`prepare`, which says so if the bundled data stood in for a --data that was left out."""
+    try:
+        return prepare(inputs, split, inputs.config.eps is None, usual)
+    except RobotError as error:
+        is_about_data = "sample" in str(error) or "Clean accuracy" in str(error)
+        if inputs.config.suite and inputs.config.data == SAMPLE and is_about_data:
+            raise RobotError(
+                "The model does not fit the bundled MNIST sample. Name its images with --data."
+            ) from error
+        raise
 
 
 def with_data(inputs: Inputs, stored: SuiteFile) -> tuple[Inputs, list[str]]:
@@ -43,7 +70,7 @@ def with_data(inputs: Inputs, stored: SuiteFile) -> tuple[Inputs, list[str]]:
     config = inputs.config.but(data="the suite's seeds", data_range=None, classes=())
     objects = {**inputs.objects, "data": stored.labelled_seeds()}
     note = "The suite's seeds stand in for the data. For figures on unseen images, pass --data."
-    return replace(inputs, config=config, objects=objects), [note]
+    return replace(inputs, config=config, objects=objects, lender=stored.origin), [note]
 
 
 def _given(config: Config, key: str) -> bool:
@@ -77,7 +104,10 @@ def scored(job: Job, stored: SuiteFile) -> SuiteFile:
     suite = judged(job, suite)
     if not stored.is_scored and np.isfinite(old.fol).all():
         suite = replace(suite, fol=old.fol)
-    origin = stored.origin.but(weights_sha256=job.provenance["weights_sha256"])
+    origin = stored.origin.but(
+        weights_sha256=job.provenance["weights_sha256"],
+        convention=job.classifier.inputs.as_stored(),
+    )
     return replace(stored, suite=suite, origin=origin)
 
 

@@ -120,3 +120,15 @@ def test_passes_count_real_images_and_double_for_a_gradient():
     assert classifier.passes == 3 * 301
     Trainer(classifier).update(images, labels, 0.1)
     assert classifier.passes == 5 * 301
+
+
+def test_a_block_with_weights_of_its_own_counts_itself():
+    class Owner(Block):
+        def build(self, shape):
+            self.kernel = self.add_weight(shape=(36, 20))
+
+        def call(self, x):
+            return super().call(ops.tanh(x @ self.kernel))
+
+    parts = [layers.Flatten(), Owner([layers.Dropout(0.1)], name="own"), layers.Dense(1)]
+    assert names(wrap(keras.Sequential([keras.Input(SHAPE), *parts]))) == {"own": 20}

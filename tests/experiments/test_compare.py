@@ -1,4 +1,5 @@
 import csv
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ def test_a_comparison_from_its_command_to_its_files(command, toy):
         0,
     )
     assert "deephunter/random *" in shown
+    assert "too small to be equal. It gave deephunter/random 4 of the 10" in result["verdict"]
     assert 0 < control["seeds_broken"] <= 360
     for cell in result["cells"]:
         assert 12000 <= cell["work"]["passes_spent"] < 16000
@@ -84,6 +86,7 @@ def test_the_ramp_takes_the_same_share_of_every_budget():
     compare({"cheap": cheap, "costly": costly}, passes=40_000, ramp_share=0.5)
     assert len(cheap.radii) == pytest.approx(2 * len(costly.radii), abs=3)
     for spy in (cheap, costly):
+        del spy.radii[0]  # The cycle that compiles.
         assert spy.radii[0] == pytest.approx(0.02)
         assert np.mean(np.array(spy.radii) < 0.1) == pytest.approx(0.5, abs=0.03)
 
@@ -95,11 +98,11 @@ def test_failures_and_interrupts_lose_nothing_and_change_nothing():
 
     with pytest.raises(KeyboardInterrupt, match="robot compare --resume --out run"):
         attempt(Spy(2, KeyboardInterrupt))
-    first, failed = attempt(Spy(2), resume=True)
+    first, failed = attempt(Spy(2, SystemExit), resume=True)
     assert (first.radii, failed.status) == ([], "incomplete")
     assert [row.robustness is None for row in failed.rows] == [False, True]
     page = Path("run/report.html").read_text()
-    assert "ValueError" in page
+    assert "SystemExit" in page
     assert "<b>" not in page
     assert "\x1b" not in page
     assert "\n'=<b>" in Path("run/cells.csv").read_text()
@@ -117,7 +120,7 @@ def test_under_paper_selectors_share_one_pool_of_failures():
         {"spy": spy}, "deepgini,all", protocol="paper", keep="1%,10%", epochs=2,
         replay="pgd", replay_seeds=50,
     )  # fmt: skip
-    assert len(spy.radii) == 3
+    assert len(spy.radii) == 1 + 3
     assert [(row.tests_made, row.tests_kept) for row in result.rows] == [
         (360, 4),
         (360, 36),
@@ -132,3 +135,17 @@ def test_under_paper_selectors_share_one_pool_of_failures():
 def test_a_budget_in_seconds_is_spent_in_full():
     [cell] = compare({"fgsm@fresh": {"random_start": True}}, seconds=0.2).cells
     assert cell.work.seconds_spent >= 0.2
+
+
+def test_plug_ins_keep_to_their_share_and_resume_from_any_folder(command, toy, monkeypatch):
+    Path("greedy_plug.py").write_text("def more(suite, n, rng):\n    return range(len(suite))\n")
+    grid = ["--generators", "fgsm", "--selectors", "greedy_plug:more", "--seeds", 1, "--passes", 10]
+    status, result, _ = command("compare", *toy, *FLAGS, *grid, "--no-controls", "--out", "run")
+    assert (status, result["cells"][0]["error"]) == (
+        1,
+        "greedy_plug:more kept 128 tests, but may keep 103.",
+    )
+    sys.path.remove(str(Path.cwd()))
+    del sys.modules["greedy_plug"]
+    monkeypatch.chdir("run")
+    assert command("compare", "--resume", "--out", ".")[1]["cells"] == result["cells"]

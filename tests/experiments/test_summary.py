@@ -43,7 +43,7 @@ def test_a_winner_is_named_only_when_the_seeds_tell_it_from_every_other():
         (judge(a=low, b=high, noisy=[0.3, 0.7, 0.6]), "do not tell it from noisy/random"),
         (judge(a=[0.1], b=[0.9]), "one seed"),
         (judge(a=[0, 0, 0], b=[0.0005] * 3), "do not tell"),
-        (judge(a=low, b=high, broken=[None] * 3), "do not tell it from broken/random"),
+        (judge(a=low, b=high, broken=[None] * 3), "cells of broken/random failed"),
         (judge(a=low, b=high, reliable=False), "self-checks"),
         (judge(a=[None]), "no cell finished"),
     ):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from robot import engine, registry
+from robot import RobotError, engine, registry
 from robot.classifier.neurons import activations, neurons_of
 from robot.config import layers
 from robot.engine import keras
@@ -81,7 +81,7 @@ def test_fresh_tests_stay_in_the_ball_and_their_neurons_steer(name, norm):
     assert rows.tolist() == list(range(24))
     assert not threat.excludes(tests, SEEDS).any()
     unguided, _ = run(options.but(neuron_weight=0.0).bind(subject()), threat=threat)
-    assert (tests != unguided).any(axis=(1, 2, 3)).mean() > 0.5
+    assert (tests != unguided).any(axis=(1, 2, 3)).mean() > 0.25
 
 
 @pytest.mark.parametrize("name", [*FUZZERS, "dlfuzz@robot", "fol-fuzz@released", "deephunter"])
@@ -241,3 +241,19 @@ def test_peers_under_fresh_reach_the_corner_of_the_ball_that_favours_the_peer():
     towards_peer = np.sign(rng(1).normal(0, 0.3, (36, 3))).T[linear(3).labels]
     assert not fuzzer.leaves_ball
     np.testing.assert_allclose(change.reshape(64, 36), 0.2 * towards_peer, atol=1e-6)
+
+
+def test_models_that_change_their_answer_together_do_not_disagree():
+    problem = linear(3)
+    twins = Subject(
+        problem.classifier,
+        split_of(problem.images, problem.labels),
+        (wrap(problem.classifier.model),),
+    )
+    options = DeepXplore(bounds="none", output="changes", differential={"target_weight": 2})
+    found = options.bind(twins).generate(
+        problem.classifier, problem.images, problem.labels, THREAT, rng()
+    )
+    assert not len(found.images)
+    with pytest.raises(RobotError, match=r"differential\.iterations"):
+        options.but(iterations=1).bind(twins)

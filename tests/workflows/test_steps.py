@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import robot
+from robot.attacks.gradient import FGSM
 from robot.engine import keras
 from robot.suitefile import read_suite
 from robot.threat import Threat
@@ -77,13 +78,14 @@ def test_the_steps_in_a_row(command, toy):
 
 def test_a_suite_from_test_seeds_is_not_trained_on(command, toy):
     command("fuzz", *toy, "--generator", "fgsm", "--split", "test")
-    assert "120 of the suite's seeds are test images" in command("retrain", "suite.npz", *toy)[2]
+    assert "All of the suite's seeds are test images" in command("retrain", "suite.npz", *toy)[2]
 
 
 LAYOUTS = {
     "one-hot": lambda x, y: {"advs": x.astype(np.float64), "labels": np.eye(3)[y]},
     "batches of one": lambda x, y: {"advs": x[:, None], "labels": np.eye(3)[y][:, None]},
     "8-bit": lambda x, y: {"advs": np.rint(x[..., 0] * 255).astype(np.uint8), "labels": y},
+    "unclipped levels": lambda x, y: {"x": np.where(x == 0, -6, x * 255), "y": y},
     "unclipped": lambda x, y: {"advs": np.where(x == 1, 1.4, x), "labels": y[:, None]},
 }
 
@@ -106,13 +108,18 @@ def test_a_foreign_suite_is_scored_and_keeps_its_own_fol(command, toy):
     assert sorted(read_suite(Path("selected.npz")).suite.fol) == [0, 1, 28, 29]
     replayed = command("evaluate", *toy, "--suite", "theirs.npz")[1]["suite"]
     assert replayed["failures"] == wrong(fragile_model(), images, labels).sum()
+    np.savez("wide.npz", advs=images * 7 - 3, labels=labels, header="theirs")
+    scales = ["--suite-range", -3, 4, "--data-range", 0, 255]
+    assert command("evaluate", *toy, "--suite", "wide.npz", *scales)[1]["suite"] == replayed
+    assert "with --data" in command("evaluate", *toy[:2], "--suite", "theirs.npz")[2]
     for arrays, message in (
         ({"advs": images[:, :5], "labels": labels}, "5x6x1"),
         ({"advs": images, "labels": labels + 1}, "label 3"),
         ({"advs": images, "labels": labels[:9]}, "30 images but 9 labels"),
         ({"advs": images * np.nan, "labels": labels}, "NaN"),
         ({"advs": images[:0], "labels": labels[:0]}, "no tests"),
-        ({"advs": np.array([None]), "labels": labels}, "cannot be read"),
+        ({"advs": np.array([None]), "labels": labels}, "Python objects"),
+        ({"advs": images * 7 - 3, "labels": labels}, "--suite-range LOW HIGH"),
     ):
         np.savez("bad.npz", **arrays)
         status, _, shown = command("evaluate", *toy, "--suite", "bad.npz")
@@ -169,3 +176,28 @@ def test_peer_models(command, toy):
         peer_models=[sturdy, fragile_model()], input_range=(0, 1), verbose=False,
     )  # fmt: skip
     np.testing.assert_array_equal(in_python.suite.tests, suite.tests)
+
+
+def test_steps_chain_in_python_on_a_single_split():
+    single, quiet = (blobs()["x_train"], blobs()["y_train"]), {"verbose": False}
+    made = robot.fuzz(fragile_model(), single, generator=FGSM, eps=0.1, **quiet)
+    kept = robot.select(made, "all", **quiet)
+    result = robot.retrain(fragile_model(), single, kept, epochs=1, learning_rate=0.01, **quiet)
+    assert (made.tests, result.suite_after.tests, result.eps) == (360, 324, 0.1)
+
+
+def test_a_lone_hard_seed_is_replayed_in_the_range_that_it_was_made_in(command, toy):
+    data = blobs()
+    data["y_train"][0] = 1
+    np.savez("blobs.npz", **data)
+    _, made, _ = command("fuzz", *toy, "--generator", "fgsm", "--eps", 1e-6)
+    assert (made["failures"], made["seeds_already_wrong"]) == (1, 1)
+    command("select", "suite.npz", "--selector", "zol", "--count", 1)
+    _, result, _ = command("evaluate", *toy[:2], "--suite", "selected.npz")
+    assert result["suite"]["failures"] == 1
+    assert "0..1 (stored in the suite)" in result["understood"]["input"]
+    linear_model(np.eye(36, 3, dtype=np.float32), np.zeros(3)).save("other.keras")
+    assert (
+        "too few seeds"
+        in command("evaluate", "--model", "other.keras", "--suite", "selected.npz")[2]
+    )
