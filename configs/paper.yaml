@@ -5,6 +5,7 @@ keep: 0.1
 fol_form: published
 learning_rate: 0.001
 epochs: 10
+batch_size: 64
 max_rounds: 20
 generators:
   fol-fuzz:

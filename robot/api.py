@@ -70,7 +70,7 @@ def harden(
             return hardening.resume(inputs, call.values, _path(out))
         return hardening.harden(inputs, _path(out))
 
-    resolved = Config() if resume else layers.resolve(call.values)
+    resolved = Config() if resume else layers.resolve_for("harden", call.values)
     return call.run(resolved, work, closing.print_hardening, trust_model, verbose)
 
 
@@ -128,7 +128,7 @@ def compare(
             return comparing.resume(inputs, call.values, _path(out))
         return comparing.compare(inputs, _path(out))
 
-    resolved = Config() if resume else comparing.resolve(call.values)
+    resolved = Config() if resume else layers.resolve_for("compare", call.values)
     return call.run(resolved, work, steps.print_comparison, trust_model, verbose)
 
 

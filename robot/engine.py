@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from robot.errors import RobotError
-from robot.records import Tensor
+from robot.records import Array, Tensor
 
 
 @contextmanager
@@ -151,6 +151,19 @@ class Compiler:
         # The public call spends a millisecond on matching a signature that the key has settled.
         results = compiled._call_flat(tensors, compiled.captured_inputs)
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), results)
+
+
+class Reader:
+    """Copies variables out in one call. One by one, that takes a tenth of a small model's cycle."""
+
+    def __init__(self, variables: Sequence[Any]) -> None:
+        self._variables, self._compiler = list(variables), Compiler()
+
+    def _values(self) -> list[Tensor]:
+        return [ops.convert_to_tensor(variable.value) for variable in self._variables]
+
+    def __call__(self) -> list[Array]:
+        return [np.asarray(value) for value in self._compiler(self._values)]
 
 
 class NoGradientError(Exception):

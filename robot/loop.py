@@ -9,6 +9,7 @@ import numpy as np
 
 from robot import policy
 from robot.classifier.adapter import Classifier
+from robot.corpus import Corpus
 from robot.data.dataset import Split
 from robot.evaluation.validation import Validator
 from robot.events import Advanced, Confirmed, Listener, RoundFinished, Stage
@@ -17,9 +18,9 @@ from robot.recipe import Recipe
 from robot.results import StopReason
 from robot.retraining import Retrainer, joined
 from robot.selection import Selector, select
-from robot.state import Checkpoint, Progress, RoundSoFar
+from robot.state import Checkpoint, Progress, RoundSoFar, annealed
 from robot.subject import learned, restore
-from robot.suite import Generator, make_suite
+from robot.suite import Generator
 from robot.threat import Threat
 
 _EXAMPLES = 8
@@ -40,15 +41,19 @@ class Loop:
     def __post_init__(self) -> None:
         self._retrainer = Retrainer(self.classifier, self.train, self.recipe, self.emit)
         self._cycles, self._seeds_per_cycle = self.recipe.cycles(len(self.train))
+        self._corpus = Corpus(
+            self.recipe.corpus, self.generator, self.classifier, self._retrainer.draw
+        )
         self._clock_zero = time.perf_counter()
 
     def run(self, resume_from: Checkpoint | None = None) -> tuple[StopReason, Checkpoint]:
         state = self._restore(resume_from) if resume_from else self._begin()
         while True:
             if not state.progress.current.cycles:
-                state = self._confirm(state)
-                history = state.progress.history
-                if reason := policy.stop_reason(history, self._minutes(), self.recipe):
+                minutes = self._minutes()
+                if not policy.is_annealing(state.progress.history, minutes, self.recipe):
+                    state, minutes = self._confirm(state), self._minutes()
+                if reason := policy.stop_reason(state.progress.history, minutes, self.recipe):
                     return reason, state
             self.emit(Stage(f"round {len(state.progress.history)}", self._cycles))
             while not self._round_is_over(state.progress.current):
@@ -62,16 +67,14 @@ class Loop:
         self.classifier.reseed(rng)
         threat = self.threat._replace(eps=self.threat.eps * progress.radius_share)
 
-        seeds, labels, _ = self._retrainer.draw(self._seeds_per_cycle, rng)
-        form, rate = recipe.fol_form, progress.learning_rate
-        suite = make_suite(self.generator, self.classifier, seeds, labels, threat, rng, form)
+        seeds, _, suite = self._corpus.fuzz(self._seeds_per_cycle, threat, rng, recipe.fol_form)
         kept = select(self.selector, suite, math.ceil(recipe.keep * len(suite)), rng)
-        tests = kept.tests, kept.labels
+        rate = self._rate(progress)
         if recipe.protocol == "paper":
-            state = replace(state, accumulated=joined(state.accumulated, *tests))
+            state = replace(state, accumulated=joined(state.accumulated, kept.tests, kept.labels))
             losses = self._retrainer.with_everything(state.accumulated, rate, rng)
         else:
-            losses = self._retrainer.on_fresh(tests, progress.clean_ratio, rate, rng)
+            losses = self._retrainer.on_fresh(kept, seeds, progress.clean_ratio, rate, rng)
 
         outside = threat.excludes(suite.tests, seeds[suite.seed_indices])
         so_far, diverged = progress.current, not np.isfinite(losses).all()
@@ -92,19 +95,28 @@ class Loop:
         state = replace(state, fol=joined(state.fol, suite.fol), examples=examples)
         return self._keep(state, progress.but(current=so_far, ramp_done=progress.ramp_done + 1))
 
+    def _rate(self, progress: Progress) -> float:
+        rounds, anneal = (
+            len(progress.history) - 1 + progress.current.cycles / self._cycles,
+            self.recipe.anneal_rounds,
+        )
+        return progress.learning_rate * (annealed(rounds / anneal) if anneal else 1)
+
     def _round_is_over(self, so_far: RoundSoFar) -> bool:
         out_of_time = self._minutes() >= (self.recipe.max_minutes or math.inf)
         return so_far.diverged or so_far.cycles >= (1 if out_of_time else self._cycles)
 
     def _validate(self, state: Checkpoint) -> Checkpoint:
         progress, work, recipe = state.progress, state.progress.current, self.recipe
-        report = self.validator.check(len(progress.history))
+        with self._retrainer.trainer.averaged():
+            enough = policy.range_of_progress(progress.history, recipe)
+            report = self.validator.check(len(progress.history), enough)
         setback = policy.setback(report, progress.history, self.validator.majority_share, recipe)
         diverged = work.diverged or not all(np.isfinite(array).all() for array in state.weights)
         report = report.but(
             loss=work.loss_sum / work.updates if work.updates and not diverged else None,
             radius=work.radius,
-            learning_rate=progress.learning_rate,
+            learning_rate=self._rate(progress),
             tests_made=work.made,
             tests_failing=work.failing,
             tests_kept=work.kept,
@@ -116,12 +128,13 @@ class Loop:
         ratio = policy.next_clean_ratio(history, progress.clean_ratio, recipe)
         progress = progress.but(history=history, current=RoundSoFar(), clean_ratio=ratio)
         if policy.best_round(history, recipe) == report.round:
-            state = replace(state, best=state.weights)
+            state = replace(state, best=state.result)
         if policy.best_round(history, recipe, within_limit=False) == report.round:
-            state = replace(state, most_robust=state.weights)
+            state = replace(state, most_robust=state.result)
         if report.setback:
             self.classifier.set_state(state.most_robust)
             self._retrainer.trainer.reset()
+            self._corpus.set_state(())
             progress = progress.gentler(self._retrainer.safe_rate(), self._cycles)
         self.emit(RoundFinished(report, state.fol[0], (state.examples[0], state.examples[1])))
         return self._keep(replace(state, fol=(), examples=()), progress)
@@ -130,9 +143,10 @@ class Loop:
         history, recipe = state.progress.history, self.recipe
         if not policy.needs_confirming(history, recipe):
             return state
-        verdict = self.validator.confirm(
-            history[-1].round, recipe.attack, recipe.target, recipe.strong_samples
-        )
+        with self._retrainer.trainer.averaged():
+            verdict = self.validator.confirm(
+                history[-1].round, recipe.attack, recipe.target, recipe.strong_samples
+            )
         report = history[-1].but(confirmation=verdict)
         self.emit(Confirmed(report))
         return self._keep(state, state.progress.but(history=(*history[:-1], report)))
@@ -154,6 +168,7 @@ class Loop:
         self._retrainer.trainer.set_state(state.optimizer)
         restore(self.generator, state.generator)
         restore(self.selector, state.selector)
+        self._corpus.set_state(state.corpus)
         self._clock_zero = time.perf_counter() - state.progress.wall_seconds
         return state
 
@@ -165,6 +180,8 @@ class Loop:
             optimizer=tuple(self._retrainer.trainer.get_state()),
             generator=learned(self.generator),
             selector=learned(self.selector),
+            corpus=self._corpus.get_state(),
+            averaged=tuple(self._retrainer.trainer.result()) if self.recipe.averaging else (),
         )
         self.on_checkpoint(state)
         return state

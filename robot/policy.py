@@ -73,6 +73,17 @@ def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> 
     return ratio
 
 
+def is_annealing(history: Sequence[Round], minutes: float, recipe: Recipe) -> bool:
+    """Whether the learning rate has yet to fall, and the budget lets it."""
+    has_time = not recipe.max_minutes or minutes < recipe.max_minutes
+    return has_time and history[-1].round < min(recipe.anneal_rounds, recipe.max_rounds)
+
+
+def range_of_progress(history: Sequence[Round], recipe: Recipe) -> tuple[float, float]:
+    """A robustness surely within this is the best yet and short of the target: go on."""
+    return max(report.robustness for report in history) + _PROGRESS, recipe.target
+
+
 def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> StopReason | None:
     """Why to stop after the last round, which has been confirmed if it needed that."""
     last = history[-1]
@@ -95,7 +106,7 @@ def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> Sto
 def _on_plateau(history: Sequence[Round], recipe: Recipe) -> bool:
     restart = max(report.round for report in history if report.setback or not report.round)
     rounds = history[restart + 1 :]
-    if len(rounds) <= recipe.patience:
+    if len(rounds) <= recipe.patience or history[-1].round < recipe.anneal_rounds:
         return False
     scores = [judged(r, recipe) - 2 * excess_drop(r, history[0], recipe) for r in rounds]
     return max(scores[-recipe.patience :]) < max(scores[: -recipe.patience]) + _PROGRESS

@@ -1,6 +1,6 @@
 """The settings of the hardening loop."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -10,6 +10,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
+    model_validator,
 )
 
 from robot.metrics.loss import FolForm
@@ -17,6 +18,7 @@ from robot.records import Record
 from robot.training import Augmentation
 
 _ROUND_SEEDS = (1024, 8192)
+FRESH_ONLY = ("corpus", "averaging", "trades_weight", "anneal_rounds")
 
 
 def _share(value: Any, info: ValidationInfo) -> float:
@@ -35,6 +37,15 @@ def _share(value: Any, info: ValidationInfo) -> float:
 
 Share = Annotated[float, BeforeValidator(_share)]
 PositiveShare = Annotated[float, Field(gt=0), BeforeValidator(_share)]
+
+
+class CorpusOptions(Record):
+    seeds: NonNegativeInt = 0
+    """Held at a time. With none, every search starts anew."""
+    visits: PositiveInt = 8
+    """The most cycles in which one seed is fuzzed."""
+    retire: Share = 0.125
+    """Of each cycle's seeds, the share with the lowest FOL, which makes room for new ones."""
 
 
 class Recipe(Record):
@@ -69,6 +80,22 @@ class Recipe(Record):
     epochs: PositiveInt = 1
     """Passes over each cycle's training images."""
     augment: Augmentation = Augmentation()
+
+    corpus: CorpusOptions = CorpusOptions()
+    averaging: float = Field(0.0, ge=0, lt=1)
+    """The decay, for each update, of a moving average of the weights, which is the result."""
+    trades_weight: NonNegativeFloat = 0.0
+    """Above zero, the loss is that of TRADES with this beta."""
+    anneal_rounds: NonNegativeInt = 0
+    """Rounds over which the learning rate falls. They are run even if the target is met."""
+
+    @model_validator(mode="after")
+    def _suits_protocol(self) -> Self:
+        used = self.corpus.seeds, self.averaging, self.trades_weight, self.anneal_rounds
+        for name, value in zip(FRESH_ONLY, used, strict=True):
+            if value and self.protocol == "paper":
+                raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
+        return self
 
     def cycles(self, training_images: int) -> tuple[int, int]:
         """Cycles in a round, and seeds in a cycle."""

@@ -12,7 +12,11 @@ from robot.events import Advanced, Listener, Stage
 from robot.randomness import stream
 from robot.recipe import Recipe
 from robot.records import Array, Arrays, Rng
+from robot.suite import Suite
 from robot.training import Trainer, batches
+
+_PROBE_BATCH = 64
+"""A few updates on smaller batches lose accuracy by chance, which says nothing of the rate."""
 
 
 @dataclass
@@ -23,7 +27,7 @@ class Retrainer:
     emit: Listener
 
     def __post_init__(self) -> None:
-        self.trainer = Trainer(self.classifier)
+        self.trainer = Trainer(self.classifier, self.recipe.averaging)
 
     def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
         """Random training images, augmented, with their labels and their rows."""
@@ -31,14 +35,23 @@ class Retrainer:
         images = self.recipe.augment.apply(self.train.images(rows), rng)
         return images, self.train.labels[rows], rows
 
-    def on_fresh(self, tests: Arrays, clean_ratio: float, rate: float, rng: Rng) -> list[float]:
-        """On these images and labels, with `clean_ratio` clean images for each. Returns losses."""
-        clean = self.draw(round(clean_ratio * len(tests[0])), rng)[:2]
-        images, labels = joined(clean, *tests)
+    def on_fresh(
+        self, kept: Suite, seeds: Array, clean_ratio: float, rate: float, rng: Rng
+    ) -> list[float]:
+        """On tests of the `seeds`, with `clean_ratio` clean images for each. Returns losses."""
+        recipe, clean = self.recipe, self.draw(round(clean_ratio * len(kept)), rng)[:2]
+        images, labels = joined(clean, kept.tests, kept.labels)
+        plan = [
+            rows
+            for _ in range(recipe.epochs)
+            for rows in batches(len(labels), recipe.batch_size, rng)
+        ]
+        if not (weight := recipe.trades_weight):
+            return [self.trainer.update(images[rows], labels[rows], rate) for rows in plan]
+        origins = np.concatenate([clean[0], seeds[kept.seed_indices]])
         return [
-            self.trainer.update(images[rows], labels[rows], rate)
-            for _ in range(self.recipe.epochs)
-            for rows in batches(len(labels), self.recipe.batch_size, rng)
+            self.trainer.update_trades(images[rows], labels[rows], origins[rows], weight, rate)
+            for rows in plan
         ]
 
     def with_everything(self, tests: Arrays, rate: float, rng: Rng) -> list[float]:
@@ -65,7 +78,7 @@ class Retrainer:
         sample = self.train.sample(2 * batch_size(math.prod(self.train.shape)) + 64)
         rng = stream(self.recipe.seed, "learning rate")
         self.classifier.reseed(rng)
-        size = self.recipe.batch_size
+        size = max(self.recipe.batch_size, _PROBE_BATCH)
         return self.trainer.safe_learning_rate(sample.images(), sample.labels, size, rng)
 
 

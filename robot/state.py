@@ -1,5 +1,6 @@
 """Everything that the loop needs in order to go on exactly as it would have."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,11 +8,17 @@ from robot.records import Arrays, Record
 from robot.results import Round
 
 _RAMP_START = 0.2
+_LAST_RATE = 0.01
 
 
 def ramp(done: float, length: float) -> float:
     """The share of the radius in use, after `done` of a ramp of `length`."""
     return 1.0 if done >= length else _RAMP_START + (1 - _RAMP_START) * done / length
+
+
+def annealed(done: float) -> float:
+    """The share of the learning rate in use, after the share `done` of a cosine decay."""
+    return _LAST_RATE + (1 - _LAST_RATE) * (1 + math.cos(math.pi * min(done, 1))) / 2
 
 
 class RoundSoFar(Record):
@@ -67,3 +74,10 @@ class Checkpoint:
     generator: Arrays = ()
     selector: Arrays = ()
     """What those two have learned."""
+    corpus: Arrays = ()
+    averaged: Arrays = ()
+
+    @property
+    def result(self) -> Arrays:
+        """The weights that are validated: under `averaging`, not those that are trained."""
+        return self.averaged or self.weights

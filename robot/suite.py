@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
@@ -51,6 +51,10 @@ def propose(
 ) -> Candidates:
     """`generator.generate` on copies, with its answer checked, since it may be anyone's code."""
     found = generator.generate(classifier, seeds.copy(), labels.copy(), threat, rng)
+    return _checked(found, generator, seeds)
+
+
+def _checked(found: Any, generator: Generator, seeds: Array) -> Candidates:
     images, rows = found if isinstance(found, tuple) else (found, np.arange(len(seeds)))
     images, rows = np.asarray(images, np.float32), np.asarray(rows, np.int64)
     if not images.size and not rows.size:
@@ -120,8 +124,31 @@ class Suite:
         tests, logits, odds, gap = classifier.run(
             _score, threat, form, project, images, seeds[rows], labels[rows]
         )
+        return cls.of(Candidates(tests, rows), labels, logits, odds, gap)
+
+    @classmethod
+    def of(cls, found: Candidates, labels: Array, logits: Array, odds: Array, gap: Array) -> Self:
+        """From the logits, log-odds and first-order gap that a pass has given."""
         scores = loss.zol(odds), loss.fol(odds, gap), gini(logits)
-        return cls(tests, rows, labels[rows], predictions(logits), *scores)
+        return cls(*found, labels[found.seed_indices], predictions(logits), *scores)
+
+
+class Resumable(Protocol):
+    """A generator that can go on from earlier tests, and so can use the corpus."""
+
+    def generate_from(
+        self,
+        starts: Array,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: Threat,
+        rng: Rng,
+    ) -> Candidates | Suite:
+        """A suite saves the pass that scores the tests.
+
+        Its tests lie in the ball, and bear the exact scores of the point before their last step.
+        """
 
 
 def leaves_ball(generator: Generator) -> bool:
@@ -137,9 +164,19 @@ def make_suite(
     threat: Threat,
     rng: Rng,
     form: loss.FolForm | None,
+    starts: Array | None = None,
 ) -> Suite:
-    """Fuzz the seeds and score the tests."""
-    found = propose(generator, classifier, seeds, labels, threat, rng)
+    """Fuzz the seeds and score the tests. With `starts`, the generator must be `Resumable`."""
+    if starts is None:
+        found = propose(generator, classifier, seeds, labels, threat, rng)
+    else:
+        resume = cast(Resumable, generator).generate_from
+        resumed = resume(starts, classifier, seeds.copy(), labels.copy(), threat, rng)
+        if isinstance(resumed, Suite):
+            if form in (None, "exact"):
+                return resumed
+            resumed = Candidates(resumed.tests, resumed.seed_indices)
+        found = _checked(resumed, generator, seeds)
     is_free = leaves_ball(generator)
     if not (np.abs(found.images) < _FAR_OUT_OF_RANGE).all() and _STRAYS not in classifier.notes:
         classifier.notes.append(_STRAYS)

@@ -63,18 +63,22 @@ class Threat(NamedTuple):
         """The step of norm 1 that climbs fastest."""
         return ops.sign(finite(gradient)) if self.norm == "linf" else unit(finite(gradient))
 
+    def unit_ball(self, shape: tuple[int, ...], rng: Rng) -> Array:
+        """Uniform draws from the ball of radius 1, one for each row of `shape`."""
+        if self.norm == "linf":
+            return rng.random(shape, np.float32) * 2 - 1
+        noise = rng.standard_normal(shape, np.float32)
+        radii = rng.random(len(noise)) ** (1 / np.prod(shape[1:]))
+        factors = [
+            radius / np.linalg.norm(one) for radius, one in zip(radii.tolist(), noise, strict=True)
+        ]
+        return noise * np.array(factors, np.float32).reshape(-1, 1, 1, 1)
+
     def random_start(self, seeds: Array, rng: Rng) -> Array:
         """A uniform draw from each seed's ball, clipped to the pixel range."""
-        shape = seeds.shape[1:]
-
-        def draw(stream: Rng) -> Array:
-            if self.norm == "linf":
-                return stream.random(shape, np.float32) * 2 - 1
-            noise = stream.standard_normal(shape, np.float32)
-            radius = stream.random() ** (1 / noise.size)
-            return np.asarray(noise * (radius / np.linalg.norm(noise)))
-
-        starts: Array = seeds + np.float32(self.eps) * draw_per_image(seeds, rng, draw)
+        shape = (1, *seeds.shape[1:])
+        changes = draw_per_image(seeds, rng, lambda stream: self.unit_ball(shape, stream)[0])
+        starts: Array = seeds + np.float32(self.eps) * changes
         return starts.clip(0, 1)
 
     def distance(self, candidates: Array, seeds: Array) -> Array:

@@ -1,6 +1,6 @@
 """Weight updates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -43,41 +43,86 @@ class Augmentation(Record):
 
 
 class Trainer:
-    """Adam on cross-entropy plus the model's own regularisers, with layers in training mode."""
+    """Adam on cross-entropy plus the model's own regularisers, with layers in training mode.
 
-    def __init__(self, classifier: Classifier) -> None:
-        self.classifier = classifier
+    With `averaging` it also keeps a moving average of the weights and of BatchNorm's statistics.
+    """
+
+    def __init__(self, classifier: Classifier, averaging: float = 0.0) -> None:
+        self.classifier, self._decay = classifier, averaging
         self._variables = classifier.model.trainable_variables
         self._optimizer = keras.optimizers.Adam()
         self._optimizer.build(self._variables)
         self._compiler = engine.Compiler()
+        moving = _moving_weights(classifier.model) if averaging else []
+        self._averages = [
+            (weight, keras.Variable(weight.numpy(), dtype=weight.dtype)) for weight in moving
+        ]
+        self._state = [*self._optimizer.variables, *(average for _, average in self._averages)]
+        self._read_state = engine.Reader(self._state)
+        averages = {id(weight): average for weight, average in self._averages}
+        self._read_result = engine.Reader(
+            [averages.get(id(v), v) for v in classifier.model.variables]
+        )
         self._fresh_state = self.get_state()
 
     def update(self, images: Array, labels: Array, learning_rate: float) -> float:
         """One step on one batch. Returns its loss."""
-        loss = float(self._compiler(self._update, images, labels, learning_rate))
-        self.classifier.passes += self._compiler.passes_per_image * len(images)
-        return loss
+        return self._run(_cross_entropy, learning_rate, images, labels)
 
-    def _update(self, images: Tensor, labels: Tensor, learning_rate: Tensor) -> Tensor:
+    def update_trades(
+        self, tests: Array, labels: Array, seeds: Array, weight: float, learning_rate: float
+    ) -> float:
+        """The same for TRADES' loss, which takes each test with its seed."""
+        return self._run(_trades, learning_rate, np.concatenate([seeds, tests]), labels, weight)
+
+    def _run(self, loss: Callable[..., Tensor], rate: float, images: Array, *more: Any) -> float:
+        value = float(self._compiler(self._update, loss, rate, images, *more))
+        self.classifier.passes += self._compiler.passes_per_image * len(images)
+        return value
+
+    def _update(
+        self, of_logits: Callable[..., Tensor], learning_rate: Tensor, images: Tensor, *more: Tensor
+    ) -> Tensor:
         def loss() -> Tensor:
             with _brisk_statistics(self.classifier.model):
                 logits = self.classifier.logits(images, training=True)
             penalties = [ops.sum(ops.cast(p, "float32")) for p in self.classifier.model.losses]
-            return ops.mean(ops.softplus(log_odds(logits, labels))) + sum(penalties)
+            return of_logits(logits, *more) + sum(penalties)
 
         self._optimizer.learning_rate = learning_rate
-        return engine.descend(loss, self._variables, self._optimizer)
+        value = engine.descend(loss, self._variables, self._optimizer)
+        # The first update replaces the average, and early ones count for more than later ones.
+        earlier = ops.cast(self._optimizer.iterations, "float32") - 1
+        share = 1 - ops.minimum(self._decay, earlier / (earlier + 10))
+        for weight, average in self._averages:
+            average.assign_add(ops.cast(share, average.dtype) * ops.subtract(weight, average))
+        return value
+
+    def result(self) -> list[Array]:
+        """The classifier's state, with the averages in place of the weights that have one."""
+        has_average = int(self._optimizer.iterations.numpy()) > 0
+        return self._read_result() if has_average else self.classifier.get_state()
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Lend the classifier the `result`, to measure it."""
+        in_training = self.classifier.get_state()
+        self.classifier.set_state(self.result())
+        try:
+            yield
+        finally:
+            self.classifier.set_state(in_training)
 
     def get_state(self) -> list[Array]:
-        return [np.array(variable.numpy()) for variable in self._optimizer.variables]
+        return self._read_state()
 
     def set_state(self, state: Sequence[Array]) -> None:
-        for variable, value in zip(self._optimizer.variables, state, strict=True):
+        for variable, value in zip(self._state, state, strict=True):
             variable.assign(value)
 
     def reset(self) -> None:
-        """Forget the optimiser's momentum."""
+        """Forget the optimiser's momentum, and the average."""
         self.set_state(self._fresh_state)
 
     def safe_learning_rate(self, images: Array, labels: Array, batch_size: int, rng: Rng) -> float:
@@ -100,6 +145,29 @@ class Trainer:
         # At rate zero only BatchNorm's statistics move, and no rate can be blamed for that.
         floor = accuracy_after(0.0) - _PROBE_TOLERANCE
         return next((rate for rate in _RATES[:-1] if accuracy_after(rate) >= floor), _RATES[-1])
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return ops.mean(ops.softplus(log_odds(logits, labels)))
+
+
+def _trades(logits: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+    """Zhang et al., ICML 2019: CE(seed) + weight * KL(seed || test). The seeds' rows come first."""
+    count = ops.shape(labels)[0]
+    of_seeds, of_tests = ops.log_softmax(logits[:count]), ops.log_softmax(logits[count:])
+    divergence = ops.sum(ops.exp(of_seeds) * (of_seeds - of_tests), axis=1)
+    return _cross_entropy(logits[:count], labels) + weight * ops.mean(divergence)
+
+
+def _moving_weights(model: Any) -> list[Any]:
+    """Those that training changes. A frozen weight must stay as it is, to the last bit."""
+    statistics = [
+        weight
+        for layer in all_layers(model)
+        if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+        for weight in (layer.moving_mean, layer.moving_variance)
+    ]
+    return [*model.trainable_variables, *statistics]
 
 
 @contextmanager

@@ -35,7 +35,10 @@ def test_every_preset_resolves(name):
     generator, _ = registry.resolve(
         "generator", "fol-fuzz", settings.generators.get("fol-fuzz", {})
     )
-    published = ("raw", "flips", 1.0) if settings.protocol == "paper" else ("steepest", "last", 0.1)
+    weight = {"eq8": 1.0, "harden": 0.0, "pgd-training": 0.0}.get(name, 0.1)
+    published = (
+        ("raw", "flips", 1.0) if settings.protocol == "paper" else ("steepest", "last", weight)
+    )
     assert (generator.step_rule, generator.output, generator.fol_weight) == published
 
 
@@ -117,3 +120,20 @@ def test_resuming_may_only_ask_for_more():
     for key, value in {"target": 0.5, "max_rounds": 1, "seed": 1, "selector": "zol"}.items():
         with pytest.raises(RobotError, match=f"cannot change {key}"):
             resumed(stored, {key: value})
+
+
+def test_a_stored_run_from_before_the_corpus_repeats_without_it(tmp_path):
+    stored = tmp_path / "config.yaml"
+    stored.write_text("command: harden\ngenerators: {fol-fuzz: {iterations: 3}}\n")
+    config = layers.resolve_for("harden", layers.read_config(stored))
+    assert (config.corpus.seeds, config.averaging) == (0, 0)
+    assert config.generators["fol-fuzz"]["objective"] == "eq8"
+
+
+def test_the_paper_protocol_drops_the_recipe_of_a_stored_run_and_refuses_its_keys(tmp_path):
+    stored = tmp_path / "config.yaml"
+    stored.write_text(layers.dump(layers.resolve_for("harden", {}), "harden"))
+    config = layers.resolve_for("harden", layers.user_values(stored, {"protocol": "paper"}))
+    assert (config.corpus.seeds, config.averaging, config.batch_size) == (0, 0, 64)
+    with pytest.raises(RobotError, match="without 'trades_weight'"):
+        layers.resolve_for("harden", {"protocol": "paper", "trades_weight": 6})

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
+from scipy.stats import entropy
 
 from robot.engine import keras
 from robot.training import Augmentation, Trainer, batches
@@ -64,3 +66,36 @@ def test_batches_hold_every_row_once_and_none_is_tiny():
     plan = batches(129, 64, rng())
     assert sorted(np.concatenate(plan)) == list(range(129))
     assert [len(rows) for rows in plan] == [65, 64]
+
+
+def test_the_average_follows_its_formula_and_spares_frozen_weights():
+    problem, norm, frozen = linear(3), layers.BatchNormalization(), layers.Dense(8, trainable=False)
+    classifier = wrap(model_of(frozen, norm))
+    trainer, original = Trainer(classifier, averaging=0.3), classifier.get_state()
+    np.testing.assert_equal(trainer.result(), original)
+    expected = original
+    for update in range(8):
+        trainer.update(problem.images, problem.labels, 0.1)
+        decay, latest = min(0.3, update / (update + 10)), classifier.get_state()
+        expected = [
+            decay * old + (1 - decay) * new for old, new in zip(expected, latest, strict=True)
+        ]
+    with trainer.averaged():
+        np.testing.assert_array_equal(frozen.kernel.numpy(), original[0])
+        for found, wanted in zip(classifier.get_state(), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, atol=1e-5)
+    np.testing.assert_equal(classifier.get_state(), latest)
+    assert not np.allclose(expected[-1], latest[-1], atol=1e-3)
+
+
+def test_trades_loss_is_cross_entropy_of_seeds_plus_the_divergence_of_tests():
+    problem = linear(3)
+    tests = problem.images + rng().uniform(-0.2, 0.2, problem.images.shape).astype(np.float32)
+    clean, attacked = (
+        softmax(problem.classifier.predict_logits(x), 1) for x in (problem.images, tests)
+    )
+    expected = -np.log(clean[range(64), problem.labels]) + 6 * entropy(clean, attacked, axis=1)
+    loss = Trainer(problem.classifier).update_trades(
+        tests, problem.labels, problem.images, 6.0, 0.0
+    )
+    assert loss == pytest.approx(expected.mean(), rel=1e-4)

@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from robot.classifier.adapter import Classifier
-from robot.metrics.loss import log_odds_gradient, margin
+from robot.metrics.loss import first_order_gap, log_odds_gradient, margin
 from robot.records import Array, Record, Rng, Tensor
-from robot.suite import Candidates
+from robot.suite import Candidates, Suite
 from robot.threat import Threat
 
 
@@ -51,6 +51,22 @@ class PGD(Record):
             fall_back[fall_back] = classifier.predict(point[fall_back]) == labels[fall_back]
         return Candidates.one_per_seed(np.where(fall_back[:, None, None, None], worst, point))
 
+    def generate_from(
+        self,
+        starts: Array,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: Threat,
+        rng: Rng,
+    ) -> Suite:
+        """As in adversarial training: always the last iterate."""
+        for _ in range(self.steps):
+            starts, seen = classifier.run(
+                _climb_and_score, threat, self.step_size, starts, seeds, labels
+            )
+        return Suite.of(Candidates.one_per_seed(starts), labels, *seen)
+
 
 class FGSMAndPGD(Record):
     """One FGSM and one PGD test for each seed: the paper's attack pool."""
@@ -74,6 +90,20 @@ def _climb(
     labels: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The next iterate, and the margin at this one."""
-    _, gradient, logits = log_odds_gradient(classifier, points, labels)
+    moved, (logits, _, _) = _climb_and_score(classifier, threat, step_size, points, seeds, labels)
+    return moved, margin(logits, labels)
+
+
+def _climb_and_score(
+    classifier: Classifier,
+    threat: Threat,
+    step_size: Tensor,
+    points: Tensor,
+    seeds: Tensor,
+    labels: Tensor,
+) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
+    """The next iterate; and the logits, log-odds and first-order gap at this one."""
+    odds, gradient, logits = log_odds_gradient(classifier, points, labels)
+    gap = first_order_gap(gradient, points, seeds, threat, "exact")
     moved = points + step_size * threat.eps * threat.direction(gradient)
-    return threat.project(moved, seeds), margin(logits, labels)
+    return threat.project(moved, seeds), (logits, odds, gap)

@@ -1,5 +1,6 @@
 """`Classifier`: raw pixels in, logits out, whatever the model takes and returns."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -90,7 +91,11 @@ class Classifier:
 
     def get_state(self) -> list[Array]:
         """Weights, statistics and the state of random layers."""
-        return [np.array(variable.numpy()) for variable in self.model.variables]
+        return self._read_state()
+
+    @functools.cached_property
+    def _read_state(self) -> engine.Reader:
+        return engine.Reader(self.model.variables)
 
     def set_state(self, state: Sequence[Array]) -> None:
         for variable, value in zip(self.model.variables, state, strict=True):

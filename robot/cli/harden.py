@@ -52,7 +52,7 @@ def harden(
     from robot.config.schema import Config
 
     values = o.user_values(context)
-    settings = Config() if resume else layers.resolve(values)
+    settings = Config() if resume else layers.resolve_for("harden", values)
 
     from robot.reporting.closing import print_hardening
     from robot.workflows import harden as workflow

@@ -11,6 +11,7 @@ from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.schema import IN_MEMORY, Config, norm_name
 from robot.data import named
 from robot.errors import RobotError, suggest
+from robot.recipe import FRESH_ONLY
 from robot.records import FORMAT_VERSION, check_format, merged
 from robot.resources import bundled
 
@@ -43,7 +44,7 @@ def user_values(
         values.pop("eps", None)  # A radius means nothing under another norm.
     earlier_protocol = values.get("protocol", "fresh")
     if given.get("protocol", earlier_protocol) != earlier_protocol and "protocol" in values:
-        for key in (*read_config("paper"), "round_seeds"):
+        for key in (*read_config("paper"), "round_seeds", *FRESH_ONLY):
             values.pop(key, None)
     if isinstance(earlier := values.get("compare"), dict) and isinstance(
         given.get("compare"), dict
@@ -64,6 +65,11 @@ def resolve(values: Values, usual: Values | None = None) -> Config:
     base = read_config(presets()[implied[0]]) if implied else {}
     base.pop("data", None)
     return Config.parse(merged(merged(base, usual or {}), prefer_local_data(values)))
+
+
+def resolve_for(command: str, values: Values) -> Config:
+    """Over the preset that is named after the command, unless the protocol is `paper`."""
+    return resolve(values, {} if values.get("protocol") == "paper" else read_config(command))
 
 
 def prefer_local_data(values: Values) -> Values:
@@ -95,7 +101,8 @@ def read_config(source: str | Path, within: tuple[Path, ...] = ()) -> Values:
         raise RobotError(f"{path} must hold settings as 'key: value' lines.")
     values = _nested(loaded)
     check_format(values.pop("format_version", FORMAT_VERSION), path)
-    values.pop("command", None)
+    if values.pop("command", None) and "corpus" not in values:
+        values = _as_it_ran(values)
     if "trust_model" in values:
         raise RobotError(f"{path}: a file cannot vouch for a model. Pass --trust-model yourself.")
     parents = values.pop("extends", None) or []
@@ -103,6 +110,14 @@ def read_config(source: str | Path, within: tuple[Path, ...] = ()) -> Values:
     for parent in parents if isinstance(parents, list) else [parents]:
         base = merged(base, read_config(str(parent), (*within, path.resolve())))
     return merged(base, _anchor(values, path.parent))
+
+
+def _as_it_ran(stored: Values) -> Values:
+    """A run from before these keys had them off, whatever the command's preset says today."""
+    off: Values = {"corpus": {"seeds": 0}, "averaging": 0.0}
+    if isinstance(sections := stored.get("generators"), dict) and "fol-fuzz" in sections:
+        off["generators"] = {"fol-fuzz": {"objective": "eq8"}}
+    return merged(off, stored)
 
 
 def dump(config: Config, command: str) -> str:

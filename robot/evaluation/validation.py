@@ -7,10 +7,14 @@ from robot.evaluation.checks import self_check
 from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.measure import Examiner
 from robot.evaluation.sequences import run_standard, run_strong
-from robot.evaluation.trial import Trial
-from robot.intervals import lower_bound
+from robot.evaluation.trial import Trial, correct
+from robot.intervals import interval, lower_bound
 from robot.randomness import stream
 from robot.results import Confirmation, Round
+
+_FEW = 256
+_LEAST_MARGIN = 0.06
+"""About half the width of the interval that so few images give."""
 
 
 class Validator:
@@ -34,23 +38,38 @@ class Validator:
         run_standard(trial, self._examiner.random_fgsm)
         return trial
 
-    def check(self, number: int) -> Round:
-        trial = self._attacked(self._split, number, "validating") if number else self._original
+    def _glance(self, number: int, low: float, high: float) -> Trial | None:
+        """The attacks on a few images, if those put robustness surely between `low` and `high`."""
+        if self.by_frozen_set or len(self._split) < 3 * _FEW or high - low < 2 * _LEAST_MARGIN:
+            return None
+        trial = self._attacked(self._split.sample(_FEW), number, "validating")
+        least, most = interval(trial.robustness, _FEW)
+        return trial if low < least and most < high else None
+
+    def check(self, number: int, enough: tuple[float, float] = (0, 0)) -> Round:
+        """It stops early once robustness surely lies within `enough`."""
+        classifier = self._examiner.classifier
+        trial = self._glance(number, *enough) if number else self._original
+        trial = trial or self._attacked(self._split, number, "validating")
         figures = trial.measurement("fgsm+pgd")
-        frozen = self._frozen.accuracy(self._examiner.classifier)
+        clean = figures.clean_accuracy
+        if trial.split is not self._split:  # The limit on clean accuracy is always judged in full.
+            clean = float(correct(classifier, self._split).mean())
+        frozen = self._frozen.accuracy(classifier)
         judged = figures.robustness, figures.samples
         if self.by_frozen_set and frozen is not None:
             judged = frozen, len(self._frozen.tests)
-        clean_bound = lower_bound(figures.clean_accuracy, figures.samples)
+        clean_bound = lower_bound(clean, len(self._split))
         return Round(
             round=number,
-            clean_accuracy=figures.clean_accuracy,
+            clean_accuracy=clean,
             robustness=figures.robustness,
             fgsm_accuracy=figures.fgsm_accuracy,
             pgd_accuracy=figures.pgd_accuracy,
             frozen_accuracy=frozen,
             lower_bound=lower_bound(*judged),
             beats_constant=clean_bound > self.majority_share,
+            attacked_samples=figures.samples,
         )
 
     def confirm(self, number: int, attack: str, target: float, samples: int) -> Confirmation:

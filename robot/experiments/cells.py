@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from robot.budget import Budget, Meter
 from robot.config.schema import Config
+from robot.corpus import Corpus
 from robot.errors import RobotError
 from robot.events import Advanced, Listener, Stage
 from robot.experiments import plan
@@ -17,9 +18,9 @@ from robot.records import Array, Rng
 from robot.results.comparison import Cell, CellResult, Point, Work
 from robot.retraining import Retrainer, check_losses
 from robot.selection import Selector, reads_fol, select
-from robot.state import ramp
+from robot.state import annealed, ramp
 from robot.subject import Subject, bound
-from robot.suite import Suite, leaves_ball, make_suite
+from robot.suite import Suite, leaves_ball
 
 
 @dataclass
@@ -47,6 +48,12 @@ class _Tests:
             seconds_spent=seconds,
             passes_spent=round(passes),
         )
+
+
+class _Methods(NamedTuple):
+    corpus: Corpus
+    selector: Selector
+    leaves_ball: bool
 
 
 @dataclass
@@ -77,9 +84,11 @@ class CellRunner:
         self.subject.classifier.set_state(self._original)
         self.retrainer.trainer.reset()
 
-    def _bound(self, cell: Cell) -> tuple[Any, Any]:
-        generator, selector = self.generators[cell.generator], self.selectors[cell.selector]
-        return bound(generator, self.subject), bound(selector, self.subject)
+    def _methods(self, cell: Cell) -> _Methods:
+        generator = bound(self.generators[cell.generator], self.subject)
+        corpus = Corpus(self.config.corpus, generator, self.subject.classifier, self.retrainer.draw)
+        selector = bound(self.selectors[cell.selector], self.subject)
+        return _Methods(corpus, selector, leaves_ball(generator))
 
     def _fresh(self, cell: Cell) -> tuple[Work, list[Point]]:
         """The budget pays for fuzzing, selection and training, and not for measuring."""
@@ -89,49 +98,50 @@ class CellRunner:
             self.subject.classifier,
         )
         if (cell.generator, cell.selector) not in self._compiled:  # That is no part of the cost.
-            self._cycle(cell, self._bound(cell), 0, 1.0, _Tests(), Meter(classifier))
+            self._cycle(cell, self._methods(cell), 0, 1.0, _Tests(), Meter(classifier))
             self._reset()
             self._compiled.add((cell.generator, cell.selector))
         meter, fuzzing, tests, cycles, curve = Meter(classifier), Meter(classifier), _Tests(), 0, []
         with meter.running():
-            methods = self._bound(cell)
+            methods = self._methods(cell)
         for checkpoint in range(1, grid.checkpoints + 1):
             self.emit(Stage(f"{cell.generator} and {cell.selector}, seed {cell.seed}", 1000))
             while not cycles or meter.share_of(budget) < checkpoint / grid.checkpoints:
-                radius, passes = ramp(meter.share_of(budget), grid.ramp_share), meter.passes
+                done, passes = meter.share_of(budget), meter.passes
                 with meter.running():
-                    self._cycle(cell, methods, cycles, radius, tests, fuzzing)
+                    self._cycle(cell, methods, cycles, done, tests, fuzzing)
                 if budget.passes and meter.passes == passes:
                     raise RobotError(f"{cell.generator} makes no tests, so it cannot spend passes.")
                 cycles += 1
                 self.emit(Advanced(int(1000 * meter.share_of(budget))))
-            curve.append(self.scorer.point(checkpoint / grid.checkpoints))
-        is_free = leaves_ball(methods[0])
-        return tests.work(fuzzing.seconds, is_free, meter.seconds, meter.passes).but(
-            cycles=cycles
-        ), curve
+            with self.retrainer.trainer.averaged():
+                curve.append(self.scorer.point(checkpoint / grid.checkpoints))
+        classifier.set_state(self.retrainer.trainer.result())
+        work = tests.work(fuzzing.seconds, methods.leaves_ball, meter.seconds, meter.passes)
+        return work.but(cycles=cycles), curve
 
     def _cycle(
         self,
         cell: Cell,
-        methods: tuple[Any, Any],
+        methods: _Methods,
         number: int,
-        radius_share: float,
+        done: float,
         tests: _Tests,
         fuzzing: Meter,
     ) -> None:
-        (generator, selector), config, classifier = methods, self.config, self.subject.classifier
-        rng = stream(cell.seed, "cycle", number)
-        classifier.reseed(rng)
-        threat = config.threat._replace(eps=config.threat.eps * radius_share)
-        seeds, labels, rows = self.retrainer.draw(config.cycles(len(self.subject.train))[1], rng)
-        form = config.fol_form if reads_fol(selector) else None
-        with fuzzing.running():
-            suite = make_suite(generator, classifier, seeds, labels, threat, rng, form)
-        kept = _select(selector, suite, cell, rng)
-        check_losses(
-            self.retrainer.on_fresh((kept.tests, kept.labels), config.clean_ratio, self.rate, rng)
+        """`done` is the share of the budget that has been spent."""
+        config, rng = self.config, stream(cell.seed, "cycle", number)
+        self.subject.classifier.reseed(rng)
+        threat = config.threat._replace(
+            eps=config.threat.eps * ramp(done, config.compare.ramp_share)
         )
+        form = config.fol_form if reads_fol(methods.selector) else None
+        count = config.cycles(len(self.subject.train))[1]
+        with fuzzing.running():
+            seeds, rows, suite = methods.corpus.fuzz(count, threat, rng, form)
+        kept = _select(methods.selector, suite, cell, rng)
+        rate = self.rate * (annealed(done) if config.anneal_rounds else 1)
+        check_losses(self.retrainer.on_fresh(kept, seeds, config.clean_ratio, rate, rng))
         outside = config.threat.excludes(suite.tests, seeds[suite.seed_indices])
         tests.add(suite.from_seeds(rows[suite.seed_indices]), kept, outside)
 

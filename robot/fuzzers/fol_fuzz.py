@@ -1,5 +1,6 @@
 """FOL-Fuzz: Algorithm 3 of RobOT (Wang et al., ICSE 2021)."""
 
+import math
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -10,8 +11,8 @@ from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.fuzzers.search import Observation, SearchOptions, search
 from robot.metrics import loss
-from robot.records import Array, Rng, Tensor
-from robot.suite import Candidates
+from robot.records import Array, Arrays, Rng, Tensor
+from robot.suite import Candidates, Suite
 from robot.threat import Threat, per_image, predictions
 
 _FIRST_ORDER_ONLY = (
@@ -26,9 +27,13 @@ class FolFuzz(SearchOptions):
     portions_at_once: ClassVar[int] = 8
     """Most seeds leave a published search early, and the rest should still fill a batch."""
 
+    objective: Literal["eq8", "log-odds"] = "eq8"
+    """`log-odds` climbs log((1 - P(c1)) / P(c1)) instead, with the same FOL term."""
     k: PositiveInt = 5
     fol_weight: NonNegativeFloat = 0.1
     """Lambda. The paper uses 1, which hardens more slowly."""
+    fol_steps: PositiveInt | None = None
+    """The steps of each chain, from its first, that pay for the FOL term. By default all."""
     xi: NonNegativeFloat = 1e-18
     """A point with a FOL below this has converged, and is queued."""
     fol_form: loss.FolForm = "exact"
@@ -40,16 +45,43 @@ class FolFuzz(SearchOptions):
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
+        return self._search(None, classifier, seeds, labels, threat, rng)[0]
+
+    def generate_from(
+        self,
+        starts: Array,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: Threat,
+        rng: Rng,
+    ) -> Candidates | Suite:
+        found, guide = self._search(starts, classifier, seeds, labels, threat, rng)
+        is_one_chain = (self.queue_depth, self.output, self.stop_at_flip) == (1, "last", False)
+        if is_one_chain and (self.leave, self.fol_form) == ("label", "exact") and guide.last_seen:
+            return Suite.of(found, labels, *guide.last_seen)
+        return found
+
+    def _search(
+        self,
+        starts: Array | None,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: Threat,
+        rng: Rng,
+    ) -> tuple[Candidates, "FolGuide"]:
         if self.leave == "seed":
             labels = classifier.predict(seeds).astype(labels.dtype)
         guide, rows = FolGuide(self, classifier, seeds, labels, threat), np.arange(len(seeds))
         if self.least_fol:
             rows = rows[guide.observe(seeds, rows, labels).feedback > self.least_fol]
             guide = FolGuide(self, classifier, seeds[rows], labels[rows], threat)
+            starts = None if starts is None else starts[rows]
         if not len(rows):
-            return Candidates(seeds[:0], rows)
-        found = search(guide, self, guide.seeds, threat, rng)
-        return Candidates(found.images, rows[found.seed_indices])
+            return Candidates(seeds[:0], rows), guide
+        found = search(guide, self, guide.seeds, threat, rng, starts)
+        return Candidates(found.images, rows[found.seed_indices]), guide
 
 
 class FolGuide:
@@ -63,8 +95,12 @@ class FolGuide:
         self.options, self.classifier, self.threat = options, classifier, threat
         self.seeds, self.labels = seeds, labels
         self.highest_fol = np.zeros(len(seeds))
+        self.last_seen: Arrays = ()
+        """The logits, log-odds and gap at the points that the latest step was taken from."""
+        self._steps_in_chain = 0
 
     def start(self, points: Array, rows: Array) -> Array:
+        self._steps_in_chain = 0
         if self.options.leave != "prediction":
             return np.asarray(self.labels[rows])
         return self.classifier.predict(points).astype(self.labels.dtype)
@@ -73,7 +109,7 @@ class FolGuide:
         self, points: Array, rows: Array, classes: Array, sizes: Array
     ) -> tuple[Array, Observation]:
         options, notes = self.options, self.classifier.notes
-        if _FIRST_ORDER_ONLY in notes:
+        if _FIRST_ORDER_ONLY in notes or self._steps_in_chain >= (options.fol_steps or math.inf):
             options = options.but(fol_weight=0.0)
         try:
             moved, seen = self.classifier.run(
@@ -82,6 +118,7 @@ class FolGuide:
         except engine.NoGradientError:
             notes.append(_FIRST_ORDER_ONLY)
             return self.step(points, rows, classes, sizes)
+        self.last_seen, self._steps_in_chain = seen, self._steps_in_chain + 1
         return moved, _observation(*seen)
 
     def observe(self, points: Array, rows: Array, classes: Array) -> Observation:
@@ -114,10 +151,13 @@ def log_objective(
     """log(1 + Eq. 8), with the logits, log-odds and first-order gap behind it.
 
     Every term of 1 + Eq. 8 has the factor 1 - P(c1). The logarithm splits it off, so the gradient
-    has Eq. 8's direction even where that factor underflows.
+    has Eq. 8's direction even where that factor underflows. The log-odds form has the log-odds in
+    place of that logarithm, and no term for the k rivals.
     """
     odds, gradient, logits = loss.log_odds_gradient(classifier, points, classes)
     gap = loss.first_order_gap(gradient, points, seeds, threat, options.fol_form)
+    if options.objective == "log-odds":
+        return odds + ops.log1p(options.fol_weight * gap), (logits, odds, gap)
     rest = ops.ones_like(odds)
     if rivals := min(options.k, logits.shape[1]) - 1:
         shares = ops.softmax(loss.other_logits(logits, classes), axis=1)
@@ -136,11 +176,16 @@ def _step(
     classes: Tensor,
     sizes: Tensor,
 ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
-    value, gradient, seen = engine.input_gradient(
-        lambda at: log_objective(classifier, options, threat, at, seeds, classes),
-        points,
-        required=options.fol_weight > 0,
-    )
-    if options.step_rule != "steepest":
-        gradient = gradient * per_image(ops.exp(value))
+    if options.objective == "log-odds" and not options.fol_weight:
+        # One gradient gives both the step and the FOL.
+        odds, gradient, logits = loss.log_odds_gradient(classifier, points, classes)
+        seen = logits, odds, loss.first_order_gap(gradient, points, seeds, threat, options.fol_form)
+    else:
+        value, gradient, seen = engine.input_gradient(
+            lambda at: log_objective(classifier, options, threat, at, seeds, classes),
+            points,
+            required=options.fol_weight > 0,
+        )
+        if options.step_rule != "steepest" and options.objective == "eq8":
+            gradient = gradient * per_image(ops.exp(value))
     return options.move(threat, points, seeds, options.heading(threat, gradient), sizes), seen

@@ -56,7 +56,7 @@ class NeuronFuzzer:
 
     def __init__(self, options: NeuronSearch, neurons: Neurons) -> None:
         self.options, self.neurons, self.leaves_ball = options, neurons, options.leaves_ball
-        self.seeds_done = 0
+        self.seeds_done, self.random_start = 0, options.random_start
         self._forget(1)
 
     def _forget(self, lines: int) -> None:
@@ -66,6 +66,17 @@ class NeuronFuzzer:
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
+        return self.generate_from(None, classifier, seeds, labels, threat, rng)
+
+    def generate_from(
+        self,
+        starts: Array | None,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: Threat,
+        rng: Rng,
+    ) -> Candidates:
         found = []
         for start in range(0, len(seeds), _SEEDS_AT_ONCE):
             some, own = (array[start : start + _SEEDS_AT_ONCE] for array in (seeds, labels))
@@ -73,7 +84,8 @@ class NeuronFuzzer:
                 self._forget(len(some))
             self.strategy.begin(len(some), rng)
             guide = NeuronGuide(self, classifier, some, own, threat, rng)
-            images, rows = search(guide, self.options, some, threat, rng)
+            points = None if starts is None else starts[start : start + _SEEDS_AT_ONCE]
+            images, rows = search(guide, self.options, some, threat, rng, points)
             found.append(Candidates(images, rows + start))
             self.seeds_done += len(some)
         return Candidates.joined(found)

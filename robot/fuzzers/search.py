@@ -96,17 +96,28 @@ class SearchOptions(Record):
 
 
 def search(
-    guide: Guide, options: SearchOptions, seeds: Array, threat: Threat, rng: Rng
+    guide: Guide,
+    options: SearchOptions,
+    seeds: Array,
+    threat: Threat,
+    rng: Rng,
+    starts: Array | None = None,
 ) -> Candidates:
-    """Pop an item from every seed's queue, walk a chain from each, and repeat."""
+    """Pop an item from every seed's queue, walk a chain from each, and repeat.
+
+    The first episodes begin at `starts`, if those are given.
+    """
     queues: list[deque[Array]] = [deque() for _ in seeds]
     found = [Candidates(seeds[:0], np.empty(0, np.int64))]
-    reach = (options.max_drift or 0) * distance(seeds, seeds[:1] * 0, "l2")
+    reach = np.zeros(len(seeds))
+    if options.max_drift:
+        reach = options.max_drift * distance(seeds, seeds[:1] * 0, "l2")
 
-    def begin_episodes(rows: Array) -> None:
-        starts = threat.random_start(seeds[rows], rng) if options.random_start else seeds[rows]
-        for row, start in zip(rows, starts, strict=True):
-            queues[row].append(start)
+    def begin_episodes(rows: Array, points: Array | None = None) -> None:
+        if points is None:
+            points = threat.random_start(seeds[rows], rng) if options.random_start else seeds[rows]
+        for row, point in zip(rows, points, strict=True):
+            queues[row].append(point)
 
     def consider(points: Array, rows: Array, classes: Array, seen: Observation) -> None:
         flipped = seen.predictions != classes
@@ -142,7 +153,7 @@ def search(
             found.append(Candidates(points, rows))
 
     rows = np.arange(len(seeds))
-    begin_episodes(rows)
+    begin_episodes(rows, starts)
     pop = deque.pop if options.order == "newest" else deque.popleft
     for pops_left in reversed(range(options.queue_depth)):
         walk(np.stack([pop(queues[row]) for row in rows]), rows, may_queue=pops_left > 0)

@@ -113,6 +113,8 @@ class Round(Record):
     lower_bound: float
     """One-sided, of the figure that the protocol judges by."""
     beats_constant: bool
+    attacked_samples: int | None = None
+    """Behind the robustness: fewer than usual when the target was plainly far off."""
     loss: float | None = None
     radius: float = 0.0
     learning_rate: float = 0.0

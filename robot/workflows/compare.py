@@ -36,12 +36,6 @@ from robot.workflows.methods import check_threat, settle
 _IDENTITY = "identity.json"
 
 
-def resolve(values: layers.Values) -> Config:
-    return layers.resolve(
-        values, {} if values.get("protocol") == "paper" else layers.read_config("compare")
-    )
-
-
 def compare(inputs: Inputs, out: Path | None) -> Comparison:
     settled = _settle(inputs)
     with rundir.new_run(out) as run:

@@ -44,7 +44,7 @@ class Conclusion:
         job, config, history = self.job, self.config, state.progress.history
         met = reason == "met"
         best_round = history[-1].round if met else policy.best_round(history, config)
-        final = state.weights if met else state.best
+        final = state.result if met else state.best
         paths = self._write_models(final, state, met)
 
         job.classifier.set_state(original)

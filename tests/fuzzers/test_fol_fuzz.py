@@ -3,6 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from robot import engine
+from robot.attacks.gradient import PGD
 from robot.fuzzers.fol_fuzz import FolFuzz, FolGuide, log_objective
 from robot.fuzzers.search import Observation, SearchOptions, search
 from robot.suite import Candidates, Suite
@@ -96,3 +97,23 @@ def test_the_search_goes_on_from_queued_points_only():
     options = SearchOptions(iterations=2, queue_depth=3, random_start=False)
     tests, rows = search(Climber(), options, np.zeros((2, 1, 1, 1)), Threat("linf", 1.0), rng())
     assert list(zip(rows, tests.ravel(), strict=True)) == [(0, 2), (1, 2), (1, 4), (1, 6)]
+
+
+def test_the_log_odds_form_without_fol_steps_as_pgd_does():
+    classifier, threat = wrap(smooth_model()), Threat("linf", 0.2)
+    arguments = classifier, rng().random((16, *SHAPE), np.float32), np.arange(16) % 4, threat
+    fuzzer = FolFuzz(objective="log-odds", fol_weight=0, jitter=False, step_size=0.5)
+    expected = PGD(steps=3, step_size=0.5).generate_from(arguments[1], *arguments, rng()).tests
+    np.testing.assert_allclose(
+        fuzzer.generate_from(arguments[1], *arguments, rng()).tests, expected, atol=1e-6
+    )
+    with_fol = fuzzer.but(fol_weight=5.0).generate_from(arguments[1], *arguments, rng())
+    assert np.abs(with_fol.tests - expected).max() > 0.09
+
+
+@pytest.mark.parametrize(("fol_steps", "passes"), [(None, 12), (1, 8), (2, 10)])
+def test_only_the_fol_steps_pay_for_a_second_derivative(fol_steps, passes):
+    classifier, seeds = wrap(smooth_model()), rng().random((8, *SHAPE), np.float32)
+    fuzzer = FolFuzz(objective="log-odds", fol_steps=fol_steps)
+    fuzzer.generate(classifier, seeds, np.arange(8) % 4, Threat("linf", 0.2), rng())
+    assert classifier.passes == 8 * passes

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 import robot
+from robot import engine
 from robot.archives import load_arrays, save_arrays
 from robot.attacks.gradient import PGD
 from robot.engine import keras
 from robot.intervals import lower_bound
+from robot.loop import Loop
 from tests.evaluation.test_evaluation import disguised
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear_model
 
@@ -209,3 +211,39 @@ def test_a_checkpoint_without_learned_state_resumes():
     del header["progress"]["current"]["outside"]
     save_arrays(Path("run/checkpoint.npz"), header, arrays)
     assert harden(max_rounds=2, target=0.97, learning_rate=1e-3, out="run", resume=True).rounds == 2
+
+
+def test_annealing_runs_to_its_end_though_the_target_is_met_sooner():
+    assert harden(target=0.4, learning_rate=0.2).rounds < 4
+    result = harden(target=0.4, learning_rate=0.2, anneal_rounds=4, patience=1)
+    assert (result.status, result.rounds) == ("met", 4)
+    rates = [report.learning_rate for report in result.history[1:]]
+    assert rates == pytest.approx([0.1710, 0.101, 0.0310, 0.002], abs=1e-4)
+    cut_short = harden(target=0.4, learning_rate=0.2, anneal_rounds=50, max_rounds=4)
+    assert (cut_short.status, cut_short.rounds) == ("met", 4)
+
+
+def test_trades_loss_hardens():
+    result = harden(trades_weight=6)
+    assert result.status == "met"
+    assert not np.allclose(weights(result), weights(harden(max_rounds=result.rounds)), atol=1e-2)
+
+
+def test_the_average_is_what_is_validated_and_saved():
+    result = harden()
+    _, arrays = load_arrays(Path(result.paths["run"], "checkpoint.npz"))
+    np.testing.assert_array_equal(weights(result)[:108], arrays["averaged/0"].ravel())
+    assert not np.array_equal(arrays["averaged/0"], arrays["weights/0"])
+    measured = robot.evaluate(result.model, blobs(), eps=0.1, split="validation")
+    assert measured.robustness == pytest.approx(result.history[-1].robustness, abs=0.02)
+
+
+def test_nothing_is_traced_after_the_first_round(monkeypatch):
+    tf, traces = engine.start(), []
+    trace, finished = tf.function, Loop._validate
+    monkeypatch.setattr(tf, "function", lambda *a, **k: traces.append("trace") or trace(*a, **k))
+    monkeypatch.setattr(Loop, "_validate", lambda *a: (finished(*a), traces.append("round"))[0])
+    harden(max_rounds=4, learning_rate=1e-3)
+    first = traces.index("round")
+    assert first > 0
+    assert traces[first : first + 4] == ["round"] * 4

@@ -1,0 +1,101 @@
+"""The corpus: seeds whose search goes on from their last test, instead of starting again."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from robot.classifier.adapter import Classifier
+from robot.metrics.loss import FolForm
+from robot.recipe import CorpusOptions
+from robot.records import Array, Rng
+from robot.selection import ascending
+from robot.suite import Generator, Suite, leaves_ball, make_suite
+from robot.threat import Threat
+
+_MOST_VALUES = 8_000_000
+"""In the seeds that are held, which bounds the corpus at 64 MB."""
+
+Draw = Callable[[int, Rng], tuple[Array, Array, Array]]
+"""So many training images, with their labels and their rows."""
+
+
+class Seeds(NamedTuple):
+    images: Array
+    labels: Array
+    rows: Array
+    """In the training set."""
+    changes: Array
+    """From each image to its last test, in radii, so that it grows with the ramp."""
+    visits: Array
+
+    def take(self, which: Array) -> "Seeds":
+        return Seeds(*(column[which] for column in self))
+
+
+class Fuzzed(NamedTuple):
+    seeds: Array
+    rows: Array
+    suite: Suite
+
+
+class Corpus:
+    """A queue with one entry for each recent cycle. No array in it is ever changed in place."""
+
+    def __init__(
+        self, options: CorpusOptions, generator: Generator, classifier: Classifier, draw: Draw
+    ) -> None:
+        self._options, self._generator, self._classifier = options, generator, classifier
+        self._draw = draw
+        self._queue: deque[Seeds] = deque()
+        can_resume = hasattr(generator, "generate_from") and not leaves_ball(generator)
+        self._in_use = bool(options.seeds) and can_resume
+
+    def fuzz(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:
+        """The tests of one cycle: from the seeds that have waited longest, and from new ones."""
+        method = self._generator, self._classifier
+        if not self._in_use:
+            images, labels, rows = self._draw(count, rng)
+            return Fuzzed(images, rows, make_suite(*method, images, labels, threat, rng, form))
+        seeds = self._next(count, threat, rng)
+        starts = (seeds.images + np.float32(threat.eps) * seeds.changes).clip(0, 1)
+        form = form or ("exact" if self._options.retire else None)
+        suite = make_suite(*method, seeds.images, seeds.labels, threat, rng, form, starts)
+        if self._options.visits > 1:
+            self._queue.append(self._staying(seeds, suite, threat, rng))
+        return Fuzzed(seeds.images, seeds.rows, suite)
+
+    def _next(self, count: int, threat: Threat, rng: Rng) -> Seeds:
+        if not self._queue:
+            return self._new(count, threat, rng)
+        values = int(np.prod(self._queue[0].images.shape[1:]))
+        if len(self._queue) < min(self._options.seeds, _MOST_VALUES // values) // count:
+            return self._new(count, threat, rng)
+        waiting = self._queue.popleft()
+        new = self._new(count - len(waiting.rows), threat, rng)
+        return Seeds(*map(np.concatenate, zip(waiting, new, strict=True)))
+
+    def _new(self, count: int, threat: Threat, rng: Rng) -> Seeds:
+        images, labels, rows = self._draw(count, rng)
+        is_random = getattr(self._generator, "random_start", True)
+        changes = threat.unit_ball(images.shape, rng) if is_random else np.zeros_like(images)
+        return Seeds(images, labels, rows, changes, np.zeros(count, np.int64))
+
+    def _staying(self, seeds: Seeds, suite: Suite, threat: Threat, rng: Rng) -> Seeds:
+        """Those with a test to go on from, a FOL that says it may pay, and visits left."""
+        _, from_end = np.unique(suite.seed_indices[::-1], return_index=True)
+        last = len(suite) - 1 - from_end
+        last = last[ascending(suite.fol[last], rng)[round(self._options.retire * len(last)) :]]
+        last = last[seeds.visits[suite.seed_indices[last]] + 1 < self._options.visits]
+        staying = seeds.take(suite.seed_indices[last])
+        changes = (suite.tests[last] - staying.images) / np.float32(threat.eps)
+        return staying._replace(changes=changes, visits=staying.visits + 1)
+
+    def get_state(self) -> tuple[Array, ...]:
+        return tuple(chain.from_iterable(self._queue))
+
+    def set_state(self, state: Sequence[Array]) -> None:
+        width = len(Seeds._fields)
+        self._queue = deque(Seeds(*state[at : at + width]) for at in range(0, len(state), width))
