@@ -11,17 +11,18 @@ from tests.helpers import linear, split_of
     ("enough", "attacked"),
     [
         ((0.1, 0.9), 256),
-        ((0.1, 0.42), 1000),
-        ((0.38, 0.9), 1000),
+        ((0.1, 0.36), 1000),
+        ((0.32, 0.9), 1000),
         ((0.6, 0.9), 1000),
         ((0, 0), 1000),
     ],
 )
 def test_few_images_settle_a_round_only_if_it_is_surely_within_the_range(enough, attacked):
-    problem = linear(2, 1000)
-    labels = np.where(np.arange(1000) < 37, 1 - problem.labels, problem.labels)
-    eps = float(np.sort(problem.distances("linf")[37:])[-401:-399].mean())
+    problem, wrong = linear(2, 1000), np.arange(1000) % 27 == 26
+    labels = np.where(wrong, 1 - problem.labels, problem.labels)
+    distances = np.where(wrong, 0, problem.distances("linf"))
+    eps = float(np.sort(distances)[599:601].mean())
     examiner = Examiner(problem.classifier, Threat("linf", eps))
     report = Validator(examiner, split_of(problem.images, labels), False).check(1, enough)
     assert (report.attacked_samples, report.clean_accuracy) == (attacked, 0.963)
-    assert report.robustness == pytest.approx(0.4, abs=0.06 if attacked == 256 else 0.002)
+    assert report.robustness == np.mean(distances[:attacked] > eps)
