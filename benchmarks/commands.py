@@ -33,8 +33,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         measure("harden --help", folder)
         measure("harden --eps 8", folder)
+        measure("harden --target 0.6 --no-audit --json", folder)
         measure("harden --target 0.6 --out run --json", folder)
-        measure("evaluate --model run/model.keras --attack strong --samples 1000 --json", folder)
+        measure("evaluate --model run/model.keras --attack strong --samples 300 --json", folder)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     rate, rng = config.learning_rate or retrainer.safe_rate(), stream(config.seed, "retraining")
     classifier.reseed(rng)
     check_losses(retrainer.with_everything((stored.suite.tests, stored.suite.labels), rate, rng))
+    classifier.set_state(retrainer.trainer.result())
     seconds, paths = time.perf_counter() - began, {}
     if out:
         paths = writer.write(out.parent, out.stem)
