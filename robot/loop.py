@@ -65,7 +65,7 @@ class Loop:
         began, progress, recipe = time.perf_counter(), state.progress, self.recipe
         rng = stream(recipe.seed, "cycle", len(progress.history), progress.current.cycles)
         self.classifier.reseed(rng)
-        threat = self.threat._replace(eps=self.threat.eps * progress.radius_share)
+        threat = self.threat.scaled(recipe.radius_factor * progress.radius_share)
 
         seeds, _, suite = self._corpus.fuzz(self._seeds_per_cycle, threat, rng, recipe.fol_form)
         kept = select(self.selector, suite, math.ceil(recipe.keep * len(suite)), rng)
@@ -76,7 +76,7 @@ class Loop:
         else:
             losses = self._retrainer.on_fresh(kept, seeds, progress.clean_ratio, rate, rng)
 
-        outside = threat.excludes(suite.tests, seeds[suite.seed_indices])
+        outside = self.threat.excludes(suite.tests, seeds[suite.seed_indices])
         so_far, diverged = progress.current, not np.isfinite(losses).all()
         so_far = RoundSoFar(
             cycles=so_far.cycles + 1,

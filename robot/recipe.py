@@ -18,7 +18,7 @@ from robot.records import Record
 from robot.training import Augmentation
 
 _ROUND_SEEDS = (1024, 8192)
-FRESH_ONLY = ("corpus", "averaging", "trades_weight", "anneal_rounds")
+FRESH_ONLY = ("corpus", "averaging", "trades_weight", "anneal_rounds", "radius_factor")
 
 
 def _share(value: Any, info: ValidationInfo) -> float:
@@ -68,6 +68,8 @@ class Recipe(Record):
     cycle_seeds: PositiveInt = 128
     ramp_rounds: NonNegativeFloat = 1.0
     """Rounds over which the radius rises from a fifth to the whole."""
+    radius_factor: float = Field(1.0, ge=1, le=2)
+    """Training's radius over the threat's. A margin makes up for a search that is not perfect."""
     keep: PositiveShare = 0.8
     """The share of tests that the selector keeps."""
     fol_form: FolForm = "exact"
@@ -92,7 +94,7 @@ class Recipe(Record):
     @model_validator(mode="after")
     def _suits_protocol(self) -> Self:
         used = self.corpus.seeds, self.averaging, self.trades_weight, self.anneal_rounds
-        for name, value in zip(FRESH_ONLY, used, strict=True):
+        for name, value in zip(FRESH_ONLY, (*used, self.radius_factor > 1), strict=True):
             if value and self.protocol == "paper":
                 raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
         return self

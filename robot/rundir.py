@@ -20,7 +20,7 @@ from robot.state import Checkpoint, Progress
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, EVIDENCE, REPORT = "config.yaml", "summary.json", "evidence.npz", "report.html"
-CELLS = "cells"
+CELLS, ORIGINAL = "cells", "original.keras"
 _CHECKPOINT, _EVENTS, _LOCK = "checkpoint.npz", "events.jsonl", ".lock"
 _ARRAY_FIELDS = [field.name for field in fields(Checkpoint) if field.name != "progress"]
 
@@ -96,7 +96,7 @@ def _refuse_if_used(out: Path) -> None:
 
 
 def _discard(out: Path, created: list[Path]) -> None:
-    for name in (CONFIG, _EVENTS, "tensorboard", _LOCK):
+    for name in (CONFIG, ORIGINAL, _EVENTS, "tensorboard", _LOCK):
         _remove(out / name)
     with suppress(OSError):
         for folder in created:

@@ -88,6 +88,9 @@ class Threat(NamedTuple):
         """Which candidates lie outside the ball, by more than float32 can blur."""
         return np.asarray(self.distance(candidates, seeds) > self.eps * (1 + 1e-5) + 1e-6)
 
+    def scaled(self, factor: float) -> "Threat":
+        return self._replace(eps=self.eps * factor)
+
     def describe(self) -> str:
         name = "L-infinity" if self.norm == "linf" else "L2"
         return f"{name} radius {self.eps:.4g} ({self.eps * 255:.4g}/255)"

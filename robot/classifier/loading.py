@@ -13,6 +13,7 @@ from typing import Any
 
 from robot import engine, usercode
 from robot.classifier.adapter import all_layers
+from robot.classifier.architectures import ARCHITECTURES
 from robot.classifier.custom import (
     lend_to_lambdas,
     objects_in_modules,
@@ -27,6 +28,11 @@ from robot.files import writing
 from robot.resources import bundled
 
 BUNDLED_MODEL = "lenet5-mnist"
+BUNDLED_MODELS = {
+    BUNDLED_MODEL: "LeNet-5 trained on the MNIST sample, bundled.",
+    "mnist-best": "Hardened on MNIST by the preset of that name, bundled.",
+    "fashion-best": "Hardened on Fashion-MNIST by the preset of that name, bundled.",
+}
 
 _UNKNOWN_OBJECT = ("could not locate", "unknown layer", "unknown activation", "could not interpret")
 
@@ -48,15 +54,28 @@ class LoadedModel:
 
 def check_model_source(source: object, weights: str | None, trusted: bool) -> None:
     """Every refusal that needs no TensorFlow, which takes seconds to start."""
+    if is_architecture(source):
+        raise RobotError(
+            f"{source} is an architecture, which only robot harden trains from the start. "
+            "Pass --model with a trained model."
+        )
     if weights and not Path(weights).is_file():
         raise RobotError(f"The weights file {weights} does not exist.")
     if path := _path(source):
         refuse_code(recognise(path).config, path, trusted)
 
 
+def is_architecture(source: object) -> bool:
+    return isinstance(source, str) and source in ARCHITECTURES and not Path(source).is_file()
+
+
+def _is_bundled(source: object) -> bool:
+    return isinstance(source, str) and source in BUNDLED_MODELS
+
+
 def _path(source: object) -> Path | None:
-    if isinstance(source, str) and source == BUNDLED_MODEL:
-        return bundled("models") / f"{BUNDLED_MODEL}.keras"
+    if _is_bundled(source):
+        return bundled("models") / f"{source}.keras"
     if isinstance(source, str) and usercode.is_reference(source) and not Path(source).exists():
         return None
     return Path(source) if isinstance(source, str | os.PathLike) else None
@@ -73,7 +92,7 @@ def load_model(
         found = recognise(path)
         refuse_code(found.config, path, trusted)
         model = load_file(path, found, custom, trusted)
-        name = f"{BUNDLED_MODEL} (bundled)" if source == BUNDLED_MODEL else str(path)
+        name = f"{source} (bundled)" if _is_bundled(source) else str(path)
         is_h5 = found.kind == "h5"
         loaded = LoadedModel(model, name, None if is_h5 else path, path if is_h5 else h5_weights)
         loaded = replace(loaded, notes=changed_meanings(found.config) if found.by_keras_2 else ())

@@ -11,7 +11,7 @@ def list_names(as_json: o.Json = False) -> None:
     """List the generators, selectors, attacks, data sets, architectures and presets."""
     from robot import registry
     from robot.classifier.architectures import ARCHITECTURES
-    from robot.classifier.loading import BUNDLED_MODEL
+    from robot.classifier.loading import BUNDLED_MODELS
     from robot.config.layers import presets
     from robot.data import named
     from robot.reporting.closing import table
@@ -26,7 +26,7 @@ def list_names(as_json: o.Json = False) -> None:
         "attacks": suites | registry.catalogue("attack"),
         "data": {named.SAMPLE: "14,000 images of MNIST, bundled."}
         | dict.fromkeys(named.DOWNLOADS, "Downloaded on first use."),
-        "models": {BUNDLED_MODEL: "LeNet-5 trained on the MNIST sample, bundled."},
+        "models": BUNDLED_MODELS,
         "architectures": {name: build.__doc__ or "" for name, build in ARCHITECTURES.items()},
         "presets": {
             name: path.read_text().splitlines()[0].lstrip("# ") for name, path in presets().items()

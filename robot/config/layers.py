@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from robot import usercode
-from robot.classifier.loading import BUNDLED_MODEL
+from robot.classifier.loading import BUNDLED_MODELS, is_architecture
 from robot.config.schema import IN_MEMORY, Config, norm_name
 from robot.data import named
 from robot.errors import RobotError, suggest
@@ -19,7 +19,7 @@ Values = dict[str, Any]
 
 _PATHS = ("model", "weights", "data", "validation_data", "test_data", "suite")
 _CODE = ("model", "preprocess", "generator", "selector")
-_NOT_PATHS = (BUNDLED_MODEL, IN_MEMORY, *named.NAMES)
+_NOT_PATHS = (IN_MEMORY, *named.NAMES)
 _BY_NAME = ("generators", "selectors", "attacks")
 
 
@@ -173,6 +173,8 @@ def _anchor(values: Values, folder: Path) -> Values:
     for key in {*_PATHS, *_CODE} & values.keys():
         value = values[key]
         if not isinstance(value, str | Path) or value in _NOT_PATHS:
+            continue
+        if key == "model" and (value in BUNDLED_MODELS or is_architecture(value)):
             continue
         if key in _CODE and usercode.is_reference(str(value)):
             options = values.get(f"{key}s")

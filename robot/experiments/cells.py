@@ -132,9 +132,7 @@ class CellRunner:
         """`done` is the share of the budget that has been spent."""
         config, rng = self.config, stream(cell.seed, "cycle", number)
         self.subject.classifier.reseed(rng)
-        threat = config.threat._replace(
-            eps=config.threat.eps * ramp(done, config.compare.ramp_share)
-        )
+        threat = config.threat.scaled(config.radius_factor * ramp(done, config.compare.ramp_share))
         form = config.fol_form if reads_fol(methods.selector) else None
         count = config.cycles(len(self.subject.train))[1]
         with fuzzing.running():

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from robot import rundir
+from robot.classifier.loading import is_architecture
 from robot.classifier.saving import ModelWriter
 from robot.config import layers
 from robot.config.resuming import resumed
 from robot.config.schema import Config
 from robot.errors import Interrupted, RobotError
 from robot.evaluation.validation import Validator
-from robot.events import Event, Notice
+from robot.events import Event, Notice, Understood
 from robot.files import write_file
 from robot.intervals import samples_to_prove
 from robot.loop import Loop
@@ -27,9 +28,11 @@ from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, prepare
 from robot.workflows.methods import check_threat, settle
+from robot.workflows.train import train
 
 _SAVE_EVERY_SECONDS = 60
 _FEW_FROZEN_TESTS = 50
+_OF_A_TRAINED_MODEL = ("weights", "input_range", "mean", "std", "preprocess", "channel_order")
 
 
 def harden(inputs: Inputs, out: Path | None = None) -> Hardening:
@@ -51,7 +54,7 @@ def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Hardening:
 def _settled(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     """The generator and selector, and settings with every default that they have written out."""
     _check_settings(inputs.config)
-    inputs.check_sources()
+    inputs.check_sources(with_model=not is_architecture(inputs.config.model))
     config, generators = settle(inputs, "generator", [inputs.config.generator])
     config, selectors = settle(replace(inputs, config=config), "selector", [config.selector])
     methods = {"generator": generators[config.generator], "selector": selectors[config.selector]}
@@ -66,6 +69,12 @@ def _check_settings(config: Config) -> None:
         raise RobotError(f"harden takes --attack standard or strong, not '{config.attack}'.")
     if config.attack == "strong" and config.protocol == "paper":
         raise RobotError("--protocol paper judges by the frozen set; it cannot --attack strong.")
+    for key in _OF_A_TRAINED_MODEL if is_architecture(config.model) else ():
+        if getattr(config, key):
+            raise RobotError(
+                f"--{key.replace('_', '-')} describes a trained model, but {config.model} is an "
+                "architecture, which is trained anew on pixels in 0..1."
+            )
     if config.target == 1:
         raise RobotError("No validation set can prove a --target of 100%. Choose a lower one.")
 
@@ -97,7 +106,7 @@ class _Run:
 
     def to_the_end(self, eps_is_default: bool) -> Hardening:
         try:
-            job = prepare(self._inputs, "validation", eps_is_default)
+            job = prepare(self._with_model(), "validation", eps_is_default)
             self._check_and_brief(job)
             writer = job.ready_to_retrain(self._config.unfreeze)
             try:
@@ -107,6 +116,21 @@ class _Run:
                 raise
         except KeyboardInterrupt:
             raise Interrupted(self._run.path, self._resume_command) from None
+
+    def _with_model(self) -> Inputs:
+        """An architecture is first trained on clean images, once for the life of the run."""
+        inputs, config, original = self._inputs, self._config, self._run / rundir.ORIGINAL
+        if not is_architecture(config.model):
+            return inputs
+
+        def emit(event: Event) -> None:
+            if not isinstance(event, Understood):  # The job says all that, and more.
+                inputs.emit(event)
+
+        if not original.exists():
+            recipe = config.train.but(architecture=config.model)
+            train(replace(inputs, config=config.but(train=recipe), emit=emit), original)
+        return replace(inputs, objects={**inputs.objects, "model": original})
 
     def _check_and_brief(self, job: Job) -> None:
         config = self._config

@@ -247,3 +247,33 @@ def test_nothing_is_traced_after_the_first_round(monkeypatch):
     first = traces.index("round")
     assert first > 0
     assert traces[first : first + 4] == ["round"] * 4
+
+
+def test_training_may_use_a_wider_radius_than_is_measured():
+    result = harden(radius_factor=1.5, anneal_rounds=2, max_rounds=2)
+    assert result.history[-1].radius == pytest.approx(0.15)
+    assert result.history[-1].tests_outside == result.history[-1].tests_made
+    assert result.eps == 0.1
+    assert robot.evaluate(result.model, blobs(), eps=0.1).robustness == result.after.robustness
+
+
+def test_an_architecture_is_trained_once_and_the_run_may_move():
+    settings = QUICK | {"eps": 0.1, "target": 0.97, "anneal_rounds": 2, "train": {"epochs": 20}}
+    whole = robot.harden("lenet5", blobs(), **settings | {"max_rounds": 2})
+    first = robot.harden("lenet5", blobs(), out="first", **settings | {"max_rounds": 1})
+    assert first.before.clean_accuracy > 0.9
+    moved = Path("first").rename("moved")
+    written = (moved / "original.keras").stat().st_mtime_ns
+    resumed = robot.harden(data=blobs(), out=moved, resume=True, max_rounds=2)
+    assert (moved / "original.keras").stat().st_mtime_ns == written
+    np.testing.assert_array_equal(weights(resumed), weights(whole))
+
+
+def test_an_architecture_is_refused_where_weights_are_needed():
+    with pytest.raises(robot.RobotError, match="lenet5 is an architecture"):
+        robot.evaluate("lenet5", blobs())
+    with pytest.raises(robot.RobotError, match="--input-range describes a trained model"):
+        robot.harden("lenet5", blobs(), input_range=(0, 255))
+    with pytest.raises(robot.RobotError, match="Proving a target"):
+        robot.harden("lenet5", blobs(), target=0.999, out="run")
+    assert not Path("run").exists()
