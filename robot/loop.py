@@ -76,7 +76,7 @@ class Loop:
         else:
             losses = self._retrainer.on_fresh(kept, seeds, progress.clean_ratio, rate, rng)
 
-        outside = self.threat.excludes(suite.tests, seeds[suite.seed_indices])
+        outside = threat.excludes(suite.tests, seeds[suite.seed_indices])
         so_far, diverged = progress.current, not np.isfinite(losses).all()
         so_far = RoundSoFar(
             cycles=so_far.cycles + 1,

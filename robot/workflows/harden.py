@@ -146,11 +146,12 @@ class _Run:
             )
         judge = "frozen-set accuracy" if config.protocol == "paper" else "robustness"
         attack = "the strong suite" if config.attack == "strong" else "FGSM+PGD"
+        wider = f" at {config.radius_factor:g} times the radius" if config.radius_factor > 1 else ""
         job.brief(
             notes,
             goal=f"{share(config.target)} {judge} under {attack}, losing at most "
             f"{100 * config.max_accuracy_drop:g} points of clean accuracy",
-            method=f"{config.generator} and {config.selector}, in {self._run.path}",
+            method=f"{config.generator} and {config.selector}{wider}, in {self._run.path}",
         )
 
     def _work(self, job: Job, writer: ModelWriter) -> Hardening:

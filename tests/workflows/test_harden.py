@@ -252,7 +252,7 @@ def test_nothing_is_traced_after_the_first_round(monkeypatch):
 def test_training_may_use_a_wider_radius_than_is_measured():
     result = harden(radius_factor=1.5, anneal_rounds=2, max_rounds=2)
     assert result.history[-1].radius == pytest.approx(0.15)
-    assert result.history[-1].tests_outside == result.history[-1].tests_made
+    assert "1.5 times the radius" in result.understood["method"]
     assert result.eps == 0.1
     assert robot.evaluate(result.model, blobs(), eps=0.1).robustness == result.after.robustness
 
