@@ -1,4 +1,4 @@
-"""The strong suite beside its authors' AutoAttack, on a PyTorch copy of a LeNet-5.
+"""The strong suite beside its authors' AutoAttack, on a PyTorch copy of a plain CNN.
 
 uv run --with torch --with pyautoattack python benchmarks/autoattack.py MODEL DATA --eps 0.3
 """
@@ -23,20 +23,38 @@ from robot.evaluation.sequences import run_standard, run_strong
 from robot.threat import Threat
 
 
-class LeNet5(torch.nn.Module):
+class Twin(torch.nn.Module):
+    """A chain of Keras layers up to its logits. `main` checks that the two agree."""
+
     def __init__(self, keras_model: Any) -> None:
         super().__init__()
-        weights = [torch.tensor(weight) for weight in keras_model.get_weights()]
-        self.layers = list(zip(weights[::2], weights[1::2], strict=True))
+        self.steps = [
+            (type(layer).__name__, layer.get_config(), *map(torch.tensor, layer.get_weights()))
+            for layer in keras_model.layers
+        ]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        for kernel, bias in self.layers[:2]:
-            x = functional.conv2d(x, kernel.permute(3, 2, 0, 1), bias, padding=2)
-            x = functional.max_pool2d(x.relu(), 2)
-        x = x.permute(0, 2, 3, 1).flatten(1)
-        for kernel, bias in self.layers[2:-1]:
-            x = (x @ kernel + bias).relu()
-        return x @ self.layers[-1][0] + self.layers[-1][1]
+        for kind, options, *weights in self.steps:
+            if kind == "Conv2D":
+                x = convolve(x, options, *weights)
+            elif kind == "Dense":
+                x = x @ weights[0] + weights[1]
+            elif kind == "MaxPooling2D":
+                x = functional.max_pool2d(x, options["pool_size"])
+            elif kind == "Flatten" and x.ndim == 4:
+                x = x.permute(0, 2, 3, 1).flatten(1)
+            elif kind == "Rescaling":
+                x = x * options["scale"] + options["offset"]
+            x = x.relu() if options.get("activation") == "relu" else x
+        return x
+
+
+def convolve(x: torch.Tensor, options: Any, kernel: torch.Tensor, bias: torch.Tensor) -> Any:
+    size, stride = kernel.shape[0], options["strides"][0]
+    if options["padding"] == "same":  # Keras puts an odd pixel of padding at the end.
+        margin = size - (x.shape[2] % stride or stride)
+        x = functional.pad(x, [margin // 2, margin - margin // 2] * 2)
+    return functional.conv2d(x, kernel.permute(3, 2, 0, 1), bias, stride)
 
 
 def main() -> None:
@@ -49,7 +67,7 @@ def main() -> None:
     options = parser.parse_args()
 
     model = load_model(options.model).model
-    classifier, twin = Classifier(model, InputConvention(), "softmax"), LeNet5(model).eval()
+    classifier, twin = Classifier(model, InputConvention(), "softmax"), Twin(model).eval()
     test = three_splits(load_dataset(options.data, Request()))["test"].sample(options.samples)
     images, labels = torch.tensor(test.images()).permute(0, 3, 1, 2), torch.tensor(test.labels)
     np.testing.assert_allclose(twin(images), classifier.predict_logits(test.images()), atol=1e-3)

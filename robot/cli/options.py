@@ -65,8 +65,12 @@ Pair = tuple[float, float] | None
 
 Model = Annotated[
     Text,
-    flag("Model", "PATH", "A .keras or .h5 file, module:function, or a name from 'robot list'. "
-        "Default: bundled LeNet-5."),
+    flag(
+        "Model",
+        "PATH",
+        "A .keras or .h5 file, module:function, or a name from 'robot list'. "
+        "Default: bundled LeNet-5.",
+    ),
 ]
 Weights = Annotated[Text, flag("Model", "PATH", "Weights to load into the model.")]
 Imports = Annotated[
