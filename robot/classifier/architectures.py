@@ -31,6 +31,15 @@ def carlini_wagner_cnn(images: Tensor) -> Tensor:
     return layers.Dense(units, activation="relu")(layers.Dropout(0.5)(features))
 
 
+def strided_cnn(images: Tensor) -> Tensor:
+    """A small network that strides instead of pooling, which is quick to harden on a CPU."""
+    layers = keras.layers
+    features = layers.Rescaling(4.0, -2.0)(images)  # Pixels in -2..2 harden faster than in 0..1.
+    for size, stride in ((5, 2), (3, 2), (3, 1)):
+        features = layers.Conv2D(32, size, stride, "same", activation="relu")(features)
+    return layers.Dense(128, activation="relu")(layers.Flatten()(features))
+
+
 def resnet20(images: Tensor) -> Tensor:
     """ResNet-20 of He et al. (2016), with projection shortcuts and L2 decay of 1e-4."""
     layers = keras.layers
@@ -59,6 +68,7 @@ ARCHITECTURES: dict[str, Callable[[Tensor], Tensor]] = {
     "lenet5": lenet5,
     "resnet20": resnet20,
     "cw-cnn": carlini_wagner_cnn,
+    "strided-cnn": strided_cnn,
 }
 
 

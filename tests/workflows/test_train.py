@@ -25,6 +25,7 @@ def test_a_trained_model_is_repeatable_and_as_accurate_as_reported():
         ("lenet5", (28, 28, 1), 107_786),
         ("resnet20", (32, 32, 3), 274_442),
         ("cw-cnn", (28, 28, 1), 312_202),
+        ("strided-cnn", (28, 28, 1), 832 + 2 * 9_248 + 200_832 + 1_290),
     ],
 )
 def test_architectures_have_their_published_size_and_learn(name, shape, weights):
