@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+import robot
+from robot.classifier import architectures
+from robot.classifier.loading import load_model
+from robot.config import layers
+from tests.helpers import QUICK, blobs
+
+NAMES = ["mnist-best", "fashion-best"]
+
+
+def test_the_bundled_mnist_model_is_as_robust_as_its_card_says():
+    result = robot.evaluate("mnist-best", samples=200)
+    assert result.eps == 0.3
+    assert result.clean_accuracy >= 0.97
+    assert result.robustness >= 0.92
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_bundled_model_has_the_architecture_of_its_preset(name):
+    built = architectures.build(layers.read_config(name)["model"], (28, 28, 1), 10)
+    shipped = load_model(name).model
+    assert list(map(np.shape, shipped.get_weights())) == list(map(np.shape, built.get_weights()))
+
+
+@pytest.mark.parametrize(("name", "eps"), [("mnist-best", 0.3), ("fashion-best", 0.1)])
+def test_each_preset_has_its_radius_and_time_to_anneal(name, eps):
+    config = layers.resolve_for("harden", layers.read_config(name))
+    assert (config.threat.eps, config.train.epochs) == (eps, 1)
+    assert config.ramp_rounds < config.anneal_rounds <= config.max_rounds
+
+
+def test_a_preset_trains_a_new_network_through_all_its_rounds():
+    short = QUICK | {"anneal_rounds": 2, "max_rounds": 2, "target": 0.5, "eps": 0.05}
+    result = robot.harden(data=blobs(), config="mnist-best", **short)
+    assert [report.round for report in result.history] == [0, 1, 2]
+    assert result.history[2].learning_rate < result.history[1].learning_rate < 0.002
+    assert result.after.robustness > 0.5
