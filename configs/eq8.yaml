@@ -1,4 +1,5 @@
 # FOL-Fuzz on the paper's exact Eq. 8, three steps from a new start, with the FOL of each test.
+protocol: fresh
 corpus: {seeds: 0}
 ramp_rounds: 1
 generators:

@@ -1,4 +1,5 @@
 # What robot harden starts from, unless the protocol is paper: one step for each seed, resumed.
+protocol: fresh
 corpus: {seeds: 2048}
 averaging: 0.97
 batch_size: 32

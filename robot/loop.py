@@ -140,16 +140,18 @@ class Loop:
         return self._keep(replace(state, fol=(), examples=()), progress)
 
     def _confirm(self, state: Checkpoint) -> Checkpoint:
-        history, recipe = state.progress.history, self.recipe
-        if not policy.needs_confirming(history, recipe):
-            return state
-        with self._retrainer.trainer.averaged():
-            verdict = self.validator.confirm(
-                history[-1].round, recipe.attack, recipe.target, recipe.strong_samples
-            )
-        report = history[-1].but(confirmation=verdict)
-        self.emit(Confirmed(report))
-        return self._keep(state, state.progress.but(history=(*history[:-1], report)))
+        history, recipe = list(state.progress.history), self.recipe
+        while policy.needs_confirming(history, recipe):
+            number = policy.candidate(history, recipe).round
+            with self._retrainer.trainer.averaged():
+                self.classifier.set_state(state.of_candidate(number))
+                verdict = self.validator.confirm(
+                    number, recipe.attack, recipe.target, recipe.strong_samples
+                )
+            history[number] = history[number].but(confirmation=verdict)
+            self.emit(Confirmed(history[number]))
+            state = self._keep(state, state.progress.but(history=tuple(history)))
+        return state
 
     def _begin(self) -> Checkpoint:
         original, recipe = tuple(self.classifier.get_state()), self.recipe

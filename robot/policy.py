@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from robot.recipe import Recipe
-from robot.results import Round, StopReason
+from robot.results import Confirmation, Round, StopReason
 
 _PROGRESS = 0.005
 _MAX_CLEAN_RATIO = 4.0
@@ -29,16 +29,31 @@ def acceptable(report: Round, original: Round, recipe: Recipe) -> bool:
     )
 
 
-def passes(history: Sequence[Round], recipe: Recipe) -> bool:
-    """Whether the last round meets the requirement under the cheap check."""
-    last = history[-1]
-    return acceptable(last, history[0], recipe) and last.lower_bound >= recipe.target
+def _passes(report: Round, original: Round, recipe: Recipe) -> bool:
+    """Whether a round meets the requirement under the cheap check."""
+    return acceptable(report, original, recipe) and report.lower_bound >= recipe.target
+
+
+def _second_look(report: Round, recipe: Recipe) -> Confirmation | None:
+    """None if it was taken under another attack or target, before the run was resumed."""
+    earlier = report.confirmation
+    is_current = earlier and (earlier.attack, earlier.target) == (recipe.attack, recipe.target)
+    return earlier if is_current else None
+
+
+def candidate(history: Sequence[Round], recipe: Recipe) -> Round:
+    """The round that may meet the requirement: the last, unless annealing ran past a better one."""
+    original, last, best = history[0], history[-1], history[best_round(history, recipe)]
+    verdict = _second_look(best, recipe)
+    if not recipe.anneal_rounds or (verdict and not verdict.passed):
+        return last
+    is_better = not _passes(last, original, recipe) or best.lower_bound > last.robustness
+    return best if is_better and _passes(best, original, recipe) else last
 
 
 def needs_confirming(history: Sequence[Round], recipe: Recipe) -> bool:
-    earlier = history[-1].confirmation
-    is_current = earlier and (earlier.attack, earlier.target) == (recipe.attack, recipe.target)
-    return passes(history, recipe) and not is_current
+    report = candidate(history, recipe)
+    return _passes(report, history[0], recipe) and not _second_look(report, recipe)
 
 
 def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = True) -> int:
@@ -85,14 +100,15 @@ def range_of_progress(history: Sequence[Round], recipe: Recipe) -> tuple[float, 
 
 
 def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> StopReason | None:
-    """Why to stop after the last round, which has been confirmed if it needed that."""
-    last = history[-1]
-    if passes(history, recipe) and last.confirmation:
-        if last.confirmation.passed:
+    """Why to stop after the last round. The `candidate` has been confirmed if it needed that."""
+    last, chosen = history[-1], candidate(history, recipe)
+    verdict = None if is_annealing(history, minutes, recipe) else chosen.confirmation
+    if verdict and _passes(chosen, history[0], recipe):
+        if verdict.passed:
             return "met"
         # Retraining may cure misleading gradients that it caused, but not those of the design.
-        by_design = last.round == 0 or last.confirmation.dead_gradients > 0.5
-        if by_design and not last.confirmation.reliable:
+        by_design = chosen.round == 0 or verdict.dead_gradients > 0.5
+        if by_design and not verdict.reliable:
             return "useless_gradients"
     if sum(bool(report.setback) for report in history) > recipe.max_setbacks:
         return "unstable"

@@ -23,7 +23,8 @@ FRESH_ONLY = ("corpus", "averaging", "trades_weight", "anneal_rounds", "radius_f
 
 def _share(value: Any, info: ValidationInfo) -> float:
     """`0.6` or `60%`."""
-    flag = "--" + str(info.field_name).replace("_", "-")
+    key = str(info.field_name)
+    flag = "corpus.retire" if key == "retire" else "--" + key.replace("_", "-")
     text = str(value).strip().replace(",", ".")
     try:
         share = float(text[:-1]) / 100 if text.endswith("%") else float(text)

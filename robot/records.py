@@ -50,6 +50,8 @@ class Record(BaseModel):
             raise RobotError(f"Unknown setting '{name}'. {hint}")
         if fault["type"] == "value_error":
             raise RobotError(fault["msg"].removeprefix("Value error, "))
+        if fault["type"] == "model_type":
+            raise RobotError(f"'{name}' is a section, not {fault['input']!r}. Set {name}.KEY.")
         raise RobotError(f"Bad value {fault['input']!r} for '{name}': {fault['msg'].lower()}.")
 
 

@@ -81,3 +81,7 @@ class Checkpoint:
     def result(self) -> Arrays:
         """The weights that are validated: under `averaging`, not those that are trained."""
         return self.averaged or self.weights
+
+    def of_candidate(self, number: int) -> Arrays:
+        """The weights of the round that may meet the requirement: the last, or else the best."""
+        return self.result if number == self.progress.history[-1].round else self.best

@@ -126,9 +126,32 @@ def obstacles(
     return advice
 
 
+def unfinished_annealing(history: Sequence[Round], recipe: Recipe, resume: str) -> list[str]:
+    """For a run that met its target when the budget ran out."""
+    done, planned = history[-1].round, recipe.anneal_rounds
+    if done >= planned:
+        return []
+    budget = f" --max-rounds {planned}" if recipe.max_rounds < planned else ""
+    if recipe.max_minutes:
+        budget += f" --max-minutes {math.ceil(2 * recipe.max_minutes * planned / max(done, 1))}"
+    return [
+        f"The budget cut annealing short, after {done} of {planned} rounds. To finish it: "
+        f"{resume}{budget}"
+    ]
+
+
 def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str) -> str:
+    if (
+        reason in ("max_rounds", "max_minutes", "plateau")
+        and 0 < recipe.anneal_rounds <= last.round
+    ):
+        return (
+            "Annealing is over, so more rounds would run at a hundredth of the learning rate. "
+            f"Start again with --set anneal_rounds={2 * recipe.anneal_rounds} "
+            f"--max-rounds {max(2 * recipe.anneal_rounds, recipe.max_rounds)}"
+        )
     if reason == "max_rounds":
-        more = max(2 * recipe.max_rounds, 10)
+        more = max(2 * recipe.max_rounds, 10, recipe.anneal_rounds)
         return (
             f"The budget of {last.round} round(s) ran out. To go on: {resume} --max-rounds {more}"
         )

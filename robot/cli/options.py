@@ -68,8 +68,8 @@ Model = Annotated[
     flag(
         "Model",
         "PATH",
-        "A .keras or .h5 file, module:function, or a name from 'robot list'. "
-        "Default: bundled LeNet-5.",
+        "A .keras or .h5 file, module:function, or a name from 'robot list'. harden also takes "
+        "an architecture, and trains it first. Default: bundled LeNet-5.",
     ),
 ]
 Weights = Annotated[Text, flag("Model", "PATH", "Weights to load into the model.")]

@@ -21,6 +21,8 @@ _PATHS = ("model", "weights", "data", "validation_data", "test_data", "suite")
 _CODE = ("model", "preprocess", "generator", "selector")
 _NOT_PATHS = (IN_MEMORY, *named.NAMES)
 _BY_NAME = ("generators", "selectors", "attacks")
+_HARDENED_ON = {"mnist-best": "mnist", "fashion-best": "fashion-mnist"}
+"""The preset that each of these bundled models implies, for its data and its radius."""
 
 
 def presets() -> dict[str, Path]:
@@ -57,9 +59,14 @@ def user_values(
 
 def resolve(values: Values, usual: Values | None = None) -> Config:
     """The user's values, over what is `usual` for the command, over the presets that they imply."""
+    home = _HARDENED_ON.get(str(values.get("model")))
+    if home not in (None, "mnist") and not values.get("suite"):  # The sample serves for MNIST.
+        values = {"data": home, **values}
     data = values.get("data", named.SAMPLE)
     name = "mnist" if data == named.SAMPLE else data
-    implied = [name] if isinstance(name, str) and name in named.DOWNLOADS else []
+    implied = (
+        [home] if home else [name] if isinstance(name, str) and name in named.DOWNLOADS else []
+    )
     if values.get("protocol") == "paper":
         implied = [f"paper-{name}" if implied else "paper"]
     base = read_config(presets()[implied[0]]) if implied else {}

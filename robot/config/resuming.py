@@ -60,6 +60,6 @@ def _refusal(key: str, was: Any, wanted: Any, allowed: str) -> RobotError:
     if "." in key:
         return RobotError(f"--resume cannot change {key} from {was} to {wanted}. Start a new run.")
     return RobotError(
-        f"--resume cannot change {key} (--{key.replace('_', '-')}) from {was} to {wanted}. It "
+        f"--resume cannot change {key} from {was} to {wanted}. It "
         f"may {allowed}. For other changes, start a new run."
     )

@@ -132,7 +132,7 @@ class ConsoleProgress:
     def _confirmed(self, report: Round) -> None:
         second_look = report.confirmation
         if second_look and not second_look.reliable:
-            text = "That figure does not count: it fails the self-checks."
+            text = f"The figure of round {report.round} does not count: it fails the self-checks."
             self._say(text, "yellow", "Warning   ")
         elif second_look and second_look.attack == "strong":
             self._say(

@@ -43,8 +43,9 @@ class Conclusion:
     ) -> Hardening:
         job, config, history = self.job, self.config, state.progress.history
         met = reason == "met"
-        best_round = history[-1].round if met else policy.best_round(history, config)
-        final = state.result if met else state.best
+        best_round = policy.best_round(history, config)
+        best_round = policy.candidate(history, config).round if met else best_round
+        final = state.of_candidate(best_round) if met else state.best
         paths = self._write_models(final, state, met)
 
         job.classifier.set_state(original)
@@ -63,12 +64,16 @@ class Conclusion:
             "frozen-set" if by_frozen_set else "strong" if config.attack == "strong" else "fgsm+pgd"
         )
         advice = (
-            []
+            verdicts.unfinished_annealing(history, config, self.resume)
             if met
             else verdicts.obstacles(reason, history, config, self.resume, self._frozen_weights())
         )
         if met and not best_round:
             advice.append("The model met the requirement as it came, and is saved unchanged.")
+        elif history[-1].round and not best_round:
+            advice.append(
+                "No round beat the original within the accuracy limit, so it is saved unchanged."
+            )
         result = Hardening(
             status="met" if met else "not_met",
             judged_by=judged_by,

@@ -129,7 +129,10 @@ class _Run:
 
         if not original.exists():
             recipe = config.train.but(architecture=config.model)
-            train(replace(inputs, config=config.but(train=recipe), emit=emit), original)
+            clean = replace(inputs, config=config.but(train=recipe), emit=emit)
+            train(
+                clean, original, lambda splits: _check_provable(config, len(splits["validation"]))
+            )
         return replace(inputs, objects={**inputs.objects, "model": original})
 
     def _check_and_brief(self, job: Job) -> None:

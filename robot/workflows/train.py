@@ -1,6 +1,7 @@
 """`train`: an ordinary, unhardened model to start from."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from robot.classifier.saving import keras_archive, remember_convention
 from robot.classifier.shapes import InputShape
 from robot.config.schema import TrainRecipe
 from robot.data.dataset import Split
-from robot.data.splits import three_splits
+from robot.data.splits import Splits, three_splits
 from robot.engine import keras
 from robot.errors import RobotError, blame, suggest
 from robot.evaluation.trial import correct
@@ -27,7 +28,10 @@ from robot.workflows.inputs import Inputs, list_names
 from robot.workflows.job import data_name, describe_splits
 
 
-def train(inputs: Inputs, out: Path | None) -> Training:
+def train(
+    inputs: Inputs, out: Path | None, check: Callable[[Splits], None] | None = None
+) -> Training:
+    """`check` may refuse the data before any time is spent on it."""
     config, recipe, emit = inputs.config, inputs.config.train, inputs.emit
     if recipe.architecture not in architectures.ARCHITECTURES:
         hint = suggest(recipe.architecture, architectures.ARCHITECTURES)
@@ -38,6 +42,8 @@ def train(inputs: Inputs, out: Path | None) -> Training:
     dataset = inputs.read_data(InputShape())
     splits, names = three_splits(dataset), dataset.class_names
     splits.require("train", "validation", "test")
+    if check:
+        check(splits)
     if len(names) < 2:
         raise RobotError("The data has one class; a classifier needs at least two.")
     shape = "x".join(map(str, splits["train"].shape))

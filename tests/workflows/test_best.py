@@ -37,3 +37,28 @@ def test_a_preset_trains_a_new_network_through_all_its_rounds():
     assert [report.round for report in result.history] == [0, 1, 2]
     assert result.history[2].learning_rate < result.history[1].learning_rate < 0.002
     assert result.after.robustness > 0.5
+
+
+@pytest.mark.parametrize(
+    ("values", "data", "eps"),
+    [
+        ({"model": "fashion-best"}, "fashion-mnist", 0.1),
+        ({"model": "fashion-best", "data": "own.npz"}, "own.npz", 0.1),
+        ({"model": "mnist-best", "data": "own.npz"}, "own.npz", 0.3),
+        ({"model": "mnist-best", "eps": 0.2}, "mnist-sample", 0.2),
+    ],
+)
+def test_a_bundled_model_implies_its_data_and_radius(values, data, eps):
+    config = layers.resolve(values)
+    assert (config.data, config.threat.eps) == (data, eps)
+
+
+@pytest.mark.parametrize("name", [*NAMES, "pgd-training", "eq8", "three-steps"])
+def test_the_papers_protocol_replaces_a_presets_recipe(name):
+    config = layers.resolve_for("harden", layers.user_values(name, {"protocol": "paper"}))
+    assert (config.ramp_rounds, config.corpus.seeds, config.epochs) == (0, 0, 10)
+
+
+def test_a_misspelt_name_gets_the_nearest():
+    with pytest.raises(robot.RobotError, match="Did you mean 'mnist-best'"):
+        robot.evaluate("mnist_best")

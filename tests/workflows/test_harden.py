@@ -269,7 +269,8 @@ def test_an_architecture_is_trained_once_and_the_run_may_move():
     np.testing.assert_array_equal(weights(resumed), weights(whole))
 
 
-def test_an_architecture_is_refused_where_weights_are_needed():
+def test_an_architecture_is_refused_where_weights_are_needed(monkeypatch):
+    monkeypatch.setattr("robot.workflows.train._epoch", lambda *_: pytest.fail("It trained first."))
     with pytest.raises(robot.RobotError, match="lenet5 is an architecture"):
         robot.evaluate("lenet5", blobs())
     with pytest.raises(robot.RobotError, match="--input-range describes a trained model"):
