@@ -71,8 +71,8 @@ class Conclusion:
         if met and not best_round:
             advice.append("The model met the requirement as it came, and is saved unchanged.")
         elif history[-1].round and not best_round:
-            advice.append(
-                "No round beat the original within the accuracy limit, so it is saved unchanged."
+            advice.insert(
+                1, "No round beat the original within the accuracy limit, so it is saved unchanged."
             )
         result = Hardening(
             status="met" if met else "not_met",

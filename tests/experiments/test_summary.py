@@ -8,7 +8,6 @@ from robot.experiments.findings import findings
 from robot.pool import Pool
 from robot.results.comparison import Cell, CellResult, Figures
 from robot.suite import Suite
-from robot.workflows.compare import resolve
 from tests.helpers import rng
 
 
@@ -59,7 +58,7 @@ def test_equal_methods_seldom_yield_a_winner():
 
 def test_the_controls_are_always_there_and_only_once():
     def pairs(**grid):
-        config = plan.with_defaults(resolve({"compare": grid}))
+        config = plan.with_defaults(layers.resolve_for("compare", {"compare": grid}))
         return [(m.generator, m.selector, m.keep, m.seconds) for m in plan.methods(config)]
 
     assert pairs(generators="adapt", selectors="km-st") == [
@@ -72,7 +71,7 @@ def test_the_controls_are_always_there_and_only_once():
     ("name", "cells"), [("rq1", 6), ("rq2-attacks", 24), ("rq2-fuzzers", 72), ("rq3", 36)]
 )
 def test_the_papers_presets(name, cells):
-    config = plan.with_defaults(resolve(layers.user_values(name, {})))
+    config = plan.with_defaults(layers.resolve_for("compare", layers.user_values(name, {})))
     assert (len(plan.cells(config)), config.epochs, config.threat.eps) == (cells, 10, 0.3)
 
 
