@@ -28,6 +28,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}." if choices else "There are none to set."
 
 
+def missing(what: str, source: str, names: Iterable[str]) -> RobotError:
+    """For a path that is not there. A bare word may be one of the `names`, misspelt."""
+    is_a_word = not Path(source).suffix and len(Path(source).parts) == 1
+    hint = f" Nor is it a name: {suggest(source, names)}" if is_a_word else ""
+    return RobotError(f"The {what} {source} does not exist.{hint}")
+
+
 def brief(error: BaseException) -> str:
     """A library's error on one line, without the configuration dumps that Keras appends."""
     while error.__cause__ or (error.__context__ and "Exception encountered" in str(error)):

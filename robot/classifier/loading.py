@@ -23,7 +23,7 @@ from robot.classifier.custom import (
 from robot.classifier.legacy import changed_meanings, mend
 from robot.classifier.recognise import ModelFile, objects_in, recognise, refuse_code
 from robot.engine import keras
-from robot.errors import RobotError, blame, brief, suggest
+from robot.errors import RobotError, blame, brief, missing
 from robot.files import writing
 from robot.resources import bundled
 
@@ -61,11 +61,9 @@ def check_model_source(source: object, weights: str | None, trusted: bool) -> No
         )
     if weights and not Path(weights).is_file():
         raise RobotError(f"The weights file {weights} does not exist.")
-    names = [*BUNDLED_MODELS, *ARCHITECTURES]
     if path := _path(source):
-        if not path.exists() and not path.suffix and len(path.parts) == 1:
-            hint = suggest(path.name, names)
-            raise RobotError(f"The model {path} does not exist. Nor is it a name: {hint}")
+        if not path.exists() and not path.suffix:
+            raise missing("model", str(path), [*BUNDLED_MODELS, *ARCHITECTURES])
         refuse_code(recognise(path).config, path, trusted)
 
 

@@ -63,10 +63,8 @@ def resolve(values: Values, usual: Values | None = None) -> Config:
     if home not in (None, "mnist") and not values.get("suite"):  # The sample serves for MNIST.
         values = {"data": home, **values}
     data = values.get("data", named.SAMPLE)
-    name = "mnist" if data == named.SAMPLE else data
-    implied = (
-        [home] if home else [name] if isinstance(name, str) and name in named.DOWNLOADS else []
-    )
+    name = home or ("mnist" if data == named.SAMPLE else data)
+    implied = [name] if isinstance(name, str) and name in named.DOWNLOADS else []
     if values.get("protocol") == "paper":
         implied = [f"paper-{name}" if implied else "paper"]
     base = read_config(presets()[implied[0]]) if implied else {}

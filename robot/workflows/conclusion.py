@@ -43,9 +43,11 @@ class Conclusion:
     ) -> Hardening:
         job, config, history = self.job, self.config, state.progress.history
         met = reason == "met"
-        best_round = policy.best_round(history, config)
-        best_round = policy.candidate(history, config).round if met else best_round
-        final = state.of_candidate(best_round) if met else state.best
+        if met:
+            best_round = policy.candidate(history, config).round
+            final = state.of_candidate(best_round)
+        else:
+            best_round, final = policy.best_round(history, config), state.best
         paths = self._write_models(final, state, met)
 
         job.classifier.set_state(original)

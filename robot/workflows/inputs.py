@@ -21,7 +21,7 @@ from robot.config.schema import IN_MEMORY, Config
 from robot.data import named
 from robot.data.dataset import Dataset, Request, Split, SplitName
 from robot.data.loading import load_dataset
-from robot.errors import RobotError, blame, suggest
+from robot.errors import RobotError, blame, missing
 from robot.events import Advanced, Listener, Stage
 from robot.suitefile import Origin
 
@@ -50,9 +50,7 @@ class Inputs:
         for key in ("data", "validation_data", "test_data"):
             source = self.source(key)
             if isinstance(source, str) and source not in named.NAMES and not Path(source).exists():
-                is_a_word = not Path(source).suffix and len(Path(source).parts) == 1
-                hint = f" Nor is it a name: {suggest(source, named.NAMES)}" if is_a_word else ""
-                raise RobotError(f"The data {source} does not exist.{hint}")
+                raise missing("data", source, named.NAMES)
         if with_model:
             check_model_source(self.source("model"), self.config.weights, self.trust_model)
             for peer in self.peer_sources():

@@ -44,6 +44,7 @@ def test_a_preset_trains_a_new_network_through_all_its_rounds():
     [
         ({"model": "fashion-best"}, "fashion-mnist", 0.1),
         ({"model": "fashion-best", "data": "own.npz"}, "own.npz", 0.1),
+        ({"model": "fashion-best", "data": "own.npz", "protocol": "paper"}, "own.npz", 0.3),
         ({"model": "mnist-best", "data": "own.npz"}, "own.npz", 0.3),
         ({"model": "mnist-best", "eps": 0.2}, "mnist-sample", 0.2),
     ],
