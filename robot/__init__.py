@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from robot import metrics
     from robot.api import compare, coverage, evaluate, fuzz, harden, retrain, select, train
     from robot.errors import RobotError
     from robot.results import (
@@ -43,6 +44,7 @@ __all__ = [
     "evaluate",
     "fuzz",
     "harden",
+    "metrics",
     "retrain",
     "select",
     "train",
@@ -52,6 +54,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("robot-dl")
+    if name == "metrics":
+        return importlib.import_module("robot.metrics")
     if name in __all__:
         for home in ("errors", "threat", "suite", "subject", "results", "api"):
             if found := getattr(importlib.import_module(f"robot.{home}"), name, None):

@@ -38,7 +38,7 @@ from robot.workflows.inputs import Inputs
 
 _MAY_BE_OBJECTS = (
     "model", "preprocess", "data", "validation_data", "test_data",
-    "generator", "selector", "attack", "suite",
+    "generator", "selector", "attack", "suite", "original",
 )  # fmt: skip
 
 _Result = TypeVar("_Result")
@@ -215,13 +215,14 @@ def train(
     architecture: str | None = None,
     *,
     epochs: int | None = None,
+    width: float | None = None,
     out: _Place = None,
     config: _Place = None,
     verbose: bool = True,
     **settings: Any,
 ) -> Training:
     """Train an ordinary model, and save it if `out` names a `.keras` file."""
-    recipe = {"train.architecture": architecture, "train.epochs": epochs}
+    recipe = {"train.architecture": architecture, "train.epochs": epochs, "train.width": width}
     call = _Call(config, {"data": data, **settings, **recipe})
     work = partial(training.train, out=_path(out))
     return call.run(layers.resolve(call.values), work, None, False, verbose)

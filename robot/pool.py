@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from robot.attacks.minimal import MinimalAttack
 from robot.budget import Budget, Meter
 from robot.classifier.adapter import batch_size
 from robot.data import limits
 from robot.data.dataset import Split
 from robot.errors import RobotError
+from robot.evaluation.scorecard import Tests
+from robot.evaluation.trial import correct
 from robot.events import Advanced, Listener, Stage, ignore
+from robot.metrics import cc
 from robot.metrics.loss import FolForm
 from robot.randomness import stream
 from robot.records import Array
@@ -51,10 +55,16 @@ class Pool:
 
 
 @dataclass(frozen=True)
+class _AtAnyDistance:
+    generate: Any
+    leaves_ball: bool = True
+
+
+@dataclass(frozen=True)
 class PoolMaker:
     subject: Subject
     threat: Threat
-    form: FolForm
+    form: FolForm | None
     emit: Listener = ignore
     failures_only: bool = False
 
@@ -99,6 +109,16 @@ class PoolMaker:
         suite = Suite.joined(suites).from_seeds(order[turns % len(order)])
         costs = np.concatenate(spent)[1:]
         return Pool(suite, np.concatenate(outsides), turns, costs, leaves_ball(generator), is_full)
+
+    def against_correct(self, method: Any, split: Split, seed: int) -> Tests:
+        """From every image that the model gets right. A minimal attack may leave the ball."""
+        seeds = split.take(correct(self.subject.classifier, split))
+        if not len(seeds):
+            return Tests(seeds.images(), seeds.labels, seeds.images(), None)
+        method = _AtAnyDistance(method.generate) if isinstance(method, MinimalAttack) else method
+        pool = self.make(method, seeds, len(seeds), Budget(), seed)
+        suite, cost = pool.suite, cc(float(pool.spent[-1][0]), len(pool.suite))
+        return Tests(suite.tests, suite.labels, seeds.images(suite.seed_indices), cost)
 
     def _portion(
         self, generator: Any, seeds: Split, rows: Array, seed: int, start: int

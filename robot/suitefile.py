@@ -40,6 +40,8 @@ class Origin(Record):
     """Its seeds are from the bundled data."""
     convention: dict[str, Any] | None = None
     """How the model behind the scores was fed."""
+    seconds_each: float | None = None
+    """What a test cost to make."""
 
 
 @dataclass(frozen=True)

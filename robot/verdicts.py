@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from robot import policy
 from robot.recipe import Recipe
 from robot.results import Audit, Interval, Measurement, Round, StopReason
+from robot.results.metrics import Changes
 from robot.threat import Threat
 
 _BLIND = "the self-checks show that those attacks cannot search this model"
@@ -181,3 +182,17 @@ def _distrust(number: int, recipe: Recipe, resume: str) -> str:
     if recipe.protocol == "paper":
         return f"{opening} Start again with --protocol fresh --attack strong"
     return f"{opening} To judge by stronger ones: {resume} --attack strong"
+
+
+def changes_in_words(changes: Changes, split: str = "test") -> str:
+    images = "image" if changes.fixed == 1 else "images"
+    text = (
+        f"Retraining fixed {changes.fixed:,} clean {images} and broke {changes.broken:,}, of "
+        f"{changes.samples:,} {split} images."
+    )
+    if changes.ccv is None:
+        return text
+    return (
+        f"{text} Where both models are right, confidence in the true class moved by "
+        f"{100 * changes.ccv:.1f} points on average."
+    )

@@ -51,10 +51,19 @@ def _root(
         context.get_help()
 
 
+def _with_bare_flags_filled(arguments: list[str]) -> list[str]:
+    """Typer has no flag whose value may be left out."""
+    return [
+        "--metrics=all" if word == "--metrics" and following.startswith("-") else word
+        for word, following in zip(arguments, [*arguments[1:], "-"], strict=False)
+    ]
+
+
 def run(arguments: list[str]) -> int:
     """Run a command line, and return its exit status."""
     return exit_status(
-        lambda: app(arguments, "robot", standalone_mode=False), as_json="--json" in arguments
+        lambda: app(_with_bare_flags_filled(arguments), "robot", standalone_mode=False),
+        as_json="--json" in arguments,
     )
 
 

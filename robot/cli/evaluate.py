@@ -16,6 +16,13 @@ Attack = Annotated[
     Text, flag("Goal", "NAME", "standard (FGSM+PGD), strong, or an attack from 'robot list'.")
 ]
 Require = Annotated[Text, flag("Goal", "SHARE", "Exit with status 3 below this robustness.")]
+Metrics = Annotated[
+    Text,
+    flag(
+        "Metrics", "[A,B,...]", "clever, lipschitz, suite, retraining, or single names. Bare: all."
+    ),
+]
+Original = Annotated[Text, flag("Metrics", "PATH", "The model before retraining, to compare with.")]
 Out = Annotated[Path | None, flag("Run", "DIR", "Write the result and report.html here.")]
 
 
@@ -26,6 +33,8 @@ def evaluate(
     norm: o.Norm = None,
     attack: Attack = None,
     require: Require = None,
+    metrics: Metrics = None,
+    original: Original = None,
     model: o.ModelFlags = None,
     data: o.DataFlags = None,
     split: o.Split = None,

@@ -27,7 +27,7 @@ def list_names(as_json: o.Json = False) -> None:
         "data": {named.SAMPLE: "14,000 images of MNIST, bundled."}
         | dict.fromkeys(named.DOWNLOADS, "Downloaded on first use."),
         "models": BUNDLED_MODELS,
-        "architectures": {name: build.__doc__ or "" for name, build in ARCHITECTURES.items()},
+        "architectures": {name: one.summary for name, one in ARCHITECTURES.items()},
         "presets": {
             name: path.read_text().splitlines()[0].lstrip("# ") for name, path in presets().items()
         },

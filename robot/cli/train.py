@@ -12,17 +12,19 @@ from robot.cli.outcome import conclude, working
 Architecture = Annotated[
     Text, flag("Recipe", "NAME", "See 'robot list'. Default: lenet5.", "--architecture", "--arch")
 ]
+Width = Annotated[float | None, flag("Recipe", "FACTOR", "Of all filters and units. Default: 1.")]
 Epochs = Annotated[int | None, flag("Recipe", "N", "Default: the data set's, else 10.")]
 Rate = Annotated[float | None, flag("Recipe", "RATE", "Of Adam. Default: 0.001.")]
 Out = Annotated[Path | None, flag("Run", "FILE", "A new .keras file. Default: ARCHITECTURE.keras.")]
 
-_RECIPE = ("architecture", "epochs", "learning_rate")
+_RECIPE = ("architecture", "width", "epochs", "learning_rate")
 
 
 @o.with_groups
 def train(
     context: typer.Context,
     architecture: Architecture = None,
+    width: Width = None,
     epochs: Epochs = None,
     learning_rate: Rate = None,
     data: o.DataFlags = None,

@@ -17,8 +17,8 @@ from robot.resources import bundled
 
 Values = dict[str, Any]
 
-_PATHS = ("model", "weights", "data", "validation_data", "test_data", "suite")
-_CODE = ("model", "preprocess", "generator", "selector")
+_PATHS = ("model", "weights", "data", "validation_data", "test_data", "suite", "original")
+_CODE = ("model", "original", "preprocess", "generator", "selector")
 _NOT_PATHS = (IN_MEMORY, *named.NAMES)
 _BY_NAME = ("generators", "selectors", "attacks")
 _HARDENED_ON = {"mnist-best": "mnist", "fashion-best": "fashion-mnist"}
@@ -179,7 +179,7 @@ def _anchor(values: Values, folder: Path) -> Values:
         value = values[key]
         if not isinstance(value, str | Path) or value in _NOT_PATHS:
             continue
-        if key == "model" and (value in BUNDLED_MODELS or is_architecture(value)):
+        if key in ("model", "original") and (value in BUNDLED_MODELS or is_architecture(value)):
             continue
         if key in _CODE and usercode.is_reference(str(value)):
             options = values.get(f"{key}s")

@@ -17,6 +17,7 @@ from pydantic import (
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.data.dataset import SplitName
 from robot.data.named import SAMPLE
+from robot.metrics.clever_score import CleverOptions
 from robot.metrics.criteria import CoverageOptions
 from robot.recipe import PositiveShare, Recipe, Share
 from robot.records import Record, as_items, merged
@@ -89,12 +90,18 @@ class TrainRecipe(Record):
     """For `robot train`."""
 
     architecture: str = "lenet5"
+    width: float = Field(1.0, gt=0, le=16)
+    """Multiplies every number of filters and hidden units."""
     epochs: PositiveInt = 10
     batch_size: PositiveInt = 64
     learning_rate: PositiveFloat = 1e-3
     decay_at: tuple[float, ...] = ()
     """Shares of the epochs after which the rate falls tenfold."""
     augment: Augmentation = Augmentation()
+
+
+class CleverSettings(CleverOptions):
+    images: PositiveInt = 10
 
 
 class Grid(Record):
@@ -164,6 +171,14 @@ class Config(Recipe):
     suite: Text | None = None
     suite_range: Range | None = None
     """The stored values of black and white in another tool's suite."""
+    metrics: Annotated[
+        Names, BeforeValidator(lambda v: {True: "all", False: ()}[v] if isinstance(v, bool) else v)
+    ] = ()
+    metric_samples: PositiveInt = 2000
+    """The most images that are attacked for the metrics of a suite."""
+    original: Text | None = None
+    """The model before retraining."""
+    clever: CleverSettings = CleverSettings()
 
     train: TrainRecipe = TrainRecipe()
     coverage: CoverageOptions = CoverageOptions()

@@ -9,9 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from robot.reporting.console import say
-from robot.reporting.text import percent, plain
+from robot.reporting.text import number, percent, plain
 from robot.results import Evaluation, Hardening, Interval, Measurement, Result, Training
-from robot.verdicts import attack_name, span
+from robot.results.metrics import LABELS, Changes
+from robot.verdicts import attack_name, changes_in_words, span
 
 _CLASSES_SHOWN = 10
 _PATH_LABELS = {
@@ -85,9 +86,30 @@ def comparison_rows(result: Hardening) -> list[tuple[str, str, str]]:
     return rows
 
 
+def metric_rows(values: Mapping[str, float | None]) -> list[tuple[str, str]]:
+    return [(LABELS[name], number(value)) for name, value in values.items()]
+
+
+def metric_notes(result: Evaluation) -> list[str]:
+    notes = [
+        f"{LABELS.get(name, name.capitalize())}. {note}"
+        for name, note in result.metric_notes.items()
+    ]
+    if any(name.startswith("clever") for name in result.metrics):
+        notes.append("CLEVER estimates the distance to another class. An attack can come nearer.")
+    return notes
+
+
+def print_changes(console: Console, changes: Changes | None) -> None:
+    if changes:
+        console.print()
+        say(console, changes_in_words(changes))
+
+
 def print_hardening(console: Console, result: Hardening) -> None:
     heads = f"{result.after.samples:,} test images (95% interval)", "Before", "After"
     table(console, heads, comparison_rows(result))
+    print_changes(console, result.changes)
     conclude(console, result, result.after)
     folder = shlex.quote(result.paths["tensorboard"])
     say(console, f"tensorboard --logdir {folder}", label="Progress  ")
@@ -129,6 +151,11 @@ def print_evaluation(console: Console, result: Evaluation) -> None:
         for c in weakest
     ]
     table(console, ("Class, weakest first", "Images", "Clean", "Robustness"), classes)
+    if result.metrics:
+        table(console, ("Metric", "Value"), metric_rows(result.metrics))
+        console.print()
+        for note in metric_notes(result):
+            say(console, note)
     conclude(console, result, result)
 
 

@@ -12,6 +12,8 @@ from robot.reporting import charts, closing, pictures
 from robot.reporting.comparison_page import write_comparison_report
 from robot.reporting.page import data_uri, render
 from robot.results import Comparison, Evaluation, Hardening
+from robot.results.metrics import GROUPS
+from robot.verdicts import changes_in_words
 
 _WEAKEST = 10
 
@@ -61,9 +63,21 @@ def write_report(run: rundir.RunFolder, result: Hardening | Evaluation | Compari
         fol_samples=len(next(iter(fol.values()))),
         weakest=sorted(measured.classes, key=lambda one: one.robustness)[:_WEAKEST],
         gallery=_gallery(evidence, class_names),
+        metrics=_metrics(result),
     )
     write_file(run / rundir.REPORT, page)
     return run / rundir.REPORT
+
+
+def _metrics(result: Hardening | Evaluation) -> dict[str, Any] | None:
+    if isinstance(result, Evaluation):
+        title, values, notes = "Metrics", result.metrics, closing.metric_notes(result)
+    elif changes := result.changes:
+        title, notes = "What changed on clean images", [changes_in_words(changes)]
+        values = {name: getattr(changes, name) for name in GROUPS["retraining"]}
+    else:
+        return None
+    return {"title": title, "rows": closing.metric_rows(values), "notes": notes} if values else None
 
 
 def _tone(result: Hardening | Evaluation, reliable: bool, audit_falls_short: bool) -> str:

@@ -5,7 +5,7 @@ import shlex
 from rich.console import Console
 
 from robot.reporting import comparison
-from robot.reporting.closing import conclude, figure_rows, print_paths, table
+from robot.reporting.closing import conclude, figure_rows, print_changes, print_paths, table
 from robot.reporting.console import say
 from robot.reporting.text import percent
 from robot.results import Comparison, Coverage, Fuzzing, Retraining, Selection
@@ -52,6 +52,7 @@ def print_retraining(console: Console, result: Retraining) -> None:
         ),
     ]
     table(console, (f"{after.samples:,} test images (95% interval)", "Before", "After"), rows)
+    print_changes(console, result.changes)
     conclude(console, result, after)
 
 

@@ -14,3 +14,7 @@ def plain(text: object) -> str:
 
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
+
+
+def number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.4g}"

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import Field
 
 from robot.records import FORMAT_VERSION, Record
+from robot.results.metrics import Changes, Values
 from robot.threat import Norm
 
 Interval: TypeAlias = tuple[float, float]
@@ -165,6 +166,9 @@ class Evaluation(Result, Measurement):
     success_rate: float | None = None
     median_distance: float | None = None
     suite: Replay | None = None
+    metrics: Values = Field(default_factory=dict)
+    metric_notes: dict[str, str] = Field(default_factory=dict)
+    """By metric or group: what the values rest on, or why they are undefined."""
 
 
 class Audit(Record):
@@ -195,6 +199,7 @@ class Hardening(Result):
     before: Measurement
     after: Measurement
     audit: Audit | None
+    changes: Changes | None = None
     history: tuple[Round, ...]
     model: Any = Field(default=None, exclude=True, repr=False)
     """The hardened Keras model."""

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from robot.records import FORMAT_VERSION, Record
 from robot.results.core import Measurement, Replay, Result
+from robot.results.metrics import Changes
 from robot.suite import Suite
 from robot.threat import Norm
 
@@ -60,6 +61,7 @@ class Retraining(Result):
     after: Measurement
     suite_before: Replay
     suite_after: Replay
+    changes: Changes | None = None
     model: Any = Field(default=None, exclude=True, repr=False)
 
 

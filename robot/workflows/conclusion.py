@@ -12,6 +12,7 @@ from robot.classifier import loading
 from robot.classifier.adapter import all_layers
 from robot.classifier.saving import ModelWriter, export_saved_model, remember_convention
 from robot.config.schema import Config
+from robot.evaluation import scorecard
 from robot.evaluation.measure import Measured
 from robot.events import Stage
 from robot.files import write_file, writing
@@ -55,7 +56,10 @@ class Conclusion:
         after, fol_after = before, fol_before
         assert before.frozen
         frozen_before = before.frozen.accuracy(job.classifier)
+        test = job.splits["test"]
+        answers_before = scorecard.probabilities(job.classifier, test)
         job.classifier.set_state(final)
+        answers_after = scorecard.probabilities(job.classifier, test)
         if best_round:
             after, fol_after = self._measure("testing the result")
         figures = after.figures.but(frozen_accuracy=before.frozen.accuracy(job.classifier))
@@ -93,6 +97,7 @@ class Conclusion:
             before=before.figures.but(frozen_accuracy=frozen_before),
             after=figures,
             audit=audit,
+            changes=scorecard.of_retraining(answers_before, answers_after, test.labels),
             history=history,
             warnings=tuple(job.warnings),
             understood=job.understood,

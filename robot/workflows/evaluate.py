@@ -14,6 +14,7 @@ from robot.suitefile import SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import REPORT_SAMPLES, Job, gallery
+from robot.workflows.metrics import Metrics
 
 
 def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None) -> Evaluation:
@@ -38,10 +39,12 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
         )
         config = config.but(attacks={config.attack: options})
     name = type(single).__name__ if "attack" in inputs.objects else config.attack
+    metrics = Metrics(inputs)
     with rundir.new_run(out) if out else nullcontext() as run:
         job = suites.prepared(inputs, config.split)
         if stored:
             suites.check_fits(job, stored)
+        metrics.attach(job)
         job.brief(notes)
         replay = _replay(job, stored, images) if stored else None
         split = job.scored.sample(config.samples)
@@ -49,7 +52,9 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
             job.warn(f"--samples asks for {config.samples:,} images, but there are {len(split):,}.")
         job = replace(job, scored=split)
         measured = job.examiner.measure(split, name, single, config.radii[:-1])
+        values = metrics.measure(job, stored, single, name)
         result = _result(job, measured, config.require)
+        result = result.but(metrics=values, metric_notes=metrics.notes)
         result = result.but(suite=replay, paths={"images": str(images)} if images else {})
         if run:
             write_file(

@@ -7,6 +7,7 @@ from robot.budget import Budget
 from robot.data.named import SAMPLE
 from robot.errors import RobotError
 from robot.files import check_new_file
+from robot.metrics import cc
 from robot.pool import PoolMaker
 from robot.results import Fuzzing
 from robot.suitefile import Origin, SuiteFile
@@ -49,6 +50,7 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         data_sha256=job.provenance["data_sha256"],
         from_sample=config.data == SAMPLE,
         convention=job.classifier.inputs.as_stored(),
+        seconds_each=cc(float(pool.spent[-1][0]), len(pool.suite)),
     )
     stored = SuiteFile.of(suites.judged(job, pool.suite), split, origin)
     paths, unrounded = {}, None

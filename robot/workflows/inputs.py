@@ -69,6 +69,8 @@ class Inputs:
 
     def read_data(self, shape: InputShape) -> Dataset:
         config = self.config
+        if isinstance(dataset := self.source("data"), Dataset):
+            return dataset
         if config.image_size and shape.size and config.image_size != shape.size:
             raise RobotError("--image-size must be the model's own, {}x{}.".format(*shape.size))
         request = Request(

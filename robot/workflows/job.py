@@ -47,6 +47,7 @@ class Job:
     """The training images, or all of a single split."""
     peers: tuple[Classifier, ...]
     fol_form: FolForm
+    dataset: Dataset
     warnings: list[str] = field(default_factory=list)
 
     def subject(self) -> Subject:
@@ -138,7 +139,7 @@ def prepare(
     )
     return Job(
         loaded, classifier, splits, scored, name, examiner, names, understood, provenance,
-        inputs.emit, seen, tuple(peer for _, peer in peers), config.fol_form,
+        inputs.emit, seen, tuple(peer for _, peer in peers), config.fol_form, dataset,
         [*loaded.notes, *dataset.notes, *notes, *fitted.notes],
     )  # fmt: skip
 

@@ -9,6 +9,7 @@ import numpy as np
 from robot import verdicts
 from robot.classifier.saving import remember_convention
 from robot.errors import RobotError
+from robot.evaluation import scorecard
 from robot.files import check_new_file
 from robot.randomness import image_keys, stream
 from robot.results import Retraining
@@ -47,6 +48,7 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     before, suite_before = examiner.measure(test, freeze=True), suites.replay(job, stored)
     assert before.frozen
     frozen_before = before.frozen.accuracy(classifier)
+    answers_before = scorecard.probabilities(classifier, test)
     retrainer, began = (
         Retrainer(classifier, job.splits["train"], config, job.emit),
         time.perf_counter(),
@@ -69,6 +71,9 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
         before=before.figures.but(frozen_accuracy=frozen_before),
         after=after.but(frozen_accuracy=before.frozen.accuracy(classifier)),
         suite_before=suite_before,
+        changes=scorecard.of_retraining(
+            answers_before, scorecard.probabilities(classifier, test), test.labels
+        ),
         suite_after=suites.replay(job, stored),
         warnings=tuple(job.warnings),
         understood=job.understood,

@@ -49,7 +49,9 @@ def train(
     shape = "x".join(map(str, splits["train"].shape))
     keras.utils.set_random_seed(config.seed % 2**32)
     with blame(f"{recipe.architecture} cannot take images of {shape}"):
-        model = architectures.build(recipe.architecture, splits["train"].shape, len(names))
+        model = architectures.build(
+            recipe.architecture, splits["train"].shape, len(names), recipe.width
+        )
     understood = {
         "model": f"{recipe.architecture}: {model.count_params():,} weights, output softmax",
         "input": f"{shape}, range 0..1",

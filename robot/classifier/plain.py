@@ -1,0 +1,35 @@
+"""A `Classifier` for a bare Keras model, for functions that users call without a job."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from robot.classifier.adapter import Classifier
+from robot.classifier.fitting import fit_head
+from robot.classifier.inputs import InputConvention
+from robot.classifier.saving import stored_convention
+from robot.classifier.shapes import input_shape
+from robot.engine import keras
+from robot.errors import RobotError
+from robot.randomness import stream
+from robot.records import Array
+
+_ANY_SIDE = 32
+
+
+def as_classifier(model: Any, images: Array | None = None) -> Classifier:
+    """The model takes pixels in 0..1, unless robot returned it and knows better."""
+    if isinstance(model, Classifier):
+        return model
+    if not isinstance(model, keras.Model):
+        raise RobotError(
+            f"This takes a Keras 3 model, not a {type(model).__name__}. For a file, or for another "
+            "input range than 0..1, use robot.evaluate(..., metrics=...)."
+        )
+    shape = input_shape(model)
+    if images is None:
+        size = (shape.flat, 1) if shape.flat else shape.size or (_ANY_SIDE, _ANY_SIDE)
+        images = stream(0, "probe").random((8, *size, shape.channels or 1), np.float32)
+    convention = replace(stored_convention(model, None) or InputConvention(), layout=shape.layout)
+    return fit_head(model, convention, images).classifier

@@ -1,0 +1,88 @@
+"""The metrics applied to a classifier, a group at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robot import metrics
+from robot.classifier.adapter import Classifier
+from robot.data.dataset import Split
+from robot.evaluation.trial import chunks, correct
+from robot.events import Advanced, Listener, Stage
+from robot.metrics.arguments import mean, softmax
+from robot.metrics.clever_score import CleverNorm, CleverOptions
+from robot.records import Array
+from robot.results.metrics import GROUPS, Changes, Values
+
+
+class Tests(NamedTuple):
+    images: Array
+    labels: Array
+    seeds: Array | None
+    """Row for row."""
+    seconds_each: float | None
+
+
+class CleverSummary(NamedTuple):
+    mean: float | None
+    images: int
+    poor_fits: int
+    capped: int
+    undefined: int
+    radius: float
+
+
+def probabilities(classifier: Classifier, split: Split) -> Array:
+    portions = chunks(split, np.arange(len(split)))
+    return softmax(np.concatenate([classifier.predict_logits(split.images(r)) for r in portions]))
+
+
+def of_tests(classifier: Classifier, tests: Tests) -> Values:
+    values: Values = dict.fromkeys(GROUPS["suite"])
+    if not len(tests.labels):
+        return values
+    found, labels = softmax(classifier.predict_logits(tests.images)), tests.labels
+    for function in (metrics.mr, metrics.acac, metrics.actc, metrics.nte):
+        values[function.__name__] = function(found, labels)
+    failing = found.argmax(axis=1) != labels
+    failures = tests.images[failing]
+    values["rgb"] = metrics.rgb(classifier, failures, labels[failing])
+    values["ric"] = metrics.ric(classifier, failures, labels[failing])
+    values["cc"] = tests.seconds_each
+    if tests.seeds is not None:
+        pairs = failures, tests.seeds[failing]
+        for norm in ("l0", "l2", "linf"):
+            values[f"ald_{norm}"] = metrics.ald(*pairs, norm)
+        values |= {"ass": metrics.ass(*pairs), "psd": metrics.psd(*pairs)}
+    return values
+
+
+def of_retraining(before: Array, after: Array, labels: Array) -> Changes:
+    """From the two models' `probabilities`."""
+    values = {name: getattr(metrics, name)(before, after, labels) for name in GROUPS["retraining"]}
+    fixed, broken = (round(values[name] * len(labels)) for name in ("crr", "csr"))
+    return Changes(samples=len(labels), fixed=fixed, broken=broken, **values)
+
+
+def of_clever(
+    classifier: Classifier,
+    split: Split,
+    norm: CleverNorm,
+    count: int,
+    options: CleverOptions,
+    seed: int,
+    emit: Listener,
+) -> CleverSummary:
+    """Over the first `count` images that the model gets right."""
+    among = split.sample(20 * count)
+    rows, found = np.flatnonzero(correct(classifier, among))[:count], []
+    settings = {name: getattr(options, name) for name in CleverOptions.model_fields}
+    emit(Stage(f"CLEVER, {norm}", len(rows)))
+    for row in rows:
+        image = among.images(slice(row, row + 1))
+        found.append(metrics.clever(classifier, image, norm, seed=seed, **settings))
+        emit(Advanced(len(found)))
+    scores = np.array([one.scores[0] for one in found])
+    radius = options.radius(norm, int(np.prod(split.shape)))
+    poor, capped = sum(int(one.poor_fit[0]) for one in found), int((scores >= radius).sum())
+    return CleverSummary(mean(scores), len(rows), poor, capped, int(np.isnan(scores).sum()), radius)

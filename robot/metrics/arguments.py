@@ -1,0 +1,66 @@
+"""What the plain metric functions take, checked, since users call them directly."""
+
+from typing import Any
+
+import numpy as np
+
+from robot.errors import RobotError
+from robot.records import Array
+
+_SLACK = 0.02  # Wide enough for bfloat16 outputs.
+
+
+def mean(values: Array) -> float | None:
+    """Of the values that are defined."""
+    defined = values[np.isfinite(values)]
+    return float(defined.mean(dtype=np.float64)) if len(defined) else None
+
+
+def as_images(given: Any) -> Array:
+    """Float32 in 0..1, channels last, from that or from uint8. Grey may lack its channel axis."""
+    images = np.asarray(given)
+    images = images / np.float32(255) if images.dtype == np.uint8 else images.astype(np.float32)
+    if images.ndim not in (3, 4):
+        raise RobotError(f"Images must be count x height x width x channels, not {images.shape}.")
+    if images.size and not (images.min() >= -_SLACK and images.max() <= 1 + _SLACK):
+        raise RobotError(
+            f"Images must be uint8, or floats in 0..1, not {images.min():g}..{images.max():g}."
+        )
+    return images[..., None] if images.ndim == 3 else images
+
+
+def as_pairs(tests: Any, seeds: Any) -> tuple[Array, Array]:
+    tests, seeds = as_images(tests), as_images(seeds)
+    if tests.shape != seeds.shape:
+        raise RobotError(f"Each test needs its seed, but {tests.shape} is not {seeds.shape}.")
+    return tests, seeds
+
+
+def as_probabilities(given: Any) -> Array:
+    """One row for each image. A single column is the probability of class 1."""
+    rows = np.asarray(given, np.float64)
+    if rows.ndim != 2:
+        raise RobotError(f"Probabilities must be images x classes, not {rows.shape}.")
+    rows = np.concatenate([1 - rows, rows], axis=1) if rows.shape[1] == 1 else rows
+    if (rows < 0).any() or (np.abs(rows.sum(axis=1) - 1) > _SLACK).any():
+        raise RobotError("Each row of probabilities must sum to 1. Apply a softmax to logits.")
+    return rows
+
+
+def as_labels(given: Any, count: int, classes: int | None = None) -> Array:
+    """Class numbers, from those or from one-hot rows."""
+    labels = np.asarray(given)
+    labels = labels.argmax(axis=1) if labels.ndim == 2 and labels.shape[1] > 1 else labels.ravel()
+    if len(labels) != count:
+        raise RobotError(f"There are {len(labels):,} labels for {count:,} images.")
+    if labels.dtype.kind not in "biuf" or (labels % 1).any() or (labels < 0).any():
+        raise RobotError("Labels must be class numbers from 0, or one-hot rows.")
+    if classes and count and labels.max() >= classes:
+        raise RobotError(f"The label {labels.max()} is out of range for {classes} classes.")
+    return labels.astype(np.int64)
+
+
+def softmax(logits: Array) -> Array:
+    from scipy import special
+
+    return np.asarray(special.softmax(logits.astype(np.float64), axis=1))

@@ -1,0 +1,100 @@
+"""How sure and how durable a suite's failures are, after DEEPSEC (Ling et al., IEEE S&P 2019).
+
+A test succeeds if it is misclassified; with `targets`, if it reaches its target. All but MR and CC
+average over the successes, and are undefined without any.
+"""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from robot.classifier.plain import as_classifier
+from robot.metrics.arguments import as_images, as_labels, as_probabilities, mean
+from robot.records import Array
+from robot.threat import predictions
+
+
+def successes(predicted: Array, labels: Any, targets: Any = None) -> Array:
+    wrong = predicted != as_labels(labels, len(predicted))
+    reached = True if targets is None else predicted == as_labels(targets, len(predicted))
+    return np.asarray(wrong & reached)
+
+
+def _of_successes(probabilities: Any, labels: Any, targets: Any) -> tuple[Array, Array]:
+    rows = as_probabilities(probabilities)
+    labels = as_labels(labels, *rows.shape)
+    succeeded = successes(predictions(rows), labels, targets)
+    return rows[succeeded], labels[succeeded]
+
+
+def mr(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
+    """Misclassification ratio: the share of tests that succeed."""
+    count = len(probabilities)
+    return len(_of_successes(probabilities, labels, targets)[1]) / count if count else None
+
+
+def acac(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
+    """Average confidence of the adversarial class."""
+    return mean(_of_successes(probabilities, labels, targets)[0].max(axis=1))
+
+
+def actc(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
+    """Average confidence of the true class."""
+    rows, labels = _of_successes(probabilities, labels, targets)
+    return mean(rows[np.arange(len(rows)), labels])
+
+
+def nte(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
+    """Noise tolerance: the top probability less the second."""
+    ranked = np.sort(_of_successes(probabilities, labels, targets)[0], axis=1)
+    return mean(ranked[:, -1] - ranked[:, -2])
+
+
+def rgb(
+    model: Any, tests: Any, labels: Any, targets: Any = None, *, radius: float = 0.5
+) -> float | None:
+    """Robustness to Gaussian blur: the share of successes that outlast it."""
+    blur = ImageFilter.GaussianBlur(radius)
+    return _outlasting(lambda picture: picture.filter(blur), model, tests, labels, targets)
+
+
+def ric(
+    model: Any, tests: Any, labels: Any, targets: Any = None, *, quality: int = 90
+) -> float | None:
+    """Robustness to image compression: the share of successes that outlast JPEG."""
+
+    def compress(picture: Image.Image) -> Image.Image:
+        buffer = io.BytesIO()
+        picture.save(buffer, "JPEG", quality=quality)
+        return Image.open(buffer)
+
+    return _outlasting(compress, model, tests, labels, targets)
+
+
+def cc(seconds: float | None, tests: int) -> float | None:
+    """Computation cost: seconds for each test."""
+    return seconds / tests if seconds is not None and tests else None
+
+
+def _outlasting(
+    change: Callable[[Image.Image], Image.Image], model: Any, tests: Any, labels: Any, targets: Any
+) -> float | None:
+    if not len(tests := as_images(tests)):
+        return None
+    classifier, labels = as_classifier(model, tests), as_labels(labels, len(tests))
+    targets = None if targets is None else as_labels(targets, len(tests))
+    if not (won := successes(classifier.predict(tests), labels, targets)).any():
+        return None
+    changed = classifier.predict(np.stack([_in_8_bits(change, test) for test in tests[won]]))
+    return float(successes(changed, labels[won], None if targets is None else targets[won]).mean())
+
+
+def _in_8_bits(change: Callable[[Image.Image], Image.Image], image: Array) -> Array:
+    """Three channels go as colour, any other number one at a time."""
+    pixels = np.rint(image.clip(0, 1) * 255).astype(np.uint8)
+    planes = [pixels] if pixels.shape[2] == 3 else np.moveaxis(pixels, 2, 0)
+    changed = np.dstack([np.asarray(change(Image.fromarray(plane))) for plane in planes])
+    return np.asarray(changed / np.float32(255))
