@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from robot import metrics
-    from robot.api import compare, coverage, evaluate, fuzz, harden, retrain, select, train
+    from robot.api import compare, coverage, evaluate, fuzz, harden, retrain, select, study, train
     from robot.errors import RobotError
     from robot.results import (
         Comparison,
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         Hardening,
         Retraining,
         Selection,
+        Study,
         Training,
     )
     from robot.subject import Subject
@@ -35,6 +36,7 @@ __all__ = [
     "Retraining",
     "RobotError",
     "Selection",
+    "Study",
     "Subject",
     "Suite",
     "Threat",
@@ -47,6 +49,7 @@ __all__ = [
     "metrics",
     "retrain",
     "select",
+    "study",
     "train",
 ]
 

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from robot.config import layers
 from robot.config.schema import IN_MEMORY, Config, Grid
+from robot.config.study import StudyPlan
 from robot.errors import RobotError
 from robot.events import ignore
 from robot.metrics.criteria import CoverageOptions
@@ -24,6 +25,7 @@ from robot.results import (
     Hardening,
     Retraining,
     Selection,
+    Study,
     Training,
 )
 from robot.workflows import compare as comparing
@@ -33,6 +35,7 @@ from robot.workflows import fuzz as fuzzing
 from robot.workflows import harden as hardening
 from robot.workflows import retrain as retraining
 from robot.workflows import select as selecting
+from robot.workflows import study as studying
 from robot.workflows import train as training
 from robot.workflows.inputs import Inputs
 
@@ -130,6 +133,36 @@ def compare(
 
     resolved = Config() if resume else layers.resolve_for("compare", call.values)
     return call.run(resolved, work, steps.print_comparison, trust_model, verbose)
+
+
+def study(
+    models: Any = None,
+    data: Any = None,
+    *,
+    out: _Place = None,
+    resume: bool = False,
+    config: _Place = None,
+    trust_model: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Study:
+    """Test whether coverage, or FOL, predicts the robustness of `models`, and write a run folder.
+
+    They are a list of architectures, paths and Keras models, or a dict from names to models.
+    `seeds`, `designs` and the other keys of the section `study` are keywords too.
+    """
+    settings = {f"study.{k}" if k in StudyPlan.model_fields else k: v for k, v in settings.items()}
+    named = models if isinstance(models, Mapping) else _models_by_name(as_items(models))
+    call = _Call(config, {"data": data, "study.models": list(named) or None, **settings})
+    call.objects["models"] = {name: model for name, model in named.items() if model is not None}
+
+    def work(inputs: Inputs) -> Study:
+        if resume:
+            return studying.resume(inputs, call.values, _path(out))
+        return studying.study(inputs, _path(out))
+
+    resolved = Config() if resume else layers.resolve_for("study", call.values)
+    return call.run(resolved, work, steps.print_study, trust_model, verbose)
 
 
 def fuzz(
@@ -269,6 +302,14 @@ def _by_name(methods: Sequence[Any]) -> dict[str, Any]:
     if len(named) < len(methods):
         raise RobotError("Two methods have the same name. Pass a dict from names to methods.")
     return named
+
+
+def _models_by_name(models: Sequence[Any]) -> dict[str, Any]:
+    """A name or a path stands for itself, and an object is named after its place."""
+    return dict(
+        (str(model), None) if _is_text(model) else (f"model {at}", model)
+        for at, model in enumerate(models, start=1)
+    )
 
 
 def _is_text(value: Any) -> bool:

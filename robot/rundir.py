@@ -22,6 +22,7 @@ RUNS = Path("runs")
 CONFIG, SUMMARY, EVIDENCE, REPORT = "config.yaml", "summary.json", "evidence.npz", "report.html"
 CELLS, ORIGINAL = "cells", "original.keras"
 _CHECKPOINT, _EVENTS, _LOCK = "checkpoint.npz", "events.jsonl", ".lock"
+_IDENTITY = "identity.json"
 _ARRAY_FIELDS = [field.name for field in fields(Checkpoint) if field.name != "progress"]
 
 
@@ -90,7 +91,7 @@ def _timestamped() -> Path:
 
 def _refuse_if_used(out: Path) -> None:
     if any(p.name != _LOCK and not p.name.startswith(PARTIAL_PREFIX) for p in out.iterdir()):
-        resumable = _is_of("harden", out) or _is_of("compare", out)
+        resumable = any(_is_of(command, out) for command in ("harden", "compare", "study"))
         hint = ", or pass --resume to go on with that run" if resumable else ""
         raise RobotError(f"{out} is not empty, and is never overwritten. Name a new folder{hint}.")
 
@@ -172,6 +173,15 @@ class RunFolder:
                 for name in _ARRAY_FIELDS
             }
             return Checkpoint(Progress.model_validate(header["progress"]), **groups)
+
+    def claim(self, identity: Mapping[str, str]) -> None:
+        """Record what a grid's cells rest on. Whatever is recorded already must be the same."""
+        path, stored = self / CELLS / _IDENTITY, {"format_version": FORMAT_VERSION}
+        if path.exists():
+            with blame(f"{path} is damaged"):
+                stored = json.loads(path.read_bytes())
+                self.check_identity({**identity, **stored}, identity)
+        write_file(path, json.dumps({**stored, **identity}))
 
     def check_identity(self, stored: Mapping[str, str], current: Mapping[str, str]) -> None:
         for name, value in current.items():

@@ -17,6 +17,7 @@ from robot.cli import (
     report,
     retrain,
     select,
+    study,
     train,
 )
 from robot.cli.outcome import exit_status
@@ -29,6 +30,7 @@ app = typer.Typer(
 app.command()(harden.harden)
 app.command()(evaluate.evaluate)
 app.command()(compare.compare)
+app.command()(study.study)
 app.command()(fuzz.fuzz)
 app.command()(select.select)
 app.command()(retrain.retrain)

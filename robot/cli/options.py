@@ -146,20 +146,17 @@ ExportImages = Annotated[
     Path | None, flag("Run", "DIR", "Write the tests as PNG files, and judge them as rounded.")
 ]
 
-ModelFlags = Annotated[
-    None,
-    {
-        "model": Model,
-        "weights": Weights,
-        "imports": Imports,
-        "trust_model": TrustModel,
-        "input_range": InputRange,
-        "mean": Mean,
-        "std": Std,
-        "preprocess": Preprocess,
-        "channel_order": ChannelOrder,
-    },
-]
+_FEEDING = {
+    "imports": Imports,
+    "trust_model": TrustModel,
+    "input_range": InputRange,
+    "mean": Mean,
+    "std": Std,
+    "preprocess": Preprocess,
+    "channel_order": ChannelOrder,
+}
+FeedingFlags = Annotated[None, _FEEDING]
+ModelFlags = Annotated[None, {"model": Model, "weights": Weights, **_FEEDING}]
 SuiteFlags = Annotated[None, {"suite": Suite, "suite_range": SuiteRange}]
 DataFlags = Annotated[
     None,

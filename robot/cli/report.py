@@ -11,7 +11,7 @@ from robot.cli import options as o
 
 def report(
     run: Annotated[
-        Path, typer.Argument(help="The folder of a finished harden, evaluate or compare.")
+        Path, typer.Argument(help="The folder of a finished harden, evaluate, compare or study.")
     ],
     as_json: o.Json = False,
 ) -> None:

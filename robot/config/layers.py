@@ -8,11 +8,12 @@ import yaml
 
 from robot import usercode
 from robot.classifier.loading import BUNDLED_MODELS, is_architecture
-from robot.config.schema import IN_MEMORY, Config, norm_name
+from robot.config.fields import norm_name
+from robot.config.schema import IN_MEMORY, Config
 from robot.data import named
 from robot.errors import RobotError, suggest
 from robot.recipe import FRESH_ONLY
-from robot.records import FORMAT_VERSION, check_format, merged
+from robot.records import FORMAT_VERSION, as_items, check_format, merged
 from robot.resources import bundled
 
 Values = dict[str, Any]
@@ -195,7 +196,21 @@ def _anchor(values: Values, folder: Path) -> Values:
     if isinstance(peers := values.get("peer_models"), list | tuple | str | Path):
         peers = [peers] if isinstance(peers, str | Path) else peers
         values["peer_models"] = [_anchor({"model": peer}, folder)["model"] for peer in peers]
+    if isinstance(study := values.get("study"), dict):
+        values["study"] = _anchor_models(study, folder)
     if isinstance(imports := values.get("imports"), list | tuple | str):
         names = [imports] if isinstance(imports, str) else imports
         values["imports"] = [usercode.anchored(str(name)) for name in names]
     return values
+
+
+def _anchor_models(section: Values, folder: Path) -> Values:
+    """In the section `study`, and in those of its designs."""
+    section = {
+        key: _anchor_models(value, folder) if isinstance(value, dict) else value
+        for key, value in section.items()
+    }
+    if "models" in section:
+        listed = as_items(section["models"])
+        section["models"] = [_anchor({"model": model}, folder)["model"] for model in listed]
+    return section

@@ -46,6 +46,23 @@ def extended(stored: Values, asked: Values, in_use: Mapping[str, Sequence[str]])
     return after.but(compare=after.compare.but(**grown))
 
 
+def widened(stored: Values, asked: Values) -> Config:
+    """A study may gain models, seeds and designs, and be read by another coefficient."""
+    before, after = _both(stored, asked)
+    old, new = before.model_dump(), after.model_dump()
+    grown: dict[str, Any] = {
+        key: tuple(dict.fromkeys(old["study"][key] + new["study"][key]))
+        for key in ("models", "designs")
+    }
+    grown["seeds"] = max(before.study.seeds, after.study.seeds)
+    for values in (old, new):
+        values["study"] |= grown | {"correlation": None}
+    for key in old:
+        if old[key] != new[key]:
+            raise _refusal(key, old[key], new[key], "add models, seeds and designs")
+    return after.but(study=after.study.but(**grown))
+
+
 def _both(stored: Values, asked: Values) -> tuple[Config, Config]:
     if asked.get("data") != stored.get("data"):
         asked = prefer_local_data(asked)

@@ -1,8 +1,5 @@
 """Every setting. A key in a file, a flag and a Python argument share one name."""
 
-import os
-import re
-from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -10,11 +7,23 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
-    ValidationInfo,
     model_validator,
 )
 
 from robot.classifier.loading import BUNDLED_MODEL
+from robot.config.fields import (
+    Names,
+    Numbers,
+    Options,
+    PositiveFloats,
+    PositiveInts,
+    Radii,
+    Range,
+    Size,
+    Text,
+    norm_name,
+)
+from robot.config.study import StudyPlan
 from robot.data.dataset import SplitName
 from robot.data.named import SAMPLE
 from robot.metrics.clever_score import CleverOptions
@@ -27,58 +36,6 @@ from robot.training import Augmentation
 
 IN_MEMORY = "<Python object>"
 """Stands in a stored configuration for what was passed from Python."""
-
-
-def _number(value: Any, name: str) -> float:
-    try:
-        top, slash, bottom = str(value).partition("/")
-        return float(Fraction(top.strip()) / Fraction(bottom.strip() if slash else 1))
-    except (ValueError, ZeroDivisionError, OverflowError):
-        flag = "--" + name.replace("_", "-")
-        raise ValueError(f"{flag} takes numbers such as 0.3 or 8/255, not '{value}'.") from None
-
-
-def _numbers(value: Any, info: ValidationInfo) -> tuple[float, ...]:
-    items = [
-        part for item in as_items(value) for part in re.split(r"(?<=\d) +(?=[-\d])", str(item))
-    ]
-    return tuple(_number(item, str(info.field_name)) for item in items)
-
-
-def _range(value: Any, info: ValidationInfo) -> tuple[float, ...]:
-    ends = _numbers(value.replace("..", ",") if isinstance(value, str) else value, info)
-    if len(ends) != 2 or ends[0] >= ends[1]:
-        flag = "--" + str(info.field_name).replace("_", "-")
-        raise ValueError(f"{flag} takes the lowest value and then the highest, such as 0 255.")
-    return ends
-
-
-def _radii(value: Any, info: ValidationInfo) -> float | tuple[float, ...]:
-    radii = sorted(set(_numbers(value, info)))
-    if not radii or radii[0] < 0:
-        raise ValueError(f"--eps takes radii of 0 or more, not '{value}'.")
-    return radii[0] if len(radii) == 1 else tuple(radii)
-
-
-def _size(value: Any) -> list[Any]:
-    sides = as_items(
-        re.sub(r"\s*[xX*\s]\s*", ",", value.strip()) if isinstance(value, str) else value
-    )
-    if len(sides) not in (1, 2):
-        raise ValueError(f"--image-size takes HEIGHTxWIDTH, such as 32x32, not '{value}'.")
-    return sides * 2 if len(sides) == 1 else sides
-
-
-def norm_name(value: Any) -> Any:
-    spelled = re.sub(r"[-_ ]", "", str(value).lower()).removeprefix("l")
-    return {"inf": "linf", "infinity": "linf", "2": "l2"}.get(spelled, value)
-
-
-Text = Annotated[str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: tuple(map(str, as_items(v))))]
-Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
-Range = Annotated[tuple[float, float], BeforeValidator(_range)]
-Options = dict[str, dict[str, Any]]
 
 
 class DefaultRadii(Record):
@@ -110,8 +67,8 @@ class Grid(Record):
     generators: Annotated[Names, Field(min_length=1)] = ("fol-fuzz", "adapt", "dlfuzz")
     selectors: Annotated[Names, Field(min_length=1)] = ("be-st",)
     seeds: PositiveInt = 3
-    seconds: Annotated[tuple[PositiveFloat, ...], BeforeValidator(_numbers)] = ()
-    passes: Annotated[tuple[PositiveInt, ...], BeforeValidator(_numbers)] = ()
+    seconds: PositiveFloats = ()
+    passes: PositiveInts = ()
     keep: Annotated[tuple[PositiveShare, ...], BeforeValidator(as_items)] = ()
     controls: bool = True
     """Add random selection, and PGD with every test kept."""
@@ -146,12 +103,12 @@ class Config(Recipe):
     validation_data: Text | None = None
     test_data: Text | None = None
     data_range: Range | None = None
-    image_size: Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_size)] | None = None
+    image_size: Size | None = None
     classes: Names = ()
     label_column: Annotated[str, BeforeValidator(str)] | None = None
 
     norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
-    eps: Annotated[float | tuple[float, ...], BeforeValidator(_radii)] | None = None
+    eps: Radii | None = None
     default_eps: DefaultRadii = DefaultRadii()
 
     generator: str = "fol-fuzz"
@@ -183,6 +140,7 @@ class Config(Recipe):
     train: TrainRecipe = TrainRecipe()
     coverage: CoverageOptions = CoverageOptions()
     compare: Grid = Grid()
+    study: StudyPlan = StudyPlan()
 
     def options_of(self, kind: Literal["generator", "selector"], name: str) -> dict[str, Any]:
         """Those of a variant, `NAME@LABEL`, lie on top of those of `NAME`."""

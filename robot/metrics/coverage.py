@@ -81,10 +81,12 @@ class Covered:
         self.state: Array = np.zeros(size, bool) if size else np.empty(0, np.int64)
         """A flag for each cell, or without a size the numbers of those hit."""
 
+    def holds(self, cells: Array) -> Array:
+        return self.state[cells] if self.size else np.isin(cells, self.state)
+
     def add(self, cells: Array) -> Array:
         """How many new cells each row brings, when the rows are taken in order."""
-        known = self.state[cells] if self.size else np.isin(cells, self.state)
-        rows, places = np.nonzero((cells != NONE) & ~known)
+        rows, places = np.nonzero((cells != NONE) & ~self.holds(cells))
         new, first = np.unique(cells[rows, places], return_index=True)
         if self.size:
             self.state[new] = True

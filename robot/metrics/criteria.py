@@ -1,5 +1,6 @@
 """The criteria applied to a model: their options, and the profile of its training data."""
 
+import copy
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Literal, Self, TypeAlias, get_args
@@ -17,6 +18,7 @@ from robot.records import Array, Record
 Criterion: TypeAlias = Literal["nc", "kmnc", "nbc", "snac", "tknc", "tknp", "lsc", "dsc"]
 CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
 
+_SURPRISES: dict[Criterion, Literal["lsa", "dsa"]] = {"lsc": "lsa", "dsc": "dsa"}
 _VALUES_PER_PORTION = 2_000_000
 
 
@@ -116,19 +118,47 @@ def needs_training_data(criterion: Criterion) -> bool:
     return criterion not in ("nc", "tknc", "tknp")
 
 
+class Tracker:
+    """Every criterion's value for all the images added so far."""
+
+    def __init__(self, classifier: Classifier, profile: Profile) -> None:
+        self._classifier, self._profile = classifier, profile
+        self.covered = {criterion: profile.nothing_covered(criterion) for criterion in CRITERIA}
+
+    def add(self, images: Split | Array) -> dict[str, Array]:
+        """Returns each image's LSA and DSA."""
+        profile = self._profile
+        surprises: dict[str, list[Array]] = {"lsa": [np.empty(0)], "dsa": [np.empty(0)]}
+        for values, classes in in_portions(self._classifier, images) if len(images) else ():
+            for criterion, cells in self.covered.items():
+                if name := _SURPRISES.get(criterion):
+                    surprises[name].append(profile.surprise(name, values, classes))
+                    cells.add(profile.buckets(name, surprises[name][-1]))
+                else:
+                    cells.add(profile.cells(criterion, values, classes))
+        return {name: np.concatenate(parts) for name, parts in surprises.items()}
+
+    @property
+    def values(self) -> dict[Criterion, float]:
+        return {criterion: cells.value for criterion, cells in self.covered.items()}
+
+    def branch(self) -> Self:
+        """A copy that goes on by itself."""
+        other = copy.copy(self)
+        other.covered = copy.deepcopy(self.covered)
+        return other
+
+    def new_cells(self, criterion: Criterion, images: Array) -> Array:
+        """The cells of each image, without those that are covered already."""
+        portions = in_portions(self._classifier, images)
+        cells = np.concatenate([self._profile.cells(criterion, *part) for part in portions])
+        return np.where(self.covered[criterion].holds(cells), coverage.NONE, cells)
+
+
 def measure(
     classifier: Classifier, profile: Profile, images: Split | Array
 ) -> tuple[dict[Criterion, float], dict[str, Array]]:
     """Every criterion's value for these images together, and each image's LSA and DSA."""
-    covered = {criterion: profile.nothing_covered(criterion) for criterion in CRITERIA}
-    of_surprise: dict[Criterion, Literal["lsa", "dsa"]] = {"lsc": "lsa", "dsc": "dsa"}
-    surprises: dict[str, list[Array]] = {"lsa": [], "dsa": []}
-    for values, classes in in_portions(classifier, images):
-        for criterion, cells in covered.items():
-            if name := of_surprise.get(criterion):
-                surprises[name].append(profile.surprise(name, values, classes))
-                cells.add(profile.buckets(name, surprises[name][-1]))
-            else:
-                cells.add(profile.cells(criterion, values, classes))
-    figures = {criterion: cells.value for criterion, cells in covered.items()}
-    return figures, {name: np.concatenate(parts) for name, parts in surprises.items()}
+    tracker = Tracker(classifier, profile)
+    surprises = tracker.add(images)
+    return tracker.values, surprises

@@ -30,7 +30,11 @@ def literal(text: str) -> str:
 
 @contextmanager
 def chart(
-    x_label: str, y_label: str, percentages: Literal["x", "y", ""] = "y", height: float = 3.3
+    x_label: str,
+    y_label: str,
+    percentages: Literal["x", "y", ""] = "y",
+    height: float = 3.3,
+    width: float = 4.8,
 ) -> Iterator[_Chart]:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It announces its font cache.
     import matplotlib
@@ -38,7 +42,7 @@ def chart(
     from matplotlib.ticker import PercentFormatter
 
     with matplotlib.rc_context({"svg.hashsalt": "robot", "font.size": 10}):
-        figure, drawn = Figure((4.8, height), layout="constrained"), _Chart()
+        figure, drawn = Figure((width, height), layout="constrained"), _Chart()
         axes = drawn.axes = figure.subplots()
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.spines[["top", "right"]].set_visible(False)

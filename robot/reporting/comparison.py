@@ -1,24 +1,16 @@
 """A comparison as text: its lines of progress, its tables, and its CSV files."""
 
-import csv
-import io
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
 
 from robot.config.schema import Config
 from robot.experiments import plan
+from robot.reporting.tables import Table, as_csv
 from robot.reporting.text import percent, plain
 from robot.results import CellResult, Comparison, Row
 from robot.results.comparison import Method
 
 OUTSIDE, UNRELIABLE, INCOMPLETE = "*", "!", "?"
-
-
-class Table(NamedTuple):
-    title: str
-    heads: Sequence[str]
-    rows: Sequence[Sequence[str]]
 
 
 def describe_grid(config: Config, cells: int) -> str:
@@ -156,7 +148,7 @@ def rows_csv(result: Comparison) -> str:
         records.append(
             record | _prefixed("median_fol", row.median_fol) | _prefixed("replay", row.replay)
         )
-    return _csv(records)
+    return as_csv(records)
 
 
 def cells_csv(result: Comparison) -> str:
@@ -167,25 +159,8 @@ def cells_csv(result: Comparison) -> str:
             record |= cell.figures.model_dump(exclude={"fol", "replay"}) | cell.work.model_dump()
             record |= _prefixed("replay", cell.figures.replay)
         records.append(record | {"model": cell.model, "error": cell.error})
-    return _csv(records)
+    return as_csv(records)
 
 
 def _prefixed(prefix: str, values: Mapping[str, float]) -> dict[str, float]:
     return {f"{prefix}_{plain(name)}": value for name, value in values.items()}
-
-
-def _csv(records: Sequence[Mapping[str, Any]]) -> str:
-    def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        if not isinstance(value, str):
-            return value
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + plain(value)
-
-    text = io.StringIO()
-    heads = dict.fromkeys(
-        key for record in sorted(records, key=len, reverse=True) for key in record
-    )
-    writer = csv.DictWriter(text, list(heads))
-    writer.writeheader()
-    writer.writerows({key: inert(value) for key, value in record.items()} for record in records)
-    return text.getvalue()

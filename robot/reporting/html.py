@@ -11,14 +11,15 @@ from robot.records import Array, check_format
 from robot.reporting import charts, closing, pictures
 from robot.reporting.comparison_page import write_comparison_report
 from robot.reporting.page import data_uri, render
-from robot.results import Comparison, Evaluation, Hardening
+from robot.reporting.study_page import write_study_report
+from robot.results import Comparison, Evaluation, Hardening, Study
 from robot.results.metrics import GROUPS
 from robot.verdicts import changes_in_words
 
 _WEAKEST = 10
 
 
-def read_result(folder: Path) -> Hardening | Evaluation | Comparison:
+def read_result(folder: Path) -> Hardening | Evaluation | Comparison | Study:
     path = folder / rundir.SUMMARY
     if not path.is_file():
         unfinished = (folder / rundir.CONFIG).is_file()
@@ -29,6 +30,8 @@ def read_result(folder: Path) -> Hardening | Evaluation | Comparison:
     with blame(f"{path} is damaged"):
         stored = json.loads(path.read_bytes())
         check_format(stored.get("format_version"), path)
+        if stored["command"] == "study":
+            return Study.model_validate(stored)
         if stored["command"] == "compare":
             return Comparison.model_validate(stored)
         if stored["command"] == "harden":
@@ -36,7 +39,11 @@ def read_result(folder: Path) -> Hardening | Evaluation | Comparison:
         return Evaluation.model_validate(stored)
 
 
-def write_report(run: rundir.RunFolder, result: Hardening | Evaluation | Comparison) -> Path:
+def write_report(
+    run: rundir.RunFolder, result: Hardening | Evaluation | Comparison | Study
+) -> Path:
+    if isinstance(result, Study):
+        return write_study_report(run, result)
     if isinstance(result, Comparison):
         return write_comparison_report(run, result)
     class_names, evidence = run.load_evidence()

@@ -1,14 +1,14 @@
-"""The closing lines of `fuzz`, `select`, `retrain`, `coverage` and `compare`."""
+"""The closing lines of `fuzz`, `select`, `retrain`, `coverage`, `compare` and `study`."""
 
 import shlex
 
 from rich.console import Console
 
-from robot.reporting import comparison
+from robot.reporting import comparison, study
 from robot.reporting.closing import conclude, figure_rows, print_changes, print_paths, table
 from robot.reporting.console import say
 from robot.reporting.text import percent
-from robot.results import Comparison, Coverage, Fuzzing, Retraining, Selection
+from robot.results import Comparison, Coverage, Fuzzing, Retraining, Selection, Study
 from robot.results.steps import Surprise
 
 
@@ -105,6 +105,20 @@ def print_comparison(console: Console, result: Comparison) -> None:
         console.print()
         say(console, title, "bold")
         table(console, heads, rows, narrow=True)
+    _close_grid(console, result)
+
+
+def print_study(console: Console, result: Study) -> None:
+    figures = study.figure_tables(result)
+    shown = [figures[part] for part in ("contest-tests", "contest") if part in figures]
+    for title, heads, rows in [*shown, *[study.overview(result)] * bool(result.analyses)]:
+        console.print()
+        say(console, title, "bold")
+        table(console, heads, rows, narrow=True)
+    _close_grid(console, result)
+
+
+def _close_grid(console: Console, result: Comparison | Study) -> None:
     console.print()
     say(console, result.verdict, "bold")
     for line in result.advice:

@@ -16,6 +16,7 @@ from robot.reporting import pictures
 from robot.reporting.text import plain
 from robot.results import CellResult, Hardening, Round
 from robot.results.comparison import Point
+from robot.results.study import StudyCellResult
 
 
 class TensorBoardLog:
@@ -70,6 +71,18 @@ def log_cell(folder: Path, result: CellResult, start: Point) -> None:
     closing = _scalars({f"result/{names.get(key, key)}": final[key] for key in keys})
     _write(folder, 0, "b", list(hparams_pb(settings, trial_id=folder.name).value))
     _write(folder, 100, "c", closing)
+
+
+def log_study_cell(folder: Path, result: StudyCellResult) -> None:
+    """A run for one cell of a study, with a curve for each value of each case."""
+    for step in sorted({seen.step for seen in result.observations}):
+        figures = {
+            f"{result.cell.design}: {plain(seen.case)}/{plain(name)}": value
+            for seen in result.observations
+            if seen.step == step
+            for name, value in seen.values.items()
+        }
+        _write(folder, step, "a", _scalars(figures))
 
 
 def _write(folder: Path, step: int, part: str, values: list[Any]) -> None:

@@ -20,10 +20,11 @@ from robot.results.core import (
     Training,
 )
 from robot.results.steps import Coverage, Fuzzing, Retraining, Selection
+from robot.results.study import Study
 
 __all__ = [
     "AttackStep", "Audit", "Cell", "CellResult", "Check", "ClassResult", "Comparison",
     "Confirmation", "Coverage", "CurvePoint", "Evaluation", "Fuzzing", "Hardening", "Interval",
     "Measurement", "Replay", "Result", "Retraining", "Round", "Row", "Selection", "SingleAttack",
-    "StopReason", "Training",
+    "StopReason", "Study", "Training",
 ]  # fmt: skip

@@ -31,6 +31,10 @@ class Method(Record):
 class Cell(Method):
     seed: int
 
+    def words(self) -> tuple[str, ...]:
+        """For the name of its folder."""
+        return self.generator, self.selector, f"seed{self.seed}"
+
 
 class Point(Record):
     """Validation figures on the way."""

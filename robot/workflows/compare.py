@@ -90,7 +90,11 @@ class _Run:
         config, settled, folder = self._config, self._settled, self._run / rundir.CELLS
         job.splits.require("train", config.split or "test")
         self._check_identity(job)
-        done = {cell: found for cell in self._cells if (found := grid.finished(folder, cell))}
+        done = {
+            cell: found
+            for cell in self._cells
+            if (found := grid.finished(folder, cell, CellResult))
+        }
         job.brief(grid=tables.describe_grid(config, len(self._cells)), folder=str(self._run.path))
         writer, subject = job.ready_to_retrain(config.unfreeze), job.subject()
         for method in (*settled.generators.values(), *settled.selectors.values()):
@@ -124,7 +128,8 @@ class _Run:
             model = writer.write(own, "model")["model"]
             return result.but(model=model.relative_to(self._run.path).as_posix())
 
-        for result in grid.run_grid(folder, [c for c in self._cells if c not in done], run_cell):
+        missing = [cell for cell in self._cells if cell not in done]
+        for result in grid.run_grid(folder, missing, run_cell, CellResult):
             done[result.cell] = result
             line = tables.cell_line(result, self._cells)
             job.emit(Notice(f"Cell {len(done)}/{len(self._cells)}  {line}", bool(result.error)))

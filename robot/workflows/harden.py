@@ -25,14 +25,13 @@ from robot.subject import bound
 from robot.suite import leaves_ball
 from robot.verdicts import share
 from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
-from robot.workflows.inputs import Inputs
+from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import Job, prepare
 from robot.workflows.methods import check_threat, settle
 from robot.workflows.train import train
 
 _SAVE_EVERY_SECONDS = 60
 _FEW_FROZEN_TESTS = 50
-_OF_A_TRAINED_MODEL = ("weights", "input_range", "mean", "std", "preprocess", "channel_order")
 
 
 def harden(inputs: Inputs, out: Path | None = None) -> Hardening:
@@ -69,7 +68,7 @@ def _check_settings(config: Config) -> None:
         raise RobotError(f"harden takes --attack standard or strong, not '{config.attack}'.")
     if config.attack == "strong" and config.protocol == "paper":
         raise RobotError("--protocol paper judges by the frozen set; it cannot --attack strong.")
-    for key in _OF_A_TRAINED_MODEL if is_architecture(config.model) else ():
+    for key in OF_A_TRAINED_MODEL if is_architecture(config.model) else ():
         if getattr(config, key):
             raise RobotError(
                 f"--{key.replace('_', '-')} describes a trained model, but {config.model} is an "

@@ -25,6 +25,7 @@ from robot.errors import RobotError, blame, missing
 from robot.events import Advanced, Listener, Stage
 from robot.suitefile import Origin
 
+OF_A_TRAINED_MODEL = ("weights", "input_range", "mean", "std", "preprocess", "channel_order")
 ENOUGH_TO_JUDGE = 50
 """Fewer images than this say little about how a model should be fed."""
 

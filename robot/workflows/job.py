@@ -119,13 +119,11 @@ def prepare(
         f"{classifier.inputs.describe()} ({range_origin})",
         "data": f"{data_name(config)}: {data_line}",
         "classes": f"{len(names)}: {list_names(names)}",
-        "threat": config.threat.describe() + (_default_origin(config) if eps_is_default else ""),
+        "threat": describe_threat(config, eps_is_default),
         "accuracy": f"{accuracy:.1%} clean, on {len(sample):,} {sample_name} images",
     }
     provenance = {
-        "robot": version("robot-dl"),
-        **engine.versions(),
-        "python": platform.python_version(),
+        **versions(),
         "weights_sha256": loading.fingerprint(loaded.model),
         "data_sha256": dataset.fingerprint(),
     }
@@ -168,9 +166,14 @@ def data_name(config: Config) -> str:
     return "from Python" if config.data == IN_MEMORY else config.data
 
 
-def _default_origin(config: Config) -> str:
+def describe_threat(config: Config, eps_is_default: bool) -> str:
     usual = getattr(DefaultRadii(), config.norm) == config.threat.eps
-    return f", the {'default' if usual else 'preset radius'}; --eps sets another"
+    origin = f", the {'default' if usual else 'preset radius'}; --eps sets another"
+    return config.threat.describe() + origin * eps_is_default
+
+
+def versions() -> dict[str, str]:
+    return {"robot": version("robot-dl"), **engine.versions(), "python": platform.python_version()}
 
 
 def gallery(failures: Sequence[Failure]) -> dict[str, Array]:

@@ -1,0 +1,184 @@
+"""The designs. Each starts from the original weights, and yields what it observes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from robot import selection
+from robot.attacks.minimal import MinimalAttack
+from robot.evaluation import scorecard
+from robot.evaluation.scorecard import Tests
+from robot.evaluation.sequences import run_standard, run_strong
+from robot.experiments.study.bench import Bench
+from robot.metrics.arguments import mean
+from robot.metrics.coverage import greedy_order
+from robot.metrics.criteria import Criterion, Tracker
+from robot.randomness import stream
+from robot.records import Array
+from robot.results.metrics import GROUPS, Values
+from robot.results.study import Observation
+from robot.suite import leaves_ball
+from robot.threat import Threat, distance
+
+
+def original(bench: Bench) -> Iterator[Observation]:
+    weights = bench.classifier.model.count_params()
+    yield Observation(case="original", values={"weights": weights, **bench.everything()})
+
+
+def drtest(bench: Bench) -> Iterator[Observation]:
+    """Attack, retrain on the failures, and measure the suite, the change and the new model."""
+    seeds, held_out = bench.train.sample(bench.config.study.drtest.tests), bench.held_out
+    before, of_held_out = scorecard.probabilities(bench.classifier, held_out), bench.tracker()
+    of_held_out.add(held_out)
+    for case, name, threat in _sweep(bench):
+        bench.reset()
+        tests = bench.tests(name, seeds, threat)
+        values, failures = scorecard.of_tests(bench.classifier, tests), _failures(bench, tests)
+        with_tests = of_held_out.branch()
+        with_tests.add(failures.images)
+        values |= {f"{k}_gain": v - of_held_out.values[k] for k, v in with_tests.values.items()}
+        bench.retrain(failures.images, failures.labels)
+        after = scorecard.probabilities(bench.classifier, held_out)
+        changes = scorecard.of_retraining(before, after, held_out.labels)
+        values |= {key: getattr(changes, key) for key in GROUPS["retraining"]}
+        yield Observation(
+            case=case, values={"tests": len(failures.labels), **values, **bench.everything()}
+        )
+
+
+def _sweep(bench: Bench) -> Iterator[tuple[str, str, Threat]]:
+    options, usual = bench.config.study.drtest, bench.config.threat
+    for name in options.attacks:
+        attack = bench.generators[name]
+        if isinstance(attack, MinimalAttack) or leaves_ball(attack) or not options.radii:
+            yield name, name, usual
+        else:
+            yield from ((f"{name} {r:.3g}", name, usual._replace(eps=r)) for r in options.radii)
+
+
+def growth(bench: Bench) -> Iterator[Observation]:
+    """Add to the training set, step by step, the failures that raise a criterion most."""
+    options = bench.config.study.growth
+    pool = _failures(bench, bench.tests(options.generator, bench.train.sample(options.candidates)))
+    stored = _failures(bench, bench.tests(options.generator, bench.held_out))
+    of_training, wanted = bench.tracker(), options.steps * options.step_tests
+    of_training.add(bench.train)
+    if len(pool.labels) < wanted:
+        bench.notes.append(
+            f"{options.generator} found {len(pool.labels):,} failures of the {wanted:,} that the "
+            "growth design would add."
+        )
+    bench.retrain(pool.images[:0], pool.labels[:0])  # So that step 0 has trained as long.
+    start = {**bench.under_attack(), "frozen_accuracy": _accuracy(bench, stored)}
+    for criterion in options.criteria:
+        bench.reset()
+        order, grown = _order(bench, of_training, criterion, pool, wanted), of_training.branch()
+        yield Observation(case=criterion, values={"tests": 0, **_covered(grown), **start})
+        for step, first in enumerate(range(0, len(order), options.step_tests), start=1):
+            bench.reset()  # Coverage is that of the original model.
+            grown.add(pool.images[order[first : first + options.step_tests]])
+            rows = order[: first + options.step_tests]
+            bench.retrain(pool.images[rows], pool.labels[rows])
+            values = {**bench.under_attack(), "frozen_accuracy": _accuracy(bench, stored)}
+            values = {"tests": len(rows), **_covered(grown), **values}
+            yield Observation(case=criterion, step=step, values=values)
+
+
+def _order(bench: Bench, covered: Tracker, criterion: str, pool: Tests, count: int) -> Array:
+    """Greedily while any test adds coverage, and then at random."""
+    shuffled = stream(bench.config.seed, "growth").permutation(len(pool.labels))
+    if criterion == "random" or not len(shuffled):
+        return shuffled[:count]
+    best = greedy_order(covered.new_cells(cast(Criterion, criterion), pool.images), count)
+    return np.concatenate([best, shuffled[~np.isin(shuffled, best)]])[:count]
+
+
+def contest(bench: Bench) -> Iterator[Observation]:
+    """Each generator's failures, and a model retrained on each against the tests of all."""
+    options, held_out = bench.config.study.contest, bench.held_out
+    stored = {name: bench.tests(name, held_out) for name in options.generators}
+
+    def scores(fresh: Mapping[str, Tests]) -> Values:
+        values = bench.under_attack()
+        for name in options.generators:
+            values[f"accuracy_on_old_{name}"] = _accuracy(bench, stored[name])
+            values[f"accuracy_on_new_{name}"] = _accuracy(bench, fresh[name])
+        return values
+
+    yield Observation(case="no retraining", step=1, values=scores(stored))
+    for name, tests in stored.items():
+        bench.reset()
+        failures, values = _failures(bench, tests), scorecard.of_tests(bench.classifier, tests)
+        assert failures.seeds is not None
+        for norm in ("l2", "linf"):
+            sizes = distance(failures.images, failures.seeds, norm) if len(failures.labels) else []
+            values[f"distance_{norm}"] = mean(np.asarray(sizes))
+        yield Observation(case=name, values=values)
+        plainly: dict[str, Any] = {"keep": 1.0, "corpus": bench.config.corpus.but(seeds=0)}
+        rounds = bench.harden(
+            name, selection.everything, max_rounds=1, round_seeds=options.tests, **plainly
+        )
+        if rounds:
+            bench.classifier.set_state(rounds[1])
+            fresh = {other: bench.tests(other, held_out) for other in stored}
+            yield Observation(case=name, step=1, values=scores(fresh))
+
+
+def criteria(bench: Bench) -> Iterator[Observation]:
+    """Every criterion on suites of one size but different kinds, alone and piling up."""
+    options, empty = bench.config.study.criteria, bench.tracker()
+    sources = {"clean": bench.held_out.images()}
+    sources |= {name: bench.tests(name, bench.held_out).images for name in options.generators}
+    size = min(len(images) for images in sources.values()) // options.suites
+    piled, step = empty.branch(), 0
+    for part in range(options.suites if size else 0):
+        for name, images in sources.items():
+            alone, step = empty.branch(), step + 1
+            for tracker in (alone, piled):
+                tracker.add(images[part * size : (part + 1) * size])
+            yield Observation(case=name, step=step, values={"tests": size, **_covered(alone)})
+            values = {"tests": size * step, **_covered(piled)}
+            yield Observation(case="piled up", step=step, values=values)
+
+
+def hardening(bench: Bench) -> Iterator[Observation]:
+    """Checkpoints of `harden`. It leaves the last in the classifier."""
+    config, options = bench.config, bench.config.study.hardening
+    rounds = bench.harden(config.generator, bench.selector, max_rounds=options.checkpoints)
+    for number, weights in rounds.items():
+        bench.classifier.set_state(weights)
+        values = bench.everything()
+        if number == max(rounds) and options.audit_samples:
+            trial = bench.examiner.trial(bench.held_out.sample(options.audit_samples))
+            run_standard(trial)
+            values["audit_standard"] = trial.robustness
+            run_strong(trial, short=True)
+            values["audit_strong"] = trial.robustness
+        yield Observation(case=config.generator, step=number, values=values)
+
+
+def _covered(tracker: Tracker) -> Values:
+    return {str(name): value for name, value in tracker.values.items()}
+
+
+def _is_right(bench: Bench, tests: Tests) -> Array:
+    if not len(tests.labels):
+        return np.empty(0, bool)
+    return np.asarray(bench.classifier.predict(tests.images) == tests.labels)
+
+
+def _accuracy(bench: Bench, tests: Tests) -> float | None:
+    return mean(_is_right(bench, tests).astype(float))
+
+
+def _failures(bench: Bench, tests: Tests) -> Tests:
+    wrong = ~_is_right(bench, tests)
+    seeds = None if tests.seeds is None else tests.seeds[wrong]
+    return Tests(tests.images[wrong], tests.labels[wrong], seeds, tests.seconds_each)
+
+
+BY_NAME: dict[str, Callable[[Bench], Iterator[Observation]]] = {
+    design.__name__: design for design in (original, drtest, growth, contest, criteria, hardening)
+}

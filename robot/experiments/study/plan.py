@@ -1,0 +1,52 @@
+"""The cells of a study."""
+
+import math
+from pathlib import Path
+
+from robot.classifier.architectures import ARCHITECTURES
+from robot.config.schema import Config, TrainRecipe
+from robot.errors import RobotError
+from robot.results.study import DESIGNS, StudyCell
+
+
+def recipe_of(model: str, config: Config) -> TrainRecipe | None:
+    """How to train `NAME` or `NAME@WIDTH`. A model that is trained already has no recipe."""
+    name, has_width, text = model.partition("@")
+    if name not in ARCHITECTURES or Path(model).is_file():
+        return None
+    try:
+        width = float(text) if has_width else config.train.width
+    except ValueError:
+        width = math.nan
+    if not 0 < width <= 16:
+        raise RobotError(f"'{model}' needs a width above 0 and up to 16, such as {name}@0.25.")
+    return config.train.but(architecture=name, width=width)
+
+
+def cells(config: Config) -> list[StudyCell]:
+    """The originals, on which the others build, and then each run's designs together."""
+    study = config.study
+    for design in DESIGNS:
+        for model in getattr(study, design).models:
+            if model not in study.models:
+                raise RobotError(f"study.{design}.models names {model}, but --models does not.")
+    seeds = range(config.seed, config.seed + study.seeds)
+    runs = [(model, seed) for seed in seeds for model in dict.fromkeys(study.models)]
+    return [StudyCell(design="original", model=model, seed=seed) for model, seed in runs] + [
+        StudyCell(design=design, model=model, seed=seed)
+        for model, seed in runs
+        for design in study.designs
+        if study.applies(design, model)
+    ]
+
+
+def generators_in_use(config: Config) -> list[str]:
+    study = config.study
+    by_design = {
+        "drtest": study.drtest.attacks,
+        "growth": (study.growth.generator,),
+        "contest": study.contest.generators,
+        "criteria": study.criteria.generators,
+        "hardening": (config.generator,),
+    }
+    return list(dict.fromkeys(name for design in study.designs for name in by_design[design]))

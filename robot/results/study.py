@@ -1,0 +1,89 @@
+"""The result of `study`: what was observed, and how its columns go together."""
+
+from typing import Literal, TypeAlias, get_args
+
+from pydantic import Field
+
+from robot.records import FORMAT_VERSION, Record
+from robot.results.core import Interval, Result
+from robot.results.metrics import Values
+
+Design: TypeAlias = Literal["drtest", "growth", "contest", "criteria", "hardening"]
+DESIGNS: tuple[Design, ...] = get_args(Design)
+Coefficient: TypeAlias = Literal["kendall", "spearman", "pearson"]
+COEFFICIENTS: tuple[Coefficient, ...] = get_args(Coefficient)
+
+SIGNIFICANCE = 0.05
+
+
+class StudyCell(Record):
+    design: Literal["original"] | Design
+    model: str
+    seed: int
+
+    @property
+    def run(self) -> tuple[str, int]:
+        """What is resampled: everything that descends from one model under one seed."""
+        return self.model, self.seed
+
+    def words(self) -> tuple[str, ...]:
+        """For the name of its folder."""
+        return self.model, self.design, f"seed{self.seed}"
+
+
+class Observation(Record):
+    """One model, or one suite."""
+
+    case: str
+    """The attack, criterion or generator that it came from."""
+    step: int = 0
+    values: Values
+
+
+class StudyCellResult(Record):
+    format_version: int = FORMAT_VERSION
+    cell: StudyCell
+    error: str | None = None
+    observations: tuple[Observation, ...] = ()
+    notes: tuple[str, ...] = ()
+    seconds: float | None = None
+    model: str | None = None
+    """The file of the model that the cell keeps, from the run folder."""
+
+
+class Correlation(Record):
+    x: str
+    y: str
+    n: int
+    """Observations with both values."""
+    runs: int
+    coefficient: float | None = None
+    interval: Interval | None = None
+    """95%, for this pair alone."""
+    p: float | None = None
+    corrected_p: float | None = None
+    """By Holm's method, over the pairs of one analysis."""
+    note: str = ""
+    """Why a figure is missing, such as a constant column."""
+
+    @property
+    def is_significant(self) -> bool:
+        return self.corrected_p is not None and self.corrected_p < SIGNIFICANCE
+
+
+class Analysis(Record):
+    name: str
+    question: str
+    pooling: Literal["across", "within"]
+    """Over the observations of all runs together, or the mean of each run's own coefficient."""
+    correlations: tuple[Correlation, ...]
+
+
+class Study(Result):
+    command: Literal["study"] = "study"
+    status: Literal["done", "incomplete"]
+    correlation: Coefficient
+    split: str
+    samples: int
+    analyses: tuple[Analysis, ...] = Field(repr=False)
+    cells: tuple[StudyCellResult, ...] = Field(repr=False)

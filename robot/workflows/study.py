@@ -1,0 +1,184 @@
+"""`study`: set up the grid, run the cells that are missing, and correlate what they observed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from robot import rundir
+from robot.classifier.architectures import ARCHITECTURES
+from robot.classifier.loading import BUNDLED_MODELS
+from robot.classifier.shapes import InputShape, input_shape
+from robot.config import layers
+from robot.config.resuming import widened
+from robot.data.splits import three_splits
+from robot.errors import Interrupted, RobotError, missing
+from robot.events import Notice, Understood
+from robot.experiments import grid
+from robot.experiments.study import analyses, findings, plan
+from robot.files import write_file
+from robot.reporting import study as tables
+from robot.reporting.study_page import write_study_report
+from robot.reporting.tensorboard import log_study_cell
+from robot.results.study import COEFFICIENTS, Study, StudyCell, StudyCellResult
+from robot.workflows.conclusion import resume_command
+from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs, list_names
+from robot.workflows.job import data_name, describe_splits, describe_threat, prepare, versions
+from robot.workflows.methods import check_threat, settle
+from robot.workflows.study_cells import StudyRunner, inputs_for, samples_of
+
+
+def study(inputs: Inputs, out: Path | None) -> Study:
+    runner = _settle(inputs)
+    with rundir.new_run(out) as run:
+        write_file(run / rundir.CONFIG, layers.dump(runner.inputs.config, "study"))
+        return _Run(runner, run).to_the_end(inputs.config.eps is None)
+
+
+def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Study:
+    with rundir.existing_run(out or rundir.latest_run("study"), "study") as run:
+        config = widened(layers.read_config(run / rundir.CONFIG), asked)
+        return _Run(_settle(replace(inputs, config=config)), run).to_the_end(False)
+
+
+def _own_models(inputs: Inputs) -> list[str]:
+    config = inputs.config
+    return [model for model in config.study.models if not plan.recipe_of(model, config)]
+
+
+def _settle(inputs: Inputs) -> StudyRunner:
+    config, own = inputs.config, _own_models(inputs)
+    check_threat(config, "study")
+    if config.protocol == "paper" or config.attack != "standard":
+        raise RobotError("study measures by a fresh FGSM+PGD, with no --protocol or --attack.")
+    if config.split == "train":
+        raise RobotError("study trains on the train split. Measure on validation or test.")
+    if config.model != type(config)().model:
+        raise RobotError("study takes its models from --models, or the key study.models.")
+    for key in () if own else OF_A_TRAINED_MODEL:
+        if getattr(config, key):
+            flag = key.replace("_", "-")
+            raise RobotError(f"--{flag} describes a trained model, and --models names none.")
+    plan.cells(config)
+    inputs.check_sources(with_model=False)
+    for model in own:
+        known = model in (*BUNDLED_MODELS, *inputs.objects.get("models", ())) or ":" in model
+        if not known and not Path(model).exists():
+            raise missing("model", model, [*ARCHITECTURES, *BUNDLED_MODELS])
+        inputs_for(inputs, model).check_sources()
+    config, generators = settle(inputs, "generator", plan.generators_in_use(config))
+    config, selectors = settle(replace(inputs, config=config), "selector", [config.selector])
+    settled = replace(inputs, config=config.but(eps=config.threat.eps))
+    return StudyRunner(settled, generators, selectors[config.selector])
+
+
+class _Run:
+    def __init__(self, runner: StudyRunner, run: rundir.RunFolder) -> None:
+        self._runner, self._config, self._run = runner, runner.inputs.config, run
+        self._cells, self._emit = plan.cells(self._config), runner.inputs.emit
+        self._resume = resume_command(run.path, runner.inputs.trust_model, "study")
+        self._understood: dict[str, str] = {}
+        self._warnings: list[str] = []
+        self._samples = 0
+
+    def to_the_end(self, eps_is_default: bool) -> Study:
+        try:
+            hashes = self._read_inputs(eps_is_default)
+            self._run.claim(hashes)
+            self._run.replace_config(layers.dump(self._config, "study"))
+            return self._conclude(self._work(), hashes)
+        except KeyboardInterrupt:
+            raise Interrupted(self._run.path, self._resume) from None
+
+    def _read_inputs(self, eps_is_default: bool) -> dict[str, str]:
+        """The data is read once, and every trained model is tried on it before the long work."""
+        inputs, config = self._runner.inputs, self._config
+        own = _own_models(inputs)
+        shape = input_shape(inputs_for(inputs, own[0]).read_model().model) if own else InputShape()
+        dataset = inputs.read_data(shape)
+        splits = three_splits(dataset)
+        splits.require("train", "validation", "test")
+        splits.parts["train"] = splits["train"].sample(config.study.train_samples)
+        self._warnings = [*dataset.notes, *splits.notes[len(dataset.given) == 1 and not own :]]
+        dataset = replace(dataset, given=dict(splits.parts.items()), notes=[])
+        inputs = self._runner.inputs = replace(inputs, objects={**inputs.objects, "data": dataset})
+        hashes = {"data": dataset.fingerprint()}
+        for model in own:
+            try:
+                job = prepare(inputs_for(inputs, model), "validation", False)
+            except RobotError as error:
+                raise RobotError(
+                    str(error) if model in str(error) else f"{model}: {error}"
+                ) from None
+            hashes[f"model {model}"] = job.provenance["weights_sha256"]
+            self._warnings += [f"{model}: {warning}" for warning in job.warnings]
+        self._samples = min(samples_of(config), len(splits[config.split or "test"]))
+        self._understood = {
+            "models": list_names(list(tables.short_names(config.study.models).values())),
+            "data": f"{data_name(config)}: {describe_splits(splits)}",
+            "classes": f"{len(dataset.class_names)}: {list_names(dataset.class_names)}",
+            "threat": describe_threat(config, eps_is_default),
+            "measure": f"on {self._samples:,} {config.split or 'test'} images",
+            "grid": tables.describe_grid(config.study, self._cells),
+            "folder": str(self._run.path),
+        }
+        self._emit(Understood(self._understood))
+        for warning in self._warnings:
+            self._emit(Notice(warning))
+        return hashes
+
+    def _work(self) -> list[StudyCellResult]:
+        folder, cells, models = self._run / rundir.CELLS, self._cells, self._config.study.models
+        done = {c: found for c in cells if (found := grid.finished(folder, c, StudyCellResult))}
+        if done:
+            self._emit(Notice(f"Resuming after {len(done)} finished cells.", is_warning=False))
+
+        def run_cell(cell: StudyCell, own: Path) -> StudyCellResult:
+            return self._runner(cell, own, folder / grid.cell_name(cell.but(design="original")))
+
+        for first in (True, False):
+            stage = [c for c in cells if c not in done and (c.design == "original") == first]
+            for result in grid.run_grid(folder, stage, run_cell, StudyCellResult):
+                done[result.cell] = result
+                log_study_cell(self._run / "tensorboard" / grid.cell_name(result.cell), result)
+                line = f"Cell {len(done)}/{len(cells)}  {tables.cell_line(result, models)}"
+                self._emit(Notice(line, bool(result.error)))
+        return [done[cell] for cell in cells]
+
+    def _conclude(self, cells: list[StudyCellResult], hashes: Mapping[str, str]) -> Study:
+        config, run = self._config, self._run
+        by_method = {method: analyses.analyse(cells, method) for method in COEFFICIENTS}
+        found, rows = by_method[config.study.correlation], analyses.rows_of(cells)
+        names = tables.short_names(config.study.models)
+        advice = findings.doubts([row._replace(model=names[row.model]) for row in rows])
+        if failed := sum(bool(cell.error) for cell in cells):
+            advice.append(
+                f"{failed} of {len(cells)} cells failed. To run them again: {self._resume}"
+            )
+        notes = [f"{names[cell.cell.model]}: {note}" for cell in cells for note in cell.notes]
+        files = {
+            "report": rundir.REPORT,
+            "observations": "observations.csv",
+            "correlations": "correlations.csv",
+            "tensorboard": "tensorboard",
+        }
+        result = Study(
+            status="incomplete" if failed else "done",
+            verdict=findings.verdict(found, len({(row.model, row.seed) for row in rows})),
+            advice=tuple(advice),
+            correlation=config.study.correlation,
+            split=config.split or "test",
+            samples=self._samples,
+            norm=config.norm,
+            eps=config.threat.eps,
+            analyses=found,
+            cells=tuple(cells),
+            warnings=tuple(dict.fromkeys([*self._warnings, *notes])),
+            understood=self._understood,
+            provenance=versions() | {f"{name}_sha256": value for name, value in hashes.items()},
+            paths={"run": str(run.path)} | {key: str(run / name) for key, name in files.items()},
+        )
+        write_file(run / files["observations"], tables.observations_csv(rows))
+        write_file(run / files["correlations"], tables.correlations_csv(by_method))
+        write_study_report(run, result)
+        write_file(run / rundir.SUMMARY, result.model_dump_json(indent=2) + "\n")
+        return result
