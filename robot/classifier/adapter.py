@@ -18,6 +18,7 @@ from robot.threat import Threat, predictions
 _VALUES_PER_BATCH = 800_000
 _LARGEST_BATCH = 256
 _INSET = 2e-7
+_CHANNEL_BLOCK = 16
 
 
 def all_layers(model: Any) -> list[Any]:
@@ -47,7 +48,7 @@ class Classifier:
             # Exactly at 0 or 1, a ReLU or a clip on the input would hide the way back inside.
             images = images * (1 - 2 * _INSET) + _INSET
         repeated = ops.repeat(images, self._draws, axis=0) if self._draws > 1 else images
-        with _precision(self.model, keep=deployed):
+        with _precision(self.model, keep=deployed), _safe_shortcuts(self.model):
             output = call_model(self.model, self.inputs.apply(repeated), training)
         engine.count_passes(self._draws)
         logits = to_logits(output, self.head)
@@ -133,6 +134,34 @@ def _precision(model: Any, keep: bool) -> Iterator[None]:
     finally:
         for layer, policy in mixed:
             layer.dtype_policy = policy
+
+
+@contextmanager
+def _safe_shortcuts(model: Any) -> Iterator[None]:
+    """oneDNN corrupts memory in the gradient of a strided 1x1 convolution over a few channels.
+
+    Skipping the pixels first gives the same values.
+    """
+    risky = [
+        layer
+        for layer in all_layers(model)
+        if type(layer) is engine.keras.layers.Conv2D
+        and (layer.kernel_size, layer.data_format) == ((1, 1), "channels_last")
+        and max(layer.strides) > 1
+        and layer.built
+        and layer.kernel.shape[2] % _CHANNEL_BLOCK
+    ]
+
+    def convolve(down: int, across: int, features: Tensor, kernel: Tensor) -> Tensor:
+        return ops.conv(features[:, ::down, ::across], kernel, data_format="channels_last")
+
+    try:
+        for layer in risky:
+            vars(layer)["convolution_op"] = functools.partial(convolve, *layer.strides)
+        yield
+    finally:
+        for layer in risky:
+            vars(layer).pop("convolution_op", None)
 
 
 def _deployed_logits(classifier: Classifier, images: Tensor) -> Tensor:

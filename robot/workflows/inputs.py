@@ -170,5 +170,5 @@ def _check_classes(dataset: Dataset, fitted: fitting.Fitted) -> None:
         )
 
 
-def list_names(names: tuple[str, ...]) -> str:
+def list_names(names: Sequence[str]) -> str:
     return ", ".join(names if len(names) <= 20 else (*names[:10], "...", *names[-2:]))

@@ -11,6 +11,7 @@ from robot.evaluation import scorecard
 from robot.evaluation.scorecard import Tests
 from robot.evaluation.sequences import run_standard, run_strong
 from robot.experiments.study.bench import Bench
+from robot.metrics import ald
 from robot.metrics.arguments import mean
 from robot.metrics.coverage import greedy_order
 from robot.metrics.criteria import Criterion, Tracker
@@ -19,7 +20,7 @@ from robot.records import Array
 from robot.results.metrics import GROUPS, Values
 from robot.results.study import Observation
 from robot.suite import leaves_ball
-from robot.threat import Threat, distance
+from robot.threat import Threat
 
 
 def original(bench: Bench) -> Iterator[Observation]:
@@ -113,8 +114,7 @@ def contest(bench: Bench) -> Iterator[Observation]:
         failures, values = _failures(bench, tests), scorecard.of_tests(bench.classifier, tests)
         assert failures.seeds is not None
         for norm in ("l2", "linf"):
-            sizes = distance(failures.images, failures.seeds, norm) if len(failures.labels) else []
-            values[f"distance_{norm}"] = mean(np.asarray(sizes))
+            values[f"distance_{norm}"] = ald(failures.images, failures.seeds, norm, relative=False)
         yield Observation(case=name, values=values)
         plainly: dict[str, Any] = {"keep": 1.0, "corpus": bench.config.corpus.but(seeds=0)}
         rounds = bench.harden(
