@@ -60,7 +60,8 @@ def __getattr__(name: str) -> Any:
     if name == "metrics":
         return importlib.import_module("robot.metrics")
     if name in __all__:
-        for home in ("errors", "threat", "suite", "subject", "results", "api"):
+        homes = ["api"] if name.islower() else ["errors", "threat", "suite", "subject", "results"]
+        for home in homes:
             if found := getattr(importlib.import_module(f"robot.{home}"), name, None):
                 return found
     raise AttributeError(f"module 'robot' has no attribute '{name}'")

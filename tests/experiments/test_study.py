@@ -1,0 +1,110 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+import robot
+from robot.config import layers
+from robot.experiments.study import plan
+from tests.helpers import blobs, fragile_model
+
+SMALL = {
+    "eps": 0.1,
+    "learning_rate": 0.05,
+    "round_seeds": 256,
+    "clever": {"images": 1, "batches": 5, "batch_size": 2, "rivals": 1},
+    "study": {
+        "area_radii": 2,
+        "retraining_rate": 0.05,
+        "drtest": {"attacks": ["fgsm"], "radii": [0.05, 0.1], "tests": 100},
+        "growth": {"generator": "pgd", "candidates": 100, "steps": 2, "step_tests": 20},
+        "contest": {"tests": 256},
+        "criteria": {"generators": ["fgsm"], "suites": 2},
+        "hardening": {"checkpoints": 2, "audit_samples": 0},
+    },
+}
+
+
+def table(name):
+    with Path("run", name).open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_every_design_from_the_command_to_the_files(command, toy):
+    Path("small.yaml").write_text(yaml.safe_dump(SMALL))
+    Path("fragile.keras").rename("=<b>.keras")
+    flags = ["--config", "small.yaml", "--data", "blobs.npz", "--input-range", 0, 1]
+    status, result, _ = command("study", "--models", "=<b>.keras", *flags, "--out", "run")
+    assert status == 0
+    assert "No correlation can be tested" in result["verdict"]
+    seen = {cell["cell"]["design"]: cell["observations"] for cell in result["cells"]}
+    original = seen["original"][0]["values"]
+    assert (original["clean_accuracy"], original["robustness"]) == (1, 0)
+    assert [one["case"] for one in seen["drtest"]] == ["fgsm 0.05", "fgsm 0.1"]
+    assert seen["drtest"][1]["values"]["mr"] == 1
+
+    grown = {(one["case"], one["step"]): one["values"] for one in seen["growth"]}
+    assert [grown["kmnc", step]["tests"] for step in range(3)] == [0, 20, 40]
+    assert grown["kmnc", 0]["kmnc"] <= grown["random", 2]["kmnc"] <= grown["kmnc", 2]["kmnc"]
+    contest = {(one["case"], one["step"]): one["values"] for one in seen["contest"]}
+    assert contest["pgd", 0]["distance_linf"] == pytest.approx(0.1, abs=1e-4)
+    assert contest["no retraining", 1]["accuracy_on_old_pgd"] == 1 - contest["pgd", 0]["mr"]
+    piled = [one["values"]["kmnc"] for one in seen["criteria"] if one["case"] == "piled up"]
+    assert piled == sorted(piled)
+
+    hardened = Path("run", result["cells"][-1]["model"])
+    again = command("evaluate", *toy, "--model", hardened)[1]
+    assert again["robustness"] == seen["hardening"][-1]["values"]["robustness"]
+    assert len(table("observations.csv")) > sum(len(o["values"]) for o in seen["criteria"])
+    page = Path("run/report.html").read_text()
+    assert "=&lt;b&gt;.keras" in page
+    assert "=<b>" not in page
+    assert "cannot change eps" in command("study", "--resume", "--out", "run", "--eps", 0.2)[2]
+
+
+def test_a_study_gains_runs_without_repeating_any_and_correlates_what_it_saw():
+    small = SMALL | {"designs": "drtest", "input_range": (0, 1), "out": "run", "verbose": False}
+    first = robot.study({"one": fragile_model()}, blobs(), **small)
+    result = robot.study({"one": fragile_model()}, blobs(), seeds=3, resume=True, **small)
+    assert [cell for cell in result.cells if cell.cell.seed == 0] == list(first.cells)
+    columns = {}
+    for row in table("observations.csv"):
+        columns.setdefault(row["metric"], []).append(float(row["value"] or "nan"))
+    found = {
+        (row["method"], row["x"], row["y"]): row
+        for row in table("correlations.csv")
+        if row["analysis"] == "drtest-values"
+    }
+    pair = found["spearman", "zol", "clever_l2"]
+    expected = stats.spearmanr(columns["zol"], columns["clever_l2"]).statistic
+    assert (float(pair["coefficient"]), pair["n"], pair["runs"]) == (pytest.approx(expected), "9", "3")
+    assert float(pair["corrected_p"]) > float(pair["p"])
+    changes = np.reshape(columns["zol"][3:], (3, 2)) - np.reshape(columns["zol"][:3], (3, 1))
+    np.testing.assert_allclose(columns["zol_change"], changes.ravel())
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--models", "lenet55"], "Did you mean 'lenet5'?"),
+        (["--models", "lenet5@wide"], "needs a width"),
+        (["--designs", "drtst"], "Did you mean 'drtest'?"),
+        (["--correlation", "tau"], "Unknown correlation"),
+        (["--split", "train"], "validation or test"),
+        (["--set", "study.growth.candidates=5"], "only 5 candidates"),
+        (["--set", "study.contest.models=vgg11"], "--models does not"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(command, flags, cause):
+    status, result, _ = command("study", *flags)
+    assert (status, Path("runs").exists()) == (2, False)
+    assert cause in result["error"]
+
+
+@pytest.mark.parametrize("preset", [name for name in layers.presets() if name.startswith("study")])
+def test_every_preset_makes_a_grid(preset):
+    config = layers.resolve_for("study", layers.user_values(preset, {}))
+    assert len(plan.cells(config)) > len(config.study.models)
