@@ -5,6 +5,7 @@ h(x) / L, where L is the largest dual norm of its gradient in the ball. L is est
 point of a reverse Weibull distribution, fitted to the maxima of batches of sampled gradients.
 """
 
+import functools
 import math
 import warnings
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -145,19 +146,23 @@ def _nearest_rival(leads: Array, maxima: Array, radius: float) -> tuple[float, b
 
 def weibull_end(maxima: Array) -> float | None:
     """The end point of the fit, or `None` if the fit is poor."""
-    from scipy import stats
+    from scipy import optimize, stats
 
     top, spread = float(maxima.max()), float(np.ptp(maxima))
     if spread <= 1e-4 * top:  # The function is linear here, and there is nothing to fit.
         return top
     scaled = (maxima - top) / spread
+    # A hundredth of the spread is close enough, and takes half the time.
+    search = functools.partial(optimize.fmin, xtol=1e-2, ftol=1e-2, maxfun=250)
     for shape in _FIRST_SHAPES:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             try:
-                fitted = stats.weibull_max.fit(scaled, shape, loc=0.05 * shape, scale=0.25 * shape)
+                fitted = stats.weibull_max.fit(
+                    scaled, shape, loc=0.05 * shape, scale=0.25 * shape, optimizer=search
+                )
             except stats.FitError:
                 continue
-            p = stats.kstest(scaled, stats.weibull_max(*fitted).cdf).pvalue
+            p = stats.kstest(scaled, stats.weibull_max.cdf, fitted).pvalue
         end = top + max(float(fitted[1]), 0) * spread
         if p >= _LEAST_P:
             return end if end <= _FURTHEST_END * top else None

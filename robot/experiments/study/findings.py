@@ -16,7 +16,8 @@ def verdict(analyses: Sequence[Analysis], runs: int) -> str:
         if not any(one.coefficient is not None for found in by_name.values() for one in found):
             return "These designs give figures, and nothing to correlate."
         return (
-            f"No correlation can be tested: that takes 3 runs with variation, and there are {runs}."
+            "No correlation can be tested: that takes 3 runs with variation. Add --seeds or "
+            "--models."
         )
     sentences = []
     coverage = [
