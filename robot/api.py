@@ -28,6 +28,7 @@ from robot.results import (
     Study,
     Training,
 )
+from robot.workers import Placement
 from robot.workflows import compare as comparing
 from robot.workflows import coverage as covering
 from robot.workflows import evaluate as evaluating
@@ -43,6 +44,7 @@ _MAY_BE_OBJECTS = (
     "model", "preprocess", "data", "validation_data", "test_data",
     "generator", "selector", "attack", "suite", "original",
 )  # fmt: skip
+_PLACES = ("jobs", "scheduler", "executor")
 
 _Result = TypeVar("_Result")
 _Place: TypeAlias = str | Path | None
@@ -89,7 +91,7 @@ def evaluate(
     **settings: Any,
 ) -> Evaluation:
     """Measure the robustness of `model`. It takes what `harden` takes, and writes only to `out`."""
-    call = _Call(config, {"model": model, "data": data, **settings})
+    call = _Call(config, {"model": model, "data": data, **settings}, spreads=True)
     work = partial(evaluating.evaluate, out=_path(out), images=_path(export_images))
     return call.run(
         layers.resolve(call.values), work, closing.print_evaluation, trust_model, verbose
@@ -123,7 +125,7 @@ def compare(
         for name, method in methods.items() if isinstance(methods, Mapping) else []:
             options = isinstance(method, Mapping)
             (settings.setdefault(kind, {}) if options else own[kind])[name] = method
-    call = _Call(config, {"model": model, "data": data, **settings})
+    call = _Call(config, {"model": model, "data": data, **settings}, spreads=True)
     call.objects |= own
 
     def work(inputs: Inputs) -> Comparison:
@@ -153,7 +155,9 @@ def study(
     """
     settings = {f"study.{k}" if k in StudyPlan.model_fields else k: v for k, v in settings.items()}
     named = models if isinstance(models, Mapping) else _models_by_name(as_items(models))
-    call = _Call(config, {"data": data, "study.models": list(named) or None, **settings})
+    call = _Call(
+        config, {"data": data, "study.models": list(named) or None, **settings}, spreads=True
+    )
     call.objects["models"] = {name: model for name, model in named.items() if model is not None}
 
     def work(inputs: Inputs) -> Study:
@@ -178,7 +182,7 @@ def fuzz(
     **settings: Any,
 ) -> Fuzzing:
     """Make tests, as `result.suite`, and store them if `out` names an `.npz` file."""
-    call = _Call(config, {"model": model, "data": data, **settings})
+    call = _Call(config, {"model": model, "data": data, **settings}, spreads=True)
     work = partial(fuzzing.fuzz, out=_path(out), images=_path(export_images), seconds=seconds)
     return call.run(layers.resolve(call.values), work, steps.print_fuzzing, trust_model, verbose)
 
@@ -264,7 +268,10 @@ def train(
 class _Call:
     """Keyword arguments, sorted into settings and the objects that stand in for some of them."""
 
-    def __init__(self, file: _Place, settings: Mapping[str, Any]) -> None:
+    def __init__(self, file: _Place, settings: Mapping[str, Any], spreads: bool = False) -> None:
+        places = {key: settings[key] for key in _PLACES if spreads and key in settings}
+        settings = {key: value for key, value in settings.items() if key not in places}
+        self._placement = Placement(**places)
         self.objects = {
             key: value
             for key, value in settings.items()
@@ -285,7 +292,13 @@ class _Call:
     ) -> _Result:
         with ConsoleProgress() as progress:
             result = work(
-                Inputs(config, progress if verbose else ignore, self.objects, trust_model)
+                Inputs(
+                    config,
+                    progress if verbose else ignore,
+                    self.objects,
+                    trust_model,
+                    placement=self._placement,
+                )
             )
         if verbose and show:
             show(progress.console, result)

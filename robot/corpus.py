@@ -55,6 +55,10 @@ class Corpus:
 
     def fuzz(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:
         """The tests of one cycle: from the seeds that have waited longest, and from new ones."""
+        with self._classifier.retraining():
+            return self._fuzz(count, threat, rng, form)
+
+    def _fuzz(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:
         method = self._generator, self._classifier
         if not self._in_use:
             images, labels, rows = self._draw(count, rng)

@@ -12,6 +12,15 @@ from robot.errors import RobotError
 PARTIAL_PREFIX = ".partial-"
 
 
+def keras_home() -> Path:
+    return Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser()
+
+
+def cache_folder() -> Path:
+    """For decoded images, and for arrays that outgrow memory. It may be deleted at any time."""
+    return Path(os.environ.get("ROBOT_CACHE") or keras_home() / "robot").expanduser()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which becomes `path` once the block has finished writing it."""

@@ -1,15 +1,19 @@
 """Fuzz a model that stands still: many seeds, a portion at a time, within a budget."""
 
 import itertools
+import sys
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from robot import spill
 from robot.attacks.minimal import MinimalAttack
 from robot.budget import Budget, Meter
-from robot.classifier.adapter import batch_size
-from robot.data import limits
+from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.errors import RobotError
 from robot.evaluation.scorecard import Tests
@@ -22,8 +26,11 @@ from robot.records import Array
 from robot.subject import Subject, bound
 from robot.suite import Suite, leaves_ball, make_suite
 from robot.threat import Threat
+from robot.workers import Workers
 
 _SEEDS_AT_ONCE = 128
+_LEARNING_PORTIONS = 4
+"""In a worker's shard, for a generator that learns."""
 
 
 def paper_seeds(generator: Any) -> int | None:
@@ -42,7 +49,7 @@ class Pool:
     spent: Array
     """Seconds and passes after each seed, with a portion's cost shared evenly among its seeds."""
     leaves_ball: bool
-    out_of_memory: bool
+    out_of_room: bool
 
     def within(self, budget: Budget) -> "Pool":
         """What a smaller budget would have bought."""
@@ -51,7 +58,7 @@ class Pool:
             return self
         rows = np.flatnonzero(self.turns < seeds)
         tests = self.suite.take(rows), self.outside[rows], self.turns[rows]
-        return Pool(*tests, self.spent[:seeds], self.leaves_ball, out_of_memory=False)
+        return Pool(*tests, self.spent[:seeds], self.leaves_ball, out_of_room=False)
 
 
 @dataclass(frozen=True)
@@ -68,47 +75,44 @@ class PoolMaker:
     emit: Listener = ignore
     failures_only: bool = False
 
-    def make(self, method: Any, seeds: Split, count: int | None, budget: Budget, seed: int) -> Pool:
+    def make(
+        self,
+        method: Any,
+        seeds: Split,
+        count: int | None,
+        budget: Budget,
+        seed: int,
+        workers: Workers | None = None,
+    ) -> Pool:
         """From `count` random seeds; or, with none, round and round until the budget is spent."""
-        meter = Meter(self.subject.classifier)
-        order = stream(seed, "pool").permutation(len(seeds))
-        size = min(_SEEDS_AT_ONCE, batch_size(int(np.prod(seeds.shape))))
-        size = min(size * getattr(method, "portions_at_once", 1), len(seeds))
+        search = _Search(self, method, seeds, count, seed)
         self.emit(Stage("fuzzing", 1000))
-        # Compiling is no part of a method's cost.
-        self._portion(
-            bound(method, self.subject),
-            seeds,
-            order[: max(size // _SEEDS_AT_ONCE, 1) * 8],
-            seed,
-            0,
-        )
-        with meter.running():
-            generator = bound(method, self.subject)
-        parts, spent, stored, is_full = [], [np.zeros((1, 2))], 0, False
-        for start in itertools.count(0, size):
-            turns = np.arange(start, min(start + size, count or start + size))
-            with meter.running():
-                suite, outside = self._portion(
-                    generator, seeds, order[turns % len(order)], seed, start
-                )
-            parts.append((suite, outside, start + suite.seed_indices))
-            spent.append(
-                np.linspace(spent[-1][-1], [meter.seconds, meter.passes], len(turns) + 1)[1:]
-            )
-            done = max(meter.share_of(budget), (turns[-1] + 1) / count if count else 0)
-            self.emit(Advanced(int(1000 * done)))
-            if budget.passes and not meter.passes:
-                raise RobotError("The generator makes no tests, so it cannot spend passes.")
-            stored += suite.tests.nbytes
-            is_full = done < 1 and not limits.fits_in_memory(2 * stored)
-            if done >= 1 or is_full:
-                break
-        suites, outsides, all_turns = zip(*parts, strict=True)
-        turns = np.concatenate(all_turns)
-        suite = Suite.joined(suites).from_seeds(order[turns % len(order)])
-        costs = np.concatenate(spent)[1:]
-        return Pool(suite, np.concatenate(outsides), turns, costs, leaves_ball(generator), is_full)
+        portions = search.on(workers) if workers else search.here()
+        kept: list[_Portion] = []
+        spent, is_full = [np.zeros((1, 2))], False
+
+        def until_done() -> Iterator[Suite]:
+            nonlocal is_full
+            stored = 0
+            for suite, portion in portions:
+                kept.append(portion)
+                total = spent[-1][-1] + portion.cost
+                spent.append(np.linspace(spent[-1][-1], total, portion.seeds + 1)[1:])
+                done = max(budget.share(*total), portion.end / count if count else 0)
+                self.emit(Advanced(int(1000 * done)))
+                if budget.passes and not total[1]:
+                    raise RobotError("The generator makes no tests, so it cannot spend passes.")
+                stored += suite.tests.nbytes
+                is_full = done < 1 and not spill.has_room(2 * stored)
+                yield suite
+                if done >= 1 or is_full:
+                    return
+
+        with closing(portions):
+            suite = Suite.joined(until_done())
+        turns, outside = suite.seed_indices, np.concatenate([one.outside for one in kept])
+        suite, costs = suite.from_seeds(search.rows(turns)), np.concatenate(spent)[1:]
+        return Pool(suite, outside, turns, costs, kept[0].leaves_ball, is_full)
 
     def against_correct(self, method: Any, split: Split, seed: int) -> Tests:
         """From every image that the model gets right. A minimal attack may leave the ball."""
@@ -120,17 +124,82 @@ class PoolMaker:
         suite, cost = pool.suite, cc(float(pool.spent[-1][0]), len(pool.suite))
         return Tests(suite.tests, suite.labels, seeds.images(suite.seed_indices), cost)
 
-    def _portion(
-        self, generator: Any, seeds: Split, rows: Array, seed: int, start: int
-    ) -> tuple[Suite, Array]:
-        classifier, rng, images = (
-            self.subject.classifier,
-            stream(seed, "fuzz", start),
-            seeds.images(rows),
+
+class _Portion(NamedTuple):
+    seeds: int
+    end: int
+    """Seeds so far."""
+    outside: Array
+    leaves_ball: bool
+    cost: tuple[float, float]
+    """Seconds and passes."""
+
+
+_Portions: TypeAlias = Generator[tuple[Suite, _Portion], None, None]
+"""A suite's seed indices are turns here."""
+
+
+class _Search:
+    """Each portion has a random stream of its own, so it does not matter where it runs."""
+
+    def __init__(
+        self, maker: PoolMaker, method: Any, seeds: Split, count: int | None, seed: int
+    ) -> None:
+        self._maker, self._method, self._seeds = maker, method, seeds
+        self._count, self._seed, self._is_compiled = count, seed, False
+        self._order = stream(seed, "pool").permutation(len(seeds))
+        size = min(_SEEDS_AT_ONCE, batch_size(int(np.prod(seeds.shape))))
+        self._size = min(size * getattr(method, "portions_at_once", 1), len(seeds))
+
+    def rows(self, turns: Array) -> Array:
+        return np.asarray(self._order[turns % len(self._order)])
+
+    def _starts(self, step: int) -> Iterable[int]:
+        return range(0, self._count, step) if self._count else itertools.count(0, step)
+
+    def here(self, starts: Iterable[int] | None = None) -> _Portions:
+        subject = self._maker.subject
+        if not self._is_compiled:  # That is no part of a method's cost.
+            few = np.arange(min(max(self._size // _SEEDS_AT_ONCE, 1) * 8, len(self._seeds)))
+            self._fuzz(bound(self._method, subject), few)
+            self._is_compiled = True
+        generator = None
+        for start in self._starts(self._size) if starts is None else starts:
+            end, meter = (
+                min(start + self._size, self._count or sys.maxsize),
+                Meter(subject.classifier),
+            )
+            with meter.running():
+                generator = generator or bound(self._method, subject)
+                suite, outside = self._fuzz(generator, np.arange(start, end))
+            cost = meter.seconds, meter.passes
+            yield suite, _Portion(end - start, end, outside, leaves_ball(generator), cost)
+
+    def on(self, workers: Workers) -> _Portions:
+        """A generator that learns starts afresh in each shard. Seconds are those of the clock."""
+        step, clock = (
+            self._size * (_LEARNING_PORTIONS if hasattr(self._method, "bind") else 1),
+            None,
         )
+        stop = self._count or sys.maxsize
+        tasks = ((range(at, min(at + step, stop), self._size),) for at in self._starts(step))
+        for shard in workers.in_order(workers.share(self._shard), tasks):
+            now = time.perf_counter()
+            seconds = now - clock if clock else sum(portion.cost[0] for _, portion in shard)
+            clock = now
+            for suite, portion in shard:
+                yield suite, portion._replace(cost=(seconds / len(shard), portion.cost[1]))
+
+    def _shard(self, starts: range) -> list[tuple[Suite, _Portion]]:
+        return list(self.here(starts))
+
+    def _fuzz(self, generator: Any, turns: Array) -> tuple[Suite, Array]:
+        maker, rows = self._maker, self.rows(turns)
+        classifier, images = maker.subject.classifier, self._seeds.images(rows)
+        rng = stream(self._seed, "fuzz", int(turns[0]))
         classifier.reseed(rng)
-        suite = make_suite(
-            generator, classifier, images, seeds.labels[rows], self.threat, rng, self.form
-        )
-        suite = suite.take(suite.failing) if self.failures_only else suite
-        return suite, self.threat.excludes(suite.tests, images[suite.seed_indices])
+        labels = self._seeds.labels[rows]
+        suite = make_suite(generator, classifier, images, labels, maker.threat, rng, maker.form)
+        suite = suite.take(suite.failing) if maker.failures_only else suite
+        outside = maker.threat.excludes(suite.tests, images[suite.seed_indices])
+        return suite.from_seeds(turns[suite.seed_indices]), outside

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robot.classifier.adapter import Classifier, batch_size
+from robot import spill
+from robot.classifier.adapter import Classifier
+from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.errors import RobotError
 from robot.events import Advanced, Listener, Stage
@@ -46,13 +48,11 @@ class Retrainer:
             for _ in range(recipe.epochs)
             for rows in batches(len(labels), recipe.batch_size, rng)
         ]
-        if not (weight := recipe.trades_weight):
-            return [self.trainer.update(images[rows], labels[rows], rate) for rows in plan]
-        origins = np.concatenate([clean[0], seeds[kept.seed_indices]])
-        return [
-            self.trainer.update_trades(images[rows], labels[rows], origins[rows], weight, rate)
-            for rows in plan
-        ]
+        columns = [images, labels]
+        if recipe.trades_weight:
+            columns.append(np.concatenate([clean[0], seeds[kept.seed_indices]]))
+        in_batches = (tuple(column[rows] for column in columns) for rows in plan)
+        return self.trainer.updates(in_batches, rate, recipe.trades_weight)
 
     def with_everything(self, tests: Arrays, rate: float, rng: Rng) -> list[float]:
         """The paper's D + tests."""
@@ -90,4 +90,4 @@ def check_losses(losses: list[float]) -> None:
 def joined(earlier: Arrays, *more: Array) -> Arrays:
     if not earlier:
         return more
-    return tuple(np.concatenate(pair) for pair in zip(earlier, more, strict=True))
+    return tuple(spill.concatenate(pair) for pair in zip(earlier, more, strict=True))

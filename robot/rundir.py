@@ -8,6 +8,7 @@ from dataclasses import fields
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -174,14 +175,17 @@ class RunFolder:
             }
             return Checkpoint(Progress.model_validate(header["progress"]), **groups)
 
-    def claim(self, identity: Mapping[str, str]) -> None:
-        """Record what a grid's cells rest on. Whatever is recorded already must be the same."""
-        path, stored = self / CELLS / _IDENTITY, {"format_version": FORMAT_VERSION}
+    def check_claim(self, identity: Mapping[str, str]) -> dict[str, Any]:
+        """What a grid's cells rest on. Whatever is recorded already must be the same."""
+        path, stored = self / CELLS / _IDENTITY, dict[str, Any](format_version=FORMAT_VERSION)
         if path.exists():
             with blame(f"{path} is damaged"):
                 stored = json.loads(path.read_bytes())
                 self.check_identity({**identity, **stored}, identity)
-        write_file(path, json.dumps({**stored, **identity}))
+        return {**stored, **identity}
+
+    def claim(self, identity: Mapping[str, str]) -> None:
+        write_file(self / CELLS / _IDENTITY, json.dumps(self.check_claim(identity)))
 
     def check_identity(self, stored: Mapping[str, str], current: Mapping[str, str]) -> None:
         for name, value in current.items():

@@ -1,11 +1,12 @@
 """What generators propose, and the scored suite that it becomes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
+from robot import spill
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.errors import RobotError
@@ -83,7 +84,9 @@ class Suite:
         return len(self.tests)
 
     def take(self, rows: Array) -> Self:
-        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)})
+        return replace(
+            self, **{f.name: spill.take(getattr(self, f.name), rows) for f in fields(self)}
+        )
 
     def from_seeds(self, seed_indices: Array) -> Self:
         """With the seeds numbered another way."""
@@ -98,8 +101,13 @@ class Suite:
         return len(np.unique(self.seed_indices[self.failing]))
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """Each part may be made as it is asked for, and need not stay in memory."""
+        piles = {field.name: spill.Pile() for field in fields(cls)}
+        for part in parts:
+            for name, pile in piles.items():
+                pile.add(getattr(part, name))
+        return cls(*(pile.whole() for pile in piles.values()))
 
     @classmethod
     def score(
@@ -122,7 +130,7 @@ class Suite:
             return cls(seeds[:0], rows, labels[:0], labels[:0], nothing, nothing, nothing)
         images = np.asarray(candidates.images, np.float32)
         tests, logits, odds, gap = classifier.run(
-            _score, threat, form, project, images, seeds[rows], labels[rows]
+            _score, threat, form, project, images, spill.take(seeds, rows), labels[rows]
         )
         return cls.of(Candidates(tests, rows), labels, logits, odds, gap)
 

@@ -3,14 +3,15 @@
 import math
 import zipfile
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from pydantic import PositiveFloat
 
-from robot.archives import read_header, save_arrays
-from robot.data import limits
+from robot import spill
+from robot.archives import members, read_header, read_member, save_arrays
 from robot.data.dataset import Raw, Request, Split
 from robot.data.labels import encode_labels
 from robot.data.pixels import prepare_images
@@ -76,12 +77,16 @@ class SuiteFile:
         if self.seeds is None:
             return replace(self, suite=suite)
         used, indices = np.unique(suite.seed_indices, return_inverse=True)
-        return replace(self, suite=suite.from_seeds(indices), seeds=self.seeds[used])
+        return replace(self, suite=suite.from_seeds(indices), seeds=spill.take(self.seeds, used))
+
+    def seed_of_each(self) -> Array | None:
+        """Row for row with the tests."""
+        return None if self.seeds is None else spill.take(self.seeds, self.suite.seed_indices)
 
     def labelled_seeds(self) -> tuple[Array, Array]:
         assert self.seeds is not None
         used, first = np.unique(self.suite.seed_indices, return_index=True)
-        return self.seeds[used], self.suite.labels[first]
+        return spill.take(self.seeds, used), self.suite.labels[first]
 
     def save(self, path: Path) -> None:
         arrays = {name: getattr(self.suite, name) for name in _COLUMNS}
@@ -94,10 +99,9 @@ def read_suite(path: Path, pixel_range: tuple[float, float] | None = None) -> Su
         raise RobotError(f"The suite {path} does not exist.")
     if not zipfile.is_zipfile(path):
         raise RobotError(f"{path} is not a suite: that is an .npz file, and a whole one.")
-    with blame(f"{path} cannot be read"), np.load(path) as archive:
-        limits.check_memory(sum(member.file_size for member in archive.zip.infolist()), path)
-        names = archive.files
-        header = read_header(archive["header"], path) if {"header", *_COLUMNS} <= {*names} else {}
+    with blame(f"{path} cannot be read"), zipfile.ZipFile(path) as archive:
+        names, read = members(archive), partial(read_member, archive)
+        header = read_header(read("header"), path) if {"header", *_COLUMNS} <= {*names} else {}
         is_ours = "suite" in header
         images = next((key for key in _IMAGE_KEYS if key in names), None)
         labels = next((key for key in _LABEL_KEYS if key in names), None)
@@ -107,38 +111,20 @@ def read_suite(path: Path, pixel_range: tuple[float, float] | None = None) -> Su
                 "suite has tests (or advs) and labels."
             )
         if is_ours:
-            found = _ours(archive, Origin.parse(header["suite"]), path)
+            seeds = read("seeds") if "seeds" in names else None
+            found = _ours(Suite(*map(read, _COLUMNS)), seeds, Origin.parse(header["suite"]), path)
         else:
-            fol = archive["fols"].reshape(-1) if "fols" in names else None
-            found = _foreign(
-                _numbers(archive, images, path),
-                _numbers(archive, labels, path),
-                fol,
-                path,
-                pixel_range,
-            )
+            fol = read("fols").reshape(-1) if "fols" in names else None
+            found = _foreign(read(images), read(labels), fol, path, pixel_range)
     if not len(found.suite):
         raise RobotError(f"The suite {path} holds no tests.")
     return found
 
 
-def _numbers(archive: Any, key: str, path: Path) -> Array:
-    try:
-        return np.asarray(archive[key])
-    except ValueError as error:
-        if "allow_pickle" not in str(error):
-            raise
-        raise RobotError(
-            f"{path}: {key} holds Python objects, which could run code and are never loaded. "
-            "Save it as one array of numbers, with np.stack."
-        ) from None
-
-
-def _ours(archive: Any, origin: Origin, path: Path) -> SuiteFile:
-    suite = Suite(*(archive[name] for name in _COLUMNS))
-    seeds, tests, rows = archive.get("seeds"), suite.tests, suite.seed_indices
+def _ours(suite: Suite, seeds: Array | None, origin: Origin, path: Path) -> SuiteFile:
+    tests, rows = suite.tests, suite.seed_indices
     in_step = all(getattr(suite, name).shape == (len(tests),) for name in _COLUMNS[1:])
-    are_images = tests.ndim == 4 and bool(((tests >= 0) & (tests <= 1)).all())
+    are_images = tests.ndim == 4 and 0 <= tests.min(initial=0) <= tests.max(initial=0) <= 1
     has_seeds = seeds is None or (
         seeds.shape[1:] == tests.shape[1:] and np.isin(rows, np.arange(len(seeds))).all()
     )
@@ -163,7 +149,7 @@ def _foreign(
     labels = labels[:, 0] if labels.ndim == 3 and labels.shape[1] == 1 else labels
     notes = []
     if not stated and (white := _unclipped_scale(images)):
-        images, stated = images.clip(0, white), (0, white)
+        images, stated = spill.mapped(lambda some: some.clip(0, white), images), (0, white)
         notes.append(f"{path}: some pixels lie outside 0..{white}, and were clipped.")
     raw = Raw(images, labels, str(path))
     [classes], _, are_names = encode_labels([raw], ())
@@ -174,7 +160,7 @@ def _foreign(
     except RobotError as error:
         cause, flag, _ = str(error).partition("--data-range")
         raise RobotError(f"{cause}--suite-range LOW HIGH." if flag else cause) from None
-    tests = np.asarray(tests / np.float32(255) if tests.dtype == np.uint8 else tests)
+    tests = Split(tests, classes, classes).images()
     unknown, unscored = np.full(len(tests), _UNKNOWN), np.full(len(tests), math.nan)
     fol = fol.astype(np.float64) if fol is not None and len(fol) == len(tests) else unscored
     suite = Suite(tests, unknown, classes, unknown, unscored, fol, unscored)
@@ -183,9 +169,9 @@ def _foreign(
 
 def _unclipped_scale(images: Array) -> int | None:
     """The value of white, if a fuzzer has let its steps stray beyond 0..1 or 0..255."""
-    if images.dtype.kind != "f" or not np.isfinite(images).all():
+    if images.dtype.kind != "f" or not np.isfinite(images.min() + images.max()):
         return None
     white = 1 if images.max() < 32 else 255
-    low, high = np.percentile(images[:2048], [5, 95]) / white
+    low, high = np.percentile(images[next(spill.pieces(images.shape))], [5, 95]) / white
     strays = images.min() < 0 or images.max() > white
     return white if strays and low > -0.25 and high < 1.25 else None

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from robot import spill
 from robot.engine import ops
 from robot.randomness import draw_per_image
 from robot.records import Array, Rng, Tensor
@@ -98,7 +99,11 @@ class Threat(NamedTuple):
 
 def distance(candidates: Array, seeds: Array, norm: Norm | Literal["l0"]) -> Array:
     """How far each candidate lies from its seed. L0 counts pixels changed in any channel."""
-    change = np.abs(candidates - seeds)
+    candidates, seeds = np.broadcast_arrays(candidates, seeds)
+    return spill.mapped(lambda some, own: _size(np.abs(some - own), norm), candidates, seeds)
+
+
+def _size(change: Array, norm: Norm | Literal["l0"]) -> Array:
     if norm == "l0":
         return np.asarray((change > 1e-5).any(axis=3).sum(axis=(1, 2)), np.float32)
     if norm == "linf":

@@ -1,6 +1,8 @@
 """Weight updates."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,13 +10,14 @@ import numpy as np
 from pydantic import Field
 
 from robot import engine
-from robot.classifier.adapter import Classifier, all_layers
+from robot.classifier import batching
+from robot.classifier.adapter import Classifier
+from robot.classifier.tracing import all_layers, brisk_statistics
 from robot.engine import keras, ops
 from robot.metrics.loss import log_odds
-from robot.records import Array, Record, Rng, Tensor
+from robot.records import Array, Arrays, Record, Rng, Tensor
 
 _RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
-_MAX_MOMENTUM = 0.9
 _PROBE_UPDATES = 12
 _PROBE_TOLERANCE = 0.04
 
@@ -53,7 +56,7 @@ class Trainer:
         self._variables = classifier.model.trainable_variables
         self._optimizer = keras.optimizers.Adam()
         self._optimizer.build(self._variables)
-        self._compiler = engine.Compiler()
+        self._compiler, self._largest_batch = engine.Compiler(), sys.maxsize
         moving = _moving_weights(classifier.model) if averaging else []
         self._averages = [
             (weight, keras.Variable(weight.numpy(), dtype=weight.dtype)) for weight in moving
@@ -68,24 +71,41 @@ class Trainer:
 
     def update(self, images: Array, labels: Array, learning_rate: float) -> float:
         """One step on one batch. Returns its loss."""
-        return self._run(_cross_entropy, learning_rate, images, labels)
+        return self.updates([(images, labels)], learning_rate)[0]
 
-    def update_trades(
-        self, tests: Array, labels: Array, seeds: Array, weight: float, learning_rate: float
-    ) -> float:
-        """The same for TRADES' loss, which takes each test with its seed."""
-        return self._run(_trades, learning_rate, np.concatenate([seeds, tests]), labels, weight)
+    def updates(
+        self, plan: Iterable[Arrays], learning_rate: float, trades_weight: float = 0.0
+    ) -> list[float]:
+        """A step on each batch of images and labels; for TRADES' loss, also of their seeds.
 
-    def _run(self, loss: Callable[..., Tensor], rate: float, images: Array, *more: Any) -> float:
-        value = float(self._compiler(self._update, loss, rate, images, *more))
+        The losses are read at the end, so that the device never waits between steps.
+        """
+        with self.classifier.retraining():
+            losses = [self._launch(batch, learning_rate, trades_weight) for batch in plan]
+        return [float(np.mean([float(part) for part in parts])) for parts in losses]
+
+    def _launch(self, batch: Arrays, rate: float, trades_weight: float) -> list[Tensor]:
+        """A batch that does not fit in memory becomes several steps."""
+        images, labels, *seeds = batch
+        if len(labels) > self._largest_batch:
+            count = math.ceil(len(labels) / self._largest_batch)
+            parts = zip(*(np.array_split(column, count) for column in batch), strict=True)
+            return [loss for part in parts for loss in self._launch(part, rate, trades_weight)]
+        images = np.concatenate([*seeds, images]) if seeds else images
+        loss, more = (_trades, [trades_weight]) if seeds else (_cross_entropy, [])
+        try:
+            value = self._compiler.launch(self._update, loss, rate, images, labels, *more)
+        except Exception as error:
+            self._largest_batch = batching.halved(len(labels), error, self.classifier.notes)
+            return self._launch(batch, rate, trades_weight)
         self.classifier.passes += self._compiler.passes_per_image * len(images)
-        return value
+        return [value]
 
     def _update(
         self, of_logits: Callable[..., Tensor], learning_rate: Tensor, images: Tensor, *more: Tensor
     ) -> Tensor:
         def loss() -> Tensor:
-            with _brisk_statistics(self.classifier.model):
+            with brisk_statistics(self.classifier.model):
                 logits = self.classifier.logits(images, training=True)
             penalties = [ops.sum(ops.cast(p, "float32")) for p in self.classifier.model.losses]
             return of_logits(logits, *more) + sum(penalties)
@@ -168,23 +188,6 @@ def _moving_weights(model: Any) -> list[Any]:
         for weight in (layer.moving_mean, layer.moving_variance)
     ]
     return [*model.trainable_variables, *statistics]
-
-
-@contextmanager
-def _brisk_statistics(model: Any) -> Iterator[None]:
-    """At Keras' momentum of 0.99, the model that is attacked lags a whole round behind."""
-    slow = [
-        (layer, layer.momentum)
-        for layer in all_layers(model)
-        if isinstance(layer, keras.layers.BatchNormalization)
-    ]
-    try:
-        for layer, momentum in slow:
-            layer.momentum = min(momentum, _MAX_MOMENTUM)
-        yield
-    finally:
-        for layer, momentum in slow:
-            layer.momentum = momentum
 
 
 def batches(count: int, batch_size: int, rng: Rng) -> list[Array]:

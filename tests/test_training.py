@@ -95,7 +95,6 @@ def test_trades_loss_is_cross_entropy_of_seeds_plus_the_divergence_of_tests():
         softmax(problem.classifier.predict_logits(x), 1) for x in (problem.images, tests)
     )
     expected = -np.log(clean[range(64), problem.labels]) + 6 * entropy(clean, attacked, axis=1)
-    loss = Trainer(problem.classifier).update_trades(
-        tests, problem.labels, problem.images, 6.0, 0.0
-    )
+    batch = tests, problem.labels, problem.images
+    [loss] = Trainer(problem.classifier).updates([batch], 0.0, trades_weight=6.0)
     assert loss == pytest.approx(expected.mean(), rel=1e-4)

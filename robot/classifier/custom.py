@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robot import engine
-from robot.classifier.adapter import all_layers
+from robot.classifier.tracing import all_layers
 from robot.engine import keras
 
 _PARTS = ("activation", "function", "initializer", "regularizer", "constraint")
@@ -36,7 +36,7 @@ def objects_of_model(model: Any) -> dict[str, Any]:
         for part in filter(callable, (layer, *parts)):
             named: Any = part if hasattr(part, "__name__") else type(part)
             if _is_own(named):
-                found[named.__name__] = named
+                found[named.__name__] = found[keras.saving.get_registered_name(named)] = named
             if isinstance(part, FunctionType) and part.__name__ == "<lambda>":
                 used = set(part.__code__.co_names) & part.__globals__.keys()
                 found |= {name: part.__globals__[name] for name in used}
@@ -60,7 +60,7 @@ def lend_to_lambdas(custom: Mapping[str, Any]) -> None:
     """Keras revives a lambda among the globals of its own module, where `tf` means nothing."""
     home = vars(importlib.import_module("keras.src.utils.python_utils"))
     usual = {
-        "tf": engine.start(),
+        {"tensorflow": "tf", "jax": "jax"}[engine.start().__name__]: engine.start(),
         "np": np,
         "keras": keras,
         "ops": engine.ops,

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from robot import engine
-from robot.classifier.adapter import Classifier, batch_size
+from robot.classifier.adapter import Classifier
+from robot.classifier.batching import batch_size
 from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import identify_head, probe
 from robot.classifier.ranges import Range, find_range

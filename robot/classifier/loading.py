@@ -1,6 +1,7 @@
 """Load the user's model as a private copy, without running code from its file."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from robot import engine, usercode
-from robot.classifier.adapter import all_layers
 from robot.classifier.architectures import ARCHITECTURES
 from robot.classifier.custom import (
     lend_to_lambdas,
@@ -22,6 +22,7 @@ from robot.classifier.custom import (
 )
 from robot.classifier.legacy import changed_meanings, mend
 from robot.classifier.recognise import ModelFile, objects_in, recognise, refuse_code
+from robot.classifier.tracing import all_layers
 from robot.engine import keras
 from robot.errors import RobotError, blame, brief, missing
 from robot.files import writing
@@ -211,14 +212,25 @@ def _copy(model: Any) -> Any:
     if not model.built:
         raise RobotError("The model has no weights yet. Train it, or load its weights, first.")
     advice = "Give it a get_config method, or pass a function that builds it with its weights."
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        warnings.catch_warnings(action="ignore"),
-        blame("The model cannot be copied", advice),
-    ):
-        path = Path(folder, "model.keras")
-        model.save(path)
-        return _load(path, objects_of_model(model), trusted=True)
+    with blame("The model cannot be copied", advice):
+        return model_from_bytes(model_to_bytes(model), objects_of_model(model))
+
+
+def model_to_bytes(model: Any) -> bytes:
+    """The `.keras` file, built in memory so that a full disk cannot leave HDF5 half closed."""
+    from keras.src.saving import saving_lib
+
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        saving_lib.save_model(model, buffer)
+    return buffer.getvalue()
+
+
+def model_from_bytes(content: bytes, custom: dict[str, Any]) -> Any:
+    """Only for a model that is already running, here or in the process that sent it."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        (path := Path(folder, "model.keras")).write_bytes(content)
+        return _load(path, custom, trusted=True)
 
 
 def fingerprint(model: Any) -> str:

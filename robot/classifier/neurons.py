@@ -146,7 +146,7 @@ def _tapped(model: Any) -> Iterator[list[tuple[Any, str, Tensor]]]:
         def recording(*arguments: Any, **options: Any) -> Any:
             result = call(*arguments, **options)
             output = keras.tree.flatten(result)[0]
-            if ops.is_tensor(output) and engine.in_this_graph(output):
+            if ops.is_tensor(output):
                 earlier = sum(called is layer for called, _, _ in calls)
                 calls.append((layer, f"{name}#{earlier + 1}" if earlier else name, output))
             return result
@@ -158,6 +158,7 @@ def _tapped(model: Any) -> Iterator[list[tuple[Any, str, Tensor]]]:
         for layer, name, _ in leaves.values():
             vars(layer)["call"] = tap(layer, name, layer.call)
         yield calls
+        calls[:] = [call for call in calls if engine.current().is_readable(call[2])]
     finally:
         for layer, _, own in leaves.values():
             vars(layer).pop("call", None)

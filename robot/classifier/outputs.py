@@ -42,10 +42,20 @@ def as_rows(output: Tensor) -> Tensor:
     return ops.cast(ops.reshape(output, (-1, width)), "float32")
 
 
-def to_logits(output: Tensor, head: Head) -> Tensor:
+def _with_activation(
+    model: Any, inputs: Tensor, training: bool
+) -> tuple[Tensor, tuple[str, Tensor] | None]:
+    return engine.current().with_final_activation(
+        lambda batch: call_model(model, batch, training), inputs
+    )
+
+
+def logits_of(model: Any, inputs: Tensor, training: bool, head: Head) -> Tensor:
     """Logits for two or more classes. A single unit z becomes the pair (0, z)."""
-    hidden = head in ("softmax", "log-softmax", "sigmoid")
-    activation = engine.final_activation(output) if hidden else None
+    if head in ("softmax", "log-softmax", "sigmoid"):
+        output, activation = _with_activation(model, inputs, training)
+    else:
+        output, activation = call_model(model, inputs, training), None
     scores = as_rows(activation[1] if activation else output)
     if head == "probabilities" or (head in ("softmax", "sigmoid") and not activation):
         if scores.shape[1] == 1:
@@ -58,9 +68,9 @@ def to_logits(output: Tensor, head: Head) -> Tensor:
 
 def probe(model: Any, inputs: Tensor) -> dict[str, Tensor]:
     """The output, and the output as recomputed from the input of its final activation."""
-    output = call_model(model, inputs, training=False)
+    output, activation = _with_activation(model, inputs, training=False)
     found = {"output": as_rows(output)}
-    if activation := engine.final_activation(output):
+    if activation:
         name, scores = activation
         if np.prod([size or 1 for size in scores.shape[1:]]) == found["output"].shape[1]:
             found[name] = getattr(ops, name)(as_rows(scores))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robot.classifier.adapter import all_layers
+from robot.classifier.tracing import all_layers
 from robot.records import Array
 from robot.threat import predictions
 

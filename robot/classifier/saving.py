@@ -16,7 +16,7 @@ import numpy as np
 from robot.classifier.adapter import Classifier
 from robot.classifier.custom import objects_of_model
 from robot.classifier.inputs import InputConvention
-from robot.classifier.loading import LoadedModel, load_file, load_weights
+from robot.classifier.loading import LoadedModel, load_file, load_weights, model_to_bytes
 from robot.classifier.recognise import recognise
 from robot.errors import RobotError, blame
 from robot.files import replacing, write_file, writing
@@ -49,12 +49,8 @@ def stored_convention(source: Any, path: Path | None) -> InputConvention | None:
 
 
 def keras_archive(classifier: Classifier) -> bytes:
-    """The `.keras` file, built in memory so that a full disk cannot leave HDF5 half closed."""
-    from keras.src.saving import saving_lib
-
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        saving_lib.save_model(classifier.model, buffer)
+    """The `.keras` file, with the input convention in it."""
+    buffer = io.BytesIO(model_to_bytes(classifier.model))
     if convention := classifier.inputs.as_stored():
         note = {"format_version": FORMAT_VERSION, **convention}
         with zipfile.ZipFile(buffer, "a") as archive:
@@ -71,8 +67,9 @@ class ModelWriter:
         self.notes: list[str] = []
         self._h5_source = loaded.h5_file.read_bytes() if loaded.h5_file else None
         # Taken now, since unfreezing a layer changes the order in which Keras 2 lists weights.
+        places = {id(weight): at for at, weight in enumerate(classifier.model.weights)}
         self._h5_order = [
-            layer.trainable_weights + layer.non_trainable_weights
+            [places[id(weight)] for weight in layer.trainable_weights + layer.non_trainable_weights]
             for layer in classifier.model.layers
             if layer.weights
         ]
@@ -128,9 +125,10 @@ class ModelWriter:
             root = file.get("model_weights", file)
             groups = [root[name] for name in root.attrs["layer_names"]]
             stored = [[group[name] for name in group.attrs["weight_names"]] for group in groups]
-            for datasets, weights in zip(filter(None, stored), self._h5_order, strict=True):
-                for dataset, weight in zip(datasets, weights, strict=True):
-                    dataset[...] = weight.numpy()
+            weights = self._classifier.model.weights
+            for datasets, places in zip(filter(None, stored), self._h5_order, strict=True):
+                for dataset, at in zip(datasets, places, strict=True):
+                    dataset[...] = weights[at].numpy()
         with replacing(path) as partial:
             partial.write_bytes(buffer.getvalue())
             is_whole = not self._loaded.rebuild and not self._loaded.file

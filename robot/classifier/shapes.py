@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from robot.classifier.adapter import all_layers
 from robot.classifier.inputs import Layout
+from robot.classifier.tracing import all_layers
 from robot.errors import RobotError
 
 _CHANNEL_COUNTS = (1, 3, 4)

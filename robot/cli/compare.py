@@ -49,8 +49,10 @@ def compare(
     peer_models: o.Peers = None,
     learning_rate: o.Rate = None,
     unfreeze: o.Unfreeze = None,
+    mixed_precision: o.MixedPrecision = None,
     out: o.RunFolder = None,
     resume: o.Resume = False,
+    workers: o.WorkerFlags = None,
     run: o.RunFlags = None,
 ) -> int:
     """Compare generators and selectors at an equal budget."""

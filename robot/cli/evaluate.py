@@ -42,6 +42,7 @@ def evaluate(
     suite: o.SuiteFlags = None,
     out: Out = None,
     export_images: o.ExportImages = None,
+    workers: o.WorkerFlags = None,
     run: o.RunFlags = None,
 ) -> int:
     """Measure a model's robustness, and with --suite its accuracy on stored tests."""

@@ -30,6 +30,7 @@ def fuzz(
     seconds: Seconds = None,
     out: Out = Path("suite.npz"),
     export_images: o.ExportImages = None,
+    workers: o.WorkerFlags = None,
     run: o.RunFlags = None,
 ) -> int:
     """Make a suite of tests."""

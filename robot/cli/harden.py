@@ -39,6 +39,7 @@ def harden(
     peer_models: o.Peers = None,
     learning_rate: o.Rate = None,
     unfreeze: o.Unfreeze = None,
+    mixed_precision: o.MixedPrecision = None,
     max_rounds: Rounds = None,
     max_minutes: Minutes = None,
     audit: Audit = None,

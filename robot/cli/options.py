@@ -10,7 +10,17 @@ import typer
 
 from robot.errors import RobotError
 
-_NOT_SETTINGS = ("config", "sets", "out", "as_json", "resume", "trust_model", "export_images")
+_NOT_SETTINGS = (
+    "config",
+    "sets",
+    "out",
+    "as_json",
+    "resume",
+    "trust_model",
+    "export_images",
+    "jobs",
+    "scheduler",
+)
 
 
 def user_values(
@@ -115,6 +125,11 @@ Eps = Annotated[
 Norm = Annotated[Text, flag("Goal", "linf|l2", "The norm of the radius. Default: linf.")]
 
 Seed = Annotated[int | None, flag("Run", "N", "The seed of every random choice. Default: 0.")]
+Backend = Annotated[Text, flag("Run", "tensorflow|jax", "Default: KERAS_BACKEND, else tensorflow.")]
+MixedPrecision = Annotated[
+    bool | None,
+    flag("Method", None, "Fuzz and train in bfloat16; measure in float32.", "--mixed-precision"),
+]
 ConfigFile = Annotated[Text, flag("Run", "PRESET|FILE", "Settings in YAML; flags override them.")]
 Sets = Annotated[list[str] | None, flag("Run", "KEY=VALUE", "Any setting. Repeatable.", "--set")]
 Json = Annotated[bool, flag("Run", None, "Print the result as one JSON object.", "--json")]
@@ -170,4 +185,13 @@ DataFlags = Annotated[
         "label_column": LabelColumn,
     },
 ]
-RunFlags = Annotated[None, {"seed": Seed, "config": ConfigFile, "sets": Sets, "as_json": Json}]
+WorkerFlags = Annotated[
+    None,
+    {
+        "jobs": Annotated[int | None, flag("Run", "N", "Spread the work over N local workers.")],
+        "scheduler": Annotated[Text, flag("Run", "ADDRESS", "Or over this Dask scheduler's.")],
+    },
+]
+RunFlags = Annotated[
+    None, {"backend": Backend, "seed": Seed, "config": ConfigFile, "sets": Sets, "as_json": Json}
+]

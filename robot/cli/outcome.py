@@ -57,6 +57,7 @@ def working(context: typer.Context, settings: "Config") -> Iterator["Inputs"]:
     """Show progress, keep standard output for the result, and treat SIGTERM like Ctrl-C."""
     from robot.events import Advanced, Passes
     from robot.reporting.console import ConsoleProgress
+    from robot.workers import Placement
     from robot.workflows.inputs import Inputs
 
     signalled = False
@@ -76,7 +77,9 @@ def working(context: typer.Context, settings: "Config") -> Iterator["Inputs"]:
     earlier = {kind: signal.signal(kind, interrupt) for kind in (signal.SIGINT, signal.SIGTERM)}
     try:
         with ConsoleProgress() as progress, redirect_stdout(sys.stderr):
-            yield Inputs(settings, listen, trust_model=context.params.get("trust_model", False))
+            trusted = context.params.get("trust_model", False)
+            placement = Placement(context.params.get("jobs"), context.params.get("scheduler"))
+            yield Inputs(settings, listen, trust_model=trusted, placement=placement)
     except (KeyboardInterrupt, Exception) as error:
         if isinstance(error, KeyboardInterrupt):
             raise _StoppedError(error) from None

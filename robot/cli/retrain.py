@@ -21,6 +21,7 @@ def retrain(
     epochs: Epochs = None,
     learning_rate: o.Rate = None,
     unfreeze: o.Unfreeze = None,
+    mixed_precision: o.MixedPrecision = None,
     eps: o.Eps = None,
     norm: o.Norm = None,
     model: o.ModelFlags = None,

@@ -40,8 +40,10 @@ def study(
     split: Split = None,
     samples: Samples = None,
     unfreeze: o.Unfreeze = None,
+    mixed_precision: o.MixedPrecision = None,
     out: o.RunFolder = None,
     resume: o.Resume = False,
+    workers: o.WorkerFlags = None,
     run: o.RunFlags = None,
 ) -> int:
     """Test whether coverage, or FOL, predicts the robustness of a set of models."""

@@ -29,6 +29,7 @@ def train(
     learning_rate: Rate = None,
     data: o.DataFlags = None,
     out: Out = None,
+    mixed_precision: o.MixedPrecision = None,
     run: o.RunFlags = None,
 ) -> int:
     """Train an ordinary model, which takes pixels in 0..1."""

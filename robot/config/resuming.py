@@ -10,7 +10,7 @@ from robot.errors import RobotError
 from robot.records import merged
 
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
-_FREE = ("audit", "audit_samples", "audit_seconds", "export")
+_FREE = ("audit", "audit_samples", "audit_seconds", "export", "backend", "accelerate")
 _AXES = ("generators", "selectors", "seconds", "passes", "keep")
 
 

@@ -26,6 +26,7 @@ from robot.config.fields import (
 from robot.config.study import StudyPlan
 from robot.data.dataset import SplitName
 from robot.data.named import SAMPLE
+from robot.engine import Backend
 from robot.metrics.clever_score import CleverOptions
 from robot.metrics.criteria import CoverageOptions
 from robot.recipe import PositiveShare, Recipe, Share
@@ -98,6 +99,11 @@ class Config(Recipe):
     channel_order: Literal["rgb", "bgr"] | None = None
     unfreeze: bool = False
     peer_models: Names = ()
+
+    backend: Backend | None = None
+    accelerate: bool | None = None
+    """XLA, and copies of the weights that stay on the device. By default, on a GPU."""
+    mixed_precision: bool = False
 
     data: Text = SAMPLE
     validation_data: Text | None = None

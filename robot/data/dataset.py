@@ -1,12 +1,13 @@
 """Labelled images, from the `Raw` form that a reader finds to the `Split` that algorithms use."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
+from robot import spill
 from robot.records import Array
 
 SplitName: TypeAlias = Literal["train", "validation", "test"]
@@ -28,6 +29,8 @@ class Request:
     std: tuple[float, ...] = ()
     classes: tuple[str, ...] = ()
     label_column: str | None = None
+    on_decoded: Callable[[int, int], None] | None = None
+    """Told how many image files are done, and of how many."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,29 @@ def noting_unused(raws: RawSplits, unused: Sequence[str]) -> RawSplits:
 
 
 @dataclass(frozen=True)
+class Rows:
+    """Some rows of a large array, in any order, without a copy."""
+
+    array: Array
+    numbers: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.numbers), *self.array.shape[1:]
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return spill.take(self.array, self.numbers[rows])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets these rows alone."""
+        return np.asarray, (self[:],)
+
+
+@dataclass(frozen=True)
 class Split:
     """Images, channels last, as uint8 or as float32 in [0, 1], and their class indices."""
 
-    stored: Array
+    stored: Array | Rows
     labels: Array
     keys: Array
     """A hash of each image. Splits are sorted by it, so a file's order never changes a score."""
@@ -82,12 +104,18 @@ class Split:
     def images(self, rows: Array | slice = slice(None)) -> Array:
         """These rows as float32 in [0, 1]."""
         chosen = self.stored[rows]
-        return np.asarray(chosen / np.float32(255) if chosen.dtype == np.uint8 else chosen)
+        if chosen.dtype != np.uint8:
+            return np.asarray(chosen)
+        return spill.mapped(lambda some: some / np.float32(255), chosen)
 
     def take(self, rows: Array | slice) -> Self:
-        return replace(
-            self, stored=self.stored[rows], labels=self.labels[rows], keys=self.keys[rows]
+        stored = self.stored
+        if isinstance(stored, np.ndarray) and stored.nbytes >= spill.LARGE:
+            stored = Rows(stored, np.arange(len(self)))
+        taken = (
+            Rows(stored.array, stored.numbers[rows]) if isinstance(stored, Rows) else stored[rows]
         )
+        return replace(self, stored=taken, labels=self.labels[rows], keys=self.keys[rows])
 
     def sample(self, count: int | None) -> Self:
         """At most `count` images. The order of hashes makes this a fixed random sample."""

@@ -10,17 +10,13 @@ MAX_IMAGE_PIXELS = 2048 * 2048
 """Of one image as the model takes it."""
 
 
-def fits_in_memory(size: int) -> bool:
-    return bool(size <= psutil.virtual_memory().available)
-
-
 def check_memory(size: int, source: object) -> None:
-    """Refuse data that, with one working copy, would not fit in free memory."""
+    """For formats that are read whole, with one working copy."""
     free = psutil.virtual_memory().available
     if 2 * size > free:
         raise RobotError(
             f"{source} unpacks to {size / 1e9:,.1f} GB, and the limit is half of the "
-            f"{free / 1e9:,.1f} GB of free memory. Use fewer or smaller images."
+            f"{free / 1e9:,.1f} GB of free memory. As .npy, .npz or HDF5 it may be larger."
         )
 
 

@@ -1,7 +1,6 @@
 """Data sets by name: the bundled sample, and four that are downloaded once."""
 
 import hashlib
-import os
 import tarfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from robot.data.dataset import RawSplits
 from robot.data.readers import arrays, cifar
 from robot.errors import RobotError, blame, brief
-from robot.files import replacing
+from robot.files import keras_home, replacing
 
 OnDownload: TypeAlias = Callable[[str, int, int], None]
 """Called with a file's name, the bytes received so far, and its size (0 if unknown)."""
@@ -95,7 +94,7 @@ def read_named(name: str, on_download: OnDownload | None = None) -> RawSplits:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser() / "datasets"
+    return keras_home() / "datasets"
 
 
 def fetch(downloads: list[Download], on_download: OnDownload | None = None) -> list[Path]:

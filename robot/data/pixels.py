@@ -1,9 +1,12 @@
 """From stored pixels, in any layout and scale, to channels-last images of the model's shape."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from robot import spill
 from robot.data import limits
 from robot.data.dataset import Raw, Request
 from robot.errors import RobotError
@@ -15,13 +18,12 @@ _DIMMEST_PEAK = 32
 """Images in 0..255 that all stay below this are more likely on some other scale."""
 _OVERSHOOT = 0.1
 """Resampling filters overshoot the range, but by less than this share of it."""
-_CHUNK = 2048
 
 
 def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
     """Channels last, and uint8 wherever that loses nothing, so that packaging leaves no trace."""
     if raw.decoded:
-        return _compact(raw.images)
+        return raw.images if raw.images.dtype == np.uint8 else _compact(raw.images, np.asarray)
     if raw.images.dtype.kind not in "buif":
         raise RobotError(f"{raw.source}: the images hold {raw.images.dtype} values, not numbers.")
     images = _channels_last(raw, request)
@@ -37,7 +39,7 @@ def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
             f"Images with {images.shape[3]} channel(s) were converted to the model's "
             f"{request.channels}."
         )
-        images = to_channels(images, request.channels)
+        images = spill.mapped(partial(to_channels, channels=request.channels), images)
     if request.size and images.shape[1:3] != request.size:
         have, want = "{}x{}".format(*images.shape[1:3]), "{}x{}".format(*request.size)
         if not request.resize_arrays:
@@ -45,9 +47,13 @@ def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
                 f"{raw.source}: the images are {have}, but the model takes {want}. Check --model "
                 f"and --data, or pass --image-size {want} to resize them."
             )
-        limits.check_memory(len(images) * math.prod(request.size) * images.shape[3], raw.source)
+        size, channels = request.size, images.shape[3]
+        spill.check_room(len(images) * math.prod(size) * channels, raw.source)
         notes.append(f"Images were resized from {have} to {want}; the radius applies after that.")
-        images = np.stack([resize(image, request.size) for image in images])
+        return spill.by_pieces(
+            lambda rows: np.stack([resize(image, size) for image in images[rows]]),
+            (len(images), *size, channels),
+        )
     return images
 
 
@@ -122,15 +128,17 @@ def _unflatten(values: int, raw: Raw, request: Request) -> tuple[int, int, int]:
 def _unit_scale(images: Array, raw: Raw, request: Request, notes: list[str]) -> Array:
     lowest, highest = float(images.min()), float(images.max())
     if not math.isfinite(lowest + highest):
-        row = int(np.argmin(np.isfinite(images).all(axis=(1, 2, 3))))
+        row = int(
+            np.argmin(spill.mapped(lambda some: np.isfinite(some).all(axis=(1, 2, 3)), images))
+        )
         raise RobotError(f"{raw.place(row)}: the image holds NaN or infinite pixels.")
     stated = request.value_range
     if not stated and lowest < 0 and (request.mean or request.std):
         notes.append("The arrays were already standardised; --mean and --std were undone first.")
         if {len(request.mean), len(request.std)} - {0, 1, images.shape[3]}:
             raise RobotError(f"--mean and --std need 1 or {images.shape[3]} values each.")
-        images = images * np.array(request.std or 1, np.float32)
-        images += np.array(request.mean or 0, np.float32)
+        std, mean = np.array(request.std or 1, np.float32), np.array(request.mean or 0, np.float32)
+        images = spill.mapped(lambda some: some * std + mean, images)
         lowest, highest = float(images.min()), float(images.max())
         stated = request.model_range or ((0, 255) if highest > _DIMMEST_PEAK else (0, 1))
     low, high = stated or _find_range(images, lowest, highest, raw, request, notes)
@@ -142,13 +150,16 @@ def _unit_scale(images: Array, raw: Raw, request: Request, notes: list[str]) -> 
         )
     if excess > 1e-3:
         notes.append(f"{found}, and were clipped to {low:g}..{high:g}.")
-    if (low, high) == (0, 255) and images.dtype.kind in "ui":
-        return images if images.dtype == np.uint8 else images.clip(0, 255).astype(np.uint8)
-    limits.check_memory(images.size * 4, raw.source)
-    scaled = images.astype(np.float32)
-    scaled -= low
-    scaled /= high - low
-    return _compact(scaled.clip(0, 1, out=scaled))
+    if (low, high) == (0, 255) and images.dtype == np.uint8:
+        return images
+
+    def scaled(some: Array) -> Array:
+        values = some.astype(np.float32)
+        values -= low
+        values /= high - low
+        return values.clip(0, 1, out=values)
+
+    return _compact(images, scaled)
 
 
 def _find_range(
@@ -171,7 +182,9 @@ def _find_range(
         for low, high in filter(None, (request.model_range, (-0.5, 0.5), (-1, 1))):
             within = low - 1e-3 <= lowest and highest <= high + 1e-3
             # 8-bit pixels leave their 256 levels behind, which proves the scale.
-            proven = within and _is_8_bit((images[:_CHUNK] - low) / (high - low))
+            proven = within and _is_8_bit(
+                (images[next(spill.pieces(images.shape))] - low) / (high - low)
+            )
             if proven or (within and (low, high) == request.model_range):
                 notes.append(f"The stored pixels were read as {low:g}..{high:g}.")
                 return low, high
@@ -183,15 +196,12 @@ def _find_range(
 
 
 def _is_8_bit(images: Array) -> bool:
-    for start in range(0, len(images), _CHUNK):
-        levels = images[start : start + _CHUNK] * np.float32(255)
-        if np.abs(levels - np.rint(levels)).max() > 0.07:  # float16 errs by up to 0.063.
-            return False
-    return True
+    levels = images * np.float32(255)
+    return bool(np.abs(levels - np.rint(levels)).max() <= 0.07)  # float16 errs by up to 0.063.
 
 
-def _compact(images: Array) -> Array:
-    if images.dtype == np.uint8 or not _is_8_bit(images):
-        return images
-    parts = np.array_split(images, len(images) // _CHUNK + 1)
-    return np.concatenate([np.rint(part * 255).astype(np.uint8) for part in parts])
+def _compact(images: Array, scaled: Callable[[Array], Array]) -> Array:
+    """`scaled` brings a few images to 0..1."""
+    if all(_is_8_bit(scaled(images[rows])) for rows in spill.pieces(images.shape)):
+        return spill.mapped(lambda some: np.rint(scaled(some) * 255).astype(np.uint8), images)
+    return spill.mapped(scaled, images)

@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 
+from robot import spill
 from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.sequences import run_standard
@@ -17,10 +18,12 @@ class FrozenSet:
     @classmethod
     def from_standard_attacks(cls, trial: Trial, random_fgsm: bool) -> Self:
         """Run FGSM and PGD in `trial`, and keep the tests that they get misclassified."""
-        trial.collected = collected = [(trial.split.images(slice(0)), np.empty(0, np.int64))]
+        trial.collected = piles = spill.Pile(), spill.Pile()
+        piles[0].add(trial.split.images(slice(0)))
+        piles[1].add(np.empty(0, np.int64))
         run_standard(trial, random_fgsm)
         trial.collected = None
-        tests, rows = (np.concatenate(parts) for parts in zip(*collected, strict=True))
+        tests, rows = (pile.whole() for pile in piles)
         return cls(Split(tests, trial.split.labels[rows], trial.split.keys[rows]))
 
     def accuracy(self, classifier: Classifier) -> float | None:

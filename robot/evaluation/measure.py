@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from robot.attacks.gradient import FGSM, PGD
-from robot.classifier.adapter import Classifier, batch_size
+from robot.classifier.adapter import Classifier
+from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.sequences import run_single, run_standard, run_strong
-from robot.evaluation.trial import Failure, Trial, steps_of
+from robot.evaluation.trial import Failure, Spread, Trial, steps_of
 from robot.events import Advanced, Listener, Stage, ignore
 from robot.intervals import interval
 from robot.randomness import stream
@@ -49,9 +50,12 @@ class Examiner:
     emit: Listener = ignore
     title: str = "attacking"
     random_fgsm: bool = False
+    spread: Spread | None = None
 
     def trial(self, split: Split) -> Trial:
-        return Trial(self.classifier, split, self.threat, self.seed, self.emit, self.title)
+        return Trial(
+            self.classifier, split, self.threat, self.seed, self.emit, self.title, self.spread
+        )
 
     def measure(
         self,

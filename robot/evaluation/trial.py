@@ -1,19 +1,20 @@
 """`Trial`: attacks in sequence on one set of images, and the figures that result."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
-from robot.events import Listener, Stage, ignore
+from robot.events import Listener, Passes, Stage, ignore
 from robot.intervals import interval
 from robot.randomness import stream
 from robot.records import Array
 from robot.results import AttackStep, ClassResult, Measurement
+from robot.spill import Pile
 from robot.suite import Candidates, Generator, propose
 from robot.threat import Threat
 
@@ -40,6 +41,12 @@ class Failure(NamedTuple):
     prediction: int
 
 
+Spread: TypeAlias = Callable[
+    ["Trial", str, Generator, Array, int], Iterator[tuple[int, Array, dict[int, Failure]]]
+]
+"""Attacks some rows elsewhere. For each shard: its size, the rows broken, and a few failures."""
+
+
 @dataclass
 class Tally:
     attacked: int = 0
@@ -55,13 +62,14 @@ class Trial:
     seed: int = 0
     emit: Listener = ignore
     title: str = "attacking"
+    spread: Spread | None = None
     tallies: dict[str, Tally] = field(default_factory=dict)
     alone: dict[str, Array] = field(default_factory=dict)
     """For attacks that ran on every correct image: which images survived that one."""
     failures: dict[int, Failure] = field(default_factory=dict)
     """A few, for the gallery."""
-    collected: list[tuple[Array, Array]] | None = None
-    """While this is a list, it gathers every successful test and its row."""
+    collected: tuple[Pile, Pile] | None = None
+    """While this is set, it gathers every successful test and its row."""
 
     def __post_init__(self) -> None:
         self.classifier.reseed(stream(self.seed, "layers"))
@@ -81,6 +89,13 @@ class Trial:
         if len(rows):
             total = (passes + 1) * len(rows) if passes else None
             self.emit(Stage(f"{self.title}: {name} on {len(rows):,} images", total, True))
+        if self.spread and len(rows):
+            draws = through.draws if through else 1
+            for size, broken, failures in self.spread(self, name, attack, rows, draws):
+                survived[broken] = False
+                self.failures = dict([*(self.failures | failures).items()][:_GALLERY_SIZE])
+                self.emit(Passes(size * ((passes or 0) + 1)))
+            return survived
         for chunk in chunks(self.split, rows):
             seeds, labels = self.split.images(chunk), self.split.labels[chunk]
             rng = stream(self.seed, name)
@@ -97,7 +112,8 @@ class Trial:
         tests, predicted = self.classifier.judge(proposed.images, seeds, self.threat)
         wrong = np.flatnonzero(predicted != labels)
         if self.collected is not None:
-            self.collected.append((tests[wrong], origins[wrong]))
+            self.collected[0].add(tests[wrong])
+            self.collected[1].add(origins[wrong])
         for at in wrong[: _GALLERY_SIZE - len(self.failures)]:
             failure = Failure(seeds[at].copy(), tests[at].copy(), labels[at], predicted[at])
             self.failures.setdefault(int(origins[at]), failure)

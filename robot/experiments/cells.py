@@ -146,8 +146,8 @@ class CellRunner:
     def _paper(self, cell: Cell) -> tuple[Work, list[Point]]:
         """The budget pays for a pool of failures. All methods then train for the same epochs."""
         pool, config, tests = self._pool(cell), self.config, _Tests()
-        if pool.out_of_memory:
-            raise RobotError(f"The tests of {cell.generator} outgrow memory. Lower the budget.")
+        if pool.out_of_room:
+            raise RobotError(f"The tests of {cell.generator} outgrow the disk. Lower the budget.")
         rng, curve = stream(cell.seed, "retraining"), list[Point]()
         self.subject.classifier.reseed(rng)
         selector = bound(self.selectors[cell.selector], self.subject)

@@ -1,21 +1,26 @@
 """The grid runner: each cell is stored as it finishes, and a failed one costs only itself."""
 
+import functools
 import hashlib
 import json
 import re
+import tempfile
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from robot.errors import RobotError, blame, brief
 from robot.files import write_file
 from robot.records import check_format
 from robot.results import Cell, CellResult
 from robot.results.study import StudyCell, StudyCellResult
+from robot.workers import Shared, WorkerDiedError, Workers
 
 _RESULT, _TRACEBACK = "result.json", "traceback.txt"
 
+_Files = dict[str, bytes]
 _Cell = TypeVar("_Cell", Cell, StudyCell)
 _Result = TypeVar("_Result", CellResult, StudyCellResult)
 
@@ -37,21 +42,75 @@ def finished(folder: Path, cell: Cell | StudyCell, kind: type[_Result]) -> _Resu
     return None if result.error else result
 
 
-def run_grid(
-    folder: Path,
-    cells: Sequence[_Cell],
-    run: Callable[[_Cell, Path], _Result],
-    kind: type[_Result],
-) -> Iterator[_Result]:
-    """Run each cell with a folder of its own, and yield its result once that is stored."""
-    for cell in cells:
+@dataclass(frozen=True)
+class Grid(Generic[_Cell, _Result]):
+    folder: Path
+    run: Callable[[_Cell, Path], _Result]
+    """Given the cell's own folder. Those of the cells that it builds on lie beside that."""
+    kind: type[_Result]
+    workers: Workers | None = None
+
+    def results(
+        self,
+        cells: Sequence[_Cell],
+        together: Callable[[_Cell], Hashable] = lambda cell: cell,
+        builds_on: Callable[[_Cell], _Cell] | None = None,
+    ) -> Iterator[_Result]:
+        """Each once it is stored. Cells for which `together` is equal go to one worker."""
+        if not self.workers or not cells:
+            return (self._stored(self._attempt(cell, self.folder)) for cell in cells)
+        groups: dict[Hashable, list[_Cell]] = {}
+        for cell in cells:
+            groups.setdefault(together(cell), []).append(cell)
+        tasks = (
+            (group, _files(self.folder, map(builds_on, group)) if builds_on else {})
+            for group in groups.values()
+        )
+        return self._received(self.workers.as_finished(self._shared, tasks))
+
+    @functools.cached_property
+    def _shared(self) -> Shared:
+        assert self.workers
+        return self.workers.share(Grid(Path(self.folder.name), self.run, self.kind)._on_a_worker)
+
+    def _on_a_worker(self, cells: list[_Cell], needed: _Files) -> tuple[list[_Result], _Files]:
+        with tempfile.TemporaryDirectory() as scratch:
+            _write(folder := Path(scratch, self.folder), needed)
+            return [self._attempt(cell, folder) for cell in cells], _files(folder, cells)
+
+    def _received(self, outcomes: Iterable[tuple[Any, Any]]) -> Iterator[_Result]:
+        for (cells, _), outcome in outcomes:
+            if isinstance(outcome, WorkerDiedError):
+                outcome = [self._failure(cell, outcome) for cell in cells], {}
+            _write(self.folder, outcome[1])
+            yield from map(self._stored, outcome[0])
+
+    def _attempt(self, cell: _Cell, folder: Path) -> _Result:
         own = folder / cell_name(cell)
         try:
-            result = run(cell, own)
-            (own / _TRACEBACK).unlink(missing_ok=True)
+            return self.run(cell, own)
         except (Exception, SystemExit) as error:
-            name = "" if isinstance(error, RobotError) else f"{type(error).__name__}: "
-            result = kind.model_validate({"cell": cell, "error": name + brief(error)})
             write_file(own / _TRACEBACK, traceback.format_exc())
+            return self._failure(cell, error)
+
+    def _failure(self, cell: _Cell, error: BaseException) -> _Result:
+        name = "" if isinstance(error, RobotError) else f"{type(error).__name__}: "
+        return self.kind.model_validate({"cell": cell, "error": name + brief(error)})
+
+    def _stored(self, result: _Result) -> _Result:
+        """Last, since the result marks the cell as finished."""
+        own = self.folder / cell_name(result.cell)
+        if not result.error:
+            (own / _TRACEBACK).unlink(missing_ok=True)
         write_file(own / _RESULT, result.model_dump_json(indent=2) + "\n")
-        yield result
+        return result
+
+
+def _files(folder: Path, cells: Iterable[Cell | StudyCell]) -> _Files:
+    paths = (path for cell in cells for path in folder.glob(f"{cell_name(cell)}/*"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _write(folder: Path, files: _Files) -> None:
+    for name, content in files.items():
+        write_file(folder / name, content)

@@ -84,6 +84,8 @@ class CellResult(Record):
     curve: tuple[Point, ...] = ()
     model: str | None = None
     """Its file, from the run folder."""
+    notes: tuple[str, ...] = ()
+    """Limits of the model that had shown by the end of the cell."""
 
 
 class Row(Method):

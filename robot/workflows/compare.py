@@ -1,6 +1,6 @@
 """`compare`: set up the grid, run the cells that are missing, and write the tables."""
 
-import json
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,28 +12,26 @@ from robot.config import layers
 from robot.config.resuming import extended
 from robot.config.schema import Config
 from robot.data.dataset import Split
-from robot.errors import Interrupted, RobotError, blame
-from robot.events import Notice
+from robot.errors import Interrupted, RobotError
+from robot.events import Notice, Stage
 from robot.experiments import grid, plan, summary
-from robot.experiments.cells import CellRunner
 from robot.experiments.findings import findings
 from robot.experiments.scoring import Scorer
 from robot.files import write_file
 from robot.pool import PoolMaker
 from robot.randomness import image_keys
-from robot.records import FORMAT_VERSION
 from robot.reporting import comparison as tables
 from robot.reporting.comparison_page import write_comparison_report
 from robot.reporting.tensorboard import log_cell
 from robot.results import Cell, CellResult, Comparison
 from robot.retraining import Retrainer
 from robot.subject import bound
+from robot.workers import Workers
+from robot.workflows.compare_cells import ComparisonRunner
 from robot.workflows.conclusion import resume_command
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import Job, prepare
+from robot.workflows.job import Job, describe_workers, prepare
 from robot.workflows.methods import check_threat, settle
-
-_IDENTITY = "identity.json"
 
 
 def compare(inputs: Inputs, out: Path | None) -> Comparison:
@@ -81,21 +79,26 @@ class _Run:
 
     def to_the_end(self, eps_is_default: bool) -> Comparison:
         try:
-            job = prepare(self._settled.inputs, "validation", eps_is_default)
-            return self._work(job)
+            inputs = self._settled.inputs
+            with inputs.placement.workers(inputs.emit) as workers:
+                return self._work(prepare(inputs, "validation", eps_is_default), workers)
         except KeyboardInterrupt:
             raise Interrupted(self._run.path, self._resume) from None
 
-    def _work(self, job: Job) -> Comparison:
+    def _work(self, job: Job, workers: Workers | None) -> Comparison:
         config, settled, folder = self._config, self._settled, self._run / rundir.CELLS
         job.splits.require("train", config.split or "test")
-        self._check_identity(job)
+        self._run.check_claim(job.identity())
         done = {
             cell: found
             for cell in self._cells
             if (found := grid.finished(folder, cell, CellResult))
         }
-        job.brief(grid=tables.describe_grid(config, len(self._cells)), folder=str(self._run.path))
+        job.brief(
+            grid=tables.describe_grid(config, len(self._cells)),
+            **describe_workers(workers),
+            folder=str(self._run.path),
+        )
         writer, subject = job.ready_to_retrain(config.unfreeze), job.subject()
         for method in (*settled.generators.values(), *settled.selectors.values()):
             bound(method, subject)  # What a method refuses, it refuses before the long work.
@@ -109,39 +112,30 @@ class _Run:
         )
         replays = {name: self._replay_suite(job, name, scored) for name in config.compare.replay}
         scorer = Scorer(job.examiner, config, job.scored, scored, replays)
-        runner = CellRunner(
-            subject,
-            config,
-            settled.generators,
-            settled.selectors,
-            retrainer,
-            rate,
-            scorer,
-            job.emit,
-        )
-        record = {"format_version": FORMAT_VERSION, **job.identity()}
-        write_file(folder / _IDENTITY, json.dumps(record))
+        runner = ComparisonRunner(
+            job, writer, config, settled.generators, settled.selectors, rate, scorer,
+            None if workers else retrainer,
+        )  # fmt: skip
+        self._run.claim(job.identity())
 
-        def run_cell(cell: Cell, own: Path) -> CellResult:
-            result = runner.run(cell)
-            log_cell(self._run / "tensorboard" / own.name, result, scorer.start)
-            model = writer.write(own, "model")["model"]
-            return result.but(model=model.relative_to(self._run.path).as_posix())
+        def sharing_a_pool(cell: Cell) -> Hashable:
+            return (cell.generator, cell.seed) if config.protocol == "paper" else cell
 
         missing = [cell for cell in self._cells if cell not in done]
-        for result in grid.run_grid(folder, missing, run_cell, CellResult):
+        job.emit(Stage(f"{len(missing)} cells"))
+        for result in grid.Grid(folder, runner, CellResult, workers).results(
+            missing, sharing_a_pool
+        ):
+            if not result.error:
+                log_cell(
+                    self._run / "tensorboard" / grid.cell_name(result.cell), result, scorer.start
+                )
             done[result.cell] = result
             line = tables.cell_line(result, self._cells)
             job.emit(Notice(f"Cell {len(done)}/{len(self._cells)}  {line}", bool(result.error)))
-        job.warn(*job.classifier.notes)
+        job.warn(*job.classifier.notes, *(note for cell in done.values() for note in cell.notes))
         job.understood["training"] = f"Adam at {rate:g}, in batches of {config.batch_size}"
         return self._conclude(job, scorer, [done[cell] for cell in self._cells])
-
-    def _check_identity(self, job: Job) -> None:
-        path = self._run / rundir.CELLS / _IDENTITY
-        if path.exists():
-            with blame(f"{path} is damaged"):
-                self._run.check_identity(json.loads(path.read_bytes()), job.identity())
 
     def _replay_suite(self, job: Job, name: str, seeds: Split) -> Split:
         """Stored, so that every cell meets the same tests however often the run is resumed."""

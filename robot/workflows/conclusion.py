@@ -9,8 +9,8 @@ from typing import Literal
 
 from robot import policy, rundir, verdicts
 from robot.classifier import loading
-from robot.classifier.adapter import all_layers
 from robot.classifier.saving import ModelWriter, export_saved_model, remember_convention
+from robot.classifier.tracing import all_layers
 from robot.config.schema import Config
 from robot.evaluation import scorecard
 from robot.evaluation.measure import Measured

@@ -6,14 +6,16 @@ from pathlib import Path
 
 from robot import registry, rundir, verdicts
 from robot.config.layers import dump
+from robot.errors import RobotError
 from robot.evaluation.measure import Measured
+from robot.evaluation.shards import Shards
 from robot.files import write_file
 from robot.reporting.html import write_report
 from robot.results import Evaluation, Replay
 from robot.suitefile import SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import REPORT_SAMPLES, Job, gallery
+from robot.workflows.job import REPORT_SAMPLES, Job, describe_workers, gallery
 from robot.workflows.metrics import Metrics
 
 
@@ -40,18 +42,26 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
         config = config.but(attacks={config.attack: options})
     name = type(single).__name__ if "attack" in inputs.objects else config.attack
     metrics = Metrics(inputs)
-    with rundir.new_run(out) if out else nullcontext() as run:
+    if inputs.placement and single:
+        raise RobotError(f"Workers take --attack standard or strong, not '{name}'.")
+    with (
+        rundir.new_run(out) if out else nullcontext() as run,
+        inputs.placement.workers(inputs.emit) as workers,
+    ):
         job = suites.prepared(inputs, config.split)
         if stored:
             suites.check_fits(job, stored)
         metrics.attach(job)
-        job.brief(notes)
+        job.brief(notes, **describe_workers(workers))
         replay = _replay(job, stored, images) if stored else None
         split = job.scored.sample(config.samples)
         if config.samples and config.samples > len(split):
             job.warn(f"--samples asks for {config.samples:,} images, but there are {len(split):,}.")
         job = replace(job, scored=split)
-        measured = job.examiner.measure(split, name, single, config.radii[:-1])
+        spread = Shards(workers, job.classifier, split) if workers else None
+        measured = replace(job.examiner, spread=spread).measure(
+            split, name, single, config.radii[:-1]
+        )
         values = metrics.measure(job, stored, single, name)
         result = _result(job, measured, config.require)
         result = result.but(metrics=values, metric_notes=metrics.notes)

@@ -3,6 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from robot import spill
 from robot.budget import Budget
 from robot.data.named import SAMPLE
 from robot.errors import RobotError
@@ -13,7 +16,7 @@ from robot.results import Fuzzing
 from robot.suitefile import Origin, SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import Job, prepare
+from robot.workflows.job import Job, describe_workers, prepare
 from robot.workflows.methods import check_threat, settle
 
 _USUAL_SEEDS = 1000
@@ -29,17 +32,20 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         check_new_file(out, ".npz")
     if images:
         suites.check_export(images)
-    job = prepare(replace(inputs, config=config), config.split, config.eps is None, usual="train")
-    if images:
-        suites.check_exportable(job)
-    split, threat = job.scored, config.threat
-    count = min(config.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
-    limit = f"up to {count:,}" if seconds else f"{count:,}"
-    job.brief(method=f"{config.generator} on {limit} {job.scored_name} images")
-    maker = PoolMaker(job.subject(), threat, config.fol_form, job.emit)
-    pool = maker.make(generators[config.generator], split, count, Budget(seconds), config.seed)
-    if pool.out_of_memory:
-        job.warn(f"Memory ran short, so fuzzing stopped after {len(pool.spent):,} seeds.")
+    with inputs.placement.workers(inputs.emit) as workers:
+        job = prepare(replace(inputs, config=config), config.split, config.eps is None, "train")
+        if images:
+            suites.check_exportable(job)
+        split, threat = job.scored, config.threat
+        count = min(config.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
+        limit = f"up to {count:,}" if seconds else f"{count:,}"
+        method = f"{config.generator} on {limit} {job.scored_name} images"
+        job.brief(method=method, **describe_workers(workers))
+        maker = PoolMaker(job.subject(), threat, config.fol_form, job.emit)
+        generator = generators[config.generator]
+        pool = maker.make(generator, split, count, Budget(seconds), config.seed, workers)
+    if pool.out_of_room:
+        job.warn(f"The disk is nearly full, so fuzzing stopped after {len(pool.spent):,} seeds.")
     job.warn(*job.classifier.notes)
     origin = Origin(
         generator=config.generator,
@@ -84,5 +90,9 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
 
 
 def _already_wrong(job: Job, stored: SuiteFile) -> int:
-    seeds, labels = stored.holding(stored.suite.take(stored.suite.failing)).labelled_seeds()
-    return int((job.classifier.predict(seeds) != labels).sum()) if len(seeds) else 0
+    suite = stored.suite
+    broken, first = np.unique(suite.seed_indices[suite.failing], return_index=True)
+    if stored.seeds is None or not len(broken):
+        return 0
+    predicted = job.classifier.predict(spill.take(stored.seeds, broken))
+    return int((predicted != suite.labels[suite.failing][first]).sum())

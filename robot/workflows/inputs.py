@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robot import usercode
+from robot import engine, usercode
 from robot.classifier import fitting
 from robot.classifier.inputs import InputConvention
 from robot.classifier.loading import (
@@ -24,6 +25,7 @@ from robot.data.loading import load_dataset
 from robot.errors import RobotError, blame, missing
 from robot.events import Advanced, Listener, Stage
 from robot.suitefile import Origin
+from robot.workers import Placement
 
 OF_A_TRAINED_MODEL = ("weights", "input_range", "mean", "std", "preprocess", "channel_order")
 ENOUGH_TO_JUDGE = 50
@@ -39,6 +41,14 @@ class Inputs:
     trust_model: bool = False
     lender: Origin | None = None
     """The suite whose seeds stand in for the data."""
+
+    placement: Placement = field(default_factory=Placement)
+
+    def __post_init__(self) -> None:
+        engine.prefer(self.config.backend, self.config.accelerate)
+
+    def describe_device(self) -> str:
+        return engine.describe() + ", retraining in mixed precision" * self.config.mixed_precision
 
     def source(self, key: str) -> Any:
         value = getattr(self.config, key)
@@ -74,6 +84,18 @@ class Inputs:
             return dataset
         if config.image_size and shape.size and config.image_size != shape.size:
             raise RobotError("--image-size must be the model's own, {}x{}.".format(*shape.size))
+        stage = None
+
+        def advance(name: str, done: int, total: int) -> None:
+            nonlocal stage
+            if stage != (name, total):
+                stage = name, total
+                self.emit(Stage(name, total or None))
+            self.emit(Advanced(done))
+
+        def on_download(name: str, received: int, size: int) -> None:
+            advance(f"downloading {name}", received, size)
+
         request = Request(
             size=config.image_size or shape.size,
             channels=shape.channels,
@@ -85,18 +107,11 @@ class Inputs:
             std=config.std,
             classes=config.classes,
             label_column=config.label_column,
+            on_decoded=partial(advance, "decoding images"),
         )
         names: tuple[SplitName, ...] = ("validation", "test")
         sources = {name: self.source(f"{name}_data") for name in names}
         held_out = {name: source for name, source in sources.items() if source is not None}
-        downloading = set()
-
-        def on_download(name: str, received: int, size: int) -> None:
-            if name not in downloading:
-                downloading.add(name)
-                self.emit(Stage(f"downloading {name}", size or None))
-            self.emit(Advanced(received))
-
         self.emit(Stage("reading the data"))
         return load_dataset(self.source("data"), request, held_out, on_download)
 

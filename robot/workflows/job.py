@@ -10,9 +10,11 @@ import numpy as np
 
 from robot import engine
 from robot.classifier import fitting, loading
-from robot.classifier.adapter import Classifier, all_layers, batch_size
+from robot.classifier.adapter import Classifier
+from robot.classifier.batching import batch_size
 from robot.classifier.saving import ModelWriter
 from robot.classifier.shapes import input_shape
+from robot.classifier.tracing import all_layers
 from robot.config.schema import IN_MEMORY, Config, DefaultRadii
 from robot.data.dataset import Dataset, Split, SplitName
 from robot.data.splits import Splits, three_splits
@@ -23,6 +25,7 @@ from robot.events import Listener, Notice, Passes, Stage, Understood
 from robot.metrics.loss import FolForm
 from robot.records import Array
 from robot.subject import Subject
+from robot.workers import Workers
 from robot.workflows.inputs import ENOUGH_TO_JUDGE, Inputs, list_names
 from robot.workflows.peers import load_peers
 
@@ -111,6 +114,7 @@ def prepare(
     sample_name = name if len(scored) >= min(50, len(seen)) else "of the given"
     classifier = fitted.classifier
     classifier.on_batch = lambda images: inputs.emit(Passes(images))
+    classifier.mixed_precision = config.mixed_precision
     layout = "" if shape.layout == "channels last" else f", {shape.layout}"
     weights = loaded.model.count_params()
     understood = {
@@ -121,6 +125,7 @@ def prepare(
         "classes": f"{len(names)}: {list_names(names)}",
         "threat": describe_threat(config, eps_is_default),
         "accuracy": f"{accuracy:.1%} clean, on {len(sample):,} {sample_name} images",
+        "device": inputs.describe_device(),
     }
     provenance = {
         **versions(),
@@ -170,6 +175,10 @@ def describe_threat(config: Config, eps_is_default: bool) -> str:
     usual = getattr(DefaultRadii(), config.norm) == config.threat.eps
     origin = f", the {'default' if usual else 'preset radius'}; --eps sets another"
     return config.threat.describe() + origin * eps_is_default
+
+
+def describe_workers(workers: Workers | None) -> dict[str, str]:
+    return {"workers": workers.describe()} if workers else {}
 
 
 def versions() -> dict[str, str]:

@@ -89,8 +89,7 @@ class Metrics:
         self, job: Job, stored: SuiteFile | None, attack: Any, name: str
     ) -> tuple[Tests, str]:
         if stored:
-            suite = stored.suite
-            seeds = None if stored.seeds is None else stored.seeds[suite.seed_indices]
+            suite, seeds = stored.suite, stored.seed_of_each()
             return Tests(suite.tests, suite.labels, seeds, stored.origin.seconds_each), "the suite"
         subject = replace(job.subject(), peers=())
         maker = PoolMaker(subject, job.examiner.threat, None, job.emit)

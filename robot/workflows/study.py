@@ -12,19 +12,26 @@ from robot.config import layers
 from robot.config.resuming import widened
 from robot.data.splits import three_splits
 from robot.errors import Interrupted, RobotError, missing
-from robot.events import Notice, Understood
+from robot.events import Notice, Stage, Understood
 from robot.experiments import grid
 from robot.experiments.study import analyses, findings, plan
 from robot.files import write_file
 from robot.reporting import study as tables
 from robot.reporting.study_page import write_study_report
 from robot.reporting.tensorboard import log_study_cell
-from robot.results.study import COEFFICIENTS, Study, StudyCell, StudyCellResult
+from robot.results.study import COEFFICIENTS, Study, StudyCellResult
+from robot.workers import Placement, Workers
 from robot.workflows.conclusion import resume_command
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs, list_names
-from robot.workflows.job import data_name, describe_splits, describe_threat, prepare, versions
+from robot.workflows.job import (
+    data_name,
+    describe_splits,
+    describe_threat,
+    describe_workers,
+    versions,
+)
 from robot.workflows.methods import check_threat, settle
-from robot.workflows.study_cells import StudyRunner, inputs_for, samples_of
+from robot.workflows.study_cells import Ready, StudyRunner, inputs_for, samples_of
 
 
 def study(inputs: Inputs, out: Path | None) -> Study:
@@ -68,7 +75,7 @@ def _settle(inputs: Inputs) -> StudyRunner:
     config, generators = settle(inputs, "generator", plan.generators_in_use(config))
     config, selectors = settle(replace(inputs, config=config), "selector", [config.selector])
     settled = replace(inputs, config=config.but(eps=config.threat.eps))
-    return StudyRunner(settled, generators, selectors[config.selector])
+    return StudyRunner({}, settled, generators, selectors[config.selector])
 
 
 class _Run:
@@ -82,14 +89,16 @@ class _Run:
 
     def to_the_end(self, eps_is_default: bool) -> Study:
         try:
-            hashes = self._read_inputs(eps_is_default)
-            self._run.claim(hashes)
-            self._run.replace_config(layers.dump(self._config, "study"))
-            return self._conclude(self._work(), hashes)
+            with self._runner.inputs.placement.workers(self._emit) as workers:
+                hashes = self._read_inputs(eps_is_default, workers)
+                self._run.claim(hashes)
+                self._run.replace_config(layers.dump(self._config, "study"))
+                cells = self._work(workers)
+            return self._conclude(cells, hashes)
         except KeyboardInterrupt:
             raise Interrupted(self._run.path, self._resume) from None
 
-    def _read_inputs(self, eps_is_default: bool) -> dict[str, str]:
+    def _read_inputs(self, eps_is_default: bool, workers: Workers | None) -> dict[str, str]:
         """The data is read once, and every trained model is tried on it before the long work."""
         inputs, config = self._runner.inputs, self._config
         own = _own_models(inputs)
@@ -100,11 +109,14 @@ class _Run:
         splits.parts["train"] = splits["train"].sample(config.study.train_samples)
         self._warnings = [*dataset.notes, *splits.notes[len(dataset.given) == 1 and not own :]]
         dataset = replace(dataset, given=dict(splits.parts.items()), notes=[])
-        inputs = self._runner.inputs = replace(inputs, objects={**inputs.objects, "data": dataset})
+        held = config.but(validation_data=None, test_data=None)  # They are part of the data now.
+        inputs = replace(inputs, config=held, objects={**inputs.objects, "data": dataset})
+        kept = {key: inputs.objects[key] for key in inputs.objects.keys() & {"data", "peer_models"}}
+        self._runner.inputs = replace(inputs, objects=kept, placement=Placement())
         hashes = {"data": dataset.fingerprint()}
         for model in own:
             try:
-                job = prepare(inputs_for(inputs, model), "validation", False)
+                job, _ = self._runner.own_models[model] = Ready.of(inputs, model)
             except RobotError as error:
                 raise RobotError(
                     str(error) if model in str(error) else f"{model}: {error}"
@@ -118,7 +130,9 @@ class _Run:
             "classes": f"{len(dataset.class_names)}: {list_names(dataset.class_names)}",
             "threat": describe_threat(config, eps_is_default),
             "measure": f"on {self._samples:,} {config.split or 'test'} images",
+            "device": inputs.describe_device(),
             "grid": tables.describe_grid(config.study, self._cells),
+            **describe_workers(workers),
             "folder": str(self._run.path),
         }
         self._emit(Understood(self._understood))
@@ -126,18 +140,18 @@ class _Run:
             self._emit(Notice(warning))
         return hashes
 
-    def _work(self) -> list[StudyCellResult]:
+    def _work(self, workers: Workers | None) -> list[StudyCellResult]:
         folder, cells, models = self._run / rundir.CELLS, self._cells, self._config.study.models
         done = {c: found for c in cells if (found := grid.finished(folder, c, StudyCellResult))}
         if done:
             self._emit(Notice(f"Resuming after {len(done)} finished cells.", is_warning=False))
 
-        def run_cell(cell: StudyCell, own: Path) -> StudyCellResult:
-            return self._runner(cell, own, folder / grid.cell_name(cell.but(design="original")))
-
+        runner = grid.Grid(folder, self._runner, StudyCellResult, workers)
         for first in (True, False):
             stage = [c for c in cells if c not in done and (c.design == "original") == first]
-            for result in grid.run_grid(folder, stage, run_cell, StudyCellResult):
+            original = None if first else lambda cell: cell.but(design="original")
+            self._emit(Stage(f"{len(stage)} cells"))
+            for result in runner.results(stage, builds_on=original):
                 done[result.cell] = result
                 log_study_cell(self._run / "tensorboard" / grid.cell_name(result.cell), result)
                 line = f"Cell {len(done)}/{len(cells)}  {tables.cell_line(result, models)}"

@@ -4,11 +4,13 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+from robot.classifier.saving import ModelWriter
 from robot.config.schema import IN_MEMORY, Config
 from robot.errors import RobotError
 from robot.events import Advanced, Event, Passes, Stage
+from robot.experiments.grid import cell_name
 from robot.experiments.study import designs, plan
 from robot.experiments.study.bench import Bench
 from robot.reporting.study import describe_cell
@@ -29,7 +31,9 @@ def inputs_for(inputs: Inputs, model: str, trained: Path | None = None) -> Input
     """As if `model` were the only one. An architecture is read from where it was `trained`."""
     config, objects = inputs.config, dict(inputs.objects)
     if plan.recipe_of(model, config):
-        config = config.but(**{key: Config.model_fields[key].default for key in OF_A_TRAINED_MODEL})
+        config = config.but(
+            **{key: Config.model_fields[key].default for key in (*OF_A_TRAINED_MODEL, "imports")}
+        )
         objects = {key: value for key, value in objects.items() if key != "preprocess"}
         objects["model"] = trained
     elif model in objects.get("models", {}):
@@ -39,36 +43,52 @@ def inputs_for(inputs: Inputs, model: str, trained: Path | None = None) -> Input
     )
 
 
+class Ready(NamedTuple):
+    job: Job
+    writer: ModelWriter | None
+    """If any design retrains it."""
+
+    @classmethod
+    def of(cls, inputs: Inputs, model: str, trained: Path | None = None) -> Self:
+        job, study = (
+            prepare(inputs_for(inputs, model, trained), "validation", False),
+            inputs.config.study,
+        )
+        retrains = any(study.applies(d, model) for d in study.designs if d != "criteria")
+        return cls(job, job.ready_to_retrain(inputs.config.unfreeze) if retrains else None)
+
+
 @dataclass
 class StudyRunner:
-    """Holds one model at a time, for as long as the cells are about it."""
+    """Holds one run at a time, for as long as the cells are about it. A worker gets a copy."""
 
+    own_models: dict[str, Ready]
     inputs: Inputs
     generators: Mapping[str, Any]
     selector: Any
-    _held: dict[tuple[str, int], tuple[Job, Bench]] = field(default_factory=dict)
+    _held: dict[tuple[str, int], tuple[Ready, Bench]] = field(default_factory=dict)
     _title: str = ""
 
-    def __call__(self, cell: StudyCell, own: Path, original: Path) -> StudyCellResult:
-        """`original` is the folder of the run's first cell."""
+    def __call__(self, cell: StudyCell, own: Path) -> StudyCellResult:
         began, config, model = time.perf_counter(), self.inputs.config, None
         self._title = describe_cell(cell, config.study.models)
         inputs = replace(self.inputs, config=config.but(seed=cell.seed), emit=self._emit)
-        if recipe := plan.recipe_of(cell.model, config):
+        trained = own.with_name(cell_name(cell.but(design="original"))) / TRAINED
+        if cell.model not in self.own_models:
             if cell.design == "original":
-                model = own / TRAINED
-                model.unlink(missing_ok=True)
-                train(replace(inputs, config=inputs.config.but(train=recipe)), model)
-            elif not (original / TRAINED).exists():
+                (model := trained).unlink(missing_ok=True)
+                recipe = plan.recipe_of(cell.model, config)
+                train(replace(inputs, config=inputs.config.but(train=recipe)), trained)
+            elif not trained.exists():
                 raise RobotError("Its original model could not be trained.")
+        for _, bench in self._held.values():
+            bench.reset()
         if cell.run not in self._held:
             self._held.clear()
-            self._held[cell.run] = self._bench(inputs_for(inputs, cell.model, original / TRAINED))
-        job, bench = self._held[cell.run]
-        bench.reset()
+            ready = self.own_models.get(cell.model) or Ready.of(inputs, cell.model, trained)
+            self._held[cell.run] = ready, self._bench(ready.job, inputs.config)
+        (job, writer), bench = self._held[cell.run]
         bench.notes.clear()
-        retrains = cell.design not in ("original", "criteria")
-        writer = job.ready_to_retrain(config.unfreeze) if retrains else None
         observations = tuple(designs.BY_NAME[cell.design](bench))
         if writer and observations and cell.design == "hardening":
             model = writer.write(own, "model")["model"]
@@ -80,11 +100,11 @@ class StudyRunner:
             model=model and Path(*model.parts[-3:]).as_posix(),
         )
 
-    def _bench(self, inputs: Inputs) -> tuple[Job, Bench]:
-        config, job = inputs.config, prepare(inputs, "validation", eps_is_default=False)
+    def _bench(self, job: Job, config: Config) -> Bench:
         held_out = job.splits[config.split or "test"].sample(samples_of(config))
-        return job, Bench(
-            job.subject(), held_out, job.scored, job.examiner, config, self.generators,
+        examiner = replace(job.examiner, seed=config.seed, emit=self._emit)
+        return Bench(
+            job.subject(), held_out, job.scored, examiner, config, self.generators,
             self.selector, self._emit,
         )  # fmt: skip
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from robot import spill
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.schema import Config
 from robot.data.dataset import SplitName
@@ -95,7 +96,7 @@ def scored(job: Job, stored: SuiteFile) -> SuiteFile:
     """With this model's predictions and scores. A FOL that came without seeds is kept."""
     job.emit(Stage("scoring the tests"))
     old, threat, rows = stored.suite, job.examiner.threat, np.arange(len(stored.suite))
-    seeds = old.tests if stored.seeds is None else stored.seeds[old.seed_indices]
+    seeds = old.tests if (own := stored.seed_of_each()) is None else own
     in_ball = stored.seeds is not None and not threat.excludes(old.tests, seeds).any()
     suite = Suite.score(
         job.classifier, Candidates(old.tests, rows), seeds, old.labels, threat,
@@ -118,8 +119,8 @@ def judged(job: Job, suite: Suite) -> Suite:
 
 def replay(job: Job, stored: SuiteFile) -> Replay:
     job.emit(Stage("replaying the suite"))
-    suite, seeds, threat = judged(job, stored.suite), stored.seeds, job.examiner.threat
-    outside = None if seeds is None else threat.excludes(suite.tests, seeds[suite.seed_indices])
+    suite, seeds, threat = judged(job, stored.suite), stored.seed_of_each(), job.examiner.threat
+    outside = None if seeds is None else threat.excludes(suite.tests, seeds)
     return Replay(
         tests=len(suite),
         accuracy=float(np.mean(~suite.failing)),
@@ -145,13 +146,13 @@ def check_exportable(job: Job) -> None:
 
 def export(job: Job, stored: SuiteFile, folder: Path) -> SuiteFile:
     """Write the tests as images, and return the suite as those files hold it."""
-    tests, rows = stored.suite.tests, stored.suite.seed_indices
-    pixels = to_8_bit(
-        tests, None if stored.seeds is None else stored.seeds[rows], job.examiner.threat
+    tests, seeds, threat = stored.suite.tests, stored.seed_of_each(), job.examiner.threat
+    pixels = spill.by_pieces(
+        lambda rows: to_8_bit(tests[rows], None if seeds is None else seeds[rows], threat),
+        tests.shape,
     )
-    stored = scored(
-        job, replace(stored, suite=replace(stored.suite, tests=pixels / np.float32(255)))
-    )
+    rounded = spill.mapped(lambda some: some / np.float32(255), pixels)
+    stored = scored(job, replace(stored, suite=replace(stored.suite, tests=rounded)))
     suite, index = stored.suite, io.StringIO()
     table = csv.writer(index)
     table.writerow(["file", "label", "prediction", "fails"])

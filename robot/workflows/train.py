@@ -57,6 +57,7 @@ def train(
         "input": f"{shape}, range 0..1",
         "data": f"{data_name(config)}: {describe_splits(splits)}",
         "classes": f"{len(names)}: {list_names(names)}",
+        "device": inputs.describe_device(),
     }
     emit(Understood(understood))
     warnings = [*dataset.notes, *(splits.notes if len(dataset.given) > 1 else splits.notes[1:])]
@@ -64,6 +65,7 @@ def train(
         emit(Notice(warning))
 
     classifier, began = Classifier(model, InputConvention(), "softmax"), time.perf_counter()
+    classifier.mixed_precision = config.mixed_precision
     trainer, accuracy = Trainer(classifier), 0.0
     for epoch in range(recipe.epochs):
         loss = _epoch(trainer, splits["train"], recipe, epoch, stream(config.seed, epoch), emit)

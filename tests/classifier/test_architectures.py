@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from robot.classifier.architectures import ARCHITECTURES, build
 from robot import engine
+from robot.classifier.architectures import ARCHITECTURES, build
 from robot.engine import keras, ops
 from robot.metrics.loss import log_odds
 from robot.training import Trainer
@@ -42,7 +42,7 @@ def test_each_has_its_depth_and_takes_a_training_step(name):
 
 
 def depth_of(model):
-    """Layers with a kernel on the longest path. VGG's name counts two dense layers that it lacks."""
+    """Layers with a kernel on the longest path. VGG lacks two of its dense layers."""
     depths = {}
     for layer in model.layers:
         inputs = layer._inbound_nodes[0].input_tensors

@@ -80,7 +80,11 @@ def test_a_study_gains_runs_without_repeating_any_and_correlates_what_it_saw():
     }
     pair = found["spearman", "zol", "clever_l2"]
     expected = stats.spearmanr(columns["zol"], columns["clever_l2"]).statistic
-    assert (float(pair["coefficient"]), pair["n"], pair["runs"]) == (pytest.approx(expected), "9", "3")
+    assert (float(pair["coefficient"]), pair["n"], pair["runs"]) == (
+        pytest.approx(expected),
+        "9",
+        "3",
+    )
     assert float(pair["corrected_p"]) > float(pair["p"])
     changes = np.reshape(columns["zol"][3:], (3, 2)) - np.reshape(columns["zol"][:3], (3, 1))
     np.testing.assert_allclose(columns["zol_change"], changes.ravel())

@@ -64,7 +64,9 @@ def test_a_change_counts_for_less_where_the_seed_is_rough():
 def test_similarity_agrees_with_scikit_image_on_8_bit_images_and_with_the_formula():
     seeds, tests = rng().integers(0, 256, (2, 3, 12, 12, 3), np.uint8)
     tests = seeds // 2 + tests // 2
-    theirs = [structural_similarity(t, s, channel_axis=2) for t, s in zip(tests, seeds, strict=True)]
+    theirs = [
+        structural_similarity(t, s, channel_axis=2) for t, s in zip(tests, seeds, strict=True)
+    ]
     assert metrics.ass(tests, seeds) == pytest.approx(np.mean(theirs), abs=1e-6)
     dark, light = np.full((1, 7, 7), 0.2), np.full((1, 7, 7), 0.6)
     assert metrics.ass(dark, light) == pytest.approx((0.24 + 1e-4) / (0.4 + 1e-4), 1e-5)

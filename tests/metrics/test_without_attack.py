@@ -114,7 +114,9 @@ def _steepest(classifier, images, labels):
     [
         lambda x: Block()(Block()(x)),
         normalised,
-        lambda x: layers.Concatenate()([layers.MaxPool2D(1)(x), layers.SeparableConv2D(2, 3, 1, "same")(x)]),
+        lambda x: layers.Concatenate()(
+            [layers.MaxPool2D(1)(x), layers.SeparableConv2D(2, 3, 1, "same")(x)]
+        ),
         lambda x: keras.Sequential([layers.Conv2DTranspose(2, 2), layers.Activation("gelu")])(x),
         lambda x: layers.LeakyReLU(3.0)(layers.DepthwiseConv2D(2, depth_multiplier=2)(x - 1.0)),
     ],

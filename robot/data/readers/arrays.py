@@ -6,6 +6,7 @@ import re
 import struct
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from robot import spill
+from robot.archives import members, npy_header, read_npy
 from robot.data import limits
 from robot.data.dataset import Raw, RawSplits, SplitName, noting_unused
 from robot.data.names import role_of, split_of
@@ -62,7 +65,7 @@ def pair_up(entries: Mapping[str, Entry], source: str) -> RawSplits:
         )
     pairs = {split: _the_pair(roles, split, source) for split, roles in found.items()}
     used = [entries[name] for pair in pairs.values() for name in pair]
-    limits.check_memory(sum(math.prod(e.shape) * e.item_size for e in used), source)
+    spill.check_room(sum(math.prod(e.shape) * e.item_size for e in used), source)
     names = _class_names(entries)
     raws = {
         split: Raw(entries[x].load(), entries[y].load(), f"{source} ({x}, {y})", class_names=names)
@@ -118,12 +121,10 @@ def read_container(path: Path, keep_ten: bool = False) -> RawSplits:
 
 def _read_npz(path: Path) -> RawSplits:
     with zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if name.endswith(".npy")]
-        if not members:
+        if not (names := members(archive)):
             raise RobotError(f"{path} is a zip archive without arrays. Unpack it first.")
         entries = {
-            name.removesuffix(".npy"): _npy(partial(archive.open, name), f"{path} ({name[:-4]})")
-            for name in members
+            name: _npy(partial(archive.open, f"{name}.npy"), f"{path} ({name})") for name in names
         }
         return pair_up(entries, str(path))
 
@@ -133,12 +134,13 @@ def _read_hdf5(path: Path, matlab: bool) -> RawSplits:
 
     entries = {}
 
+    def load(node: Any) -> Array:
+        array = spill.by_pieces(node.__getitem__, node.shape) if node.ndim > 1 else node[()]
+        return np.asarray(array.T if matlab else array)  # MATLAB stores its axes in reverse.
+
     def visit(name: str, node: Any) -> None:
         if isinstance(node, h5py.Dataset) and node.shape:
-            # MATLAB stores its axes in reverse.
-            entries[name] = Entry(
-                node.shape, node.dtype.itemsize, lambda: node[()].T if matlab else node[()]
-            )
+            entries[name] = Entry(node.shape, node.dtype.itemsize, partial(load, node))
 
     with h5py.File(path, "r") as file:
         if "model_config" in file.attrs or "layer_names" in file.attrs:
@@ -157,6 +159,7 @@ def _read_mat(path: Path) -> RawSplits:
         name: Entry(shape, 1 if kind == "uint8" else 8, partial(load, name))
         for name, shape, kind in whosmat(path)
     }
+    limits.check_memory(sum(math.prod(e.shape) * e.item_size for e in entries.values()), path)
     return pair_up(entries, str(path))
 
 
@@ -195,23 +198,20 @@ def read_loose(paths: Sequence[Path], source: str) -> RawSplits:
 
 
 def _npy_file(path: Path) -> Entry:
+    """A large one is used where it lies."""
+    if path.stat().st_size >= spill.LARGE:
+        with suppress(ValueError):  # Reading it then names the fault.
+            return in_memory(np.asarray(np.load(path, mmap_mode="r")))
     return _npy(lambda: path.open("rb"), str(path))
 
 
 def _npy(opener: Callable[[], IO[bytes]], source: str) -> Entry:
-    npy = np.lib.format
     with opener() as file:
-        first = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+        shape, _, dtype = npy_header(file)
 
     def load() -> Array:
-        if dtype.hasobject:
-            raise RobotError(
-                f"{source} holds pickled Python objects, which could run code and are never "
-                "loaded. Save it as a plain array: labels.astype(str), or np.stack(images)."
-            )
         with blame(f"{source} cannot be read", _DAMAGED), opener() as file:
-            return np.asarray(npy.read_array(file, allow_pickle=False))
+            return read_npy(file, source)
 
     return Entry(shape, dtype.itemsize, load)
 
@@ -227,13 +227,12 @@ def _idx(path: Path) -> Entry:
     dtype = np.dtype(_IDX_TYPES[code])
 
     def load() -> Array:
-        size = math.prod(shape) * dtype.itemsize
         with blame(f"{path} cannot be read", _DAMAGED), opener(path, "rb") as file:
             file.seek(4 + 4 * axes)
-            content = file.read(size + 1)  # Reading past the end makes gzip check its sum.
-        if len(content) < size:
-            row = len(content) * shape[0] // size
+            array, size = spill.read_exactly(file, shape, dtype)
+        if size < array.nbytes:
+            row = size * shape[0] // array.nbytes
             raise RobotError(f"{path} is truncated: it ends in row {row:,} of {shape[0]:,}.")
-        return np.frombuffer(content, dtype, math.prod(shape)).reshape(shape)
+        return array
 
     return Entry(shape, dtype.itemsize, load)

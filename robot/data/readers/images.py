@@ -1,7 +1,6 @@
 """Image files, and folders of them with one subfolder per class."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,9 +10,11 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from robot import spill
 from robot.data import limits
 from robot.data.dataset import Raw, RawSplits, Request, SplitName
 from robot.data.pixels import resize, to_channels
+from robot.data.readers.file_cache import cached_rows
 from robot.errors import RobotError, blame
 from robot.records import Array
 
@@ -85,15 +86,23 @@ def _unwrapped(folder: Path) -> Path:
     return folder
 
 
+def _header(file: Path) -> Array:
+    """The height, the width, and whether it is in colour and deeper than 8 bits."""
+    with _opened(file) as image:
+        turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        size = image.size if turned else (image.height, image.width)
+        return np.array([*size, image.mode.partition(";")[0] not in _GREY_MODES, _is_deep(image)])
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
 def settle_shape(files: Sequence[Path], request: Request) -> tuple[Request, tuple[str, ...]]:
     """Fill in the size and channels that the model leaves free, from the files' headers."""
-    sizes: Counter[tuple[int, int]] = Counter()
-    colour = False
-    for file in files:
-        with _opened(file) as image:
-            turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-            sizes[image.size if turned else (image.height, image.width)] += 1
-            colour |= image.mode.partition(";")[0] not in _GREY_MODES
+    headers = cached_rows(files, _header, "headers")
+    sizes = Counter((height, width) for height, width in headers[:, :2].tolist())
+    colour = headers[:, 2].any()
     size = request.size or max(sizes, key=lambda size: (sizes[size], size))
     channels = request.channels or (3 if colour else 1)
     if request.flat and not request.channels:
@@ -101,8 +110,8 @@ def settle_shape(files: Sequence[Path], request: Request) -> tuple[Request, tupl
     if channels not in (1, 3, 4):
         raise RobotError(f"The model takes {channels} channels, which image files cannot supply.")
     source = files[0].parent.parent
-    limits.check_pixels(*size, limits.MAX_IMAGE_PIXELS, f"{source} (see --image-size)")
-    limits.check_memory(len(files) * math.prod(size) * channels, source)
+    limits.check_pixels(size[0], size[1], limits.MAX_IMAGE_PIXELS, f"{source} (see --image-size)")
+    spill.check_room(len(files) * math.prod(size) * channels, source)
     notes = []
     if resized := len(files) - sizes[size]:
         chosen = "" if request.size else " (the commonest size; --image-size sets another)"
@@ -115,28 +124,32 @@ def settle_shape(files: Sequence[Path], request: Request) -> tuple[Request, tupl
 
 def decode(files: Sequence[Path], request: Request) -> Array:
     """The files as one array, in the shape that `settle_shape` gave."""
-    assert request.size
-    assert request.channels
-    images = []
-    for file in files:
+    size, channels = request.size, request.channels
+    assert size
+    assert channels
+    deep = cached_rows(files, _header, "headers")[:, 3].astype(bool)
+    as_floats = bool(deep.any()) or request.value_range not in (None, (0, 255))
+
+    def decoded(file: Path) -> Array:
         with _opened(file) as image:
             pixels = _pixels(ImageOps.exif_transpose(image), file, request)
-        if request.channels != 4:
-            pixels = to_channels(pixels, request.channels)
-        images.append(resize(pixels, request.size))
-    if deep := [float(image.max()) for image in images if image.dtype != np.uint8]:
-        if not request.value_range and max(deep) < 0.25:
-            raise RobotError(
-                f"{files[0].parent.parent}: no pixel of the 16-bit or float images exceeds "
-                f"{max(deep):.1%} of their type's range, so the scale is unclear. State the values "
-                "of black and white with --data-range LOW HIGH, such as 0 4095 for 12 bits."
-            )
-        images = [i / np.float32(255) if i.dtype == np.uint8 else i for i in images]
-    return np.stack(images)
+        pixels = resize(pixels if channels == 4 else to_channels(pixels, channels), size)
+        return pixels / np.float32(255) if as_floats and pixels.dtype == np.uint8 else pixels
+
+    purpose = size, channels, request.value_range, as_floats
+    images = cached_rows(files, decoded, purpose, request.on_decoded)
+    peak = max((float(images[at].max()) for at in np.flatnonzero(deep)), default=1)
+    if peak < 0.25 and not request.value_range:
+        raise RobotError(
+            f"{files[0].parent.parent}: no pixel of the 16-bit or float images exceeds "
+            f"{peak:.1%} of their type's range, so the scale is unclear. State the values "
+            "of black and white with --data-range LOW HIGH, such as 0 4095 for 12 bits."
+        )
+    return images
 
 
 def _pixels(image: Image.Image, file: Path, request: Request) -> Array:
-    if image.mode.startswith(("I", "F")):
+    if _is_deep(image):
         values = np.asarray(image, np.float32)[..., None]
     else:
         values = np.asarray(image.convert("RGBA" if request.channels == 4 else "RGB"))
@@ -155,7 +168,6 @@ def _pixels(image: Image.Image, file: Path, request: Request) -> Array:
 def _opened(file: Path) -> Iterator[Image.Image]:
     with (
         blame(f"{file} cannot be read as an image", "Replace or remove the file."),
-        warnings.catch_warnings(action="ignore"),
         Image.open(file, formats=_FORMATS) as image,
     ):
         limits.check_pixels(image.height, image.width, limits.MAX_FILE_PIXELS, file)

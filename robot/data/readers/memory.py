@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robot.data import limits
+from robot import spill
 from robot.data.dataset import SPLIT_NAMES, Raw, RawSplits, SplitName
 from robot.data.names import role_of, split_of
 from robot.data.readers.arrays import in_memory, pair_up
@@ -55,23 +55,21 @@ def _read(data: Any, source: str) -> Raw:
         endless, items = count is None, (data[index] for index in range(count or 0))
     if endless:
         raise RobotError(f"{source} never ends. Pass it without .repeat(), or with a length.")
-    images, labels, size = [], [], 0
+    images, labels, is_batched = spill.Pile(), list[Any](), False
     for item in items:
         if isinstance(item, Mapping):
             by_role = {role_of(key): value for key, value in item.items()}
             item = by_role["images"], by_role["labels"]
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise RobotError(f"{source} must yield (images, labels).")
-        images.append(np.asarray(item[0]))
-        labels.append(np.asarray(item[1]))
-        size += images[-1].nbytes
-        if len(images) % 64 == 1:
-            limits.check_memory(size, source)
-    if not images:
+        image, label = np.asarray(item[0]), np.asarray(item[1])
+        is_batched = is_batched if labels else _is_batched(image, label)
+        images.add(image if is_batched else image[None])
+        labels.append(label if is_batched else label[None])
+    if not labels:
         raise RobotError(f"{source} holds no images.")
-    join = np.concatenate if _is_batched(images[0], labels[0]) else np.stack
     names = tuple(getattr(data, "class_names", None) or ())
-    return Raw(join(images), join(labels), source, class_names=names)
+    return Raw(images.whole(), np.concatenate(labels), source, class_names=names)
 
 
 def _is_batched(images: Any, labels: Any) -> bool:

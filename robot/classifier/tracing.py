@@ -1,0 +1,94 @@
+"""Changes to a model that last only while a kernel is traced."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias
+
+from robot.engine import keras, ops
+from robot.records import Tensor
+
+Precision: TypeAlias = Literal["deployed", "float32", "mixed"]
+
+_CHANNEL_BLOCK = 16
+_MAX_MOMENTUM = 0.9
+
+
+def all_layers(model: Any) -> list[Any]:
+    """The model and every layer in it, at any depth, parents first."""
+    return list(model._flatten_layers())
+
+
+@contextmanager
+def _overriding(attribute: str, changes: list[tuple[Any, Any]]) -> Iterator[None]:
+    earlier = [(layer, getattr(layer, attribute)) for layer, _ in changes]
+    try:
+        for layer, value in changes:
+            setattr(layer, attribute, value)
+        yield
+    finally:
+        for layer, value in earlier:
+            setattr(layer, attribute, value)
+
+
+@contextmanager
+def in_precision(model: Any, precision: Precision) -> Iterator[None]:
+    """Never float16, whose gradients underflow to zero. bfloat16 has the range of float32."""
+    layers = [] if precision == "deployed" else all_layers(model)
+    policies = {id(one): "float32" for one in layers if one.dtype_policy.name.startswith("mixed_")}
+    if precision == "mixed":
+        policies |= {id(layer): "mixed_bfloat16" for layer in _before_the_logits(layers)}
+    changes = [(layer, policies[id(layer)]) for layer in layers if id(layer) in policies]
+    with _overriding("dtype_policy", changes):
+        yield
+
+
+def _before_the_logits(layers: list[Any]) -> list[Any]:
+    """Keras' own layers, from the first with a kernel up to, but without, the last."""
+    own = [layer for layer in layers if type(layer).__module__.startswith("keras.src.layers")]
+    places = [at for at, layer in enumerate(own) if hasattr(layer, "kernel")]
+    return [
+        layer
+        for layer in own[min(places, default=0) : max(places, default=0)]
+        if layer.variable_dtype == "float32" and layer.quantization_mode is None
+    ]
+
+
+@contextmanager
+def brisk_statistics(model: Any) -> Iterator[None]:
+    """At Keras' momentum of 0.99, the model that is attacked lags a whole round behind."""
+    changes = [
+        (layer, min(layer.momentum, _MAX_MOMENTUM))
+        for layer in all_layers(model)
+        if isinstance(layer, keras.layers.BatchNormalization)
+    ]
+    with _overriding("momentum", changes):
+        yield
+
+
+@contextmanager
+def safe_shortcuts(model: Any) -> Iterator[None]:
+    """oneDNN corrupts memory in the gradient of a strided 1x1 convolution over a few channels.
+
+    Skipping the pixels first gives the same values.
+    """
+    risky = [
+        layer
+        for layer in all_layers(model)
+        if type(layer) is keras.layers.Conv2D
+        and (layer.kernel_size, layer.data_format) == ((1, 1), "channels_last")
+        and max(layer.strides) > 1
+        and layer.built
+        and layer.kernel.shape[2] % _CHANNEL_BLOCK
+    ]
+
+    def convolve(down: int, across: int, features: Tensor, kernel: Tensor) -> Tensor:
+        return ops.conv(features[:, ::down, ::across], kernel, data_format="channels_last")
+
+    try:
+        for layer in risky:
+            vars(layer)["convolution_op"] = functools.partial(convolve, *layer.strides)
+        yield
+    finally:
+        for layer in risky:
+            vars(layer).pop("convolution_op", None)

@@ -1,0 +1,25 @@
+"""Gradients, compilation and devices, on TensorFlow or on JAX.
+
+`keras` and `ops` here load on first use. Any module can therefore be imported in milliseconds,
+and the switches are always set before an engine reads them.
+"""
+
+from robot.engine.gradients import NoGradientError, descend, input_gradient
+from robot.engine.kernels import Compiler, Reader, count_passes, flatten, pack
+from robot.engine.startup import (
+    Backend,
+    current,
+    describe,
+    is_accelerated,
+    keras,
+    ops,
+    prefer,
+    start,
+    versions,
+)
+
+__all__ = [
+    "Backend", "Compiler", "NoGradientError", "Reader", "count_passes", "current", "descend",
+    "describe", "flatten", "input_gradient", "is_accelerated", "keras", "ops", "pack", "prefer",
+    "start", "versions",
+]  # fmt: skip

@@ -1,0 +1,35 @@
+"""Gradients inside a kernel."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from robot.engine.kernels import counted
+from robot.engine.startup import current, ops
+from robot.records import Tensor
+
+
+class NoGradientError(Exception):
+    """The function has no derivative: its input is cut off, or an operation lacks one."""
+
+
+def input_gradient(
+    function: Callable[[Tensor], tuple[Tensor, Any]], images: Tensor, *, required: bool = False
+) -> tuple[Tensor, Tensor, Any]:
+    """`(values, gradient, extra)` of a function that returns one value per image, and `extra`.
+
+    Calls may nest, for second derivatives. A missing derivative raises `NoGradientError` if
+    `required`, and is otherwise zero, which the evaluation's self-checks report.
+    """
+    with counted(2):
+        values, gradient, extra = current().value_and_gradient(function, images)
+    if gradient is None and required:
+        raise NoGradientError
+    return values, ops.zeros_like(images) if gradient is None else gradient, extra
+
+
+def descend(loss: Callable[[], Tensor], variables: Sequence[Any], optimizer: Any) -> Tensor:
+    """One step of `optimizer` on `variables`. Returns the loss."""
+    with counted(2):
+        value, gradients = current().weight_gradients(loss, variables)
+    optimizer.apply(gradients, variables)
+    return value

@@ -1,0 +1,100 @@
+"""Kernels: functions in `keras.ops`, compiled once and called on arrays."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from robot.engine.startup import current, is_accelerated, keras, ops
+from robot.records import Array, Tensor
+
+
+def flatten(nested: Any) -> list[Any]:
+    return list(keras.tree.flatten(nested))
+
+
+def pack(layout: Any, leaves: list[Any]) -> Any:
+    """The inverse of `flatten`."""
+    return keras.tree.pack_sequence_as(layout, leaves)
+
+
+class _Traced(threading.local):
+    passes = 0
+    """Through a model, for each image, in the kernel that is being traced."""
+
+
+_traced = _Traced()
+
+
+def count_passes(passes: int) -> None:
+    """Record forward passes. Taking a gradient then doubles the passes that it runs back over."""
+    _traced.passes += passes
+
+
+@contextmanager
+def counted(times: int) -> Iterator[None]:
+    """Weigh the passes of the block."""
+    earlier = _traced.passes
+    try:
+        yield
+    finally:
+        _traced.passes = earlier + times * (_traced.passes - earlier)
+
+
+class Compiler:
+    """Runs kernels compiled.
+
+    Arguments may nest in tuples. Arrays and floats among them become tensors; anything else is
+    fixed in the kernel and must be hashable.
+    """
+
+    def __init__(self) -> None:
+        self._compiled: dict[object, tuple[Any, int]] = {}
+        self.passes_per_image = 0
+        """Of the latest call."""
+
+    def __call__(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        """The results, as arrays."""
+        results = self.launch(kernel, *arguments)
+        return pack(results, [np.array(np.asarray(tensor)) for tensor in flatten(results)])
+
+    def launch(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        """The results as tensors, which stay on the device and are not waited for."""
+        leaves = flatten(arguments)
+        traced = {
+            place: np.float32(leaf) if isinstance(leaf, float) else leaf
+            for place, leaf in enumerate(leaves)
+            if isinstance(leaf, np.ndarray | np.floating | float)
+        }
+        fixed = tuple(None if place in traced else leaf for place, leaf in enumerate(leaves))
+        shapes = tuple((value.ndim, value.shape[1:], value.dtype) for value in traced.values())
+        key = (kernel, fixed, shapes)
+        if key not in self._compiled:
+            places, layout = list(traced), pack(arguments, [0] * len(leaves))
+
+            def function(*tensors: Tensor) -> Any:
+                _traced.passes = 0
+                filled = dict(enumerate(fixed)) | dict(zip(places, tensors, strict=True))
+                return kernel(*pack(layout, list(filled.values())))
+
+            compiled = current().compile_kernel(function, list(traced.values()), is_accelerated())
+            self._compiled[key] = compiled, _traced.passes
+        compiled, self.passes_per_image = self._compiled[key]
+        return compiled(*traced.values())
+
+
+class Reader:
+    """Copies variables in one call. One by one, that takes a tenth of a small model's cycle."""
+
+    def __init__(self, variables: Sequence[Any]) -> None:
+        self._variables, self._compiler = list(variables), Compiler()
+
+    def _values(self) -> list[Tensor]:
+        return [ops.convert_to_tensor(variable.value) for variable in self._variables]
+
+    def __call__(self) -> list[Array]:
+        """On a GPU the copies stay there, until NumPy asks for one."""
+        read = self._compiler.launch if is_accelerated() else self._compiler
+        return list(read(self._values))

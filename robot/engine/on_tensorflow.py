@@ -1,0 +1,103 @@
+"""The TensorFlow engine. `startup.Engine` says what each name must do."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from robot.records import Tensor
+
+# Operations that users put between a softmax and the output, and that keep the classes' order.
+_PASSED_THROUGH = frozenset(["Identity", "Reshape", "Squeeze", "Cast", "Log"])
+_GUARDS = frozenset(["AddV2", "ClipByValue", "Maximum", "Minimum"])
+
+
+def _first_gpu() -> str | None:
+    for device in tf.config.get_visible_devices("GPU"):
+        # TensorFloat-32 keeps ten bits, which would make every verdict a 16-bit one.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        return str(tf.config.experimental.get_device_details(device).get("device_name", "GPU"))
+    return None
+
+
+library, gpu, fixed_shapes = tf, _first_gpu(), False
+
+
+def compile_kernel(
+    function: Callable[..., Any], examples: Sequence[Any], accelerate: bool
+) -> Callable[..., Any]:
+    signature = [
+        tf.TensorSpec((None, *value.shape[1:]) if value.ndim else (), value.dtype)
+        for value in examples
+    ]
+
+    def trace(with_xla: bool) -> Any:
+        graph = tf.function(function, autograph=False, jit_compile=with_xla or None)
+        return graph.get_concrete_function(*signature)
+
+    compiled = trace(accelerate)
+
+    def call(*values: Any) -> Any:
+        nonlocal compiled, accelerate
+        try:
+            # The public call spends a millisecond on matching a signature that is settled.
+            return compiled._call_flat(list(map(tf.constant, values)), compiled.captured_inputs)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            if not accelerate:
+                raise
+        compiled, accelerate = trace(False), False  # XLA lacks one of the model's operations.
+        return call(*values)
+
+    return call
+
+
+def value_and_gradient(
+    function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor
+) -> tuple[Tensor, Tensor | None, Any]:
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(at)
+        values, extra = function(at)
+    try:
+        gradient = tape.gradient(values, at)
+    except LookupError:
+        gradient = None
+    return values, None if gradient is None else tf.convert_to_tensor(gradient), extra
+
+
+def weight_gradients(
+    loss: Callable[[], Tensor], variables: Sequence[Any]
+) -> tuple[Tensor, list[Tensor]]:
+    with tf.GradientTape() as tape:
+        value = loss()
+    return value, tape.gradient(value, variables, unconnected_gradients="zero")
+
+
+def _has_constant_bounds(operation: Any) -> bool:
+    """As in `p + 1e-7`. An operand that depends on the image is a second branch of the model."""
+    if operation.type not in _GUARDS:
+        return False
+    values = [tf.get_static_value(operand) for operand in list(operation.inputs)[1:]]
+    return all(value is not None and np.size(value) == 1 for value in values)
+
+
+def with_final_activation(
+    model: Callable[[Tensor], Tensor], inputs: Tensor
+) -> tuple[Tensor, tuple[str, Tensor] | None]:
+    """Reading the graph finds the activation however it is spelled or nested."""
+    output = model(inputs)
+    operation = output.op
+    while operation.type in _PASSED_THROUGH or _has_constant_bounds(operation):
+        operation = operation.inputs[0].op
+    if operation.type == "RealDiv" and operation.inputs[0].op.type == "Exp":
+        operation = operation.inputs[0].op
+    name = {"Softmax": "softmax", "Exp": "softmax", "Sigmoid": "sigmoid"}.get(operation.type)
+    return output, (name, operation.inputs[0]) if name else None
+
+
+def is_readable(tensor: Tensor) -> bool:
+    return bool(tf.executing_eagerly() or tensor.graph is tf.compat.v1.get_default_graph())
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, tf.errors.ResourceExhaustedError | MemoryError)

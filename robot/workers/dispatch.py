@@ -1,0 +1,106 @@
+"""Tasks on any `concurrent.futures.Executor`."""
+
+import itertools
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    Future,
+    wait,
+)
+from typing import Any, NamedTuple
+
+from robot.errors import RobotError, brief
+from robot.events import Listener, Passes
+from robot.workers import receiving
+
+Task = tuple[Any, ...]
+"""The arguments of one call."""
+
+
+class Shared(NamedTuple):
+    key: str
+    parcel: bytes | None
+
+
+class WorkerDiedError(RobotError):
+    """A task took down every worker that tried it."""
+
+
+class Workers:
+    def __init__(self, executor: Executor, emit: Listener) -> None:
+        self._executor, self._emit = executor, emit
+
+    def describe(self) -> str:
+        return f"those of a {type(self._executor).__name__}"
+
+    def count(self) -> int:
+        return int(getattr(self._executor, "_max_workers", os.cpu_count() or 1))
+
+    def share(self, work: Callable[..., Any]) -> Shared:
+        """`work` as it is now, with the models and data that it holds."""
+        from robot.workers.parcel import wrap
+
+        key = f"robot-{uuid.uuid4().hex}"
+        return Shared(key, self._send_ahead(key, wrap(work, self._emit)))
+
+    def _send_ahead(self, key: str, parcel: bytes) -> bytes | None:
+        """Returns the parcel if it has to go with every task instead."""
+        return parcel
+
+    def as_finished(self, shared: Shared, tasks: Iterable[Task]) -> Iterator[tuple[Task, Any]]:
+        """Each task with its result, or with the `WorkerDiedError` that stands for one."""
+        pending = {self._submit(shared, task): task for task in tasks}
+        try:
+            while pending:
+                for future in self._next(list(pending)):
+                    task = pending.pop(future)
+                    try:
+                        yield task, self._result(future)
+                    except WorkerDiedError as error:
+                        yield task, error
+        finally:
+            for future in pending:
+                future.cancel()
+
+    def in_order(self, shared: Shared, tasks: Iterable[Task]) -> Iterator[Any]:
+        """The results. Only a few tasks are handed out ahead, so `tasks` may be endless."""
+        waiting, pending = iter(tasks), list[Future[Any]]()
+        try:
+            while True:
+                room = max(2 * self.count() - len(pending), 0)
+                pending += [self._submit(shared, task) for task in itertools.islice(waiting, room)]
+                if not pending:
+                    return
+                self._next(pending[:1])
+                yield self._result(pending.pop(0))
+        finally:
+            for future in pending:
+                future.cancel()
+
+    def _submit(self, shared: Shared, task: Task) -> Future[Any]:
+        import cloudpickle
+
+        try:
+            return self._executor.submit(receiving.perform, *shared, cloudpickle.dumps(task))
+        except (RuntimeError, OSError) as error:
+            raise _lost(error) from error
+
+    def _next(self, futures: list[Future[Any]]) -> set[Future[Any]]:
+        while not (done := wait(futures, 0.5, FIRST_COMPLETED).done):
+            self._emit(Passes(0))  # The listener's chance to act on a signal.
+        return done
+
+    def _result(self, future: Future[Any]) -> Any:
+        try:
+            return future.result()
+        except (CancelledError, BrokenExecutor) as error:
+            raise _lost(error) from error
+
+
+def _lost(error: BaseException) -> RobotError:
+    return RobotError(f"The workers were lost ({brief(error)}). Any finished cell is stored.")

@@ -1,0 +1,105 @@
+"""Workers on Dask, which runs a task again if its worker dies."""
+
+import logging
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import dask
+from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin
+
+from robot.errors import blame
+from robot.events import Listener
+from robot.workers import receiving
+from robot.workers.dispatch import WorkerDiedError, Workers
+
+_LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 10
+
+
+class _Delivery(WorkerPlugin):  # type: ignore[misc]
+    """The scheduler hands this to each worker once, also to one that joins later."""
+
+    def __init__(self, key: str, parcel: bytes) -> None:
+        self.name, self._parcel = key, parcel
+
+    def setup(self, worker: Any) -> None:
+        receiving.keep(self.name, self._parcel)
+
+    def teardown(self, worker: Any) -> None:
+        receiving.forget(self.name)
+
+
+class DaskWorkers(Workers):
+    def __init__(self, client: Any, emit: Listener, where: str) -> None:
+        super().__init__(client.get_executor(pure=False), emit)
+        self._client, self._where, self._keys = client, where, list[str]()
+
+    def describe(self) -> str:
+        return f"{len(self._client.nthreads()) or 'none yet'} {self._where}"
+
+    def count(self) -> int:
+        with blame("The scheduler was lost", "Any finished cell is stored."):
+            return max(len(self._client.nthreads()), 1)
+
+    def _send_ahead(self, key: str, parcel: bytes) -> None:
+        self._keys.append(key)
+        with blame("A worker cannot take the job", "Install this release of robot on each."):
+            self._client.register_plugin(_Delivery(key, parcel))
+
+    def _result(self, future: Future[Any]) -> Any:
+        try:
+            return super()._result(future)
+        except KilledWorker as error:
+            raise WorkerDiedError(
+                f"{error.allowed_failures + 1} workers died on one task, maybe out of memory."
+            ) from None
+
+    def withdraw(self) -> None:
+        """A cluster outlives the job, and should not keep its data."""
+        for key in self._keys if self._client.status == "running" else ():
+            with suppress(OSError, ValueError):
+                self._client.unregister_worker_plugin(key)
+
+
+@contextmanager
+def _local(jobs: int) -> Iterator[Any]:
+    """On loopback, and behind keys made for this run: whoever can connect can run code."""
+    # The thread counts of the numerical libraries decide how they round, so they stay as here.
+    own_threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"))
+    with (
+        dask.config.set({"distributed.nanny.pre-spawn-environ": own_threads}),
+        LocalCluster(
+            n_workers=jobs,
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:0",
+            worker_dashboard_address=f"{_LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+            security=True,
+            protocol="tls",
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+@contextmanager
+def connected(target: Any, emit: Listener) -> Iterator[DaskWorkers]:
+    """To so many new local workers, to a scheduler's address, or through a client."""
+    with ExitStack() as stack:
+        client, where = target, "on the given cluster"
+        if isinstance(target, int):
+            with blame("The workers cannot start", "In a script, call robot under __main__."):
+                target, where = stack.enter_context(_local(target)), "on this machine"
+        elif isinstance(target, str):
+            where = f"at {target}"
+        if not isinstance(client, Client):
+            with blame(f"No Dask scheduler answers {where}"):
+                client = Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+            stack.callback(client.close)
+        workers = DaskWorkers(client, emit, where)
+        stack.callback(workers.withdraw)
+        yield workers
