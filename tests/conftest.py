@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 
 import numpy as np
@@ -7,6 +8,9 @@ import pytest
 from robot import cli, engine
 from tests.helpers import blobs, fragile_model
 
+ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
+if ON_JAX:
+    sys.modules["tensorflow"] = None  # Any import of it now fails.
 engine.start()
 
 
@@ -19,6 +23,7 @@ def pytest_collection_modifyitems(items):
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras-home"))
+    monkeypatch.delenv("ROBOT_CACHE", raising=False)
     monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setattr(sys, "path", list(sys.path))
 

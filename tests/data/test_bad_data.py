@@ -129,7 +129,7 @@ def test_huge_data_is_refused_from_its_header(monkeypatch):
             with archive.open(name, "w") as file:
                 header = {"descr": "|u1", "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(file, header)
-    refused("a.npz", "free memory")
+    refused("a.npz", "more than is free")
     Path("photos/a").mkdir(parents=True)
     Image.new("1", (300, 300)).save("photos/a/big.png")
     monkeypatch.setattr(limits, "MAX_FILE_PIXELS", 50_000)

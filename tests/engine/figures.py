@@ -1,0 +1,34 @@
+"""Figures that both engines must agree on. As a script, it stores them without TensorFlow."""
+
+import sys
+
+import numpy as np
+
+from robot import engine
+from robot.attacks.gradient import PGD
+from robot.classifier.loading import load_model
+from robot.classifier.neurons import activations
+from robot.classifier.plain import as_classifier
+from robot.fuzzers.fol_fuzz import FolFuzz
+from robot.suite import make_suite
+from robot.threat import Threat
+from robot.training import Trainer
+from tests.helpers import mnist, rng
+
+
+def figures():
+    images, labels = mnist(32)
+    classifier = as_classifier(load_model("lenet5-mnist").model, images)
+    found = {"logits": classifier.predict_logits(images)}
+    found["neurons"] = activations(classifier, images)[0]
+    for name, generator in (("pgd", PGD(steps=3)), ("fol-fuzz", FolFuzz(iterations=1))):
+        suite = make_suite(generator, classifier, images, labels, Threat("l2", 1.0), rng(), "exact")
+        found |= {name: suite.tests, f"{name} zol": suite.zol, f"{name} fol": suite.fol}
+    found["losses"] = np.array(Trainer(classifier).updates([(suite.tests, labels)] * 3, 1e-4))
+    return found | {"passes": np.array(classifier.passes)}
+
+
+if __name__ == "__main__":
+    sys.modules["tensorflow"] = None
+    assert engine.start().__name__ == "jax"
+    np.savez(sys.argv[1], **figures())

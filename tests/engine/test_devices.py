@@ -1,0 +1,111 @@
+"""What a GPU would turn on, and running out of memory, tried on the CPU."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import robot
+from robot import engine
+from robot.classifier import batching
+from robot.classifier.architectures import build
+from robot.classifier.plain import as_classifier
+from robot.engine import keras, ops
+from robot.training import Trainer
+from tests.helpers import QUICK, SHAPE, Linear, blobs, fragile_model, linear, smooth_model, wrap
+
+pytestmark = pytest.mark.core
+layers = keras.layers
+
+
+def test_an_accelerated_run_hardens_resumes_and_logs():
+    settings = {"eps": 0.1, "learning_rate": 0.05, "input_range": (0, 1), "out": "run", **QUICK}
+    try:
+        robot.harden(fragile_model(), blobs(), 0.9, max_rounds=0, accelerate=True, **settings)
+        result = robot.harden(fragile_model(), blobs(), 0.9, max_rounds=9, resume=True, **settings)
+    finally:
+        engine.prefer(None)
+    assert (result.status, result.before.robustness) == ("met", 0)
+    assert result.understood["device"].endswith(("with XLA", engine.versions().get("jax", "XLA")))
+    board = EventAccumulator(str(Path("run/tensorboard"))).Reload()
+    assert board.Scalars("test/robustness")[-1].value == pytest.approx(result.after.robustness)
+
+
+def test_mixed_precision_touches_retraining_alone():
+    classifier, known = wrap(smooth_model()), linear(4)
+    exact = classifier.run(_logits, known.images)
+    classifier.mixed_precision = True
+    with classifier.retraining():
+        rough = classifier.run(_logits, known.images)
+        np.testing.assert_allclose(classifier.predict_logits(known.images), exact, atol=1e-5)
+    assert rough.dtype == np.float32
+    assert 1e-4 < np.abs(rough - exact).max() < 0.05
+    np.testing.assert_array_equal(classifier.run(_logits, known.images), exact)
+    losses = Trainer(classifier).updates([(known.images, known.labels)] * 10, 0.01)
+    assert losses[-1] < losses[0]
+    assert {layer.dtype_policy.name for layer in classifier.model.layers} == {"float32"}
+
+
+def _logits(classifier, images):
+    return classifier.logits(images)
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    """A device with room for so many images, which fails as each engine does."""
+    launch, room = engine.Compiler.launch, {"images": 20}
+
+    def limited(self, kernel, *arguments):
+        if max((len(a) for a in arguments if isinstance(a, np.ndarray)), default=0) <= room["images"]:
+            return launch(self, kernel, *arguments)
+        if keras.backend.backend() == "jax":
+            raise engine.start().errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        raise engine.start().errors.ResourceExhaustedError(None, None, "OOM")
+
+    monkeypatch.setattr(engine.Compiler, "launch", limited)
+    return room
+
+
+def test_running_out_of_memory_halves_the_batch_and_goes_on(little_memory):
+    known = Linear(3)
+    classifier = known.classifier
+    np.testing.assert_allclose(classifier.predict_logits(known.images), known.logits, atol=1e-5)
+    assert classifier.passes == 64
+    Trainer(classifier).update(known.images, known.labels, 1e-3)
+    assert classifier.passes == 3 * 64
+    assert len(classifier.notes) == 1
+    little_memory["images"] = 0
+    with pytest.raises(robot.RobotError, match="on a single image"):
+        classifier.predict(known.images)
+
+
+def test_a_larger_model_gets_smaller_batches():
+    small, large = (build("vgg11", (64, 64, 3), 2, width) for width in (1 / 64, 1 / 2))
+    assert batching.activations_per_image(smooth_model(), 36) == 36 + 36 + 12 + 4
+    values = 3 * 16 * 16
+    assert batching.batch_for(small, values) == 256 > batching.batch_for(large, values)
+
+
+def test_statistics_and_random_layers_move_in_training():
+    norm = layers.BatchNormalization()
+    parts = [layers.Flatten(), norm, layers.Dropout(0.5), layers.Dense(4)]
+    trainer, known = Trainer(wrap(keras.Sequential([keras.Input(SHAPE), *parts]))), linear(4)
+    first, second = trainer.updates([(known.images, known.labels)] * 2, 0.0)
+    assert first != second
+    expected = (1 - 0.9**2) * known.images.reshape(64, -1).mean(axis=0)
+    np.testing.assert_allclose(norm.moving_mean.numpy(), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("ending", "head"),
+    [
+        (lambda z: ops.reshape(ops.clip(ops.softmax(z), 1e-7, 1), (-1, 1, 4)), "softmax"),
+        (lambda z: 0.99 * ops.softmax(z) + 0.01 * ops.softmax(-z), "probabilities"),
+        (lambda z: ops.sigmoid(z) * z, "logits"),
+    ],
+)
+def test_only_a_final_activation_is_seen_through(ending, head):
+    inner = smooth_model()
+    model = keras.Model(inner.inputs[0], ending(inner.outputs[0]))
+    assert as_classifier(model, linear(4).images).head == head

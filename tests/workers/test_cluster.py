@@ -1,0 +1,144 @@
+"""Against a real scheduler and two workers, each a process with a folder of its own."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client
+
+import robot
+from robot.engine import keras
+from robot.events import ignore
+from robot.workers import Placement
+from robot.workers.parcel import unwrap, wrap
+from tests.experiments.test_study import SMALL
+from tests.helpers import SHAPE, blobs, fragile_model
+
+USUAL = {"eps": 0.1, "input_range": (0, 1), "verbose": False}
+PLUG_IN = '''
+import os, signal
+from pathlib import Path
+from robot.attacks.gradient import FGSM
+
+class Fatal:
+    """Kills the first worker that gets this far, if the test has left its mark."""
+
+    calls = 0
+
+    def generate(self, *arguments):
+        self.calls += 1
+        if self.calls == 3 and Path(MARK).exists():
+            Path(MARK).unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return FGSM().generate(*arguments)
+'''
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    address, processes = f"tcp://127.0.0.1:{free_port()}", []
+    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, "--nthreads", "1", "--no-nanny", *quiet]
+    for at, role in enumerate([["scheduler", "--port", address.rpartition(":")[2], *quiet], worker, worker]):
+        (folder := tmp_path / f"machine-{at}").mkdir()
+        command = [sys.executable, "-m", "dask", *role]
+        processes.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL))
+    try:
+        with Client(address, timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+            yield address, client, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def without_clocks(result):
+    return [(c.cell, c.figures, c.curve, c.work.tests_made, c.work.passes_spent) for c in result.cells]
+
+
+@pytest.mark.slow
+def test_workers_give_the_results_of_one_process_even_if_one_is_killed(cluster, tmp_path):
+    address, client, workers = cluster
+    model, data, there = fragile_model(), blobs(), {"scheduler": address, **USUAL}
+
+    made = [robot.fuzz(model, data, generator="pgd", **where) for where in (USUAL, there)]
+    np.testing.assert_array_equal(made[0].suite.tests, made[1].suite.tests)
+    assert (made[0].passes, made[0].seeds) == (made[1].passes, made[1].seeds)
+
+    Path("fatal.py").write_text(f"MARK = {str(tmp_path / 'mark')!r}\n{PLUG_IN}")
+    grid = {"seeds": 4, "passes": 3000, "controls": False, "checkpoints": 1, "learning_rate": 0.05}
+    alone = robot.compare(model, data, "fatal:Fatal", "random", out="alone", **grid, **USUAL)
+    Path("mark").touch()
+    spread = robot.compare(model, data, "fatal:Fatal", "random", out="spread", **grid, **there)
+    assert sorted(str(worker.poll()) for worker in workers) == [str(-signal.SIGKILL.value), "None"]
+    assert without_clocks(spread) == without_clocks(alone)
+    assert len(list(Path("spread/cells").glob("*/model.keras"))) == 4
+    assert not any(list(folder.iterdir()) for folder in tmp_path.glob("machine-*"))
+    plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
+    assert not [name for names in plugins.values() for name in names if name.startswith("robot")]
+
+
+def test_any_executor_takes_the_shards_of_an_evaluation():
+    settings = {**USUAL, "eps": 0.034, "split": "train", "samples": 150}
+    alone = robot.evaluate(fragile_model(), blobs(), **settings)
+    with ThreadPoolExecutor(2) as executor:
+        spread = robot.evaluate(fragile_model(), blobs(), executor=executor, **settings)
+    assert 0 < spread.robustness == alone.robustness < 1
+    assert (spread.classes, spread.checks) == (alone.classes, alone.checks)
+
+
+def test_a_study_on_workers_brings_back_the_model_that_they_trained():
+    settings = SMALL | {"designs": "criteria", "train.epochs": 30, "train.learning_rate": 0.01}
+    with ThreadPoolExecutor(1) as executor:
+        result = robot.study(
+            ["lenet1", fragile_model()], blobs(), executor=executor, out="run", **USUAL | settings
+        )
+    assert [bool(cell.observations) for cell in result.cells] == [True] * 4
+    assert keras.saving.load_model(Path("run", result.cells[0].model)).name == "lenet1"
+
+
+def test_local_workers_listen_on_loopback_alone():
+    with Placement(jobs=1).workers(ignore):
+        processes = [me := psutil.Process(os.getpid()), *me.children(recursive=True)]
+        listening = [c for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+    assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+
+
+def test_a_custom_layer_travels_with_its_model():
+    @keras.saving.register_keras_serializable("travelling")
+    class Triple(keras.Layer):
+        def call(self, images):
+            return 3 * images
+
+    parcel = wrap(keras.Sequential([keras.Input(SHAPE), Triple()]), ignore)
+    del keras.saving.get_custom_objects()["travelling>Triple"]
+    assert np.max(unwrap(parcel)(np.ones((1, *SHAPE)))) == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--jobs", 0], "positive number"),
+        (["--jobs", 2, "--scheduler", "127.0.0.1:1"], "not several"),
+        (["--scheduler", "nonsense://127.0.0.1:1"], "No Dask scheduler answers"),
+        (["--jobs", 2, "--attack", "jsma"], "standard or strong"),
+        (["--set", "scheduler=127.0.0.1:1"], "Unknown setting"),
+    ],
+)
+def test_bad_placements_are_named(command, flags, cause):
+    status, result, _ = command("evaluate", *flags)
+    assert status == 2
+    assert cause in result["error"]
