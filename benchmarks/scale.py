@@ -20,7 +20,11 @@ def digits(folder: Path, count: int) -> list[str]:
     """The bundled sample over and over, with a little noise so that no two are alike."""
     sample = np.load(bundled("models").parent / "robot/data/sample/mnist.npz")
     rng = np.random.default_rng(0)
-    for split, size in (("train", count), ("val", HELD_OUT["digits"]), ("test", HELD_OUT["digits"])):
+    for split, size in (
+        ("train", count),
+        ("val", HELD_OUT["digits"]),
+        ("test", HELD_OUT["digits"]),
+    ):
         images = sample[f"x_{split}"]
         rows = rng.integers(len(images), size=size)
         noise = rng.integers(0, 4, (size, 28, 28), np.uint8)
@@ -32,7 +36,11 @@ def digits(folder: Path, count: int) -> list[str]:
 def photos(folder: Path, count: int) -> list[str]:
     """JPEG files in two classes, told apart by their tint, and a MobileNet that knows it."""
     rng = np.random.default_rng(0)
-    for split, size in (("train", count), ("val", HELD_OUT["photos"]), ("test", HELD_OUT["photos"])):
+    for split, size in (
+        ("train", count),
+        ("val", HELD_OUT["photos"]),
+        ("test", HELD_OUT["photos"]),
+    ):
         for at in range(size):
             coarse = rng.integers(60, 180, (28, 28, 3), np.uint8)
             coarse[..., at % 2] += 8

@@ -54,7 +54,7 @@ class LoadedModel:
 
 
 def check_model_source(source: object, weights: str | None, trusted: bool) -> None:
-    """Every refusal that needs no TensorFlow, which takes seconds to start."""
+    """Every refusal that needs no engine, which takes seconds to start."""
     if is_architecture(source):
         raise RobotError(
             f"{source} is an architecture, which only robot harden trains from the start. "

@@ -11,6 +11,7 @@ from robot.engine.startup import (
     current,
     describe,
     is_accelerated,
+    is_installed,
     keras,
     ops,
     prefer,
@@ -20,6 +21,6 @@ from robot.engine.startup import (
 
 __all__ = [
     "Backend", "Compiler", "NoGradientError", "Reader", "count_passes", "current", "descend",
-    "describe", "flatten", "input_gradient", "is_accelerated", "keras", "ops", "pack", "prefer",
-    "start", "versions",
+    "describe", "flatten", "input_gradient", "is_accelerated", "is_installed", "keras", "ops",
+    "pack", "prefer", "start", "versions",
 ]  # fmt: skip

@@ -85,7 +85,7 @@ def prefer(backend: Backend | None, accelerate: bool | None = None) -> None:
         )
 
 
-def _is_installed(backend: str) -> bool:
+def is_installed(backend: str) -> bool:
     try:
         return find_spec(backend) is not None
     except ImportError:
@@ -93,7 +93,7 @@ def _is_installed(backend: str) -> bool:
 
 
 def _check_installed(backend: str) -> None:
-    if not _is_installed(backend):
+    if not is_installed(backend):
         package = "'robot-dl[jax]'" if backend == "jax" else backend
         raise RobotError(f"The engine {backend} is not installed. Install {package}.")
 
@@ -119,7 +119,7 @@ def current() -> Engine:
         os.environ.setdefault(switch, value)
     if "keras" not in sys.modules:
         if os.environ.get("KERAS_BACKEND") not in get_args(Backend):
-            installed = filter(_is_installed, get_args(Backend))
+            installed = filter(is_installed, get_args(Backend))
             os.environ["KERAS_BACKEND"] = next(installed, "tensorflow")
         _check_installed(os.environ["KERAS_BACKEND"])
     with _muted_stderr():

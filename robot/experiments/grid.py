@@ -42,6 +42,11 @@ def finished(folder: Path, cell: Cell | StudyCell, kind: type[_Result]) -> _Resu
     return None if result.error else result
 
 
+def about_failures(results: Sequence[CellResult | StudyCellResult], resume: str) -> list[str]:
+    failed = sum(bool(result.error) for result in results)
+    return [f"{failed} of {len(results)} cells failed. To run them again: {resume}"] * bool(failed)
+
+
 @dataclass(frozen=True)
 class Grid(Generic[_Cell, _Result]):
     folder: Path

@@ -161,10 +161,7 @@ class _Run:
             groups, scorer.before, config.protocol == "paper", verdicts.attack_name(attack)
         )
         advice = list(found.advice)
-        if failed := sum(bool(cell.error) for cell in cells):
-            advice.append(
-                f"{failed} of {len(cells)} cells failed. To run them again: {self._resume}"
-            )
+        advice += (failed := grid.about_failures(cells, self._resume))
         files = {
             "report": rundir.REPORT,
             "rows": "rows.csv",

@@ -13,7 +13,7 @@ from robot.files import write_file
 from robot.reporting.html import write_report
 from robot.results import Evaluation, Replay
 from robot.suitefile import SuiteFile
-from robot.workflows import suites
+from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import REPORT_SAMPLES, Job, describe_workers, gallery
 from robot.workflows.metrics import Metrics
@@ -23,7 +23,7 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
     inputs.check_sources()
     stored, notes = None, list[str]()
     if images:
-        suites.check_export(images)
+        export.check_export(images)
     if inputs.config.suite or images:
         inputs, stored = suites.opened(inputs)
     config, single = inputs.config, None
@@ -79,8 +79,8 @@ def _replay(job: Job, stored: SuiteFile, images: Path | None) -> Replay:
     exact = suites.replay(job, stored)
     if not images:
         return exact
-    suites.check_exportable(job)
-    rounded = suites.replay(job, suites.export(job, stored, images))
+    export.check_exportable(job)
+    rounded = suites.replay(job, export.export(job, stored, images))
     return rounded.but(failures_before_rounding=exact.failures)
 
 

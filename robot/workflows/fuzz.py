@@ -14,7 +14,7 @@ from robot.metrics import cc
 from robot.pool import PoolMaker
 from robot.results import Fuzzing
 from robot.suitefile import Origin, SuiteFile
-from robot.workflows import suites
+from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, describe_workers, prepare
 from robot.workflows.methods import check_threat, settle
@@ -31,11 +31,11 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
     if out:
         check_new_file(out, ".npz")
     if images:
-        suites.check_export(images)
+        export.check_export(images)
     with inputs.placement.workers(inputs.emit) as workers:
         job = prepare(replace(inputs, config=config), config.split, config.eps is None, "train")
         if images:
-            suites.check_exportable(job)
+            export.check_exportable(job)
         split, threat = job.scored, config.threat
         count = min(config.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
         limit = f"up to {count:,}" if seconds else f"{count:,}"
@@ -64,7 +64,7 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         job.warn("No test was found, so nothing is written. Try more --samples or a larger --eps.")
     elif images:
         unrounded, paths["images"] = int(stored.suite.failing.sum()), str(images)
-        stored = suites.export(job, stored, images)
+        stored = export.export(job, stored, images)
     if out and len(pool.suite):
         stored.save(out)
         paths["suite"] = str(out)

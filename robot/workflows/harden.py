@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robot import rundir
+from robot import engine, rundir
 from robot.classifier.loading import is_architecture
 from robot.classifier.saving import ModelWriter
 from robot.config import layers
@@ -74,6 +74,8 @@ def _check_settings(config: Config) -> None:
                 f"--{key.replace('_', '-')} describes a trained model, but {config.model} is an "
                 "architecture, which is trained anew on pixels in 0..1."
             )
+    if config.export and not engine.is_installed("tensorflow"):
+        raise RobotError("--export writes a SavedModel, which needs TensorFlow installed.")
     if config.target == 1:
         raise RobotError("No validation set can prove a --target of 100%. Choose a lower one.")
 

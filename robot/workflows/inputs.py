@@ -57,7 +57,7 @@ class Inputs:
         return self.objects.get(key, value)
 
     def check_sources(self, with_model: bool = True) -> None:
-        """Whatever can be refused in an instant is, before TensorFlow starts."""
+        """Whatever can be refused in an instant is, before the engine starts."""
         for key in ("data", "validation_data", "test_data"):
             source = self.source(key)
             if isinstance(source, str) and source not in named.NAMES and not Path(source).exists():

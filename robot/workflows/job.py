@@ -9,7 +9,8 @@ from importlib.metadata import version
 import numpy as np
 
 from robot import engine
-from robot.classifier import fitting, loading
+from robot.classifier import loading
+from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
 from robot.classifier.saving import ModelWriter
@@ -110,7 +111,7 @@ def prepare(
     if inputs.lender and len(sample) < ENOUGH_TO_JUDGE:  # A suite may hold only hard seeds.
         accuracy = float(np.mean(fitted.classifier.predict(sample.images()) == sample.labels))
     else:
-        accuracy = fitting.clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, names)
+        accuracy = clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, names)
     sample_name = name if len(scored) >= min(50, len(seen)) else "of the given"
     classifier = fitted.classifier
     classifier.on_batch = lambda images: inputs.emit(Passes(images))

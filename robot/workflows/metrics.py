@@ -26,7 +26,7 @@ _SHORTHANDS = {
 
 
 class Metrics:
-    """Create it before TensorFlow starts, and `attach` it before the attacks: both may refuse."""
+    """Create it before the engine starts, and `attach` it before the attacks: both may refuse."""
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs, self._config = inputs, inputs.config

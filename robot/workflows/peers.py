@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robot.classifier import fitting
+from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
 from robot.classifier.shapes import input_shape
 from robot.data.dataset import Dataset, Split
@@ -37,7 +37,7 @@ def load_companion(
         fitted, _ = own.fit(loaded, input_shape(loaded.model), dataset, sample)
         if fitted.classes != len(class_names):
             raise RobotError(f"It has {fitted.classes} classes, not {len(class_names)}.")
-        fitting.clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, class_names)
+        clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, class_names)
     except RobotError as error:
         name = source if isinstance(source, str | Path) else getattr(source, "name", "object")
         raise RobotError(f"{flag} {name}: {error}") from None

@@ -13,7 +13,7 @@ from robot.randomness import stream
 from robot.results import Selection
 from robot.subject import bound
 from robot.suitefile import SuiteFile
-from robot.workflows import suites
+from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.methods import settle
@@ -29,13 +29,13 @@ def select(inputs: Inputs, out: Path | None, images: Path | None, count: int | N
     if out:
         check_new_file(out, ".npz")
     if images:
-        suites.check_export(images)
+        export.check_export(images)
     inputs, stored = suites.opened(inputs)
     needs_model = hasattr(selector, "bind") or not stored.is_scored or images
     if needs_model or "model" in config.model_fields_set:
         job = _job(inputs, stored, needs_training_data=hasattr(selector, "bind"))
         if images:
-            suites.check_exportable(job)
+            export.check_exportable(job)
         if stored.origin.weights_sha256 != job.provenance["weights_sha256"]:
             stored = suites.scored(job, stored)
         selector = bound(selector, job.subject())
@@ -52,7 +52,7 @@ def select(inputs: Inputs, out: Path | None, images: Path | None, count: int | N
     stored, paths, unrounded = replace(stored, origin=origin).holding(kept), {}, None
     if job and images:
         unrounded, paths["images"] = int(kept.failing.sum()), str(images)
-        stored = suites.export(job, stored, images)
+        stored = export.export(job, stored, images)
     if out:
         stored.save(out)
         paths["suite"] = str(out)

@@ -164,10 +164,7 @@ class _Run:
         found, rows = by_method[config.study.correlation], analyses.rows_of(cells)
         names = tables.short_names(config.study.models)
         advice = findings.doubts([row._replace(model=names[row.model]) for row in rows])
-        if failed := sum(bool(cell.error) for cell in cells):
-            advice.append(
-                f"{failed} of {len(cells)} cells failed. To run them again: {self._resume}"
-            )
+        advice += (failed := grid.about_failures(cells, self._resume))
         notes = [f"{names[cell.cell.model]}: {note}" for cell in cells for note in cell.notes]
         files = {
             "report": rundir.REPORT,

@@ -1,26 +1,19 @@
-"""A stored suite put to a model: the checks, the scores, and its tests as PNG files."""
+"""A stored suite put to a model: the checks and the scores."""
 
-import csv
-import io
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from robot import spill
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.schema import Config
 from robot.data.dataset import SplitName
 from robot.data.named import SAMPLE
 from robot.errors import RobotError
-from robot.events import Advanced, Stage
-from robot.files import check_writable, write_file, writing
-from robot.records import Array
+from robot.events import Stage
 from robot.results import Replay
 from robot.suite import Candidates, Suite
 from robot.suitefile import Origin, SuiteFile, read_suite
-from robot.threat import Threat
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, prepare
 
@@ -128,52 +121,3 @@ def replay(job: Job, stored: SuiteFile) -> Replay:
         seeds_broken=None if seeds is None else suite.seeds_broken,
         outside_ball=None if outside is None else float(outside.mean()),
     )
-
-
-def check_export(folder: Path) -> None:
-    with writing(folder):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise RobotError(f"--export-images needs a new or empty folder, and {folder} is not.")
-    check_writable(folder / "index.csv")
-
-
-def check_exportable(job: Job) -> None:
-    if (channels := job.scored.shape[2]) > 4:
-        raise RobotError(
-            f"--export-images writes PNG files, which cannot hold {channels} channels."
-        )
-
-
-def export(job: Job, stored: SuiteFile, folder: Path) -> SuiteFile:
-    """Write the tests as images, and return the suite as those files hold it."""
-    tests, seeds, threat = stored.suite.tests, stored.seed_of_each(), job.examiner.threat
-    pixels = spill.by_pieces(
-        lambda rows: to_8_bit(tests[rows], None if seeds is None else seeds[rows], threat),
-        tests.shape,
-    )
-    rounded = spill.mapped(lambda some: some / np.float32(255), pixels)
-    stored = scored(job, replace(stored, suite=replace(stored.suite, tests=rounded)))
-    suite, index = stored.suite, io.StringIO()
-    table = csv.writer(index)
-    table.writerow(["file", "label", "prediction", "fails"])
-    job.emit(Stage("writing images", len(suite)))
-    for row, (image, fails) in enumerate(zip(pixels, suite.failing, strict=True)):
-        name = f"{row:06d}.png"
-        with writing(folder / name):
-            folder.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(folder / name)
-        table.writerow([name, suite.labels[row], suite.predictions[row], int(fails)])
-        job.emit(Advanced(row + 1))
-    write_file(folder / "index.csv", index.getvalue())
-    return stored
-
-
-def to_8_bit(tests: Array, seeds: Array | None, threat: Threat) -> Array:
-    """To the nearest level; but towards the seed where that would carry a test out of its ball."""
-    levels = np.rint(tests * 255)
-    if seeds is not None:
-        escaped = threat.excludes(levels / np.float32(255), seeds) & ~threat.excludes(tests, seeds)
-        inward = np.where(tests > seeds, np.floor(tests * 255 + 1e-3), np.ceil(tests * 255 - 1e-3))
-        further = np.abs(levels - seeds * 255) > (255 * threat.eps if threat.norm == "linf" else 0)
-        levels = np.where(escaped[:, None, None, None] & further, inward, levels)
-    return np.asarray(levels, np.uint8)

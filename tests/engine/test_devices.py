@@ -9,7 +9,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import robot
 from robot import engine
 from robot.classifier import batching
-from robot.classifier.architectures import build
 from robot.classifier.plain import as_classifier
 from robot.engine import keras, ops
 from robot.training import Trainer
@@ -57,7 +56,10 @@ def little_memory(monkeypatch):
     launch, room = engine.Compiler.launch, {"images": 20}
 
     def limited(self, kernel, *arguments):
-        if max((len(a) for a in arguments if isinstance(a, np.ndarray)), default=0) <= room["images"]:
+        if (
+            max((len(a) for a in arguments if isinstance(a, np.ndarray)), default=0)
+            <= room["images"]
+        ):
             return launch(self, kernel, *arguments)
         if keras.backend.backend() == "jax":
             raise engine.start().errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
@@ -81,10 +83,14 @@ def test_running_out_of_memory_halves_the_batch_and_goes_on(little_memory):
 
 
 def test_a_larger_model_gets_smaller_batches():
-    small, large = (build("vgg11", (64, 64, 3), 2, width) for width in (1 / 64, 1 / 2))
+    small, large = (
+        keras.Sequential([keras.Input((16, 16, 3)), layers.UpSampling2D(factor)])
+        for factor in (2, 100)
+    )
     assert batching.activations_per_image(smooth_model(), 36) == 36 + 36 + 12 + 4
     values = 3 * 16 * 16
-    assert batching.batch_for(small, values) == 256 > batching.batch_for(large, values)
+    assert batching.batch_for(small, values) == 256
+    assert batching.batch_for(large, values) == 160_000_000 // (1600 * 1600 * 3)
 
 
 def test_statistics_and_random_layers_move_in_training():

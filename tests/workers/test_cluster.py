@@ -51,7 +51,9 @@ def cluster(tmp_path):
     address, processes = f"tcp://127.0.0.1:{free_port()}", []
     quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     worker = ["worker", address, "--nthreads", "1", "--no-nanny", *quiet]
-    for at, role in enumerate([["scheduler", "--port", address.rpartition(":")[2], *quiet], worker, worker]):
+    for at, role in enumerate(
+        [["scheduler", "--port", address.rpartition(":")[2], *quiet], worker, worker]
+    ):
         (folder := tmp_path / f"machine-{at}").mkdir()
         command = [sys.executable, "-m", "dask", *role]
         processes.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL))
@@ -66,7 +68,9 @@ def cluster(tmp_path):
 
 
 def without_clocks(result):
-    return [(c.cell, c.figures, c.curve, c.work.tests_made, c.work.passes_spent) for c in result.cells]
+    return [
+        (c.cell, c.figures, c.curve, c.work.tests_made, c.work.passes_spent) for c in result.cells
+    ]
 
 
 @pytest.mark.slow

@@ -1,0 +1,57 @@
+"""Paths in settings made absolute, so that a stored run works from any folder."""
+
+from pathlib import Path
+
+from robot import usercode
+from robot.classifier.loading import BUNDLED_MODELS, is_architecture
+from robot.config.schema import IN_MEMORY
+from robot.config.yaml_text import Values
+from robot.data import named
+from robot.records import as_items
+
+_PATHS = ("model", "weights", "data", "validation_data", "test_data", "suite", "original")
+_CODE = ("model", "original", "preprocess", "generator", "selector")
+_NOT_PATHS = (IN_MEMORY, *named.NAMES)
+
+
+def anchored(values: Values, folder: Path) -> Values:
+    """A relative path counts from `folder`, or else from the working folder."""
+    values = dict(values)
+    for key in {*_PATHS, *_CODE} & values.keys():
+        value = values[key]
+        if not isinstance(value, str | Path) or value in _NOT_PATHS:
+            continue
+        if key in ("model", "original") and (value in BUNDLED_MODELS or is_architecture(value)):
+            continue
+        if key in _CODE and usercode.is_reference(str(value)):
+            options = values.get(f"{key}s")
+            values[key] = usercode.anchored(str(value))
+            if isinstance(options, dict) and value in options:
+                values[f"{key}s"] = {
+                    values[key] if k == value else k: v for k, v in options.items()
+                }
+        elif key in _PATHS:
+            path = Path(value).expanduser()
+            places = [place for place in (folder / path, path) if place.exists()]
+            values[key] = str(places[0].absolute() if places else value)
+    if isinstance(peers := values.get("peer_models"), list | tuple | str | Path):
+        peers = [peers] if isinstance(peers, str | Path) else peers
+        values["peer_models"] = [anchored({"model": peer}, folder)["model"] for peer in peers]
+    if isinstance(study := values.get("study"), dict):
+        values["study"] = _anchor_models(study, folder)
+    if isinstance(imports := values.get("imports"), list | tuple | str):
+        names = [imports] if isinstance(imports, str) else imports
+        values["imports"] = [usercode.anchored(str(name)) for name in names]
+    return values
+
+
+def _anchor_models(section: Values, folder: Path) -> Values:
+    """In the section `study`, and in those of its designs."""
+    section = {
+        key: _anchor_models(value, folder) if isinstance(value, dict) else value
+        for key, value in section.items()
+    }
+    if "models" in section:
+        listed = as_items(section["models"])
+        section["models"] = [anchored({"model": model}, folder)["model"] for model in listed]
+    return section

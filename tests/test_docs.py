@@ -1,0 +1,96 @@
+"""The manual, held to the product."""
+
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from robot import cli
+from robot.workers import Placement
+from robot.workflows.inputs import Inputs
+from tests.helpers import BUNDLED, ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def shell_commands():
+    for page in PAGES:
+        for block in blocks(page, "sh"):
+            for line in re.split(r"\n|&&", block.replace("\\\n", " ")):
+                if words := shlex.split(line, comments=True):
+                    yield page.name, words
+
+
+def robot_commands():
+    for page, words in shell_commands():
+        words = words[2:] if words[:2] == ["uv", "run"] else words
+        if words[0] == "robot" and "best-noise" not in words:  # test_plugins installs that one.
+            yield pytest.param(words[1:], id=f"{page}: {' '.join(words[1:4])}")
+
+
+class _WorkBeginsError(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("arguments", list(robot_commands()))
+def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch, capsys):
+    def stop(*_):
+        raise _WorkBeginsError
+
+    for owner, name in ((Inputs, "read_model"), (Inputs, "read_data"), (Placement, "workers")):
+        monkeypatch.setattr(owner, name, stop)
+    monkeypatch.setattr("robot.engine.prefer", lambda *_: None)
+    monkeypatch.setattr("robot.rundir.existing_run", stop)
+    monkeypatch.setattr("robot.rundir.latest_run", stop)
+    monkeypatch.setattr("robot.workflows.suites.opened", stop)
+    for code in blocks(ROOT / "docs/plugins.md", "python"):
+        Path(code.split()[1]).write_text(code)
+    for flag, value in zip(["", *arguments], arguments, strict=False):
+        for name in value.split(","):
+            if flag != "--out" and name.endswith((".keras", ".h5")):
+                Path(name).parent.mkdir(exist_ok=True)
+                Path(name).write_bytes(BUNDLED.read_bytes())
+        if flag == "--data" and value not in ("mnist", "fashion-mnist", "cifar10", "svhn"):
+            Path(value).mkdir()
+    with pytest.raises(_WorkBeginsError):
+        pytest.fail(f"status {cli.run(arguments)}: {capsys.readouterr().err}")
+
+
+def test_the_scripts_and_extras_that_it_names_exist():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    words = [word for _, command in shell_commands() for word in command]
+    assert all((ROOT / word).exists() for word in words if word.startswith("benchmarks/"))
+    named = {
+        one for word in words for part in re.findall(r"\[(.+)\]", word) for one in part.split(",")
+    }
+    assert named == set(extras)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_python_compiles(page):
+    for target, _, anchor in re.findall(r"\]\(([^)#]*)(#([^)]*))?\)", page.read_text()):
+        if target.startswith("https:"):
+            continue
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+        assert not anchor or anchor in slugs, f"{target}#{anchor}"
+    for code in blocks(page, "python"):
+        compile(code, page.name, "exec")
+
+
+def test_the_architecture_page_has_the_layers_that_imports_are_held_to():
+    tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
+    layers = [layer.split(" | ") for layer in tools["importlinter"]["contracts"][0]["layers"]]
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert [re.findall(r"`(\w+)(?:/|\.py)`", row) for row in rows[: len(layers)]] == layers
+    assert all((ROOT / "robot" / name).exists() for row in rows for name in row.split("`")[1::2])

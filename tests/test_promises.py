@@ -1,0 +1,111 @@
+"""What a release has offered or stored, every later one must still take.
+
+`python -m tests.test_promises` adds the current names to `fixtures/interface.json`.
+"""
+
+import dataclasses
+import inspect
+import json
+import shutil
+from pathlib import Path
+from typing import get_args
+
+import pytest
+import typer
+from pydantic import BaseModel
+
+import robot
+from robot import cli, registry
+from robot.classifier.architectures import ARCHITECTURES
+from robot.config.layers import presets
+from robot.config.schema import Config
+
+FIXTURES = Path(__file__).parent / "fixtures"
+PINNED = FIXTURES / "interface.json"
+
+
+def keys_of(kind, prefix=""):
+    if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+        return [key for inner in get_args(kind) for key in keys_of(inner, prefix)]
+    return [
+        key
+        for name, field in kind.model_fields.items()
+        for key in (prefix + name, *keys_of(field.annotation, f"{prefix}{name}."))
+    ]
+
+
+def arguments_of(function):
+    """With its place, if it can be passed by place, and a mark if it is required."""
+    return [
+        (f"{at}:" if one.kind == one.POSITIONAL_OR_KEYWORD else "")
+        + one.name
+        + "!" * (one.default is one.empty and one.kind != one.VAR_KEYWORD)
+        for at, one in enumerate(inspect.signature(function).parameters.values())
+    ]
+
+
+def members_of(value):
+    if inspect.isfunction(value):
+        return arguments_of(value)
+    fields = (
+        [one.name for one in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+    )
+    own = [name for name in vars(value) if name[0] != "_" and not name.startswith("model_")]
+    return keys_of(value) or [*fields, *own]
+
+
+def interface():
+    found = {f"robot.{n}": members_of(getattr(robot, n)) for n in robot.__all__ if n != "metrics"}
+    for name in robot.metrics.__all__:
+        found[f"robot.metrics.{name}"] = arguments_of(getattr(robot.metrics, name))
+    for name, command in typer.main.get_command(cli.app).commands.items():
+        found[f"robot {name}"] = [
+            o for one in command.params for o in one.opts + one.secondary_opts
+        ]
+    found |= {kind: list(registry.catalogue(kind)) for kind in ("generator", "selector", "attack")}
+    return found | {
+        "settings": keys_of(Config),
+        "presets": presets(),
+        "architectures": ARCHITECTURES,
+    }
+
+
+def test_no_name_is_gone_and_no_argument_has_become_required():
+    current = interface()
+    for owner, pinned in json.loads(PINNED.read_text()).items():
+        assert set(pinned.split()) <= set(current[owner]), owner
+        assert {name for name in current[owner] if name.endswith("!")} <= set(pinned.split()), owner
+
+
+@pytest.fixture
+def stored(tmp_path):
+    shutil.copytree(FIXTURES / "format-1", tmp_path, dirs_exist_ok=True)
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize("kind", ["harden", "compare", "study"])
+def test_a_stored_run_reports_and_resumes_with_its_figures(command, kind):
+    earlier = json.loads(Path(kind, "summary.json").read_text())
+    assert command("report", kind)[0] == 0
+    assert "</html>" in Path(kind, "report.html").read_text()
+    status, resumed, shown = command(kind, "--resume", "--out", kind)
+    assert (status, resumed["verdict"]) == (0, earlier["verdict"])
+    assert "Resuming after" in shown
+    work = "history" if kind == "harden" else "cells"
+    for old, new in zip(earlier[work], resumed[work], strict=True):
+        assert old.items() <= new.items()
+
+
+@pytest.mark.usefixtures("stored")
+def test_a_stored_suite_fails_one_model_and_not_the_other(command):
+    for model, accuracy in (("fragile.keras", 0), ("harden/model.keras", 1)):
+        replay = command("evaluate", "--model", model, "--suite", "suite.npz")[1]["suite"]
+        assert (replay["tests"], replay["accuracy"], replay["outside_ball"]) == (24, accuracy, 0)
+    assert command("select", "suite.npz", "--count", 5)[1]["tests"] == 5
+
+
+if __name__ == "__main__":
+    pinned = json.loads(PINNED.read_text()) if PINNED.exists() else {}
+    for owner, names in interface().items():
+        pinned[owner] = " ".join(dict.fromkeys([*pinned.get(owner, "").split(), *names]))
+    PINNED.write_text(json.dumps(pinned, indent=2) + "\n")
