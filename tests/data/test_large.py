@@ -111,7 +111,8 @@ def test_images_are_decoded_once_and_again_when_they_change(monkeypatch):
     assert names == ["0.png"]
     changed = np.concatenate([255 - PIXELS[:1], PIXELS[2:]]), np.delete(LABELS, 1)
     np.testing.assert_array_equal(split.images(), only_split(changed).images())
-    assert len(entries := list(cache_folder().iterdir())) == 2
+    entries = list(cache_folder().iterdir())
+    assert len(entries) == 2
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:-50])
     assert len(newly_decoded()[1]) == 89

@@ -56,7 +56,8 @@ def failed(result):
 def test_a_masked_model_fools_fgsm_and_pgd_but_not_the_checks_or_the_strong_suite(kind, check):
     weak = evaluate(disguised(kind), eps=0.06, require=0.5, samples=40)
     assert weak.robustness > 0.9
-    assert check in failed(weak)
+    on_jax = keras.backend.backend() == "jax"  # Where a cut-off gradient is zero.
+    assert (check.replace("missing", "zero") if on_jax else check) in failed(weak)
     assert (weak.reliable, weak.status) == (False, "not_met")
     strong = evaluate(disguised(kind), eps=0.06, attack="strong", samples=8)
     assert (strong.robustness, strong.reliable) == (0, True)
