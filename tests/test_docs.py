@@ -2,7 +2,9 @@
 
 import re
 import shlex
+import sys
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -39,7 +41,7 @@ class _WorkBeginsError(BaseException):
 
 
 @pytest.mark.parametrize("arguments", list(robot_commands()))
-def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch, capsys):
+def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch, capsys, request):
     def stop(*_):
         raise _WorkBeginsError
 
@@ -50,7 +52,8 @@ def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch,
     monkeypatch.setattr("robot.rundir.latest_run", stop)
     monkeypatch.setattr("robot.workflows.suites.opened", stop)
     for code in blocks(ROOT / "docs/plugins.md", "python"):
-        Path(code.split()[1]).write_text(code)
+        Path(name := code.split()[1]).write_text(code)
+        request.addfinalizer(partial(sys.modules.pop, name.removesuffix(".py"), None))
     for flag, value in zip(["", *arguments], arguments, strict=False):
         for name in value.split(","):
             if flag != "--out" and name.endswith((".keras", ".h5")):

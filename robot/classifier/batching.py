@@ -32,8 +32,8 @@ def activations_per_image(model: Any, values_per_image: int) -> int:
             shapes = traced or list((layer._build_shapes_dict or {}).values())[:1]
             for shape in shapes:
                 sizes = [size for size in shape[1:] if isinstance(size, int)]
-                # A map of free size has, on average, a hundredth of the image's positions.
-                free = max(values_per_image // 100, 1) if None in shape[1:] else 1
+                # A map of free size has, on average, a hundredth of a colour image's positions.
+                free = max(values_per_image // 300, 1) if None in shape[1:] else 1
                 total += math.prod(sizes) * free
     return max(total, 1)
 
@@ -43,7 +43,7 @@ def batch_for(model: Any, values_per_image: int, draws: int = 1) -> int:
     room = (
         scale * _ACTIVATIONS_PER_BATCH // (draws * activations_per_image(model, values_per_image))
     )
-    return max(min(scale * batch_size(draws * values_per_image), room), 1)
+    return max(min(scale * batch_size(draws * values_per_image), room), 2)
 
 
 def halved(size: int, error: Exception, notes: list[str]) -> int:
@@ -66,6 +66,7 @@ def padded(start: int, stop: int, size: int) -> slice | Array:
     if engine.current().fixed_shapes or engine.is_accelerated():
         wanted = 2 ** max((count - 1).bit_length(), 5)
     else:
-        wanted = count + -count % 8 if size > 32 else count
+        # On a lone image, oneDNN takes a hundred times as long over a MobileNet as on two.
+        wanted = count + -count % 8 if size > 32 else max(count, 2)
     spare = min(wanted, size) - count
     return np.arange(start, stop + spare).clip(max=stop - 1) if spare else slice(start, stop)

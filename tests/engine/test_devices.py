@@ -93,6 +93,10 @@ def test_a_larger_model_gets_smaller_batches():
     assert batching.batch_for(large, values) == 160_000_000 // (1600 * 1600 * 3)
 
 
+def test_a_lone_image_never_goes_through_alone():
+    assert list(batching.padded(8, 9, 8))[:2] == [8, 8]
+
+
 def test_statistics_and_random_layers_move_in_training():
     norm = layers.BatchNormalization()
     parts = [layers.Flatten(), norm, layers.Dropout(0.5), layers.Dense(4)]
