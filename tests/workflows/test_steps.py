@@ -12,7 +12,7 @@ from robot.attacks.gradient import FGSM
 from robot.engine import keras
 from robot.suitefile import read_suite
 from robot.threat import Threat
-from robot.workflows.suites import to_8_bit
+from robot.workflows.export import to_8_bit
 from tests.helpers import blobs, fragile_model, linear_model, rng
 
 
