@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robot import spill
 from robot.classifier.adapter import Classifier
 from robot.metrics.loss import FolForm
 from robot.recipe import CorpusOptions
@@ -59,10 +60,9 @@ class Corpus:
             return self._fuzz(count, threat, rng, form)
 
     def _fuzz(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:
-        method = self._generator, self._classifier
         if not self._in_use:
-            images, labels, rows = self._draw(count, rng)
-            return Fuzzed(images, rows, make_suite(*method, images, labels, threat, rng, form))
+            return self._afresh(count, threat, rng, form)
+        method = self._generator, self._classifier
         seeds = self._next(count, threat, rng)
         starts = (seeds.images + np.float32(threat.eps) * seeds.changes).clip(0, 1)
         form = form or ("exact" if self._options.retire else None)
@@ -70,6 +70,19 @@ class Corpus:
         if self._options.visits > 1:
             self._queue.append(self._staying(seeds, suite, threat, rng))
         return Fuzzed(seeds.images, seeds.rows, suite)
+
+    def _afresh(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:
+        """Under `paper` the seeds are the whole training set, which may not fit in memory."""
+        images, labels, rows = self._draw(count, rng)
+
+        def of(some: slice) -> Suite:
+            seeds = images[some], labels[some]
+            suite = make_suite(self._generator, self._classifier, *seeds, threat, rng, form)
+            return suite.from_seeds(suite.seed_indices + some.start)
+
+        if images.nbytes < spill.LARGE:
+            return Fuzzed(images, rows, of(slice(0, count)))
+        return Fuzzed(images, rows, Suite.joined(map(of, spill.pieces(images.shape))))
 
     def _next(self, count: int, threat: Threat, rng: Rng) -> Seeds:
         if not self._queue:

@@ -19,6 +19,11 @@ class Interrupted(KeyboardInterrupt):
         self.folder, self.command = folder, command
 
 
+def amount(count: int, noun: str) -> str:
+    """`1 test`, `2,000 tests`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = sorted(known)

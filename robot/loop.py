@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robot import policy
+from robot import policy, spill
 from robot.classifier.adapter import Classifier
 from robot.corpus import Corpus
 from robot.data.dataset import Split
@@ -76,7 +76,7 @@ class Loop:
         else:
             losses = self._retrainer.on_fresh(kept, seeds, progress.clean_ratio, rate, rng)
 
-        outside = threat.excludes(suite.tests, seeds[suite.seed_indices])
+        outside = threat.excludes(suite.tests, spill.take(seeds, suite.seed_indices))
         so_far, diverged = progress.current, not np.isfinite(losses).all()
         so_far = RoundSoFar(
             cycles=so_far.cycles + 1,

@@ -165,10 +165,8 @@ class _Search:
             self._is_compiled = True
         generator = None
         for start in self._starts(self._size) if starts is None else starts:
-            end, meter = (
-                min(start + self._size, self._count or sys.maxsize),
-                Meter(subject.classifier),
-            )
+            end = min(start + self._size, self._count or sys.maxsize)
+            meter = Meter(subject.classifier)
             with meter.running():
                 generator = generator or bound(self._method, subject)
                 suite, outside = self._fuzz(generator, np.arange(start, end))
@@ -177,11 +175,8 @@ class _Search:
 
     def on(self, workers: Workers) -> _Portions:
         """A generator that learns starts afresh in each shard. Seconds are those of the clock."""
-        step, clock = (
-            self._size * (_LEARNING_PORTIONS if hasattr(self._method, "bind") else 1),
-            None,
-        )
-        stop = self._count or sys.maxsize
+        step = self._size * (_LEARNING_PORTIONS if hasattr(self._method, "bind") else 1)
+        stop, clock = self._count or sys.maxsize, None
         tasks = ((range(at, min(at + step, stop), self._size),) for at in self._starts(step))
         for shard in workers.in_order(workers.share(self._shard), tasks):
             now = time.perf_counter()

@@ -34,7 +34,10 @@ class Retrainer:
     def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
         """Random training images, augmented, with their labels and their rows."""
         rows = rng.choice(len(self.train), count, replace=count > len(self.train))
-        images = self.recipe.augment.apply(self.train.images(rows), rng)
+        images = spill.by_pieces(
+            lambda some: self.recipe.augment.apply(self.train.images(rows[some]), rng),
+            (count, *self.train.shape),
+        )
         return images, self.train.labels[rows], rows
 
     def on_fresh(

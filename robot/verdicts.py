@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from robot import policy
+from robot.errors import amount
 from robot.recipe import Recipe
 from robot.results import Audit, Interval, Measurement, Round, StopReason
 from robot.results.metrics import Changes
@@ -164,7 +165,8 @@ def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str
         )
     if reason == "plateau":
         return (
-            f"There was no progress in {recipe.patience} rounds. Try a smaller --eps, a lower "
+            f"There was no progress in {amount(recipe.patience, 'round')}. Try a smaller --eps, "
+            "a lower "
             f"--learning-rate or more data, or go on: {resume} --set patience={3 * recipe.patience}"
         )
     if reason == "unstable":

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from robot import RobotError, registry, selection
+from robot.selection import by_neurons
 from robot.selection.by_neurons import CoverageSelector, SurpriseSelector
 from robot.subject import Subject
 from robot.suite import Suite
@@ -50,7 +51,7 @@ def suite_of(tests):
     return Suite(tests, *[unused] * 6)
 
 
-def test_coverage_takes_what_is_new_and_surprise_what_is_far():
+def test_coverage_takes_what_is_new_and_surprise_what_is_far(monkeypatch):
     classifier = wrap(linear_model(np.eye(36, 3, dtype=np.float32), np.zeros(3)))
     corners = np.eye(3, 36, dtype=np.float32).reshape(3, *SHAPE)
     near = 0.5 * corners.repeat(20, axis=0) + rng().uniform(0, 0.05, (60, *SHAPE)).astype(
@@ -63,3 +64,8 @@ def test_coverage_takes_what_is_new_and_surprise_what_is_far():
     for measure in ("lsa", "dsa"):
         selector = SurpriseSelector(measure=measure).bind(subject)
         assert set(selector(suite_of(np.concatenate([near, corners])), 3, rng())) == {60, 61, 62}
+
+    monkeypatch.setattr(by_neurons, "_MOST_ACTIVATIONS", 3 * 25)  # Blocks of 25, 25 and 10 tests.
+    chosen = CoverageSelector().bind(subject)(suite_of(near), 8, rng())
+    assert len(set(chosen)) == len(chosen) == 8
+    assert set(chosen[:3] // 20) == set(chosen[3:6] // 20) == {0, 1, 2}

@@ -85,8 +85,7 @@ class CarliniWagnerL0(_CarliniWagner):
             if not succeeded:
                 # A pixel that may change at all may as well leave the flat ends of tanh.
                 descents.free[row] = descents.free[row].clip(-2, 2)
-                descents.c[row] *= 2
-                return bool(descents.c[row] <= self.largest_c)
+                return descents.double_c(row, self.largest_c)
             change = descents.best[row] - seeds[row]
             use = np.abs(change.sum(axis=2)) * np.abs(descents.gradient[row]).sum(axis=2)
             changed = int(np.count_nonzero(np.abs(change).max(axis=2) > 1e-4))
@@ -125,8 +124,7 @@ class CarliniWagnerLinf(_CarliniWagner):
             edge = np.arctanh(1 - min(descents.threshold[row], 0.4) / 2)
             descents.free[row] = descents.free[row].clip(-edge, edge)
             if not succeeded:
-                descents.c[row] *= 2
-                return bool(descents.c[row] <= self.largest_c)
+                return descents.double_c(row, self.largest_c)
             reached = min(descents.threshold[row], descents.best_size[row])
             descents.threshold[row] = min(self.shrink, 0.99) * reached
             return bool(descents.threshold[row] > 1 / 1024)

@@ -45,6 +45,11 @@ class Descents:
         self.best = seeds.copy()
         self.best_size = np.full(count, np.inf, np.float32)
 
+    def double_c(self, row: int, largest: float) -> bool:
+        """After a descent that failed. Returns whether another is allowed."""
+        self.c[row] *= 2
+        return bool(self.c[row] <= largest)
+
     def run(self, iterations: int, next_descent: Callable[[int, bool], bool]) -> None:
         """When a row's descent ends, `next_descent(row, succeeded)` sets up another or says no."""
         count = len(self._seeds)

@@ -10,6 +10,7 @@ from robot.attacks.fab import TargetedFAB
 from robot.attacks.gradient import FGSM, PGD
 from robot.attacks.minimal import MinimalAttack
 from robot.attacks.square import Square
+from robot.errors import amount
 from robot.evaluation.checks import randomness_of
 from robot.evaluation.trial import Trial, chunks
 from robot.events import Stage
@@ -60,7 +61,7 @@ def run_strong(
 def run_single(trial: Trial, name: str, attack: Generator) -> SingleAttack:
     """One attack on every correct image, for its own figures; it also lowers the robustness."""
     began, rows = time.perf_counter(), np.flatnonzero(trial.clean)
-    trial.emit(Stage(f"{trial.title}: {name} on {len(rows):,} images"))
+    trial.emit(Stage(f"{trial.title}: {name} on {amount(len(rows), 'image')}"))
     norm = attack.norm if isinstance(attack, MinimalAttack) else trial.threat.norm
     survived, nearest = trial.clean.copy(), np.full(len(trial.split), np.inf)
     classifier, threat = trial.classifier, trial.threat

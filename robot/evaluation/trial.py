@@ -9,6 +9,7 @@ import numpy as np
 
 from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
+from robot.errors import amount
 from robot.events import Listener, Passes, Stage, ignore
 from robot.intervals import interval
 from robot.randomness import stream
@@ -88,7 +89,7 @@ class Trial:
         survived, rows = among.copy(), np.flatnonzero(among)
         if len(rows):
             total = (passes + 1) * len(rows) if passes else None
-            self.emit(Stage(f"{self.title}: {name} on {len(rows):,} images", total, True))
+            self.emit(Stage(f"{self.title}: {name} on {amount(len(rows), 'image')}", total, True))
         if self.spread and len(rows):
             draws = through.draws if through else 1
             for size, broken, failures in self.spread(self, name, attack, rows, draws):

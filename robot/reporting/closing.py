@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from robot.errors import amount
 from robot.reporting.console import say
 from robot.reporting.text import number, percent, plain
 from robot.results import Evaluation, Hardening, Interval, Measurement, Result, Training
@@ -66,7 +67,9 @@ def evaluation_rows(result: Evaluation) -> list[tuple[str, str]]:
             "failures before rounding to 8 bits": suite.failures_before_rounding,
             "seeds broken": suite.seeds_broken,
         }
-        rows.append((f"Accuracy on the suite's {suite.tests:,} tests", percent(suite.accuracy)))
+        rows.append(
+            (f"Accuracy on the suite's {amount(suite.tests, 'test')}", percent(suite.accuracy))
+        )
         rows += [(f"  {name}", f"{n:,}") for name, n in details.items() if n is not None]
         if suite.outside_ball:
             rows.append(("  tests outside the ball", percent(suite.outside_ball)))

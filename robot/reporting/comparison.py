@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from robot.config.schema import Config
+from robot.errors import amount
 from robot.experiments import plan
 from robot.reporting.tables import Table, as_csv
 from robot.reporting.text import percent, plain
@@ -18,7 +19,8 @@ def describe_grid(config: Config, cells: int) -> str:
     budgets = " or ".join(dict.fromkeys(method.describe_budget() for method in methods))
     what = "fuzzing" if config.protocol == "paper" else "fuzzing and training"
     each = f", each with {budgets} of {what}" if budgets else ""
-    return f"{len(methods)} methods x {seeds} seed{'s' * (seeds > 1)} = {cells} cells{each}"
+    grid = f"{amount(len(methods), 'method')} x {amount(seeds, 'seed')}"
+    return f"{grid} = {amount(cells, 'cell')}{each}"
 
 
 def describe_control(config: Config) -> dict[str, str]:

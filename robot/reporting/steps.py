@@ -4,6 +4,7 @@ import shlex
 
 from rich.console import Console
 
+from robot.errors import amount
 from robot.reporting import comparison, study
 from robot.reporting.closing import conclude, figure_rows, print_changes, print_paths, table
 from robot.reporting.console import say
@@ -29,12 +30,12 @@ def print_fuzzing(console: Console, result: Fuzzing) -> None:
         ("Tests outside the ball", percent(result.outside_ball)),
         ("Tests a second", f"{result.tests_per_second:,.0f}"),
     ]
-    table(console, (f"{result.generator} on {result.seeds:,} seeds", ""), rows)
+    table(console, (f"{result.generator} on {amount(result.seeds, 'seed')}", ""), rows)
     print_paths(console, result.paths)
 
 
 def print_selection(console: Console, result: Selection) -> None:
-    heads = f"{result.selector} on {result.available:,} tests", ""
+    heads = f"{result.selector} on {amount(result.available, 'test')}", ""
     table(console, heads, [("Kept", f"{result.tests:,}"), *_failures(result)])
     print_paths(console, result.paths)
 

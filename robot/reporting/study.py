@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from robot.config.study import StudyPlan
+from robot.errors import amount
 from robot.experiments.study.analyses import Row, rows_of
 from robot.reporting.tables import Table, as_csv
 from robot.reporting.text import number, percent
@@ -52,8 +53,10 @@ def short_names(models: Iterable[str]) -> dict[str, str]:
 
 def describe_grid(study: StudyPlan, cells: Sequence[StudyCell]) -> str:
     models, seeds = len(set(study.models)), study.seeds
-    runs = f"{models} model{'s' * (models > 1)} x {seeds} seed{'s' * (seeds > 1)}"
-    return f"{runs}, each as it is and under {', '.join(study.designs)}: {len(cells)} cells"
+    runs = f"{amount(models, 'model')} x {amount(seeds, 'seed')}"
+    return (
+        f"{runs}, each as it is and under {', '.join(study.designs)}: {amount(len(cells), 'cell')}"
+    )
 
 
 def describe_cell(cell: StudyCell, models: Iterable[str]) -> str:
@@ -80,7 +83,7 @@ def strongest(analysis: Analysis) -> list[Correlation]:
 
 def describe_pair(pair: Correlation) -> str:
     p = "no test" if pair.corrected_p is None else f"corrected p {pair.corrected_p:.2g}"
-    return f"{pair.coefficient:+.2f}, {p}, n {pair.n} from {pair.runs} run{'s' * (pair.runs > 1)}"
+    return f"{pair.coefficient:+.2f}, {p}, n {pair.n} from {amount(pair.runs, 'run')}"
 
 
 def overview(result: Study) -> Table:

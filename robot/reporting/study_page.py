@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from robot import rundir
+from robot.errors import amount
 from robot.experiments.study.analyses import BY_NAME, Row, column, rows_of
 from robot.files import write_file
 from robot.reporting import study as tables
@@ -47,7 +48,7 @@ def write_study_report(run: rundir.RunFolder, result: Study) -> Path:
 def _note(analysis: Analysis) -> str:
     fullest = max(analysis.correlations, key=lambda pair: pair.n)
     how = "The mean of each run's own coefficient" if analysis.pooling == "within" else "Pooled"
-    return f"{how}; n up to {fullest.n}, from {fullest.runs} run{'s' * (fullest.runs != 1)}."
+    return f"{how}; n up to {fullest.n}, from {amount(fullest.runs, 'run')}."
 
 
 def _to_plot(analysis: Analysis) -> list[Correlation]:

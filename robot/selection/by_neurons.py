@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt
 
+from robot import spill
 from robot.metrics.coverage import greedy_order
 from robot.metrics.criteria import (
     CoverageOptions,
@@ -18,6 +19,9 @@ from robot.records import Array, Rng
 from robot.selection import ascending
 from robot.subject import Subject
 from robot.suite import Suite
+
+_MOST_ACTIVATIONS = 16_000_000
+"""Tests times neurons in one greedy choice."""
 
 
 class _Options(CoverageOptions):
@@ -77,14 +81,18 @@ class _ByCoverage(_Profiled):
         self._criterion = criterion
 
     def __call__(self, suite: Suite, n: int, rng: Rng) -> Array:
-        profile, portions = (
-            self._current_profile(),
-            in_portions(self._subject.classifier, suite.tests),
-        )
-        cells = np.concatenate([profile.cells(self._criterion, *seen) for seen in portions])
+        """A suite too large to hold is cut into random blocks, and each gives its share."""
+        profile = self._current_profile()
         shuffled = rng.permutation(len(suite))  # So that ties fall at random.
-        useful = shuffled[greedy_order(cells[shuffled], n)]
-        return np.concatenate([useful, shuffled[~np.isin(shuffled, useful)]])[:n]
+        size, chosen = max(_MOST_ACTIVATIONS // len(profile.neurons), 1), []
+        for start in range(0, len(suite), size):
+            rows = shuffled[start : start + size]
+            share = n * (start + len(rows)) // len(suite) - n * start // len(suite)
+            portions = in_portions(self._subject.classifier, spill.take(suite.tests, rows))
+            cells = np.concatenate([profile.cells(self._criterion, *seen) for seen in portions])
+            useful = rows[greedy_order(cells, share)]
+            chosen.append(np.concatenate([useful, rows[~np.isin(rows, useful)]])[:share])
+        return np.concatenate(chosen)
 
 
 class _BySurprise(_Profiled):
@@ -93,10 +101,8 @@ class _BySurprise(_Profiled):
         self._measure = measure
 
     def __call__(self, suite: Suite, n: int, rng: Rng) -> Array:
-        profile, portions = (
-            self._current_profile(),
-            in_portions(self._subject.classifier, suite.tests),
-        )
+        profile = self._current_profile()
+        portions = in_portions(self._subject.classifier, suite.tests)
         scores = np.concatenate([profile.surprise(self._measure, *seen) for seen in portions])
         # A class that training never predicted is as surprising as can be.
         return ascending(np.where(np.isnan(scores), np.inf, scores), rng)[::-1][:n]

@@ -12,7 +12,7 @@ from robot.config import layers
 from robot.config.resuming import extended
 from robot.config.schema import Config
 from robot.data.dataset import Split
-from robot.errors import Interrupted, RobotError
+from robot.errors import Interrupted, RobotError, amount
 from robot.events import Notice, Stage
 from robot.experiments import grid, plan, summary
 from robot.experiments.findings import findings
@@ -122,7 +122,7 @@ class _Run:
             return (cell.generator, cell.seed) if config.protocol == "paper" else cell
 
         missing = [cell for cell in self._cells if cell not in done]
-        job.emit(Stage(f"{len(missing)} cells"))
+        job.emit(Stage(amount(len(missing), "cell")))
         for result in grid.Grid(folder, runner, CellResult, workers).results(
             missing, sharing_a_pool
         ):

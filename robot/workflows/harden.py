@@ -11,7 +11,7 @@ from robot.classifier.saving import ModelWriter
 from robot.config import layers
 from robot.config.resuming import resumed
 from robot.config.schema import Config
-from robot.errors import Interrupted, RobotError
+from robot.errors import Interrupted, RobotError, amount
 from robot.evaluation.validation import Validator
 from robot.events import Event, Notice, Understood
 from robot.files import write_file
@@ -177,7 +177,8 @@ class _Run:
         validator = Validator(job.examiner, validation, config.protocol == "paper")
         if config.protocol == "paper" and validator.frozen_tests < _FEW_FROZEN_TESTS:
             job.warn(
-                f"The frozen set has only {validator.frozen_tests} tests, since few attacks "
+                f"The frozen set has only {amount(validator.frozen_tests, 'test')}, since few "
+                "attacks "
                 "succeed on the original model. Its accuracy says little."
             )
         loop = Loop(

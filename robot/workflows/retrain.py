@@ -8,7 +8,7 @@ import numpy as np
 
 from robot import verdicts
 from robot.classifier.saving import remember_convention
-from robot.errors import RobotError
+from robot.errors import RobotError, amount
 from robot.evaluation import scorecard
 from robot.files import check_new_file
 from robot.randomness import image_keys, stream
@@ -37,7 +37,8 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     suites.check_fits(job, stored)
     stored = _without_test_seeds(job, stored)
     job.brief(
-        method=f"{config.epochs} epochs on the training images and {len(stored.suite):,} tests"
+        method=f"{amount(config.epochs, 'epoch')} on the training images and "
+        + amount(len(stored.suite), "test")
     )
     writer, classifier = job.ready_to_retrain(config.unfreeze), job.classifier
     for path in writer.paths(out.parent, out.stem).values() if out else []:

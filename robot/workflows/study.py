@@ -11,7 +11,7 @@ from robot.classifier.shapes import InputShape, input_shape
 from robot.config import layers
 from robot.config.resuming import widened
 from robot.data.splits import three_splits
-from robot.errors import Interrupted, RobotError, missing
+from robot.errors import Interrupted, RobotError, amount, missing
 from robot.events import Notice, Stage, Understood
 from robot.experiments import grid
 from robot.experiments.study import analyses, findings, plan
@@ -150,7 +150,7 @@ class _Run:
         for first in (True, False):
             stage = [c for c in cells if c not in done and (c.design == "original") == first]
             original = None if first else lambda cell: cell.but(design="original")
-            self._emit(Stage(f"{len(stage)} cells"))
+            self._emit(Stage(amount(len(stage), "cell")))
             for result in runner.results(stage, builds_on=original):
                 done[result.cell] = result
                 log_study_cell(self._run / "tensorboard" / grid.cell_name(result.cell), result)

@@ -11,11 +11,17 @@ from PIL import Image
 
 import robot
 from robot import spill
+from robot.attacks.gradient import FGSM
+from robot.corpus import Corpus
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.readers import images as image_files
+from robot.events import ignore
 from robot.files import cache_folder
-from tests.helpers import blobs, fragile_model, rng
+from robot.recipe import CorpusOptions, Recipe
+from robot.retraining import Retrainer
+from robot.threat import Threat
+from tests.helpers import blobs, fragile_model, rng, split_of, wrap
 
 PIXELS, LABELS = rng().integers(0, 256, (90, 6, 5, 3), np.uint8), np.arange(90) % 3
 
@@ -91,6 +97,19 @@ def test_a_suite_on_disk_gives_the_figures_of_one_in_memory(monkeypatch):
     for found, wanted in zip(figures("disk.npz"), expected, strict=True):
         assert is_on_disk(found)
         np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_round_of_all_training_images_is_fuzzed_in_pieces_on_disk(monkeypatch):
+    turn_down(monkeypatch)
+    data, classifier, threat = blobs(), wrap(fragile_model()), Threat("linf", 0.1)
+    retrainer = Retrainer(classifier, split_of(data["x_train"], data["y_train"]), Recipe(), ignore)
+    corpus = Corpus(CorpusOptions(seeds=0), FGSM(), classifier, retrainer.draw)
+    seeds, rows, suite = corpus.fuzz(100, threat, rng(), None)
+    assert is_on_disk(seeds)
+    assert is_on_disk(suite.tests)
+    np.testing.assert_array_equal(suite.seed_indices, np.arange(100))
+    np.testing.assert_array_equal(suite.labels, data["y_train"][rows])
+    np.testing.assert_allclose(threat.distance(suite.tests, seeds), 0.1, atol=1e-6)
 
 
 def test_images_are_decoded_once_and_again_when_they_change(monkeypatch):
