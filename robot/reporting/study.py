@@ -60,7 +60,9 @@ def describe_grid(study: StudyPlan, cells: Sequence[StudyCell]) -> str:
 
 
 def describe_cell(cell: StudyCell, models: Iterable[str]) -> str:
-    return f"{short_names(models)[cell.model]}, seed {cell.seed}, {cell.design}"
+    return (
+        f"{short_names(models)[cell.model]}, seed {cell.seed}, {cell.design} {cell.attack}".rstrip()
+    )
 
 
 def cell_line(result: StudyCellResult, models: Iterable[str]) -> str:
@@ -71,7 +73,7 @@ def cell_line(result: StudyCellResult, models: Iterable[str]) -> str:
     if result.cell.design in ("original", "hardening") and last:
         what = f"clean {percent(last['clean_accuracy'])}, robust {percent(last['robustness'])}"
     else:
-        what = f"{len(result.observations)} observations"
+        what = amount(len(result.observations), "observation")
     return f"{name}: {what} ({result.seconds:.0f} s)"
 
 

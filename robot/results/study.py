@@ -20,6 +20,8 @@ class StudyCell(Record):
     design: Literal["original"] | Design
     model: str
     seed: int
+    attack: str = Field("", exclude_if=lambda name: not name)
+    """Of `drtest`, whose attacks would together be too long a task for one worker."""
 
     @property
     def run(self) -> tuple[str, int]:
@@ -28,7 +30,10 @@ class StudyCell(Record):
 
     def words(self) -> tuple[str, ...]:
         """For the name of its folder."""
-        return self.model, self.design, f"seed{self.seed}"
+        return tuple(filter(None, (self.model, self.design, self.attack, f"seed{self.seed}")))
+
+    def original(self) -> "StudyCell":
+        return self.but(design="original", attack="")
 
 
 class Observation(Record):

@@ -149,7 +149,7 @@ class _Run:
         runner = grid.Grid(folder, self._runner, StudyCellResult, workers)
         for first in (True, False):
             stage = [c for c in cells if c not in done and (c.design == "original") == first]
-            original = None if first else lambda cell: cell.but(design="original")
+            original = None if first else StudyCell.original
             self._emit(Stage(amount(len(stage), "cell")))
             for result in runner.results(stage, builds_on=original):
                 done[result.cell] = result

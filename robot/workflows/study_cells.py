@@ -73,7 +73,7 @@ class StudyRunner:
         began, config, model = time.perf_counter(), self.inputs.config, None
         self._title = describe_cell(cell, config.study.models)
         inputs = replace(self.inputs, config=config.but(seed=cell.seed), emit=self._emit)
-        trained = own.with_name(cell_name(cell.but(design="original"))) / TRAINED
+        trained = own.with_name(cell_name(cell.original())) / TRAINED
         if cell.model not in self.own_models:
             if cell.design == "original":
                 (model := trained).unlink(missing_ok=True)
@@ -89,7 +89,7 @@ class StudyRunner:
             self._held[cell.run] = ready, self._bench(ready.job, inputs.config)
         (job, writer), bench = self._held[cell.run]
         bench.notes.clear()
-        observations = tuple(designs.BY_NAME[cell.design](bench))
+        observations = tuple(designs.observe(bench, cell))
         if writer and observations and cell.design == "hardening":
             model = writer.write(own, "model")["model"]
         return StudyCellResult(

@@ -108,6 +108,13 @@ def test_bad_input_is_refused_before_any_work(command, flags, cause):
     assert cause in result["error"]
 
 
+def test_each_attack_of_drtest_is_a_cell_that_a_worker_can_take():
+    values = {"study": {"models": ["lenet1"], "designs": ["drtest"]}}
+    original, *cells = plan.cells(layers.resolve_for("study", values))
+    assert [cell.attack for cell in cells] == ["fgsm", "jsma", "cw-l2"]
+    assert {cell.original() for cell in cells} == {original}
+
+
 @pytest.mark.parametrize("preset", [name for name in layers.presets() if name.startswith("study")])
 def test_every_preset_makes_a_grid(preset):
     config = layers.resolve_for("study", layers.user_values(preset, {}))

@@ -1,6 +1,6 @@
 """The designs. Each starts from the original weights, and yields what it observes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -18,9 +18,16 @@ from robot.metrics.criteria import Criterion, Tracker
 from robot.randomness import stream
 from robot.records import Array
 from robot.results.metrics import GROUPS, Values
-from robot.results.study import Observation
+from robot.results.study import Observation, StudyCell
 from robot.suite import leaves_ball
 from robot.threat import Threat
+
+
+def observe(bench: Bench, cell: StudyCell) -> Iterator[Observation]:
+    if cell.design == "drtest":
+        return drtest(bench, cell.attack)
+    designs = {one.__name__: one for one in (original, growth, contest, criteria, hardening)}
+    return designs[cell.design](bench)
 
 
 def original(bench: Bench) -> Iterator[Observation]:
@@ -28,14 +35,14 @@ def original(bench: Bench) -> Iterator[Observation]:
     yield Observation(case="original", values={"weights": weights, **bench.everything()})
 
 
-def drtest(bench: Bench) -> Iterator[Observation]:
+def drtest(bench: Bench, attack: str) -> Iterator[Observation]:
     """Attack, retrain on the failures, and measure the suite, the change and the new model."""
     seeds, held_out = bench.train.sample(bench.config.study.drtest.tests), bench.held_out
     before, of_held_out = scorecard.probabilities(bench.classifier, held_out), bench.tracker()
     of_held_out.add(held_out)
-    for case, name, threat in _sweep(bench):
+    for case, threat in _sweep(bench, attack):
         bench.reset()
-        tests = bench.tests(name, seeds, threat)
+        tests = bench.tests(attack, seeds, threat)
         values, failures = scorecard.of_tests(bench.classifier, tests), _failures(bench, tests)
         with_tests = of_held_out.branch()
         with_tests.add(failures.images)
@@ -49,14 +56,11 @@ def drtest(bench: Bench) -> Iterator[Observation]:
         )
 
 
-def _sweep(bench: Bench) -> Iterator[tuple[str, str, Threat]]:
-    options, usual = bench.config.study.drtest, bench.config.threat
-    for name in options.attacks:
-        attack = bench.generators[name]
-        if isinstance(attack, MinimalAttack) or leaves_ball(attack) or not options.radii:
-            yield name, name, usual
-        else:
-            yield from ((f"{name} {r:.3g}", name, usual._replace(eps=r)) for r in options.radii)
+def _sweep(bench: Bench, name: str) -> list[tuple[str, Threat]]:
+    attack, radii = bench.generators[name], bench.config.study.drtest.radii
+    if isinstance(attack, MinimalAttack) or leaves_ball(attack) or not radii:
+        return [(name, bench.config.threat)]
+    return [(f"{name} {eps:.3g}", bench.config.threat._replace(eps=eps)) for eps in radii]
 
 
 def growth(bench: Bench) -> Iterator[Observation]:
@@ -177,8 +181,3 @@ def _failures(bench: Bench, tests: Tests) -> Tests:
     wrong = ~_is_right(bench, tests)
     seeds = None if tests.seeds is None else tests.seeds[wrong]
     return Tests(tests.images[wrong], tests.labels[wrong], seeds, tests.seconds_each)
-
-
-BY_NAME: dict[str, Callable[[Bench], Iterator[Observation]]] = {
-    design.__name__: design for design in (original, drtest, growth, contest, criteria, hardening)
-}

@@ -33,10 +33,11 @@ def cells(config: Config) -> list[StudyCell]:
     seeds = range(config.seed, config.seed + study.seeds)
     runs = [(model, seed) for seed in seeds for model in dict.fromkeys(study.models)]
     return [StudyCell(design="original", model=model, seed=seed) for model, seed in runs] + [
-        StudyCell(design=design, model=model, seed=seed)
+        StudyCell(design=design, model=model, seed=seed, attack=attack)
         for model, seed in runs
         for design in study.designs
         if study.applies(design, model)
+        for attack in (dict.fromkeys(study.drtest.attacks) if design == "drtest" else [""])
     ]
 
 
