@@ -6,6 +6,8 @@ from robot import intervals
 from robot.threat import Threat, distance, predictions
 from tests.helpers import rng
 
+pytestmark = pytest.mark.core
+
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_projection_lands_in_the_ball_and_the_pixel_range(norm):

@@ -7,6 +7,8 @@ from robot.engine import keras
 from robot.training import Augmentation, Trainer, batches
 from tests.helpers import BUNDLED, SHAPE, linear, mnist, rng, wrap
 
+pytestmark = pytest.mark.core
+
 layers = keras.layers
 
 

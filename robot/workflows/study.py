@@ -19,7 +19,7 @@ from robot.files import write_file
 from robot.reporting import study as tables
 from robot.reporting.study_page import write_study_report
 from robot.reporting.tensorboard import log_study_cell
-from robot.results.study import COEFFICIENTS, Study, StudyCellResult
+from robot.results.study import COEFFICIENTS, Study, StudyCell, StudyCellResult
 from robot.workers import Placement, Workers
 from robot.workflows.conclusion import resume_command
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs, list_names

@@ -12,6 +12,8 @@ from robot.attacks.square import Square
 from robot.threat import Threat, distance
 from tests.helpers import linear, linear_model, rng, wrap
 
+pytestmark = pytest.mark.core
+
 
 def check(attack, problem, norm, slack, classifier=None):
     """All that lies `slack` inside the radius is broken, and nothing outside it."""

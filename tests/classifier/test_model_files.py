@@ -8,7 +8,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import robot
 from robot.classifier.loading import load_model
@@ -19,6 +18,8 @@ from tests.helpers import QUICK, SHAPE, blobs, fragile_model, mnist
 HALF = 0.5
 CUSTOM = """
 import keras
+
+tf = pytest.importorskip("tensorflow")  # The run on JAX has none.
 
 class Twice(keras.layers.Layer):
     def call(self, x):

@@ -10,6 +10,8 @@ from robot.suite import Candidates, Suite
 from robot.threat import Threat
 from tests.helpers import SHAPE, linear, rng, smooth_model, wrap
 
+pytestmark = pytest.mark.core
+
 PAPER = {"step_rule": "raw", "output": "flips", "leave": "prediction", "random_start": False}
 
 

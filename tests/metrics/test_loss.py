@@ -10,6 +10,8 @@ from robot.suite import Candidates, Suite
 from robot.threat import Threat
 from tests.helpers import linear, linear_model, rng, wrap
 
+pytestmark = pytest.mark.core
+
 
 def gap(gradient, test, seed, threat, form):
     shaped = (np.float32(values).reshape(1, 1, -1, 1) for values in (gradient, test, seed))

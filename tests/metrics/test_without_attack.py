@@ -41,6 +41,7 @@ def test_clever_agrees_with_art():
     assert ours.scores.max() < 1
 
 
+@pytest.mark.core
 def test_clever_is_undefined_without_a_gradient_and_capped_at_its_radius():
     flat = linear_model(np.zeros((36, 2)), np.array([1.0, 0]))
     assert np.isnan(metrics.clever(flat, linear(4).images[:1], batches=5).scores).all()
@@ -59,6 +60,7 @@ def test_draws_fill_the_l1_ball_evenly():
     assert stats.kstest(sizes**3, "uniform").pvalue > 0.01
 
 
+@pytest.mark.core
 def test_the_bound_of_a_linear_model_is_exact():
     known = linear(4)
     assert metrics.lipschitz(known.classifier.model) == pytest.approx(

@@ -26,6 +26,7 @@ def weights(result):
     )
 
 
+@pytest.mark.core
 def test_it_meets_the_target_and_leaves_the_callers_model_alone():
     model = fragile_model()
     result = harden(model, target="80%")
@@ -57,6 +58,7 @@ def test_the_seed_alone_decides_the_result_and_the_test_split_does_not():
     assert not np.array_equal(weights(first), weights(other_seed))
 
 
+@pytest.mark.core
 def test_a_missed_target_says_how_to_go_on_and_resuming_equals_one_run():
     short = harden(max_rounds=1, learning_rate=0.03, out="run")
     assert (short.status, short.stop_reason) == ("not_met", "max_rounds")
