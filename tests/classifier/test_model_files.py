@@ -15,11 +15,11 @@ from robot.engine import keras
 from tests.data.test_bad_data import Trap
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, mnist
 
+tf = pytest.importorskip("tensorflow")  # The run on JAX has none.
+
 HALF = 0.5
 CUSTOM = """
 import keras
-
-tf = pytest.importorskip("tensorflow")  # The run on JAX has none.
 
 class Twice(keras.layers.Layer):
     def call(self, x):

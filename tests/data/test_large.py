@@ -102,7 +102,8 @@ def test_a_suite_on_disk_gives_the_figures_of_one_in_memory(monkeypatch):
 def test_a_round_of_all_training_images_is_fuzzed_in_pieces_on_disk(monkeypatch):
     turn_down(monkeypatch)
     data, classifier, threat = blobs(), wrap(fragile_model()), Threat("linf", 0.1)
-    retrainer = Retrainer(classifier, split_of(data["x_train"], data["y_train"]), Recipe(), ignore)
+    train = split_of(data["x_train"][..., None], data["y_train"])
+    retrainer = Retrainer(classifier, train, Recipe(), ignore)
     corpus = Corpus(CorpusOptions(seeds=0), FGSM(), classifier, retrainer.draw)
     seeds, rows, suite = corpus.fuzz(100, threat, rng(), None)
     assert is_on_disk(seeds)

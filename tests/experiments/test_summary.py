@@ -78,8 +78,6 @@ def test_the_papers_presets(name, cells):
 def test_a_smaller_budget_buys_the_earlier_seeds():
     turns = np.array([0, 0, 1, 3, 3])
     spent = np.array([[1, 10], [2, 20], [3, 30], [4, 40]])
-    pool = Pool(
-        Suite(*[turns] * 7), turns > 0, turns, spent, leaves_ball=False, out_of_memory=False
-    )
+    pool = Pool(Suite(*[turns] * 7), turns > 0, turns, spent, leaves_ball=False, out_of_room=False)
     budgets = Budget(seconds=1.5), Budget(passes=30), Budget()
     assert [len(pool.within(budget).suite) for budget in budgets] == [2, 3, 5]
