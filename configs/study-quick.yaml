@@ -4,9 +4,9 @@ round_seeds: 4096
 train: {epochs: 4}
 clever: {images: 5}
 study:
-  models: [lenet1, lenet1@2, lenet4, strided-cnn@0.5]
+  models: [lenet1, lenet4, strided-cnn@0.5]
   area_radii: 4
   drtest: {tests: 200}
-  growth: {models: [lenet1, lenet1@2, strided-cnn@0.5], candidates: 300, steps: 2, step_tests: 100}
+  growth: {candidates: 300, steps: 2, step_tests: 100}
   contest: {models: [lenet1], tests: 4096}
   hardening: {checkpoints: 3, audit_samples: 30}

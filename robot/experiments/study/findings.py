@@ -8,6 +8,7 @@ from robot.results.study import Analysis, Correlation
 
 _OF_COVERAGE = ("drtest-values", "drtest-changes", "drtest-gains")
 _LARGE_GAP = 0.1
+_FEW_RUNS = 6
 
 
 def verdict(analyses: Sequence[Analysis], runs: int) -> str:
@@ -33,8 +34,9 @@ def verdict(analyses: Sequence[Analysis], runs: int) -> str:
         )
         sentences.append(
             f"Of {len(coverage)} pairings of coverage with robustness under a fresh attack, "
-            f"{rising} correlate positively and {falling} negatively."
+            f"{rising} are shown to correlate positively and {falling} negatively."
         )
+    sentences += _of_growth(by_name.get("growth", ()))
     for name, where in (
         ("hardening-within", "along a hardening run"),
         ("hardening-last", "among hardened models"),
@@ -42,7 +44,24 @@ def verdict(analyses: Sequence[Analysis], runs: int) -> str:
         of_fol = [one for one in by_name.get(name, ()) if one.x == "fol" and one.p is not None]
         sentences += [f"{where.capitalize()}, {_of_fol(one)}." for one in of_fol[:1]]
     found = sum(one.is_significant for pairs in by_name.values() for one in pairs)
-    return f"Over {runs} runs: " + (" ".join(sentences) or f"{found} pairs correlate.")
+    text = " ".join(sentences) or f"{found} pairs correlate."
+    if runs < _FEW_RUNS:
+        text += " So few runs can hide even a strong relation: add --seeds or --models."
+    return f"Over {runs} runs: {text[0].lower()}{text[1:]}"
+
+
+def _of_growth(pairs: Sequence[Correlation]) -> list[str]:
+    """Coverage rises with the number of tests, so its coefficient means little without theirs."""
+    of_area = [one for one in pairs if one.y == "robustness_area" and one.coefficient is not None]
+    shown = [one for one in of_area if one.x in CRITERIA and one.is_significant]
+    counts = [one for one in of_area if one.x == "tests"]
+    if not shown or not counts:
+        return []
+    best = max(shown, key=lambda one: abs(one.coefficient or 0))
+    return [
+        f"As a training set grows, coverage follows robustness at up to {best.coefficient:+.2f}, "
+        f"and the bare number of tests at {counts[0].coefficient:+.2f}."
+    ]
 
 
 def _of_fol(found: Correlation) -> str:
