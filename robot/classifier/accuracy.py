@@ -12,6 +12,10 @@ _ABOVE_CHANCE = 0.15
 """A model must close this share of the gap between guessing and perfection."""
 
 
+class NearChanceError(RobotError):
+    """The model does no better than guessing."""
+
+
 def clean_accuracy_or_refuse(
     fitted: Fitted, images: Array, labels: Array, class_names: tuple[str, ...]
 ) -> float:
@@ -41,7 +45,7 @@ def clean_accuracy_or_refuse(
             remedies.append(f"{swapped:.1%} with --channel-order {other}")
     advice = f"It would be {', or '.join(remedies)}" if remedies else ""
     if near_chance:
-        raise RobotError(
+        raise NearChanceError(
             f"Clean accuracy is {accuracy:.1%}, at or near chance ({chance:.0%}). "
             + (f"{advice}. Other" if advice else "Likely")
             + " causes: the input range (--input-range, --mean, --std, --preprocess), the class "

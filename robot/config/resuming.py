@@ -54,7 +54,9 @@ def widened(stored: Values, asked: Values) -> Config:
         key: tuple(dict.fromkeys(old["study"][key] + new["study"][key]))
         for key in ("models", "designs")
     }
-    grown["seeds"] = max(before.study.seeds, after.study.seeds)
+    if after.study.seeds < before.study.seeds:
+        raise _refusal("seeds", before.study.seeds, after.study.seeds, "add to them")
+    grown["seeds"] = after.study.seeds
     for values in (old, new):
         values["study"] |= grown | {"correlation": None}
     for key in old:

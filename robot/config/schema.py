@@ -27,6 +27,7 @@ from robot.config.study import StudyPlan
 from robot.data.dataset import SplitName
 from robot.data.named import SAMPLE
 from robot.engine import Backend
+from robot.errors import RobotError
 from robot.metrics.clever_score import CleverOptions
 from robot.metrics.criteria import CoverageOptions
 from robot.recipe import PositiveShare, Recipe, Share
@@ -56,6 +57,17 @@ class TrainRecipe(Record):
     decay_at: tuple[float, ...] = ()
     """Shares of the epochs after which the rate falls tenfold."""
     augment: Augmentation = Augmentation()
+
+    def named(self, architecture: str) -> Self:
+        """This recipe for `NAME` or `NAME@WIDTH`."""
+        name, has_width, text = architecture.partition("@")
+        try:
+            width = float(text) if has_width else self.width
+            return self.parse(dict(self) | {"architecture": name, "width": width})
+        except (ValueError, RobotError):
+            raise RobotError(
+                f"'{architecture}' needs a width above 0 and up to 16, such as {name}@0.25."
+            ) from None
 
 
 class CleverSettings(CleverOptions):

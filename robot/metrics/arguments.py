@@ -4,10 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from robot.errors import RobotError
+from robot.errors import RobotError, blame
 from robot.records import Array
 
 _SLACK = 0.02  # Wide enough for bfloat16 outputs.
+_MOST_CHANNELS = 4
+
+
+def _numbers(given: Any, what: str) -> Array:
+    with blame(f"{what} must be an array"):
+        array = np.asarray(given)
+    if array.dtype.kind in "OSU":
+        raise RobotError(f"{what} must be an array of numbers, not a {type(given).__name__}.")
+    return array
 
 
 def mean(values: Array) -> float | None:
@@ -18,10 +27,12 @@ def mean(values: Array) -> float | None:
 
 def as_images(given: Any) -> Array:
     """Float32 in 0..1, channels last, from that or from uint8. Grey may lack its channel axis."""
-    images = np.asarray(given)
+    images = _numbers(given, "Images")
     images = images / np.float32(255) if images.dtype == np.uint8 else images.astype(np.float32)
     if images.ndim not in (3, 4):
         raise RobotError(f"Images must be count x height x width x channels, not {images.shape}.")
+    if images.ndim == 3 and images.shape[2] <= _MOST_CHANNELS < images.shape[1]:
+        raise RobotError(f"{images.shape} looks like one image. Pass a batch, as image[None].")
     if images.size and not (images.min() >= -_SLACK and images.max() <= 1 + _SLACK):
         raise RobotError(
             f"Images must be uint8, or floats in 0..1, not {images.min():g}..{images.max():g}."
@@ -38,7 +49,7 @@ def as_pairs(tests: Any, seeds: Any) -> tuple[Array, Array]:
 
 def as_probabilities(given: Any) -> Array:
     """One row for each image. A single column is the probability of class 1."""
-    rows = np.asarray(given, np.float64)
+    rows = _numbers(given, "Probabilities").astype(np.float64)
     if rows.ndim != 2:
         raise RobotError(f"Probabilities must be images x classes, not {rows.shape}.")
     rows = np.concatenate([1 - rows, rows], axis=1) if rows.shape[1] == 1 else rows

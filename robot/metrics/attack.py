@@ -26,14 +26,15 @@ def successes(predicted: Array, labels: Any, targets: Any = None) -> Array:
 def _of_successes(probabilities: Any, labels: Any, targets: Any) -> tuple[Array, Array]:
     rows = as_probabilities(probabilities)
     labels = as_labels(labels, *rows.shape)
+    targets = None if targets is None else as_labels(targets, *rows.shape)
     succeeded = successes(predictions(rows), labels, targets)
     return rows[succeeded], labels[succeeded]
 
 
 def mr(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
     """Misclassification ratio: the share of tests that succeed."""
-    count = len(probabilities)
-    return len(_of_successes(probabilities, labels, targets)[1]) / count if count else None
+    succeeded = len(_of_successes(probabilities, labels, targets)[1])
+    return succeeded / len(probabilities) if len(probabilities) else None
 
 
 def acac(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
@@ -84,9 +85,11 @@ def _outlasting(
 ) -> float | None:
     if not len(tests := as_images(tests)):
         return None
-    classifier, labels = as_classifier(model, tests), as_labels(labels, len(tests))
-    targets = None if targets is None else as_labels(targets, len(tests))
-    if not (won := successes(classifier.predict(tests), labels, targets)).any():
+    classifier = as_classifier(model, tests)
+    logits = classifier.predict_logits(tests)
+    labels = as_labels(labels, *logits.shape)
+    targets = None if targets is None else as_labels(targets, *logits.shape)
+    if not (won := successes(predictions(logits), labels, targets)).any():
         return None
     changed = classifier.predict(np.stack([_in_8_bits(change, test) for test in tests[won]]))
     return float(successes(changed, labels[won], None if targets is None else targets[won]).mean())

@@ -32,7 +32,9 @@ _NEVER_STRETCHING = (
     "RandomRotation", "RandomZoom", "RandomTranslation", "RandomCrop", "RandomContrast",
     "RandomBrightness", "RandomShear",
 )  # fmt: skip
-_NEVER_STRETCHING_OPERATIONS = frozenset(["GetItem", "Mean", "Max", "Min", "Negative", "Absolute"])
+_NEVER_STRETCHING_OPERATIONS = frozenset([
+    "GetItem", "Mean", "Max", "Min", "Negative", "Absolute", "Clip", "Pad", "Split",
+])  # fmt: skip
 _MERGES: dict[str, Callable[[Sequence[float]], float]] = {
     "Add": sum,
     "Subtract": sum,

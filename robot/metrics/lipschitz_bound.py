@@ -105,7 +105,7 @@ def _through(node: Any, bounds: Sequence[_Bound]) -> list[_Bound]:
     if activation in _SQUASHING:
         return [_Bound(whole, inner)]
     is_unchanged = kind.__name__ in layer_bounds.ONLY_MOVING and activation == "linear"
-    return [_Bound(whole, bounds[0].of_logits if is_unchanged else None)]
+    return [_Bound(whole, bounds[0].of_logits if is_unchanged else None)] * len(node.outputs)
 
 
 def _refusal(operation: Any, reason: str) -> RobotError:

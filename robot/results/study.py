@@ -1,5 +1,6 @@
 """The result of `study`: what was observed, and how its columns go together."""
 
+from pathlib import PurePath
 from typing import Literal, TypeAlias, get_args
 
 from pydantic import Field
@@ -30,7 +31,8 @@ class StudyCell(Record):
 
     def words(self) -> tuple[str, ...]:
         """For the name of its folder."""
-        return tuple(filter(None, (self.model, self.design, self.attack, f"seed{self.seed}")))
+        model = PurePath(self.model).name
+        return tuple(filter(None, (model, self.design, self.attack, f"seed{self.seed}")))
 
     def original(self) -> "StudyCell":
         return self.but(design="original", attack="")

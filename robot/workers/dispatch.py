@@ -18,6 +18,8 @@ from robot.errors import RobotError, brief
 from robot.events import Listener, Passes
 from robot.workers import receiving
 
+AFTER_A_LOSS = "Any finished cell is stored, and --resume goes on from it."
+
 Task = tuple[Any, ...]
 """The arguments of one call."""
 
@@ -103,4 +105,5 @@ class Workers:
 
 
 def _lost(error: BaseException) -> RobotError:
-    return RobotError(f"The workers were lost ({brief(error)}). Any finished cell is stored.")
+    cause = "" if isinstance(error, CancelledError) else f" ({brief(error)})"
+    return RobotError(f"The workers were lost{cause}. {AFTER_A_LOSS}")

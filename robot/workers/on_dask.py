@@ -8,11 +8,12 @@ from typing import Any
 
 import dask
 from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin
+from distributed.comm import get_address_host_port
 
-from robot.errors import blame
-from robot.events import Listener
+from robot.errors import RobotError, blame
+from robot.events import Listener, Notice
 from robot.workers import receiving
-from robot.workers.dispatch import WorkerDiedError, Workers
+from robot.workers.dispatch import AFTER_A_LOSS, WorkerDiedError, Workers
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
@@ -40,7 +41,7 @@ class DaskWorkers(Workers):
         return f"{len(self._client.nthreads()) or 'none yet'} {self._where}"
 
     def count(self) -> int:
-        with blame("The scheduler was lost", "Any finished cell is stored."):
+        with blame("The scheduler was lost", AFTER_A_LOSS):
             return max(len(self._client.nthreads()), 1)
 
     def _send_ahead(self, key: str, parcel: bytes) -> None:
@@ -87,6 +88,25 @@ def _local(jobs: int) -> Iterator[Any]:
 
 
 @contextmanager
+def _without_dask_logs() -> Iterator[None]:
+    """Dask logs tracebacks for a lost connection, which robot reports itself."""
+    logs = [logging.getLogger(name) for name in ("distributed", "distributed.client")]
+    with ExitStack() as stack:
+        for log in logs:
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)
+        yield
+
+
+def _client(target: Any, where: str) -> Any:
+    with blame(f"No Dask scheduler answers {where}"):
+        try:
+            return Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except OSError:
+            raise RobotError(f"No Dask scheduler answers {where}. Is it running?") from None
+
+
+@contextmanager
 def connected(target: Any, emit: Listener) -> Iterator[DaskWorkers]:
     """To so many new local workers, to a scheduler's address, or through a client."""
     with ExitStack() as stack:
@@ -96,10 +116,14 @@ def connected(target: Any, emit: Listener) -> Iterator[DaskWorkers]:
                 target, where = stack.enter_context(_local(target)), "on this machine"
         elif isinstance(target, str):
             where = f"at {target}"
+            with blame(f"No Dask scheduler answers {where}", "Write it as tcp://HOST:PORT."):
+                get_address_host_port(target, strict=False)
         if not isinstance(client, Client):
-            with blame(f"No Dask scheduler answers {where}"):
-                client = Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+            stack.enter_context(_without_dask_logs())
+            client = _client(target, where)
             stack.callback(client.close)
+        if not client.nthreads():
+            emit(Notice("The cluster has no workers yet. The work waits for the first."))
         workers = DaskWorkers(client, emit, where)
         stack.callback(workers.withdraw)
         yield workers

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from robot.classifier.accuracy import NearChanceError
 from robot.classifier.saving import ModelWriter
 from robot.config.schema import IN_MEMORY, Config
 from robot.errors import RobotError
@@ -50,10 +51,16 @@ class Ready(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Inputs, model: str, trained: Path | None = None) -> Self:
-        job, study = (
-            prepare(inputs_for(inputs, model, trained), "validation", False),
-            inputs.config.study,
-        )
+        try:
+            job = prepare(inputs_for(inputs, model, trained), "validation", False)
+        except NearChanceError:
+            if not trained:
+                raise
+            raise RobotError(
+                f"{model} is near chance after training. Start a new study with more "
+                "train.epochs, another train.learning_rate or a greater width."
+            ) from None
+        study = inputs.config.study
         retrains = any(study.applies(d, model) for d in study.designs if d != "criteria")
         return cls(job, job.ready_to_retrain(inputs.config.unfreeze) if retrains else None)
 

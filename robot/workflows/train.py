@@ -32,7 +32,8 @@ def train(
     inputs: Inputs, out: Path | None, check: Callable[[Splits], None] | None = None
 ) -> Training:
     """`check` may refuse the data before any time is spent on it."""
-    config, recipe, emit = inputs.config, inputs.config.train, inputs.emit
+    config, emit = inputs.config, inputs.emit
+    recipe = config.train.named(config.train.architecture)
     if recipe.architecture not in architectures.ARCHITECTURES:
         hint = suggest(recipe.architecture, architectures.ARCHITECTURES)
         raise RobotError(f"Unknown architecture '{recipe.architecture}'. {hint}")
@@ -52,8 +53,9 @@ def train(
         model = architectures.build(
             recipe.architecture, splits["train"].shape, len(names), recipe.width
         )
+    width = "" if recipe.width == 1 else f" at width {recipe.width:g}"
     understood = {
-        "model": f"{recipe.architecture}: {model.count_params():,} weights, output softmax",
+        "model": f"{recipe.architecture}{width}: {model.count_params():,} weights, output softmax",
         "input": f"{shape}, range 0..1",
         "data": f"{data_name(config)}: {describe_splits(splits)}",
         "classes": f"{len(names)}: {list_names(names)}",

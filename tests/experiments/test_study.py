@@ -70,6 +70,8 @@ def test_a_study_gains_runs_without_repeating_any_and_correlates_what_it_saw():
     first = robot.study({"one": fragile_model()}, blobs(), **small)
     result = robot.study({"one": fragile_model()}, blobs(), seeds=3, resume=True, **small)
     assert [cell for cell in result.cells if cell.cell.seed == 0] == list(first.cells)
+    with pytest.raises(robot.RobotError, match="cannot change seeds from 3 to 1"):
+        robot.study({"one": fragile_model()}, blobs(), seeds=1, resume=True, **small)
     columns = {}
     for row in table("observations.csv"):
         columns.setdefault(row["metric"], []).append(float(row["value"] or "nan"))
@@ -95,6 +97,7 @@ def test_a_study_gains_runs_without_repeating_any_and_correlates_what_it_saw():
     [
         (["--models", "lenet55"], "Did you mean 'lenet5'?"),
         (["--models", "lenet5@wide"], "needs a width"),
+        (["--models", "lenet5@0"], "needs a width"),
         (["--designs", "drtst"], "Did you mean 'drtest'?"),
         (["--correlation", "tau"], "Unknown correlation"),
         (["--split", "train"], "validation or test"),
@@ -106,6 +109,15 @@ def test_bad_input_is_refused_before_any_work(command, flags, cause):
     status, result, _ = command("study", *flags)
     assert (status, Path("runs").exists()) == (2, False)
     assert cause in result["error"]
+
+
+def test_an_architecture_that_learns_nothing_is_sent_back_to_its_training():
+    noise = np.random.default_rng(0).integers(0, 255, (1200, 16, 16, 1), np.uint8)
+    data = noise, np.arange(1200) % 2
+    result = robot.study(
+        "lenet1@0.25", data, designs="criteria", eps=0.1, train={"epochs": 1}, verbose=False
+    )
+    assert "more train.epochs" in result.cells[0].error
 
 
 def test_each_attack_of_drtest_is_a_cell_that_a_worker_can_take():

@@ -8,7 +8,7 @@ from scipy.spatial.distance import jensenshannon
 from skimage.metrics import structural_similarity
 
 from robot import RobotError, metrics
-from tests.helpers import linear_model, rng
+from tests.helpers import SHAPE, fragile_model, linear_model, rng
 
 SCORES = np.array([[0.7, 0.2, 0.1], [0.1, 0.6, 0.3], [0.2, 0.3, 0.5], [0.05, 0.9, 0.05]])
 LABELS = np.array([0, 0, 1, 1])
@@ -103,6 +103,10 @@ def test_what_retraining_changed():
         (lambda: metrics.actc(SCORES, LABELS + 2), "out of range"),
         (lambda: metrics.ald(np.full((1, 2, 2), 255.0), np.zeros((1, 2, 2))), "0..1"),
         (lambda: metrics.psd(np.zeros((2, 2, 2)), np.zeros((1, 2, 2))), "needs its seed"),
+        (lambda: metrics.ald(np.ones((8, 8, 1)), np.ones((8, 8, 1))), "one image"),
+        (lambda: metrics.mr(object(), SCORES, LABELS), "array of numbers"),
+        (lambda: metrics.mr(SCORES, LABELS, targets=LABELS + 2), "out of range"),
+        (lambda: metrics.rgb(fragile_model(), np.zeros((1, *SHAPE)), [9]), "out of range"),
         (lambda: metrics.clever("model.keras", np.zeros((1, 2, 2))), "Keras 3 model"),
     ],
 )

@@ -116,6 +116,9 @@ def _steepest(classifier, images, labels):
     [
         lambda x: Block()(Block()(x)),
         normalised,
+        lambda x: ops.add(
+            *ops.split(ops.pad(ops.clip(x, 0.1, 0.9), [(0, 0), (1, 1), (0, 0), (0, 0)]), 2, 1)
+        ),
         lambda x: layers.Concatenate()(
             [layers.MaxPool2D(1)(x), layers.SeparableConv2D(2, 3, 1, "same")(x)]
         ),

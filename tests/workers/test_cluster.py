@@ -138,6 +138,7 @@ def test_a_custom_layer_travels_with_its_model():
         (["--jobs", 0], "positive number"),
         (["--jobs", 2, "--scheduler", "127.0.0.1:1"], "not several"),
         (["--scheduler", "nonsense://127.0.0.1:1"], "No Dask scheduler answers"),
+        (["--scheduler", "tcp://127.0.0.1:notaport"], "tcp://HOST:PORT"),
         (["--jobs", 2, "--attack", "jsma"], "standard or strong"),
         (["--set", "scheduler=127.0.0.1:1"], "Unknown setting"),
     ],

@@ -1,6 +1,5 @@
 """The cells of a study."""
 
-import math
 from pathlib import Path
 
 from robot.classifier.architectures import ARCHITECTURES
@@ -11,16 +10,9 @@ from robot.results.study import DESIGNS, StudyCell
 
 def recipe_of(model: str, config: Config) -> TrainRecipe | None:
     """How to train `NAME` or `NAME@WIDTH`. A model that is trained already has no recipe."""
-    name, has_width, text = model.partition("@")
-    if name not in ARCHITECTURES or Path(model).is_file():
+    if model.partition("@")[0] not in ARCHITECTURES or Path(model).is_file():
         return None
-    try:
-        width = float(text) if has_width else config.train.width
-    except ValueError:
-        width = math.nan
-    if not 0 < width <= 16:
-        raise RobotError(f"'{model}' needs a width above 0 and up to 16, such as {name}@0.25.")
-    return config.train.but(architecture=name, width=width)
+    return config.train.named(model)
 
 
 def cells(config: Config) -> list[StudyCell]:
