@@ -115,6 +115,9 @@ def _muted_stderr() -> Iterator[None]:
 @functools.cache
 def current() -> Engine:
     """The engine, which starts at the first call."""
+    if os.environ.get("KERAS_BACKEND") == "jax":
+        # Keras may still load TensorFlow later, which announces oneDNN past every log level.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     for switch, value in _SWITCHES.items():
         os.environ.setdefault(switch, value)
     if "keras" not in sys.modules:

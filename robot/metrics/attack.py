@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from robot.classifier.plain import as_classifier
+from robot.errors import RobotError
 from robot.metrics.arguments import as_images, as_labels, as_probabilities, mean
 from robot.records import Array
 from robot.threat import predictions
@@ -58,6 +59,8 @@ def rgb(
     model: Any, tests: Any, labels: Any, targets: Any = None, *, radius: float = 0.5
 ) -> float | None:
     """Robustness to Gaussian blur: the share of successes that outlast it."""
+    if not radius >= 0:
+        raise RobotError(f"The blur's radius must be 0 or more, not {radius}.")
     blur = ImageFilter.GaussianBlur(radius)
     return _outlasting(lambda picture: picture.filter(blur), model, tests, labels, targets)
 
@@ -66,6 +69,8 @@ def ric(
     model: Any, tests: Any, labels: Any, targets: Any = None, *, quality: int = 90
 ) -> float | None:
     """Robustness to image compression: the share of successes that outlast JPEG."""
+    if quality not in range(101):
+        raise RobotError(f"JPEG's quality is a whole number from 0 to 100, not {quality}.")
 
     def compress(picture: Image.Image) -> Image.Image:
         buffer = io.BytesIO()

@@ -97,7 +97,7 @@ def overview(result: Study) -> Table:
             (f"{column_name(one.x)}, {column_name(one.y)}", f"{one.coefficient:+.2f}")
             for one in strongest(analysis)[:1]
         ]
-        rows.append((analysis.name, found, *(best[0] if best else ("none varies", ""))))
+        rows.append((analysis.name, found, *(best[0] if best else ("none is defined", ""))))
     heads = "Analysis", "Significant", "Strongest pair", result.correlation.capitalize()
     return Table("Correlations", heads, rows)
 

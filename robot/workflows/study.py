@@ -174,7 +174,7 @@ class _Run:
         }
         result = Study(
             status="incomplete" if failed else "done",
-            verdict=findings.verdict(found, len({(row.model, row.seed) for row in rows})),
+            verdict=findings.verdict(found, len(set(analyses.independent_runs(cells, rows)))),
             advice=tuple(advice),
             correlation=config.study.correlation,
             split=config.split or "test",

@@ -85,9 +85,9 @@ def test_a_study_gains_runs_without_repeating_any_and_correlates_what_it_saw():
     assert (float(pair["coefficient"]), pair["n"], pair["runs"]) == (
         pytest.approx(expected),
         "9",
-        "3",
+        "1",
     )
-    assert float(pair["corrected_p"]) > float(pair["p"])
+    assert (pair["p"], pair["note"]) == ("", "no test with fewer than 3 runs")
     changes = np.reshape(columns["zol"][3:], (3, 2)) - np.reshape(columns["zol"][:3], (3, 1))
     np.testing.assert_allclose(columns["zol_change"], changes.ravel())
 
@@ -98,6 +98,7 @@ def test_a_study_gains_runs_without_repeating_any_and_correlates_what_it_saw():
         (["--models", "lenet55"], "Did you mean 'lenet5'?"),
         (["--models", "lenet5@wide"], "needs a width"),
         (["--models", "lenet5@0"], "needs a width"),
+        (["--models", "lenet5@0.25,lenet5@.25"], "are one network"),
         (["--designs", "drtst"], "Did you mean 'drtest'?"),
         (["--correlation", "tau"], "Unknown correlation"),
         (["--split", "train"], "validation or test"),

@@ -107,6 +107,8 @@ def test_what_retraining_changed():
         (lambda: metrics.mr(object(), SCORES, LABELS), "array of numbers"),
         (lambda: metrics.mr(SCORES, LABELS, targets=LABELS + 2), "out of range"),
         (lambda: metrics.rgb(fragile_model(), np.zeros((1, *SHAPE)), [9]), "out of range"),
+        (lambda: metrics.rgb(None, [], [], radius=-1), "0 or more"),
+        (lambda: metrics.ric(None, [], [], quality=900), "0 to 100"),
         (lambda: metrics.clever("model.keras", np.zeros((1, 2, 2))), "Keras 3 model"),
     ],
 )

@@ -136,13 +136,27 @@ def column(rows: Sequence[Row], name: str) -> Array:
     return np.array([row.values.get(name) for row in rows], float)
 
 
+def independent_runs(
+    cells: Sequence[StudyCellResult], rows: Sequence[Row], within: bool = False
+) -> Array:
+    """A number for each row's run. The seeds of a given model share its weights, so they are one.
+
+    What happens `within` the seeds of a sole model can still be tested, for that model alone.
+    """
+    built = {one.cell.model for one in cells if one.cell.design == "original" and one.model}
+    apart = within and len({row.model for row in rows}) == 1
+    names = [f"{row.seed if apart or row.model in built else ''} {row.model}" for row in rows]
+    return np.unique(names, return_inverse=True)[1]
+
+
 def analyse(cells: Sequence[StudyCellResult], method: Coefficient) -> tuple[Analysis, ...]:
     everything, analyses = rows_of(cells), []
     for question in QUESTIONS:
         if not (rows := question.among(everything)):
             continue
-        runs = np.unique([f"{row.seed} {row.model}" for row in rows], return_inverse=True)[1]
-        series = np.array(list(map(question.series, rows))) if question.series else None
+        runs, series = independent_runs(cells, rows, bool(question.series)), None
+        if question.series:
+            series = np.array([f"{row.seed} {question.series(row)}" for row in rows])
         found = [
             correlate((x, y), column(rows, x), column(rows, y), runs, method, series)
             for x, y in question.pairs()

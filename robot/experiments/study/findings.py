@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from robot.errors import amount
 from robot.experiments.study.analyses import ATTACKED, Row
 from robot.metrics.criteria import CRITERIA
 from robot.results.study import Analysis, Correlation
@@ -9,17 +10,17 @@ from robot.results.study import Analysis, Correlation
 _OF_COVERAGE = ("drtest-values", "drtest-changes", "drtest-gains")
 _LARGE_GAP = 0.1
 _FEW_RUNS = 6
+_MORE_RUNS = "Add --models, or --seeds of an architecture."
 
 
 def verdict(analyses: Sequence[Analysis], runs: int) -> str:
     by_name = {analysis.name: analysis.correlations for analysis in analyses}
     if not any(one.p is not None for found in by_name.values() for one in found):
         if not any(one.coefficient is not None for found in by_name.values() for one in found):
+            if by_name:
+                return "No correlation is defined: that takes 3 observations that vary."
             return "These designs give figures, and nothing to correlate."
-        return (
-            "No correlation can be tested: that takes 3 runs with variation. Add --seeds or "
-            "--models."
-        )
+        return f"No correlation can be tested: that takes 3 runs with variation. {_MORE_RUNS}"
     sentences = []
     coverage = [
         one
@@ -46,8 +47,8 @@ def verdict(analyses: Sequence[Analysis], runs: int) -> str:
     found = sum(one.is_significant for pairs in by_name.values() for one in pairs)
     text = " ".join(sentences) or f"{found} pairs correlate."
     if runs < _FEW_RUNS:
-        text += " So few runs can hide even a strong relation: add --seeds or --models."
-    return f"Over {runs} runs: {text[0].lower()}{text[1:]}"
+        text += f" So few runs can hide even a strong relation. {_MORE_RUNS}"
+    return f"Over {amount(runs, 'run')}: {text[0].lower()}{text[1:]}"
 
 
 def _of_growth(pairs: Sequence[Correlation]) -> list[str]:

@@ -22,6 +22,10 @@ def cells(config: Config) -> list[StudyCell]:
         for model in getattr(study, design).models:
             if model not in study.models:
                 raise RobotError(f"study.{design}.models names {model}, but --models does not.")
+    spelt: dict[TrainRecipe, str] = {}
+    for model in study.models:
+        if (recipe := recipe_of(model, config)) and spelt.setdefault(recipe, model) != model:
+            raise RobotError(f"{spelt[recipe]} and {model} are one network. For more, use --seeds.")
     seeds = range(config.seed, config.seed + study.seeds)
     runs = [(model, seed) for seed in seeds for model in dict.fromkeys(study.models)]
     return [StudyCell(design="original", model=model, seed=seed) for model, seed in runs] + [

@@ -84,12 +84,14 @@ def _across(
     if found.runs < _FEWEST:
         return found.but(note=f"no test with fewer than {_FEWEST} runs")
     scale, lost = _FISHER_VARIANCE[method]
-    centre, error = float(_fisher(found.coefficient)), math.sqrt(scale / max(len(x) - lost, 0.1))
+    # A run that repeats an observation, as a deterministic attack does, adds no evidence.
+    count = len(set(zip(runs, x, y, strict=True)))
+    centre, error = float(_fisher(found.coefficient)), math.sqrt(scale / max(count - lost, 0.1))
+    # Approximations give zero for ranks that agree, however few there are.
+    least_p = 0 if method == "pearson" else 2 / math.factorial(min(count, 170))
     if found.runs == len(x):
         span = np.tanh(centre + np.array([-1.96, 1.96]) * error)
-        p = float(_test(x, y, method).pvalue)
-        # SciPy's approximation gives zero for ranks that agree, however few there are.
-        p = p if method == "pearson" else max(p, 2 / math.factorial(min(len(x), 170)))
+        p = max(float(_test(x, y, method).pvalue), least_p)
         return found.but(p=p, interval=tuple(span.tolist()))
     without = _fisher([_coefficient(x[runs != r], y[runs != r], method) for r in np.unique(runs)])
     if np.isnan(without).any():
@@ -97,7 +99,7 @@ def _across(
     # The jackknife over runs. Dependence cannot make the estimate surer than independence would.
     error = max(error, math.sqrt((found.runs - 1) * without.var()))
     p, span = _student(centre, error, found.runs)
-    return found.but(p=p, interval=tuple(np.tanh(span).tolist()))
+    return found.but(p=max(p, least_p), interval=tuple(np.tanh(span).tolist()))
 
 
 def _within(
