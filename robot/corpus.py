@@ -3,15 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from robot import spill
+from robot import engine, spill
 from robot.classifier.adapter import Classifier
 from robot.metrics.loss import FolForm
 from robot.recipe import CorpusOptions
-from robot.records import Array, Rng
+from robot.records import Array, Rng, Tensor
 from robot.selection import ascending
 from robot.suite import Generator, Suite, leaves_ball, make_suite
 from robot.threat import Threat
@@ -42,6 +42,14 @@ class Fuzzed(NamedTuple):
     suite: Suite
 
 
+def _change(library: Any, images: Tensor, tests: Tensor, eps: Tensor) -> Tensor:
+    return (tests - images) / eps
+
+
+def _changed(library: Any, images: Tensor, changes: Tensor, eps: Tensor) -> Tensor:
+    return library.clip(images + eps * changes, 0.0, 1.0)
+
+
 class Corpus:
     """A queue with one entry for each recent cycle. No array in it is ever changed in place."""
 
@@ -64,7 +72,7 @@ class Corpus:
             return self._afresh(count, threat, rng, form)
         method = self._generator, self._classifier
         seeds = self._next(count, threat, rng)
-        starts = (seeds.images + np.float32(threat.eps) * seeds.changes).clip(0, 1)
+        starts = engine.per_row(_changed, seeds.images, seeds.changes, np.float32(threat.eps))
         form = form or ("exact" if self._options.retire else None)
         suite = make_suite(*method, seeds.images, seeds.labels, threat, rng, form, starts)
         if self._options.visits > 1:
@@ -97,7 +105,9 @@ class Corpus:
     def _new(self, count: int, threat: Threat, rng: Rng) -> Seeds:
         images, labels, rows = self._draw(count, rng)
         is_random = getattr(self._generator, "random_start", True)
-        changes = threat.unit_ball(images.shape, rng) if is_random else np.zeros_like(images)
+        shape = images.shape
+        changes = threat.unit_ball(shape, rng) if is_random else np.zeros(shape, np.float32)
+        changes = engine.as_resident(changes) if engine.is_resident(images) else changes
         return Seeds(images, labels, rows, changes, np.zeros(count, np.int64))
 
     def _staying(self, seeds: Seeds, suite: Suite, threat: Threat, rng: Rng) -> Seeds:
@@ -107,7 +117,7 @@ class Corpus:
         last = last[ascending(suite.fol[last], rng)[round(self._options.retire * len(last)) :]]
         last = last[seeds.visits[suite.seed_indices[last]] + 1 < self._options.visits]
         staying = seeds.take(suite.seed_indices[last])
-        changes = (suite.tests[last] - staying.images) / np.float32(threat.eps)
+        changes = engine.per_row(_change, staying.images, suite.tests[last], np.float32(threat.eps))
         return staying._replace(changes=changes, visits=staying.visits + 1)
 
     def get_state(self) -> tuple[Array, ...]:

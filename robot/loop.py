@@ -136,7 +136,8 @@ class Loop:
             self._retrainer.trainer.reset()
             self._corpus.set_state(())
             progress = progress.gentler(self._retrainer.safe_rate(), self._cycles)
-        self.emit(RoundFinished(report, state.fol[0], (state.examples[0], state.examples[1])))
+        seeds, tests = map(np.asarray, state.examples)
+        self.emit(RoundFinished(report, state.fol[0], (seeds, tests)))
         return self._keep(replace(state, fol=(), examples=()), progress)
 
     def _confirm(self, state: Checkpoint) -> Checkpoint:

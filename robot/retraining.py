@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robot import spill
+from robot import engine, spill
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
@@ -32,12 +32,17 @@ class Retrainer:
         self.trainer = Trainer(self.classifier, self.recipe.averaging)
 
     def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
-        """Random training images, augmented, with their labels and their rows."""
+        """Random training images, augmented, with their labels and their rows.
+
+        On a GPU the images of a fresh cycle are resident there, and so is all that is made of them.
+        """
         rows = rng.choice(len(self.train), count, replace=count > len(self.train))
         images = spill.by_pieces(
             lambda some: self.recipe.augment.apply(self.train.images(rows[some]), rng),
             (count, *self.train.shape),
         )
+        if engine.is_accelerated() and self.recipe.protocol == "fresh":
+            images = engine.as_resident(images) if images.nbytes < spill.LARGE else images
         return images, self.train.labels[rows], rows
 
     def on_fresh(

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
-from robot import spill
+from robot import engine, spill
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.errors import RobotError
 from robot.metrics import loss
 from robot.metrics.uncertainty import gini
 from robot.records import Array, Rng, Tensor
-from robot.threat import Threat, finite, predictions
+from robot.threat import PIXEL_AXES, Threat, finite, predictions
 
 _FAR_OUT_OF_RANGE = 32
 _STRAYS = "A generator proposed NaN, or pixels far outside 0..1. They were brought back into range."
@@ -51,13 +51,18 @@ def propose(
     rng: Rng,
 ) -> Candidates:
     """`generator.generate` on copies, with its answer checked, since it may be anyone's code."""
-    found = generator.generate(classifier, seeds.copy(), labels.copy(), threat, rng)
+    found = generator.generate(classifier, _lent(seeds, generator), labels.copy(), threat, rng)
     return _checked(found, generator, seeds)
+
+
+def _lent(images: Array, generator: Generator) -> Array:
+    """A copy. It is in NumPy, unless the generator is known to leave images on the device."""
+    return images.copy() if getattr(generator, "takes_resident", False) else np.array(images)
 
 
 def _checked(found: Any, generator: Generator, seeds: Array) -> Candidates:
     images, rows = found if isinstance(found, tuple) else (found, np.arange(len(seeds)))
-    images, rows = np.asarray(images, np.float32), np.asarray(rows, np.int64)
+    images, rows = engine.as_images(images), np.asarray(rows, np.int64)
     if not images.size and not rows.size:
         return Candidates(seeds[:0], rows.reshape(0))
     if images.shape != (rows.size, *seeds.shape[1:]) or ((rows < 0) | (rows >= len(seeds))).any():
@@ -128,7 +133,7 @@ class Suite:
         if not len(rows):
             nothing = np.empty(0)
             return cls(seeds[:0], rows, labels[:0], labels[:0], nothing, nothing, nothing)
-        images = np.asarray(candidates.images, np.float32)
+        images = engine.as_images(candidates.images)
         tests, logits, odds, gap = classifier.run(
             _score, threat, form, project, images, spill.take(seeds, rows), labels[rows]
         )
@@ -179,18 +184,23 @@ def make_suite(
         found = propose(generator, classifier, seeds, labels, threat, rng)
     else:
         resume = cast(Resumable, generator).generate_from
-        resumed = resume(starts, classifier, seeds.copy(), labels.copy(), threat, rng)
+        starts, copies = _lent(starts, generator), _lent(seeds, generator)
+        resumed = resume(starts, classifier, copies, labels.copy(), threat, rng)
         if isinstance(resumed, Suite):
             if form in (None, "exact"):
                 return resumed
             resumed = Candidates(resumed.tests, resumed.seed_indices)
         found = _checked(resumed, generator, seeds)
     is_free = leaves_ball(generator)
-    if not (np.abs(found.images) < _FAR_OUT_OF_RANGE).all() and _STRAYS not in classifier.notes:
+    if _STRAYS not in classifier.notes and not engine.per_row(_is_near_range, found.images).all():
         classifier.notes.append(_STRAYS)
     # The closed forms maximise over the ball, and mean nothing outside it.
     form = "norm" if form and is_free else form
     return Suite.score(classifier, found, seeds, labels, threat, form, project=not is_free)
+
+
+def _is_near_range(library: Any, images: Tensor) -> Tensor:
+    return library.all(library.abs(images) < _FAR_OUT_OF_RANGE, axis=PIXEL_AXES)
 
 
 def _score(

@@ -1,10 +1,10 @@
 """The threat model: which changes to an image are allowed, and the verdict on a candidate."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from robot import spill
+from robot import engine, spill
 from robot.engine import ops
 from robot.randomness import draw_per_image
 from robot.records import Array, Rng, Tensor
@@ -99,16 +99,24 @@ class Threat(NamedTuple):
 
 def distance(candidates: Array, seeds: Array, norm: Norm | Literal["l0"]) -> Array:
     """How far each candidate lies from its seed. L0 counts pixels changed in any channel."""
-    candidates, seeds = np.broadcast_arrays(candidates, seeds)
-    return spill.mapped(lambda some, own: _size(np.abs(some - own), norm), candidates, seeds)
+    if np.shape(candidates) != np.shape(seeds):
+        candidates, seeds = np.broadcast_arrays(candidates, seeds)
+    return spill.mapped(lambda *some: engine.per_row(_distance, *some, norm), candidates, seeds)
 
 
-def _size(change: Array, norm: Norm | Literal["l0"]) -> Array:
+def magnitude(images: Array, norm: Norm | Literal["l0"]) -> Array:
+    """How far each image lies from black."""
+    return spill.mapped(lambda some: engine.per_row(_distance, some, 0.0, norm), images)
+
+
+def _distance(library: Any, candidates: Tensor, seeds: Tensor, norm: str) -> Any:
+    change = library.abs(candidates - seeds)
     if norm == "l0":
-        return np.asarray((change > 1e-5).any(axis=3).sum(axis=(1, 2)), np.float32)
+        changed = library.array(library.any(change > 1e-5, axis=3), "float32")
+        return library.sum(changed, axis=(1, 2))
     if norm == "linf":
-        return np.asarray(change.max(axis=PIXEL_AXES))
-    return np.asarray(np.sqrt(np.square(change).sum(axis=PIXEL_AXES)))
+        return library.max(change, axis=PIXEL_AXES)
+    return library.sqrt(library.sum(library.square(change), axis=PIXEL_AXES))
 
 
 def predictions(logits: Array) -> Array:

@@ -82,7 +82,8 @@ class Trainer:
         """
         with self.classifier.retraining():
             losses = [self._launch(batch, learning_rate, trades_weight) for batch in plan]
-        return [float(np.mean([float(part) for part in parts])) for parts in losses]
+        values = map(float, engine.current().fetch(engine.flatten(losses)))
+        return [float(np.mean(parts)) for parts in engine.pack(losses, list(values))]
 
     def _launch(self, batch: Arrays, rate: float, trades_weight: float) -> list[Tensor]:
         """A batch that does not fit in memory becomes several steps."""
@@ -94,7 +95,8 @@ class Trainer:
         images = np.concatenate([*seeds, images]) if seeds else images
         loss, more = (_trades, [trades_weight]) if seeds else (_cross_entropy, [])
         try:
-            value = self._compiler.launch(self._update, loss, rate, images, labels, *more)
+            arguments = engine.as_tensors([images, labels, *more])
+            value = self._compiler.launch(self._update, loss, rate, *arguments)
         except Exception as error:
             self._largest_batch = batching.halved(len(labels), error, self.classifier.notes)
             return self._launch(batch, rate, trades_weight)

@@ -13,7 +13,7 @@ from robot.metrics.loss import log_odds, logit_of, margin
 from robot.randomness import draw_per_image
 from robot.records import Array, Record, Rng, Tensor
 from robot.suite import Candidates
-from robot.threat import Threat, distance, per_image
+from robot.threat import Threat, magnitude, per_image
 
 Loss: TypeAlias = Literal["ce", "dlr", "targeted dlr"]
 
@@ -121,7 +121,7 @@ class _Search(NamedTuple):
             rng,
             lambda r: r.uniform(-1, 1, shape) if norm == "linf" else r.normal(size=shape),
         )
-        scale = self.threat.eps / distance(noise, np.zeros_like(noise), norm)
+        scale = self.threat.eps / magnitude(noise, norm)
         return np.asarray((seeds + noise * scale[:, None, None, None]).clip(0, 1), np.float32)
 
 

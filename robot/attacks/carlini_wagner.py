@@ -14,7 +14,7 @@ from robot.attacks.minimal import MinimalAttack
 from robot.classifier.adapter import Classifier
 from robot.randomness import draw_per_image
 from robot.records import Array, Rng
-from robot.threat import distance
+from robot.threat import magnitude
 
 
 class _CarliniWagner(MinimalAttack):
@@ -47,7 +47,7 @@ class CarliniWagnerL2(_CarliniWagner):
             self._search_c(descents, to_free(starts))
             noise = draw_per_image(seeds, rng, lambda r: r.normal(size=seeds.shape[1:]))
             reach = np.where(np.isfinite(descents.best_size), np.sqrt(descents.best_size), 1)
-            scale = reach / distance(noise, np.zeros_like(noise), "l2")
+            scale = reach / magnitude(noise, "l2")
             # Short of 0 and 1, where tanh has no slope to come back on.
             starts = (seeds + noise * scale[:, None, None, None]).clip(0.01, 0.99)
         return descents.best

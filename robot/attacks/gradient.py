@@ -1,8 +1,11 @@
 """FGSM (Goodfellow et al., ICLR 2015) and PGD (Madry et al., ICLR 2018), on the log-odds."""
 
+from typing import Any, ClassVar
+
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
+from robot import engine
 from robot.classifier.adapter import Classifier
 from robot.metrics.loss import first_order_gap, log_odds_gradient, margin
 from robot.records import Array, Record, Rng, Tensor
@@ -12,6 +15,8 @@ from robot.threat import Threat
 
 class FGSM(Record):
     """One gradient step of the full radius."""
+
+    takes_resident: ClassVar[bool] = True
 
     random_start: bool = False
 
@@ -26,6 +31,8 @@ class FGSM(Record):
 class PGD(Record):
     """Projected gradient steps; proposes the last iterate, or an earlier one that failed."""
 
+    takes_resident: ClassVar[bool] = True
+
     steps: PositiveInt = 10
     step_size: PositiveFloat = 1 / 6
     """As a share of the radius."""
@@ -35,21 +42,18 @@ class PGD(Record):
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
         point = threat.random_start(seeds, rng) if self.random_start else seeds
-        worst, worst_margin = point.copy(), np.zeros(len(seeds), np.float32)
-
-        def remember(images: Array, margins: Array) -> None:
-            worse = margins > worst_margin
-            worst[worse], worst_margin[worse] = images[worse], margins[worse]
-
+        worst, worst_margin = point, np.zeros(len(seeds), np.float32)
         for _ in range(self.steps):
             moved, margins = classifier.run(_climb, threat, self.step_size, point, seeds, labels)
-            remember(point, margins)
+            if (worse := margins > worst_margin).any():
+                worst = engine.per_row(_either, worse, point, worst)
+                worst_margin[worse] = margins[worse]
             point = moved
         # The last step may have stepped back out of a failure.
         fall_back = worst_margin > 0
         if fall_back.any():
             fall_back[fall_back] = classifier.predict(point[fall_back]) == labels[fall_back]
-        return Candidates.one_per_seed(np.where(fall_back[:, None, None, None], worst, point))
+        return Candidates.one_per_seed(engine.per_row(_either, fall_back, worst, point))
 
     def generate_from(
         self,
@@ -71,6 +75,8 @@ class PGD(Record):
 class FGSMAndPGD(Record):
     """One FGSM and one PGD test for each seed: the paper's attack pool."""
 
+    takes_resident: ClassVar[bool] = True
+
     fgsm: FGSM = FGSM()
     pgd: PGD = PGD()
 
@@ -79,6 +85,10 @@ class FGSMAndPGD(Record):
     ) -> Candidates:
         pools = [a.generate(classifier, seeds, labels, threat, rng) for a in (self.fgsm, self.pgd)]
         return Candidates.joined(pools)
+
+
+def _either(library: Any, is_first: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return library.where(is_first[:, None, None, None], first, second)
 
 
 def _climb(

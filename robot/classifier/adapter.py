@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
-from robot import engine, spill
+from robot import engine
 from robot.classifier import batching
 from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import Head, logits_of
@@ -75,31 +73,33 @@ class Classifier:
         return view
 
     def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
-        """`kernel(self, *arguments)`, compiled, on slices of the arrays that fit in memory."""
+        """`kernel(self, *arguments)`, compiled, on slices of the arrays that fit in memory.
+
+        If any of them is resident on the device, so are the images among the results.
+        """
         leaves = engine.flatten(arguments)
-        arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+        arrays = list(filter(engine.is_array, leaves))
         count, values = len(arrays[0]), max(math.prod(array.shape[1:]) for array in arrays)
         if values not in self._batch_sizes:
             self._batch_sizes[values] = batching.batch_for(self.model, values, self.draws)
-        compiler, start, columns = self._compilers[self._precision], 0, list[Array]()
+        compiler, start = self._compilers[self._precision], 0
+        results = batching.Results(count, any(map(engine.is_resident, arrays)))
         while start < count:
             size = self._batch_sizes[values]
             stop = min(start + size, count)
             rows = batching.padded(start, stop, size)
-            sliced = [leaf[rows] if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+            sliced = [leaf[rows] if engine.is_array(leaf) else leaf for leaf in leaves]
             try:
-                part = compiler(kernel, self, *engine.pack(arguments, sliced))
+                batch = engine.pack(arguments, engine.as_tensors(sliced))
+                part = compiler.launch(kernel, self, *batch)
+                results.add(engine.flatten(part), start, stop)
             except Exception as error:
                 self._batch_sizes[values] = batching.halved(size, error, self.notes)
                 continue
-            found = engine.flatten(part)
-            columns = columns or [spill.empty((count, *one.shape[1:]), one.dtype) for one in found]
-            for column, one in zip(columns, found, strict=True):
-                column[start:stop] = one[: stop - start]
             self.passes += compiler.passes_per_image * (stop - start)
             self.on_batch(stop - start)
             start = stop
-        return engine.pack(part, columns)
+        return engine.pack(part, results.whole())
 
     def predict_logits(self, images: Array) -> Array:
         logits: Array = self.run(_deployed_logits, images)

@@ -6,6 +6,16 @@ and the switches are always set before an engine reads them.
 
 from robot.engine.gradients import NoGradientError, descend, input_gradient
 from robot.engine.kernels import Compiler, Reader, count_passes, flatten, pack
+from robot.engine.resident import (
+    Resident,
+    as_images,
+    as_resident,
+    as_tensors,
+    is_array,
+    is_resident,
+    padded_size,
+    per_row,
+)
 from robot.engine.startup import (
     Backend,
     current,
@@ -20,7 +30,30 @@ from robot.engine.startup import (
 )
 
 __all__ = [
-    "Backend", "Compiler", "NoGradientError", "Reader", "count_passes", "current", "descend",
-    "describe", "flatten", "input_gradient", "is_accelerated", "is_installed", "keras", "ops",
-    "pack", "prefer", "start", "versions",
+    "Backend",
+    "Compiler",
+    "NoGradientError",
+    "Reader",
+    "Resident",
+    "as_images",
+    "as_resident",
+    "as_tensors",
+    "count_passes",
+    "current",
+    "descend",
+    "describe",
+    "flatten",
+    "input_gradient",
+    "is_accelerated",
+    "is_array",
+    "is_installed",
+    "is_resident",
+    "keras",
+    "ops",
+    "pack",
+    "padded_size",
+    "per_row",
+    "prefer",
+    "start",
+    "versions",
 ]  # fmt: skip

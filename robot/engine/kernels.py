@@ -46,8 +46,8 @@ def counted(times: int) -> Iterator[None]:
 class Compiler:
     """Runs kernels compiled.
 
-    Arguments may nest in tuples. Arrays and floats among them become tensors; anything else is
-    fixed in the kernel and must be hashable.
+    Arguments may nest in tuples. Arrays and floats among them become tensors; anything else that
+    is no tensor is fixed in the kernel and must be hashable.
     """
 
     def __init__(self) -> None:
@@ -58,18 +58,18 @@ class Compiler:
     def __call__(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """The results, as arrays."""
         results = self.launch(kernel, *arguments)
-        return pack(results, [np.array(np.asarray(tensor)) for tensor in flatten(results)])
+        return pack(results, list(map(np.array, current().fetch(flatten(results)))))
 
     def launch(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """The results as tensors, which stay on the device and are not waited for."""
-        leaves = flatten(arguments)
+        leaves, is_tensor = flatten(arguments), current().is_tensor
         traced = {
             place: np.float32(leaf) if isinstance(leaf, float) else leaf
             for place, leaf in enumerate(leaves)
-            if isinstance(leaf, np.ndarray | np.floating | float)
+            if isinstance(leaf, np.ndarray | np.floating | float) or is_tensor(leaf)
         }
         fixed = tuple(None if place in traced else leaf for place, leaf in enumerate(leaves))
-        shapes = tuple((value.ndim, value.shape[1:], value.dtype) for value in traced.values())
+        shapes = tuple((one.ndim, *tuple(one.shape)[1:], one.dtype.name) for one in traced.values())
         key = (kernel, fixed, shapes)
         if key not in self._compiled:
             places, layout = list(traced), pack(arguments, [0] * len(leaves))

@@ -15,7 +15,7 @@ from jax.extend.core import Var
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 
 from robot.engine.kernels import counted
-from robot.records import Tensor
+from robot.records import Array, Tensor
 
 _NO_DERIVATIVE = re.compile("differentiat|JVP|transpose", re.IGNORECASE)
 _Activation = tuple[str, Tensor, Tensor]
@@ -83,6 +83,18 @@ def compile_kernel(
         return results
 
     return call
+
+
+def send(array: Array) -> Tensor:
+    return jax.device_put(array)
+
+
+def fetch(tensors: Sequence[Tensor]) -> list[Array]:
+    return list(jax.device_get(list(tensors)))
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, jax.Array)
 
 
 def value_and_gradient(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from robot.records import Tensor
+from robot.records import Array, Tensor
 
 # Operations that users put between a softmax and the output, and that keep the classes' order.
 _PASSED_THROUGH = frozenset(["Identity", "Reshape", "Squeeze", "Cast", "Log"])
@@ -50,6 +50,18 @@ def compile_kernel(
         return call(*values)
 
     return call
+
+
+def send(array: Array) -> Tensor:
+    return tf.identity(array)
+
+
+def fetch(tensors: Sequence[Tensor]) -> list[Array]:
+    return [np.asarray(tensor) for tensor in tensors]
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, tf.Tensor)
 
 
 def value_and_gradient(

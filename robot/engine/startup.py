@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias, get_args
 
 from robot.errors import RobotError
-from robot.records import Tensor
+from robot.records import Array, Tensor
 
 Backend: TypeAlias = Literal["tensorflow", "jax"]
 
@@ -38,6 +38,14 @@ class Engine(Protocol):
         self, function: Callable[..., Any], examples: Sequence[Any], accelerate: bool
     ) -> Callable[..., Any]:
         """Trace `function` once, now. The result takes arrays of any batch size."""
+
+    def send(self, array: Array) -> Tensor:
+        """To the device."""
+
+    def fetch(self, tensors: Sequence[Tensor]) -> list[Array]:
+        """From the device, with one wait for all. The arrays may be read-only."""
+
+    def is_tensor(self, value: object) -> bool: ...
 
     def value_and_gradient(
         self, function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor
@@ -160,7 +168,7 @@ def start() -> Any:
 
 
 def is_accelerated() -> bool:
-    """Kernels go through XLA, and copies of the weights stay on the device."""
+    """Kernels go through XLA, and a cycle's images and weights stay on the device."""
     return bool(current().gpu) if _wishes.accelerate is None else _wishes.accelerate
 
 

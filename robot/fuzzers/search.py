@@ -1,7 +1,7 @@
 """The queue-driven search under every gradient fuzzer, run for all seeds at once."""
 
 from collections import deque
-from typing import Literal, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 from robot.engine import ops
 from robot.records import Array, Record, Rng, Tensor
 from robot.suite import Candidates
-from robot.threat import PIXEL_AXES, Threat, distance, finite, per_image
+from robot.threat import PIXEL_AXES, Threat, distance, finite, magnitude, per_image
 
 
 class Observation(NamedTuple):
@@ -42,6 +42,8 @@ class Guide(Protocol):
 
 
 class SearchOptions(Record):
+    takes_resident: ClassVar[bool] = True
+
     iterations: PositiveInt = 3
     """Steps from each popped item."""
     queue_depth: PositiveInt = 1
@@ -111,7 +113,7 @@ def search(
     found = [Candidates(seeds[:0], np.empty(0, np.int64))]
     reach = np.zeros(len(seeds))
     if options.max_drift:
-        reach = options.max_drift * distance(seeds, seeds[:1] * 0, "l2")
+        reach = options.max_drift * magnitude(seeds, "l2")
 
     def begin_episodes(rows: Array, points: Array | None = None) -> None:
         if points is None:

@@ -10,7 +10,7 @@ import numpy as np
 from robot.errors import RobotError
 from robot.metrics.arguments import as_pairs, mean
 from robot.records import Array
-from robot.threat import PIXEL_AXES, distance
+from robot.threat import PIXEL_AXES, distance, magnitude
 
 _SSIM_WINDOW = 7
 
@@ -27,7 +27,7 @@ def ald(
     tests, seeds = as_pairs(tests, seeds)
     if norm == "l0":
         tests, seeds = np.rint(tests * 255), np.rint(seeds * 255)
-    sizes = distance(seeds, np.zeros_like(seeds), norm) if relative else np.ones(len(seeds))
+    sizes = magnitude(seeds, norm) if relative else np.ones(len(seeds))
     return mean(distance(tests, seeds, norm)[sizes > 0] / sizes[sizes > 0])
 
 

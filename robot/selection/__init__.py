@@ -1,5 +1,6 @@
 """Selectors: from a scored suite to the rows of exactly `n` distinct tests."""
 
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -18,12 +19,19 @@ def select(selector: Selector, suite: Suite, n: int, rng: Rng) -> Suite:
     """The chosen tests, with the answer checked, since a selector may be anyone's code."""
     if not len(suite):
         return suite
-    rows = np.asarray(selector(suite, min(n, len(suite)), rng))
+    shown = suite if _is_ours(selector) else replace(suite, tests=np.asarray(suite.tests))
+    rows = np.asarray(selector(shown, min(n, len(suite)), rng))
     rows = rows if rows.size else np.empty(0, np.int64)
     valid = rows.dtype.kind in "iu" and rows.ndim == 1 and np.isin(rows, range(len(suite))).all()
     if not valid or len(np.unique(rows)) < len(rows):
         raise RobotError("A selector must return distinct row numbers of the suite.")
     return suite.take(rows)
+
+
+def _is_ours(selector: Selector) -> bool:
+    """Ours leave the tests on the device. Anyone else's is promised a NumPy array."""
+    module = getattr(getattr(selector, "func", selector), "__module__", None) or ""
+    return f"{module}.".startswith(f"{__name__}.")
 
 
 def ascending(scores: Array, rng: Rng) -> Array:
