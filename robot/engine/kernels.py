@@ -1,5 +1,6 @@
 """Kernels: functions in `keras.ops`, compiled once and called on arrays."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,12 @@ def flatten(nested: Any) -> list[Any]:
 def pack(layout: Any, leaves: list[Any]) -> Any:
     """The inverse of `flatten`."""
     return keras.tree.pack_sequence_as(layout, leaves)
+
+
+@functools.cache
+def _name(dtype: Any) -> str:
+    """The same for an array and for a tensor. NumPy is slow to tell it."""
+    return str(dtype.name)
 
 
 class _Traced(threading.local):
@@ -69,7 +76,9 @@ class Compiler:
             if isinstance(leaf, np.ndarray | np.floating | float) or is_tensor(leaf)
         }
         fixed = tuple(None if place in traced else leaf for place, leaf in enumerate(leaves))
-        shapes = tuple((one.ndim, *tuple(one.shape)[1:], one.dtype.name) for one in traced.values())
+        shapes = tuple(
+            (one.ndim, *tuple(one.shape)[1:], _name(one.dtype)) for one in traced.values()
+        )
         key = (kernel, fixed, shapes)
         if key not in self._compiled:
             places, layout = list(traced), pack(arguments, [0] * len(leaves))

@@ -47,14 +47,19 @@ class _Block:
 
     def device(self) -> Tensor:
         if self._device is None:
-            host = self.host()
-            is_padded = len(host) == padded_size(len(host))
-            self._device = current().send(host if is_padded else host[_padded(len(host))])
+            self._device = current().send(self.for_one_use())
         return self._device
+
+    def for_one_use(self) -> Tensor:
+        """A kernel sends its own arguments faster than `send` does."""
+        if self._device is not None:
+            return self._device
+        host = self.host()
+        return host if len(host) == padded_size(len(host)) else host[_padded(len(host))]
 
 
 class Resident(NDArrayOperatorsMixin):
-    """Images in float32, or a single one. It cannot be changed in place."""
+    """Images in float32. It cannot be changed in place."""
 
     dtype = np.dtype(np.float32)
 
@@ -68,7 +73,7 @@ class Resident(NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return *self._rows.shape, *self._block.image_shape
+        return len(self._rows), *self._block.image_shape
 
     @property
     def ndim(self) -> int:
@@ -83,14 +88,13 @@ class Resident(NDArrayOperatorsMixin):
         return self.size * self.dtype.itemsize
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return len(self._rows)
 
-    def __iter__(self) -> Iterator[Any]:
-        return (self[row] for row in range(len(self)))
+    def __iter__(self) -> Iterator[Array]:
+        return iter(np.asarray(self))
 
     def __getitem__(self, key: Any) -> Any:
-        is_of_rows = isinstance(key, int | np.integer | slice) or getattr(key, "ndim", None) == 1
-        if is_of_rows and self._rows.ndim:
+        if isinstance(key, slice) or getattr(key, "ndim", None) == 1:
             return Resident(self._block, self._rows[key])
         return np.asarray(self)[key]
 
@@ -115,11 +119,13 @@ class Resident(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function is np.shape:
             return self.shape
-        if function in (np.concatenate, np.stack) and len(arguments) == 1 and not options:
-            parts = [_as_row(one) for one in arguments[0]] if function is np.stack else arguments[0]
-            if all(_is_like(self, part) for part in parts):
-                return _on_device_or_host(_joined, np.concatenate, parts)
+        joins_rows = function is np.concatenate and len(arguments) == 1 and not options
+        if joins_rows and all(map(self._is_like, arguments[0])):
+            return _on_device_or_host(_joined, np.concatenate, arguments[0])
         return function(*_on_host(arguments), **_on_host(options))
+
+    def _is_like(self, part: Any) -> bool:
+        return is_array(part) and (part.shape[1:], part.dtype) == (self.shape[1:], self.dtype)
 
 
 def as_resident(images: Array) -> Array:
@@ -194,39 +200,25 @@ def _on_host(nested: Any) -> Any:
     return pack(nested, [np.asarray(one) if is_resident(one) else one for one in flatten(nested)])
 
 
-def _as_row(image: Any) -> Any:
-    if isinstance(image, Resident) and not image._rows.ndim:
-        return Resident(image._block, image._rows.reshape(1))
-    return np.asarray(image)[None]
-
-
-def _is_like(images: Resident, part: Any) -> bool:
-    shape = images._block.image_shape
-    return is_array(part) and part.shape[1:] == shape and part.dtype == images.dtype
-
-
 def _joined(parts: Sequence[Any]) -> Array:
     """What is still on the host crosses in one piece. Blocks then merge two at a time."""
-    count = sum(map(len, parts))
-    places: dict[_Block | None, list[Array]] = {}
-    sources: dict[_Block | None, list[Array]] = {}
-    start = 0
+    groups: dict[_Block | None, tuple[list[Array], list[Array]]] = {}
+    count = 0
     for part in filter(len, parts):
         block = part._block if is_resident(part) and part._block.is_on_device else None
-        places.setdefault(block, []).append(np.arange(start, start := start + len(part)))
-        sources.setdefault(block, []).append(part._rows if block else np.asarray(part))
-    if not count:
-        return cast(Array, next(filter(is_resident, parts)))
+        places, sources = groups.setdefault(block, ([], []))
+        places.append(np.arange(count, count := count + len(part)))
+        sources.append(part._rows if block else np.asarray(part))
     rows, merged = np.zeros(count, np.int32), None
-    for block, source in sources.items():
-        taken, at = np.concatenate(source), np.concatenate(places[block])
+    for block, (places, sources) in groups.items():
+        at, taken = np.concatenate(places), np.concatenate(sources)
         if block is None:
             block, taken = _Block(taken), np.arange(len(taken))
         if merged is None:
             merged, rows[at] = block, taken
             continue
-        both = merged.device(), block.device()
+        both = merged.for_one_use(), block.for_one_use()
         rows[at] = both[0].shape[0] + taken
         merged = _Block(device=_compiler.launch(_gather, both, rows[_padded(count)]))
         rows = np.arange(count, dtype=np.int32)
-    return cast(Array, Resident(cast(_Block, merged), rows))
+    return cast(Array, Resident(merged, rows) if merged else next(filter(is_resident, parts)))

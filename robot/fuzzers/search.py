@@ -97,6 +97,31 @@ class SearchOptions(Record):
         return ops.clip(moved, 0.0, 1.0) if self.bounds == "pixels" else finite(moved)
 
 
+class _Queues:
+    """One for each seed. An item is a place in a batch, so points need not leave the device."""
+
+    def __init__(self, count: int, order: Literal["newest", "oldest"]) -> None:
+        self._items: list[deque[tuple[Array, int]]] = [deque() for _ in range(count)]
+        self._pop = deque.pop if order == "newest" else deque.popleft
+
+    def add(self, rows: Array, points: Array) -> None:
+        for at, row in enumerate(rows.tolist()):
+            self._items[row].append((points, at))
+
+    def are_empty(self, rows: Array) -> Array:
+        return np.array([not self._items[row] for row in rows.tolist()])
+
+    def pop(self, rows: Array) -> Array:
+        wanted: dict[int, tuple[Array, list[int], list[int]]] = {}
+        for turn, row in enumerate(rows.tolist()):
+            batch, at = self._pop(self._items[row])
+            _, places, turns = wanted.setdefault(id(batch), (batch, [], []))
+            places.append(at)
+            turns.append(turn)
+        points = np.concatenate([batch[np.array(places)] for batch, places, _ in wanted.values()])
+        return points[np.argsort([turn for *_, turns in wanted.values() for turn in turns])]
+
+
 def search(
     guide: Guide,
     options: SearchOptions,
@@ -109,7 +134,7 @@ def search(
 
     The first episodes begin at `starts`, if those are given.
     """
-    queues: list[deque[Array]] = [deque() for _ in seeds]
+    queues = _Queues(len(seeds), options.order)
     found = [Candidates(seeds[:0], np.empty(0, np.int64))]
     reach = np.zeros(len(seeds))
     if options.max_drift:
@@ -118,8 +143,7 @@ def search(
     def begin_episodes(rows: Array, points: Array | None = None) -> None:
         if points is None:
             points = threat.random_start(seeds[rows], rng) if options.random_start else seeds[rows]
-        for row, point in zip(rows, points, strict=True):
-            queues[row].append(point)
+        queues.add(rows, points)
 
     def consider(points: Array, rows: Array, classes: Array, seen: Observation) -> None:
         flipped = seen.predictions != classes
@@ -127,8 +151,7 @@ def search(
         if options.max_drift and queued.any():
             near = rows[queued]
             queued[queued] = distance(points[queued], seeds[near], "l2") < reach[near]
-        for row, point in zip(rows[queued], points[queued], strict=True):
-            queues[row].append(point)
+        queues.add(rows[queued], points[queued])
         if options.output != "last":
             reported = flipped & queued if options.output == "flips" else flipped
             found.append(Candidates(points[reported], rows[reported]))
@@ -156,10 +179,9 @@ def search(
 
     rows = np.arange(len(seeds))
     begin_episodes(rows, starts)
-    pop = deque.pop if options.order == "newest" else deque.popleft
     for pops_left in reversed(range(options.queue_depth)):
-        walk(np.stack([pop(queues[row]) for row in rows]), rows, may_queue=pops_left > 0)
-        ended = np.array([not (pops_left and queues[row]) for row in rows])
+        walk(queues.pop(rows), rows, may_queue=pops_left > 0)
+        ended = queues.are_empty(rows) | (pops_left == 0)
         guide.end_episodes(rows[ended])
         if options.restart and pops_left and ended.any():
             begin_episodes(rows[ended])

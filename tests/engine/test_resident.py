@@ -60,7 +60,6 @@ def test_any_choice_and_join_of_rows_is_that_of_numpy(fetched_images):
             ours.append(pairs[at][0][key])
             known.append(pairs[at][1][key])
         pairs.append((np.concatenate(ours[::-1]), np.concatenate(known[::-1])))
-    pairs.append((np.stack([*pairs[1][0][:3], images[0]]), images[[20, 21, 22, 0]]))
     assert not fetched_images
     for ours, known in pairs:
         np.testing.assert_array_equal(np.asarray(ours), known, strict=True)
