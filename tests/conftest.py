@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -12,6 +13,10 @@ ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
 if ON_JAX:
     sys.modules["tensorflow"] = None  # Any import of it now fails.
 engine.start()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all of TensorFlow.
 
 
 def pytest_collection_modifyitems(items):
@@ -38,6 +43,12 @@ def command(capsys):
         return status, json.loads(captured.out), captured.err
 
     return run
+
+
+@pytest.fixture
+def _blank_charts(monkeypatch):
+    """For tests that repeat a run. Drawing takes a sixth of a small one."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 @pytest.fixture
