@@ -14,8 +14,9 @@ class RobotError(Exception):
 class Interrupted(KeyboardInterrupt):
     """The run was stopped, and `command` takes it up again."""
 
-    def __init__(self, folder: Path, command: str) -> None:
-        super().__init__(f"Progress is saved. To go on: {command}")
+    def __init__(self, folder: Path, command: str, is_saved: bool = True) -> None:
+        lead = "Progress is saved. To go on" if is_saved else "No progress is saved. To start again"
+        super().__init__(f"{lead}: {command}")
         self.folder, self.command = folder, command
 
 

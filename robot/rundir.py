@@ -21,8 +21,8 @@ from robot.state import Checkpoint, Progress
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, EVIDENCE, REPORT = "config.yaml", "summary.json", "evidence.npz", "report.html"
-CELLS, ORIGINAL = "cells", "original.keras"
-_CHECKPOINT, _EVENTS, _LOCK = "checkpoint.npz", "events.jsonl", ".lock"
+CELLS, ORIGINAL, CHECKPOINT = "cells", "original.keras", "checkpoint.npz"
+_EVENTS, _LOCK = "events.jsonl", ".lock"
 _IDENTITY = "identity.json"
 _ARRAY_FIELDS = [field.name for field in fields(Checkpoint) if field.name != "progress"]
 
@@ -63,7 +63,7 @@ def new_run(out: Path | None) -> Iterator["RunFolder"]:
         try:
             yield RunFolder(out)
         except RobotError:
-            if not (out / _CHECKPOINT).exists() and not (out / CELLS).exists():
+            if not (out / CHECKPOINT).exists() and not (out / CELLS).exists():
                 _discard(out, created)
             raise
 
@@ -159,11 +159,11 @@ class RunFolder:
             "sizes": {name: len(group) for name, group in groups.items()},
         }
         arrays = {f"{n}/{at}": a for n, group in groups.items() for at, a in enumerate(group)}
-        save_arrays(self / _CHECKPOINT, header, arrays)
+        save_arrays(self / CHECKPOINT, header, arrays)
 
     def load_checkpoint(self, identity: Mapping[str, str]) -> Checkpoint | None:
         """`identity` names what the run began with; it must still be the same."""
-        path = self / _CHECKPOINT
+        path = self / CHECKPOINT
         if not path.exists():
             return None
         header, arrays = load_arrays(path)

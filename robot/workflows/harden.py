@@ -116,7 +116,8 @@ class _Run:
                 self._save_on_interrupt(job, writer)
                 raise
         except KeyboardInterrupt:
-            raise Interrupted(self._run.path, self._resume_command) from None
+            is_saved = any((self._run / n).exists() for n in (rundir.ORIGINAL, rundir.CHECKPOINT))
+            raise Interrupted(self._run.path, self._resume_command, is_saved) from None
 
     def _with_model(self) -> Inputs:
         """An architecture is first trained on clean images, once for the life of the run."""

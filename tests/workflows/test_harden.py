@@ -281,6 +281,19 @@ def test_an_architecture_is_trained_once_and_the_run_may_move():
     np.testing.assert_array_equal(weights(resumed), weights(whole))
 
 
+@pytest.mark.parametrize(
+    ("where", "said"),
+    [("train._epoch", "No progress is saved"), ("harden.prepare", "Progress is saved")],
+)
+def test_an_interrupt_says_whether_the_clean_training_is_kept(monkeypatch, where, said):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(f"robot.workflows.{where}", interrupt)
+    with pytest.raises(KeyboardInterrupt, match=said):
+        robot.harden("lenet5", blobs(), **QUICK | {"train": {"epochs": 1}})
+
+
 def test_an_architecture_is_refused_where_weights_are_needed(monkeypatch):
     monkeypatch.setattr("robot.workflows.train._epoch", lambda *_: pytest.fail("It trained first."))
     with pytest.raises(robot.RobotError, match="lenet5 is an architecture"):
