@@ -57,7 +57,10 @@ def propose(
 
 def _lent(images: Array, generator: Generator) -> Array:
     """A copy. It is in NumPy, unless the generator is known to leave images on the device."""
-    return images.copy() if getattr(generator, "takes_resident", False) else np.array(images)
+    # A plug-in that extends or wraps one of ours inherits the flag, but not the care.
+    is_ours = type(generator).__module__.startswith("robot.")
+    stays = is_ours and getattr(generator, "takes_resident", False)
+    return images.copy() if stays else np.array(images)
 
 
 def _checked(found: Any, generator: Generator, seeds: Array) -> Candidates:

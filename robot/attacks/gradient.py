@@ -9,7 +9,7 @@ from robot import engine
 from robot.classifier.adapter import Classifier
 from robot.metrics.loss import first_order_gap, log_odds_gradient, margin
 from robot.records import Array, Record, Rng, Tensor
-from robot.suite import Candidates, Suite
+from robot.suite import Candidates, Suite, propose
 from robot.threat import Threat
 
 
@@ -83,7 +83,7 @@ class FGSMAndPGD(Record):
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        pools = [a.generate(classifier, seeds, labels, threat, rng) for a in (self.fgsm, self.pgd)]
+        pools = [propose(a, classifier, seeds, labels, threat, rng) for a in (self.fgsm, self.pgd)]
         return Candidates.joined(pools)
 
 

@@ -5,13 +5,14 @@ import pytest
 
 from robot import engine, registry
 from robot.archives import load_arrays, save_arrays
+from robot.attacks.gradient import FGSM, PGD, FGSMAndPGD
 from robot.corpus import Corpus
 from robot.events import ignore
 from robot.recipe import Recipe
 from robot.retraining import Retrainer
 from robot.selection import be_st, select
 from robot.subject import Subject, bound
-from robot.suite import Candidates
+from robot.suite import Candidates, make_suite
 from robot.threat import Threat, distance
 from tests.helpers import SHAPE, linear, rng, smooth_model, split_of, wrap
 
@@ -144,3 +145,38 @@ def test_plug_ins_get_numpy_arrays():
 
     cycles(Brighter(), first, corpus={"seeds": 16})
     assert [type(one) for one in given] == [np.ndarray] * 9
+
+
+def test_plug_ins_built_on_our_generators_get_numpy_arrays():
+    given, case = [], linear(2)
+
+    class Extended(PGD):
+        def generate(self, classifier, seeds, labels, threat, rng):
+            given.append(type(seeds))
+            return Candidates.one_per_seed(seeds)
+
+    class Wrapped:
+        generate = Extended.generate
+
+        def __getattr__(self, name):
+            return getattr(FGSM(), name)
+
+    task = wrap(smooth_model()), engine.as_resident(case.images), case.labels, THREAT, rng(), None
+    for generator in (Extended(), Wrapped(), FGSMAndPGD(pgd=Extended())):
+        make_suite(generator, *task)
+    assert given == [np.ndarray] * 3
+
+
+@pytest.mark.parametrize("placed", [np.asarray, engine.as_resident])
+def test_a_selector_that_writes_to_the_suite_changes_no_test(placed):
+    def careless(suite, n, rng):
+        suite.tests[:], suite.labels[:] = 7, 7
+        return np.arange(n)
+
+    case = linear(2)
+    task = wrap(smooth_model()), placed(case.images), case.labels, THREAT, rng(), None
+    suite = make_suite(FGSM(), *task)
+    known = np.array(suite.tests[:5])
+    chosen = select(careless, suite, 5, rng())
+    np.testing.assert_array_equal(np.asarray(chosen.tests), known)
+    np.testing.assert_array_equal(chosen.labels, case.labels[:5])
