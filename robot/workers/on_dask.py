@@ -110,8 +110,8 @@ def _client(target: Any, where: str) -> Any:
 def connected(target: Any, emit: Listener) -> Iterator[DaskWorkers]:
     """To so many new local workers, to a scheduler's address, or through a client."""
     with ExitStack() as stack:
-        client, where = target, "on the given cluster"
-        if isinstance(target, int):
+        client, where, is_own = target, "on the given cluster", isinstance(target, int)
+        if is_own:
             with blame("The workers cannot start", "In a script, call robot under __main__."):
                 target, where = stack.enter_context(_local(target)), "on this machine"
         elif isinstance(target, str):
@@ -125,5 +125,7 @@ def connected(target: Any, emit: Listener) -> Iterator[DaskWorkers]:
         if not client.nthreads():
             emit(Notice("The cluster has no workers yet. The work waits for the first."))
         workers = DaskWorkers(client, emit, where)
-        stack.callback(workers.withdraw)
+        # Our own workers end with the job, and a signal to the group may be ending them already.
+        if not is_own:
+            stack.callback(workers.withdraw)
         yield workers

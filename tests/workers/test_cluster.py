@@ -114,8 +114,11 @@ def test_a_study_on_workers_brings_back_the_model_that_they_trained():
     assert keras.saving.load_model(Path("run", result.cells[0].model)).name == "lenet1"
 
 
-def test_local_workers_listen_on_loopback_alone():
-    with Placement(jobs=1).workers(ignore):
+def test_local_workers_listen_on_loopback_alone_and_are_asked_nothing_at_the_end(monkeypatch):
+    # A signal to the process group may have ended them, and Dask then logs a traceback.
+    monkeypatch.setattr(Client, "unregister_worker_plugin", lambda *_: pytest.fail("It asked."))
+    with Placement(jobs=1).workers(ignore) as workers:
+        workers.share(len)
         processes = [me := psutil.Process(os.getpid()), *me.children(recursive=True)]
         listening = [c for p in processes for c in p.net_connections() if c.status == "LISTEN"]
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
