@@ -14,6 +14,7 @@ from robot.metrics import loss
 from robot.metrics.uncertainty import gini
 from robot.records import Array, Rng, Tensor
 from robot.threat import PIXEL_AXES, Threat, finite, predictions
+from robot.usercode import is_built_in
 
 _FAR_OUT_OF_RANGE = 32
 _STRAYS = "A generator proposed NaN, or pixels far outside 0..1. They were brought back into range."
@@ -57,9 +58,7 @@ def propose(
 
 def _lent(images: Array, generator: Generator) -> Array:
     """A copy. It is in NumPy, unless the generator is known to leave images on the device."""
-    # A plug-in that extends or wraps one of ours inherits the flag, but not the care.
-    is_ours = type(generator).__module__.startswith("robot.")
-    stays = is_ours and getattr(generator, "takes_resident", False)
+    stays = is_built_in(generator) and getattr(generator, "takes_resident", False)
     return images.copy() if stays else np.array(images)
 
 

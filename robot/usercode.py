@@ -17,6 +17,12 @@ def is_reference(text: str) -> bool:
     return bool(_REFERENCE.fullmatch(text))
 
 
+def is_built_in(method: Any) -> bool:
+    """False also for a plug-in that extends or wraps a generator or selector of ours."""
+    method = method.func if isinstance(method, functools.partial) else method
+    return str(getattr(method, "__module__", "")).startswith("robot.")
+
+
 def anchored(reference: str) -> str:
     """With a module of the working folder named by its file, so that it imports from anywhere."""
     module, name = reference.rsplit(":", 1) if is_reference(reference) else (reference, "")

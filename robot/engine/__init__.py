@@ -56,4 +56,4 @@ __all__ = [
     "prefer",
     "start",
     "versions",
-]  # fmt: skip
+]

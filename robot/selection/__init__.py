@@ -9,6 +9,7 @@ from pydantic import PositiveInt
 from robot.errors import RobotError
 from robot.records import Array, Rng
 from robot.suite import Suite
+from robot.usercode import is_built_in
 
 
 class Selector(Protocol):
@@ -19,7 +20,7 @@ def select(selector: Selector, suite: Suite, n: int, rng: Rng) -> Suite:
     """The chosen tests, with the answer checked, since a selector may be anyone's code."""
     if not len(suite):
         return suite
-    shown = suite if _is_ours(selector) else _copied(suite)
+    shown = suite if is_built_in(selector) else _copied(suite)
     rows = np.asarray(selector(shown, min(n, len(suite)), rng))
     rows = rows if rows.size else np.empty(0, np.int64)
     valid = rows.dtype.kind in "iu" and rows.ndim == 1 and np.isin(rows, range(len(suite))).all()
@@ -28,13 +29,8 @@ def select(selector: Selector, suite: Suite, n: int, rng: Rng) -> Suite:
     return suite.take(rows)
 
 
-def _is_ours(selector: Selector) -> bool:
-    """Ours leave the tests on the device. Anyone else's gets a copy, in NumPy."""
-    module = getattr(getattr(selector, "func", selector), "__module__", None) or ""
-    return f"{module}.".startswith(f"{__name__}.")
-
-
 def _copied(suite: Suite) -> Suite:
+    """In NumPy, for a plug-in, which may write to it."""
     copy = suite.take(np.arange(len(suite)))
     return replace(copy, tests=np.asarray(copy.tests))
 
