@@ -10,7 +10,7 @@ from robot import engine
 from robot.classifier import batching
 from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import Head, logits_of
-from robot.classifier.tracing import Precision, in_precision, safe_shortcuts
+from robot.classifier.tracing import Precision, in_precision, tuned_convolutions
 from robot.engine import Compiler, ops
 from robot.records import Array, Rng, Tensor
 from robot.threat import Threat, predictions
@@ -59,7 +59,7 @@ class Classifier:
             images = images * (1 - 2 * _INSET) + _INSET
         repeated = ops.repeat(images, self.draws, axis=0) if self.draws > 1 else images
         precision = "deployed" if deployed else self._precision
-        with in_precision(self.model, precision), safe_shortcuts(self.model):
+        with in_precision(self.model, precision), tuned_convolutions(self.model):
             logits = logits_of(self.model, self.inputs.apply(repeated), training, self.head)
         engine.count_passes(self.draws)
         if self.draws > 1:

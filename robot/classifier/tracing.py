@@ -1,16 +1,18 @@
 """Changes to a model that last only while a kernel is traced."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
+from robot import engine
 from robot.engine import keras, ops
 from robot.records import Tensor
 
 Precision: TypeAlias = Literal["deployed", "float32", "mixed"]
 
 _CHANNEL_BLOCK = 16
+_FEW_CHANNELS = 4
 _MAX_MOMENTUM = 0.9
 
 
@@ -67,28 +69,42 @@ def brisk_statistics(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def safe_shortcuts(model: Any) -> Iterator[None]:
-    """oneDNN corrupts memory in the gradient of a strided 1x1 convolution over a few channels.
-
-    Skipping the pixels first gives the same values.
-    """
-    risky = [
-        layer
+def tuned_convolutions(model: Any) -> Iterator[None]:
+    """Compute some convolutions over a few channels in another way, which gives the same values."""
+    replaced = [
+        (layer, convolve)
         for layer in all_layers(model)
         if type(layer) is keras.layers.Conv2D
-        and (layer.kernel_size, layer.data_format) == ((1, 1), "channels_last")
-        and max(layer.strides) > 1
+        and layer.data_format == "channels_last"
         and layer.built
-        and layer.kernel.shape[2] % _CHANNEL_BLOCK
+        and (convolve := _replacement(layer))
     ]
-
-    def convolve(down: int, across: int, features: Tensor, kernel: Tensor) -> Tensor:
-        return ops.conv(features[:, ::down, ::across], kernel, data_format="channels_last")
-
     try:
-        for layer in risky:
-            vars(layer)["convolution_op"] = functools.partial(convolve, *layer.strides)
+        for layer, convolve in replaced:
+            vars(layer)["convolution_op"] = functools.partial(convolve, layer)
         yield
     finally:
-        for layer in risky:
+        for layer, _ in replaced:
             vars(layer).pop("convolution_op", None)
+
+
+def _replacement(layer: Any) -> Callable[[Any, Tensor, Tensor], Tensor] | None:
+    channels = layer.kernel.shape[2]
+    if layer.kernel_size == (1, 1):
+        return _skipping_first if max(layer.strides) > 1 and channels % _CHANNEL_BLOCK else None
+    is_plain = (layer.groups, layer.dilation_rate) == (1, (1, 1))
+    is_narrow = channels <= _FEW_CHANNELS and layer.strides in ((1, 1), (2, 2))
+    return _with_fast_gradient if is_plain and is_narrow else None
+
+
+def _skipping_first(layer: Any, features: Tensor, kernel: Tensor) -> Tensor:
+    """oneDNN corrupts memory in the gradient of a strided 1x1 convolution over a few channels."""
+    down, across = layer.strides
+    return ops.conv(features[:, ::down, ::across], kernel, data_format="channels_last")
+
+
+def _with_fast_gradient(layer: Any, features: Tensor, kernel: Tensor) -> Tensor:
+    convolve = engine.current().narrow_convolution
+    if not convolve or None in features.shape[1:] or layer.compute_dtype != "float32":
+        return type(layer).convolution_op(layer, features, kernel)
+    return convolve(features, kernel, layer.strides[0], layer.padding.upper())

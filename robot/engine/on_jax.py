@@ -31,6 +31,7 @@ def _first_gpu() -> str | None:
 
 
 library, gpu, fixed_shapes = jax, _first_gpu(), True
+narrow_convolution = None
 
 
 class _Scope(keras.StatelessScope):  # type: ignore[misc]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from robot.engine.tensorflow_convolution import with_fast_gradient
 from robot.records import Array, Tensor
 
 # Operations that users put between a softmax and the output, and that keep the classes' order.
@@ -22,6 +23,7 @@ def _first_gpu() -> str | None:
 
 
 library, gpu, fixed_shapes = tf, _first_gpu(), False
+narrow_convolution = None if gpu else with_fast_gradient
 
 
 def compile_kernel(

@@ -33,6 +33,9 @@ class Engine(Protocol):
     """The name of the one in use."""
     fixed_shapes: bool
     """It compiles anew for every batch size, with or without acceleration."""
+    narrow_convolution: Callable[[Tensor, Tensor, int, str], Tensor] | None
+    """Takes images of a few channels, a kernel, a stride and `SAME` or `VALID`. It is there only
+    if its input gradient is faster than that of Keras' own convolution."""
 
     def compile_kernel(
         self, function: Callable[..., Any], examples: Sequence[Any], accelerate: bool
