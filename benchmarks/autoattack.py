@@ -1,4 +1,4 @@
-"""The strong suite beside its authors' AutoAttack, on a PyTorch copy of a plain CNN.
+"""robot's attacks beside the authors' AutoAttack, on a PyTorch copy of a plain CNN.
 
 uv run --with torch --with pyautoattack python benchmarks/autoattack.py MODEL DATA --eps 0.3
 """
@@ -19,7 +19,7 @@ from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.splits import three_splits
 from robot.evaluation.measure import Examiner
-from robot.evaluation.sequences import run_standard, run_strong
+from robot.evaluation.sequences import run_level, run_standard
 from robot.threat import Threat
 
 
@@ -64,6 +64,8 @@ def main() -> None:
     parser.add_argument("--eps", type=float, required=True)
     parser.add_argument("--norm", choices=["linf", "l2"], default="linf")
     parser.add_argument("--samples", type=int, default=200)
+    parser.add_argument("--attack", choices=["cascade", "strong"], default="strong")
+    parser.add_argument("--only", nargs="+", help="Some of apgd-ce, apgd-t, fab-t and square.")
     options = parser.parse_args()
 
     model = load_model(options.model).model
@@ -75,10 +77,11 @@ def main() -> None:
     began = time.perf_counter()
     trial = Examiner(classifier, Threat(options.norm, options.eps)).trial(test)
     run_standard(trial)
-    run_strong(trial)
+    run_level(trial, options.attack)
     middle = time.perf_counter()
     norm = options.norm.capitalize()
     suite = pyautoattack.AutoAttack(twin, norm=norm, eps=options.eps, seed=0, device="cpu")
+    suite.attacks_to_run = options.only or suite.attacks_to_run
     attacked, _ = suite.run_standard_evaluation(images.contiguous(), labels, batch_size=250)
     theirs = (twin(attacked).argmax(1) == labels).numpy()
     print(

@@ -7,7 +7,7 @@ import argparse
 
 from robot.attacks.square import Square
 from robot.config import layers
-from robot.evaluation.sequences import run_standard, run_strong
+from robot.evaluation.sequences import run_level, run_standard
 from robot.events import ignore
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
@@ -25,7 +25,7 @@ def main() -> None:
     job = prepare(Inputs(config, ignore), "test", False)
     trial = job.examiner.trial(job.scored.sample(flags["samples"]))
     run_standard(trial)
-    run_strong(trial)
+    run_level(trial, "strong")
     print(f"The strong suite: {trial.robustness:.1%} of {len(trial.split)} images", flush=True)
     for restart in range(1, restarts + 1):
         trial.apply(f"square {restart}", Square())  # The name seeds the search.

@@ -2,6 +2,14 @@
 protocol: fresh
 corpus: {seeds: 0}
 ramp_rounds: 1
+selector: be-st
+batch_size: 32
 generators:
   fol-fuzz:
-    {objective: eq8, fol_weight: 1.0, fol_form: published, iterations: 3, step_size: null}
+    objective: eq8
+    fol_weight: 1.0
+    fol_form: published
+    iterations: 3
+    step_size: null
+    paced: false
+    jitter: true

@@ -1,8 +1,11 @@
-# What robot harden starts from, unless the protocol is paper: one step for each seed, resumed.
+# What robot harden starts from, unless the protocol is paper: one resumed step, paced by FOL.
 protocol: fresh
 corpus: {seeds: 2048}
+selector: converged
+class_floor: 0.7
 averaging: 0.97
-batch_size: 32
+batch_size: 26 # Five updates in a cycle.
 ramp_rounds: 0.5
 generators:
-  fol-fuzz: {objective: log-odds, fol_weight: 0.0, iterations: 1, step_size: 1.0}
+  fol-fuzz:
+    {objective: log-odds, fol_weight: 0.0, iterations: 1, step_size: 1.0, paced: true, jitter: false}

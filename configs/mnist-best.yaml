@@ -4,6 +4,8 @@ protocol: fresh
 model: strided-cnn
 train: {epochs: 1}
 target: 0.92
+confirm: false
+class_floor: 0
 round_seeds: 131072
 anneal_rounds: 19
 ramp_rounds: 2.5
@@ -16,4 +18,4 @@ trades_weight: 6
 clean_ratio: 0
 selector: all
 generators:
-  fol-fuzz: {iterations: 2, step_size: 0.5}
+  fol-fuzz: {iterations: 2, step_size: 0.5, paced: false, jitter: true}

@@ -2,6 +2,7 @@
 extends: harden
 generator: pgd
 selector: all
+batch_size: 32
 corpus: {visits: 1}
 generators:
   pgd: {steps: 10, step_size: 0.25}

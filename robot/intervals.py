@@ -21,9 +21,9 @@ def interval(share: float, samples: int) -> tuple[float, float]:
     return _wilson(share, samples, _TWO_SIDED)
 
 
-def lower_bound(share: float, samples: int) -> float:
-    """The one-sided 95% lower bound."""
-    return _wilson(share, samples, _ONE_SIDED)[0]
+def lower_bound(share: float, samples: int, strictness: float = 1.0) -> float:
+    """The one-sided 95% lower bound, or one with `strictness` times as many standard errors."""
+    return _wilson(share, samples, strictness * _ONE_SIDED)[0]
 
 
 def samples_to_prove(target: float) -> int:

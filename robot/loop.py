@@ -131,9 +131,12 @@ class Loop:
             state = replace(state, best=state.result)
         if policy.best_round(history, recipe, within_limit=False) == report.round:
             state = replace(state, most_robust=state.result)
+        if self._retrainer.class_weights:
+            excess = policy.class_excess(report, history[0], recipe)
+            self._retrainer.class_weights.raise_floors(excess)
         if report.setback:
             self.classifier.set_state(state.most_robust)
-            self._retrainer.trainer.reset()
+            self._retrainer.reset()
             self._corpus.set_state(())
             progress = progress.gentler(self._retrainer.safe_rate(), self._cycles)
         seeds, tests = map(np.asarray, state.examples)
@@ -141,18 +144,30 @@ class Loop:
         return self._keep(replace(state, fol=(), examples=()), progress)
 
     def _confirm(self, state: Checkpoint) -> Checkpoint:
-        history, recipe = list(state.progress.history), self.recipe
-        while policy.needs_confirming(history, recipe):
-            number = policy.candidate(history, recipe).round
+        """The second look at a round that passes the cheap check, and then the cascade's."""
+        recipe, validator = self.recipe, self.validator
+        while True:
+            history = list(state.progress.history)
+            report = policy.candidate(history, recipe)
+            number, weights = report.round, state.of_candidate(report.round)
+            if policy.best_met_round(history, recipe) == number:
+                state = replace(state, met=weights)
+            second_look_is_due = policy.needs_confirming(history, recipe)
+            if not second_look_is_due and not policy.needs_cascade(history, recipe):
+                return self._keep(state, state.progress) if state.met else state
             with self._retrainer.trainer.averaged():
-                self.classifier.set_state(state.of_candidate(number))
-                verdict = self.validator.confirm(
-                    number, recipe.attack, recipe.target, recipe.strong_samples
-                )
-            history[number] = history[number].but(confirmation=verdict)
+                self.classifier.set_state(weights)
+                goal = recipe.target, recipe.strong_samples
+                if second_look_is_due:
+                    verdict = validator.confirm(number, recipe.attack, *goal)
+                    history[number] = report.but(confirmation=verdict, cascade=None)
+                else:
+                    seconds = 60 * ((recipe.max_minutes or math.inf) - self._minutes())
+                    history[number] = report.but(cascade=validator.cascade(number, *goal, seconds))
+            if not second_look_is_due and not history[number].cascade:  # Time ran out.
+                return self._keep(state, state.progress)
             self.emit(Confirmed(history[number]))
             state = self._keep(state, state.progress.but(history=tuple(history)))
-        return state
 
     def _begin(self) -> Checkpoint:
         original, recipe = tuple(self.classifier.get_state()), self.recipe
@@ -172,10 +187,13 @@ class Loop:
         restore(self.generator, state.generator)
         restore(self.selector, state.selector)
         self._corpus.set_state(state.corpus)
+        if self._retrainer.class_weights:
+            self._retrainer.class_weights.set_state(state.class_weights)
         self._clock_zero = time.perf_counter() - state.progress.wall_seconds
         return state
 
     def _keep(self, state: Checkpoint, progress: Progress) -> Checkpoint:
+        class_weights = self._retrainer.class_weights
         state = replace(
             state,
             progress=progress.but(wall_seconds=60 * self._minutes()),
@@ -185,6 +203,7 @@ class Loop:
             selector=learned(self.selector),
             corpus=self._corpus.get_state(),
             averaged=tuple(self._retrainer.trainer.result()) if self.recipe.averaging else (),
+            class_weights=class_weights.get_state() if class_weights else (),
         )
         self.on_checkpoint(state)
         return state

@@ -23,10 +23,25 @@ def excess_drop(report: Round, original: Round, recipe: Recipe) -> float:
     return max(round(drop - recipe.max_accuracy_drop, 9), 0.0)
 
 
+def class_drops(report: Round, original: Round) -> list[float]:
+    """How far each class's clean accuracy has fallen."""
+    pairs = zip(original.class_accuracy, report.class_accuracy, strict=False)
+    return [round((old or 0) - (new or 0), 9) for old, new in pairs]
+
+
+def class_excess(report: Round, original: Round, recipe: Recipe) -> list[float]:
+    """How far each class has fallen beyond what is allowed."""
+    limit = 1.0 if recipe.max_class_drop is None else recipe.max_class_drop
+    return [max(drop - limit, 0.0) for drop in class_drops(report, original)]
+
+
+def _worst_excess(report: Round, original: Round, recipe: Recipe) -> float:
+    return max([excess_drop(report, original, recipe), *class_excess(report, original, recipe)])
+
+
 def acceptable(report: Round, original: Round, recipe: Recipe) -> bool:
-    return (
-        not report.setback and report.beats_constant and not excess_drop(report, original, recipe)
-    )
+    is_healthy = not report.setback and report.beats_constant
+    return is_healthy and not _worst_excess(report, original, recipe)
 
 
 def _passes(report: Round, original: Round, recipe: Recipe) -> bool:
@@ -41,11 +56,23 @@ def _second_look(report: Round, recipe: Recipe) -> Confirmation | None:
     return earlier if is_current else None
 
 
+def _meets(report: Round, original: Round, recipe: Recipe) -> bool:
+    """Whether a round meets the whole requirement, its second look included."""
+    verdict = _second_look(report, recipe)
+    return _passes(report, original, recipe) and bool(verdict and verdict.passed)
+
+
+def cascade_check(report: Round, recipe: Recipe) -> Confirmation | None:
+    """None if it is not wanted, or was made for another target before the run was resumed."""
+    check = report.cascade if recipe.confirms_by_cascade else None
+    return check if check and check.target == recipe.target else None
+
+
 def candidate(history: Sequence[Round], recipe: Recipe) -> Round:
     """The round that may meet the requirement: the last, unless annealing ran past a better one."""
     original, last, best = history[0], history[-1], history[best_round(history, recipe)]
-    verdict = _second_look(best, recipe)
-    if not recipe.anneal_rounds or (verdict and not verdict.passed):
+    checks = _second_look(best, recipe), cascade_check(best, recipe)
+    if not recipe.anneal_rounds or any(check and not check.passed for check in checks):
         return last
     is_better = not _passes(last, original, recipe) or best.lower_bound > last.robustness
     return best if is_better and _passes(best, original, recipe) else last
@@ -54,6 +81,18 @@ def candidate(history: Sequence[Round], recipe: Recipe) -> Round:
 def needs_confirming(history: Sequence[Round], recipe: Recipe) -> bool:
     report = candidate(history, recipe)
     return _passes(report, history[0], recipe) and not _second_look(report, recipe)
+
+
+def needs_cascade(history: Sequence[Round], recipe: Recipe) -> bool:
+    report = candidate(history, recipe)
+    is_due = recipe.confirms_by_cascade and _meets(report, history[0], recipe)
+    return is_due and not cascade_check(report, recipe)
+
+
+def best_met_round(history: Sequence[Round], recipe: Recipe) -> int | None:
+    """The most robust round that meets the requirement, or the latest of equals."""
+    rounds = [report for report in reversed(history) if _meets(report, history[0], recipe)]
+    return max(rounds, key=lambda report: report.robustness).round if rounds else None
 
 
 def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = True) -> int:
@@ -104,7 +143,8 @@ def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> Sto
     last, chosen = history[-1], candidate(history, recipe)
     verdict = None if is_annealing(history, minutes, recipe) else chosen.confirmation
     if verdict and _passes(chosen, history[0], recipe):
-        if verdict.passed:
+        cascade = cascade_check(chosen, recipe)
+        if verdict.passed and (not recipe.confirms_by_cascade or (cascade and cascade.passed)):
             return "met"
         # Retraining may cure misleading gradients that it caused, but not those of the design.
         by_design = chosen.round == 0 or verdict.dead_gradients > 0.5
@@ -124,5 +164,11 @@ def _on_plateau(history: Sequence[Round], recipe: Recipe) -> bool:
     rounds = history[restart + 1 :]
     if len(rounds) <= recipe.patience or history[-1].round < recipe.anneal_rounds:
         return False
-    scores = [judged(r, recipe) - 2 * excess_drop(r, history[0], recipe) for r in rounds]
-    return max(scores[-recipe.patience :]) < max(scores[: -recipe.patience]) + _PROGRESS
+    scores = [judged(r, recipe) - 2 * _worst_excess(r, history[0], recipe) for r in rounds]
+    # FGSM and PGD may have nothing left to find while the cascade's figure still rises.
+    checks = [report.cascade or report.confirmation for report in rounds]
+    by_cascade = [one.robustness if one and one.attack == "cascade" else 0.0 for one in checks]
+    return all(
+        max(figures[-recipe.patience :]) < max(figures[: -recipe.patience]) + _PROGRESS
+        for figures in (scores, by_cascade)
+    )

@@ -18,7 +18,9 @@ from robot.records import Record
 from robot.training import Augmentation
 
 _ROUND_SEEDS = (1024, 8192)
-FRESH_ONLY = ("corpus", "averaging", "trades_weight", "anneal_rounds", "radius_factor")
+FRESH_ONLY = (
+    "corpus", "averaging", "trades_weight", "anneal_rounds", "class_floor", "radius_factor"
+)  # fmt: skip
 
 
 def _share(value: Any, info: ValidationInfo) -> float:
@@ -52,10 +54,14 @@ class CorpusOptions(Record):
 class Recipe(Record):
     target: Share = 0.6
     max_accuracy_drop: Share = 0.05
+    max_class_drop: Share | None = None
+    """The clean accuracy that any one class may lose."""
     protocol: Literal["fresh", "paper"] = "fresh"
     attack: str = "standard"
+    confirm: bool = True
+    """Go on, within the budgets, until the target also holds under the cascade."""
     strong_samples: PositiveInt = 500
-    """Images for the strong suite, in validation and in the test."""
+    """Images for the cascade and the strong attacks, in validation and in the test."""
 
     max_rounds: NonNegativeInt = 30
     max_minutes: PositiveFloat | None = None
@@ -85,6 +91,8 @@ class Recipe(Record):
     augment: Augmentation = Augmentation()
 
     corpus: CorpusOptions = CorpusOptions()
+    class_floor: Share = 0.0
+    """A class is weighed up while it keeps less than this share of its original clean accuracy."""
     averaging: float = Field(0.0, ge=0, lt=1)
     """The decay, for each update, of a moving average of the weights, which is the result."""
     trades_weight: NonNegativeFloat = 0.0
@@ -95,10 +103,21 @@ class Recipe(Record):
     @model_validator(mode="after")
     def _suits_protocol(self) -> Self:
         used = self.corpus.seeds, self.averaging, self.trades_weight, self.anneal_rounds
-        for name, value in zip(FRESH_ONLY, (*used, self.radius_factor > 1), strict=True):
+        more = self.class_floor, self.radius_factor > 1
+        for name, value in zip(FRESH_ONLY, (*used, *more), strict=True):
             if value and self.protocol == "paper":
                 raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
         return self
+
+    @property
+    def confirms_by_cascade(self) -> bool:
+        """Whether the cascade follows a requirement that is itself under FGSM+PGD."""
+        return self.confirm and (self.attack, self.protocol) == ("standard", "fresh")
+
+    @property
+    def weighs_classes(self) -> bool:
+        has_floor = bool(self.class_floor) or self.max_class_drop is not None
+        return has_floor and self.protocol == "fresh"
 
     def cycles(self, training_images: int) -> tuple[int, int]:
         """Cycles in a round, and seeds in a cycle."""

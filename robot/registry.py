@@ -33,6 +33,7 @@ def _built_in(kind: Kind) -> dict[str, Any]:
         return {
             "be-st": selection.be_st,
             "km-st": selection.km_st,
+            "converged": selection.converged,
             "deepgini": selection.deepgini,
             "zol": selection.highest_zol,
             "coverage": CoverageSelector(),
@@ -103,7 +104,7 @@ def _find(kind: Kind, name: str) -> Any:
     for point in entry_points(group=_group(kind), name=name):
         with blame(f"The {kind} plug-in '{name}' does not load"):
             return point.load()
-    known = [*catalogue(kind), *(["standard", "strong"] if kind == "attack" else [])]
+    known = [*catalogue(kind), *(["standard", "cascade", "strong"] if kind == "attack" else [])]
     raise RobotError(f"Unknown {kind} '{name}'. {suggest(name, known)}")
 
 
@@ -170,6 +171,6 @@ def _keyword_options(found: Any, options: Mapping[str, Any], prefix: str) -> dic
 
 def unused_options(kind: Kind, name: str) -> RobotError:
     return RobotError(
-        f"{kind}s.{name} applies only with --{kind} {name}. The standard and strong suites have "
-        "fixed settings."
+        f"{kind}s.{name} applies only with --{kind} {name}. The levels standard, cascade and "
+        "strong have fixed settings."
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robot import engine, spill
+from robot.class_weights import ClassWeights
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
@@ -23,6 +24,8 @@ _PROBE_BATCH = 64
 
 @dataclass
 class Retrainer:
+    """Create it while the classifier still holds the original weights."""
+
     classifier: Classifier
     train: Split
     recipe: Recipe
@@ -30,13 +33,23 @@ class Retrainer:
 
     def __post_init__(self) -> None:
         self.trainer = Trainer(self.classifier, self.recipe.averaging)
+        self.class_weights = None
+        if self.recipe.weighs_classes:
+            self.classifier.reseed(stream(self.recipe.seed, "class weights"))
+            self.class_weights = ClassWeights(self.classifier, self.train, self.recipe)
+
+    def reset(self) -> None:
+        """Forget all that training has built up, apart from the model's own weights."""
+        self.trainer.reset()
+        if self.class_weights:
+            self.class_weights.reset()
 
     def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
         """Random training images, augmented, with their labels and their rows.
 
         On a GPU the images of a fresh cycle are resident there, and so is all that is made of them.
         """
-        rows = rng.choice(len(self.train), count, replace=count > len(self.train))
+        rows = self._rows(count, rng)
         images = spill.by_pieces(
             lambda some: self.recipe.augment.apply(self.train.images(rows[some]), rng),
             (count, *self.train.shape),
@@ -44,6 +57,11 @@ class Retrainer:
         if engine.is_accelerated() and self.recipe.protocol == "fresh":
             images = engine.as_resident(images) if images.nbytes < spill.LARGE else images
         return images, self.train.labels[rows], rows
+
+    def _rows(self, count: int, rng: Rng) -> Array:
+        if self.class_weights and (rows := self.class_weights.draw(count, rng)) is not None:
+            return rows
+        return rng.choice(len(self.train), count, replace=count > len(self.train))
 
     def on_fresh(
         self, kept: Suite, seeds: Array, clean_ratio: float, rate: float, rng: Rng
@@ -60,7 +78,11 @@ class Retrainer:
         if recipe.trades_weight:
             columns.append(np.concatenate([clean[0], seeds[kept.seed_indices]]))
         in_batches = (tuple(column[rows] for column in columns) for rows in plan)
-        return self.trainer.updates(in_batches, rate, recipe.trades_weight)
+        factors = self.class_weights.factors if self.class_weights else None
+        losses = self.trainer.updates(in_batches, rate, recipe.trades_weight, factors)
+        if self.class_weights:
+            self.class_weights.after_cycle(rng)
+        return losses
 
     def with_everything(self, tests: Arrays, rate: float, rng: Rng) -> list[float]:
         """The paper's D + tests."""

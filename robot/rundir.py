@@ -147,9 +147,12 @@ class RunFolder:
         path, report = self / _EVENTS, event.report
         with blame(f"{path} cannot be read"):
             lines = path.read_text().splitlines() if path.exists() else []
-            lines = [line for line in lines if json.loads(line)["round"] < report.round]
+            by_round = {json.loads(line)["round"]: line for line in lines}
+        if isinstance(event, RoundFinished):
+            by_round = {number: line for number, line in by_round.items() if number < report.round}
         entry = {"format_version": FORMAT_VERSION, "event": "round", **report.model_dump()}
-        write_file(path, "\n".join([*lines, json.dumps(entry), ""]))
+        by_round[report.round] = json.dumps(entry)
+        write_file(path, "\n".join([*by_round.values(), ""]))
 
     def save_checkpoint(self, state: Checkpoint, identity: Mapping[str, str]) -> None:
         groups = {name: getattr(state, name) for name in _ARRAY_FIELDS}

@@ -76,6 +76,9 @@ class Checkpoint:
     """What those two have learned."""
     corpus: Arrays = ()
     averaged: Arrays = ()
+    met: Arrays = ()
+    """The most robust weights that met the requirement, in case none is ever confirmed."""
+    class_weights: Arrays = ()
 
     @property
     def result(self) -> Arrays:

@@ -74,43 +74,58 @@ class Trainer:
         return self.updates([(images, labels)], learning_rate)[0]
 
     def updates(
-        self, plan: Iterable[Arrays], learning_rate: float, trades_weight: float = 0.0
+        self,
+        plan: Iterable[Arrays],
+        learning_rate: float,
+        trades_weight: float = 0.0,
+        class_weights: Array | None = None,
     ) -> list[float]:
         """A step on each batch of images and labels; for TRADES' loss, also of their seeds.
 
         The losses are read at the end, so that the device never waits between steps.
         """
         with self.classifier.retraining():
-            losses = [self._launch(batch, learning_rate, trades_weight) for batch in plan]
+            losses = [
+                self._launch(batch, learning_rate, trades_weight, class_weights) for batch in plan
+            ]
         values = map(float, engine.current().fetch(engine.flatten(losses)))
         return [float(np.mean(parts)) for parts in engine.pack(losses, list(values))]
 
-    def _launch(self, batch: Arrays, rate: float, trades_weight: float) -> list[Tensor]:
+    def _launch(
+        self, batch: Arrays, rate: float, trades_weight: float, class_weights: Array | None
+    ) -> list[Tensor]:
         """A batch that does not fit in memory becomes several steps."""
-        images, labels, *seeds = batch
+        (images, labels, *seeds), options = batch, (rate, trades_weight, class_weights)
         if len(labels) > self._largest_batch:
             count = math.ceil(len(labels) / self._largest_batch)
             parts = zip(*(np.array_split(column, count) for column in batch), strict=True)
-            return [loss for part in parts for loss in self._launch(part, rate, trades_weight)]
+            return [loss for part in parts for loss in self._launch(part, *options)]
         images = np.concatenate([*seeds, images]) if seeds else images
         loss, more = (_trades, [trades_weight]) if seeds else (_cross_entropy, [])
+        weights = np.ones(len(labels)) if class_weights is None else class_weights[labels]
+        weights = (weights / weights.mean()).astype(np.float32)
         try:
-            arguments = engine.as_tensors([images, labels, *more])
+            arguments = engine.as_tensors([images, weights, labels, *more])
             value = self._compiler.launch(self._update, loss, rate, *arguments)
         except Exception as error:
             self._largest_batch = batching.halved(len(labels), error, self.classifier.notes)
-            return self._launch(batch, rate, trades_weight)
+            return self._launch(batch, *options)
         self.classifier.passes += self._compiler.passes_per_image * len(images)
         return [value]
 
     def _update(
-        self, of_logits: Callable[..., Tensor], learning_rate: Tensor, images: Tensor, *more: Tensor
+        self,
+        losses_of: Callable[..., Tensor],
+        learning_rate: Tensor,
+        images: Tensor,
+        weights: Tensor,
+        *more: Tensor,
     ) -> Tensor:
         def loss() -> Tensor:
             with brisk_statistics(self.classifier.model):
                 logits = self.classifier.logits(images, training=True)
             penalties = [ops.sum(ops.cast(p, "float32")) for p in self.classifier.model.losses]
-            return of_logits(logits, *more) + sum(penalties)
+            return ops.mean(weights * losses_of(logits, *more)) + sum(penalties)
 
         self._optimizer.learning_rate = learning_rate
         value = engine.descend(loss, self._variables, self._optimizer)
@@ -170,7 +185,7 @@ class Trainer:
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return ops.mean(ops.softplus(log_odds(logits, labels)))
+    return ops.softplus(log_odds(logits, labels))
 
 
 def _trades(logits: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
@@ -178,7 +193,7 @@ def _trades(logits: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
     count = ops.shape(labels)[0]
     of_seeds, of_tests = ops.log_softmax(logits[:count]), ops.log_softmax(logits[count:])
     divergence = ops.sum(ops.exp(of_seeds) * (of_seeds - of_tests), axis=1)
-    return _cross_entropy(logits[:count], labels) + weight * ops.mean(divergence)
+    return _cross_entropy(logits[:count], labels) + weight * divergence
 
 
 def _moving_weights(model: Any) -> list[Any]:

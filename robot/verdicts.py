@@ -14,9 +14,8 @@ _BLIND = "the self-checks show that those attacks cannot search this model"
 
 
 def attack_name(attack: str) -> str:
-    if attack == "strong":
-        return "the strong suite"
-    return attack.replace("fgsm+pgd", "FGSM+PGD")
+    named = {"strong": "the strong suite", "cascade": "the cascade"}
+    return named.get(attack) or attack.replace("fgsm+pgd", "FGSM+PGD")
 
 
 def span(interval: Interval) -> str:
@@ -46,42 +45,88 @@ def of_evaluation(measured: Measurement, threat: Threat, split: str, require: fl
     return f"Requirement of {share(require)} {outcome}: {stated}."
 
 
+def goal(recipe: Recipe) -> str:
+    """The requirement of a hardening run."""
+    judge = "frozen-set accuracy" if recipe.protocol == "paper" else "robustness"
+    attack = "FGSM+PGD" if recipe.attack == "standard" else attack_name(recipe.attack)
+    confirmed = ", confirmed by the cascade" if recipe.confirms_by_cascade else ""
+    limits = f"{100 * recipe.max_accuracy_drop:g} points of clean accuracy"
+    if recipe.max_class_drop is not None:
+        limits += f", and {100 * recipe.max_class_drop:g} in any one class"
+    return f"{share(recipe.target)} {judge} under {attack}{confirmed}, losing at most {limits}"
+
+
 def of_hardening(
     met: bool,
+    confirmed: bool | None,
     judged_by: str,
     target: float,
     after: Measurement,
     threat: Threat,
     audit: Audit | None,
 ) -> str:
-    opening = f"Target of {share(target)} {'met' if met else 'not met'}"
-    stated = figure(after, threat, "test")
+    """The outcome, and then the test figures, that of the strongest attack first."""
+    outcome, stated = "met" if met else "not met", figure(after, threat, "test")
+    by_cascade = audit.robustness if audit else None
     if judged_by == "frozen-set":
-        opening += " by frozen-set accuracy, which is not robustness"
-        if after.frozen_accuracy is not None:
-            stated = f"on the test split it is {after.frozen_accuracy:.1%}, while {stated}"
-    elif met == (after.robustness < target):
-        opening += " on the validation split"
+        outcome += " by frozen-set accuracy, which is not robustness"
+    elif judged_by == "fgsm+pgd" and met and confirmed:
+        lowest = min(after.robustness, 1 if by_cascade is None else by_cascade)
+        outcome = "met and confirmed" + " on the validation split" * (lowest < target)
+    else:
+        outcome += " on the validation split" * (met == (after.robustness < target))
+        if judged_by == "fgsm+pgd" and met and (confirmed is False or by_cascade is not None):
+            outcome += " under FGSM+PGD, but not confirmed"
+    if audit and by_cascade is not None:
+        stated = (
+            f"{by_cascade:.1%} of {audit.samples:,} test images stay correct under the cascade at "
+            f"{threat.describe()}, and {after.robustness:.1%} of {after.samples:,} under FGSM+PGD"
+        )
+    if judged_by == "frozen-set" and after.frozen_accuracy is not None:
+        stated = f"on the test split it is {after.frozen_accuracy:.1%}, while {stated}"
     if not after.reliable:
         stated += f", but {_BLIND}"
-    elif audit and audit.below_target and met:
-        stated += f", but stronger attacks leave {audit.robustness:.1%}"
-    return f"{opening}: {stated}."
+    return f"Target of {share(target)} {outcome}: {stated}."
 
 
-def sacrificed_classes(before: Measurement, after: Measurement) -> list[str]:
-    """An average within the accuracy limit can hide a class that was given up."""
+def sacrificed_classes(
+    before: Measurement, after: Measurement, limit: float | None = None
+) -> list[str]:
+    """Classes that lost over half of their clean test accuracy, or more than the user's `limit`."""
     return [
         f"Clean accuracy on class '{old.name}' fell from {old.clean_accuracy:.1%} to "
-        f"{new.clean_accuracy:.1%}."
+        f"{new.clean_accuracy:.1%} of its {new.samples:,} test images."
         for old, new in zip(before.classes, after.classes, strict=True)
-        if old.samples >= 20
-        and new.clean_accuracy < min(old.clean_accuracy / 2, old.clean_accuracy - 0.2)
+        if (drop := round(old.clean_accuracy - new.clean_accuracy, 9))
+        > (1 if limit is None else limit)
+        or (old.samples >= 20 and drop > max(old.clean_accuracy / 2, 0.2))
     ]
 
 
+def unconfirmed(
+    reason: StopReason, history: Sequence[Round], recipe: Recipe, resume: str
+) -> list[str]:
+    """For a run that met its requirement, but stopped for this `reason` before a confirmation."""
+    checks = [(r.round, check) for r in history if (check := policy.cascade_check(r, recipe))]
+    found = "The cascade had no time to check it."
+    if checks:
+        number, check = checks[-1]
+        found = (
+            f"In round {number} the cascade left at most {check.robustness:.1%} of "
+            f"{check.samples:,} validation images, too few to confirm {share(recipe.target)}."
+            if check.reliable
+            else f"In round {number} the cascade could not search this model."
+        )
+    return [found, _why_it_stopped(reason, history[-1], recipe, resume)]
+
+
 def obstacles(
-    reason: StopReason, history: Sequence[Round], recipe: Recipe, resume: str, frozen: int
+    reason: StopReason,
+    history: Sequence[Round],
+    recipe: Recipe,
+    resume: str,
+    frozen: int,
+    class_names: Sequence[str],
 ) -> list[str]:
     """Why a run missed its target. `frozen` counts the weights that cannot train."""
     original, last = history[0], history[-1]
@@ -93,8 +138,8 @@ def obstacles(
         number, second_look = doubted[-1]
         if second_look.reliable:
             advice.append(
-                f"Round {number} passed under FGSM+PGD, but the strong suite left at most "
-                f"{second_look.robustness:.1%} of {second_look.samples} validation images."
+                f"Round {number} passed under FGSM+PGD, but {attack_name(second_look.attack)} left "
+                f"at most {second_look.robustness:.1%} of {second_look.samples} validation images."
             )
         else:
             advice.insert(0, _distrust(number, recipe, resume))
@@ -107,6 +152,15 @@ def obstacles(
             f"{100 * drop:.1f} points of clean accuracy, over the limit of "
             f"{100 * recipe.max_accuracy_drop:g}; it is saved beside the result as most-robust. "
             f"To allow that, start again with --max-accuracy-drop {math.ceil(100 * drop) / 100:g}"
+        )
+    elif any(policy.class_excess(sturdiest, original, recipe)):
+        drop, name = max(zip(policy.class_drops(sturdiest, original), class_names, strict=False))
+        advice.append(
+            f"Round {sturdiest.round} reached {policy.judged(sturdiest, recipe):.1%} but lost "
+            f"{100 * drop:.1f} points of clean accuracy on class '{name}', over the limit of "
+            f"{100 * (recipe.max_class_drop or 0):g}; it is saved beside the result as "
+            f"most-robust. To allow that, start again with --max-class-drop "
+            f"{math.ceil(100 * drop) / 100:g}"
         )
     elif not best.beats_constant:
         advice.append("The model does no better than always answering with the commonest class.")
@@ -179,7 +233,7 @@ def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str
 
 def _distrust(number: int, recipe: Recipe, resume: str) -> str:
     opening = f"Round {number} reached the target under the attacks, but {_BLIND}."
-    if recipe.attack == "strong":
+    if recipe.attack != "standard":
         return f"{opening} Pass the model without any final rounding or argmax."
     if recipe.protocol == "paper":
         return f"{opening} Start again with --protocol fresh --attack strong"

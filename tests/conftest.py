@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from robot import cli, engine
+from robot.attacks.gradient import PGD
 from tests.helpers import blobs, fragile_model
 
 ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
@@ -49,6 +50,14 @@ def command(capsys):
 def _blank_charts(monkeypatch):
     """For tests that repeat a run. Drawing takes a sixth of a small one."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture
+def _weak_standard_attacks(monkeypatch):
+    """FGSM and PGD are held back, so that they overstate on toy models as they do on real ones."""
+    monkeypatch.setattr("robot.evaluation.sequences.FGSM", lambda **_: PGD(steps=1))
+    monkeypatch.setattr("robot.evaluation.sequences.PGD", lambda: PGD(steps=2))
+    monkeypatch.setattr("robot.evaluation.checks._FAR_TOO_HIGH", 1)
 
 
 @pytest.fixture

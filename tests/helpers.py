@@ -19,7 +19,7 @@ SAMPLE = ROOT / "robot/data/sample/mnist.npz"
 BUNDLED = ROOT / "models/lenet5-mnist.keras"
 SHAPE = (6, 6, 1)
 
-QUICK = {"audit": False, "verbose": False, "round_seeds": 256, "cycle_seeds": 64}
+QUICK = {"audit": False, "confirm": False, "verbose": False, "round_seeds": 256, "cycle_seeds": 64}
 """Settings under which a run on `blobs` takes a second or two."""
 
 

@@ -4,7 +4,7 @@ from robot import policy
 from robot.recipe import Recipe
 from robot.results import Confirmation, Round
 
-RECIPE = Recipe(patience=2)
+RECIPE = Recipe(patience=2, confirm=False)
 PASSED = Confirmation(
     attack="standard", target=0.6, passed=True, robustness=0.7, lower_bound=0.65, samples=500,
     reliable=True, dead_gradients=0,
@@ -71,3 +71,41 @@ def test_setbacks(figures, setback):
 def test_more_clean_images_only_when_accuracy_is_not_recovering():
     assert policy.next_clean_ratio(history((0.85, 0.3), (0.85, 0.4)), 0.25, RECIPE) == 0.5
     assert policy.next_clean_ratio(history((0.85, 0.3), (0.92, 0.4)), 0.25, RECIPE) == 0.25
+
+
+CASCADE = PASSED.but(attack="cascade")
+
+
+@pytest.mark.parametrize(
+    ("cascade", "is_due", "reason"),
+    [
+        (None, True, None),
+        (CASCADE.but(passed=False), False, None),
+        (CASCADE.but(target=0.5), True, None),
+        (CASCADE, False, "met"),
+    ],
+)
+def test_a_met_target_ends_the_run_only_once_the_cascade_confirms_it(cascade, is_due, reason):
+    rounds, recipe = history((0.95, 0.7), confirmation=PASSED, cascade=cascade), Recipe()
+    assert policy.needs_cascade(rounds, recipe) == is_due
+    assert policy.stop_reason(rounds, 0, recipe) == reason
+    assert policy.best_met_round(rounds, recipe) == 1
+    for other in (recipe.but(confirm=False), recipe.but(protocol="paper")):
+        assert policy.stop_reason(rounds, 0, other) == "met"
+
+
+@pytest.mark.parametrize(("limit", "reason"), [(None, "met"), (0.3, "met"), (0.29, None)])
+def test_a_limit_on_each_class_joins_the_requirement(limit, reason):
+    rounds = history((0.95, 0.7), confirmation=PASSED, class_accuracy=(1.0, None, 0.5))
+    rounds[0] = rounds[0].but(class_accuracy=(0.9, None, 0.8))
+    assert policy.stop_reason(rounds, 0, RECIPE.but(max_class_drop=limit)) == reason
+
+
+@pytest.mark.parametrize(("last", "reason"), [(0.3, "plateau"), (0.4, None)])
+def test_a_rising_figure_under_the_cascade_is_progress(last, reason):
+    original, *rounds = history(*[(0.95, 0.9)] * 3)
+    rounds = [
+        report.but(confirmation=PASSED, cascade=CASCADE.but(passed=False, robustness=figure))
+        for report, figure in zip(rounds, (0.3, 0.29, last), strict=True)
+    ]
+    assert policy.stop_reason([original, *rounds], 0, Recipe(patience=2)) == reason

@@ -31,8 +31,8 @@ class Square(Record):
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        shape, is_linf = seeds.shape[1:], threat.norm == "linf"
-        start = _stripes(shape, rng) if is_linf else _tiles(shape, rng)
+        shape = seeds.shape[1:]
+        start = _stripes(shape, rng) if threat.norm == "linf" else _tiles(shape, rng)
         found, best = classifier.run(_first, threat, seeds + threat.eps * start, seeds, labels)
         rows = np.flatnonzero(best <= 0)
         state: tuple[Array, ...] = found[rows], best[rows], seeds[rows], labels[rows]
@@ -40,8 +40,8 @@ class Square(Record):
             if not len(rows):
                 break
             age = query * 10_000 // self.queries if self.rescale else query
-            area = self.first_area / 2 ** bisect_left(_HALVINGS, age) * shape[0] * shape[1]
-            drawn = (_draw_square if is_linf else _draw_windows)(shape, round(area**0.5), rng)
+            area = self.first_area / 2 ** bisect_left(_HALVINGS, age)
+            drawn = draw_masks(shape, threat, area, rng)
             masks = tuple(np.broadcast_to(mask, (len(rows), *mask.shape)) for mask in drawn)
             state = *classifier.run(_query, threat, masks, *state), *state[2:]
             if (done := state[1] > 0).any():
@@ -49,6 +49,19 @@ class Square(Record):
                 rows, state = rows[~done], tuple(field[~done] for field in state)
         found[rows] = state[0]
         return Candidates.one_per_seed(found)
+
+
+def draw_masks(shape: tuple[int, ...], threat: Threat, area: float, rng: Rng) -> tuple[Array, ...]:
+    """The random part of one query, whose window covers the share `area` of the image."""
+    side = round((area * shape[0] * shape[1]) ** 0.5)
+    return (_draw_square if threat.norm == "linf" else _draw_windows)(shape, side, rng)
+
+
+def proposal(threat: Threat, points: Tensor, seeds: Tensor, masks: tuple[Tensor, ...]) -> Tensor:
+    """The points, changed by the masks of one query."""
+    if threat.norm == "linf":
+        return _propose_linf(threat, points, seeds, *masks)
+    return _propose_l2(threat, points, seeds, *masks)
 
 
 def _signs(shape: tuple[int, ...], rng: Rng) -> Array:
@@ -112,9 +125,9 @@ def _propose_linf(threat: Threat, points: Tensor, seeds: Tensor, square: Tensor)
         return ops.where(ops.equal(square, 0), points, ops.clip(seeds + threat.eps * signs, 0, 1))
 
     # Repainting a square as it already is would waste the query.
-    proposal = painted(square)
-    unchanged = ops.max(ops.abs(proposal - points), axis=PIXEL_AXES, keepdims=True) < 1e-6
-    return ops.where(unchanged, painted(-square), proposal)
+    proposed = painted(square)
+    unchanged = ops.max(ops.abs(proposed - points), axis=PIXEL_AXES, keepdims=True) < 1e-6
+    return ops.where(unchanged, painted(-square), proposed)
 
 
 def _propose_l2(
@@ -151,11 +164,8 @@ def _query(
     seeds: Tensor,
     labels: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    if threat.norm == "linf":
-        proposal = _propose_linf(threat, points, seeds, *masks)
-    else:
-        proposal = _propose_l2(threat, points, seeds, *masks)
-    margins = _margin(classifier, proposal, labels)
+    proposed = proposal(threat, points, seeds, masks)
+    margins = _margin(classifier, proposed, labels)
     # Ties are taken, so that the search keeps moving on a model whose outputs saturate.
     better = margins >= best
-    return ops.where(per_image(better), proposal, points), ops.where(better, margins, best)
+    return ops.where(per_image(better), proposed, points), ops.where(better, margins, best)

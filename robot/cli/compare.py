@@ -23,7 +23,9 @@ Controls = Annotated[
         "--controls/--no-controls",
     ),
 ]
-Attack = Annotated[Text, flag("Goal", "standard|strong", "What measures. Default: FGSM+PGD.")]
+Attack = Annotated[
+    Text, flag("Goal", "LEVEL", "standard (FGSM+PGD, the default), cascade or strong.")
+]
 Split = Annotated[Text, flag("Data", "NAME", "test, or validation for tuning. Default: test.")]
 Samples = Annotated[int | None, flag("Data", "N", "Images to measure on. Default: 2,000.")]
 

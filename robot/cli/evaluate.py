@@ -13,7 +13,8 @@ Radii = Annotated[
     Text, flag("Goal", "RADIUS,...", "On pixels in 0..1, as 0.3 or 8/255. Several give a curve.")
 ]
 Attack = Annotated[
-    Text, flag("Goal", "NAME", "standard (FGSM+PGD), strong, or an attack from 'robot list'.")
+    Text,
+    flag("Goal", "NAME", "standard (FGSM+PGD), cascade, strong, or an attack from 'robot list'."),
 ]
 Require = Annotated[Text, flag("Goal", "SHARE", "Exit with status 3 below this robustness.")]
 Metrics = Annotated[

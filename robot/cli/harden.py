@@ -12,13 +12,29 @@ Target = Annotated[
     Text, flag("Goal", "SHARE", "The robustness to reach: 0.6 or 60%. Default: 0.6.")
 ]
 Drop = Annotated[Text, flag("Goal", "SHARE", "The clean accuracy that may be lost. Default: 0.05.")]
+ClassDrop = Annotated[Text, flag("Goal", "SHARE", "The same for any one class. Default: no limit.")]
 Attack = Annotated[
-    Text, flag("Goal", "standard|strong", "What the target must hold under. Default: FGSM+PGD.")
+    Text,
+    flag(
+        "Goal",
+        "LEVEL",
+        "What the target must hold under: standard (FGSM+PGD, the default), cascade or strong.",
+    ),
+]
+Confirm = Annotated[
+    bool | None,
+    flag(
+        "Goal",
+        None,
+        "Go on until the cascade confirms the target. Default: on.",
+        "--confirm/--no-confirm",
+    ),
 ]
 Rounds = Annotated[int | None, flag("Run", "N", "The most rounds. Default: 30.")]
 Minutes = Annotated[float | None, flag("Run", "T", "The most minutes, before the closing test.")]
 Audit = Annotated[
-    bool | None, flag("Run", None, "End with stronger attacks. Default: on.", "--audit/--no-audit")
+    bool | None,
+    flag("Run", None, "Test the result with the cascade. Default: on.", "--audit/--no-audit"),
 ]
 Export = Annotated[bool | None, flag("Run", None, "Also write a SavedModel.", "--export")]
 
@@ -30,7 +46,9 @@ def harden(
     eps: o.Eps = None,
     norm: o.Norm = None,
     max_accuracy_drop: Drop = None,
+    max_class_drop: ClassDrop = None,
     attack: Attack = None,
+    confirm: Confirm = None,
     model: o.ModelFlags = None,
     data: o.DataFlags = None,
     generator: o.Generator = None,

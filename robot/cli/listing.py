@@ -14,16 +14,13 @@ def list_names(as_json: o.Json = False) -> None:
     from robot.classifier.loading import BUNDLED_MODELS
     from robot.config.layers import presets
     from robot.data import named
+    from robot.evaluation.sequences import LEVELS
     from robot.reporting.closing import table
 
-    suites = {
-        "standard": "FGSM and 10 steps of PGD.",
-        "strong": "Those, then apgd-ce, apgd-t, fab-t and square: AutoAttack's standard suite.",
-    }
     sections = {
         "generators": registry.catalogue("generator"),
         "selectors": registry.catalogue("selector"),
-        "attacks": suites | registry.catalogue("attack"),
+        "attacks": LEVELS | registry.catalogue("attack"),
         "data": {named.SAMPLE: "14,000 images of MNIST, bundled."}
         | dict.fromkeys(named.DOWNLOADS, "Downloaded on first use."),
         "models": BUNDLED_MODELS,

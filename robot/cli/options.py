@@ -142,7 +142,10 @@ SuiteArgument = Annotated[
 ]
 
 Generator = Annotated[Text, flag("Method", "NAME", "What makes the tests. Default: fol-fuzz.")]
-Selector = Annotated[Text, flag("Method", "NAME", "What chooses among them. Default: be-st.")]
+Selector = Annotated[
+    Text,
+    flag("Method", "NAME", "What chooses among them. Default: converged in harden, else be-st."),
+]
 Protocol = Annotated[
     Text, flag("Method", "fresh|paper", "paper: each method, and the measure, as published.")
 ]

@@ -22,6 +22,7 @@ Designs = Annotated[
     Text, flag("Grid", "A,B,...", "Default: drtest,growth,contest,criteria,hardening.")
 ]
 Correlation = Annotated[Text, flag("Grid", "NAME", "kendall (default), spearman or pearson.")]
+Attack = Annotated[Text, flag("Goal", "LEVEL", "standard (FGSM+PGD, the default) or cascade.")]
 Split = Annotated[Text, flag("Data", "NAME", "test or validation. Default: test.")]
 Samples = Annotated[int | None, flag("Data", "N", "Images to measure on. Default: 1,000.")]
 
@@ -35,6 +36,7 @@ def study(
     correlation: Correlation = None,
     eps: o.Eps = None,
     norm: o.Norm = None,
+    attack: Attack = None,
     feeding: o.FeedingFlags = None,
     data: o.DataFlags = None,
     split: Split = None,

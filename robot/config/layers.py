@@ -102,7 +102,7 @@ def read_config(source: str | Path, within: tuple[Path, ...] = ()) -> Values:
         raise RobotError(f"{path} must hold settings as 'key: value' lines.")
     values = nested(loaded)
     check_format(values.pop("format_version", FORMAT_VERSION), path)
-    if values.pop("command", None) and "corpus" not in values:
+    if values.pop("command", None):
         values = _as_it_ran(values)
     if "trust_model" in values:
         raise RobotError(f"{path}: a file cannot vouch for a model. Pass --trust-model yourself.")
@@ -115,9 +115,10 @@ def read_config(source: str | Path, within: tuple[Path, ...] = ()) -> Values:
 
 def _as_it_ran(stored: Values) -> Values:
     """A run from before these keys had them off, whatever the command's preset says today."""
-    off: Values = {"corpus": {"seeds": 0}, "averaging": 0.0}
-    if isinstance(sections := stored.get("generators"), dict) and "fol-fuzz" in sections:
-        off["generators"] = {"fol-fuzz": {"objective": "eq8"}}
+    off: Values = {"confirm": False, "class_floor": 0.0, "corpus": {"seeds": 0}, "averaging": 0.0}
+    sections = stored.get("generators")
+    if isinstance(sections, dict) and "fol-fuzz" in sections:
+        off["generators"] = {"fol-fuzz": {"objective": "eq8", "paced": False}}
     return merged(off, stored)
 
 

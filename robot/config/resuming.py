@@ -7,10 +7,11 @@ from typing import Any
 from robot.config.layers import Values, prefer_local_data
 from robot.config.schema import Config
 from robot.errors import RobotError
+from robot.evaluation.sequences import LEVELS
 from robot.records import merged
 
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
-_FREE = ("audit", "audit_samples", "audit_seconds", "export", "backend", "accelerate")
+_FREE = ("confirm", "audit", "audit_samples", "audit_seconds", "export", "backend", "accelerate")
 _AXES = ("generators", "selectors", "seconds", "passes", "keep")
 
 
@@ -18,13 +19,15 @@ def resumed(stored: Values, asked: Values) -> Config:
     before, after = _both(stored, asked)
     old, new = before.model_dump(), after.model_dump()
     for key in old:
-        if old[key] == new[key] or key in _FREE or (key, new[key]) == ("attack", "strong"):
+        if old[key] == new[key] or key in _FREE:
+            continue
+        if key == "attack" and new[key] in list(LEVELS)[list(LEVELS).index(old[key]) :]:
             continue
         was, wanted = (math.inf if value is None else value for value in (old[key], new[key]))
         # A first time limit, on a run that had none, only says when to pause.
         if key in _MAY_RISE and (wanted > was or old[key] is None):
             continue
-        allowed = "raise the target or the budget, or ask for --attack strong"
+        allowed = "raise the target or the budget, or ask for a stronger --attack"
         raise _refusal(key, old[key], new[key], allowed)
     return after
 

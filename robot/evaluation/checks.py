@@ -11,14 +11,16 @@ from robot.attacks.square import Square
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.evaluation.trial import Trial, chunks
-from robot.metrics.loss import log_odds_gradient
+from robot.metrics.loss import log_odds_gradient, margin
 from robot.randomness import stream
 from robot.records import Array, Tensor
 from robot.results import Check
-from robot.threat import PIXEL_AXES
+from robot.threat import PIXEL_AXES, Threat, finite
 
 _PROBE_IMAGES = 64
 _PROBE_QUERIES = 250
+_SHORT_STEP, _SLOPE_ERROR = 0.02, 4
+"""Over this share of the radius, a true gradient predicts the margin to within this factor."""
 _NOTABLE = 0.002
 """A share of all images that is worth a warning: AutoAttack's threshold for Square."""
 _BLIND_SURVIVORS = 0.1
@@ -100,6 +102,31 @@ def randomness_of(trial: Trial) -> float:
     passes = np.stack([trial.classifier.predict_logits(images) for _ in range(5)])
     spread = np.ptp(passes, axis=0).max(axis=1)
     return float(np.mean(spread > 1e-4 * np.abs(passes).max(axis=(0, 2))))
+
+
+def misleading_gradients(trial: Trial) -> Array:
+    """The robust images where a short step does not change the margin as the gradient predicts."""
+    misled, short = np.zeros(len(trial.split), bool), trial.threat.scaled(_SHORT_STEP)
+    for rows in chunks(trial.split, np.flatnonzero(trial.robust)) if short.eps else ():
+        # Not the image itself, whose flat regions put it on a kink of the model.
+        points = trial.threat.random_start(trial.split.images(rows), stream(trial.seed, "slope"))
+        predicted, found = trial.classifier.run(_rises, short, points, trial.split.labels[rows])
+        misled[rows] = ~((predicted / _SLOPE_ERROR < found) & (found < predicted * _SLOPE_ERROR))
+    return misled
+
+
+def _rises(
+    classifier: Classifier, threat: Threat, points: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The margin's rise from a step down to a step up: by the gradient, and as measured."""
+
+    def margins(at: Tensor) -> Tensor:
+        return margin(classifier.logits(at), labels)
+
+    _, gradient, _ = engine.input_gradient(lambda at: (margins(at), ()), points)
+    step = threat.eps * threat.direction(gradient)
+    up, down = threat.project(points + step, points), threat.project(points - step, points)
+    return ops.sum((up - down) * finite(gradient), axis=PIXEL_AXES), margins(up) - margins(down)
 
 
 def _gradient_faults(classifier: Classifier, images: Tensor, labels: Tensor) -> tuple[Tensor, ...]:

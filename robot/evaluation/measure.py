@@ -13,8 +13,9 @@ from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
+from robot.evaluation.deadline import at_most
 from robot.evaluation.frozen import FrozenSet
-from robot.evaluation.sequences import run_single, run_standard, run_strong
+from robot.evaluation.sequences import LEVELS, run_level, run_single, run_standard
 from robot.evaluation.trial import Failure, Spread, Trial, steps_of
 from robot.events import Advanced, Listener, Stage, ignore
 from robot.intervals import interval
@@ -24,7 +25,7 @@ from robot.results import Audit, CurvePoint, Measurement, SingleAttack
 from robot.suite import Generator, Suite
 from robot.threat import Threat
 
-_AUDIT_COST = 1300
+_AUDIT_COST = 700
 """Of an image that withstands the audit, in forward passes."""
 
 
@@ -33,10 +34,6 @@ class Measured(NamedTuple):
     single: SingleAttack | None
     failures: list[Failure]
     frozen: FrozenSet | None
-
-
-class _OutOfTimeError(BaseException):
-    """Not an `Exception`, so that nothing mistakes it for a fault of the user's code."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ class Examiner:
         smaller_radii: Sequence[float] = (),
         freeze: bool = False,
     ) -> Measured:
-        """Robustness under FGSM and PGD and then `attack`: `strong`, or the name of `single`."""
+        """Robustness under FGSM and PGD and then `attack`: a level, or the name of `single`."""
         curve, carried = self._curve(split, attack, single, smaller_radii)
         trial = self.trial(split)
         if curve:
@@ -73,19 +70,20 @@ class Examiner:
         frozen = FrozenSet.from_standard_attacks(trial, self.random_fgsm) if freeze else None
         if not freeze:
             run_standard(trial, self.random_fgsm)
-        if attack == "strong":
-            run_strong(trial)
+        run_level(trial, attack)
         alone = run_single(trial, attack, single) if single else None
-        findings = self_check(trial, after_strong=attack == "strong")
-        figures = trial.measurement(_label(attack), self.class_names).but(
+        findings = self_check(trial, after_strong=attack in ("cascade", "strong"))
+        figures = trial.measurement(attack_label(attack), self.class_names).but(
             checks=findings.checks,
             reliable=findings.reliable,
             curve=(*curve, _point(trial, attack)) if curve else (),
         )
         return Measured(figures, alone, list(trial.failures.values()), frozen)
 
-    def curve(self, split: Split, radii: Sequence[float]) -> tuple[CurvePoint, ...]:
-        return self._curve(split, "standard", None, radii)[0]
+    def curve(
+        self, split: Split, radii: Sequence[float], level: str = "standard"
+    ) -> tuple[CurvePoint, ...]:
+        return self._curve(split, level, None, radii)[0]
 
     def _curve(
         self, split: Split, attack: str, single: Generator | None, radii: Sequence[float]
@@ -99,8 +97,7 @@ class Examiner:
             if eps:
                 trial.apply("fgsm", FGSM(random_start=self.random_fgsm), 1)
                 trial.apply("pgd", PGD(), 10)
-            if eps and attack == "strong":
-                run_strong(trial)
+                run_level(trial, attack)
             if eps and single:
                 trial.apply(attack, single)
             points.append(_point(trial, attack))
@@ -114,36 +111,24 @@ class Examiner:
         return Suite.score(self.classifier, found, seeds, split.labels, self.threat).fol
 
     def audit(self, split: Split, seconds: float) -> Audit:
-        """Portion by portion. One that time cuts off is dropped whole, so none is half attacked."""
-        self.emit(Stage("audit with stronger attacks", math.ceil(seconds)))
-        began, usual_hook = time.perf_counter(), self.classifier.on_batch
+        """The cascade, portion by portion. One that time cuts off is dropped whole."""
+        self.emit(Stage("testing the result with the cascade", math.ceil(seconds)))
+        began = time.perf_counter()
         quiet, trials, done = replace(self, emit=ignore), [], 0
         # Small batches are slow, so start with as many as are sure to fit.
         size = max(int(0.7 * seconds / (_AUDIT_COST * self._seconds_per_pass(split))), 2)
-
-        def watch_clock(images: int) -> None:
-            usual_hook(images)
-            self.emit(Advanced(int(time.perf_counter() - began)))
-            if time.perf_counter() - began > seconds:
-                raise _OutOfTimeError
-
-        self.classifier.on_batch = watch_clock
-        try:
+        with at_most(seconds, self.classifier, lambda spent: self.emit(Advanced(int(spent)))):
             while done < len(split) and size:
                 portion_began = time.perf_counter()
                 trial = quiet.trial(split.take(slice(done, done + size)))
                 run_standard(trial, self.random_fgsm)
-                run_strong(trial, short=True)
+                run_level(trial, "cascade")
                 trials.append(trial)
                 done += len(trial.split)
                 now = time.perf_counter()
                 # Cost follows the images that hold out, so a portion of easy ones proves little.
                 per_image = (now - portion_began) / max(trial.robust.sum(), len(trial.split) / 2)
                 size = max(int(0.8 * (seconds - (now - began)) / per_image), 0)
-        except _OutOfTimeError:
-            pass
-        finally:
-            self.classifier.on_batch = usual_hook
         return _audit_of(trials, round(time.perf_counter() - began, 1))
 
     def _seconds_per_pass(self, split: Split) -> float:
@@ -155,14 +140,17 @@ class Examiner:
         return min(timings) / len(images)
 
 
-def _label(attack: str) -> str:
-    return {"standard": "fgsm+pgd", "strong": "strong"}.get(attack, f"fgsm+pgd+{attack}")
+def attack_label(attack: str) -> str:
+    """What a result calls the attacks that ran under this value of `--attack`."""
+    if attack in LEVELS:
+        return "fgsm+pgd" if attack == "standard" else attack
+    return f"fgsm+pgd+{attack}"
 
 
 def _point(trial: Trial, attack: str) -> CurvePoint:
     share, count = trial.robustness, len(trial.split)
     return CurvePoint(
-        attack=_label(attack),
+        attack=attack_label(attack),
         eps=trial.threat.eps,
         robustness=share,
         interval=interval(share, count),

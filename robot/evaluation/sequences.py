@@ -1,17 +1,17 @@
-"""The attack sequences: standard, strong, the audit's short form, and one named attack."""
+"""The attack sequences: standard, cascade, strong, and one named attack."""
 
 import time
-from collections.abc import Callable
 
 import numpy as np
 
 from robot.attacks.apgd import APGD, TargetedAPGD
+from robot.attacks.cascade import Cascade
 from robot.attacks.fab import TargetedFAB
 from robot.attacks.gradient import FGSM, PGD
 from robot.attacks.minimal import MinimalAttack
 from robot.attacks.square import Square
 from robot.errors import amount
-from robot.evaluation.checks import randomness_of
+from robot.evaluation.checks import misleading_gradients, randomness_of
 from robot.evaluation.trial import Trial, chunks
 from robot.events import Stage
 from robot.randomness import stream
@@ -19,6 +19,15 @@ from robot.results import SingleAttack
 from robot.suite import Candidates, Generator, propose
 from robot.threat import distance
 
+LEVELS = {
+    "standard": "FGSM and 10 steps of PGD.",
+    "cascade": "Those, then gradient steps and Square queries wherever an image may still fall.",
+    "strong": "Those, then apgd-ce, apgd-t, fab-t and square: AutoAttack's standard suite.",
+}
+"""The values of `--attack` that every command knows. Each includes the one before."""
+
+_USUAL_CASCADE_STEPS = 400
+"""Steps and queries for an average image, for the progress bar alone."""
 RANDOM_DRAWS = 20
 """Passes over which the gradient of a model that is random at inference is averaged."""
 
@@ -29,10 +38,22 @@ def run_standard(trial: Trial, random_fgsm: bool = False) -> None:
     trial.apply("pgd", PGD(), 10, alone=True)
 
 
-def run_strong(
-    trial: Trial, short: bool = False, hopeless: Callable[[float], bool] = lambda robustness: False
-) -> None:
-    """AutoAttack's standard suite on what is still robust, until that figure is `hopeless`."""
+def run_level(trial: Trial, level: str, give_up_below: int = 0) -> None:
+    """What `level` adds to FGSM and PGD, until fewer than `give_up_below` images are robust."""
+    if level not in ("cascade", "strong"):
+        return
+    if (to_spare := int(trial.robust.sum()) - give_up_below) >= 0:
+        cascade = Cascade(most_broken=to_spare if give_up_below else None)
+        trial.apply("cascade", cascade, _USUAL_CASCADE_STEPS)
+    # The cascade steers by margins, which a model that is random at inference does not hold still.
+    if level == "strong" or randomness_of(trial):
+        run_autoattack(trial, give_up_below=give_up_below)
+    elif trial.robust.sum() >= give_up_below:
+        trial.apply("square", Square(), Square().queries, only=misleading_gradients(trial))
+
+
+def run_autoattack(trial: Trial, short: bool = False, give_up_below: int = 0) -> None:
+    """AutoAttack's standard suite, or a `short` form of it, on the images that are still robust."""
     steps, targets, queries = (50, 3, 600) if short else (100, 9, 5000)
     image = trial.split.images(slice(1))
     targets = min(targets, trial.classifier.predict_logits(image).shape[1] - 1)
@@ -54,7 +75,7 @@ def run_strong(
         ]
     suite.append(("square", Square(queries=queries, rescale=short), queries))
     for name, attack, passes in suite:
-        if not hopeless(trial.robustness):
+        if trial.robust.sum() >= give_up_below:
             trial.apply(name, attack, passes, through=None if name == "square" else averaged)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
-from robot.evaluation.trial import Failure, Trial
+from robot.evaluation.trial import ShardResult, Trial
 from robot.records import Array
 from robot.suite import Generator
 from robot.threat import Threat
@@ -27,12 +27,13 @@ class _Attacker:
 
     def __call__(
         self, name: str, attack: Generator, threat: Threat, seed: int, draws: int, rows: Array
-    ) -> tuple[Array, dict[int, Failure]]:
+    ) -> ShardResult:
         trial = Trial(self.classifier, self.split.take(rows), threat, seed)
         through = self.averaged.setdefault(draws, self.classifier.averaged(draws))
-        everyone = np.ones(len(rows), bool)
+        everyone, earlier = np.ones(len(rows), bool), self.classifier.passes
         survived = trial.survivors(name, attack, everyone, through=through if draws > 1 else None)
-        return rows[~survived], {int(rows[at]): one for at, one in trial.failures.items()}
+        failures = {int(rows[at]): one for at, one in trial.failures.items()}
+        return ShardResult(len(rows), rows[~survived], failures, self.classifier.passes - earlier)
 
 
 class Shards:
@@ -43,9 +44,8 @@ class Shards:
 
     def __call__(
         self, trial: Trial, name: str, attack: Generator, rows: Array, draws: int
-    ) -> Iterator[tuple[int, Array, dict[int, Failure]]]:
+    ) -> Iterator[ShardResult]:
         size = min(max(len(rows) // _SHARDS, _FEWEST), _MOST)
         shards = np.array_split(rows, math.ceil(len(rows) / size))
         tasks = ((name, attack, trial.threat, trial.seed, draws, shard) for shard in shards)
-        for shard, found in zip(shards, self._workers.in_order(self._shared, tasks), strict=True):
-            yield len(shard), found[0], found[1]
+        return self._workers.in_order(self._shared, tasks)

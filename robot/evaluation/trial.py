@@ -42,10 +42,16 @@ class Failure(NamedTuple):
     prediction: int
 
 
-Spread: TypeAlias = Callable[
-    ["Trial", str, Generator, Array, int], Iterator[tuple[int, Array, dict[int, Failure]]]
-]
-"""Attacks some rows elsewhere. For each shard: its size, the rows broken, and a few failures."""
+class ShardResult(NamedTuple):
+    size: int
+    broken: Array
+    """Rows of the whole split, as are the keys of the few `failures`."""
+    failures: dict[int, Failure]
+    passes: int
+
+
+Spread: TypeAlias = Callable[["Trial", str, Generator, Array, int], Iterator[ShardResult]]
+"""Attacks some rows elsewhere, a shard at a time."""
 
 
 @dataclass
@@ -92,16 +98,19 @@ class Trial:
             self.emit(Stage(f"{self.title}: {name} on {amount(len(rows), 'image')}", total, True))
         if self.spread and len(rows):
             draws = through.draws if through else 1
-            for size, broken, failures in self.spread(self, name, attack, rows, draws):
-                survived[broken] = False
-                self.failures = dict([*(self.failures | failures).items()][:_GALLERY_SIZE])
-                self.emit(Passes(size * ((passes or 0) + 1)))
+            for shard in self.spread(self, name, attack, rows, draws):
+                survived[shard.broken] = False
+                self.failures = dict([*(self.failures | shard.failures).items()][:_GALLERY_SIZE])
+                self.classifier.passes += shard.passes
+                self.emit(Passes(shard.size * ((passes or 0) + 1)))
             return survived
         for chunk in chunks(self.split, rows):
             seeds, labels = self.split.images(chunk), self.split.labels[chunk]
             rng = stream(self.seed, name)
             proposed = propose(attack, through or self.classifier, seeds, labels, self.threat, rng)
             survived[self.broken_by(proposed, chunk)] = False
+        if through:
+            self.classifier.passes, through.passes = self.classifier.passes + through.passes, 0
         return survived
 
     def broken_by(self, proposed: Candidates, rows: Array) -> Array:
@@ -127,13 +136,13 @@ class Trial:
         passes: int | None = None,
         *,
         alone: bool = False,
+        only: Array | None = None,
         through: Classifier | None = None,
     ) -> None:
-        """Attack the images that are still robust, or all correct ones for a figure `alone`."""
-        began = time.perf_counter()
-        survived = self.survivors(
-            name, attack, self.clean if alone else self.robust, passes, through
-        )
+        """Attack the robust images, `only` some of them, or all correct ones for a figure `alone`."""
+        began, among = time.perf_counter(), self.clean if alone else self.robust
+        spared = among & ~only if only is not None else np.zeros_like(among)
+        survived = spared | self.survivors(name, attack, among & ~spared, passes, through)
         if alone:
             self.alone[name] = survived
         self.remove(name, survived, time.perf_counter() - began)

@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
+from robot.evaluation.deadline import at_most
 from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.measure import Examiner
-from robot.evaluation.sequences import run_standard, run_strong
+from robot.evaluation.sequences import run_level, run_standard
+from robot.evaluation.sequential import looks
 from robot.evaluation.trial import Trial, correct
-from robot.intervals import interval, lower_bound
+from robot.intervals import interval, lower_bound, samples_to_prove
 from robot.randomness import stream
 from robot.results import Confirmation, Round
 
@@ -52,9 +56,10 @@ class Validator:
         trial = self._glance(number, *enough) if number else self._original
         trial = trial or self._attacked(self._split, number, "validating")
         figures = trial.measurement("fgsm+pgd")
-        clean = figures.clean_accuracy
-        if trial.split is not self._split:  # The limit on clean accuracy is always judged in full.
-            clean = float(correct(classifier, self._split).mean())
+        # The limits on clean accuracy are always judged in full.
+        right = trial.clean if trial.split is self._split else correct(classifier, self._split)
+        clean, labels = float(right.mean()), self._split.labels
+        by_class = zip(np.bincount(labels, right), np.bincount(labels), strict=True)
         frozen = self._frozen.accuracy(classifier)
         judged = figures.robustness, figures.samples
         if self.by_frozen_set and frozen is not None:
@@ -70,25 +75,38 @@ class Validator:
             lower_bound=lower_bound(*judged),
             beats_constant=clean_bound > self.majority_share,
             attacked_samples=figures.samples,
+            class_accuracy=tuple(float(hits / n) if n else None for hits, n in by_class),
         )
 
     def confirm(self, number: int, attack: str, target: float, samples: int) -> Confirmation:
-        """The self-checks; or with `strong`, that suite on `samples` images."""
-        split = self._split.sample(samples)
-        trial = self._attacked(split, number, "confirming")
-        if attack == "strong":
-            run_strong(trial, hopeless=lambda share: lower_bound(share, len(split)) < target)
-        bound, reliable, dead = lower_bound(trial.robustness, len(split)), True, 0.0
-        holds = attack != "strong" or bound >= target
+        """The self-checks on up to `samples` images, after any `attack` beyond FGSM+PGD."""
+        split, attacked, robust = self._split.sample(samples), 0, 0
+        is_standard = attack == "standard"
+        # A portion of the strong attacks costs thousands of calls, however few its images.
+        for look in looks(len(split), target, early=attack == "cascade"):
+            trial = self._attacked(split.take(slice(attacked, look.images)), number, "confirming")
+            run_level(trial, attack, give_up_below=look.to_go_on - robust)
+            attacked, robust = look.images, robust + int(trial.robust.sum())
+            if not look.to_go_on <= robust < look.to_pass:
+                break
+        holds, reliable, dead = is_standard or robust >= look.to_pass, True, 0.0
         if holds:
-            _, reliable, dead = self_check(trial, after_strong=attack == "strong")
+            _, reliable, dead = self_check(trial, after_strong=not is_standard)
         return Confirmation(
             attack=attack,
             target=target,
             passed=holds and reliable,
-            robustness=trial.robustness,
-            lower_bound=bound,
-            samples=len(split),
+            robustness=robust / attacked,
+            lower_bound=lower_bound(robust / attacked, attacked),
+            samples=attacked,
             reliable=reliable,
             dead_gradients=dead,
         )
+
+    def cascade(
+        self, number: int, target: float, samples: int, seconds: float
+    ) -> Confirmation | None:
+        """The cascade's check, on enough images to prove `target`; or `None` if time runs out."""
+        with at_most(seconds, self._examiner.classifier):
+            return self.confirm(number, "cascade", target, max(samples, samples_to_prove(target)))
+        return None

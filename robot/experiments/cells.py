@@ -82,7 +82,7 @@ class CellRunner:
 
     def _reset(self) -> None:
         self.subject.classifier.set_state(self._original)
-        self.retrainer.trainer.reset()
+        self.retrainer.reset()
 
     def _methods(self, cell: Cell) -> _Methods:
         generator = bound(self.generators[cell.generator], self.subject)

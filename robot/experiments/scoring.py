@@ -30,7 +30,7 @@ class Scorer:
         replays: dict[str, Split],
     ) -> None:
         self._examiner, self._config, self._replays = examiner, config, replays
-        usual = config.strong_samples if config.attack == "strong" else config.validation_samples
+        usual = config.validation_samples if config.attack == "standard" else config.strong_samples
         self._scored = scored.sample(config.samples or usual)
         self._validator = Validator(
             examiner, validation.sample(config.compare.curve_samples), False

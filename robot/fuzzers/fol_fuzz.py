@@ -4,7 +4,7 @@ import math
 from typing import ClassVar, Literal
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from robot import engine
 from robot.classifier.adapter import Classifier
@@ -15,6 +15,7 @@ from robot.records import Array, Arrays, Rng, Tensor
 from robot.suite import Candidates, Suite
 from robot.threat import Threat, per_image, predictions
 
+_FASTEST_PACE = 3.0
 _FIRST_ORDER_ONLY = (
     "The model has no second derivative, so FOL-Fuzz climbs Eq. 8 without its FOL term. "
     "FOL still guides the queue and the selection."
@@ -41,6 +42,17 @@ class FolFuzz(SearchOptions):
     """The class c1: the true label, the popped item's prediction (as published), or the seed's."""
     least_fol: NonNegativeFloat = 0.0
     """Pass over seeds with a lower FOL, which a raw step would hardly move."""
+    paced: bool = False
+    """Scale each step by the share of the loss's range that FOL says is left to gain."""
+    further: float = Field(0.0, ge=0, le=1)
+    """After a single chain, this share of the seeds takes one more step: those of highest FOL."""
+    steer_by: Literal["fol", "random"] = "fol"
+    """`random` is the control for those two: the same steps, dealt out to the seeds by lot."""
+
+    @property
+    def is_one_chain(self) -> bool:
+        """Each seed gets one chain of steps, whose end is its one test."""
+        return (self.queue_depth, self.output, self.stop_at_flip) == (1, "last", False)
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
@@ -57,8 +69,11 @@ class FolFuzz(SearchOptions):
         rng: Rng,
     ) -> Candidates | Suite:
         found, guide = self._search(starts, classifier, seeds, labels, threat, rng)
-        is_one_chain = (self.queue_depth, self.output, self.stop_at_flip) == (1, "last", False)
-        if is_one_chain and (self.leave, self.fol_form) == ("label", "exact") and guide.last_seen:
+        if (
+            self.is_one_chain
+            and (self.leave, self.fol_form) == ("label", "exact")
+            and guide.last_seen
+        ):
             return Suite.of(found, labels, *guide.last_seen)
         return found
 
@@ -73,15 +88,30 @@ class FolFuzz(SearchOptions):
     ) -> tuple[Candidates, "FolGuide"]:
         if self.leave == "seed":
             labels = classifier.predict(seeds).astype(labels.dtype)
-        guide, rows = FolGuide(self, classifier, seeds, labels, threat), np.arange(len(seeds))
+        guide, rows = FolGuide(self, classifier, seeds, labels, threat, rng), np.arange(len(seeds))
         if self.least_fol:
             rows = rows[guide.observe(seeds, rows, labels).feedback > self.least_fol]
-            guide = FolGuide(self, classifier, seeds[rows], labels[rows], threat)
+            guide = FolGuide(self, classifier, seeds[rows], labels[rows], threat, rng)
             starts = None if starts is None else starts[rows]
         if not len(rows):
             return Candidates(seeds[:0], rows), guide
         found = search(guide, self, guide.seeds, threat, rng, starts)
-        return Candidates(found.images, rows[found.seed_indices]), guide
+        tests = found.images
+        if self.further and self.is_one_chain:
+            tests = self._step_further(guide, tests, rng)
+        return Candidates(tests, rows[found.seed_indices]), guide
+
+    def _step_further(self, guide: "FolGuide", tests: Array, rng: Rng) -> Array:
+        earlier, count = guide.last_seen, math.ceil(self.further * len(tests))
+        scores = loss.fol(*earlier[1:]) if self.steer_by == "fol" else rng.random(len(tests))
+        rows = np.argsort(-np.nan_to_num(scores), kind="stable")[:count]
+        sizes = self.step_sizes(count, guide.threat, rng)
+        moved, _ = guide.step(tests[rows], rows, guide.classes[rows], sizes)
+        order = np.arange(len(tests))
+        order[rows] = len(tests) + np.arange(count)
+        pairs = zip(earlier, guide.last_seen, strict=True)
+        guide.last_seen = tuple(np.concatenate(pair)[order] for pair in pairs)
+        return np.concatenate([tests, moved])[order]
 
 
 class FolGuide:
@@ -90,20 +120,31 @@ class FolGuide:
     learns = False
 
     def __init__(
-        self, options: FolFuzz, classifier: Classifier, seeds: Array, labels: Array, threat: Threat
+        self,
+        options: FolFuzz,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: Threat,
+        rng: Rng,
     ) -> None:
+        self._rng = rng
         self.options, self.classifier, self.threat = options, classifier, threat
         self.seeds, self.labels = seeds, labels
         self.highest_fol = np.zeros(len(seeds))
+        self.classes = labels
+        """Those that the latest chains try to leave."""
         self.last_seen: Arrays = ()
         """The logits, log-odds and gap at the points that the latest step was taken from."""
         self._steps_in_chain = 0
 
     def start(self, points: Array, rows: Array) -> Array:
         self._steps_in_chain = 0
-        if self.options.leave != "prediction":
-            return np.asarray(self.labels[rows])
-        return self.classifier.predict(points).astype(self.labels.dtype)
+        if self.options.leave == "prediction":
+            self.classes = self.classifier.predict(points).astype(self.labels.dtype)
+        else:
+            self.classes = self.labels[rows]
+        return self.classes
 
     def step(
         self, points: Array, rows: Array, classes: Array, sizes: Array
@@ -111,9 +152,10 @@ class FolGuide:
         options, notes = self.options, self.classifier.notes
         if _FIRST_ORDER_ONLY in notes or self._steps_in_chain >= (options.fol_steps or math.inf):
             options = options.but(fol_weight=0.0)
+        lots = self._rng.random(len(rows), np.float32) if options.steer_by == "random" else sizes
         try:
             moved, seen = self.classifier.run(
-                _step, options, self.threat, points, self.seeds[rows], classes, sizes
+                _step, options, self.threat, points, self.seeds[rows], classes, sizes, lots
             )
         except engine.NoGradientError:
             notes.append(_FIRST_ORDER_ONLY)
@@ -167,6 +209,19 @@ def log_objective(
     return ops.log(rest) - ops.softplus(-odds), (logits, odds, gap)
 
 
+def _pace(gradient: Tensor, points: Tensor, seeds: Tensor, threat: Threat) -> Tensor:
+    """3 * FOL / (FOL + the FOL of the opposite gradient), for each point.
+
+    The denominator is the whole range of the linearised loss over the ball. The factor is thus
+    1.5 at a random start, and falls to 0 as a search converges, like a Frank-Wolfe step.
+    """
+    up, down = (
+        ops.maximum(loss.first_order_gap(slope, points, seeds, threat, "exact"), 0.0)
+        for slope in (gradient, -gradient)
+    )
+    return _FASTEST_PACE * up / ops.maximum(up + down, 1e-30)
+
+
 def _step(
     classifier: Classifier,
     options: FolFuzz,
@@ -175,6 +230,7 @@ def _step(
     seeds: Tensor,
     classes: Tensor,
     sizes: Tensor,
+    lots: Tensor,
 ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
     if options.objective == "log-odds" and not options.fol_weight:
         # One gradient gives both the step and the FOL.
@@ -188,4 +244,7 @@ def _step(
         )
         if options.step_rule != "steepest" and options.objective == "eq8":
             gradient = gradient * per_image(ops.exp(value))
+    if options.paced:
+        paces = _pace(gradient, points, seeds, threat)
+        sizes = sizes * (paces if options.steer_by == "fol" else ops.take(paces, ops.argsort(lots)))
     return options.move(threat, points, seeds, options.heading(threat, gradient), sizes), seen

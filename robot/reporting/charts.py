@@ -69,10 +69,16 @@ def rounds(result: Hardening) -> bytes:
         for label, key, colour in (
             ("Clean", "clean_accuracy", "#1a7f37"),
             ("Frozen set", "frozen_accuracy", "#8a8f98"),
-            ("Robust", "robustness", "#1f6feb"),
+            ("FGSM+PGD", "robustness", "#1f6feb"),
         ):
             values = np.array([getattr(report, key) for report in result.history], float)
             drawn.axes.plot(numbers, values, "o-", color=colour, label=label, markersize=4)
+        checks = {r.round: r.cascade or r.confirmation for r in result.history}
+        stronger = {n: check for n, check in checks.items() if check and check.attack != "standard"}
+        for number, check in stronger.items():
+            label = check.attack.capitalize() if number == max(stronger) else None
+            marker = "D" if check.passed else "v"
+            drawn.axes.plot(number, check.robustness, marker, color="#8250df", label=label)
         drawn.axes.axhline(result.target, color="#cf222e", linestyle="--", label="Target")
         drawn.axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     return drawn.svg

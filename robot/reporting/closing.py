@@ -84,7 +84,7 @@ def comparison_rows(result: Hardening) -> list[tuple[str, str, str]]:
     rows.append(("Frozen-set accuracy", *frozen))
     if (audit := result.audit) and audit.robustness is not None and audit.interval:
         audited = _bounded(audit.robustness, audit.interval)
-        rows.append((f"Stronger audit, {audit.samples} images", "", audited))
+        rows.append((f"The cascade, {audit.samples:,} images", "", audited))
         rows.append(("  FGSM+PGD on the same images", "", percent(audit.standard_robustness)))
     return rows
 
@@ -170,7 +170,9 @@ def conclude(console: Console, result: Result, measured: Measurement) -> None:
     if not failed:
         say(console, "No sign of hidden gradients or random outputs.", label="Checks    ")
     is_good = getattr(result, "status", None) != "not_met" and measured.reliable
-    say(console, result.verdict, "bold green" if is_good else "bold red")
+    is_doubtful = isinstance(result, Hardening) and result.is_doubtful
+    colour = "red" if not is_good else "yellow" if is_doubtful else "green"
+    say(console, result.verdict, f"bold {colour}")
     for line in result.advice:
         say(console, line)
     print_paths(console, result.paths)

@@ -27,6 +27,7 @@ from robot.events import (
 )
 from robot.reporting.text import percent, plain
 from robot.results import Round
+from robot.verdicts import attack_name
 
 _QUIET_SECONDS = 30
 """Without a terminal, the longest that a stage runs before a line says how it is going."""
@@ -130,15 +131,19 @@ class ConsoleProgress:
             )
 
     def _confirmed(self, report: Round) -> None:
-        second_look = report.confirmation
-        if second_look and not second_look.reliable:
+        check = report.cascade or report.confirmation
+        if check and not check.reliable:
             text = f"The figure of round {report.round} does not count: it fails the self-checks."
             self._say(text, "yellow", "Warning   ")
-        elif second_look and second_look.attack == "strong":
+        elif check and check.attack != "standard":
+            figure = f"{percent(check.robustness)} of {check.samples:,} images"
             self._say(
-                f"          strong suite: {'' if second_look.passed else 'at most '}"
-                f"{percent(second_look.robustness)} of {second_look.samples} images, lower bound "
-                f"{percent(second_look.lower_bound)}"
+                f"          {attack_name(check.attack)} "
+                + (
+                    f"leaves {figure}, lower bound {percent(check.lower_bound)}: confirmed"
+                    if check.passed
+                    else f"leaves at most {figure}: not confirmed"
+                )
             )
 
 

@@ -59,7 +59,7 @@ def write_report(
         result=result,
         hardening=hardening,
         measured=measured,
-        tone=_tone(result, measured.reliable, bool(audit and audit.below_target)),
+        tone=_tone(result, measured.reliable),
         rows=closing.comparison_rows(result)
         if isinstance(result, Hardening)
         else closing.evaluation_rows(result),
@@ -87,10 +87,10 @@ def _metrics(result: Hardening | Evaluation) -> dict[str, Any] | None:
     return {"title": title, "rows": closing.metric_rows(values), "notes": notes} if values else None
 
 
-def _tone(result: Hardening | Evaluation, reliable: bool, audit_falls_short: bool) -> str:
+def _tone(result: Hardening | Evaluation, reliable: bool) -> str:
     if result.status == "not_met" or not reliable:
         return "bad"
-    if audit_falls_short or (isinstance(result, Hardening) and result.judged_by == "frozen-set"):
+    if isinstance(result, Hardening) and result.is_doubtful:
         return "doubt"
     return "good" if result.status == "met" else "neutral"
 

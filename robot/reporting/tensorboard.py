@@ -25,9 +25,9 @@ class TensorBoardLog:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Confirmed):
-            second_look = event.report.confirmation
-            if second_look and second_look.attack == "strong":
-                values = _scalars({"validation/strong_robustness": second_look.robustness})
+            check = event.report.cascade or event.report.confirmation
+            if check and check.attack != "standard":
+                values = _scalars({f"validation/{check.attack}_robustness": check.robustness})
                 _write(self._folder, event.report.round, "b", values)
         elif isinstance(event, RoundFinished):
             values = _scalars({"validation/target": self._target, **_figures(event.report)})
@@ -104,6 +104,9 @@ def _figures(report: Round) -> dict[str, float | None]:
         "validation/pgd_accuracy": report.pgd_accuracy,
         "validation/frozen_set_accuracy": report.frozen_accuracy,
         "validation/clean_accuracy": report.clean_accuracy,
+        "validation/weakest_class_accuracy": min(
+            (accuracy for accuracy in report.class_accuracy if accuracy is not None), default=None
+        ),
     }
     if not report.round:
         return figures

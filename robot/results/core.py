@@ -13,6 +13,7 @@ Interval: TypeAlias = tuple[float, float]
 StopReason: TypeAlias = Literal[
     "met", "max_rounds", "max_minutes", "plateau", "unstable", "useless_gradients"
 ]
+JudgedBy: TypeAlias = Literal["fgsm+pgd", "cascade", "strong", "frozen-set"]
 
 
 class AttackStep(Record):
@@ -96,8 +97,10 @@ class Confirmation(Record):
     target: float
     passed: bool
     robustness: float
+    """An upper bound if it did not pass, since the attacks stop once the target is out of reach."""
     lower_bound: float
     samples: int
+    """Those attacked: fewer than allowed if they settled the matter."""
     reliable: bool
     dead_gradients: float
 
@@ -127,6 +130,10 @@ class Round(Record):
     seconds: float = 0.0
     setback: Literal["collapse", "nan_loss", "pgd_fall"] | None = None
     confirmation: Confirmation | None = None
+    cascade: Confirmation | None = None
+    """The cascade's check of a round that meets a requirement under FGSM+PGD."""
+    class_accuracy: tuple[float | None, ...] = ()
+    """Clean accuracy for each class, or `None` for a class without validation images."""
 
 
 class Replay(Record):
@@ -162,6 +169,8 @@ class Evaluation(Result, Measurement):
     status: Literal["measured", "met", "not_met"]
     require: float | None
     split: str
+    passes: int | None = None
+    """Of all images through the model, in the attacks and self-checks. A gradient counts two."""
     single: SingleAttack | None = None
     success_rate: float | None = None
     median_distance: float | None = None
@@ -172,7 +181,7 @@ class Evaluation(Result, Measurement):
 
 
 class Audit(Record):
-    """A short form of the strong suite, on as many test images as its time allowed."""
+    """The cascade, on as many test images as its time allowed."""
 
     samples: int
     seconds: float
@@ -190,7 +199,9 @@ class Hardening(Result):
 
     command: Literal["harden"] = "harden"
     status: Literal["met", "not_met"]
-    judged_by: Literal["fgsm+pgd", "strong", "frozen-set"]
+    judged_by: JudgedBy
+    confirmed: bool | None = None
+    """Whether the target holds under the cascade on validation images; `None` if not asked."""
     stop_reason: StopReason
     target: float
     rounds: int
@@ -203,6 +214,12 @@ class Hardening(Result):
     history: tuple[Round, ...]
     model: Any = Field(default=None, exclude=True, repr=False)
     """The hardened Keras model."""
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether a stronger measure than the one that judged may refute a met target."""
+        falls_short = bool(self.audit and self.audit.below_target)
+        return falls_short or self.confirmed is False or self.judged_by == "frozen-set"
 
 
 class Training(Record):

@@ -89,6 +89,8 @@ class Analysis(Record):
 class Study(Result):
     command: Literal["study"] = "study"
     status: Literal["done", "incomplete"]
+    attack: str = "fgsm+pgd"
+    """What measured `robustness` and `robustness_area`."""
     correlation: Coefficient
     split: str
     samples: int

@@ -62,6 +62,16 @@ def km_st(suite: Suite, n: int, rng: Rng, *, sections: PositiveInt = 10) -> Arra
     return ascending(turn, rng)[:n]
 
 
+def converged(suite: Suite, n: int, rng: Rng) -> Array:
+    """The lowest FOL within each class: tests whose search has come nearest to its end."""
+    # Ranked across classes, the hardest class would lose most of its tests.
+    ranked, places = ascending(suite.fol, rng), np.empty(len(suite))
+    for label in np.unique(suite.labels):
+        members = ranked[suite.labels[ranked] == label]
+        places[members] = (np.arange(len(members)) + rng.random()) / len(members)
+    return np.argsort(places)[:n]
+
+
 def deepgini(suite: Suite, n: int, rng: Rng) -> Array:
     """The tests with the most uncertain predictions."""
     return ascending(suite.gini, rng)[::-1][:n]

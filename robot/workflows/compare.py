@@ -13,6 +13,7 @@ from robot.config.resuming import extended
 from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.errors import Interrupted, RobotError, amount
+from robot.evaluation.measure import attack_label
 from robot.events import Notice, Stage
 from robot.experiments import grid, plan, summary
 from robot.experiments.findings import findings
@@ -31,7 +32,7 @@ from robot.workflows.compare_cells import ComparisonRunner
 from robot.workflows.conclusion import resume_command
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, describe_workers, prepare
-from robot.workflows.methods import check_threat, settle
+from robot.workflows.methods import check_level, check_threat, settle
 
 
 def compare(inputs: Inputs, out: Path | None) -> Comparison:
@@ -58,8 +59,7 @@ class _Settled:
 def _settle(inputs: Inputs) -> _Settled:
     config = plan.with_defaults(inputs.config)
     check_threat(config, "compare")
-    if config.attack not in ("standard", "strong"):
-        raise RobotError(f"compare takes --attack standard or strong, not '{config.attack}'.")
+    check_level(config, "compare")
     if config.split == "train":
         raise RobotError("compare trains on the train split. Measure on validation or test.")
     inputs.check_sources()
@@ -156,7 +156,7 @@ class _Run:
 
     def _conclude(self, job: Job, scorer: Scorer, cells: list[CellResult]) -> Comparison:
         config, run, groups = self._config, self._run, summary.by_method(cells)
-        attack = "strong" if config.attack == "strong" else "fgsm+pgd"
+        attack = attack_label(config.attack)
         found = findings(
             groups, scorer.before, config.protocol == "paper", verdicts.attack_name(attack)
         )

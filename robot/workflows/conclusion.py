@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import cast
 
 from robot import policy, rundir, verdicts
 from robot.classifier import loading
@@ -13,12 +13,13 @@ from robot.classifier.saving import ModelWriter, export_saved_model, remember_co
 from robot.classifier.tracing import all_layers
 from robot.config.schema import Config
 from robot.evaluation import scorecard
-from robot.evaluation.measure import Measured
+from robot.evaluation.measure import Measured, attack_label
 from robot.events import Stage
 from robot.files import write_file, writing
-from robot.records import Array
+from robot.records import Array, Arrays
 from robot.reporting.html import write_report
-from robot.results import Audit, Hardening, StopReason
+from robot.results import Audit, Hardening, Round, StopReason
+from robot.results.core import JudgedBy
 from robot.state import Checkpoint
 from robot.workflows.job import REPORT_SAMPLES, Job, gallery
 
@@ -43,12 +44,10 @@ class Conclusion:
         self, reason: StopReason, state: Checkpoint, original: Sequence[Array], by_frozen_set: bool
     ) -> Hardening:
         job, config, history = self.job, self.config, state.progress.history
-        met = reason == "met"
-        if met:
-            best_round = policy.candidate(history, config).round
-            final = state.of_candidate(best_round)
-        else:
-            best_round, final = policy.best_round(history, config), state.best
+        best_round, final, met = self._result(reason, state)
+        confirmed = None if config.attack == "standard" else met
+        if config.confirms_by_cascade:
+            confirmed = reason == "met"
         paths = self._write_models(final, state, met)
 
         job.classifier.set_state(original)
@@ -63,17 +62,11 @@ class Conclusion:
         if best_round:
             after, fol_after = self._measure("testing the result")
         figures = after.figures.but(frozen_accuracy=before.frozen.accuracy(job.classifier))
-        job.warn(*verdicts.sacrificed_classes(before.figures, figures))
+        job.warn(*verdicts.sacrificed_classes(before.figures, figures, config.max_class_drop))
         audit = self._audit(met)
 
-        judged_by: Literal["fgsm+pgd", "strong", "frozen-set"] = (
-            "frozen-set" if by_frozen_set else "strong" if config.attack == "strong" else "fgsm+pgd"
-        )
-        advice = (
-            verdicts.unfinished_annealing(history, config, self.resume)
-            if met
-            else verdicts.obstacles(reason, history, config, self.resume, self._frozen_weights())
-        )
+        judged_by = cast(JudgedBy, "frozen-set" if by_frozen_set else attack_label(config.attack))
+        advice = self._advice(reason, history, met)
         if met and not best_round:
             advice.append("The model met the requirement as it came, and is saved unchanged.")
         elif history[-1].round and not best_round:
@@ -83,9 +76,10 @@ class Conclusion:
         result = Hardening(
             status="met" if met else "not_met",
             judged_by=judged_by,
-            stop_reason=reason,
+            confirmed=confirmed,
+            stop_reason="met" if met else reason,
             verdict=verdicts.of_hardening(
-                met, judged_by, config.target, figures, config.threat, audit
+                met, confirmed, judged_by, config.target, figures, config.threat, audit
             ),
             advice=(*advice, *self._audit_advice(audit)),
             target=config.target,
@@ -115,6 +109,24 @@ class Conclusion:
         remember_convention(job.classifier)
         return result
 
+    def _result(self, reason: StopReason, state: Checkpoint) -> tuple[int, Arrays, bool]:
+        """The round to save, its weights, and whether it meets the requirement."""
+        history, config = state.progress.history, self.config
+        if reason == "met":
+            number = policy.candidate(history, config).round
+            return number, state.of_candidate(number), True
+        if state.met and (unconfirmed := policy.best_met_round(history, config)) is not None:
+            return unconfirmed, state.met, True
+        return policy.best_round(history, config), state.best, False
+
+    def _advice(self, reason: StopReason, history: Sequence[Round], met: bool) -> list[str]:
+        run = history, self.config, self.resume
+        if met and reason != "met" and self.config.confirms_by_cascade:
+            return verdicts.unconfirmed(reason, *run)
+        if met:
+            return verdicts.unfinished_annealing(*run)
+        return verdicts.obstacles(reason, *run, self._frozen_weights(), self.job.class_names)
+
     def _write_models(
         self, final: Sequence[Array], state: Checkpoint, met: bool
     ) -> dict[str, Path]:
@@ -141,16 +153,16 @@ class Conclusion:
 
     def _measure(self, title: str, freeze: bool = False) -> tuple[Measured, Array]:
         examiner, test = replace(self.job.examiner, title=title), self.job.splits["test"]
-        few, is_strong = test.sample(REPORT_SAMPLES), self.config.attack == "strong"
+        few, is_strong = test.sample(REPORT_SAMPLES), self.config.attack != "standard"
         test = test.sample(self.config.strong_samples if is_strong else None)
         measured = examiner.measure(test, self.config.attack, freeze=freeze)
         figures = measured.figures.but(curve=examiner.curve(few, self.job.report_radii()))
         return measured._replace(figures=figures), examiner.fol_of_attacks(few)
 
     def _audit(self, met: bool) -> Audit | None:
-        """None under `--attack strong`, where the figures already come from the whole suite."""
+        """None where the figures already come from the cascade or the strong attacks."""
         config = self.config
-        if not config.audit or config.attack == "strong":
+        if not config.audit or config.attack != "standard":
             return None
         images = self.job.splits["test"].sample(config.audit_samples)
         audit = self.job.examiner.audit(images, config.audit_seconds)
@@ -158,7 +170,9 @@ class Conclusion:
             return audit
         is_paper = config.protocol == "paper"
         command = self._fresh_command() if is_paper else f"{self.resume} --attack strong"
-        return audit.but(below_target=True, next_command=command if met else None)
+        # A run that sought confirmation has either got it, or has advice of its own.
+        is_needed = met and not config.confirms_by_cascade
+        return audit.but(below_target=True, next_command=command if is_needed else None)
 
     def _fresh_command(self) -> str:
         """A run under the paper's protocol cannot go on under another, so this starts anew."""
@@ -170,13 +184,13 @@ class Conclusion:
         if audit and not audit.samples:
             seconds = math.ceil(10 * self.config.audit_seconds)
             return [
-                "The audit ran out of time before it finished any image. Give it longer: "
+                "The cascade ran out of time before it finished any test image. Give it longer: "
                 f"{self.resume} --set audit_seconds={seconds}"
             ]
         if not audit or not audit.next_command:
             return []
         return [
-            f"The audit's {audit.robustness:.1%} on {audit.samples} images is below the target. "
+            f"The cascade's {audit.robustness:.1%} on {audit.samples} images is below the target. "
             f"To meet it under the strong suite: {audit.next_command}"
         ]
 

@@ -8,6 +8,7 @@ from robot import registry, rundir, verdicts
 from robot.config.layers import dump
 from robot.errors import RobotError
 from robot.evaluation.measure import Measured
+from robot.evaluation.sequences import LEVELS
 from robot.evaluation.shards import Shards
 from robot.files import write_file
 from robot.reporting.html import write_report
@@ -35,7 +36,7 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
             raise registry.unused_options("attack", name)
     if "attack" in inputs.objects:
         single = registry.checked("attack", "given", inputs.objects["attack"])
-    elif config.attack not in ("standard", "strong"):
+    elif config.attack not in LEVELS:
         single, options = registry.resolve(
             "attack", config.attack, config.attacks.get(config.attack, {})
         )
@@ -43,7 +44,7 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
     name = type(single).__name__ if "attack" in inputs.objects else config.attack
     metrics = Metrics(inputs)
     if inputs.placement and single:
-        raise RobotError(f"Workers take --attack standard or strong, not '{name}'.")
+        raise RobotError(f"Workers take --attack standard, cascade or strong, not '{name}'.")
     with (
         rundir.new_run(out) if out else nullcontext() as run,
         inputs.placement.workers(inputs.emit) as workers,
@@ -59,12 +60,14 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
             job.warn(f"--samples asks for {config.samples:,} images, but there are {len(split):,}.")
         job = replace(job, scored=split)
         spread = Shards(workers, job.classifier, split) if workers else None
+        earlier_passes = job.classifier.passes
         measured = replace(job.examiner, spread=spread).measure(
             split, name, single, config.radii[:-1]
         )
+        passes = job.classifier.passes - earlier_passes
         values = metrics.measure(job, stored, single, name)
         result = _result(job, measured, config.require)
-        result = result.but(metrics=values, metric_notes=metrics.notes)
+        result = result.but(passes=passes, metrics=values, metric_notes=metrics.notes)
         result = result.but(suite=replay, paths={"images": str(images)} if images else {})
         if run:
             write_file(
@@ -87,7 +90,7 @@ def _replay(job: Job, stored: SuiteFile, images: Path | None) -> Replay:
 def _result(job: Job, measured: Measured, require: float | None) -> Evaluation:
     figures, single, threat = measured.figures, measured.single, job.examiner.threat
     met = figures.reliable and figures.robustness >= (require or 0)
-    is_the_best_there_is = figures.reliable or figures.attack == "strong"
+    is_the_best_there_is = figures.reliable or figures.attack in ("cascade", "strong")
     advice = () if is_the_best_there_is else ("For a figure that holds, pass --attack strong",)
     return Evaluation(
         **dict(figures),

@@ -23,11 +23,11 @@ from robot.results import Hardening
 from robot.state import Checkpoint
 from robot.subject import bound
 from robot.suite import leaves_ball
-from robot.verdicts import share
+from robot.verdicts import goal, share
 from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import Job, prepare
-from robot.workflows.methods import check_threat, settle
+from robot.workflows.methods import check_level, check_threat, settle
 from robot.workflows.train import train
 
 _SAVE_EVERY_SECONDS = 60
@@ -64,10 +64,11 @@ def _settled(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
 
 def _check_settings(config: Config) -> None:
     check_threat(config, "harden")
-    if config.attack not in ("standard", "strong"):
-        raise RobotError(f"harden takes --attack standard or strong, not '{config.attack}'.")
-    if config.attack == "strong" and config.protocol == "paper":
-        raise RobotError("--protocol paper judges by the frozen set; it cannot --attack strong.")
+    check_level(config, "harden")
+    if config.attack != "standard" and config.protocol == "paper":
+        raise RobotError(
+            f"--protocol paper judges by the frozen set; it cannot --attack {config.attack}."
+        )
     for key in OF_A_TRAINED_MODEL if is_architecture(config.model) else ():
         if getattr(config, key):
             raise RobotError(
@@ -84,7 +85,7 @@ def _check_provable(config: Config, available: int) -> None:
     needed = samples_to_prove(config.target)
     limits = {"the validation split has": available}
     limits["validation_samples (see --set) allows"] = config.validation_samples
-    if config.attack == "strong":
+    if config.attack != "standard":
         limits["strong_samples (see --set) allows"] = config.strong_samples
     for what, count in limits.items():
         if count < needed:
@@ -149,13 +150,10 @@ class _Run:
                 f"Always answering with the commonest class has a robustness of "
                 f"{job.scored.majority_share():.1%}, so this target proves little."
             )
-        judge = "frozen-set accuracy" if config.protocol == "paper" else "robustness"
-        attack = "the strong suite" if config.attack == "strong" else "FGSM+PGD"
         wider = f" at {config.radius_factor:g} times the radius" if config.radius_factor > 1 else ""
         job.brief(
             notes,
-            goal=f"{share(config.target)} {judge} under {attack}, losing at most "
-            f"{100 * config.max_accuracy_drop:g} points of clean accuracy",
+            goal=goal(config),
             method=f"{config.generator} and {config.selector}{wider}, in {self._run.path}",
         )
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from robot import registry, usercode
 from robot.config.schema import IN_MEMORY, Config
 from robot.errors import RobotError
+from robot.evaluation.sequences import LEVELS
 from robot.workflows.inputs import Inputs
 
 
@@ -48,6 +49,13 @@ def _with_plug_in_files(config: Config, names: Sequence[str]) -> Config:
 
 def _ignores_peers(name: str) -> bool:
     return registry.is_built_in("generator", name) and registry.base_name(name) != "deepxplore"
+
+
+def check_level(config: Config, command: str) -> None:
+    if config.attack not in LEVELS:
+        raise RobotError(
+            f"{command} takes --attack standard, cascade or strong, not '{config.attack}'."
+        )
 
 
 def check_threat(config: Config, command: str) -> None:

@@ -12,6 +12,7 @@ from robot.config import layers
 from robot.config.resuming import widened
 from robot.data.splits import three_splits
 from robot.errors import Interrupted, RobotError, amount, missing
+from robot.evaluation.measure import attack_label
 from robot.events import Notice, Stage, Understood
 from robot.experiments import grid
 from robot.experiments.study import analyses, findings, plan
@@ -20,6 +21,7 @@ from robot.reporting import study as tables
 from robot.reporting.study_page import write_study_report
 from robot.reporting.tensorboard import log_study_cell
 from robot.results.study import COEFFICIENTS, Study, StudyCell, StudyCellResult
+from robot.verdicts import attack_name
 from robot.workers import Placement, Workers
 from robot.workflows.conclusion import resume_command
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs, list_names
@@ -55,8 +57,10 @@ def _own_models(inputs: Inputs) -> list[str]:
 def _settle(inputs: Inputs) -> StudyRunner:
     config, own = inputs.config, _own_models(inputs)
     check_threat(config, "study")
-    if config.protocol == "paper" or config.attack != "standard":
-        raise RobotError("study measures by a fresh FGSM+PGD, with no --protocol or --attack.")
+    if config.protocol == "paper":
+        raise RobotError("study measures by fresh attacks, so it takes no --protocol paper.")
+    if config.attack not in ("standard", "cascade"):
+        raise RobotError(f"study takes --attack standard or cascade, not '{config.attack}'.")
     if config.split == "train":
         raise RobotError("study trains on the train split. Measure on validation or test.")
     if config.model != type(config)().model:
@@ -129,7 +133,8 @@ class _Run:
             "data": f"{data_name(config)}: {describe_splits(splits)}",
             "classes": f"{len(dataset.class_names)}: {list_names(dataset.class_names)}",
             "threat": describe_threat(config, eps_is_default),
-            "measure": f"on {self._samples:,} {config.split or 'test'} images",
+            "measure": f"{attack_name(attack_label(config.attack))} on {self._samples:,} "
+            f"{config.split or 'test'} images",
             "device": inputs.describe_device(),
             "grid": tables.describe_grid(config.study, self._cells),
             **describe_workers(workers),
@@ -176,6 +181,7 @@ class _Run:
             status="incomplete" if failed else "done",
             verdict=findings.verdict(found, len(set(analyses.independent_runs(cells, rows)))),
             advice=tuple(advice),
+            attack=attack_label(config.attack),
             correlation=config.study.correlation,
             split=config.split or "test",
             samples=self._samples,

@@ -7,6 +7,7 @@ import robot
 from robot.engine import keras, ops
 from robot.evaluation import trial as trial_module
 from robot.evaluation.measure import Examiner
+from robot.evaluation.sequences import run_autoattack, run_standard
 from robot.threat import Threat
 from tests.helpers import SHAPE, blobs, fragile_model, linear, smooth_model, split_of, wrap
 
@@ -59,8 +60,9 @@ def test_a_masked_model_fools_fgsm_and_pgd_but_not_the_checks_or_the_strong_suit
     on_jax = keras.backend.backend() == "jax"  # Where a cut-off gradient is zero.
     assert (check.replace("missing", "zero") if on_jax else check) in failed(weak)
     assert (weak.reliable, weak.status) == (False, "not_met")
-    strong = evaluate(disguised(kind), eps=0.06, attack="strong", samples=8)
-    assert (strong.robustness, strong.reliable) == (0, True)
+    for level, samples in (("cascade", 40), ("strong", 8)):
+        strong = evaluate(disguised(kind), eps=0.06, attack=level, samples=samples)
+        assert (strong.robustness, strong.reliable) == (0, True)
 
 
 def test_a_token_square_attack_does_not_make_a_masked_model_reliable():
@@ -68,10 +70,11 @@ def test_a_token_square_attack_does_not_make_a_masked_model_reliable():
     assert not evaluate(disguised("zero"), eps=0.06, attack="square", attacks=options).reliable
 
 
-def test_hard_labels_are_not_robust_even_under_the_strong_suite():
+@pytest.mark.parametrize("level", ["cascade", "strong"])
+def test_hard_labels_are_not_robust_even_under_the_strong_suite(level):
     images = keras.Input(SHAPE)
     hard = keras.Model(images, ops.one_hot(ops.argmax(fragile_model()(images), axis=1), 3))
-    result = evaluate(hard, eps=0.045, attack="strong", samples=6, require=0.5)
+    result = evaluate(hard, eps=0.045, attack=level, samples=6, require=0.5)
     assert result.robustness > 0.5
     assert "flat_scores" in failed(result)
     assert (result.reliable, result.status) == (False, "not_met")
@@ -107,9 +110,10 @@ def test_a_random_model_is_noticed_and_attacked_by_its_mean_gradient():
     weak = evaluate(disguised("random"), eps=0.02)
     assert "random_outputs" in failed(weak)
     assert not weak.reliable
-    strong = evaluate(disguised("random"), eps=0.06, attack="strong", samples=8)
-    assert [step.attack for step in strong.steps][2:] == ["apgd-ce", "apgd-dlr", "square"]
-    assert strong.robustness == 0
+    for level in ("cascade", "strong"):
+        strong = evaluate(disguised("random"), eps=0.06, attack=level, samples=8)
+        names = [step.attack for step in strong.steps][2:]
+        assert (names, strong.robustness) == (["cascade", "apgd-ce", "apgd-dlr", "square"], 0)
 
 
 def test_averaging_quietens_a_random_model():
@@ -169,11 +173,9 @@ def test_figures_do_not_depend_on_order_or_portions(monkeypatch):
     )
 
     def robust(rows):
-        from robot.evaluation.sequences import run_standard, run_strong
-
         trial = examiner.trial(split.take(rows))
         run_standard(trial)
-        run_strong(trial, short=True)
+        run_autoattack(trial, short=True)
         return trial.robust
 
     whole = robust(np.arange(64))

@@ -95,13 +95,15 @@ def test_workers_give_the_results_of_one_process_even_if_one_is_killed(cluster, 
     assert not [name for names in plugins.values() for name in names if name.startswith("robot")]
 
 
-def test_any_executor_takes_the_shards_of_an_evaluation():
-    settings = {**USUAL, "eps": 0.034, "split": "train", "samples": 150}
+@pytest.mark.parametrize("attack", ["standard", "cascade"])
+def test_any_executor_takes_the_shards_of_an_evaluation(attack):
+    settings = {**USUAL, "eps": 0.034, "split": "train", "samples": 150, "attack": attack}
     alone = robot.evaluate(fragile_model(), blobs(), **settings)
     with ThreadPoolExecutor(2) as executor:
         spread = robot.evaluate(fragile_model(), blobs(), executor=executor, **settings)
     assert 0 < spread.robustness == alone.robustness < 1
     assert (spread.classes, spread.checks) == (alone.classes, alone.checks)
+    assert spread.passes == pytest.approx(alone.passes, rel=0.02)
 
 
 def test_a_study_on_workers_brings_back_the_model_that_they_trained():
@@ -142,7 +144,7 @@ def test_a_custom_layer_travels_with_its_model():
         (["--jobs", 2, "--scheduler", "127.0.0.1:1"], "not several"),
         (["--scheduler", "nonsense://127.0.0.1:1"], "No Dask scheduler answers"),
         (["--scheduler", "tcp://127.0.0.1:notaport"], "tcp://HOST:PORT"),
-        (["--jobs", 2, "--attack", "jsma"], "standard or strong"),
+        (["--jobs", 2, "--attack", "jsma"], "standard, cascade or strong"),
         (["--set", "scheduler=127.0.0.1:1"], "Unknown setting"),
     ],
 )

@@ -159,13 +159,10 @@ def test_a_model_that_hides_its_gradient_never_meets_a_target():
     assert (strong.status, strong.judged_by, strong.after.robustness) == ("not_met", "strong", 0)
 
 
-def test_the_audit_and_the_command_that_follows_it(toy, command, monkeypatch):
-    # The standard attacks are held back here, so that they overstate as they do on real models.
-    monkeypatch.setattr("robot.evaluation.sequences.FGSM", lambda **_: PGD(steps=1))
-    monkeypatch.setattr("robot.evaluation.sequences.PGD", lambda: PGD(steps=2))
-    monkeypatch.setattr("robot.evaluation.checks._FAR_TOO_HIGH", 1)
+@pytest.mark.usefixtures("_weak_standard_attacks")
+def test_the_audit_and_the_command_that_follows_it(toy, command):
     quick = ["--set", "round_seeds=256", "--set", "strong_samples=30", "--learning-rate", 0.05]
-    status, first, shown = command("harden", *toy, "--eps", 0.05, *quick)
+    status, first, shown = command("harden", *toy, "--eps", 0.05, "--no-confirm", *quick)
     assert (status, first["audit"]["below_target"], first["audit"]["samples"]) == (0, True, 120)
     assert first["audit"]["robustness"] < 0.6 < first["after"]["robustness"]
     assert first["audit"]["next_command"] in shown

@@ -70,9 +70,10 @@ class Bench:
         return Tracker(self.classifier, profile)
 
     def under_attack(self) -> Values:
-        """Clean accuracy, and robustness under FGSM and PGD made anew for the current weights."""
+        """Clean accuracy, and robustness under attacks made anew for the current weights."""
         count, eps = self.config.study.area_radii, self.config.threat.eps
-        curve = self.examiner.curve(self.held_out, [eps * (n + 1) / count for n in range(count)])
+        radii = [eps * (n + 1) / count for n in range(count)]
+        curve = self.examiner.curve(self.held_out, radii, self.config.attack)
         return {
             "clean_accuracy": float(correct(self.classifier, self.held_out).mean()),
             "robustness": curve[-1].robustness,
@@ -111,7 +112,9 @@ class Bench:
 
     @functools.cached_property
     def _retrainer(self) -> Retrainer:
-        recipe = self.config.but(averaging=0.0, batch_size=self.config.train.batch_size)
+        recipe = self.config.but(
+            averaging=0.0, class_floor=0.0, batch_size=self.config.train.batch_size
+        )
         return Retrainer(self.classifier, self.train, recipe, self.emit)
 
     @functools.cached_property

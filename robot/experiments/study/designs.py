@@ -9,7 +9,7 @@ from robot import selection
 from robot.attacks.minimal import MinimalAttack
 from robot.evaluation import scorecard
 from robot.evaluation.scorecard import Tests
-from robot.evaluation.sequences import run_standard, run_strong
+from robot.evaluation.sequences import run_autoattack, run_standard
 from robot.experiments.study.bench import Bench
 from robot.metrics import ald
 from robot.metrics.arguments import mean
@@ -158,7 +158,7 @@ def hardening(bench: Bench) -> Iterator[Observation]:
             trial = bench.examiner.trial(bench.held_out.sample(options.audit_samples))
             run_standard(trial)
             values["audit_standard"] = trial.robustness
-            run_strong(trial, short=True)
+            run_autoattack(trial, short=True)
             values["audit_strong"] = trial.robustness
         yield Observation(case=config.generator, step=number, values=values)
 

@@ -1,0 +1,33 @@
+"""Stop attacks when their time is up."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from robot.classifier.adapter import Classifier
+
+
+class _OutOfTimeError(BaseException):
+    """Not an `Exception`, so that nothing mistakes it for a fault of the user's code."""
+
+
+@contextmanager
+def at_most(
+    seconds: float, classifier: Classifier, on_time: Callable[[float], None] = lambda spent: None
+) -> Iterator[None]:
+    """Leave the block, without an error, at the first batch that ends after `seconds`."""
+    began, usual_hook = time.perf_counter(), classifier.on_batch
+
+    def watch_clock(images: int) -> None:
+        usual_hook(images)
+        on_time(spent := time.perf_counter() - began)
+        if spent > seconds:
+            raise _OutOfTimeError
+
+    classifier.on_batch = watch_clock
+    try:
+        yield
+    except _OutOfTimeError:
+        pass
+    finally:
+        classifier.on_batch = usual_hook

@@ -1,0 +1,177 @@
+import numpy as np
+import pytest
+
+import robot
+from robot.attacks.apgd import APGD
+from robot.attacks.cascade import Cascade
+from robot.attacks.square import Square
+from robot.engine import keras, ops
+from robot.evaluation.checks import misleading_gradients
+from robot.evaluation.measure import Examiner
+from robot.evaluation.sequences import run_autoattack, run_level, run_standard
+from robot.threat import Threat
+from tests.evaluation.test_evaluation import disguised, evaluate
+from tests.helpers import (
+    ROOT,
+    SHAPE,
+    blobs,
+    fragile_model,
+    linear,
+    linear_model,
+    mnist,
+    rng,
+    smooth_model,
+    split_of,
+    wrap,
+)
+
+
+@pytest.fixture
+def _short_square(monkeypatch):
+    """A few hundred queries are as good as 5,000 on images of 36 pixels."""
+    monkeypatch.setattr(
+        "robot.evaluation.sequences.Square", lambda **_: Square(queries=400, rescale=True)
+    )
+
+
+def attacked(classifier, split, threat, level="cascade"):
+    trial = Examiner(classifier, threat).trial(split)
+    run_standard(trial)
+    run_level(trial, level)
+    return trial
+
+
+@pytest.mark.parametrize(
+    ("classes", "norm"),
+    [(2, "linf"), (12, "linf"), (2, "l2")]
+    + [pytest.param(10, norm, marks=pytest.mark.core) for norm in ("linf", "l2")],
+)
+def test_it_breaks_exactly_the_images_within_reach_of_a_linear_model(classes, norm):
+    problem = linear(classes)
+    nearest = problem.distances(norm)
+    threat = Threat(norm, float(np.sort(nearest)[44:46].mean()))
+    found = Cascade().generate(problem.classifier, problem.images, problem.labels, threat, rng())
+    assert not threat.excludes(found.images, problem.images).any()
+    broken = problem.classifier.predict(found.images) != problem.labels
+    np.testing.assert_array_equal(broken, nearest < threat.eps)
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e3])
+def test_the_scale_of_the_logits_does_not_matter(scale):
+    problem = linear(10)
+    nearest = problem.distances("linf")
+    threat = Threat("linf", float(np.sort(nearest)[44:46].mean()))
+    scaled = wrap(linear_model(scale * problem.weights, scale * problem.bias))
+    trial = attacked(scaled, split_of(problem.images, problem.labels), threat)
+    np.testing.assert_array_equal(trial.robust, nearest > threat.eps)
+
+
+@pytest.mark.parametrize("threat", [Threat("linf", 0.03), Threat("l2", 0.15)])
+def test_an_image_ends_at_the_same_point_whatever_else_is_attacked(threat):
+    classifier, images = wrap(smooth_model()), linear(3).images
+    labels = classifier.predict(images)
+
+    def margins(rows):
+        found = Cascade().generate(classifier, images[rows], labels[rows], threat, rng()).images
+        logits = np.sort(classifier.predict_logits(found) * 1.0, axis=1)
+        return classifier.predict(found) == labels[rows], logits[:, -1] - logits[:, -2]
+
+    classifier.passes = 0
+    whole = margins(np.arange(64))
+    passes, classifier.passes = classifier.passes, 0
+    parts = [margins(rows) for rows in np.split(np.arange(64)[::-1], [1, 20])]
+    robust, gaps = (np.concatenate(column)[::-1] for column in zip(*parts, strict=True))
+    assert 0 < robust.sum() < 64
+    np.testing.assert_array_equal(robust, whole[0])
+    np.testing.assert_allclose(gaps, whole[1], atol=1e-4)
+    assert classifier.passes == pytest.approx(passes, rel=0.02)
+
+
+def test_it_equals_autoattack_for_under_a_tenth_of_the_passes():
+    classifier, images = wrap(smooth_model()), linear(3).images[:24]
+    split, threat = split_of(images, classifier.predict(images)), Threat("linf", 0.03)
+    trial = attacked(classifier, split, threat)
+    few, classifier.passes, left = classifier.passes, 0, trial.robust
+    run_autoattack(trial)
+    assert 10 * few < classifier.passes
+    np.testing.assert_array_equal(trial.robust, left)
+
+
+def test_it_breaks_digits_of_a_hardened_network_that_apgd_leaves():
+    classifier = wrap(keras.saving.load_model(ROOT / "models/mnist-best.keras"), "softmax")
+    trial = attacked(classifier, split_of(*mnist(32)), Threat("linf", 0.34), "standard")
+    trial.apply("apgd", APGD())
+    left = trial.robust.sum()
+    run_level(trial, "cascade")
+    assert trial.robust.sum() < left
+
+
+def test_it_stops_early_once_too_many_have_fallen():
+    problem, passes = linear(3), []
+    threat = Threat("linf", float(np.median(problem.distances("linf"))))
+    for attack in (Cascade(most_broken=10), Cascade(most_broken=32), Cascade()):
+        earlier = problem.classifier.passes
+        attack.generate(problem.classifier, problem.images, problem.labels, threat, rng())
+        passes.append(problem.classifier.passes - earlier)
+    assert 3 * passes[0] < passes[1] == passes[2]
+
+
+def rippled():
+    images = keras.Input(SHAPE)
+    return keras.Model(images, fragile_model()(images + 1e-4 * ops.sin(1e6 * images)))
+
+
+def mostly_cut_off():
+    images = keras.Input(SHAPE)
+    mixed = 1e-3 * ops.flip(images, 1) + ops.stop_gradient(images)
+    return keras.Model(images, fragile_model()(mixed))
+
+
+@pytest.mark.parametrize(
+    ("build", "share"),
+    [(fragile_model, 0), (rippled, 1), (mostly_cut_off, 1)]
+    + [(lambda kind=kind: disguised(kind), 1) for kind in ("missing", "zero", "nan", "reversed")],
+)
+def test_a_gradient_that_mispredicts_the_margin_is_noticed(build, share):
+    data = blobs()
+    split = split_of(data["x_test"][..., None] / np.float32(255), data["y_test"])
+    trial = Examiner(wrap(build(), "softmax"), Threat("linf", 0.035)).trial(split)
+    assert misleading_gradients(trial).mean() == pytest.approx(share, abs=0.05)
+
+
+@pytest.mark.parametrize("build", [rippled, mostly_cut_off, lambda: disguised("reversed")])
+@pytest.mark.usefixtures("_short_square")
+def test_hiding_the_gradient_does_not_raise_the_figure(build):
+    honest = evaluate(fragile_model(), eps=0.035, samples=30).robustness
+    assert 0.3 < honest < 0.95
+    hidden = evaluate(build(), eps=0.035, samples=30, attack="cascade")
+    assert hidden.robustness == pytest.approx(honest, abs=0.04)
+
+
+def test_a_failure_counts_only_in_the_precision_that_is_deployed():
+    problem = linear(3)
+    dense = keras.layers.Dense(3, dtype="mixed_bfloat16")
+    model = keras.Sequential([keras.Input(SHAPE), keras.layers.Flatten(), dense])
+    dense.set_weights([problem.weights, problem.bias])
+    nearest = problem.distances("linf")
+    threat = Threat("linf", float(np.median(nearest)))
+    classifier = wrap(model)
+    found = Cascade().generate(classifier, problem.images, problem.labels, threat, rng()).images
+    assert (classifier.predict(found) != problem.labels)[nearest < 0.9 * threat.eps].all()
+
+
+def test_evaluate_counts_the_passes_of_all_images(toy, command):
+    status, cascade, _ = command("evaluate", *toy, "--eps", 0.035, "--attack", "cascade")
+    assert (status, cascade["attack"]) == (0, "cascade")
+    assert "under the cascade" in cascade["verdict"]
+    # The clean answer; FGSM and PGD with their verdicts; and the checks of gradients and chance.
+    broken = command("evaluate", *toy)[1]
+    assert broken["robustness"] == 0
+    assert 120 * (1 + 3 + 21 + 2) + 5 * 32 <= broken["passes"] <= 120 * 28 + 5 * 32
+    assert broken["passes"] < cascade["passes"] < 120 * 500
+
+
+@pytest.mark.usefixtures("_short_square")
+def test_the_passes_of_averaged_gradients_count_too():
+    result = robot.evaluate(disguised("random"), blobs(), eps=1e-4, attack="cascade", samples=2)
+    assert result.passes > 2 * (2 * 101 * 2 * 20 + 400)

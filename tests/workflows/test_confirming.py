@@ -1,0 +1,85 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robot
+from robot.evaluation.validation import Validator
+from tests.helpers import blobs
+from tests.workflows.test_harden import harden, weights
+
+pytestmark = pytest.mark.usefixtures("_weak_standard_attacks", "_blank_charts")
+SLOWLY = {"eps": 0.05, "learning_rate": 0.01, "confirm": True}
+
+
+def test_the_run_goes_on_until_the_cascade_confirms_and_no_confirm_does_not():
+    early, result = (harden(**SLOWLY | {"confirm": on}, audit=True) for on in (False, True))
+    assert (early.status, early.confirmed, early.history[-1].cascade) == ("met", None, None)
+    assert early.audit.robustness < 0.6
+    assert early.verdict.startswith("Target of 60% met under FGSM+PGD, but not confirmed: ")
+    assert (result.status, result.confirmed, result.judged_by) == ("met", True, "fgsm+pgd")
+    checks = [report.cascade.passed for report in result.history[early.rounds :]]
+    assert checks == [False] * (result.rounds - early.rounds) + [True]
+    assert result.rounds > early.rounds
+    assert result.after.attack == "fgsm+pgd"
+    assert result.verdict.startswith(
+        f"Target of 60% met and confirmed: {result.audit.robustness:.1%} of 120 test images stay "
+        "correct under the cascade"
+    )
+    # The model is linear, so its worst case has a closed form.
+    (kernel, bias), data = result.model.get_weights(), blobs()
+    pixels, labels = data["x_test"].reshape(120, 1, 36) / 255, data["y_test"]
+    normals = kernel.T[None] - kernel.T[labels][:, None]
+    worst = (pixels + 0.05 * np.sign(normals)).clip(0, 1) - 0.47
+    leads = (worst * normals).sum(axis=2) + bias - bias[labels][:, None]
+    assert result.audit.robustness == np.mean(leads.max(axis=1) <= 0) >= 0.6
+
+
+def test_a_budget_that_ends_first_leaves_the_target_met_but_not_confirmed():
+    short = harden(**SLOWLY, max_rounds=1, out="run")
+    assert (short.status, short.stop_reason, short.confirmed) == ("met", "met", False)
+    assert "met under FGSM+PGD, but not confirmed" in short.verdict
+    assert "too few to confirm 60%" in short.advice[0]
+    assert short.advice[1].endswith("--resume --out run --max-rounds 10")
+    assert 'class="verdict doubt"' in Path("run/report.html").read_text()
+    resumed = harden(**SLOWLY, max_rounds=30, out="run", resume=True)
+    assert resumed.confirmed
+    np.testing.assert_array_equal(weights(resumed), weights(harden(**SLOWLY)))
+    events = [json.loads(line) for line in Path("run/events.jsonl").read_text().splitlines()]
+    assert [event["cascade"] for event in events] == [
+        report["cascade"] for report in resumed.model_dump()["history"]
+    ]
+
+
+def test_going_on_never_loses_a_target_that_was_met(monkeypatch):
+    monkeypatch.setattr("robot.policy.setback", lambda *_: "collapse")
+    early = harden(eps=0.05, confirm=False)
+    result = harden(**SLOWLY, max_setbacks=0)
+    assert result.history[-1].setback
+    assert (result.status, result.confirmed, result.best_round) == ("met", False, early.rounds)
+    np.testing.assert_array_equal(weights(result), weights(early))
+
+
+def test_a_check_stops_when_time_is_up(monkeypatch):
+    monkeypatch.setattr("robot.loop.Loop._minutes", lambda _: 2.0)
+    result = harden(eps=0.01, max_minutes=1, confirm=True)
+    assert (result.status, result.confirmed, result.rounds) == ("met", False, 0)
+    assert result.advice[0] == "The cascade had no time to check it."
+
+
+def test_a_run_that_did_not_confirm_may_be_resumed_to_confirm():
+    assert harden(eps=0.01, out="run").confirmed is None
+    assert harden(eps=0.01, confirm=True, out="run", resume=True).confirmed
+
+
+def test_under_attack_cascade_the_cascade_is_the_requirement(monkeypatch):
+    monkeypatch.setattr(Validator, "cascade", lambda *_: pytest.fail("It checked twice."))
+    short = harden(**SLOWLY, attack="cascade", max_rounds=1, out="run")
+    assert (short.status, short.confirmed, short.judged_by) == ("not_met", False, "cascade")
+    assert any("but the cascade left at most" in line for line in short.advice)
+    with pytest.raises(robot.RobotError, match="cannot change attack from cascade to standard"):
+        harden(**SLOWLY, attack="standard", out="run", resume=True)
+    result = harden(**SLOWLY, max_rounds=30, out="run", resume=True)
+    assert (result.status, result.confirmed, result.audit) == ("met", True, None)
+    assert (result.after.attack, result.after.robustness >= 0.6) == ("cascade", True)
