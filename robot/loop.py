@@ -159,7 +159,10 @@ class Loop:
                 self.classifier.set_state(weights)
                 goal = recipe.target, recipe.strong_samples
                 if second_look_is_due:
-                    verdict = validator.confirm(number, recipe.attack, *goal)
+                    # Once a round has met the requirement, the cascade replaces the short searches.
+                    is_first = policy.best_met_round(history, recipe) is None
+                    probe = is_first or not recipe.confirms_by_cascade
+                    verdict = validator.confirm(number, recipe.attack, *goal, probe)
                     history[number] = report.but(confirmation=verdict, cascade=None)
                 else:
                     seconds = 60 * ((recipe.max_minutes or math.inf) - self._minutes())

@@ -112,8 +112,8 @@ def unconfirmed(
     if checks:
         number, check = checks[-1]
         found = (
-            f"In round {number} the cascade left at most {check.robustness:.1%} of "
-            f"{check.samples:,} validation images, too few to confirm {share(recipe.target)}."
+            f"In round {number} the cascade left at most {check.robustness:.1%} of the "
+            f"validation images, too few to confirm {share(recipe.target)}."
             if check.reliable
             else f"In round {number} the cascade could not search this model."
         )
@@ -139,7 +139,7 @@ def obstacles(
         if second_look.reliable:
             advice.append(
                 f"Round {number} passed under FGSM+PGD, but {attack_name(second_look.attack)} left "
-                f"at most {second_look.robustness:.1%} of {second_look.samples} validation images."
+                f"at most {second_look.robustness:.1%} of the validation images."
             )
         else:
             advice.insert(0, _distrust(number, recipe, resume))

@@ -17,7 +17,9 @@ from pydantic import BaseModel
 import robot
 from robot import cli, registry
 from robot.classifier.architectures import ARCHITECTURES
+from robot.config import layers
 from robot.config.layers import presets
+from robot.config.resuming import resumed
 from robot.config.schema import Config
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -88,12 +90,22 @@ def test_a_stored_run_reports_and_resumes_with_its_figures(command, kind):
     earlier = json.loads(Path(kind, "summary.json").read_text())
     assert command("report", kind)[0] == 0
     assert "</html>" in Path(kind, "report.html").read_text()
-    status, resumed, shown = command(kind, "--resume", "--out", kind)
-    assert (status, resumed["verdict"]) == (0, earlier["verdict"])
+    status, again, shown = command(kind, "--resume", "--out", kind)
+    assert (status, again["verdict"]) == (0, earlier["verdict"])
     assert "Resuming after" in shown
     work = "history" if kind == "harden" else "cells"
-    for old, new in zip(earlier[work], resumed[work], strict=True):
+    for old, new in zip(earlier[work], again[work], strict=True):
         assert old.items() <= new.items()
+
+
+@pytest.mark.usefixtures("stored")
+def test_a_stored_run_keeps_its_recipe_when_it_goes_on_or_is_repeated():
+    path = Path("harden/config.yaml")
+    stored = layers.read_config(path)
+    for config in (resumed(stored, {"target": 0.9}), layers.resolve_for("harden", stored)):
+        assert (config.confirm, config.class_floor, config.selector) == (False, 0, "be-st")
+        fuzzer, _ = registry.resolve("generator", "fol-fuzz", config.generators["fol-fuzz"])
+        assert (fuzzer.paced, fuzzer.jitter, config.batch_size) == (False, True, 32)
 
 
 @pytest.mark.usefixtures("stored")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ def suite(scores):
     return Suite(np.zeros((len(rows), 1, 1, 1)), rows, rows, rows, scores, scores, scores)
 
 
-@pytest.mark.parametrize("name", ["be-st", "km-st", "deepgini", "zol", "random"])
+@pytest.mark.parametrize("name", ["be-st", "km-st", "converged", "deepgini", "zol", "random"])
 def test_exactly_n_distinct_tests(name):
     selector, _ = registry.resolve("selector", name, {})
     for seed in range(60):
@@ -69,3 +71,8 @@ def test_coverage_takes_what_is_new_and_surprise_what_is_far(monkeypatch):
     chosen = CoverageSelector().bind(subject)(suite_of(near), 8, rng())
     assert len(set(chosen)) == len(chosen) == 8
     assert set(chosen[:3] // 20) == set(chosen[3:6] // 20) == {0, 1, 2}
+
+
+def test_converged_keeps_the_lowest_fol_of_each_class_in_equal_shares():
+    tests = replace(suite([1, 4, 2, 3, 40, 10, 30, 20]), labels=np.repeat([0, 1], 4))
+    assert sorted(selection.converged(tests, 4, rng())) == [0, 2, 5, 7]

@@ -70,4 +70,7 @@ def _input_gradient(
     )
     edges = [[0, 0], down.padding, across.padding, [0, 0]]
     blocks = tf.nn.conv2d(upstream, spread, block // stride, edges)
-    return tf.nn.depth_to_space(blocks, block)[:, :height, :width]
+    # As `depth_to_space` does, but faster.
+    _, rows, columns, _ = blocks.shape
+    blocks = tf.transpose(tf.reshape(blocks, (-1, columns, block, block * channels)), (0, 2, 1, 3))
+    return tf.reshape(blocks, (-1, rows * block, columns * block, channels))[:, :height, :width]

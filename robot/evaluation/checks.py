@@ -35,8 +35,8 @@ class Findings(NamedTuple):
     dead_gradients: float
 
 
-def self_check(trial: Trial, after_strong: bool) -> Findings:
-    """Run after the attacks. Unless those were the strong suite, short searches probe survivors."""
+def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings:
+    """Run after the attacks. Unless those were strong ones, short searches `probe` survivors."""
     gradient_checks, dead = _gradients(trial)
     flat = _flat(trial, dead & trial.robust)
     randomness, lead = randomness_of(trial), _lead_of_one_step(trial)
@@ -48,7 +48,7 @@ def self_check(trial: Trial, after_strong: bool) -> Findings:
     if after_strong:
         searches, reliable = [_full_square(trial)], not many(flat)
     else:
-        searches, refuted = _short_searches(trial)
+        searches, refuted = _short_searches(trial) if probe else ([], False)
         # Survivors of a random model are largely luck, which a second look would not repeat.
         reliable = not (refuted or many(dead) or (randomness and survivors))
     checks = (

@@ -1,23 +1,25 @@
-"""A sequential test of whether robustness reaches a target, which stops as soon as that is clear.
+"""A sequential test of whether robustness under a costly attack reaches a target.
 
-The images are attacked in up to three portions. After the last, the one-sided 95% Wilson bound
-decides. Before it, passing takes a much stricter bound (O'Brien and Fleming, 1979), and the test
-gives up when the remaining images have under one chance in ten to make up the shortfall.
+FGSM and PGD have attacked every validation image, and the costly attack gets their survivors in a
+sample. Robustness is the product of the two shares that withstand, so a sample of easy images
+flatters only the second. The test looks after half of the sample, and after all of it.
 """
 
 import math
 from bisect import bisect_left
-from statistics import NormalDist
 from typing import NamedTuple
 
 from robot.intervals import lower_bound
+from robot.records import Array
 
-_FEWEST_IMAGES = 100
-_GIVE_UP = NormalDist().inv_cdf(0.9)
+_FEWEST_IMAGES = 200
+"""In the first half. Smaller portions would spend their time on half-empty batches."""
+_STRICTNESS = math.sqrt(2)
+"""Standard errors, over those of a 95% bound. It gives 99%, which pays for the repeated looks."""
 
 
 class Look(NamedTuple):
-    """A decision after `images` images, by how many of them are robust."""
+    """A decision after the first `images` images, by how many of them are robust."""
 
     images: int
     to_go_on: int
@@ -25,20 +27,47 @@ class Look(NamedTuple):
     to_pass: int
 
 
-def looks(images: int, target: float, early: bool = True) -> list[Look]:
-    """For a test of at most `images` images. Without `early` it has one look, at them all."""
-    needed = _fewest_to_pass(images, target, strictness=1)
-    share, found = min(needed / images, 1), []
-    for size in (images // 4, images // 2) if early else ():
-        if size >= _FEWEST_IMAGES:
-            spread = math.sqrt(size * share * (1 - share) * (1 - size / images))
-            to_pass = _fewest_to_pass(size, target, math.sqrt(images / size))
-            found.append(Look(size, math.ceil(size * share - _GIVE_UP * spread), to_pass))
-    return [*found, Look(images, needed, needed)]
+class SequentialTest(NamedTuple):
+    survivors: Array
+    """Which of all the images withstand FGSM and PGD."""
+    images: int
+    """In the sample, which is the first so many."""
+    target: float
 
+    def looks(self, early: bool = True) -> list[Look]:
+        """The first gives up unless its half has the share that the whole sample needs."""
+        needed, half = self._fewest_to_pass(self.images), self.images // 2
+        last = Look(self.images, needed, needed)
+        if not early or half < _FEWEST_IMAGES:
+            return [last]
+        to_go_on = math.ceil(needed * self._attacked(half) / max(self._attacked(self.images), 1))
+        return [Look(half, to_go_on, self._fewest_to_pass(half)), last]
 
-def _fewest_to_pass(images: int, target: float, strictness: float) -> int:
-    """One more than `images` if no count is enough."""
-    return bisect_left(
-        range(images + 1), target, key=lambda count: lower_bound(count / images, images, strictness)
-    )
+    def estimate(self, robust: int, images: int) -> float:
+        """Of robustness, if `robust` of the first `images` withstand every attack."""
+        return (
+            int(self.survivors.sum())
+            * robust
+            / (len(self.survivors) * (self._attacked(images) or 1))
+        )
+
+    def bound(self, robust: int, images: int) -> float:
+        """The lower bound that must reach the target.
+
+        Over all images it is Wilson's at 95%. Over a sample, each share has a stricter Wilson
+        bound, and their relative margins add in squares (Zou and Donner, 2008).
+        """
+        total = len(self.survivors)
+        if images == total or not robust:
+            return lower_bound(robust / images, images)
+        counts = (int(self.survivors.sum()), total), (robust, self._attacked(images))
+        margins = [math.log(k / n / lower_bound(k / n, n, _STRICTNESS)) for k, n in counts]
+        return self.estimate(robust, images) * math.exp(-math.hypot(*margins))
+
+    def _attacked(self, images: int) -> int:
+        return int(self.survivors[:images].sum())
+
+    def _fewest_to_pass(self, images: int) -> int:
+        """One more than were attacked, if no count is enough."""
+        counts = range(self._attacked(images) + 1)
+        return bisect_left(counts, self.target, key=lambda robust: self.bound(robust, images))

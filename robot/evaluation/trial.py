@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -82,6 +82,14 @@ class Trial:
         self.classifier.reseed(stream(self.seed, "layers"))
         self.clean = correct(self.classifier, self.split)
         self.robust = self.clean.copy()
+
+    def part(self, rows: slice, title: str) -> "Trial":
+        """A trial of some of the images, which goes on from what the attacks have found so far."""
+        fresh: dict[str, Any] = {"tallies": {}, "failures": {}, "spread": None}
+        alone = {name: survived[rows] for name, survived in self.alone.items()}
+        part = replace(self, split=self.split.take(rows), title=title, alone=alone, **fresh)
+        part.robust = self.robust[rows]
+        return part
 
     def survivors(
         self,

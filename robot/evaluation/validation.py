@@ -10,7 +10,7 @@ from robot.evaluation.deadline import at_most
 from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.measure import Examiner
 from robot.evaluation.sequences import run_level, run_standard
-from robot.evaluation.sequential import looks
+from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.trial import Trial, correct
 from robot.intervals import interval, lower_bound, samples_to_prove
 from robot.randomness import stream
@@ -31,6 +31,7 @@ class Validator:
         self.frozen_tests = len(self._frozen.tests)
         self.by_frozen_set = by_frozen_set and self.frozen_tests > 0
         self.majority_share = split.majority_share()
+        self._latest: tuple[int, Trial] | None = None
 
     def _trial(self, split: Split, number: int, title: str) -> Trial:
         """With new random starts in every round."""
@@ -41,6 +42,12 @@ class Validator:
         trial = self._trial(split, number, title)
         run_standard(trial, self._examiner.random_fgsm)
         return trial
+
+    def _in_full(self, number: int) -> Trial:
+        """FGSM and PGD on every image. The latest round's are kept for its second look."""
+        if not self._latest or self._latest[0] != number:
+            self._latest = number, self._attacked(self._split, number, "validating")
+        return self._latest[1]
 
     def _glance(self, number: int, low: float, high: float) -> Trial | None:
         """The attacks on a few images, if those put robustness surely between `low` and `high`."""
@@ -53,8 +60,8 @@ class Validator:
     def check(self, number: int, enough: tuple[float, float] = (0, 0)) -> Round:
         """It stops early once robustness surely lies within `enough`."""
         classifier = self._examiner.classifier
-        trial = self._glance(number, *enough) if number else self._original
-        trial = trial or self._attacked(self._split, number, "validating")
+        self._latest = None if number else (0, self._original)
+        trial = (self._glance(number, *enough) if number else None) or self._in_full(number)
         figures = trial.measurement("fgsm+pgd")
         # The limits on clean accuracy are always judged in full.
         right = trial.clean if trial.split is self._split else correct(classifier, self._split)
@@ -78,26 +85,34 @@ class Validator:
             class_accuracy=tuple(float(hits / n) if n else None for hits, n in by_class),
         )
 
-    def confirm(self, number: int, attack: str, target: float, samples: int) -> Confirmation:
-        """The self-checks on up to `samples` images, after any `attack` beyond FGSM+PGD."""
-        split, attacked, robust = self._split.sample(samples), 0, 0
-        is_standard = attack == "standard"
-        # A portion of the strong attacks costs thousands of calls, however few its images.
-        for look in looks(len(split), target, early=attack == "cascade"):
-            trial = self._attacked(split.take(slice(attacked, look.images)), number, "confirming")
+    def confirm(
+        self, number: int, attack: str, target: float, samples: int, probe: bool = True
+    ) -> Confirmation:
+        """The self-checks on `samples` images, after any `attack` beyond FGSM+PGD.
+
+        Without `probe`, the self-checks of FGSM+PGD leave out their short searches.
+        """
+        if attack == "cascade":  # Enough for its stricter bound to reach a high target.
+            samples = max(samples, 3 * samples_to_prove(target))
+        whole, samples = self._in_full(number), min(samples, len(self._split))
+        # Only the cascade's figure leans on images outside the sample.
+        survivors = whole.robust if attack == "cascade" else whole.robust[:samples]
+        test, attacked, robust = SequentialTest(survivors, samples, target), 0, 0
+        for look in test.looks(early=attack == "cascade"):
+            trial = whole.part(slice(attacked, look.images), "confirming")
             run_level(trial, attack, give_up_below=look.to_go_on - robust)
             attacked, robust = look.images, robust + int(trial.robust.sum())
             if not look.to_go_on <= robust < look.to_pass:
                 break
-        holds, reliable, dead = is_standard or robust >= look.to_pass, True, 0.0
+        holds, reliable, dead = attack == "standard" or robust >= look.to_pass, True, 0.0
         if holds:
-            _, reliable, dead = self_check(trial, after_strong=not is_standard)
+            _, reliable, dead = self_check(trial, attack != "standard", probe)
         return Confirmation(
             attack=attack,
             target=target,
             passed=holds and reliable,
-            robustness=robust / attacked,
-            lower_bound=lower_bound(robust / attacked, attacked),
+            robustness=test.estimate(robust, attacked),
+            lower_bound=test.bound(robust, attacked),
             samples=attacked,
             reliable=reliable,
             dead_gradients=dead,
@@ -106,7 +121,7 @@ class Validator:
     def cascade(
         self, number: int, target: float, samples: int, seconds: float
     ) -> Confirmation | None:
-        """The cascade's check, on enough images to prove `target`; or `None` if time runs out."""
+        """The cascade's check, or `None` if it takes over `seconds`."""
         with at_most(seconds, self._examiner.classifier):
-            return self.confirm(number, "cascade", target, max(samples, samples_to_prove(target)))
+            return self.confirm(number, "cascade", target, samples)
         return None

@@ -136,7 +136,7 @@ class ConsoleProgress:
             text = f"The figure of round {report.round} does not count: it fails the self-checks."
             self._say(text, "yellow", "Warning   ")
         elif check and check.attack != "standard":
-            figure = f"{percent(check.robustness)} of {check.samples:,} images"
+            figure = f"{percent(check.robustness)} ({check.samples:,} images)"
             self._say(
                 f"          {attack_name(check.attack)} "
                 + (

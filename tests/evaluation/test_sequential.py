@@ -3,15 +3,15 @@ import pytest
 from scipy.stats import binomtest
 
 from robot.evaluation.measure import Examiner
-from robot.evaluation.sequential import looks
+from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.validation import Validator
 from robot.threat import Threat
 from tests.helpers import linear, rng, split_of
 
 
 @pytest.mark.parametrize(("images", "target"), [(500, 0.6), (120, 0.8), (2000, 0.35)])
-def test_the_last_look_is_scipys_wilson_bound(images, target):
-    needed = looks(images, target)[-1].to_pass
+def test_over_all_images_it_is_scipys_wilson_bound(images, target):
+    needed = SequentialTest(np.ones(images, bool), images, target).looks()[-1].to_pass
     bounds = [
         binomtest(count, images, alternative="greater").proportion_ci(method="wilson").low
         for count in (needed - 1, needed)
@@ -21,26 +21,34 @@ def test_the_last_look_is_scipys_wilson_bound(images, target):
 
 @pytest.mark.parametrize(
     ("truth", "passes", "most_images"),
-    [(0.45, (0, 0), 126), (0.6, (0.03, 0.06), 300), (0.68, (0.95, 1), 400), (0.8, (1, 1), 140)],
+    [(0.5, (0, 0), 251), (0.6, (0.003, 0.025), 270), (0.69, (0.97, 1), 270)],
 )
 def test_its_errors_and_its_cost(truth, passes, most_images):
-    counts = np.cumsum(rng().random((4000, 500)) < truth, axis=1)
-    going, passed, used = np.ones(4000, bool), np.zeros(4000, bool), np.zeros(4000)
-    for look in looks(500, 0.6):
-        robust, used[going] = counts[:, look.images - 1], look.images
-        passed |= going & (robust >= look.to_pass)
-        going &= (robust >= look.to_go_on) & ~passed
-    assert not going.any()
-    assert passes[0] <= passed.mean() <= passes[1]
-    assert used.mean() < most_images
+    outcomes = []
+    for luck in rng().random((1500, 2000)):
+        for look in SequentialTest(luck < truth + 0.12, 500, 0.6).looks():
+            robust = (luck[: look.images] < truth).sum()
+            if not look.to_go_on <= robust < look.to_pass:
+                break
+        outcomes.append((robust >= look.to_pass, look.images))
+    passed, used = np.mean(outcomes, axis=0)
+    assert passes[0] <= passed <= passes[1]
+    assert used < most_images
 
 
+def test_a_sample_of_easy_images_does_not_pass_for_the_whole_split():
+    survivors = np.arange(2000) < 1300
+    test = SequentialTest(survivors, 500, 0.6)
+    assert test.estimate(450, 500) == pytest.approx(0.65 * 0.9)
+    assert test.looks()[-1].to_pass > 450
+
+
+@pytest.mark.usefixtures("_weak_standard_attacks")
 @pytest.mark.parametrize(
-    ("truth", "passed", "samples"),
-    [(0.3, False, 125), (0.62, False, 500), (0.65, True, 500), (0.9, True, 125)],
+    ("truth", "passed", "samples"), [(0.3, False, 250), (0.655, True, 500), (0.9, True, 250)]
 )
 def test_a_check_attacks_only_the_images_that_it_needs(truth, passed, samples):
-    problem = linear(2, 500)
+    problem = linear(2, 1000)
     nearest = problem.distances("linf")
     eps = float(np.quantile(nearest, 1 - truth))
     # Robust images are spread evenly, so that every portion has the true share.
@@ -48,7 +56,8 @@ def test_a_check_attacks_only_the_images_that_it_needs(truth, passed, samples):
     places = np.where(robust, robust.cumsum() / robust.sum(), (~robust).cumsum() / (~robust).sum())
     split = split_of(problem.images, problem.labels).take(np.argsort(places))
     validator = Validator(Examiner(problem.classifier, Threat("linf", eps)), split, False)
+    assert validator.check(1).robustness > truth + 0.05
     check = validator.cascade(1, 0.6, 500, seconds=np.inf)
     assert (check.passed, check.samples) == (passed, samples)
-    assert check.robustness == pytest.approx(truth, abs=0.01)
+    assert check.robustness == pytest.approx(truth, abs=0.02)
     assert validator.cascade(1, 0.6, 500, seconds=0) is None

@@ -149,3 +149,13 @@ def test_plug_ins_keep_to_their_share_and_resume_from_any_folder(command, toy, m
     del sys.modules["greedy_plug"]
     monkeypatch.chdir("run")
     assert command("compare", "--resume", "--out", ".")[1]["cells"] == result["cells"]
+
+
+@pytest.mark.usefixtures("_weak_standard_attacks", "_blank_charts")
+def test_the_cascade_can_be_the_measure():
+    weak, strong = (
+        compare("fgsm", passes=500, eps=0.05, learning_rate=1e-4, attack=level, out=level)
+        for level in ("standard", "cascade")
+    )
+    assert (weak.attack, strong.attack) == ("fgsm+pgd", "cascade")
+    assert strong.rows[0].robustness < 0.2 < 0.6 < weak.rows[0].robustness

@@ -132,3 +132,11 @@ def test_each_attack_of_drtest_is_a_cell_that_a_worker_can_take():
 def test_every_preset_makes_a_grid(preset):
     config = layers.resolve_for("study", layers.user_values(preset, {}))
     assert len(plan.cells(config)) > len(config.study.models)
+
+
+@pytest.mark.usefixtures("_weak_standard_attacks", "_blank_charts")
+def test_the_cascade_can_be_the_measure():
+    settings = SMALL | {"eps": 0.05, "designs": "criteria", "input_range": (0, 1), "verbose": False}
+    result = robot.study([fragile_model()], blobs(), attack="cascade", out="run", **settings)
+    assert (result.attack, result.cells[0].observations[0].values["robustness"]) == ("cascade", 0)
+    assert "withstand the cascade" in Path("run/report.html").read_text()

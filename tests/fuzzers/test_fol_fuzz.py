@@ -70,7 +70,7 @@ def test_it_finds_the_optimum_of_a_linear_model():
 
 
 def test_rising_fol_and_fol_below_xi_both_feed_the_queue():
-    guide = FolGuide(FolFuzz(xi=0.01), None, np.zeros(3), np.zeros(3), None)
+    guide = FolGuide(FolFuzz(xi=0.01), None, np.zeros(3), np.zeros(3), None, rng())
     rows = np.arange(3)
     guide.worth_queueing(rows, np.ones(3), None)
     queued = guide.worth_queueing(rows, np.array([2, 0.5, 0.001]), None)
@@ -119,3 +119,42 @@ def test_only_the_fol_steps_pay_for_a_second_derivative(fol_steps, passes):
     fuzzer = FolFuzz(objective="log-odds", fol_steps=fol_steps)
     fuzzer.generate(classifier, seeds, np.arange(8) % 4, Threat("linf", 0.2), rng())
     assert classifier.passes == 8 * passes
+
+
+ONE_STEP = FolFuzz(objective="log-odds", fol_weight=0, iterations=1, step_size=0.1, jitter=False)
+
+
+def steps_taken(fuzzer, norm):
+    """In radii, from starts that lie -0.6 to 0.6 of the way to a linear model's worst case."""
+    problem, threat = linear(2, 12), Threat(norm, 0.2)
+    normals = (problem.weights.T[1 - problem.labels] - problem.weights.T[problem.labels]).reshape(
+        -1, *SHAPE
+    )
+    ways = np.linspace(-0.6, 0.6, 12, dtype=np.float32)
+    starts = problem.images + 0.2 * ways[:, None, None, None] * np.array(threat.direction(normals))
+    task = problem.classifier, problem.images, problem.labels, threat, rng()
+    return ways, threat.distance(fuzzer.generate_from(starts, *task).tests, starts) / 0.2
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_a_paced_step_follows_the_share_of_the_loss_that_is_left(norm):
+    ways, steps = steps_taken(ONE_STEP.but(paced=True), norm)
+    np.testing.assert_allclose(steps, 0.1 * 3 * (1 - ways) / 2, atol=1e-4)
+    _, by_lot = steps_taken(ONE_STEP.but(paced=True, steer_by="random"), norm)
+    assert not np.allclose(by_lot, steps, atol=0.01)
+    assert np.abs(by_lot[:, None] - steps).min(axis=1).max() < 1e-4
+
+
+def test_the_seeds_with_the_highest_fol_take_a_further_step():
+    problem, threat = linear(2, 12), Threat("linf", 0.2)
+    task = problem.images, problem.classifier, problem.images, problem.labels, threat, rng()
+    highest = np.argsort(-ONE_STEP.generate_from(*task).fol)[:3]
+    chosen = {}
+    for rule in ("fol", "random"):
+        earlier = problem.classifier.passes
+        suite = ONE_STEP.but(further=0.25, steer_by=rule).generate_from(*task)
+        assert problem.classifier.passes - earlier == 2 * (12 + 3)
+        chosen[rule] = set(np.flatnonzero(threat.distance(suite.tests, problem.images) > 0.03))
+    assert chosen["fol"] == set(highest) != chosen["random"]
+    assert len(chosen["random"]) == 3

@@ -300,3 +300,15 @@ def test_an_architecture_is_refused_where_weights_are_needed(monkeypatch):
     with pytest.raises(robot.RobotError, match="Proving a target"):
         robot.harden("lenet5", blobs(), target=0.999, out="run")
     assert not Path("run").exists()
+
+
+@pytest.mark.usefixtures("_blank_charts")
+def test_the_default_search_differs_from_resumed_pgd_by_fol_alone():
+    def trained(**settings):
+        return weights(
+            harden(two_layers(), max_rounds=1, target=0.3, learning_rate=0.2, **settings)
+        )
+
+    pgd = trained(generator="pgd", generators={"pgd": {"steps": 1, "step_size": 1.0}})
+    np.testing.assert_array_equal(trained(generators={"fol-fuzz": {"paced": False}}), pgd)
+    assert not np.allclose(trained(), pgd, atol=1e-3)
