@@ -1,4 +1,4 @@
-"""Seconds of fuzzing and training until validation robustness reaches a target.
+"""Seconds of fuzzing and training until the cascade confirms a target.
 
 uv run python benchmarks/time_to_target.py [--model M --data D --eps E] [--only NAME ...]
 
@@ -7,8 +7,8 @@ Recipes take turns, seed by seed, so that a slow spell of the machine hits all o
 
 import argparse
 import os
+import sys
 
-import numpy as np
 from racing import Finish, Race
 
 from robot.config import layers
@@ -17,7 +17,7 @@ from robot.events import ignore
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 
-FUZZ, PGD = "generators.fol-fuzz.", "generators.pgd."
+PGD = "generators.pgd."
 RECIPES: dict[str, tuple[str, dict[str, object]]] = {
     "default": ("harden", {}),
     "pgd-10": ("pgd-training", {}),
@@ -28,17 +28,9 @@ RECIPES: dict[str, tuple[str, dict[str, object]]] = {
         "pgd-training",
         {PGD + "steps": 1, PGD + "step_size": 1.0, "corpus.visits": 8, "corpus.retire": 0},
     ),
-    "no-resuming": ("harden", {"corpus.visits": 1}),
-    "no-retiring": ("harden", {"corpus.retire": 0}),
-    "random-selection": ("harden", {"selector": "random"}),
-    "no-selection": ("harden", {"selector": "all"}),
-    "fol-term": ("harden", {FUZZ + "fol_weight": 0.1}),
-    "no-averaging": ("harden", {"averaging": 0}),
     "eq8": ("eq8", {}),
     "art": ("pgd-training", {}),
 }
-ART_CAP = 11
-"""Times the default's seconds with the same seed."""
 
 
 def parse() -> argparse.Namespace:
@@ -48,22 +40,17 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--target", type=float, default=0.6)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0, help="Tune on other seeds.")
-    parser.add_argument("--cap", type=float, default=60, help="The most seconds for one run.")
+    parser.add_argument("--cap", type=float, default=200, help="The most seconds for one run.")
     parser.add_argument("--only", nargs="+", choices=RECIPES, default=list(RECIPES))
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--strong", type=int, default=0, metavar="N", help="Attack N images hard.")
     return parser.parse_args()
 
 
 def configured(name: str, seed: int, options: argparse.Namespace) -> Config:
     preset, changes = RECIPES[name]
     given = {"model": options.model, "data": options.data, "eps": options.eps, "seed": seed}
+    given |= {"target": options.target, "attack": "cascade"}
     return layers.resolve_for("harden", layers.user_values(preset, given | changes, options.set))
-
-
-def steps_of(config: Config) -> int:
-    options = config.options_of("generator", config.generator)
-    return int(options.get("steps") or options["iterations"])
 
 
 def seconds(finish: Finish) -> str:
@@ -73,37 +60,24 @@ def seconds(finish: Finish) -> str:
 def main() -> None:
     options = parse()
     os.environ["TQDM_DISABLE"] = "1"
-    job = prepare(Inputs(configured("default", 0, options), ignore), "validation", False)
-    race, runs = Race(job, options.target), {name: list[Finish]() for name in options.only}
+    first = configured("default", 0, options)
+    race = Race(prepare(Inputs(first, ignore), "validation", False), first.validation_samples)
+    runs = {name: list[Finish]() for name in options.only}
     for seed in range(options.first_seed, options.first_seed + options.seeds):
         for name, finishes in runs.items():
-            config = configured(name, seed, options)
-            if name != "art":
-                finishes.append(race.robot(config, steps_of(config), options.cap))
-            else:
-                ours = runs.get("default")
-                finishes.append(
-                    race.art(config, ART_CAP * ours[-1].seconds if ours else options.cap)
-                )
+            run = race.art if name == "art" else race.robot
+            finishes.append(run(configured(name, seed, options), options.cap))
+            print(f"{name}, seed {seed}: {finishes[-1]}", file=sys.stderr, flush=True)
 
-    print(
-        "| Recipe | Seconds | Each seed | Thousand passes | Clean | Robust | Same images | Strong |"
-    )
-    print("| --- " * 8 + "|")
+    print("| Recipe | Seconds | Each seed | Thousand passes | Clean | FGSM+PGD |")
+    print("| --- " * 6 + "|")
     for name, finishes in runs.items():
-        middle = sorted(finishes, key=lambda run: (not run.reached, run.seconds))[
-            len(finishes) // 2
-        ]
-        attacked = " | "
-        if options.strong and middle.reached:
-            job.classifier.set_state(middle.weights)
-            figures = job.examiner.measure(job.scored.sample(options.strong), "strong").figures
-            attacked = f"{figures.standard_robustness:.1%} | {figures.robustness:.1%}"
+        ranked = sorted(finishes, key=lambda run: (not run.reached, run.seconds))
+        middle = ranked[len(ranked) // 2]
         print(
             f"| {name} | {seconds(middle)} | {', '.join(map(seconds, finishes))} "
-            f"| {np.median([run.passes for run in finishes]) / 1000:.0f} "
-            f"| {middle.clean_accuracy:.1%} | {middle.robustness:.1%} | {attacked} |",
-            flush=True,
+            f"| {middle.passes / 1000:.0f} | {middle.clean_accuracy:.1%} "
+            f"| {middle.standard_robustness:.1%} |"
         )
 
 

@@ -113,7 +113,8 @@ def unconfirmed(
         number, check = checks[-1]
         found = (
             f"In round {number} the cascade left at most {check.robustness:.1%} of the "
-            f"validation images, too few to confirm {share(recipe.target)}."
+            f"validation images, with a lower bound of {check.lower_bound:.1%}: too few to confirm "
+            f"{share(recipe.target)}."
             if check.reliable
             else f"In round {number} the cascade could not search this model."
         )

@@ -147,7 +147,7 @@ class Trial:
         only: Array | None = None,
         through: Classifier | None = None,
     ) -> None:
-        """Attack the robust images, `only` some of them, or all correct ones for a figure `alone`."""
+        """Attack the robust images, `only` some, or all correct ones for a figure `alone`."""
         began, among = time.perf_counter(), self.clean if alone else self.robust
         spared = among & ~only if only is not None else np.zeros_like(among)
         survived = spared | self.survivors(name, attack, among & ~spared, passes, through)

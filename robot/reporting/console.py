@@ -136,14 +136,10 @@ class ConsoleProgress:
             text = f"The figure of round {report.round} does not count: it fails the self-checks."
             self._say(text, "yellow", "Warning   ")
         elif check and check.attack != "standard":
-            figure = f"{percent(check.robustness)} ({check.samples:,} images)"
             self._say(
-                f"          {attack_name(check.attack)} "
-                + (
-                    f"leaves {figure}, lower bound {percent(check.lower_bound)}: confirmed"
-                    if check.passed
-                    else f"leaves at most {figure}: not confirmed"
-                )
+                f"          {attack_name(check.attack)} on {check.samples:,} images: "
+                f"{'' if check.passed else 'at most '}{percent(check.robustness)}, lower bound "
+                f"{percent(check.lower_bound)}: {'' if check.passed else 'not '}confirmed"
             )
 
 
