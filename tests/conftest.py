@@ -8,11 +8,14 @@ import pytest
 
 from robot import cli, engine
 from robot.attacks.gradient import PGD
+from robot.attacks.square import Square
 from tests.helpers import blobs, fragile_model
 
 ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
 if ON_JAX:
     sys.modules["tensorflow"] = None  # Any import of it now fails.
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each has one core, on which more threads only contend.
+    os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
 engine.start()
 
 
@@ -58,6 +61,14 @@ def _weak_standard_attacks(monkeypatch):
     monkeypatch.setattr("robot.evaluation.sequences.FGSM", lambda **_: PGD(steps=1))
     monkeypatch.setattr("robot.evaluation.sequences.PGD", lambda: PGD(steps=2))
     monkeypatch.setattr("robot.evaluation.checks._FAR_TOO_HIGH", 1)
+
+
+@pytest.fixture
+def _short_square(monkeypatch):
+    """A few hundred queries are as good as 5,000 on images of 36 pixels."""
+    monkeypatch.setattr(
+        "robot.evaluation.sequences.Square", lambda **_: Square(queries=400, rescale=True)
+    )
 
 
 @pytest.fixture

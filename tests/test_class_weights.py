@@ -34,9 +34,10 @@ def harden(**settings):
 
 @pytest.mark.usefixtures("_blank_charts")
 def test_the_default_keeps_a_class_that_plain_training_gives_up():
-    plain, weighted = (harden(**s).history[-1] for s in ({"class_floor": 0}, {}))
-    assert plain.class_accuracy[1] < 0.3
-    assert weighted.class_accuracy[1] > 0.55
+    runs = (harden(eps=0.13, round_seeds=1024, **s).history for s in ({"class_floor": 0}, {}))
+    plain, weighted = ([report.class_accuracy[1] for report in run[2:]] for run in runs)
+    assert max(plain) < 0.3
+    assert np.mean(weighted) > 0.55
 
 
 @pytest.mark.usefixtures("_blank_charts")

@@ -116,9 +116,10 @@ def read_config(source: str | Path, within: tuple[Path, ...] = ()) -> Values:
 def _as_it_ran(stored: Values) -> Values:
     """A run from before these keys had them off, whatever the command's preset says today."""
     off: Values = {"confirm": False, "class_floor": 0.0, "corpus": {"seeds": 0}, "averaging": 0.0}
-    sections = stored.get("generators")
-    if isinstance(sections, dict) and "fol-fuzz" in sections:
-        off["generators"] = {"fol-fuzz": {"objective": "eq8", "paced": False}}
+    fuzzer: Values = {} if "confirm" in stored else {"paced": False}
+    fuzzer |= {} if "corpus" in stored else {"objective": "eq8"}
+    if isinstance(sections := stored.get("generators"), dict) and "fol-fuzz" in sections:
+        off["generators"] = {"fol-fuzz": fuzzer}
     return merged(off, stored)
 
 

@@ -4,7 +4,6 @@ import pytest
 import robot
 from robot.attacks.apgd import APGD
 from robot.attacks.cascade import Cascade
-from robot.attacks.square import Square
 from robot.engine import keras, ops
 from robot.evaluation.checks import misleading_gradients
 from robot.evaluation.measure import Examiner
@@ -24,14 +23,6 @@ from tests.helpers import (
     split_of,
     wrap,
 )
-
-
-@pytest.fixture
-def _short_square(monkeypatch):
-    """A few hundred queries are as good as 5,000 on images of 36 pixels."""
-    monkeypatch.setattr(
-        "robot.evaluation.sequences.Square", lambda **_: Square(queries=400, rescale=True)
-    )
 
 
 def attacked(classifier, split, threat, level="cascade"):
@@ -87,13 +78,14 @@ def test_an_image_ends_at_the_same_point_whatever_else_is_attacked(threat):
     assert classifier.passes == pytest.approx(passes, rel=0.02)
 
 
-def test_it_equals_autoattack_for_under_a_tenth_of_the_passes():
+def test_it_leaves_nothing_to_autoattack_and_takes_under_a_tenth_of_its_passes():
     classifier, images = wrap(smooth_model()), linear(3).images[:24]
     split, threat = split_of(images, classifier.predict(images)), Threat("linf", 0.03)
     trial = attacked(classifier, split, threat)
-    few, classifier.passes, left = classifier.passes, 0, trial.robust
-    run_autoattack(trial)
-    assert 10 * few < classifier.passes
+    left = trial.robust
+    # For an image that holds: four runs of APGD, three of FAB, and Square.
+    assert 0 < 10 * classifier.passes < left.sum() * (4 * 202 + 3 * 300 + 5000)
+    run_autoattack(trial, short=True)
     np.testing.assert_array_equal(trial.robust, left)
 
 

@@ -70,6 +70,7 @@ def test_a_token_square_attack_does_not_make_a_masked_model_reliable():
     assert not evaluate(disguised("zero"), eps=0.06, attack="square", attacks=options).reliable
 
 
+@pytest.mark.usefixtures("_short_square")
 @pytest.mark.parametrize("level", ["cascade", "strong"])
 def test_hard_labels_are_not_robust_even_under_the_strong_suite(level):
     images = keras.Input(SHAPE)
@@ -125,6 +126,7 @@ def test_averaging_quietens_a_random_model():
     assert spreads[0] / spreads[1] == pytest.approx(5, rel=0.25)
 
 
+@pytest.mark.usefixtures("_short_square")
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_the_strong_suite_gives_a_linear_model_its_exact_robustness(norm):
     problem = linear(3)
@@ -189,7 +191,7 @@ def test_the_audit_counts_only_images_that_it_finished(monkeypatch):
     examiner = Examiner(problem.classifier, Threat("linf", 1e-5))
     split = split_of(problem.images, problem.labels)
     monkeypatch.setattr(time, "perf_counter", lambda: float(next(clock)))
-    cut_off = examiner.audit(split, seconds=1)
+    cut_off = examiner.audit(split, seconds=0.3)
     assert (cut_off.samples, cut_off.robustness) == (0, None)
     assert (examiner.audit(split, seconds=100).samples) == 64
 

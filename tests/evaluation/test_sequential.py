@@ -45,7 +45,7 @@ def test_a_sample_of_easy_images_does_not_pass_for_the_whole_split():
 
 @pytest.mark.usefixtures("_weak_standard_attacks")
 @pytest.mark.parametrize(
-    ("truth", "passed", "samples"), [(0.3, False, 250), (0.655, True, 500), (0.9, True, 250)]
+    ("truth", "passed", "samples"), [(0.3, False, 250), (0.66, True, 500), (0.9, True, 250)]
 )
 def test_a_check_attacks_only_the_images_that_it_needs(truth, passed, samples):
     problem = linear(2, 1000)

@@ -159,7 +159,7 @@ def test_a_model_that_hides_its_gradient_never_meets_a_target():
     assert (strong.status, strong.judged_by, strong.after.robustness) == ("not_met", "strong", 0)
 
 
-@pytest.mark.usefixtures("_weak_standard_attacks")
+@pytest.mark.usefixtures("_weak_standard_attacks", "_short_square")
 def test_the_audit_and_the_command_that_follows_it(toy, command):
     quick = ["--set", "round_seeds=256", "--set", "strong_samples=30", "--learning-rate", 0.05]
     status, first, shown = command("harden", *toy, "--eps", 0.05, "--no-confirm", *quick)
