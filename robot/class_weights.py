@@ -32,6 +32,10 @@ _SHARE_OF_LIMIT = 0.7
 class ClassWeights:
     """Create it while the classifier still holds the original weights."""
 
+    _floors: Array
+    _log_weights: Array
+    _cycles: int
+
     def __init__(self, classifier: Classifier, train: Split, recipe: Recipe) -> None:
         self._classifier, self._train = classifier, train
         self._by_class = np.argsort(train.labels, kind="stable")
@@ -47,7 +51,7 @@ class ClassWeights:
     @property
     def factors(self) -> Array:
         """For each class: on its chance of being drawn, and again on its loss."""
-        return np.exp(self._log_weights / 2)
+        return np.asarray(np.exp(self._log_weights / 2))
 
     def draw(self, count: int, rng: Rng) -> Array | None:
         """Rows of the training set, or `None` while no class needs more than its share."""
@@ -68,7 +72,7 @@ class ClassWeights:
     def raise_floors(self, excess: Sequence[float]) -> None:
         """By as much as each class broke `max_class_drop` on the validation images."""
         known = min(len(excess), len(self._floors))
-        raised = np.pad(excess[:known], (0, len(self._floors) - known))
+        raised = np.pad(np.array(excess[:known]), (0, len(self._floors) - known))
         self._floors = np.minimum(self._floors + raised / 2, 1.0)
 
     def _probe(self, count: int, rng: Rng) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,7 +23,8 @@ _SOFT, _SHARP = 5.0, 1e4
 _FOL_REACH = 2.0
 
 
-class Steps(NamedTuple):
+@dataclass(frozen=True)
+class Steps:
     """Gradient steps with momentum, whose size falls along a cosine."""
 
     count: int
@@ -35,7 +36,8 @@ class Steps(NamedTuple):
     """Added to each iterate, in radii, and fading out. It wakes neurons that give no gradient."""
 
 
-class Queries(NamedTuple):
+@dataclass(frozen=True)
+class Queries:
     """Queries of Square Attack, whose windows shrink from one share of the image to another."""
 
     count: int
@@ -77,7 +79,8 @@ class MarginSearch:
         return cls(classifier, threat, rows, seeds, labels, labels, margins, leads, *best)
 
     def take(self, rows: Array) -> Self:
-        return replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
+        columns: dict[str, Any] = {name: getattr(self, name)[rows] for name in _COLUMNS}
+        return replace(self, **columns)
 
     def joined(self, *others: Self) -> Self:
         parts = self, *others

@@ -76,7 +76,7 @@ def rounds(result: Hardening) -> bytes:
         checks = {r.round: r.cascade or r.confirmation for r in result.history}
         stronger = {n: check for n, check in checks.items() if check and check.attack != "standard"}
         for number, check in stronger.items():
-            label = check.attack.capitalize() if number == max(stronger) else None
+            label = check.attack.capitalize() if number == max(stronger) else ""
             marker = "D" if check.passed else "v"
             drawn.axes.plot(number, check.robustness, marker, color="#8250df", label=label)
         drawn.axes.axhline(result.target, color="#cf222e", linestyle="--", label="Target")
