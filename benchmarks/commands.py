@@ -1,6 +1,6 @@
 """Wall time and peak memory of whole commands, each in a fresh process.
 
-uv run python benchmarks/commands.py
+uv run python benchmarks/commands.py [FOLDER, to keep the runs in]
 """
 
 import json
@@ -30,12 +30,12 @@ def measure(line: str, folder: str) -> Any:
 
 def main() -> None:
     print("| Command | Seconds | MB | Robustness |\n" + "| --- " * 4 + "|")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = sys.argv[1] if sys.argv[1:] else scratch
         measure("harden --help", folder)
         measure("harden --eps 8", folder)
-        measure("harden --target 0.6 --no-audit --json", folder)
-        measure("harden --target 0.6 --out run --json", folder)
-        measure("evaluate --model run/model.keras --attack strong --samples 300 --json", folder)
+        for seed in range(5):
+            measure(f"harden --target 0.6 --seed {seed} --out run-{seed} --json", folder)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ FRESH_ONLY = (
 def _share(value: Any, info: ValidationInfo) -> float:
     """`0.6` or `60%`."""
     key = str(info.field_name)
-    flag = "corpus.retire" if key == "retire" else "--" + key.replace("_", "-")
+    flag = {"retire": "corpus.retire", "class_floor": key}.get(key, "--" + key.replace("_", "-"))
     text = str(value).strip().replace(",", ".")
     try:
         share = float(text[:-1]) / 100 if text.endswith("%") else float(text)

@@ -75,8 +75,10 @@ def of_hardening(
         outcome = "met and confirmed" + " on the validation split" * (lowest < target)
     else:
         outcome += " on the validation split" * (met == (after.robustness < target))
-        if judged_by == "fgsm+pgd" and met and (confirmed is False or by_cascade is not None):
-            outcome += " under FGSM+PGD, but not confirmed"
+        if judged_by == "fgsm+pgd" and met and confirmed is False:
+            outcome += " under FGSM+PGD, but not confirmed on validation images"
+        elif judged_by == "fgsm+pgd" and met and by_cascade is not None:
+            outcome += " under FGSM+PGD, with no confirmation sought"
     if audit and by_cascade is not None:
         stated = (
             f"{by_cascade:.1%} of {audit.samples:,} test images stay correct under the cascade at "
@@ -85,7 +87,8 @@ def of_hardening(
     if judged_by == "frozen-set" and after.frozen_accuracy is not None:
         stated = f"on the test split it is {after.frozen_accuracy:.1%}, while {stated}"
     if not after.reliable:
-        stated += f", but {_BLIND}"
+        blind = _BLIND if by_cascade is None else _BLIND.replace("those attacks", "FGSM and PGD")
+        stated += f", but {blind}"
     return f"Target of {share(target)} {outcome}: {stated}."
 
 
@@ -112,9 +115,8 @@ def unconfirmed(
     if checks:
         number, check = checks[-1]
         found = (
-            f"In round {number} the cascade left at most {check.robustness:.1%} of the "
-            f"validation images, with a lower bound of {check.lower_bound:.1%}: too few to confirm "
-            f"{share(recipe.target)}."
+            f"In round {number} the cascade left at most {check.robustness:.1%} of the validation "
+            f"images. That is not surely {share(recipe.target)} or more."
             if check.reliable
             else f"In round {number} the cascade could not search this model."
         )

@@ -35,7 +35,8 @@ def test_every_preset_resolves(name):
     generator, _ = registry.resolve(
         "generator", "fol-fuzz", settings.generators.get("fol-fuzz", {})
     )
-    weight = {"eq8": 1.0, "harden": 0.0, "study": 0.0, "pgd-training": 0.0}.get(name, 0.1)
+    on_harden = dict.fromkeys(("harden", "study", "pgd-training", "fol-steering"), 0.0)
+    weight = {"eq8": 1.0, **on_harden}.get(name, 0.1)
     published = (
         ("raw", "flips", 1.0) if settings.protocol == "paper" else ("steepest", "last", weight)
     )

@@ -21,7 +21,8 @@ def resumed(stored: Values, asked: Values) -> Config:
     for key in old:
         if old[key] == new[key] or key in _FREE:
             continue
-        if key == "attack" and new[key] in list(LEVELS)[list(LEVELS).index(old[key]) :]:
+        # A name that is no level at all gets the usual message later.
+        if key == "attack" and new[key] not in list(LEVELS)[: list(LEVELS).index(old[key])]:
             continue
         was, wanted = (math.inf if value is None else value for value in (old[key], new[key]))
         # A first time limit, on a run that had none, only says when to pause.

@@ -28,6 +28,7 @@ from robot.data.dataset import SplitName
 from robot.data.named import SAMPLE
 from robot.engine import Backend
 from robot.errors import RobotError
+from robot.evaluation.sequences import LEVELS
 from robot.metrics.clever_score import CleverOptions
 from robot.metrics.criteria import CoverageOptions
 from robot.recipe import PositiveShare, Recipe, Share
@@ -183,6 +184,8 @@ class Config(Recipe):
                 f"--eps {eps:g} exceeds the whole pixel range, since radii are measured on pixels "
                 f"in 0..1. Did you mean {eps:g}/255?"
             )
+        for level in self.attacks.keys() & LEVELS.keys():
+            raise ValueError(f"--attack {level} has fixed settings, so attacks.{level} takes none.")
         if any(value <= 0 for value in self.std):
             raise ValueError("--std must be positive.")
         return self

@@ -21,6 +21,7 @@ _PROBE_IMAGES = 64
 _PROBE_QUERIES = 250
 _SHORT_STEP, _SLOPE_ERROR = 0.02, 4
 """Over this share of the radius, a true gradient predicts the margin to within this factor."""
+_FLAT_POINTS = 8
 _NOTABLE = 0.002
 """A share of all images that is worth a warning: AutoAttack's threshold for Square."""
 _BLIND_SURVIVORS = 0.1
@@ -58,8 +59,8 @@ def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings
             float(flat.sum() / max(survivors, 1)),
             many(flat),
             "The model's scores give a search something to follow.",
-            f"Around {flat.sum():,} of {survivors:,} robust-looking images the scores never "
-            "change, so no attack here can search. Pass the model without any final rounding.",
+            f"Around {flat.sum():,} of {survivors:,} robust-looking images the scores hardly "
+            "ever change, so no attack here can search. Pass the model without any final rounding.",
         ),
         _check(
             "random_outputs",
@@ -160,13 +161,13 @@ def _gradients(trial: Trial) -> tuple[list[Check], Array]:
 
 
 def _flat(trial: Trial, among: Array) -> Array:
-    """The images whose logits are the very same at random points of their ball."""
+    """The images whose logits repeat at random points of their ball, as rounded scores do."""
     flat, predict = among.copy(), trial.classifier.predict_logits
     for rows in chunks(trial.split, np.flatnonzero(among)):
         images, rng = trial.split.images(rows), stream(trial.seed, "flat")
-        clean = predict(images)
-        for _ in range(4):
-            flat[rows] &= (predict(trial.threat.random_start(images, rng)) == clean).all(axis=1)
+        seen = [predict(trial.threat.random_start(images, rng)) for _ in range(_FLAT_POINTS)]
+        distinct = [len(np.unique(logits, axis=0)) for logits in np.stack(seen, axis=1)]
+        flat[rows] = np.array(distinct) <= _FLAT_POINTS // 2
     return flat & bool(trial.threat.eps)
 
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 def test_the_default_run_holds_up_under_an_outside_attack(tmp_path):
     status, output, shown = run("harden", "--target", "0.6", "--json", "--no-audit", cwd=tmp_path)
     result = json.loads(output)
-    assert (status, result["status"]) == (0, "met")
+    assert (status, result["status"], result["confirmed"]) == (0, "met", True)
     assert shown.startswith("Model     lenet5-mnist")
     assert "\x1b" not in shown
     assert result["before"]["robustness"] < 0.01

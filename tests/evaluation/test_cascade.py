@@ -167,3 +167,20 @@ def test_evaluate_counts_the_passes_of_all_images(toy, command):
 def test_the_passes_of_averaged_gradients_count_too():
     result = robot.evaluate(disguised("random"), blobs(), eps=1e-4, attack="cascade", samples=2)
     assert result.passes > 2 * (2 * 101 * 2 * 20 + 400)
+
+
+@pytest.mark.usefixtures("_short_square")
+def test_rounded_scores_give_no_reliable_figure():
+    images = keras.Input(SHAPE)
+    rounded = keras.Model(images, ops.round(10 * fragile_model()(images)) / 10)
+    settings = {"norm": "l2", "eps": 0.3, "samples": 30, "attack": "cascade"}
+    assert evaluate(fragile_model(), **settings).robustness == 0
+    result = evaluate(rounded, **settings)
+    assert (result.robustness > 0, result.reliable) == (True, False)
+
+
+@pytest.mark.parametrize("name", ["evaluate", "harden"])
+def test_a_level_takes_no_options(toy, command, name):
+    flags = ["--attack", "cascade", "--set", "attacks.cascade.most_broken=1"]
+    status, result, _ = command(name, *toy, *flags)
+    assert (status, "has fixed settings" in result["error"]) == (2, True)

@@ -17,7 +17,7 @@ def test_the_run_goes_on_until_the_cascade_confirms_and_no_confirm_does_not():
     early, result = (harden(**SLOWLY | {"confirm": on}, audit=True) for on in (False, True))
     assert (early.status, early.confirmed, early.history[-1].cascade) == ("met", None, None)
     assert early.audit.robustness < 0.6
-    assert early.verdict.startswith("Target of 60% met under FGSM+PGD, but not confirmed: ")
+    assert early.verdict.startswith("Target of 60% met under FGSM+PGD, with no confirmation")
     assert (result.status, result.confirmed, result.judged_by) == ("met", True, "fgsm+pgd")
     checks = [report.cascade.passed for report in result.history[early.rounds :]]
     assert checks == [False] * (result.rounds - early.rounds) + [True]
@@ -40,7 +40,7 @@ def test_a_budget_that_ends_first_leaves_the_target_met_but_not_confirmed():
     short = harden(**SLOWLY, max_rounds=1, out="run")
     assert (short.status, short.stop_reason, short.confirmed) == ("met", "met", False)
     assert "met under FGSM+PGD, but not confirmed" in short.verdict
-    assert "too few to confirm 60%" in short.advice[0]
+    assert "not surely 60% or more" in short.advice[0]
     assert short.advice[1].endswith("--resume --out run --max-rounds 10")
     assert 'class="verdict doubt"' in Path("run/report.html").read_text()
     resumed = harden(**SLOWLY, max_rounds=30, out="run", resume=True)
