@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--eps", type=float, required=True)
     parser.add_argument("--norm", choices=["linf", "l2"], default="linf")
     parser.add_argument("--samples", type=int, default=200)
-    parser.add_argument("--attack", choices=["cascade", "strong"], default="strong")
+    parser.add_argument("--attack", choices=["standard", "cascade", "strong"], default="strong")
     parser.add_argument("--only", nargs="+", help="Some of apgd-ce, apgd-t, fab-t and square.")
     options = parser.parse_args()
 

@@ -37,6 +37,13 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
+@pytest.fixture(autouse=True)
+def _short_probes(request, monkeypatch):
+    """The self-checks' queries are a fifth of a small run. `evaluation/` tests them in full."""
+    if request.path.parent.name != "evaluation":
+        monkeypatch.setattr("robot.evaluation.checks._PROBE_QUERIES", 30)
+
+
 @pytest.fixture
 def command(capsys):
     """Run a command line with --json in this process: `(status, its JSON, standard error)`."""
