@@ -66,6 +66,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=200)
     parser.add_argument("--attack", choices=["standard", "cascade", "strong"], default="strong")
     parser.add_argument("--only", nargs="+", help="Some of apgd-ce, apgd-t, fab-t and square.")
+    parser.add_argument("--targets", type=int, default=9, help="Of AutoAttack's apgd-t.")
     options = parser.parse_args()
 
     model = load_model(options.model).model
@@ -82,6 +83,7 @@ def main() -> None:
     norm = options.norm.capitalize()
     suite = pyautoattack.AutoAttack(twin, norm=norm, eps=options.eps, seed=0, device="cpu")
     suite.attacks_to_run = options.only or suite.attacks_to_run
+    suite.apgd_targeted.n_target_classes = options.targets
     attacked, _ = suite.run_standard_evaluation(images.contiguous(), labels, batch_size=250)
     theirs = (twin(attacked).argmax(1) == labels).numpy()
     print(

@@ -83,10 +83,11 @@ class MarginSearch:
         return replace(self, **columns)
 
     def joined(self, *others: Self) -> Self:
-        parts = self, *others
-        return replace(
-            self, **{n: np.concatenate([getattr(p, n) for p in parts]) for n in _COLUMNS}
-        )
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in (self, *others)])
+            for name in _COLUMNS
+        }
+        return replace(self, **columns)
 
     def restarted(self, wanted: Array, rng: Rng, rank: int | None = None) -> Self:
         """New searches from random points, for the `wanted` images that have not fallen.

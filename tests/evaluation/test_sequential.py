@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from robot.attacks.gradient import PGD
 from robot.evaluation.measure import Examiner
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.validation import Validator
@@ -43,11 +44,13 @@ def test_a_sample_of_easy_images_does_not_pass_for_the_whole_split():
     assert test.looks()[-1].to_pass > 450
 
 
-@pytest.mark.usefixtures("_weak_standard_attacks")
 @pytest.mark.parametrize(
     ("truth", "passed", "samples"), [(0.3, False, 250), (0.66, True, 500), (0.9, True, 250)]
 )
-def test_a_check_attacks_only_the_images_that_it_needs(truth, passed, samples):
+def test_a_check_attacks_only_the_images_that_it_needs(truth, passed, samples, monkeypatch):
+    for name in ("FGSM", "PGD"):  # They break nothing here, and leave it all to the cascade.
+        idle = PGD(steps=1, step_size=1e-6, random_start=False)
+        monkeypatch.setattr(f"robot.evaluation.sequences.{name}", lambda idle=idle, **_: idle)
     problem = linear(2, 1000)
     nearest = problem.distances("linf")
     eps = float(np.quantile(nearest, 1 - truth))
@@ -56,7 +59,7 @@ def test_a_check_attacks_only_the_images_that_it_needs(truth, passed, samples):
     places = np.where(robust, robust.cumsum() / robust.sum(), (~robust).cumsum() / (~robust).sum())
     split = split_of(problem.images, problem.labels).take(np.argsort(places))
     validator = Validator(Examiner(problem.classifier, Threat("linf", eps)), split, False)
-    assert validator.check(1).robustness > truth + 0.05
+    assert validator.check(1).robustness == 1
     check = validator.cascade(1, 0.6, 500, seconds=np.inf)
     assert (check.passed, check.samples) == (passed, samples)
     assert check.robustness == pytest.approx(truth, abs=0.02)

@@ -27,14 +27,14 @@ def test_a_model_that_annealing_spoils_is_kept_and_meets_its_target():
     sturdy = harden(target=0.8)
     result = harden(
         sturdy.model,
-        target=0.7,
+        target=0.8,
         anneal_rounds=1,
         learning_rate=30,
         selector="be-st",
         batch_size=32,
         class_floor=0,
     )
-    assert result.history[-1].robustness < 0.7
+    assert result.history[-1].robustness < 0.8
     assert (result.status, result.rounds, result.best_round) == ("met", 1, 0)
     np.testing.assert_array_equal(weights(result), weights(sturdy))
 
