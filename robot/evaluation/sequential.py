@@ -55,7 +55,7 @@ class SequentialTest(NamedTuple):
         """The lower bound that must reach the target.
 
         Over all images it is Wilson's at 95%. Over a sample, each share has a stricter Wilson
-        bound, and their relative margins add in squares (Zou and Donner, 2008).
+        bound, and their relative margins add in squares.
         """
         total = len(self.survivors)
         if images == total or not robust:
