@@ -271,7 +271,7 @@ class _Call:
     def __init__(self, file: _Place, settings: Mapping[str, Any], spreads: bool = False) -> None:
         places = {key: settings[key] for key in _PLACES if spreads and key in settings}
         settings = {key: value for key, value in settings.items() if key not in places}
-        self._placement = Placement(**places)
+        self._file, self._placement = file, Placement(**places)
         self.objects = {
             key: value
             for key, value in settings.items()
@@ -291,15 +291,10 @@ class _Call:
         verbose: bool,
     ) -> _Result:
         with ConsoleProgress() as progress:
-            result = work(
-                Inputs(
-                    config,
-                    progress if verbose else ignore,
-                    self.objects,
-                    trust_model,
-                    placement=self._placement,
-                )
-            )
+            emit = progress if verbose else ignore
+            inputs = Inputs(config, emit, self.objects, trust_model, placement=self._placement)
+            inputs.announce_code(self._file)
+            result = work(inputs)
         if verbose and show:
             show(progress.console, result)
         return result

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,6 +23,10 @@ class Interrupted(KeyboardInterrupt):
 def amount(count: int, noun: str) -> str:
     """`1 test`, `2,000 tests`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def list_names(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 20 else (*names[:10], "...", *names[-2:]))
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

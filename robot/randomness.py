@@ -11,11 +11,10 @@ from robot.records import Array, Rng
 
 def image_keys(images: Array) -> Array:
     """A 64-bit hash of each image's 8-bit pixels, the same for uint8 and for floats in [0, 1]."""
-    keys = np.empty(len(images), np.uint64)
-    for row, image in enumerate(images):
-        pixels = image if image.dtype == np.uint8 else np.rint(image * 255).astype(np.uint8)
-        keys[row] = int.from_bytes(hashlib.blake2b(pixels.tobytes(), digest_size=8).digest())
-    return keys
+    is_8_bit = images.dtype == np.uint8
+    pixels = images if is_8_bit else (np.rint(image * 255).astype(np.uint8) for image in images)
+    digests = [hashlib.blake2b(one.tobytes(), digest_size=8).digest() for one in pixels]
+    return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
 
 
 def draw_per_image(images: Array, rng: Rng, draw: Callable[[Rng], Array]) -> Array:

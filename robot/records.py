@@ -1,5 +1,8 @@
 """Frozen, validated records, and the array types that the package shares."""
 
+import json
+import re
+import reprlib
 from collections.abc import Mapping
 from typing import Any, Self, TypeAlias
 
@@ -8,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from robot.errors import RobotError, suggest
+from robot.setting_limits import check_numbers
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = tuple[Array, ...]
@@ -28,13 +32,21 @@ class Record(BaseModel):
         """A copy with some fields changed."""
         return self.model_copy(update=changes)
 
+    def to_json(self) -> str:
+        """ASCII, so that a byte of a file's name that is not UTF-8 survives as an escape."""
+        return json.dumps(self.model_dump(mode="json"), indent=2) + "\n"
+
     @classmethod
     def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
         """Validate a user's values. `prefix` is their place in the configuration."""
         try:
-            return cls.model_validate(values)
+            record = cls.model_validate(values)
         except ValidationError as error:
             fault = error.errors()[0]
+        else:
+            if cls.__module__.startswith("robot."):  # A plug-in sets its own limits.
+                check_numbers(record, values, prefix)
+            return record
         # Pydantic also lists positions, and the branches of a union.
         path = [step for step in fault["loc"] if isinstance(step, str) and "[" not in step]
         name = prefix + ".".join(path)
@@ -51,8 +63,12 @@ class Record(BaseModel):
         if fault["type"] == "value_error":
             raise RobotError(fault["msg"].removeprefix("Value error, "))
         if fault["type"] == "model_type":
-            raise RobotError(f"'{name}' is a section, not {fault['input']!r}. Set {name}.KEY.")
-        raise RobotError(f"Bad value {fault['input']!r} for '{name}': {fault['msg'].lower()}.")
+            raise RobotError(
+                f"'{name}' is a section, not {reprlib.repr(fault['input'])}. Set {name}.KEY."
+            )
+        raise RobotError(
+            f"Bad value {reprlib.repr(fault['input'])} for '{name}': {fault['msg'].lower()}."
+        )
 
 
 def _keys(record: type[Record]) -> list[str]:
@@ -69,7 +85,9 @@ def as_items(value: Any) -> list[Any]:
     if value is None:
         return []
     if isinstance(value, str):
-        return [item.strip() for item in value.strip("[]()").split(",") if item.strip()]
+        enclosed = re.fullmatch(r"\s*[\[(]([^\[\]()]*)[\])]\s*", value)
+        items = (enclosed[1] if enclosed else value).split(",")
+        return [item.strip() for item in items if item.strip()]
     return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
 
 

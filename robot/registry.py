@@ -165,7 +165,8 @@ def _keyword_options(found: Any, options: Mapping[str, Any], prefix: str) -> dic
             if is_option:
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[name] = (hints.get(name, Any), default)
-    record = create_model("Options", __base__=Record, **fields)
+    home = getattr(found, "__module__", None) or "plug-in"
+    record = create_model("Options", __base__=Record, __module__=home, **fields)
     return dict(record.parse(options, prefix))
 
 

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from datetime import datetime
@@ -12,11 +13,12 @@ from typing import Any
 
 import filelock
 
-from robot.archives import load_arrays, save_arrays
+from robot.archives import load_arrays, read_header, read_member, save_arrays
 from robot.errors import RobotError, blame
 from robot.events import Confirmed, Event, RoundFinished
 from robot.files import PARTIAL_PREFIX, write_file, writing
-from robot.records import FORMAT_VERSION, Array
+from robot.records import FORMAT_VERSION, Array, Record
+from robot.results import Round
 from robot.state import Checkpoint, Progress
 
 RUNS = Path("runs")
@@ -127,6 +129,7 @@ def _locked(folder: Path) -> Iterator[None]:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._rounds: dict[int, Round] = {}
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -141,23 +144,32 @@ class RunFolder:
                 write_file(self / CONFIG, text)
 
     def log(self, event: Event) -> None:
-        """Listen for rounds. A round that is run again after a crash replaces its own line."""
-        if not isinstance(event, RoundFinished | Confirmed):
-            return
-        path, report = self / _EVENTS, event.report
-        with blame(f"{path} cannot be read"):
-            lines = path.read_text().splitlines() if path.exists() else []
-            by_round = {json.loads(line)["round"]: line for line in lines}
-        if isinstance(event, RoundFinished):
-            by_round = {number: line for number, line in by_round.items() if number < report.round}
-        entry = {"format_version": FORMAT_VERSION, "event": "round", **report.model_dump()}
-        by_round[report.round] = json.dumps(entry)
-        write_file(path, "\n".join([*by_round.values(), ""]))
+        """Listen for rounds. One that is confirmed later replaces its own line."""
+        if isinstance(event, RoundFinished | Confirmed):
+            self.write_events((self._rounds | {event.report.round: event.report}).values())
 
-    def save_checkpoint(self, state: Checkpoint, identity: Mapping[str, str]) -> None:
+    def write_events(self, rounds: Iterable[Round]) -> None:
+        """The log is never read, so a resumed run restores a damaged one from its checkpoint."""
+        self._rounds = {report.round: report for report in rounds}
+        opening = {"format_version": FORMAT_VERSION, "event": "round"}
+        lines = (json.dumps(opening | report.model_dump()) for report in self._rounds.values())
+        write_file(self / _EVENTS, "".join(f"{line}\n" for line in lines))
+
+    def made_under(self) -> tuple[dict[str, Any], Progress | None]:
+        """The settings that the stored work records, if it does, and a checkpoint's progress."""
+        if not (path := self / CHECKPOINT).exists():
+            return self.check_claim({}).get("settings", {}), None
+        with blame(f"{path} is damaged"), zipfile.ZipFile(path) as archive:
+            header = read_header(read_member(archive, "header"), path)
+            return header.get("settings", {}), Progress.model_validate(header["progress"])
+
+    def save_checkpoint(
+        self, state: Checkpoint, identity: Mapping[str, str], settings: Record
+    ) -> None:
         groups = {name: getattr(state, name) for name in _ARRAY_FIELDS}
         header = {
             "identity": dict(identity),
+            "settings": settings.model_dump(mode="json"),
             "progress": state.progress.model_dump(),
             "sizes": {name: len(group) for name, group in groups.items()},
         }
@@ -184,15 +196,16 @@ class RunFolder:
         if path.exists():
             with blame(f"{path} is damaged"):
                 stored = json.loads(path.read_bytes())
-                self.check_identity({**identity, **stored}, identity)
+                self.check_identity(stored, identity)
         return {**stored, **identity}
 
-    def claim(self, identity: Mapping[str, str]) -> None:
-        write_file(self / CELLS / _IDENTITY, json.dumps(self.check_claim(identity)))
+    def claim(self, identity: Mapping[str, str], settings: Record) -> None:
+        record = self.check_claim(identity) | {"settings": settings.model_dump(mode="json")}
+        write_file(self / CELLS / _IDENTITY, json.dumps(record))
 
     def check_identity(self, stored: Mapping[str, str], current: Mapping[str, str]) -> None:
         for name, value in current.items():
-            if stored[name] != value:
+            if stored.get(name, value) != value:
                 raise RobotError(
                     f"The {name} is not the one that {self.path} began with, so --resume "
                     "cannot go on. Restore it, or start a new run."

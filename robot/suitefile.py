@@ -152,7 +152,7 @@ def _foreign(
         images, stated = spill.mapped(lambda some: some.clip(0, white), images), (0, white)
         notes.append(f"{path}: some pixels lie outside 0..{white}, and were clipped.")
     raw = Raw(images, labels, str(path))
-    [classes], _, are_names = encode_labels([raw], ())
+    [classes], _, are_names = encode_labels([raw], Request(), notes)
     if are_names:
         raise RobotError(f"{path}: a suite's labels are class numbers or one-hot rows, not names.")
     try:

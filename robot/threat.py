@@ -1,11 +1,13 @@
 """The threat model: which changes to an image are allowed, and the verdict on a candidate."""
 
+import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from robot import engine, spill
 from robot.engine import ops
+from robot.errors import RobotError
 from robot.randomness import draw_per_image
 from robot.records import Array, Rng, Tensor
 
@@ -88,6 +90,14 @@ class Threat(NamedTuple):
     def excludes(self, candidates: Array, seeds: Array) -> Array:
         """Which candidates lie outside the ball, by more than float32 can blur."""
         return np.asarray(self.distance(candidates, seeds) > self.eps * (1 + 1e-5) + 1e-6)
+
+    def check_fits(self, shape: tuple[int, ...]) -> None:
+        """Refuse a radius that is longer than the way from a black image to a white one."""
+        if self.norm == "l2" and self.eps > (diameter := math.sqrt(math.prod(shape))):
+            raise RobotError(
+                f"--eps {self.eps:g} exceeds {diameter:.4g}, the L2 distance from black to white "
+                f"for images of {'x'.join(map(str, shape))}. Radii are measured on pixels in 0..1."
+            )
 
     def scaled(self, factor: float) -> "Threat":
         return self._replace(eps=self.eps * factor)

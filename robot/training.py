@@ -12,8 +12,9 @@ from pydantic import Field
 from robot import engine
 from robot.classifier import batching
 from robot.classifier.adapter import Classifier
-from robot.classifier.tracing import all_layers, brisk_statistics
+from robot.classifier.tracing import brisk_statistics
 from robot.engine import keras, ops
+from robot.engine.keras_internals import all_layers
 from robot.metrics.loss import log_odds
 from robot.records import Array, Arrays, Record, Rng, Tensor
 

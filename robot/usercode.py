@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import re
 import sys
 from pathlib import Path
@@ -26,8 +27,8 @@ def is_built_in(method: Any) -> bool:
 def anchored(reference: str) -> str:
     """With a module of the working folder named by its file, so that it imports from anywhere."""
     module, name = reference.rsplit(":", 1) if is_reference(reference) else (reference, "")
-    file = Path(module if module.endswith(".py") else f"{module}.py").expanduser()
-    if not file.is_file():
+    file = Path(os.path.expanduser(module if module.endswith(".py") else f"{module}.py"))
+    if not os.path.isfile(file):
         return reference
     return f"{file.absolute()}:{name}" if name else str(file.absolute())
 

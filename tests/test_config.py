@@ -98,6 +98,32 @@ def test_a_radius_does_not_outlive_its_norm():
         ("seed: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
         ("trust_model: true", "cannot vouch"),
         ("extends: a.yaml", "extends itself"),
+        ("eps: 0,1", "is 0,1 one number or two? Write 0.1"),
+        ("eps: 0,1 0,2", "one number or two"),
+        ("norm: l2\neps: 1,5", "Write 1.5"),
+        ("std: 0,3081", "Write 0.3081"),
+        ("eps: 1e999999999", "numbers such as"),
+        ("eps: 1e-999999999", "numbers such as"),
+        pytest.param("classes: " + "[" * 3000 + "]" * 3000, "more than 20 levels", id="deep"),
+        pytest.param("? " + "a." * 3000 + "a\n: 1", "more than 20 levels", id="dotted"),
+        ("train: &a {augment: *a}", "contain themselves"),
+        pytest.param(
+            "a0: &a0 [x,x]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)),
+            "more than 100,000 values",
+            id="aliases",
+        ),
+        pytest.param("#" * 2**21, "exceeds 1 MiB", id="long"),
+        ("extends: [" + "mnist," * 65 + "]", "more than 64 files"),
+        ("batch_size: 1000000000", "'batch_size' is 1000000000, and its limit is 100,000"),
+        ("clean_ratio: 1e9", "its limit is 100."),
+        ("compare: {seeds: 1000000}", "'compare.seeds' is"),
+        ("input_range: [0, 1e39]", "'input_range' is"),
+        ("max_rounds: yes", "takes a number"),
+        ("max_rounds: 1:30", "Bad value '1:30'"),
+        ("max-rounds: 1\nmax_rounds: 2", "set twice"),
+        ("classes: [[a], b]", "plain list"),
+        ("encoding: klingon", "is unknown"),
         ("format_version: 99", "Upgrade robot"),
     ],
 )
@@ -106,6 +132,34 @@ def test_bad_settings_are_named(text, message):
     with pytest.raises(RobotError) as caught:
         config("a.yaml")
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("classes: [no, yes]", "classes", ("no", "yes")),
+        ("classes: (none), cat (big)", "classes", ("(none)", "cat (big)")),
+        ("label_column: 1.10", "label_column", "1.10"),
+        ("data: 2024-01-01", "data", "2024-01-01"),
+        ("seed: 010", "seed", 10),
+        ("audit: no", "audit", False),
+        ("eps: 0,8/255", "eps", (0, 8 / 255)),
+        ("eps: 0,0.1", "eps", (0, 0.1)),
+        ("norm: l2\neps: 1,2", "eps", (1, 2)),
+        ("input_range: 0,1", "input_range", (0, 1)),
+        ("<<: {seed: 3}", "seed", 3),
+    ],
+)
+def test_a_setting_means_what_was_typed(text, key, value):
+    Path("a.yaml").write_text(text)
+    assert getattr(config("a.yaml"), key) == value
+    if text.startswith(key):
+        assert getattr(config(sets=[text.replace(": ", "=")]), key) == value
+
+
+def test_the_options_of_a_built_in_method_have_limits_too():
+    with pytest.raises(RobotError, match=r"'generators.pgd.steps' is 1000000000"):
+        registry.resolve("generator", "pgd", {"steps": 10**9})
 
 
 def test_a_stored_configuration_reads_back_the_same():

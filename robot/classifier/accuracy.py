@@ -1,15 +1,17 @@
-"""Refuse a model that is near chance on its data, with the likeliest cause."""
+"""A model's clean accuracy, beside chance and beside that of other class and channel orders."""
 
 import shlex
 
 import numpy as np
 
-from robot.classifier.fitting import Fitted
+from robot.classifier.fitting import Fitted, broken_weights
 from robot.errors import RobotError
+from robot.guesses import Doubt
 from robot.records import Array
 
 _ABOVE_CHANCE = 0.15
 """A model must close this share of the gap between guessing and perfection."""
+_MOST_CLASSES_TO_MATCH = 2000
 
 
 class NearChanceError(RobotError):
@@ -19,50 +21,75 @@ class NearChanceError(RobotError):
 def clean_accuracy_or_refuse(
     fitted: Fitted, images: Array, labels: Array, class_names: tuple[str, ...]
 ) -> float:
-    """Robustness means nothing near chance, so stop there with the likeliest cause."""
+    """Robustness means nothing near chance, so stop there with the likeliest cause.
+
+    Above chance, a class order or channel order that does better is added to `fitted.notes`.
+    """
     classifier = fitted.classifier
     logits = classifier.predict_logits(images)
     predicted = logits.argmax(axis=1)
-    accuracy = float(np.mean(predicted == labels))
+    correct, chance = predicted == labels, 1 / fitted.classes
+    accuracy = float(correct.mean())
     if classifier.head == "one logit" and np.mean((logits[:, 1] > 0.5) == labels) > accuracy + 0.1:
         raise RobotError(
             "The model's one output looks like a regression on the label, not a logit. "
             "Regression models are not supported: end it in a sigmoid."
         )
-    chance = 1 / fitted.classes
-    order, reordered = _best_class_order(predicted, labels, fitted.classes)
-    near_chance = accuracy <= chance + _ABOVE_CHANCE * (1 - chance)
-    clearly_better = max(accuracy + 0.1, chance + 0.4 * (1 - chance))
-    several_classes = len(np.unique(labels)) > 1 and len(labels) >= 5 * fitted.classes
-    remedies = []
-    if several_classes and reordered >= clearly_better:
-        names = [class_names[i] if i < len(class_names) else f"unused-{i}" for i in order]
-        remedies.append(f"{reordered:.1%} with --classes {shlex.quote(','.join(names))}")
+    rivals = {}
+    if len(np.unique(labels)) > 1 and (order := _better_order(predicted, labels, fitted.classes)):
+        names = ",".join(class_names[i] if i < len(class_names) else f"unused-{i}" for i in order)
+        reordered = np.mean(np.array(order)[predicted] == labels)
+        rivals["the class order"] = f"{reordered:.1%} with --classes {shlex.quote(names)}"
     if images.shape[3] == 3:
-        swapped = float(np.mean(classifier.predict(images[..., ::-1].copy()) == labels))
-        if swapped >= (clearly_better if near_chance else accuracy + 0.1):
+        swapped = classifier.predict(images[..., ::-1].copy()) == labels
+        if _wins(int((swapped & ~correct).sum()), int((correct & ~swapped).sum())):
             other = "rgb" if classifier.inputs.bgr else "bgr"
-            remedies.append(f"{swapped:.1%} with --channel-order {other}")
-    advice = f"It would be {', or '.join(remedies)}" if remedies else ""
-    if near_chance:
+            rivals["the channel order"] = f"{swapped.mean():.1%} with --channel-order {other}"
+    if accuracy <= chance + _ABOVE_CHANCE * (1 - chance):
+        opening = f"Clean accuracy is {accuracy:.1%}, at or near chance ({chance:.0%})."
+        if damage := broken_weights(classifier.model):
+            raise NearChanceError(f"{damage} {opening}")
+        lead = f"It would be {', or '.join(rivals.values())}. Other" if rivals else "Likely"
         raise NearChanceError(
-            f"Clean accuracy is {accuracy:.1%}, at or near chance ({chance:.0%}). "
-            + (f"{advice}. Other" if advice else "Likely")
-            + " causes: the input range (--input-range, --mean, --std, --preprocess), the class "
-            "order (--classes), the channel order (--channel-order), or an untrained model."
+            f"{opening} {lead} causes: the input range (--input-range, --mean, --std, "
+            "--preprocess), the class order (--classes), the channel order (--channel-order), or "
+            "an untrained model."
         )
-    if advice:
-        fitted.notes.append(f"Clean accuracy is only {accuracy:.1%}. {advice}.")
+    for about, rival in rivals.items():
+        guess, remedy = f"Clean accuracy is only {accuracy:.1%}", "If that is right, pass it"
+        fitted.notes.append(Doubt.of(about, guess, f"It would be {rival}", remedy))
     return accuracy
 
 
-def _best_class_order(predicted: Array, labels: Array, classes: int) -> tuple[Array, float]:
-    """For each output, the label that suits it best; and the accuracy that this would give."""
+def _wins(gained: int, lost: int) -> bool:
+    """Whether a rival is right on more images by two standard errors, as in a sign test."""
+    return bool(gained - lost >= max(2 * (gained + lost) ** 0.5, 4))
+
+
+def _better_order(predicted: Array, labels: Array, classes: int) -> list[int] | None:
+    """For each output, the label that suits it, if for some outputs that is clearly another.
+
+    The best matching of outputs to labels falls into cycles. Each is judged on its own images,
+    so that two swapped classes among a hundred still show.
+    """
+    if classes > _MOST_CLASSES_TO_MATCH:
+        return None
+    confusion = np.zeros((classes, classes), np.int64)
+    np.add.at(confusion, (predicted, labels), 1)
+    if (confusion.diagonal() == confusion.max(axis=1)).all():
+        return None
     from scipy.optimize import linear_sum_assignment
 
-    if np.mean(predicted == labels) > 0.9 or classes > 2000:
-        return np.arange(classes), 0.0
-    confusion = np.zeros((classes, classes))
-    np.add.at(confusion, (predicted, labels), 1)
-    outputs, order = linear_sum_assignment(confusion, maximize=True)
-    return order, float(confusion[outputs, order].sum() / len(labels))
+    _, matched = linear_sum_assignment(confusion + 1e-4 * np.eye(classes), maximize=True)
+    order, unseen = np.arange(classes), set(np.flatnonzero(matched != np.arange(classes)))
+    while unseen:
+        cycle = [unseen.pop()]
+        while matched[cycle[-1]] in unseen:
+            unseen.remove(matched[cycle[-1]])
+            cycle.append(matched[cycle[-1]])
+        gained, lost = confusion[cycle, matched[cycle]].sum(), confusion[cycle, cycle].sum()
+        # By chance alone, the best match gives each output about one image.
+        is_more_than_luck = gained >= max(2 * len(cycle), 0.4 * confusion[:, cycle].sum())
+        if is_more_than_luck and _wins(gained, lost):
+            order[cycle] = matched[cycle]
+    return None if (order == np.arange(classes)).all() else order.tolist()

@@ -33,6 +33,8 @@ class Classifier:
         """Images sent through the model so far. A gradient counts two, a second derivative four."""
         self.mixed_precision = False
         """Whether `retraining` may compute in 16 bits."""
+        self.trained_on: str | None = None
+        """The fingerprint of the data on which robot trains it. A saved model keeps this."""
         self._precision: Precision = "float32"
         self.draws = 1
         self._compilers = {"float32": Compiler(), "mixed": Compiler()}
@@ -40,7 +42,7 @@ class Classifier:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For another process, which compiles its own kernels."""
-        state = {"mixed_precision": self.mixed_precision, "draws": self.draws}
+        state = {name: vars(self)[name] for name in ("mixed_precision", "draws", "trained_on")}
         return Classifier, (self.model, self.inputs, self.head), state
 
     @contextmanager
@@ -60,7 +62,8 @@ class Classifier:
         repeated = ops.repeat(images, self.draws, axis=0) if self.draws > 1 else images
         precision = "deployed" if deployed else self._precision
         with in_precision(self.model, precision), tuned_convolutions(self.model):
-            logits = logits_of(self.model, self.inputs.apply(repeated), training, self.head)
+            fed = self.inputs.apply(repeated)
+            logits = logits_of(self.model, fed, training, self.head, deployed)
         engine.count_passes(self.draws)
         if self.draws > 1:
             return ops.mean(ops.reshape(logits, (-1, self.draws, logits.shape[1])), axis=1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robot import engine, spill
-from robot.classifier.tracing import all_layers
+from robot.engine.keras_internals import all_layers, known_shapes
 from robot.errors import RobotError
 from robot.records import Array, Tensor
 
@@ -30,9 +30,7 @@ def activations_per_image(model: Any, values_per_image: int) -> int:
     total = 0
     for layer in all_layers(model):
         if len(all_layers(layer)) == 1:
-            traced = [t.shape for node in layer._inbound_nodes[-1:] for t in node.output_tensors]
-            shapes = traced or list((layer._build_shapes_dict or {}).values())[:1]
-            for shape in shapes:
+            for shape in known_shapes(layer):
                 sizes = [size for size in shape[1:] if isinstance(size, int)]
                 # A map of free size has, on average, a hundredth of a colour image's positions.
                 free = max(values_per_image // 300, 1) if None in shape[1:] else 1

@@ -1,6 +1,5 @@
 """The user's own classes and functions, which a saved model needs in order to load."""
 
-import importlib
 from collections.abc import Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -8,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from robot import engine
-from robot.classifier.tracing import all_layers
-from robot.engine import keras
+from robot.engine import keras, keras_internals
+from robot.engine.keras_internals import all_layers
 
 _PARTS = ("activation", "function", "initializer", "regularizer", "constraint")
 _lent_to_lambdas: set[str] = set()
 
 
 def _is_own(value: Any) -> bool:
-    return not str(getattr(value, "__module__", "")).startswith("keras")
+    return str(getattr(value, "__module__", "")).partition(".")[0] != "keras"
 
 
 def objects_in_modules(modules: Sequence[ModuleType]) -> dict[str, Any]:
@@ -45,26 +44,19 @@ def objects_of_model(model: Any) -> dict[str, Any]:
 
 def operations() -> dict[str, Any]:
     """Keras 3 writes `keras.ops` calls into `.h5` files, but cannot read them back."""
-    modules = [importlib.import_module(f"keras.src.ops.{name}") for name in ("numpy", "nn", "core")]
-    return {
-        name: value
-        for module in modules
-        for name, value in vars(module).items()
-        if isinstance(value, type)
-        and issubclass(value, keras.Operation)
-        and not hasattr(keras.layers, name)
-    }
+    classes = keras_internals.operation_classes()
+    return {name: value for name, value in classes.items() if not hasattr(keras.layers, name)}
 
 
 def lend_to_lambdas(custom: Mapping[str, Any]) -> None:
     """Keras revives a lambda among the globals of its own module, where `tf` means nothing."""
-    home = vars(importlib.import_module("keras.src.utils.python_utils"))
+    home = keras_internals.lambda_globals()
     usual = {
         {"tensorflow": "tf", "jax": "jax"}[engine.start().__name__]: engine.start(),
         "np": np,
         "keras": keras,
         "ops": engine.ops,
-        "K": importlib.import_module("keras.src.legacy.backend"),
+        "K": keras_internals.keras_2_backend(),
     }
     for name, value in {**usual, **custom}.items():
         if name not in home or name in _lent_to_lambdas:

@@ -1,6 +1,6 @@
 """Fit the adapter to a model by trying it on real images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,14 @@ import numpy as np
 from robot import engine
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
+from robot.classifier.conventions import Found, find_convention, standardisations
 from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import identify_head, probe
-from robot.classifier.ranges import Range, find_range
 from robot.engine import ops
+from robot.engine.keras_internals import all_layers
 from robot.errors import RobotError, blame
+from robot.guesses import Doubt
+from robot.randomness import stream
 from robot.records import Array, Tensor
 
 
@@ -37,14 +40,29 @@ def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
         if not model.built:
             model(inputs.apply(trial[:1]))
         found = engine.Compiler()(lambda batch: probe(model, inputs.apply(batch)), trial)
-    head = identify_head(found)
-    notes = []
+    damage = broken_weights(model)
+    head, notes = identify_head(found, damage), [damage] if damage else []
+    if head == "sigmoids":
+        notes.append(
+            f"The model ends in {found['output'].shape[1]} independent sigmoid units. Each image "
+            "has one label, so it is judged by its largest output. Retraining keeps that rule, "
+            "but not the meaning of a threshold such as 0.5."
+        )
     if head == "probabilities":
         notes.append(
             "The model returns probabilities whose logits cannot be recovered, so attacks use "
             "log-probabilities. Their gradient vanishes where a probability rounds to zero."
         )
     return Fitted(Classifier(model, inputs, head), max(2, found["output"].shape[1]), notes)
+
+
+def broken_weights(model: Any) -> str | None:
+    """A sentence that names the first layer with a NaN or infinite weight, if there is one."""
+    for weight in model.weights:
+        if "float" in str(weight.dtype) and not np.isfinite(weight.numpy()).all():
+            *_, layer = (one for one in all_layers(model) if id(weight) in map(id, one.weights))
+            return f"The layer '{layer.name}' has NaN or infinite values in its {weight.name}."
+    return None
 
 
 def check_convention(inputs: InputConvention, images: Array) -> None:
@@ -69,29 +87,45 @@ def check_convention(inputs: InputConvention, images: Array) -> None:
         raise RobotError(f"--preprocess must be differentiable, but it has no gradient. {advice}")
 
 
-def fit_range(classifier: Classifier, images: Array, labels: Array) -> tuple[Range, list[str]]:
-    def logits_for(candidate: Range) -> Array:
-        logits: Array = classifier.run(_rescaled_logits, *map(float, candidate), images)
-        return logits
+def fit_convention(
+    fitted: Fitted, images: Array, labels: Array, may_standardise: bool, may_swap_channels: bool
+) -> Fitted:
+    """Fill in what the user left open about a classifier whose range is, so far, 0..1."""
+    classifier, base = fitted.classifier, fitted.classifier.inputs
+    is_stated = bool(base.mean or base.std or base.preprocess)
+    first, second = (classifier.predict_logits(images[:16]) for _ in range(2))
+    is_random = not np.allclose(first, second, rtol=1e-4, atol=1e-4, equal_nan=True)
 
-    best, rivals = find_range(logits_for, labels, classifier.model)
+    def logits_for(candidate: InputConvention) -> Array:
+        """The images are scaled here, so that one graph serves all candidates."""
+        if is_random:
+            classifier.reseed(stream(0, "the same draws for every convention"))
+        pixels = images[..., ::-1] if candidate.bgr else images
+        pixels = pixels * np.float32(candidate.high - candidate.low) + np.float32(candidate.low)
+        if not is_stated:
+            mean, std = (np.array(v, np.float32) for v in (candidate.mean or 0, candidate.std or 1))
+            pixels = (pixels - mean) / std
+        return classifier.predict_logits(pixels[..., ::-1].copy() if base.bgr else pixels)
+
+    others = [] if is_stated else standardisations(base, images, may_swap_channels)
+    found = find_convention(
+        logits_for, base, others, labels, classifier.model,
+        is_random=is_random, may_standardise=may_standardise,
+    )  # fmt: skip
+    if found.best != base:  # A wrong range can saturate any output, so the head is found again.
+        fitted = fit_head(classifier.model, found.best, images)
+    if found.rivals or found.best in others:
+        fitted.notes.append(_doubt(found, is_random))
+    return fitted
+
+
+def _doubt(found: Found, is_random: bool) -> Doubt:
+    guess = f"The model is fed as by {found.best.as_flags()}, and robustness depends on that"
+    rivals = ", or ".join(rival.as_flags() for rival in found.rivals)
     if not rivals:
-        return best, []
-    others = " and ".join(f"{low:g}..{high:g}" for low, high in rivals)
-    return best, [
-        f"The model does about as well on inputs in {others} as in {best[0]:g}..{best[1]:g}, and "
-        "robustness depends on which is right. Settle it with --input-range LOW HIGH."
-    ]
-
-
-def _rescaled_logits(classifier: Classifier, low: Tensor, high: Tensor, images: Tensor) -> Tensor:
-    """One graph for all ranges, on a classifier whose own range is 0..1."""
-    return classifier.logits(images * (high - low) + low, deployed=True)
-
-
-def with_range(fitted: Fitted, bounds: Range, images: Array) -> Fitted:
-    """The head is identified again, since a wrong range can saturate any output."""
-    old = fitted.classifier
-    if bounds == (old.inputs.low, old.inputs.high):
-        return fitted
-    return fit_head(old.model, replace(old.inputs, low=bounds[0], high=bounds[1]), images)
+        rival = "It does clearly best on standardised pixels, but may be used to other constants"
+    elif is_random:
+        rival = f"Its output is random, which blurs the comparison with {rivals}"
+    else:
+        rival = f"It does about as well, or better, with {rivals}"
+    return Doubt.of("the input convention", guess, rival, "Pass the right flags to settle it")

@@ -65,3 +65,11 @@ class InputConvention:
         if self.preprocess:
             parts.append(f"then {getattr(self.preprocess, '__name__', 'preprocess')}")
         return ", ".join(parts)
+
+    def as_flags(self) -> str:
+        """What states this convention on the command line."""
+        flags = [f"--input-range {self.low:g} {self.high:g}"]
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if values:
+                flags.append(f"--{name} {','.join(f'{value:g}' for value in values)}")
+        return " ".join(flags + ["--channel-order bgr"] * self.bgr)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robot.classifier.recognise import objects_in
-from robot.errors import RobotError
+from robot.errors import RobotError, blame
 
 _KERNEL = ("kernel_initializer", "kernel_regularizer", "kernel_constraint")
 _OBSOLETE = {
@@ -34,7 +34,11 @@ _ALIASES = {
 
 def mend(config: Any, by_keras_2: bool) -> Any:
     """A copy of an `.h5` file's architecture that holds the same weights in the same order."""
-    config = copy.deepcopy(config)
+    with blame("Its architecture is not one that Keras wrote"):
+        return _mended(copy.deepcopy(config), by_keras_2)
+
+
+def _mended(config: Any, by_keras_2: bool) -> Any:
     for entry in objects_in(config):
         kind, options = entry["class_name"], entry.get("config")
         if kind == "Sequential":

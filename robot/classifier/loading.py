@@ -21,9 +21,9 @@ from robot.classifier.custom import (
     operations,
 )
 from robot.classifier.legacy import changed_meanings, mend
-from robot.classifier.recognise import ModelFile, objects_in, recognise, refuse_code
-from robot.classifier.tracing import all_layers
+from robot.classifier.recognise import ModelFile, check_sizes, objects_in, recognise, refuse_code
 from robot.engine import keras
+from robot.engine.keras_internals import all_layers, save_to_buffer
 from robot.errors import RobotError, blame, brief, missing
 from robot.files import writing
 from robot.resources import bundled
@@ -60,10 +60,12 @@ def check_model_source(source: object, weights: str | None, trusted: bool) -> No
             f"{source} is an architecture, which only robot harden trains from the start. "
             "Pass --model with a trained model."
         )
-    if weights and not Path(weights).is_file():
+    if weights and not os.path.isfile(weights):
         raise RobotError(f"The weights file {weights} does not exist.")
+    if weights:
+        check_sizes(Path(weights))
     if path := _path(source):
-        if not path.exists() and not path.suffix:
+        if not os.path.exists(path):
             raise missing("model", str(path), [*BUNDLED_MODELS, *ARCHITECTURES])
         refuse_code(recognise(path).config, path, trusted)
 
@@ -79,7 +81,7 @@ def _is_bundled(source: object) -> bool:
 def _path(source: object) -> Path | None:
     if _is_bundled(source):
         return bundled("models") / f"{source}.keras"
-    if isinstance(source, str) and usercode.is_reference(source) and not Path(source).exists():
+    if isinstance(source, str) and usercode.is_reference(source) and not os.path.exists(source):
         return None
     return Path(source) if isinstance(source, str | os.PathLike) else None
 
@@ -218,11 +220,9 @@ def _copy(model: Any) -> Any:
 
 def model_to_bytes(model: Any) -> bytes:
     """The `.keras` file, built in memory so that a full disk cannot leave HDF5 half closed."""
-    from keras.src.saving import saving_lib
-
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
-        saving_lib.save_model(model, buffer)
+        save_to_buffer(model, buffer)
     return buffer.getvalue()
 
 

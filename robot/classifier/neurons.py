@@ -15,12 +15,13 @@ import numpy as np
 from robot import engine
 from robot.classifier.adapter import Classifier
 from robot.engine import keras, ops
+from robot.engine.keras_internals import direct_layers, is_stock_layer
 from robot.errors import RobotError, suggest
 from robot.records import Array, Tensor
 from robot.threat import finite, predictions
 
 _WITHOUT_NEURONS = ("InputLayer", "Flatten", "Reshape", "Permute", "Identity", "RepeatVector")
-_FAMILIES_WITHOUT_NEURONS = ("keras.src.layers.preprocessing", "keras.src.layers.regularization")
+_FAMILIES_WITHOUT_NEURONS = ("preprocessing", "regularization")
 _ONLY_OUTPUT = "The model has no hidden Keras layer to read, so its outputs stand in as neurons."
 
 
@@ -124,16 +125,14 @@ def _leaves(layer: Any, prefix: str = "") -> Iterator[tuple[Any, str]]:
 
     A block with weights of its own is also a layer in its own right.
     """
-    for inner in layer._flatten_layers(include_self=False, recursive=False):
-        home, kind = type(inner).__module__, type(inner).__name__
-        is_block = isinstance(inner, keras.Model) or not home.startswith("keras.")
-        if is_block and len(inner._flatten_layers()) > 1:
+    for inner in direct_layers(layer):
+        is_block = isinstance(inner, keras.Model) or not is_stock_layer(inner)
+        is_without = any(is_stock_layer(inner, family) for family in _FAMILIES_WITHOUT_NEURONS)
+        if is_block and (parts := direct_layers(inner)):
             yield from _leaves(inner, f"{prefix}{inner.name}/")
-            if {*map(id, inner.weights)} - {
-                id(w) for one in inner._flatten_layers(include_self=False) for w in one.weights
-            }:
+            if {*map(id, inner.weights)} - {id(w) for part in parts for w in part.weights}:
                 yield inner, prefix + inner.name
-        elif kind not in _WITHOUT_NEURONS and not home.startswith(_FAMILIES_WITHOUT_NEURONS):
+        elif type(inner).__name__ not in _WITHOUT_NEURONS and not is_without:
             yield inner, prefix + inner.name
 
 

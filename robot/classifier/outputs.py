@@ -6,20 +6,22 @@ import numpy as np
 
 from robot import engine
 from robot.engine import keras, ops
+from robot.engine.keras_internals import input_structure
 from robot.errors import RobotError
 from robot.records import Array, Tensor
 
 Head: TypeAlias = Literal[
-    "logits", "softmax", "log-softmax", "sigmoid", "one logit", "probabilities"
+    "logits", "softmax", "log-softmax", "sigmoid", "sigmoids", "one logit", "probabilities"
 ]
 
 _TINY = 1e-30
+_ROUNDING = 1e-8
 _TOLERANCE = 0.02  # Wide enough for bfloat16 outputs.
 
 
 def call_model(model: Any, inputs: Tensor, training: bool) -> Tensor:
     """The model's single output, whether or not it names its input and output."""
-    declared = getattr(model, "_inputs_struct", None)
+    declared = input_structure(model)
     if isinstance(declared, dict | list | tuple):
         inputs = keras.tree.pack_sequence_as(declared, [inputs])
     outputs = keras.tree.flatten(model(inputs, training=training))
@@ -50,9 +52,12 @@ def _with_activation(
     )
 
 
-def logits_of(model: Any, inputs: Tensor, training: bool, head: Head) -> Tensor:
+def logits_of(model: Any, inputs: Tensor, training: bool, head: Head, deployed: bool) -> Tensor:
     """Logits for two or more classes. A single unit z becomes the pair (0, z)."""
-    if head in ("softmax", "log-softmax", "sigmoid"):
+    if head == "sigmoids" and deployed:  # Several may round to 1, and then the first one wins.
+        shares = as_rows(call_model(model, inputs, training))
+        return ops.log(shares + _TINY) - ops.log(ops.maximum(1 - shares, _ROUNDING))
+    if head in ("softmax", "log-softmax", "sigmoid", "sigmoids"):
         output, activation = _with_activation(model, inputs, training)
     else:
         output, activation = call_model(model, inputs, training), None
@@ -77,11 +82,14 @@ def probe(model: Any, inputs: Tensor) -> dict[str, Tensor]:
     return found
 
 
-def identify_head(found: dict[str, Array]) -> Head:
-    """Name the output's kind from `probe`. Recovered logits must reproduce the output."""
+def identify_head(found: dict[str, Array], damage: str | None) -> Head:
+    """Name the output's kind from `probe`. Recovered logits must reproduce the output.
+
+    `damage` is what is known to be wrong with the weights.
+    """
     usable = ~np.isnan(found["output"]).any(axis=1)
     if not usable.any():
-        raise RobotError("The model returns NaN for clean images. Check its weights.")
+        raise RobotError(f"The model returns NaN for clean images. {damage or 'Check its layers.'}")
     output = found["output"][usable]
     exponentials = np.exp(np.minimum(output, 1))
     within_unit_range = output.min() >= 0 and output.max() <= 1 + _TOLERANCE
@@ -106,10 +114,7 @@ def identify_head(found: dict[str, Array]) -> Head:
     if reproduces("softmax", exponentials):
         return "log-softmax"
     if reproduces("sigmoid", output):
-        raise RobotError(
-            f"The model is multi-label: it ends in {output.shape[1]} independent sigmoid units. "
-            "robot needs one class per image: a softmax, logits or a single sigmoid unit."
-        )
+        return "sigmoids"
     if within_unit_range and sums_to_one(output):
         return "probabilities"
     if output.max() <= _TOLERANCE and sums_to_one(exponentials) and "softmax" not in found:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from robot.data import limits
 from robot.errors import RobotError, blame
 
 _FACTORY = "write a function that builds the Keras model, and pass --model module:function"
@@ -14,6 +15,7 @@ _PYTORCH = (
     f"Keras model: {_FACTORY}, setting the weights in that function."
 )
 _CONVERTED = "Pass the Keras model that it was converted from, as a .keras or .h5 file."
+_DEEPEST = 200
 _RUNS_CODE = ("Lambda", "TFSMLayer", "__lambda__")
 
 
@@ -35,11 +37,16 @@ def recognise(path: Path) -> ModelFile:
         )
     if not path.exists():
         raise RobotError(f"The model {path} does not exist.")
+    if (path / "model.json").is_file():
+        return recognise(path / "model.json")
     if path.is_dir():
         raise RobotError(f"{path} is a folder. Pass a .keras or .h5 file.")
     with blame(f"{path} cannot be read", "The file may be corrupt or truncated."):
         with path.open("rb") as file:
             start = file.read(8)
+        check_sizes(path)
+        if start.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"{"):
+            _refuse_json(path)
         if start.startswith(b"PK"):
             return _from_zip(path)
         if start.startswith(b"\x89HDF"):
@@ -54,6 +61,38 @@ def recognise(path: Path) -> ModelFile:
     if start == b"version ":
         raise RobotError(f"{path} is a Git LFS pointer. Run 'git lfs pull' to fetch the model.")
     raise RobotError(f"{path} is not a Keras model (.keras or .h5), or it is corrupt.")
+
+
+def check_sizes(path: Path) -> None:
+    """Refuse a model or its weights by the sizes that the file declares, before any is read."""
+    import h5py
+
+    with blame(f"{path} cannot be read", "The file may be corrupt or truncated."):
+        if h5py.is_hdf5(path):
+            sizes: list[int] = []
+            with h5py.File(path, "r") as file:
+                file.visititems(lambda _, node: sizes.append(getattr(node, "nbytes", 0)))
+            limits.check_swelling(sum(sizes), path)
+        elif zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                limits.check_model_archive(archive, path)
+
+
+def _refuse_json(path: Path) -> None:
+    with path.open("rb") as file:
+        text = file.read(limits.MAX_JSON_BYTES)
+    if b'"modelTopology"' in text or b'"weightsManifest"' in text:
+        is_graph = b'"graph-model"' in text
+        convert = (
+            " Or make one: pip install tensorflowjs, then tensorflowjs_converter --input_format "
+            f"tfjs_layers_model --output_format keras {path} model.h5"
+        )
+        raise RobotError(f"{path} is a TensorFlow.js model. {_CONVERTED}{convert * (not is_graph)}")
+    if b'"class_name"' in text:
+        raise RobotError(
+            f"{path} holds an architecture without weights. To use it, {_FACTORY} --weights FILE. "
+            "The function can call keras.models.model_from_json."
+        )
 
 
 def _is_2(version: object) -> bool:
@@ -87,15 +126,17 @@ def _from_hdf5(path: Path) -> ModelFile:
     raise RobotError(f"{path} is an HDF5 file, but not a Keras model. Data goes in --data.")
 
 
-def objects_in(config: Any) -> Iterator[dict[str, Any]]:
+def objects_in(config: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
     """Every serialised object of a configuration, at any depth, parents first."""
+    if depth > _DEEPEST:
+        raise RobotError(f"The model's description is nested more than {_DEEPEST} levels deep.")
     if isinstance(config, dict):
         if isinstance(config.get("class_name"), str):
             yield config
         config = list(config.values())
     if isinstance(config, list):
         for item in config:
-            yield from objects_in(item)
+            yield from objects_in(item, depth + 1)
 
 
 def refuse_code(config: Any, path: Path, trusted: bool) -> None:

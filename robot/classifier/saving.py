@@ -24,20 +24,33 @@ from robot.records import FORMAT_VERSION, Array, check_format
 
 _NOTE = "robot.json"
 """An extra member of the `.keras` archive, which Keras ignores: the input convention."""
+_DATA_NOTE = "robot-data.json"
+"""Another: the fingerprint of the data on which robot trained the model."""
 
-
-_RETURNED: WeakKeyDictionary[Any, InputConvention] = WeakKeyDictionary()
+_RETURNED: WeakKeyDictionary[Any, tuple[InputConvention, str | None]] = WeakKeyDictionary()
 
 
 def remember_convention(classifier: Classifier) -> None:
     """For a model handed back in memory, which has no file to store it in."""
-    _RETURNED[classifier.model] = classifier.inputs
+    _RETURNED[classifier.model] = classifier.inputs, classifier.trained_on
+
+
+def was_trained_on(source: Any, path: Path | None, data_fingerprint: str) -> bool | None:
+    """Whether robot trained this model on that data; `None` if it wrote it without a record."""
+    if hasattr(source, "weights") and source in _RETURNED:
+        return _RETURNED[source][1] == data_fingerprint
+    if path is None:
+        return False
+    with blame(f"{path} cannot be read"), zipfile.ZipFile(path) as archive:
+        if _DATA_NOTE in archive.namelist():
+            return bool(json.loads(archive.read(_DATA_NOTE))["data_sha256"] == data_fingerprint)
+        return None if _NOTE in archive.namelist() else False
 
 
 def stored_convention(source: Any, path: Path | None) -> InputConvention | None:
     """How robot fed a model that it returned or saved. A file cannot hold `preprocess`."""
     if hasattr(source, "weights") and source in _RETURNED:
-        return _RETURNED[source]
+        return _RETURNED[source][0]
     if path is None:
         return None
     with blame(f"{path} cannot be read"), zipfile.ZipFile(path) as archive:
@@ -51,10 +64,11 @@ def stored_convention(source: Any, path: Path | None) -> InputConvention | None:
 def keras_archive(classifier: Classifier) -> bytes:
     """The `.keras` file, with the input convention in it."""
     buffer = io.BytesIO(model_to_bytes(classifier.model))
-    if convention := classifier.inputs.as_stored():
-        note = {"format_version": FORMAT_VERSION, **convention}
-        with zipfile.ZipFile(buffer, "a") as archive:
-            archive.writestr(_NOTE, json.dumps(note))
+    data = {"data_sha256": classifier.trained_on} if classifier.trained_on else None
+    with zipfile.ZipFile(buffer, "a") as archive:
+        for name, note in ((_NOTE, classifier.inputs.as_stored()), (_DATA_NOTE, data)):
+            if note:
+                archive.writestr(name, json.dumps({"format_version": FORMAT_VERSION, **note}))
     return buffer.getvalue()
 
 
@@ -146,9 +160,10 @@ class ModelWriter:
         if self._loaded.rebuild:
             model = self._loaded.rebuild()
         else:
-            with tempfile.NamedTemporaryFile() as scratch:
-                Path(scratch.name).write_bytes(keras_archive(self._classifier))
-                model = self._reload(Path(scratch.name))
+            with tempfile.TemporaryDirectory() as folder:
+                scratch = Path(folder, "model.keras")
+                scratch.write_bytes(keras_archive(self._classifier))
+                model = self._reload(scratch)
         if not model.built:
             model(self._classifier.inputs.apply(self._images))
         load_weights(model, weights)

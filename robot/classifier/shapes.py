@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from robot.classifier.inputs import Layout
-from robot.classifier.tracing import all_layers
+from robot.engine.keras_internals import all_layers
 from robot.errors import RobotError
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -16,9 +16,15 @@ class InputShape(NamedTuple):
     size: tuple[int, int] | None = None
     channels: int | None = None
     flat: int | None = None
+    outputs: int | None = None
+    """The classes that it tells apart."""
 
 
 def input_shape(model: Any) -> InputShape:
+    return _image_shape(model)._replace(outputs=_output_count(model))
+
+
+def _image_shape(model: Any) -> InputShape:
     shape = _declared_shape(model)
     if shape is None:
         return InputShape()
@@ -35,6 +41,11 @@ def input_shape(model: Any) -> InputShape:
     ):
         return InputShape("channels first", _size(*sides[1:]), sides[0])
     return InputShape("channels last", _size(*sides[:2]), sides[2])
+
+
+def _output_count(model: Any) -> int | None:
+    sizes = [size for output in getattr(model, "outputs", None) or () for size in output.shape[1:]]
+    return int(max(2, *sizes)) if sizes and all(sizes) else None
 
 
 def _size(height: int | None, width: int | None) -> tuple[int, int] | None:

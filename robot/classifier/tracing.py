@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from robot import engine
 from robot.engine import keras, ops
+from robot.engine.keras_internals import all_layers, is_stock_layer
 from robot.records import Tensor
 
 Precision: TypeAlias = Literal["deployed", "float32", "mixed"]
@@ -14,11 +15,6 @@ Precision: TypeAlias = Literal["deployed", "float32", "mixed"]
 _CHANNEL_BLOCK = 16
 _FEW_CHANNELS = 4
 _MAX_MOMENTUM = 0.9
-
-
-def all_layers(model: Any) -> list[Any]:
-    """The model and every layer in it, at any depth, parents first."""
-    return list(model._flatten_layers())
 
 
 @contextmanager
@@ -47,7 +43,7 @@ def in_precision(model: Any, precision: Precision) -> Iterator[None]:
 
 def _before_the_logits(layers: list[Any]) -> list[Any]:
     """Keras' own layers, from the first with a kernel up to, but without, the last."""
-    own = [layer for layer in layers if type(layer).__module__.startswith("keras.src.layers")]
+    own = [layer for layer in layers if is_stock_layer(layer)]
     places = [at for at, layer in enumerate(own) if hasattr(layer, "kernel")]
     return [
         layer

@@ -114,7 +114,11 @@ Classes = Annotated[
 ]
 DataRange = Annotated[Pair, flag("Data", "LOW HIGH", "The stored values of black and white.")]
 ImageSize = Annotated[Text, flag("Data", "HxW", "Resize the images to this.")]
-LabelColumn = Annotated[Text, flag("Data", "NAME", "A CSV's label column, by name or number.")]
+LabelColumn = Annotated[Text, flag("Data", "NAME", "A table's label column, by name or number.")]
+Encoding = Annotated[Text, flag("Data", "NAME", "Of a table that is not Unicode, such as cp1251.")]
+Transparency = Annotated[
+    Text, flag("Data", "RULE", "drop (as Keras does), white, black, or mask: alpha is the image.")
+]
 
 Eps = Annotated[
     Text,
@@ -186,6 +190,8 @@ DataFlags = Annotated[
         "data_range": DataRange,
         "image_size": ImageSize,
         "label_column": LabelColumn,
+        "encoding": Encoding,
+        "transparency": Transparency,
     },
 ]
 WorkerFlags = Annotated[

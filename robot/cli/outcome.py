@@ -79,7 +79,9 @@ def working(context: typer.Context, settings: "Config") -> Iterator["Inputs"]:
         with ConsoleProgress() as progress, redirect_stdout(sys.stderr):
             trusted = context.params.get("trust_model", False)
             placement = Placement(context.params.get("jobs"), context.params.get("scheduler"))
-            yield Inputs(settings, listen, trust_model=trusted, placement=placement)
+            inputs = Inputs(settings, listen, trust_model=trusted, placement=placement)
+            inputs.announce_code(context.params.get("config"))
+            yield inputs
     except (KeyboardInterrupt, Exception) as error:
         if isinstance(error, KeyboardInterrupt):
             raise _StoppedError(error) from None
@@ -97,7 +99,7 @@ def conclude(
     as_json = context.params["as_json"]
     show(Console(stderr=as_json, highlight=False), result)
     if as_json:
-        print(json.dumps(result.model_dump(mode="json"), indent=2))
+        print(result.to_json(), end="")
     return {"not_met": NOT_MET, "incomplete": INTERNAL_ERROR}.get(
         getattr(result, "status", ""), DONE
     )

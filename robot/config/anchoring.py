@@ -1,5 +1,6 @@
 """Paths in settings made absolute, so that a stored run works from any folder."""
 
+import os
 from pathlib import Path
 
 from robot import usercode
@@ -31,8 +32,8 @@ def anchored(values: Values, folder: Path) -> Values:
                     values[key] if k == value else k: v for k, v in options.items()
                 }
         elif key in _PATHS:
-            path = Path(value).expanduser()
-            places = [place for place in (folder / path, path) if place.exists()]
+            path = Path(os.path.expanduser(value))
+            places = list(filter(os.path.exists, (folder / path, path)))
             values[key] = str(places[0].absolute() if places else value)
     if isinstance(peers := values.get("peer_models"), list | tuple | str | Path):
         peers = [peers] if isinstance(peers, str | Path) else peers

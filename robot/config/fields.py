@@ -1,37 +1,72 @@
 """Kinds of setting, each of which takes the spellings that people use."""
 
+import codecs
+import math
 import os
 import re
-from fractions import Fraction
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PositiveFloat, PositiveInt, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt, ValidationInfo
 
 from robot.records import as_items
 
+_DECIMAL_COMMA = re.compile(r"(?<![\d.,/])(0,\d+|\d,(?:0\d+|5|25|75))(?![\d.,/])|^0,\d+(?=,0,\d)")
+"""Two whole numbers that more likely are one: `0,1` and `1,5`, but not `1,2` or `0,8/255`."""
 
-def _number(value: Any, name: str) -> float:
+
+def _flag(info: ValidationInfo) -> str:
+    return "--" + str(info.field_name).replace("_", "-")
+
+
+def _number(text: str, flag: str) -> float:
+    top, slash, bottom = text.partition("/")
     try:
-        top, slash, bottom = str(value).partition("/")
-        return float(Fraction(top.strip()) / Fraction(bottom.strip() if slash else 1))
-    except (ValueError, ZeroDivisionError, OverflowError):
-        flag = "--" + name.replace("_", "-")
-        raise ValueError(f"{flag} takes numbers such as 0.3 or 8/255, not '{value}'.") from None
+        number = float(top) / (float(bottom) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        number = math.nan
+    underflows = number == 0 and re.search("[1-9]", re.split("[eE]", top)[0])
+    if not math.isfinite(number) or underflows:
+        raise ValueError(f"{flag} takes numbers such as 0.3 or 8/255, not '{text:.40}'.")
+    return number + 0.0  # Never -0.
+
+
+def _plain_items(value: Any, info: ValidationInfo) -> list[str]:
+    items = as_items(value)
+    if any(isinstance(item, list | tuple | dict) for item in items):
+        raise ValueError(f"'{info.field_name}' takes a plain list, with no list or key inside it.")
+    return list(map(str, items))
+
+
+def _listed_numbers(value: Any, info: ValidationInfo) -> tuple[float, ...]:
+    parts = (re.split(r"(?<=\d) +(?=[-\d])", item) for item in _plain_items(value, info))
+    return tuple(_number(text, _flag(info)) for part in parts for text in part)
 
 
 def _numbers(value: Any, info: ValidationInfo) -> tuple[float, ...]:
-    items = [
-        part for item in as_items(value) for part in re.split(r"(?<=\d) +(?=[-\d])", str(item))
-    ]
-    return tuple(_number(item, str(info.field_name)) for item in items)
+    if isinstance(value, str) and (unclear := _DECIMAL_COMMA.search(value)):
+        whole, rest = unclear[0].split(",")
+        raise ValueError(
+            f"{_flag(info)} {value:.40}: is {unclear[0]} one number or two? Write {whole}.{rest} "
+            f"for one, or {whole}.0,{rest} for two."
+        )
+    return _listed_numbers(value, info)
 
 
 def _range(value: Any, info: ValidationInfo) -> tuple[float, ...]:
-    ends = _numbers(value.replace("..", ",") if isinstance(value, str) else value, info)
+    ends = _listed_numbers(value.replace("..", ",") if isinstance(value, str) else value, info)
     if len(ends) != 2 or ends[0] >= ends[1]:
-        flag = "--" + str(info.field_name).replace("_", "-")
-        raise ValueError(f"{flag} takes the lowest value and then the highest, such as 0 255.")
+        raise ValueError(
+            f"{_flag(info)} takes the lowest value and then the highest, such as 0 255."
+        )
     return ends
+
+
+def _encoding(name: str) -> str:
+    try:
+        b"a".decode(name, errors="ignore")
+    except (LookupError, ValueError):
+        raise ValueError(f"--encoding '{name}' is unknown. Try cp1251 or shift_jis.") from None
+    return codecs.lookup(name).name
 
 
 def _radii(value: Any, info: ValidationInfo) -> float | tuple[float, ...]:
@@ -56,7 +91,8 @@ def norm_name(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: tuple(map(str, as_items(v))))]
+Names = Annotated[tuple[str, ...], BeforeValidator(_plain_items)]
+Encoding = Annotated[str, AfterValidator(_encoding)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
 Range = Annotated[tuple[float, float], BeforeValidator(_range)]
 Options = dict[str, dict[str, Any]]

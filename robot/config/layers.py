@@ -1,6 +1,9 @@
 """Settings in layers: the data set's preset, the protocol's, a file, flags, and `--set`."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +13,13 @@ from robot.config.anchoring import anchored
 from robot.config.fields import norm_name
 from robot.config.schema import Config
 from robot.config.yaml_text import Values as Values
-from robot.config.yaml_text import nested, parse_yaml
+from robot.config.yaml_text import nested, parse_value, parse_yaml
 from robot.data import named
 from robot.errors import RobotError, suggest
 from robot.recipe import FRESH_ONLY
 from robot.records import FORMAT_VERSION, check_format, merged
 from robot.resources import bundled
+from robot.setting_limits import MAX_FILE_BYTES, MAX_FILES
 
 _HARDENED_ON = {"mnist-best": "mnist", "fashion-best": "fashion-mnist"}
 """The preset that each of these bundled models implies, for its data and its radius."""
@@ -35,7 +39,7 @@ def user_values(
         key, equals, text = setting.partition("=")
         if not equals or not key.strip():
             raise RobotError(f"--set takes key=value, not '{setting}'.")
-        given = merged(given, nested({key.strip(): parse_yaml(text, f"--set {setting}")}))
+        given = merged(given, nested({key.strip(): parse_value(key.strip(), text)}))
     given = anchored(given, Path.cwd())
     earlier_norm = norm_name(values.get("norm", "linf"))
     if "eps" not in given and norm_name(given.get("norm", earlier_norm)) != earlier_norm:
@@ -83,17 +87,29 @@ def prefer_local_data(values: Values) -> Values:
     return values
 
 
-def read_config(source: str | Path, within: tuple[Path, ...] = ()) -> Values:
+def read_config(source: str | Path) -> Values:
     """A preset or a YAML file, on top of whatever it `extends`."""
+    return functools.reduce(merged, (values for _, values in files_of(source)), {})
+
+
+def files_of(
+    source: str | Path, within: tuple[Path, ...] = (), opened: Iterator[int] | None = None
+) -> list[tuple[Path, Values]]:
+    """Each file of a configuration with its own settings, those that it extends first."""
+    opened = opened or count(1)
+    if next(opened) > MAX_FILES:
+        raise RobotError(f"{within[0]} extends more than {MAX_FILES} files in all.")
     path = presets().get(source) if isinstance(source, str) else None
-    path = path or (within[-1].parent if within else Path()) / Path(source).expanduser()
-    if not path.is_file():
+    path = path or (within[-1].parent if within else Path()) / os.path.expanduser(source)
+    if not os.path.isfile(path):
         raise RobotError(
             f"The configuration '{source}' is neither a file nor a preset. "
             + suggest(str(source), presets())
         )
     if path.resolve() in within:
         raise RobotError(f"{path} extends itself.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise RobotError(f"{path} exceeds {MAX_FILE_BYTES // 2**20} MiB, the limit for settings.")
     try:
         loaded = parse_yaml(path.read_bytes(), str(path)) or {}
     except OSError as error:
@@ -103,19 +119,20 @@ def read_config(source: str | Path, within: tuple[Path, ...] = ()) -> Values:
     values = nested(loaded)
     check_format(values.pop("format_version", FORMAT_VERSION), path)
     if values.pop("command", None):
-        values = _as_it_ran(values)
+        values = as_it_ran(values)
     if "trust_model" in values:
         raise RobotError(f"{path}: a file cannot vouch for a model. Pass --trust-model yourself.")
     parents = values.pop("extends", None) or []
-    base: Values = {}
+    files = []
     for parent in parents if isinstance(parents, list) else [parents]:
-        base = merged(base, read_config(str(parent), (*within, path.resolve())))
-    return merged(base, anchored(values, path.parent))
+        files += files_of(str(parent), (*within, path.resolve()), opened)
+    return [*files, (path, anchored(values, path.parent))]
 
 
-def _as_it_ran(stored: Values) -> Values:
+def as_it_ran(stored: Values) -> Values:
     """A run from before these keys had them off, whatever the command's preset says today."""
     off: Values = {"confirm": False, "class_floor": 0.0, "corpus": {"seeds": 0}, "averaging": 0.0}
+    off["guess_standardisation"] = False
     fuzzer: Values = {} if "confirm" in stored else {"paced": False}
     fuzzer |= {} if "corpus" in stored else {"objective": "eq8"}
     if isinstance(sections := stored.get("generators"), dict) and "fol-fuzz" in sections:

@@ -29,7 +29,7 @@ def resumed(stored: Values, asked: Values) -> Config:
         if key in _MAY_RISE and (wanted > was or old[key] is None):
             continue
         allowed = "raise the target or the budget, or ask for a stronger --attack"
-        raise _refusal(key, old[key], new[key], allowed)
+        raise refusal(key, old[key], new[key], allowed)
     return after
 
 
@@ -46,7 +46,7 @@ def extended(stored: Values, asked: Values, in_use: Mapping[str, Sequence[str]])
             values[section] = {name: values[section].get(name) for name in names}
     for key in old:
         if old[key] != new[key]:
-            raise _refusal(key, old[key], new[key], "add generators, selectors, budgets and seeds")
+            raise refusal(key, old[key], new[key], "add generators, selectors, budgets and seeds")
     return after.but(compare=after.compare.but(**grown))
 
 
@@ -59,13 +59,13 @@ def widened(stored: Values, asked: Values) -> Config:
         for key in ("models", "designs")
     }
     if after.study.seeds < before.study.seeds:
-        raise _refusal("seeds", before.study.seeds, after.study.seeds, "add to them")
+        raise refusal("seeds", before.study.seeds, after.study.seeds, "add to them")
     grown["seeds"] = after.study.seeds
     for values in (old, new):
         values["study"] |= grown | {"correlation": None}
     for key in old:
         if old[key] != new[key]:
-            raise _refusal(key, old[key], new[key], "add models, seeds and designs")
+            raise refusal(key, old[key], new[key], "add models, seeds and designs")
     return after.but(study=after.study.but(**grown))
 
 
@@ -75,12 +75,12 @@ def _both(stored: Values, asked: Values) -> tuple[Config, Config]:
     return Config.parse(stored), Config.parse(merged(stored, asked))
 
 
-def _refusal(key: str, was: Any, wanted: Any, allowed: str) -> RobotError:
+def refusal(key: str, was: Any, wanted: Any, allowed: str = "") -> RobotError:
     while isinstance(was, dict) and isinstance(wanted, dict):
         inner = next(name for name in {**was, **wanted} if was.get(name) != wanted.get(name))
         key, was, wanted = f"{key}.{inner}", was.get(inner), wanted.get(inner)
     was, wanted = ("unset" if value is None else value for value in (was, wanted))
-    if "." in key:
+    if "." in key or not allowed:
         return RobotError(f"--resume cannot change {key} from {was} to {wanted}. Start a new run.")
     return RobotError(
         f"--resume cannot change {key} from {was} to {wanted}. It "

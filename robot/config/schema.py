@@ -1,6 +1,7 @@
 """Every setting. A key in a file, a flag and a Python argument share one name."""
 
-from typing import Annotated, Any, Literal, Self
+import functools
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BeforeValidator,
@@ -12,6 +13,7 @@ from pydantic import (
 
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.fields import (
+    Encoding,
     Names,
     Numbers,
     Options,
@@ -24,7 +26,7 @@ from robot.config.fields import (
     norm_name,
 )
 from robot.config.study import StudyPlan
-from robot.data.dataset import SplitName
+from robot.data.dataset import SplitName, Transparency
 from robot.data.named import SAMPLE
 from robot.engine import Backend
 from robot.errors import RobotError
@@ -39,6 +41,7 @@ from robot.training import Augmentation
 
 IN_MEMORY = "<Python object>"
 """Stands in a stored configuration for what was passed from Python."""
+_SMALLEST_STD = 1e-12
 
 
 class DefaultRadii(Record):
@@ -110,6 +113,8 @@ class Config(Recipe):
     std: Numbers = ()
     preprocess: str | None = None
     channel_order: Literal["rgb", "bgr"] | None = None
+    guess_standardisation: bool = True
+    """Whether the search for the input range may also settle on a `mean` and `std`."""
     unfreeze: bool = False
     peer_models: Names = ()
 
@@ -125,6 +130,8 @@ class Config(Recipe):
     image_size: Size | None = None
     classes: Names = ()
     label_column: Annotated[str, BeforeValidator(str)] | None = None
+    encoding: Encoding | None = None
+    transparency: Transparency | None = None
 
     norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
     eps: Radii | None = None
@@ -186,6 +193,22 @@ class Config(Recipe):
             )
         for level in self.attacks.keys() & LEVELS.keys():
             raise ValueError(f"--attack {level} has fixed settings, so attacks.{level} takes none.")
-        if any(value <= 0 for value in self.std):
-            raise ValueError("--std must be positive.")
+        if any(value < _SMALLEST_STD for value in self.std):
+            raise ValueError(f"--std must be positive, and at least {_SMALLEST_STD:g}.")
         return self
+
+
+@functools.cache
+def text_settings(section: type[Record] = Config) -> frozenset[str]:
+    """The dotted keys whose values are names, and so are never read as numbers or as yes and no."""
+    keys = set()
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Record):
+            keys |= {f"{name}.{inner}" for inner in text_settings(type(field.default))}
+        elif _holds_text(field.annotation) and name != "metrics":  # That one also takes `true`.
+            keys.add(name)
+    return frozenset(keys)
+
+
+def _holds_text(kind: Any) -> bool:
+    return kind is str or (get_origin(kind) is not dict and any(map(_holds_text, get_args(kind))))

@@ -3,15 +3,18 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from robot import spill
+from robot.data.accounting import Ledger, LeftOut
 from robot.records import Array
 
 SplitName: TypeAlias = Literal["train", "validation", "test"]
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
+Transparency: TypeAlias = Literal["drop", "white", "black", "mask"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Request:
     channels: int | None = None
     flat: int | None = None
     """Values per image, for a model that takes vectors."""
+    outputs: int | None = None
+    """The classes that the model tells apart."""
     resize_arrays: bool = False
     value_range: tuple[float, float] | None = None
     model_range: tuple[float, float] | None = None
@@ -29,6 +34,9 @@ class Request:
     std: tuple[float, ...] = ()
     classes: tuple[str, ...] = ()
     label_column: str | None = None
+    encoding: str | None = None
+    transparency: Transparency | None = None
+    ledger: Ledger = field(default_factory=Ledger)
     on_decoded: Callable[[int, int], None] | None = None
     """Told how many image files are done, and of how many."""
 
@@ -44,6 +52,12 @@ class Raw:
     """Where each image stands, if not simply in a row of an array: a line or a file."""
     class_names: tuple[str, ...] = ()
     """Names that the file gives to its numbered classes."""
+    named: bool = False
+    """The labels are names, even those that look like numbers, in the order of `class_names`."""
+    lies_in: SplitName | None = None
+    """What the name of its file or folder says, where that does not decide the split."""
+    are_files: bool = False
+    """`images` lists image files, which are yet to be decoded."""
     decoded: bool = False
     """The images are already channels last, and uint8 or in [0, 1]."""
     notes: tuple[str, ...] = ()
@@ -51,19 +65,17 @@ class Raw:
     def place(self, row: int) -> str:
         return f"{self.source}, {self.places[row] if len(self.places) else f'row {row}'}"
 
+    def rows(self, chosen: Sequence[int], source: str) -> Self:
+        images, labels = self.images[list(chosen)], self.labels[list(chosen)]
+        places = [self.places[row] for row in chosen]
+        return replace(self, images=images, labels=labels, places=places, source=source)
+
+    def files(self) -> list[Path]:
+        return [one for one in self.images if isinstance(one, Path)] if self.are_files else []
+
 
 RawSplits: TypeAlias = dict[SplitName | None, Raw]
 """The key `None` holds images that no name assigns to a split."""
-
-
-def noting_unused(raws: RawSplits, unused: Sequence[str]) -> RawSplits:
-    if not unused:
-        return raws
-    note = (
-        f"Left out, since the name gives no split: {', '.join(unused[:6])}. Held-out data can be "
-        "named with --validation-data and --test-data."
-    )
-    return {name: replace(raw, notes=(*raw.notes, note)) for name, raw in raws.items()}
 
 
 @dataclass(frozen=True)
@@ -137,6 +149,11 @@ class Dataset:
     largest_label: str
     """Where the largest label stands, for when the model has too few classes."""
     notes: list[str] = field(default_factory=list)
+    sources: dict[SplitName | None, str] = field(default_factory=dict)
+    """Where each of the `given` splits came from."""
+    left_out: tuple[LeftOut, ...] = ()
+    is_training_data: bool = False
+    """It has a single split, whose name says that it is for training."""
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()

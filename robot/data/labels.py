@@ -5,45 +5,98 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robot.data.dataset import Raw
+from robot.data import text
+from robot.data.dataset import Raw, Request
 from robot.errors import RobotError
+from robot.guesses import Doubt
 from robot.records import Array
 
 _MAX_CLASSES = 100_000
+_EMPTY = ("", "nan", "#n/a")
 _GAPS = ("n/a", "na", "n.a.", "null", "none", "-", "?")
 
 
+def lacks_labels(raw: Raw, others: Sequence[Raw]) -> str | None:
+    """Why a split's labels are only placeholders, as in a competition's test set, if they are."""
+    if raw.labels.ndim != 1 or len(found := set(map(str, raw.labels.tolist()))) != 1:
+        return None
+    [label] = found
+    if any(label in map(str, other.labels.ravel().tolist()) for other in others):
+        return None
+    if raw.named and label and all(len(other.class_names) > 1 for other in others):
+        return f"their one folder, '{label}', is no class of the other splits"
+    is_placeholder = label.lower() in (*_EMPTY, *_GAPS, "-1", "-1.0")
+    return "they have no labels" if is_placeholder else None
+
+
 def encode_labels(
-    raws: Sequence[Raw], classes: Sequence[str]
+    raws: Sequence[Raw], request: Request, notes: list[str]
 ) -> tuple[list[Array], tuple[str, ...], bool]:
     """Each split's class indices, the class names, and whether the labels were names."""
-    columns = [_one_per_image(raw) for raw in raws]
-    named = any(column.dtype.kind == "U" for column in columns)
-    listed = [_canonical(name) for name in classes]
+    columns = [_one_per_image(raw, request, notes) for raw in raws]
+    listed = [_canonical(name) for name in request.classes]
     if len(set(listed)) < len(listed):
         raise RobotError("--classes names a class twice.")
-    texts = [column.astype(str) for column in columns]
-    present = sorted({str(text) for column in texts for text in np.unique(column)})
-    if named or (listed and set(present) <= set(listed)):
-        names = listed or list(dict.fromkeys(map(_canonical, present)))
-        encoded = [_look_up(*pair, names) for pair in zip(texts, raws, strict=True)]
-    else:
-        encoded = columns
-        names = listed or next((list(raw.class_names) for raw in raws if raw.class_names), [])
-        for column, raw in zip(columns, raws, strict=True):
-            _check_range(column, raw, len(listed) or _MAX_CLASSES)
-        count = 1 + max(int(column.max()) for column in columns)
-        names = names if len(names) >= count else [str(index) for index in range(count)]
-    _check_every_class_everywhere(encoded, raws, names)
-    return encoded, tuple(names), named
+    if not set(map(_canonical, _present(columns))) <= set(listed):
+        columns = _of_one_kind(columns, raws, request, notes)
+    named = any(column.dtype.kind == "U" for column in columns)
+    if named or (listed and set(_present(columns)) <= set(listed)):
+        names = listed or _in_order(columns, raws, request.outputs)
+        texts = [column.astype(str) for column in columns]
+        return [_look_up(*pair, names) for pair in zip(texts, raws, strict=True)], (*names,), named
+    for column, raw in zip(columns, raws, strict=True):
+        _check_range(column, raw, len(listed) or _MAX_CLASSES)
+    _check_for_a_stray(columns, raws, request.outputs or len(listed))
+    stored = (raw.class_names for raw in raws if raw.class_names and not raw.named)
+    names, count = listed or list(next(stored, ())), 1 + max(int(one.max()) for one in columns)
+    return columns, tuple(names if len(names) >= count else map(str, range(count))), False
+
+
+def _present(columns: Sequence[Array]) -> list[str]:
+    return sorted({str(label) for column in columns for label in np.unique(column)})
+
+
+def _of_one_kind(
+    columns: list[Array], raws: Sequence[Raw], request: Request, notes: list[str]
+) -> list[Array]:
+    """Names as numbers, or numbers as names, where the splits or the model call for that."""
+    of_names = [column for column in columns if column.dtype.kind == "U"]
+    of_numbers = [column for column in columns if column.dtype.kind != "U"]
+    if not of_names:
+        return columns
+    names = _in_order(of_names, raws, request.outputs)
+    are_digits = all(name.isdecimal() and len(name) < 10 for name in _present(of_names))
+    if are_digits and (of_numbers or len(names) < (request.outputs or 0)):
+        return [column.astype(np.int64) for column in columns]
+    numbers, order = _present(of_numbers), np.array(request.classes or names)
+    if not set(numbers) & set(names) and all(0 <= int(one) < len(order) for one in numbers):
+        if numbers and not request.classes:
+            guess = f"Some splits name their classes and others number them, so 0 is '{names[0]}'"
+            rival, remedy = "The numbers may follow another order", "Give it with --classes"
+            notes.append(Doubt.of("the class order", guess + ", and so on", rival, remedy))
+        return [column if column.dtype.kind == "U" else order[column] for column in columns]
+    return columns
+
+
+def _in_order(columns: Sequence[Array], raws: Sequence[Raw], outputs: int | None) -> list[str]:
+    """As the files list the classes, or else sorted. One without images counts, as for Keras,
+    unless the model has outputs for the others alone."""
+    present = _present(columns)
+    declared = [raw.class_names for raw in raws if raw.named]
+    everything = {*present, *(name for names in declared for name in names)}
+    order = next((names for names in declared if set(names) == everything), sorted(everything))
+    names, used = list(dict.fromkeys(map(_canonical, order))), set(map(_canonical, present))
+    return [name for name in names if name in used] if len(used) == outputs else names
 
 
 def _canonical(name: str) -> str:
-    """One spelling for an accented name, which macOS stores decomposed."""
-    return unicodedata.normalize("NFC", name)
+    """One spelling for an accented name, which macOS stores decomposed. A byte of a file's name
+    that is not UTF-8 becomes an escape, such as `\\xe9`."""
+    whole = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", whole)
 
 
-def _one_per_image(raw: Raw) -> Array:
+def _one_per_image(raw: Raw, request: Request, notes: list[str]) -> Array:
     """A column of integers or of names."""
     labels = raw.labels
     if labels.ndim > 1 and labels.size == len(raw.images):
@@ -52,13 +105,16 @@ def _one_per_image(raw: Raw) -> Array:
         count = len(labels) if labels.ndim else 1
         raise RobotError(f"{raw.source}: {len(raw.images):,} images but {count:,} labels.")
     if labels.dtype.kind in "OS" and labels.ndim == 1:
-        labels = np.array(
-            [v.decode(errors="replace") if isinstance(v, bytes) else v for v in labels.tolist()]
-        )
+        values = labels.tolist()
+        if stored := sorted({value for value in values if isinstance(value, bytes)}):
+            joined, doubts = text.decode(b"\n".join(stored), request.encoding, raw.source)
+            names = dict(zip(stored, joined.split("\n"), strict=False))
+            values = [names[value] if isinstance(value, bytes) else value for value in values]
+            notes += doubts
+        labels = np.array(values)
     if labels.dtype.kind == "U" and labels.ndim == 1:
-        if raw.decoded:  # Folder names stay names: Keras sorts 10 before 2.
-            return labels
-        labels = parse_label_texts(labels, raw)
+        _refuse_first(labels == "", raw, "is missing")
+        labels = labels if raw.named else _parsed(labels, raw)  # Keras sorts folder 10 before 2.
         if labels.dtype.kind == "U":
             return labels
     if labels.dtype.kind not in "buif" or labels.ndim > 2:
@@ -66,7 +122,9 @@ def _one_per_image(raw: Raw) -> Array:
             f"{raw.source}: labels of shape {labels.shape} and type {labels.dtype} are not one "
             "class per image."
         )
-    _refuse_first(~np.isfinite(labels.reshape(len(labels), -1).sum(axis=1)), raw, "is NaN")
+    _refuse_first(
+        ~np.isfinite(labels.reshape(len(labels), -1).sum(axis=1)), raw, "is NaN or infinite"
+    )
     if labels.ndim == 2:
         _refuse_first(
             (np.abs(labels.sum(axis=1) - 1) > 0.01) | (labels.min(axis=1) < 0),
@@ -75,20 +133,24 @@ def _one_per_image(raw: Raw) -> Array:
         )
         return np.asarray(labels.argmax(axis=1), np.int64)
     _refuse_first(labels % 1 != 0, raw, "is not a whole number. Regression is not supported")
+    _refuse_first(np.abs(labels.astype(np.float64)) > 2**53, raw, "is too large for a class")
     return labels.astype(np.int64)
 
 
-def parse_label_texts(texts: Array, raw: Raw) -> Array:
+def _parsed(texts: Array, raw: Raw) -> Array:
     """Numbers if every text is one, else names without surrounding space."""
-    texts = np.char.strip(texts)
-    _refuse_first(np.isin(np.char.lower(texts), ["", "nan", "#n/a"]), raw, "is missing")
-    gaps = np.isin(np.char.lower(texts), _GAPS) | np.char.startswith(texts, "#")
-    if gaps.any() and not gaps.all() and np.char.isdecimal(texts[~gaps]).all():
-        _refuse_first(gaps, raw, f"is missing ('{texts[gaps.argmax()]}')")
+    distinct, which = np.unique(texts, return_inverse=True)
+    names = np.char.strip(distinct)
+    _refuse_first(np.isin(np.char.lower(names), _EMPTY)[which], raw, "is missing")
+    gaps = np.isin(np.char.lower(names), _GAPS) | np.char.startswith(names, "#")
+    if gaps.any() and not gaps.all() and np.char.isdecimal(names[~gaps]).all():
+        _refuse_first(gaps[which], raw, f"is missing ('{texts[gaps[which].argmax()].strip()}')")
     try:
-        return np.asarray(np.char.replace(texts, ",", "."), np.float64)
+        numbers = np.asarray(np.char.replace(names, ",", "."), np.float64)
     except ValueError:
-        return texts
+        return names[which]
+    are_words = (np.char.find(names, "_") >= 0).any()  # To Python, 1_0 is a number too.
+    return (names if are_words else numbers)[which]
 
 
 def _refuse_first(faulty: Array, raw: Raw, fault: str) -> None:
@@ -98,7 +160,8 @@ def _refuse_first(faulty: Array, raw: Raw, fault: str) -> None:
 
 def _look_up(texts: Array, raw: Raw, names: list[str]) -> Array:
     index = {name: place for place, name in enumerate(names)}
-    encoded = np.array([index.get(_canonical(text), -1) for text in texts.tolist()], np.int64)
+    distinct, which = np.unique(texts, return_inverse=True)
+    encoded = np.array([index.get(_canonical(name), -1) for name in distinct], np.int64)[which]
     _refuse_first(encoded < 0, raw, f"'{texts[encoded.argmin()]}' is not among --classes")
     return encoded
 
@@ -113,16 +176,13 @@ def _check_range(labels: Array, raw: Raw, count: int) -> None:
     )
 
 
-def _check_every_class_everywhere(
-    encoded: list[Array], raws: Sequence[Raw], names: list[str]
-) -> None:
-    for labels, raw in zip(encoded, raws, strict=True):
-        for other_labels, other in zip(encoded, raws, strict=True):
-            strangers = ~np.isin(other_labels, labels)
-            if strangers.any():
-                row = int(strangers.argmax())
-                raise RobotError(
-                    f"{raw.source} has no image of class '{names[other_labels[row]]}', which "
-                    f"appears in {other.place(row)}. Correct that label if it is out of range; "
-                    "otherwise every split needs every class."
-                )
+def _check_for_a_stray(columns: list[Array], raws: Sequence[Raw], classes: int) -> None:
+    """A single label far above all others is a typing error, also where no model shows that."""
+    numbers, counts = np.unique(np.concatenate(columns), return_counts=True)
+    if len(raws) > 1 and counts[-1] == 1 and numbers[-1] >= max(classes, 2 * len(numbers)):
+        for column, raw in zip(columns, raws, strict=True):
+            _refuse_first(
+                column == numbers[-1],
+                raw,
+                f"{numbers[-1]} is out of range: no other image has it, or one near it",
+            )

@@ -1,5 +1,8 @@
 """Size limits, checked before anything is unpacked."""
 
+import zipfile
+from pathlib import Path
+
 import psutil
 
 from robot.errors import RobotError
@@ -8,6 +11,11 @@ MAX_FILE_PIXELS = 80_000_000
 """Of one image file, before it is resized."""
 MAX_IMAGE_PIXELS = 2048 * 2048
 """Of one image as the model takes it."""
+MAX_SWELLING = 200
+"""How many times its own size a packed table or model may unpack to, once that is large."""
+MAX_JSON_BYTES = 64 * 2**20
+"""Of a description inside a model's archive."""
+_LARGE = 128 * 2**20
 
 
 def check_memory(size: int, source: object) -> None:
@@ -18,6 +26,27 @@ def check_memory(size: int, source: object) -> None:
             f"{source} unpacks to {size / 1e9:,.1f} GB, and the limit is half of the "
             f"{free / 1e9:,.1f} GB of free memory. As .npy, .npz or HDF5 it may be larger."
         )
+
+
+def check_swelling(unpacked: int, file: Path) -> None:
+    packed = file.stat().st_size
+    if unpacked > max(_LARGE, MAX_SWELLING * packed):
+        raise RobotError(
+            f"{file} unpacks from {packed / 1e6:,.1f} MB to {unpacked / 1e6:,.0f} MB or more, and "
+            f"the limit is {MAX_SWELLING} times its size. It may be corrupt."
+        )
+    check_memory(unpacked, file)
+
+
+def check_model_archive(archive: zipfile.ZipFile, file: Path) -> None:
+    """By the sizes that it declares, beyond which nothing is ever read."""
+    for member in archive.infolist():
+        if member.filename.endswith(".json") and member.file_size > MAX_JSON_BYTES:
+            raise RobotError(
+                f"{file}: its {member.filename} unpacks to {member.file_size / 2**20:,.0f} MiB, "
+                f"and the limit is {MAX_JSON_BYTES // 2**20} MiB. It may be corrupt."
+            )
+    check_swelling(sum(member.file_size for member in archive.infolist()), file)
 
 
 def check_pixels(height: int, width: int, limit: int, source: object) -> None:

@@ -8,12 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from robot.data import named
+from robot.data.accounting import Ledger
 from robot.data.dataset import Dataset, RawSplits, Request, Split, SplitName
-from robot.data.labels import encode_labels
+from robot.data.labels import encode_labels, lacks_labels
+from robot.data.names import split_of
 from robot.data.pixels import prepare_images
+from robot.data.readers.images import decode_files
+from robot.data.readers.layouts import leave_out, one_split, read_folder
 from robot.data.readers.memory import read_objects
-from robot.data.readers.paths import read_path
-from robot.errors import RobotError
+from robot.data.readers.paths import read_file
+from robot.errors import RobotError, blame
 from robot.randomness import image_keys
 
 
@@ -24,34 +28,65 @@ def load_dataset(
     on_download: named.OnDownload | None = None,
 ) -> Dataset:
     """Read `data`, with any `held_out` sources in place of its validation and test splits."""
+    ledger, held_out = Ledger(), held_out or {}
+    request = replace(request, ledger=ledger)
     raws = _read(data, request, on_download)
-    if held_out:
-        if len(raws) == 1:
-            raws = {"train": next(iter(raws.values()))}
-        for name, source in held_out.items():
-            if request.size is None and (first := next(iter(raws.values()))).decoded:
-                request = replace(request, size=first.images.shape[1:3])
-            found = _read(source, request, on_download)
-            if len(found) > 1 and name not in found:
-                raise RobotError(f"--{name}-data holds several splits, and none is {name}.")
-            raws[name] = found.get(name) or next(iter(found.values()))
+    if held_out and len(raws) == 1:
+        raws = {"train": next(iter(raws.values()))}
+    for name in held_out.keys() & raws.keys():
+        leave_out(raws.pop(name), f"--{name}-data takes their place", ledger, may_matter=False)
+    raws = _decoded(raws, request)
+    for name, source in held_out.items():
+        first = next(iter(raws.values()), None)
+        if request.size is None and first and first.decoded:
+            request = replace(request, size=first.images.shape[1:3])
+        raws |= _decoded(
+            {name: one_split(_read(source, request, on_download), name, ledger)}, request
+        )
+    for source in (data, *held_out.values()):
+        if (path := _path(source)) and path.is_dir():
+            ledger.audit(path)
     return _prepare(raws, request)
 
 
+def _path(source: object) -> Path | None:
+    is_a_name = isinstance(source, str) and source in named.NAMES
+    return Path(source) if isinstance(source, str | os.PathLike) and not is_a_name else None
+
+
 def _read(source: object, request: Request, on_download: named.OnDownload | None) -> RawSplits:
-    if isinstance(source, str) and source in named.NAMES:
-        return named.read_named(source, on_download)
-    if isinstance(source, str | os.PathLike):
-        return read_path(Path(source), request)
-    return read_objects(source)
+    if path := _path(source):
+        if not path.exists():
+            raise RobotError(f"The data {path} does not exist.")
+        with blame(f"{path} cannot be read"):
+            raws = (read_folder if path.is_dir() else read_file)(path, request)
+        if None in raws and not raws[None].lies_in:
+            raws[None] = replace(raws[None], lies_in=split_of(path.name))
+    elif isinstance(source, str):
+        raws = named.read_named(source, request, on_download)
+    else:
+        raws = read_objects(source, request.ledger)
+    for name, raw in list(raws.items()):
+        others = [other for other in raws.values() if other is not raw]
+        if others and (reason := lacks_labels(raw, others)):
+            leave_out(raws.pop(name), reason, request.ledger)
+    return raws
+
+
+def _decoded(raws: RawSplits, request: Request) -> RawSplits:
+    for raw in raws.values():
+        request.ledger.use(raw.files())
+    return decode_files(raws, request)
 
 
 def _prepare(raws: RawSplits, request: Request) -> Dataset:
     for raw in raws.values():
         if not raw.images.ndim or not raw.images.size:
             raise RobotError(f"{raw.source} holds no images.")
-    encoded, class_names, named_classes = encode_labels(list(raws.values()), request.classes)
-    notes = [note for raw in raws.values() for note in raw.notes]
+    left_out = tuple(request.ledger.left_out)
+    notes = [f"Left out {entry.describe()}." for entry in left_out if entry.may_matter]
+    notes += [note for raw in raws.values() for note in raw.notes]
+    encoded, class_names, named_classes = encode_labels(list(raws.values()), request, notes)
     given: dict[SplitName | None, Split] = {}
     for (name, raw), labels in zip(raws.items(), encoded, strict=True):
         images = prepare_images(raw, request, notes)
@@ -63,5 +98,14 @@ def _prepare(raws: RawSplits, request: Request) -> Dataset:
                 )
         keys = image_keys(images)
         given[name] = Split(images, labels, keys).take(np.lexsort((labels, keys)))
-    largest = next(iter(raws.values())).place(int(encoded[0].argmax()))
-    return Dataset(given, class_names, named_classes, largest, list(dict.fromkeys(notes)))
+    raw, labels = max(zip(raws.values(), encoded, strict=True), key=lambda pair: pair[1].max())
+    return Dataset(
+        given,
+        class_names,
+        named_classes,
+        largest_label=raw.place(int(labels.argmax())),
+        notes=list(dict.fromkeys(notes)),
+        sources={name: raw.source for name, raw in raws.items()},
+        left_out=left_out,
+        is_training_data=[name or raw.lies_in for name, raw in raws.items()] == ["train"],
+    )

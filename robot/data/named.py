@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from robot.data.dataset import RawSplits
+from robot.data.dataset import RawSplits, Request
 from robot.data.readers import arrays, cifar
 from robot.errors import RobotError, blame, brief
 from robot.files import keras_home, replacing
@@ -75,21 +75,23 @@ DOWNLOADS = {
 NAMES = (SAMPLE, *DOWNLOADS)
 
 
-def read_named(name: str, on_download: OnDownload | None = None) -> RawSplits:
+def read_named(name: str, request: Request, on_download: OnDownload | None = None) -> RawSplits:
+    ledger = request.ledger
     if name == SAMPLE:
-        return arrays.read_container(_SAMPLE_FILE)
+        raws = arrays.read_container(_SAMPLE_FILE, ledger)
+        return {split: replace(raw, source=f"{SAMPLE} ({split})") for split, raw in raws.items()}
     paths = fetch(DOWNLOADS[name], on_download)
     if name == "mnist":
-        return arrays.read_container(paths[0])
+        return arrays.read_container(paths[0], ledger)
     if name == "svhn":
         return {
-            "train": arrays.read_container(paths[0])[None],
-            "test": arrays.read_container(paths[1])[None],
+            "train": arrays.read_container(paths[0], ledger)[None],
+            "test": arrays.read_container(paths[1], ledger)[None],
         }
     if name == "cifar10":
         with blame(f"{paths[0]} cannot be read"), tarfile.open(paths[0]) as archive:
-            return cifar.read_archive(archive, str(paths[0]))
-    raws = arrays.read_loose(paths, str(paths[0].parent))
+            return cifar.read_archive(archive, str(paths[0]), request)
+    raws = arrays.read_loose(paths, str(paths[0].parent), ledger)
     return {key: replace(raw, class_names=tuple(_CLOTHES.split())) for key, raw in raws.items()}
 
 

@@ -1,6 +1,8 @@
 """What a key, file or folder name says: which split, and images or labels."""
 
 import re
+import unicodedata
+from collections.abc import Collection
 from typing import Literal, TypeAlias
 
 from robot.data.dataset import SplitName
@@ -18,13 +20,13 @@ _ROLES: dict[Role, str] = {
     "images": "x|xs|images?|imgs?|data|features|inputs?|pixels|samples",
 }
 _ANY_SPLIT = "|".join(_SPLITS.values())
-_ANY_ROLE = "|".join(_ROLES.values()) + "|set"
+_ANY_ROLE = "|".join(_ROLES.values()) + "|set|public|private"
 _JOINED = re.compile(f"({_ANY_SPLIT})({_ANY_ROLE})|({_ANY_ROLE})({_ANY_SPLIT})")
 
 
 def words(name: str) -> list[str]:
     """`X_test`, `testX` and `xtest` all give the words x and test."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).lower()
     found: list[str] = []
     for word in re.findall(r"t10k|[^\W\d_]+|\d+", spaced):
         joined = _JOINED.fullmatch(word)
@@ -39,6 +41,15 @@ def _has(name: str, pattern: str) -> bool:
 def split_of(name: str) -> SplitName | None:
     matches = [split for split, pattern in _SPLITS.items() if _has(name, pattern)]
     return matches[0] if len(matches) == 1 else None
+
+
+def assign_splits(names: Collection[str]) -> dict[str, SplitName | None]:
+    """The split of each name. Beside a private test set, a public one is for validation."""
+    splits = {name: split_of(name) for name in names}
+    tests = [name for name in names if splits[name] == "test"]
+    if "validation" not in splits.values() and any(_has(name, "private") for name in tests):
+        splits |= {name: "validation" for name in tests if _has(name, "public")}
+    return splits
 
 
 def role_of(name: str) -> Role | None:

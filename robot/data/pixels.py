@@ -10,12 +10,15 @@ from robot import spill
 from robot.data import limits
 from robot.data.dataset import Raw, Request
 from robot.errors import RobotError
+from robot.guesses import Doubt
 from robot.records import Array
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _CHANNEL_COUNTS = (1, 3, 4)
 _DIMMEST_PEAK = 32
 """Images in 0..255 that all stay below this are more likely on some other scale."""
+DARKEST_PEAK = 1 / 32
+"""A set of images that all stay below this share of a stated range has another range."""
 _OVERSHOOT = 0.1
 """Resampling filters overshoot the range, but by less than this share of it."""
 
@@ -152,6 +155,8 @@ def _unit_scale(images: Array, raw: Raw, request: Request, notes: list[str]) -> 
         notes.append(f"{found}, and were clipped to {low:g}..{high:g}.")
     if (low, high) == (0, 255) and images.dtype == np.uint8:
         return images
+    if highest - low < DARKEST_PEAK * (high - low) and request.value_range:
+        notes.append(f"{found}, which is nearly black in {low:g}..{high:g}. Check --data-range.")
 
     def scaled(some: Array) -> Array:
         values = some.astype(np.float32)
@@ -171,10 +176,9 @@ def _find_range(
         if _DIMMEST_PEAK <= highest <= 255.01:
             return 0, 255
         if images.dtype == np.uint8:
-            notes.append(
-                f"{raw.source}: no pixel exceeds {highest:g}. They are read as 0..255; "
-                f"if {highest:g} is white, pass --data-range 0 {highest:g}."
-            )
+            guess = f"{raw.source}: no pixel exceeds {highest:g}, and they were read as 0..255"
+            rival, remedy = f"{highest:g} may be white", f"If so, pass --data-range 0 {highest:g}"
+            notes.append(Doubt.of("the data's range", guess, rival, remedy))
             return 0, 255
         if images.dtype.kind in "ui" and 2**14 <= highest < 2**16:
             return 0, 65535

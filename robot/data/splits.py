@@ -1,11 +1,13 @@
 """The three splits: stratified, disjoint, and independent of the seed and of file order."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from robot.data.dataset import SPLIT_NAMES, Dataset, Split, SplitName
-from robot.errors import RobotError
+from robot.errors import RobotError, list_names
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,8 @@ class Splits:
     origin: str
     """How they came about, in a few words."""
     notes: list[str]
+    sources: dict[SplitName, str]
+    """Where each came from."""
 
     def __getitem__(self, name: SplitName) -> Split:
         self.require(name)
@@ -46,23 +50,39 @@ def three_splits(dataset: Dataset) -> Splits:
     if len(dataset.given) == 1:
         [single] = dataset.given.values()
         parts = dict(zip(SPLIT_NAMES, cut(single, (0.8, 0.1, 0.1)), strict=True))
-        origin = "one split, cut 80/10/10"
+        origin, source = "one split, cut 80/10/10", "".join(dataset.sources.values())
+        sources = {name: f"{80 if name == 'train' else 10}% of {source}" for name in parts}
         notes.append(
             "The data has one split, so the model may have seen the validation and test images "
             "in its training. Pass unseen images with --test-data."
         )
     else:
         parts = {name: dataset.given[name] for name in SPLIT_NAMES if name in dataset.given}
-        origin = "as given"
+        origin, sources = "as given", {name: dataset.sources[name] for name in parts}
         if "train" in parts and len(parts) == 2:
             held_out: SplitName = "test" if "test" in parts else "validation"
             halves = cut(parts.pop(held_out), (0.5, 0.5))
             parts |= {"validation": halves[0], "test": halves[1]}
-            origin = f"the given {held_out} split, halved"
-    return Splits(parts, origin, notes + _overlaps(parts))
+            origin, source = f"the given {held_out} split, halved", sources[held_out]
+            sources["validation"] = f"the first half of {source}"
+            sources["test"] = f"the second half of {source}"
+    return Splits(parts, origin, notes + overlaps(parts), sources)
 
 
-def _overlaps(parts: dict[SplitName, Split]) -> list[str]:
+def lacking_classes(parts: Mapping[Any, Split], class_names: Sequence[str]) -> list[str]:
+    """A warning for each split that has no image of some class."""
+    notes = []
+    for name, split in parts.items():
+        counts = np.bincount(split.labels, minlength=len(class_names))
+        if absent := [one for one, count in zip(class_names, counts, strict=False) if not count]:
+            notes.append(
+                f"The {name} images lack {len(absent):,} of the {len(class_names):,} classes, and "
+                f"say nothing about {'them' if absent[1:] else 'it'}: {list_names(absent)}."
+            )
+    return notes
+
+
+def overlaps(parts: Mapping[SplitName, Split]) -> list[str]:
     notes = []
     for earlier, later in (("train", "validation"), ("train", "test"), ("validation", "test")):
         splits = [split for name, split in parts.items() if name in (earlier, later)]

@@ -12,8 +12,9 @@ from typing import Any
 import jax
 import keras
 from jax.extend.core import Var
-from keras.src.backend.common.stateless_scope import get_stateless_scope
 
+from robot.engine.jax_internals import is_still_traced
+from robot.engine.keras_internals import current_scope, store_value, stored_value
 from robot.engine.kernels import counted
 from robot.records import Array, Tensor
 
@@ -39,7 +40,7 @@ class _Scope(keras.StatelessScope):  # type: ignore[misc]
 
     def __init__(self, variables: Sequence[Any] = (), values: Sequence[Tensor] = ()) -> None:
         super().__init__(collect_losses=True)
-        self._outer = get_stateless_scope()
+        self._outer = current_scope()
         self._given = dict(zip(map(id, variables), values, strict=True))
         self.read: dict[int, Any] = {}
         self.written: dict[int, Any] = {}
@@ -49,7 +50,7 @@ class _Scope(keras.StatelessScope):  # type: ignore[misc]
         for known in (self.state_mapping, self._given):
             if id(variable) in known:
                 return known[id(variable)]
-        return self._outer.get_current_value(variable) if self._outer else variable._value
+        return self._outer.get_current_value(variable) if self._outer else stored_value(variable)
 
     def add_update(self, update: tuple[Any, Tensor]) -> None:
         self.written[id(update[0])] = update[0]
@@ -78,9 +79,9 @@ def compile_kernel(
     compiled = jax.jit(pure)
 
     def call(*values: Any) -> Any:
-        results, updates = compiled([variable._value for variable in read], *values)
+        results, updates = compiled(list(map(stored_value, read)), *values)
         for variable, value in zip(written, updates, strict=True):
-            variable._value = value
+            store_value(variable, value)
         return results
 
     return call
@@ -191,7 +192,7 @@ def with_final_activation(
 
 
 def is_readable(tensor: Tensor) -> bool:
-    return not isinstance(tensor, jax.core.Tracer) or bool(tensor._trace.is_valid())
+    return not isinstance(tensor, jax.core.Tracer) or is_still_traced(tensor)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

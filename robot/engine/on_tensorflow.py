@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from robot.engine.tensorflow_convolution import with_fast_gradient
+from robot.engine.tensorflow_internals import call_unchecked
 from robot.records import Array, Tensor
 
 # Operations that users put between a softmax and the output, and that keep the classes' order.
@@ -43,8 +44,7 @@ def compile_kernel(
     def call(*values: Any) -> Any:
         nonlocal compiled, accelerate
         try:
-            # The public call spends a millisecond on matching a signature that is settled.
-            return compiled._call_flat(list(map(tf.constant, values)), compiled.captured_inputs)
+            return call_unchecked(compiled, list(map(tf.constant, values)))
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
             if not accelerate:
                 raise

@@ -28,7 +28,14 @@ _Result = TypeVar("_Result", CellResult, StudyCellResult)
 def cell_name(cell: Cell | StudyCell) -> str:
     """Readable, safe as a folder's name, and different for every cell."""
     words = [re.sub(r"[^A-Za-z0-9+-]+", "-", word)[-40:] for word in cell.words()]
-    return "_".join([*words, hashlib.sha256(cell.model_dump_json().encode()).hexdigest()[:6]])
+    return "_".join([*words, hashlib.sha256(_as_bytes(cell)).hexdigest()[:6]])
+
+
+def _as_bytes(cell: Cell | StudyCell) -> bytes:
+    try:
+        return cell.model_dump_json().encode()
+    except ValueError:  # A path that is not UTF-8.
+        return cell.to_json().encode()
 
 
 def finished(folder: Path, cell: Cell | StudyCell, kind: type[_Result]) -> _Result | None:
@@ -84,7 +91,11 @@ class Grid(Generic[_Cell, _Result]):
             return [self._attempt(cell, folder) for cell in cells], _files(folder, cells)
 
     def _received(self, outcomes: Iterable[tuple[Any, Any]]) -> Iterator[_Result]:
-        for (cells, _), outcome in outcomes:
+        for (cells, needed), outcome in outcomes:
+            if isinstance(outcome, WorkerDiedError) and cells[1:] and self.workers:
+                apart = (([cell], needed) for cell in cells)  # Only one of them may be guilty.
+                yield from self._received(self.workers.as_finished(self._shared, apart))
+                continue
             if isinstance(outcome, WorkerDiedError):
                 outcome = [self._failure(cell, outcome) for cell in cells], {}
             _write(self.folder, outcome[1])
@@ -107,7 +118,7 @@ class Grid(Generic[_Cell, _Result]):
         own = self.folder / cell_name(result.cell)
         if not result.error:
             (own / _TRACEBACK).unlink(missing_ok=True)
-        write_file(own / _RESULT, result.model_dump_json(indent=2) + "\n")
+        write_file(own / _RESULT, result.to_json())
         return result
 
 

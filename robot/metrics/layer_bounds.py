@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from robot.engine import keras
 from robot.records import Array
 
 
@@ -109,7 +110,7 @@ def _stretch(layer: Any, kind: str) -> float:
 
 
 def _constant_factor(kind: str, varying: int, arguments: Sequence[Any]) -> float:
-    constants = [one for one in arguments if not hasattr(one, "_keras_history")]
+    constants = [one for one in arguments if not isinstance(one, keras.KerasTensor)]
     if varying > 1 or len(constants) != 1 or (kind != "Multiply" and constants[0] is arguments[0]):
         raise UnboundedError("it multiplies or divides by a value that depends on the image")
     factor = _values(constants[0])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from robot.classifier.plain import as_classifier
-from robot.engine import keras
+from robot.engine import keras, keras_internals
 from robot.errors import RobotError, brief
 from robot.metrics import layer_bounds
 from robot.metrics.layer_bounds import UnboundedError
@@ -50,7 +50,7 @@ def _shape_of(images: Any) -> tuple[int, ...]:
 
 def _has_graph(block: Any) -> bool:
     """Unless a subclass has put other code in its place."""
-    return hasattr(block, "_nodes_by_depth") and type(block).call.__module__.startswith("keras.")
+    return keras_internals.has_graph(block) and type(block).call.__module__.startswith("keras.")
 
 
 def _through_block(
@@ -58,15 +58,14 @@ def _through_block(
 ) -> list[_Bound]:
     """A model, or a layer of the user's, by the graph of what it calls."""
     is_plain = isinstance(block, keras.Sequential) and type(block).call is keras.Sequential.call
-    graph = (getattr(block, "_functional", None) or block) if is_plain else block
+    graph = (keras_internals.graph_of(block) or block) if is_plain else block
     if not _has_graph(graph):
         graph = _traced(block, arguments, options)
     known = {id(tensor): bound for tensor, bound in zip(graph.inputs, bounds, strict=True)}
-    for depth in sorted(graph._nodes_by_depth, reverse=True):
-        for node in graph._nodes_by_depth[depth]:
-            if node.input_tensors and id(node.outputs[0]) not in known:
-                found = _through(node, [known[id(tensor)] for tensor in node.input_tensors])
-                known |= dict(zip(map(id, node.outputs), found, strict=True))
+    for node in keras_internals.calls_in_order(graph):
+        if node.input_tensors and id(node.outputs[0]) not in known:
+            found = _through(node, [known[id(tensor)] for tensor in node.input_tensors])
+            known |= dict(zip(map(id, node.outputs), found, strict=True))
     return [known[id(tensor)] for tensor in graph.outputs]
 
 

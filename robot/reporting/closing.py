@@ -169,13 +169,20 @@ def conclude(console: Console, result: Result, measured: Measurement) -> None:
         say(console, check.message, "yellow", "Check     ")
     if not failed:
         say(console, "No sign of hidden gradients or random outputs.", label="Checks    ")
+    print_warnings(console, result)
     is_good = getattr(result, "status", None) != "not_met" and measured.reliable
-    is_doubtful = isinstance(result, Hardening) and result.is_doubtful
+    is_doubtful = result.rests_on_a_guess or (isinstance(result, Hardening) and result.is_doubtful)
     colour = "red" if not is_good else "yellow" if is_doubtful else "green"
     say(console, result.verdict, f"bold {colour}")
     for line in result.advice:
         say(console, line)
     print_paths(console, result.paths)
+
+
+def print_warnings(console: Console, result: Result) -> None:
+    """Again, beside the verdict: the opening lines have long scrolled away."""
+    for warning in result.warnings:
+        say(console, warning, "yellow", "Warning   ")
 
 
 def print_paths(console: Console, paths: Mapping[str, str]) -> None:

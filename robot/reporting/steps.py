@@ -6,7 +6,14 @@ from rich.console import Console
 
 from robot.errors import amount
 from robot.reporting import comparison, study
-from robot.reporting.closing import conclude, figure_rows, print_changes, print_paths, table
+from robot.reporting.closing import (
+    conclude,
+    figure_rows,
+    print_changes,
+    print_paths,
+    print_warnings,
+    table,
+)
 from robot.reporting.console import say
 from robot.reporting.text import percent
 from robot.results import Comparison, Coverage, Fuzzing, Retraining, Selection, Study
@@ -121,6 +128,7 @@ def print_study(console: Console, result: Study) -> None:
 
 def _close_grid(console: Console, result: Comparison | Study) -> None:
     console.print()
+    print_warnings(console, result)
     say(console, result.verdict, "bold")
     for line in result.advice:
         say(console, line)

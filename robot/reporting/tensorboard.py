@@ -51,6 +51,20 @@ class TensorBoardLog:
         )
 
 
+def logged_configuration(folder: Path) -> str:
+    """The settings with which a run of `harden` began, as its first event holds them."""
+    from tensorboard.compat.proto.event_pb2 import Event as Entry
+
+    content, records = _file(folder, 0, "a").read_bytes(), []
+    while content:  # TensorBoard's own reader would start TensorFlow before the engine is chosen.
+        size = int.from_bytes(content[:8], "little")  # A sum follows that, and the record.
+        records.append(content[12 : 12 + size])
+        content = content[16 + size :]
+    values = (value for record in records for value in Entry.FromString(record).summary.value)
+    [text] = [value.tensor.string_val[0] for value in values if value.tag == "configuration"]
+    return textwrap.dedent(text.decode())
+
+
 def log_cell(folder: Path, result: CellResult, start: Point) -> None:
     """A run for one cell of a comparison, with the percentage of its budget as the step."""
     from tensorboard.plugins.hparams.summary_v2 import hparams_pb
@@ -93,7 +107,11 @@ def _write(folder: Path, step: int, part: str, values: list[Any]) -> None:
     writer = RecordWriter(buffer)
     writer.write(Entry(wall_time=now, file_version="brain.Event:2").SerializeToString())
     writer.write(Entry(wall_time=now, step=step, summary={"value": values}).SerializeToString())
-    write_file(folder / f"events.out.tfevents.{step:06d}{part}.robot", buffer.getvalue())
+    write_file(_file(folder, step, part), buffer.getvalue())
+
+
+def _file(folder: Path, step: int, part: str) -> Path:
+    return folder / f"events.out.tfevents.{step:06d}{part}.robot"
 
 
 def _figures(report: Round) -> dict[str, float | None]:

@@ -2,8 +2,10 @@
 
 from typing import Any, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from robot.data.accounting import LeftOut
+from robot.guesses import about_doubts
 from robot.records import FORMAT_VERSION, Record
 from robot.results.metrics import Changes, Values
 from robot.threat import Norm
@@ -148,6 +150,20 @@ class Replay(Record):
     """These two need the suite's seeds."""
 
 
+class SplitSource(Record):
+    images: int
+    source: str
+
+
+class DataUse(Record):
+    """What became of the user's data."""
+
+    scored: str
+    """The one of `splits` that the figures describe."""
+    splits: dict[str, SplitSource]
+    left_out: tuple[LeftOut, ...]
+
+
 class Result(Record):
     format_version: int = FORMAT_VERSION
     verdict: str
@@ -157,9 +173,19 @@ class Result(Record):
     warnings: tuple[str, ...] = ()
     understood: dict[str, str]
     """The start-up lines."""
+    data: DataUse | None = None
     provenance: dict[str, str]
     """Versions, and hashes of the weights and the data."""
     paths: dict[str, str] = Field(default_factory=dict)
+    rests_on_a_guess: bool = False
+    """Whether some of the `warnings` are about a doubtful guess, as the verdict then says."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _says_its_doubts(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if not (sentence := about_doubts(values.get("warnings", ()))):
+            return values
+        return values | {"verdict": f"{values['verdict']} {sentence}", "rests_on_a_guess": True}
 
 
 class Evaluation(Result, Measurement):
@@ -235,5 +261,6 @@ class Training(Record):
     samples: int
     seconds: float
     warnings: tuple[str, ...]
+    data: DataUse | None = None
     paths: dict[str, str]
     model: Any = Field(default=None, exclude=True, repr=False)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from robot.records import FORMAT_VERSION, Record
-from robot.results.core import Measurement, Replay, Result
+from robot.results.core import DataUse, Measurement, Replay, Result
 from robot.results.metrics import Changes
 from robot.suite import Suite
 from robot.threat import Norm
@@ -22,6 +22,7 @@ class SuiteResult(Record):
     seeds_broken: int | None
     """Distinct seeds with a failure, if the suite knows its seeds."""
     warnings: tuple[str, ...] = ()
+    data: DataUse | None = None
     paths: dict[str, str] = Field(default_factory=dict)
     stored: Any = Field(default=None, exclude=True, repr=False)
     """What its file holds, for the next step."""
@@ -89,3 +90,4 @@ class Coverage(Record):
     lsa: Surprise
     dsa: Surprise
     warnings: tuple[str, ...]
+    data: DataUse | None = None

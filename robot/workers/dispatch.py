@@ -55,7 +55,21 @@ class Workers:
         return parcel
 
     def as_finished(self, shared: Shared, tasks: Iterable[Task]) -> Iterator[tuple[Task, Any]]:
-        """Each task with its result, or with the `WorkerDiedError` that stands for one."""
+        """Each task with its result, or with the `WorkerDiedError` that stands for one.
+
+        A scheduler blames every task that waited on a worker when it died. So if several are
+        blamed, each is tried once more by itself, when the others have finished.
+        """
+        blamed = []
+        for task, outcome in self._side_by_side(shared, tasks):
+            if isinstance(outcome, WorkerDiedError):
+                blamed.append((task, outcome))
+            else:
+                yield task, outcome
+        for task, outcome in blamed:
+            yield from self._side_by_side(shared, [task]) if blamed[1:] else [(task, outcome)]
+
+    def _side_by_side(self, shared: Shared, tasks: Iterable[Task]) -> Iterator[tuple[Task, Any]]:
         pending = {self._submit(shared, task): task for task in tasks}
         try:
             while pending:

@@ -33,6 +33,7 @@ from robot.workflows.conclusion import resume_command
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, describe_workers, prepare
 from robot.workflows.methods import check_level, check_threat, settle
+from robot.workflows.resuming import resumed_inputs
 
 
 def compare(inputs: Inputs, out: Path | None) -> Comparison:
@@ -44,9 +45,11 @@ def compare(inputs: Inputs, out: Path | None) -> Comparison:
 
 def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Comparison:
     with rundir.existing_run(out or rundir.latest_run("compare"), "compare") as run:
-        stored = layers.read_config(run / rundir.CONFIG)
-        config = extended(stored, asked, plan.names_in_use(Config.parse(stored)))
-        return _Run(_settle(replace(inputs, config=config)), run).to_the_end(False)
+        return _Run(_settle(resumed_inputs(inputs, run, asked, _extended)), run).to_the_end(False)
+
+
+def _extended(stored: layers.Values, asked: layers.Values) -> Config:
+    return extended(stored, asked, plan.names_in_use(Config.parse(stored)))
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,9 @@ class _Run:
         try:
             inputs = self._settled.inputs
             with inputs.placement.workers(inputs.emit) as workers:
-                return self._work(prepare(inputs, "validation", eps_is_default), workers)
+                reported = self._config.split or "test"
+                job = prepare(inputs, "validation", eps_is_default, reported=reported)
+                return self._work(job, workers)
         except KeyboardInterrupt:
             raise Interrupted(self._run.path, self._resume) from None
 
@@ -116,7 +121,7 @@ class _Run:
             job, writer, config, settled.generators, settled.selectors, rate, scorer,
             None if workers else retrainer,
         )  # fmt: skip
-        self._run.claim(job.identity())
+        self._run.claim(job.identity(), config)
 
         def sharing_a_pool(cell: Cell) -> Hashable:
             return (cell.generator, cell.seed) if config.protocol == "paper" else cell
@@ -183,6 +188,7 @@ class _Run:
             rows=tuple(summary.row_of(method, own) for method, own in groups.items()),
             cells=tuple(cells),
             warnings=tuple(job.warnings),
+            data=job.data_use,
             understood=job.understood | tables.describe_control(config),
             provenance=job.provenance,
             paths={"run": str(run.path)} | {key: str(run / name) for key, name in files.items()},
@@ -190,5 +196,5 @@ class _Run:
         write_file(run / files["rows"], tables.rows_csv(result))
         write_file(run / files["cells"], tables.cells_csv(result))
         write_comparison_report(run, result)
-        write_file(run / rundir.SUMMARY, result.model_dump_json(indent=2) + "\n")
+        write_file(run / rundir.SUMMARY, result.to_json())
         return result

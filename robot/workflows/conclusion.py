@@ -10,8 +10,8 @@ from typing import cast
 from robot import policy, rundir, verdicts
 from robot.classifier import loading
 from robot.classifier.saving import ModelWriter, export_saved_model, remember_convention
-from robot.classifier.tracing import all_layers
 from robot.config.schema import Config
+from robot.engine.keras_internals import all_layers
 from robot.evaluation import scorecard
 from robot.evaluation.measure import Measured, attack_label
 from robot.events import Stage
@@ -94,6 +94,7 @@ class Conclusion:
             changes=scorecard.of_retraining(answers_before, answers_after, test.labels),
             history=history,
             warnings=tuple(job.warnings),
+            data=job.data_use,
             understood=job.understood,
             provenance={
                 **job.provenance,
@@ -105,7 +106,7 @@ class Conclusion:
         evidence = {**gallery(after.failures), "fol_before": fol_before, "fol_after": fol_after}
         self.run.save_evidence(job.class_names, evidence)
         write_report(self.run, result)
-        write_file(self.run / rundir.SUMMARY, result.model_dump_json(indent=2) + "\n")
+        write_file(self.run / rundir.SUMMARY, result.to_json())
         remember_convention(job.classifier)
         return result
 

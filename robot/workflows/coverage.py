@@ -63,6 +63,7 @@ def coverage(inputs: Inputs) -> Coverage:
         lsa=lsa,
         dsa=dsa,
         warnings=tuple(job.warnings),
+        data=job.data_use,
     )
 
 

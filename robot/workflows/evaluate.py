@@ -6,6 +6,7 @@ from pathlib import Path
 
 from robot import registry, rundir, verdicts
 from robot.config.layers import dump
+from robot.data.splits import lacking_classes
 from robot.errors import RobotError
 from robot.evaluation.measure import Measured
 from robot.evaluation.sequences import LEVELS
@@ -58,6 +59,8 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
         split = job.scored.sample(config.samples)
         if config.samples and config.samples > len(split):
             job.warn(f"--samples asks for {config.samples:,} images, but there are {len(split):,}.")
+        if not inputs.lender:
+            job.warn(*lacking_classes({job.scored_name: split}, job.class_names))
         job = replace(job, scored=split)
         spread = Shards(workers, job.classifier, split) if workers else None
         earlier_passes = job.classifier.passes
@@ -105,6 +108,7 @@ def _result(job: Job, measured: Measured, require: float | None) -> Evaluation:
         success_rate=single.success_rate if single else None,
         median_distance=single.median_distance if single else None,
         warnings=(*job.warnings, *job.classifier.notes),
+        data=job.data_use,
         understood=job.understood,
         provenance=job.provenance,
     )
@@ -119,5 +123,5 @@ def _store(run: rundir.RunFolder, job: Job, measured: Measured, result: Evaluati
     evidence = {**gallery(measured.failures), "fol_model": job.examiner.fol_of_attacks(few)}
     run.save_evidence(job.class_names, evidence)
     write_report(run, result)
-    write_file(run / rundir.SUMMARY, result.model_dump_json(indent=2) + "\n")
+    write_file(run / rundir.SUMMARY, result.to_json())
     return result

@@ -84,6 +84,7 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         passes=round(spent_passes),
         tests_per_second=len(pool.suite) / spent_seconds,
         warnings=tuple(job.warnings),
+        data=job.data_use,
         paths=paths,
         stored=stored,
     )

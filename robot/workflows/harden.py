@@ -28,6 +28,7 @@ from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import Job, prepare
 from robot.workflows.methods import check_level, check_threat, settle
+from robot.workflows.resuming import resumed_inputs
 from robot.workflows.train import train
 
 _SAVE_EVERY_SECONDS = 60
@@ -45,8 +46,7 @@ def harden(inputs: Inputs, out: Path | None = None) -> Hardening:
 def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Hardening:
     """The stored settings replace those of `inputs`, with what may change taken from `asked`."""
     with rundir.existing_run(out or rundir.latest_run()) as run:
-        config = resumed(layers.read_config(run / rundir.CONFIG), asked)
-        inputs, methods = _settled(replace(inputs, config=config))
+        inputs, methods = _settled(resumed_inputs(inputs, run, asked, resumed))
         return _Run(inputs, run, methods).to_the_end(eps_is_default=False)
 
 
@@ -108,7 +108,7 @@ class _Run:
 
     def to_the_end(self, eps_is_default: bool) -> Hardening:
         try:
-            job = prepare(self._with_model(), "validation", eps_is_default)
+            job = prepare(self._with_model(), "validation", eps_is_default, reported="test")
             self._check_and_brief(job)
             writer = job.ready_to_retrain(self._config.unfreeze)
             try:
@@ -160,6 +160,7 @@ class _Run:
     def _work(self, job: Job, writer: ModelWriter) -> Hardening:
         config, original = self._config, job.classifier.get_state()
         self._run.replace_config(self._config_text)
+        self._run.write_events(self._latest.progress.history if self._latest else ())
         if self._latest:
             done = self._latest.progress.history[-1].round
             job.emit(Notice(f"Resuming after round {done}.", is_warning=False))
@@ -195,12 +196,12 @@ class _Run:
         self._latest = state
         overdue = time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS
         if overdue or not state.progress.current.cycles:
-            self._run.save_checkpoint(state, self._identity)
+            self._run.save_checkpoint(state, self._identity, self._config)
             self._saved_at = time.monotonic()
 
     def _save_on_interrupt(self, job: Job, writer: ModelWriter) -> None:
         if self._latest:
-            self._run.save_checkpoint(self._latest, self._identity)
+            self._run.save_checkpoint(self._latest, self._identity, self._config)
             job.classifier.on_batch = lambda images: None
             job.classifier.set_state(self._latest.best)
             writer.write(self._run.path, INTERIM_MODEL)

@@ -1,5 +1,6 @@
 """What the user handed over, read and checked: the start of every job."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,12 +19,13 @@ from robot.classifier.loading import (
 )
 from robot.classifier.saving import stored_convention
 from robot.classifier.shapes import InputShape
+from robot.config.named_code import announcements
 from robot.config.schema import IN_MEMORY, Config
 from robot.data import named
 from robot.data.dataset import Dataset, Request, Split, SplitName
 from robot.data.loading import load_dataset
-from robot.errors import RobotError, blame, missing
-from robot.events import Advanced, Listener, Stage
+from robot.errors import RobotError, blame, list_names, missing
+from robot.events import Advanced, Listener, Notice, Stage
 from robot.suitefile import Origin
 from robot.workers import Placement
 
@@ -47,6 +49,11 @@ class Inputs:
     def __post_init__(self) -> None:
         engine.prefer(self.config.backend, self.config.accelerate)
 
+    def announce_code(self, file: str | Path | None) -> None:
+        """Say which of the user's modules will run because the settings `file` names them."""
+        for line in announcements(file, self.config):
+            self.emit(Notice(line, is_warning=False))
+
     def describe_device(self) -> str:
         return engine.describe() + ", retraining in mixed precision" * self.config.mixed_precision
 
@@ -60,7 +67,7 @@ class Inputs:
         """Whatever can be refused in an instant is, before the engine starts."""
         for key in ("data", "validation_data", "test_data"):
             source = self.source(key)
-            if isinstance(source, str) and source not in named.NAMES and not Path(source).exists():
+            if isinstance(source, str) and source not in named.NAMES and not os.path.exists(source):
                 raise missing("data", source, named.NAMES)
         if with_model:
             check_model_source(self.source("model"), self.config.weights, self.trust_model)
@@ -100,6 +107,7 @@ class Inputs:
             size=config.image_size or shape.size,
             channels=shape.channels,
             flat=shape.flat,
+            outputs=shape.outputs,
             resize_arrays=config.image_size is not None,
             value_range=config.data_range,
             model_range=config.input_range,
@@ -107,6 +115,8 @@ class Inputs:
             std=config.std,
             classes=config.classes,
             label_column=config.label_column,
+            encoding=config.encoding,
+            transparency=config.transparency,
             on_decoded=partial(advance, "decoding images"),
         )
         names: tuple[SplitName, ...] = ("validation", "test")
@@ -134,9 +144,9 @@ class Inputs:
                 "--input-range LOW HIGH, or --data."
             )
         if not origin:
-            bounds, notes = fitting.fit_range(fitted.classifier, images, sample.labels)
-            fitted, origin = fitting.with_range(fitted, bounds, images), "found by clean loss"
-            fitted.notes.extend(notes)
+            freedoms = self.config.guess_standardisation, not self.config.channel_order
+            fitted = fitting.fit_convention(fitted, images, sample.labels, *freedoms)
+            origin = "found by clean loss"
         return fitted, origin
 
     def _convention(self, loaded: LoadedModel, shape: InputShape) -> tuple[InputConvention, str]:
@@ -183,7 +193,3 @@ def _check_classes(dataset: Dataset, fitted: fitting.Fitted) -> None:
             f"{outputs} classes, 0 to {outputs - 1}. To map other numbers, list them in the "
             "model's order with --classes."
         )
-
-
-def list_names(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 20 else (*names[:10], "...", *names[-2:]))

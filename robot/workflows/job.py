@@ -13,21 +13,23 @@ from robot.classifier import loading
 from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
-from robot.classifier.saving import ModelWriter
+from robot.classifier.saving import ModelWriter, was_trained_on
 from robot.classifier.shapes import input_shape
-from robot.classifier.tracing import all_layers
-from robot.config.schema import IN_MEMORY, Config, DefaultRadii
+from robot.config.schema import Config, DefaultRadii
 from robot.data.dataset import Dataset, Split, SplitName
-from robot.data.splits import Splits, three_splits
-from robot.errors import RobotError
+from robot.data.splits import Splits, lacking_classes, three_splits
+from robot.engine.keras_internals import all_layers
+from robot.errors import RobotError, list_names
 from robot.evaluation.measure import Examiner
 from robot.evaluation.trial import Failure
 from robot.events import Listener, Notice, Passes, Stage, Understood
 from robot.metrics.loss import FolForm
 from robot.records import Array
+from robot.results.core import DataUse
 from robot.subject import Subject
 from robot.workers import Workers
-from robot.workflows.inputs import ENOUGH_TO_JUDGE, Inputs, list_names
+from robot.workflows import data_use
+from robot.workflows.inputs import ENOUGH_TO_JUDGE, Inputs
 from robot.workflows.peers import load_peers
 
 REPORT_SAMPLES = 200
@@ -52,22 +54,25 @@ class Job:
     peers: tuple[Classifier, ...]
     fol_form: FolForm
     dataset: Dataset
+    data_use: DataUse
     warnings: list[str] = field(default_factory=list)
 
     def subject(self) -> Subject:
-        is_cut = self.scored_name != "given" and "train" in self.splits.parts
+        is_cut = len(self.data_use.splits) > 1 and "train" in self.splits.parts
         return Subject(self.classifier, self.splits["train"] if is_cut else self.seen, self.peers)
 
     def identity(self) -> dict[str, str]:
         """What a resumed run must find unchanged."""
         hashes = {"model": "weights_sha256", "data": "data_sha256", "peer model": "peers_sha256"}
-        return {
+        found = {
             name: self.provenance[key] for name, key in hashes.items() if key in self.provenance
         }
+        return found | {"input convention": self.classifier.inputs.describe()}
 
     def ready_to_retrain(self, unfreeze: bool) -> ModelWriter:
         if not unfreeze and not self.classifier.model.trainable_weights:
             raise RobotError("Every layer of the model is frozen. Pass --unfreeze to train them.")
+        self.classifier.trained_on = self.provenance["data_sha256"]
         self.emit(Stage("checking that the model saves and reloads"))
         writer = ModelWriter(self.loaded, self.classifier, self.scored.images(slice(16)))
         self.warn(*writer.notes)
@@ -94,25 +99,39 @@ class Job:
 
 
 def prepare(
-    inputs: Inputs, scored_name: SplitName | None, eps_is_default: bool, usual: SplitName = "test"
+    inputs: Inputs,
+    scored_name: SplitName | None,
+    eps_is_default: bool,
+    usual: SplitName = "test",
+    reported: SplitName | None = None,
 ) -> Job:
-    """With no `scored_name`, the `usual` split is scored, or all of a single split."""
+    """With no `scored_name`, the `usual` split is scored, or all of a single split.
+
+    A job that retrains decides by the scored split, and names the split that is `reported`.
+    """
     config, loaded = inputs.config, inputs.read_model()
     shape = input_shape(loaded.model)
     dataset = inputs.read_data(shape)
     splits = three_splits(dataset)
-    scored, name, data_line, notes = _choose(dataset, splits, scored_name, usual)
+    is_ours = was_trained_on(inputs.source("model"), loaded.file, dataset.fingerprint())
+    chosen = data_use.choose(dataset, splits, scored_name, usual, is_ours, reported)
+    scored, name = chosen.parts[chosen.scored], chosen.scored
+    config.threat.check_fits(scored.shape)
     count = 4 * max(batch_size(math.prod(scored.shape)), 32)
     seen = splits.parts.get("train", scored) if len(dataset.given) > 1 else _only(dataset)
     fitted, range_origin = inputs.fit(loaded, shape, dataset, seen.sample(count))
     names = dataset.class_names[: fitted.classes]
     names += tuple(map(str, range(len(names), fitted.classes)))
-    sample = scored.sample(count) if len(scored) >= 50 else max(scored, seen, key=len).sample(count)
+    enough = max(count, min(10 * fitted.classes, 4 * count))  # To see two classes swapped.
+    sample = (scored if len(scored) >= 50 else max(scored, seen, key=len)).sample(enough)
     if inputs.lender and len(sample) < ENOUGH_TO_JUDGE:  # A suite may hold only hard seeds.
         accuracy = float(np.mean(fitted.classifier.predict(sample.images()) == sample.labels))
     else:
         accuracy = clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, names)
     sample_name = name if len(scored) >= min(50, len(seen)) else "of the given"
+    account = data_use.account(dataset, chosen.parts, chosen.sources, reported or name)
+    notes = [*loaded.notes, *dataset.notes, *chosen.notes, *fitted.notes]
+    notes += lacking_classes(chosen.parts, names) if reported else []
     classifier = fitted.classifier
     classifier.on_batch = lambda images: inputs.emit(Passes(images))
     classifier.mixed_precision = config.mixed_precision
@@ -122,7 +141,7 @@ def prepare(
         "model": f"{loaded.name}: {weights:,} weights, output {classifier.head}",
         "input": f"{'x'.join(map(str, scored.shape))}{layout}, range "
         f"{classifier.inputs.describe()} ({range_origin})",
-        "data": f"{data_name(config)}: {data_line}",
+        **data_use.opening_lines(config, account, chosen.origin),
         "classes": f"{len(names)}: {list_names(names)}",
         "threat": describe_threat(config, eps_is_default),
         "accuracy": f"{accuracy:.1%} clean, on {len(sample):,} {sample_name} images",
@@ -133,7 +152,7 @@ def prepare(
         "weights_sha256": loading.fingerprint(loaded.model),
         "data_sha256": dataset.fingerprint(),
     }
-    peers = load_peers(inputs, dataset, seen.sample(count), names)
+    peers = load_peers(inputs, dataset, seen.sample(count), names, notes)
     if peers:
         understood["peers"] = ", ".join(name for name, _ in peers)
         provenance["peers_sha256"] = " ".join(loading.fingerprint(peer.model) for _, peer in peers)
@@ -144,32 +163,12 @@ def prepare(
     return Job(
         loaded, classifier, splits, scored, name, examiner, names, understood, provenance,
         inputs.emit, seen, tuple(peer for _, peer in peers), config.fol_form, dataset,
-        [*loaded.notes, *dataset.notes, *notes, *fitted.notes],
+        account, notes,
     )  # fmt: skip
 
 
 def _only(dataset: Dataset) -> Split:
     return next(iter(dataset.given.values()))
-
-
-def _choose(
-    dataset: Dataset, splits: Splits, name: SplitName | None, usual: SplitName
-) -> tuple[Split, str, str, list[str]]:
-    """The scored split, its name, the line about the data, and the warnings that apply."""
-    if len(dataset.given) == 1 and (name is None or name in dataset.given):
-        whole = _only(dataset)
-        if name != "validation":  # Hardening always needs three splits.
-            return whole, "given", f"{len(whole):,} images in one split, all used", []
-    return splits[name or usual], name or usual, describe_splits(splits), splits.notes
-
-
-def describe_splits(splits: Splits) -> str:
-    sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.parts.items())
-    return f"{sizes} ({splits.origin})"
-
-
-def data_name(config: Config) -> str:
-    return "from Python" if config.data == IN_MEMORY else config.data
 
 
 def describe_threat(config: Config, eps_is_default: bool) -> str:

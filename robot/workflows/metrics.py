@@ -52,7 +52,13 @@ class Metrics:
         if (source := self._inputs.source("original")) is not None:
             sample = job.seen.sample(256)
             job.understood["original"], self._original = load_companion(
-                self._inputs, source, "--original", job.dataset, sample, job.class_names
+                self._inputs,
+                source,
+                "--original",
+                job.dataset,
+                sample,
+                job.class_names,
+                job.warnings,
             )
         if "lipschitz" in self._wanted:
             try:

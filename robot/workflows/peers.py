@@ -9,15 +9,16 @@ from robot.classifier.adapter import Classifier
 from robot.classifier.shapes import input_shape
 from robot.data.dataset import Dataset, Split
 from robot.errors import RobotError
+from robot.guesses import concerning
 from robot.workflows.inputs import Inputs
 
 
 def load_peers(
-    inputs: Inputs, dataset: Dataset, sample: Split, class_names: tuple[str, ...]
+    inputs: Inputs, dataset: Dataset, sample: Split, class_names: tuple[str, ...], notes: list[str]
 ) -> list[tuple[str, Classifier]]:
     """The models of a differential test."""
     return [
-        load_companion(inputs, source, "--peer-model", dataset, sample, class_names)
+        load_companion(inputs, source, "--peer-model", dataset, sample, class_names, notes)
         for source in inputs.peer_sources()
     ]
 
@@ -29,7 +30,9 @@ def load_companion(
     dataset: Dataset,
     sample: Split,
     class_names: tuple[str, ...],
+    notes: list[str],
 ) -> tuple[str, Classifier]:
+    """Its name and its adapter. Warnings about it are added to `notes`."""
     config, objects = inputs.config.but(weights=None), {**inputs.objects, "model": source}
     own = replace(inputs, config=config, objects=objects)
     try:
@@ -41,4 +44,5 @@ def load_companion(
     except RobotError as error:
         name = source if isinstance(source, str | Path) else getattr(source, "name", "object")
         raise RobotError(f"{flag} {name}: {error}") from None
+    notes += [concerning(f"{flag} {loaded.name}", note) for note in (*loaded.notes, *fitted.notes)]
     return loaded.name, fitted.classifier

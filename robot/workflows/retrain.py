@@ -32,7 +32,7 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     check_threat(config, "retrain")
     if stored.is_from_other_data and "data" not in config.model_fields_set:
         raise RobotError(f"{config.suite} is not from the bundled data. Pass --model and --data.")
-    job = suites.prepared(inputs, "validation")
+    job = suites.prepared(inputs, "validation", reported="test")
     job.splits.require("train", "test")
     suites.check_fits(job, stored)
     stored = _without_test_seeds(job, stored)
@@ -77,6 +77,7 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
         ),
         suite_after=suites.replay(job, stored),
         warnings=tuple(job.warnings),
+        data=job.data_use,
         understood=job.understood,
         provenance=job.provenance,
         paths={key: str(path) for key, path in paths.items()},

@@ -10,29 +10,31 @@ from robot.classifier.loading import BUNDLED_MODELS
 from robot.classifier.shapes import InputShape, input_shape
 from robot.config import layers
 from robot.config.resuming import widened
-from robot.data.splits import three_splits
-from robot.errors import Interrupted, RobotError, amount, missing
+from robot.data.splits import lacking_classes, three_splits
+from robot.errors import Interrupted, RobotError, amount, list_names, missing
 from robot.evaluation.measure import attack_label
 from robot.events import Notice, Stage, Understood
 from robot.experiments import grid
 from robot.experiments.study import analyses, findings, plan
 from robot.files import write_file
+from robot.guesses import concerning
 from robot.reporting import study as tables
 from robot.reporting.study_page import write_study_report
 from robot.reporting.tensorboard import log_study_cell
+from robot.results.core import DataUse
 from robot.results.study import COEFFICIENTS, Study, StudyCell, StudyCellResult
 from robot.verdicts import attack_name
 from robot.workers import Placement, Workers
+from robot.workflows import data_use
 from robot.workflows.conclusion import resume_command
-from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs, list_names
+from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import (
-    data_name,
-    describe_splits,
     describe_threat,
     describe_workers,
     versions,
 )
 from robot.workflows.methods import check_threat, settle
+from robot.workflows.resuming import resumed_inputs
 from robot.workflows.study_cells import Ready, StudyRunner, inputs_for, samples_of
 
 
@@ -45,8 +47,7 @@ def study(inputs: Inputs, out: Path | None) -> Study:
 
 def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Study:
     with rundir.existing_run(out or rundir.latest_run("study"), "study") as run:
-        config = widened(layers.read_config(run / rundir.CONFIG), asked)
-        return _Run(_settle(replace(inputs, config=config)), run).to_the_end(False)
+        return _Run(_settle(resumed_inputs(inputs, run, asked, widened)), run).to_the_end(False)
 
 
 def _own_models(inputs: Inputs) -> list[str]:
@@ -90,13 +91,15 @@ class _Run:
         self._understood: dict[str, str] = {}
         self._warnings: list[str] = []
         self._samples = 0
+        self._data_use: DataUse | None = None
 
     def to_the_end(self, eps_is_default: bool) -> Study:
         try:
             with self._runner.inputs.placement.workers(self._emit) as workers:
                 hashes = self._read_inputs(eps_is_default, workers)
-                self._run.claim(hashes)
+                self._run.check_claim(hashes)
                 self._run.replace_config(layers.dump(self._config, "study"))
+                self._run.claim(hashes, self._config)
                 cells = self._work(workers)
             return self._conclude(cells, hashes)
         except KeyboardInterrupt:
@@ -112,7 +115,15 @@ class _Run:
         splits.require("train", "validation", "test")
         splits.parts["train"] = splits["train"].sample(config.study.train_samples)
         self._warnings = [*dataset.notes, *splits.notes[len(dataset.given) == 1 and not own :]]
-        dataset = replace(dataset, given=dict(splits.parts.items()), notes=[])
+        self._warnings += lacking_classes(splits.parts, dataset.class_names)
+        reported = config.split or "test"
+        self._data_use = data_use.account(dataset, splits.parts, splits.sources, reported)
+        dataset = replace(
+            dataset,
+            given=dict(splits.parts.items()),
+            sources=dict(splits.sources.items()),
+            notes=[],
+        )
         held = config.but(validation_data=None, test_data=None)  # They are part of the data now.
         inputs = replace(inputs, config=held, objects={**inputs.objects, "data": dataset})
         kept = {key: inputs.objects[key] for key in inputs.objects.keys() & {"data", "peer_models"}}
@@ -126,11 +137,11 @@ class _Run:
                     str(error) if model in str(error) else f"{model}: {error}"
                 ) from None
             hashes[f"model {model}"] = job.provenance["weights_sha256"]
-            self._warnings += [f"{model}: {warning}" for warning in job.warnings]
+            self._warnings += [concerning(model, warning) for warning in job.warnings]
         self._samples = min(samples_of(config), len(splits[config.split or "test"]))
         self._understood = {
             "models": list_names(list(tables.short_names(config.study.models).values())),
-            "data": f"{data_name(config)}: {describe_splits(splits)}",
+            **data_use.opening_lines(config, self._data_use, splits.origin),
             "classes": f"{len(dataset.class_names)}: {list_names(dataset.class_names)}",
             "threat": describe_threat(config, eps_is_default),
             "measure": f"{attack_name(attack_label(config.attack))} on {self._samples:,} "
@@ -190,6 +201,7 @@ class _Run:
             analyses=found,
             cells=tuple(cells),
             warnings=tuple(dict.fromkeys([*self._warnings, *notes])),
+            data=self._data_use,
             understood=self._understood,
             provenance=versions() | {f"{name}_sha256": value for name, value in hashes.items()},
             paths={"run": str(run.path)} | {key: str(run / name) for key, name in files.items()},
@@ -197,5 +209,5 @@ class _Run:
         write_file(run / files["observations"], tables.observations_csv(rows))
         write_file(run / files["correlations"], tables.correlations_csv(by_method))
         write_study_report(run, result)
-        write_file(run / rundir.SUMMARY, result.model_dump_json(indent=2) + "\n")
+        write_file(run / rundir.SUMMARY, result.to_json())
         return result

@@ -42,10 +42,15 @@ def _held(given: object) -> SuiteFile:
     return stored
 
 
-def prepared(inputs: Inputs, split: SplitName | None, usual: SplitName = "test") -> Job:
+def prepared(
+    inputs: Inputs,
+    split: SplitName | None,
+    usual: SplitName = "test",
+    reported: SplitName | None = None,
+) -> Job:
     """`prepare`, which says so if the bundled data stood in for a --data that was left out."""
     try:
-        return prepare(inputs, split, inputs.config.eps is None, usual)
+        return prepare(inputs, split, inputs.config.eps is None, usual, reported)
     except RobotError as error:
         is_about_data = "sample" in str(error) or "Clean accuracy" in str(error)
         if inputs.config.suite and inputs.config.data == SAMPLE and is_about_data:

@@ -13,9 +13,9 @@ from robot.classifier.saving import keras_archive, remember_convention
 from robot.classifier.shapes import InputShape
 from robot.config.schema import TrainRecipe
 from robot.data.dataset import Split
-from robot.data.splits import Splits, three_splits
+from robot.data.splits import Splits, lacking_classes, three_splits
 from robot.engine import keras
-from robot.errors import RobotError, blame, suggest
+from robot.errors import RobotError, blame, list_names, suggest
 from robot.evaluation.trial import correct
 from robot.events import Advanced, Listener, Notice, Stage, Understood
 from robot.files import check_new_file, write_file
@@ -24,8 +24,8 @@ from robot.records import Rng
 from robot.results import Training
 from robot.retraining import check_losses
 from robot.training import Trainer, batches
-from robot.workflows.inputs import Inputs, list_names
-from robot.workflows.job import data_name, describe_splits
+from robot.workflows import data_use
+from robot.workflows.inputs import Inputs
 
 
 def train(
@@ -53,21 +53,24 @@ def train(
         model = architectures.build(
             recipe.architecture, splits["train"].shape, len(names), recipe.width
         )
+    account = data_use.account(dataset, splits.parts, splits.sources, "test")
     width = "" if recipe.width == 1 else f" at width {recipe.width:g}"
     understood = {
         "model": f"{recipe.architecture}{width}: {model.count_params():,} weights, output softmax",
         "input": f"{shape}, range 0..1",
-        "data": f"{data_name(config)}: {describe_splits(splits)}",
+        **data_use.opening_lines(config, account, splits.origin),
         "classes": f"{len(names)}: {list_names(names)}",
         "device": inputs.describe_device(),
     }
     emit(Understood(understood))
     warnings = [*dataset.notes, *(splits.notes if len(dataset.given) > 1 else splits.notes[1:])]
+    warnings += lacking_classes(splits.parts, names)
     for warning in warnings:
         emit(Notice(warning))
 
     classifier, began = Classifier(model, InputConvention(), "softmax"), time.perf_counter()
     classifier.mixed_precision = config.mixed_precision
+    classifier.trained_on = dataset.fingerprint()
     trainer, accuracy = Trainer(classifier), 0.0
     for epoch in range(recipe.epochs):
         loss = _epoch(trainer, splits["train"], recipe, epoch, stream(config.seed, epoch), emit)
@@ -85,6 +88,7 @@ def train(
         samples=len(splits["test"]),
         seconds=time.perf_counter() - began,
         warnings=tuple(warnings),
+        data=account,
         paths={"model": str(out)} if out else {},
         model=model,
     )

@@ -208,7 +208,6 @@ def two_inputs():
     [
         (two_inputs, "several inputs"),
         (lambda: ending(lambda z: [z, z * 2]), "several outputs"),
-        (lambda: ending(ops.sigmoid), "multi-label"),
         (lambda: ending(layers.Dense(1)), "Regression"),
         (lambda: stack(layers.Conv2D(3, 1)), "Segmentation"),
         (lambda: ending(layers.Dense(4)), r"row \d+: the label 9 is out of range"),

@@ -15,7 +15,7 @@ from robot.attacks.gradient import FGSM
 from robot.corpus import Corpus
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
-from robot.data.readers import images as image_files
+from robot.data.readers import pictures
 from robot.events import ignore
 from robot.files import cache_folder
 from robot.recipe import CorpusOptions, Recipe
@@ -114,8 +114,8 @@ def test_a_round_of_all_training_images_is_fuzzed_in_pieces_on_disk(monkeypatch)
 
 
 def test_images_are_decoded_once_and_again_when_they_change(monkeypatch):
-    decoded, usual = [], image_files._pixels
-    monkeypatch.setattr(image_files, "_pixels", lambda *a: decoded.append(a[1].name) or usual(*a))
+    decoded, usual = [], pictures.pixels
+    monkeypatch.setattr(pictures, "pixels", lambda *a: decoded.append(a[0].name) or usual(*a))
 
     def newly_decoded(**request):
         decoded.clear()

@@ -1,25 +1,30 @@
 """Against a real scheduler and two workers, each a process with a folder of its own."""
 
+import ast
 import os
 import signal
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from dask_jobqueue.slurm import SLURMJob
 from distributed import Client
 
 import robot
 from robot.engine import keras
 from robot.events import ignore
-from robot.workers import Placement
+from robot.experiments.grid import Grid
+from robot.results import Cell, CellResult
+from robot.workers import Placement, WorkerDiedError, Workers
 from robot.workers.parcel import unwrap, wrap
 from tests.experiments.test_study import SMALL
-from tests.helpers import SHAPE, blobs, fragile_model
+from tests.helpers import ROOT, SHAPE, blobs, fragile_model
+from tests.test_docs import blocks
 
 USUAL = {"eps": 0.1, "input_range": (0, 1), "verbose": False}
 PLUG_IN = '''
@@ -93,6 +98,50 @@ def test_workers_give_the_results_of_one_process_even_if_one_is_killed(cluster, 
     assert not any(list(folder.iterdir()) for folder in tmp_path.glob("machine-*"))
     plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
     assert not [name for names in plugins.values() for name in names if name.startswith("robot")]
+
+
+class SharingOneWorker(Workers):
+    """As Dask does, it blames every task that waited on a worker when one of them killed it."""
+
+    def __init__(self, guilty):
+        super().__init__(None, ignore)
+        self.guilty, self.waiting = guilty, []
+
+    def share(self, work):
+        return work
+
+    def _submit(self, work, task):
+        self.waiting.append((future := Future(), work, task))
+        return future
+
+    def _next(self, futures):
+        dies = any(self.guilty in task[0] for _, _, task in self.waiting)
+        while self.waiting:
+            future, work, task = self.waiting.pop()
+            future.set_exception(WorkerDiedError("Died.")) if dies else future.set_result(
+                work(*task)
+            )
+        return futures
+
+
+@pytest.mark.parametrize("together", [lambda cell: cell, lambda cell: cell.seed % 2])
+def test_only_the_cell_that_kills_its_worker_fails(together):
+    cells = [
+        Cell(generator="a", selector="b", keep=1, seconds=1, passes=None, seed=n) for n in range(4)
+    ]
+    grid = Grid(
+        Path("cells"), lambda cell, _: CellResult(cell=cell), CellResult, SharingOneWorker(cells[2])
+    )
+    errors = {result.cell.seed: result.error for result in grid.results(cells, together)}
+    assert errors == {0: None, 1: None, 2: "Died.", 3: None}
+
+
+def test_the_slurm_example_asks_for_one_thread_on_many_cores_and_for_long_enough():
+    [example] = blocks(ROOT / "docs/cluster.md", "python")
+    [call] = [node for node in ast.walk(ast.parse(example)) if isinstance(node, ast.withitem)]
+    options = {one.arg: ast.literal_eval(one.value) for one in call.context_expr.keywords}
+    script = SLURMJob("tcp://127.0.0.1:1", **options).job_script()
+    assert all(part in script for part in ("--nthreads 1 ", "--cpus-per-task=8", "-t 4-00:00:00"))
 
 
 @pytest.mark.parametrize("attack", ["standard", "cascade"])

@@ -283,7 +283,7 @@ def test_an_architecture_is_trained_once_and_the_run_may_move():
     [("train._epoch", "No progress is saved"), ("harden.prepare", "Progress is saved")],
 )
 def test_an_interrupt_says_whether_the_clean_training_is_kept(monkeypatch, where, said):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(f"robot.workflows.{where}", interrupt)

@@ -17,7 +17,8 @@ import numpy as np
 from robot import spill
 from robot.archives import members, npy_header, read_npy
 from robot.data import limits
-from robot.data.dataset import Raw, RawSplits, SplitName, noting_unused
+from robot.data.accounting import Ledger, NoLabelsError
+from robot.data.dataset import Raw, RawSplits, SplitName
 from robot.data.names import role_of, split_of
 from robot.errors import RobotError, blame
 from robot.records import Array
@@ -38,7 +39,7 @@ def in_memory(array: Array) -> Entry:
     return Entry(array.shape, 0, lambda: array)
 
 
-def pair_up(entries: Mapping[str, Entry], source: str) -> RawSplits:
+def pair_up(entries: Mapping[str, Entry], source: str, ledger: Ledger) -> RawSplits:
     """Find each split's images and labels by their names."""
     found: dict[SplitName | None, dict[str, list[str]]] = {}
     for name, entry in entries.items():
@@ -53,11 +54,12 @@ def pair_up(entries: Mapping[str, Entry], source: str) -> RawSplits:
         labels, images = sorted(entries, key=lambda name: math.prod(entries[name].shape))
         if role_of(labels) != "images" and role_of(images) != "labels":
             found = {split_of(images): {"images": [images], "labels": [labels]}}
-    unused = []
+    reasons: dict[str, str] = {}
     if len(found) > 1 and (plain := found.pop(None, None)) and all(plain.values()):
-        if "train" in found:
-            unused = plain["images"]
         found.setdefault("train", plain)
+    if any(all(roles.values()) for roles in found.values()):
+        for split in [split for split, roles in found.items() if not roles["labels"]]:
+            reasons |= dict.fromkeys(found.pop(split)["images"], "there are no labels for it")
     if not found:
         raise RobotError(
             f"{source}: no images and labels among its arrays ({', '.join(entries) or 'none'}). "
@@ -66,19 +68,27 @@ def pair_up(entries: Mapping[str, Entry], source: str) -> RawSplits:
     pairs = {split: _the_pair(roles, split, source) for split, roles in found.items()}
     used = [entries[name] for pair in pairs.values() for name in pair]
     spill.check_room(sum(math.prod(e.shape) * e.item_size for e in used), source)
-    names = _class_names(entries)
-    raws = {
+    listing, names = _class_names(entries)
+    taken = {listing, *(name for pair in pairs.values() for name in pair)}
+    for name in [name for name in entries if name not in taken]:
+        shape = entries[name].shape
+        holds_images = len(shape) > 2 or (len(shape) == 2 and role_of(name) == "images")
+        usual = "its name gives no split" if holds_images else "neither images nor their labels"
+        reason = reasons.get(name, usual)
+        what, count = ("image", shape[0]) if holds_images else ("array", 1)
+        ledger.leave_out(what, [f"{name} in {source}"], reason, count, may_matter=holds_images)
+    return {
         split: Raw(entries[x].load(), entries[y].load(), f"{source} ({x}, {y})", class_names=names)
         for split, (x, y) in pairs.items()
     }
-    return noting_unused(raws, unused)
 
 
 def _the_pair(roles: dict[str, list[str]], split: str | None, source: str) -> tuple[str, str]:
     for role, names in roles.items():
         if not names:
             have = ", ".join(roles["images"] + roles["labels"])
-            raise RobotError(f"{source}: there are no {role} to go with {have}.")
+            error = NoLabelsError if role == "labels" else RobotError
+            raise error(f"{source}: there are no {role} to go with {have}.")
         if len(names) > 1:
             raise RobotError(
                 f"{source}: {' and '.join(names)} could each be the {split or 'only'} {role}. "
@@ -87,7 +97,8 @@ def _the_pair(roles: dict[str, list[str]], split: str | None, source: str) -> tu
     return roles["images"][0], roles["labels"][0]
 
 
-def _class_names(entries: Mapping[str, Entry]) -> tuple[str, ...]:
+def _class_names(entries: Mapping[str, Entry]) -> tuple[str | None, tuple[str, ...]]:
+    """The array that names the classes, and those names."""
     for name, entry in entries.items():
         about_classes = re.search("class|label", name, re.IGNORECASE) and not split_of(name)
         if role_of(name) == "class names" and about_classes and len(entry.shape) == 1:
@@ -95,10 +106,13 @@ def _class_names(entries: Mapping[str, Entry]) -> tuple[str, ...]:
                 values = entry.load().tolist()
             except RobotError:  # Pickled names are a nicety that the data can do without.
                 continue
-            names = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values]
+            names = [
+                one.decode(errors="backslashreplace") if isinstance(one, bytes) else str(one)
+                for one in values
+            ]
             if len(set(names)) == len(names):
-                return tuple(names)
-    return ()
+                return name, tuple(names)
+    return None, ()
 
 
 def container_kind(path: Path) -> str | None:
@@ -108,28 +122,28 @@ def container_kind(path: Path) -> str | None:
     return next((kind for magic, kind in kinds.items() if start.startswith(magic)), None)
 
 
-def read_container(path: Path, keep_ten: bool = False) -> RawSplits:
+def read_container(path: Path, ledger: Ledger, keep_ten: bool = False) -> RawSplits:
     with blame(f"{path} cannot be read", _DAMAGED):
         kind = container_kind(path)
         if kind == "npz":
-            return _read_npz(path)
+            return _read_npz(path, ledger)
         if kind == "hdf5":
-            return _read_hdf5(path, matlab=False)
-        raws = _read_mat(path) if kind == "mat" else _read_hdf5(path, matlab=True)
+            return _read_hdf5(path, ledger, matlab=False)
+        raws = _read_mat(path, ledger) if kind == "mat" else _read_hdf5(path, ledger, matlab=True)
         return {split: _from_matlab(raw, keep_ten) for split, raw in raws.items()}
 
 
-def _read_npz(path: Path) -> RawSplits:
+def _read_npz(path: Path, ledger: Ledger) -> RawSplits:
     with zipfile.ZipFile(path) as archive:
         if not (names := members(archive)):
             raise RobotError(f"{path} is a zip archive without arrays. Unpack it first.")
         entries = {
             name: _npy(partial(archive.open, f"{name}.npy"), f"{path} ({name})") for name in names
         }
-        return pair_up(entries, str(path))
+        return pair_up(entries, str(path), ledger)
 
 
-def _read_hdf5(path: Path, matlab: bool) -> RawSplits:
+def _read_hdf5(path: Path, ledger: Ledger, matlab: bool) -> RawSplits:
     import h5py
 
     entries = {}
@@ -146,10 +160,10 @@ def _read_hdf5(path: Path, matlab: bool) -> RawSplits:
         if "model_config" in file.attrs or "layer_names" in file.attrs:
             raise RobotError(f"{path} is a Keras model, not data. Pass it as --model.")
         file.visititems(visit)
-        return pair_up(entries, str(path))
+        return pair_up(entries, str(path), ledger)
 
 
-def _read_mat(path: Path) -> RawSplits:
+def _read_mat(path: Path, ledger: Ledger) -> RawSplits:
     from scipy.io import loadmat, whosmat
 
     def load(name: str) -> Array:
@@ -160,7 +174,7 @@ def _read_mat(path: Path) -> RawSplits:
         for name, shape, kind in whosmat(path)
     }
     limits.check_memory(sum(math.prod(e.shape) * e.item_size for e in entries.values()), path)
-    return pair_up(entries, str(path))
+    return pair_up(entries, str(path), ledger)
 
 
 def _from_matlab(raw: Raw, keep_ten: bool) -> Raw:
@@ -185,7 +199,7 @@ def is_loose_array(path: Path) -> bool:
     return path.is_file() and bool(re.search(r"\.npy$|ubyte|\bidx\d?\b", path.name.lower()))
 
 
-def read_loose(paths: Sequence[Path], source: str) -> RawSplits:
+def read_loose(paths: Sequence[Path], source: str, ledger: Ledger) -> RawSplits:
     """Files that hold one array each. A `.gz` beside its unpacked copy counts once."""
     entries = {}
     for path in sorted(paths):
@@ -194,7 +208,8 @@ def read_loose(paths: Sequence[Path], source: str) -> RawSplits:
             with blame(f"{path} cannot be read", _DAMAGED):
                 entry = _npy_file(path) if is_npy else _idx(path)
             entries[path.name] = entry
-    return pair_up(entries, source)
+    ledger.use(paths)
+    return pair_up(entries, source, ledger)
 
 
 def _npy_file(path: Path) -> Entry:

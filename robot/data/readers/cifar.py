@@ -11,53 +11,65 @@ from typing import Any
 import numpy as np
 
 from robot.data import limits
-from robot.data.dataset import Raw, RawSplits, SplitName
+from robot.data.dataset import Raw, RawSplits, Request, SplitName
 from robot.errors import RobotError, blame
 from robot.records import Array
 
-_BATCH = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?|(train|test)\.bin")
-_META = re.compile(r"batches\.meta(\.txt)?")
+_BATCH = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?|(train|test)(\.bin)?", re.IGNORECASE)
+_META = re.compile(r"batches\.meta(\.txt)?|meta|(fine|coarse)_label_names\.txt")
 _VALUES = 3 * 32 * 32
 
 
-def is_batch(name: str) -> bool:
-    return bool(_BATCH.fullmatch(name.lower()))
+def is_batch(path: Path) -> bool:
+    """The Python batches of CIFAR-100 are called just `train` and `test`."""
+    if not _BATCH.fullmatch(path.name) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.name.lower() not in ("train", "test") or file.read(1) == pickle.PROTO
 
 
-def read_files(paths: Sequence[Path], source: str) -> RawSplits:
-    chosen = [path for path in paths if is_batch(path.name) or _META.fullmatch(path.name)]
+def read_files(paths: Sequence[Path], source: str, request: Request) -> RawSplits:
+    chosen = [path for path in paths if is_batch(path) or _META.fullmatch(path.name)]
     limits.check_memory(sum(path.stat().st_size for path in chosen), source)
-    return _read({path.name: path.read_bytes() for path in chosen}, source)
+    request.ledger.use(chosen)
+    return _read({path.name: path.read_bytes() for path in chosen}, source, request)
 
 
-def read_archive(archive: tarfile.TarFile, source: str) -> RawSplits:
-    contents, size = {}, 0
+def read_archive(archive: tarfile.TarFile, source: str, request: Request) -> RawSplits:
+    contents, others, size = {}, [], 0
     for member in archive:
-        name = member.name.rpartition("/")[2]
-        if (is_batch(name) or _META.fullmatch(name)) and member.isfile():
-            size += member.size
-            limits.check_memory(size, source)
-            if file := archive.extractfile(member):
-                contents[name] = file.read()
-    if not any(map(is_batch, contents)):
+        name, size = member.name.rpartition("/")[2], size + member.size
+        limits.check_swelling(size, Path(source))
+        if not member.isfile():
+            continue
+        if (_BATCH.fullmatch(name) or _META.fullmatch(name)) and name not in contents:
+            contents[name] = (archive.extractfile(member) or io.BytesIO()).read()
+        else:
+            others.append(member.name)
+    if not any(map(_BATCH.fullmatch, contents)):
         raise RobotError(f"{source} is an archive without CIFAR batches. Unpack it first.")
-    return _read(contents, source)
+    request.ledger.leave_out("file", others, "not a CIFAR batch", may_matter=False)
+    return _read(contents, source, request)
 
 
-def _read(contents: Mapping[str, bytes], source: str) -> RawSplits:
+def _read(contents: Mapping[str, bytes], source: str, request: Request) -> RawSplits:
+    """CIFAR-100 has 100 fine classes in 20 coarse ones. The model's outputs say which it knows."""
+    wanted = request.label_column or ("coarse" if request.outputs == 20 else "fine")
+    grain = "coarse" if wanted.startswith("coarse") else "fine"
     batches: dict[SplitName, list[tuple[Array, Array]]] = {}
     names: list[str] = []
     for name, content in sorted(contents.items()):
         where = source if source.endswith(name) else f"{source}/{name}"
         with blame(f"{where} cannot be read", "The file may be corrupt or truncated."):
             if name.endswith(".txt"):
-                names = content.decode().split()
-            elif not is_batch(name):
-                names = _unpickle(content, where)["label_names"]
+                names = content.decode().split() if name.startswith((grain, "batches")) else names
+            elif not _BATCH.fullmatch(name):
+                meta = _unpickle(content, where)
+                names = meta.get(f"{grain}_label_names") or meta["label_names"]
             else:
                 read = _binary if name.lower().endswith(".bin") else _python
                 split: SplitName = "test" if name.lower().startswith("test") else "train"
-                rows, labels = read(content, where)
+                rows, labels = read(content, where, grain)
                 images = rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
                 if len(images) != len(labels):
                     raise RobotError(f"{where}: {len(images)} images but {len(labels)} labels.")
@@ -73,18 +85,18 @@ def _read(contents: Mapping[str, bytes], source: str) -> RawSplits:
     }
 
 
-def _binary(content: bytes, where: str) -> tuple[Array, Array]:
+def _binary(content: bytes, where: str, grain: str) -> tuple[Array, Array]:
     # CIFAR-100, whose files are train.bin and test.bin, puts a coarse label before the fine one.
     width = _VALUES + (1 if "batch" in where.rpartition("/")[2].lower() else 2)
     if len(content) % width:
         raise RobotError(f"{where} is truncated: it ends in row {len(content) // width:,}.")
     rows = np.frombuffer(content, np.uint8).reshape(-1, width)
-    return rows[:, -_VALUES:], rows[:, -_VALUES - 1]
+    return rows[:, -_VALUES:], rows[:, 0 if grain == "coarse" else -_VALUES - 1]
 
 
-def _python(content: bytes, where: str) -> tuple[Array, Array]:
+def _python(content: bytes, where: str, grain: str) -> tuple[Array, Array]:
     batch = _unpickle(content, where)
-    labels = batch["labels"]
+    labels = batch[f"{grain}_labels" if f"{grain}_labels" in batch else "labels"]
     return batch["data"].array, labels.array if isinstance(labels, _Array) else np.array(labels)
 
 
@@ -143,7 +155,7 @@ def _unpickle(content: bytes, where: str) -> dict[str, Any]:
     def text(value: Any) -> Any:
         if isinstance(value, list):
             return [text(item) for item in value]
-        return value.decode() if isinstance(value, bytes) else value
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
     try:
         loaded = _ArraysOnly(io.BytesIO(content), encoding="latin-1").load()

@@ -4,11 +4,11 @@ import hashlib
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from robot.errors import RobotError
 from robot.files import cache_folder, replacing
 from robot.records import Array
 
-_LAYOUT = 1
+_LAYOUT = 2
 _UNUSED_SECONDS = 30 * 24 * 3600
 _FILES_AT_ONCE = 256
 _MOST_THREADS = 16
@@ -41,12 +41,17 @@ def _marks(name: str) -> tuple[int, int]:
 
 
 def cached_rows(
-    files: Sequence[Path],
-    work: Callable[[Path], Array],
+    files: Sequence[Any],
+    work: Callable[[Any], Array],
     purpose: object,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Array:
-    """`work` of every file, in parallel. `purpose` must name all else that the rows depend on."""
+    """`work` of every file, in parallel. `purpose` must name all else that the rows depend on.
+
+    Anything but a `Path` among `files` has no time of change, so then nothing is kept.
+    """
+    if not all(isinstance(file, Path) for file in files):
+        return _all_rows(lambda at: work(files[at]), len(files), on_progress)
     names = [os.path.abspath(file) for file in files]  # noqa: PTH100
     marks = np.array([_marks(name) for name in names], np.uint64)
     family = f"{_hash(_LAYOUT, Path(names[0]).parent.parent, purpose):016x}"
@@ -66,23 +71,23 @@ def cached_rows(
         found = known.get(int(marks[at, 1]))
         return work(files[at]) if found is None else np.asarray(found[0][found[1]])
 
-    pile = spill.Pile()
-    for done, rows in _in_parallel(row_of, len(files)):
-        pile.add(rows)
-        if on_progress:
-            on_progress(done, len(files))
-    entry = _Entry(path, marks, pile.whole())
+    entry = _Entry(path, marks, _all_rows(row_of, len(files), on_progress))
     with suppress(RobotError, OSError):  # Without a cache, the next run is only slower.
         _store(entry, earlier)
     return (_opened(path) or entry).rows
 
 
-def _in_parallel(row_of: Callable[[int], Array], count: int) -> Iterator[tuple[int, Array]]:
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+def _all_rows(
+    row_of: Callable[[int], Array], count: int, on_progress: Callable[[int, int], None] | None
+) -> Array:
+    threads, pile = min(os.cpu_count() or 1, _MOST_THREADS), spill.Pile()
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
         for start in range(0, count, _FILES_AT_ONCE):
             stop = min(start + _FILES_AT_ONCE, count)
-            yield stop, np.stack(list(pool.map(row_of, range(start, stop))))
+            pile.add(np.stack(list(pool.map(row_of, range(start, stop)))))
+            if on_progress:
+                on_progress(stop, count)
+    return pile.whole()
 
 
 def _store(entry: _Entry, earlier: Sequence[_Entry]) -> None:

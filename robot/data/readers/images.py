@@ -1,174 +1,119 @@
-"""Image files, and folders of them with one subfolder per class."""
+"""Many image files as one array, with a word about whatever decoding changes or loses."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 
 from robot import spill
 from robot.data import limits
-from robot.data.dataset import Raw, RawSplits, Request, SplitName
-from robot.data.pixels import resize, to_channels
+from robot.data.dataset import Raw, RawSplits, Request
+from robot.data.pixels import DARKEST_PEAK, resize, to_channels
+from robot.data.readers import pictures
 from robot.data.readers.file_cache import cached_rows
-from robot.errors import RobotError, blame
+from robot.data.readers.pictures import STATE_THE_RANGE, Picture, Traits
+from robot.errors import RobotError
+from robot.guesses import Doubt
 from robot.records import Array
 
-_SUFFIXES = (
-    ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm",
-)  # fmt: skip
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_GREY_MODES = ("1", "L", "LA", "I", "F")
+_TRANSPARENCY = (
+    "Pass --transparency white or black for a background, mask to read the transparency as the "
+    "image, or drop to ignore it"
+)
 
 
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
-
-
-def visible(folder: Path) -> list[Path]:
-    """A folder's entries, without what operating systems and notebooks leave there."""
-    hidden = (".", "~$", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE")
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(hidden))
-
-
-def images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    real = folder.resolve()
-    if real in above:  # A link back to a parent.
-        return
-    for path in visible(folder):
-        if path.is_dir():
-            yield from images_under(path, (*above, real))
-        elif is_image_name(path.name):
-            yield path
-
-
-def read_class_folders(folders: Mapping[SplitName | None, Path], request: Request) -> RawSplits:
-    """Each split's folder holds one subfolder per class."""
-    folders = {split: _unwrapped(folder) for split, folder in folders.items()}
-    listed = {
-        split: [
-            (file, child.name)
-            for child in visible(folder)
-            if child.is_dir()
-            for file in images_under(child)
-        ]
-        for split, folder in folders.items()
+def decode_files(raws: RawSplits, request: Request) -> RawSplits:
+    """Decode the splits that list files, all to one size and number of channels."""
+    listed = {split: raw for split, raw in raws.items() if raw.are_files}
+    if not listed:
+        return raws
+    own = {
+        split: cached_rows(list(raw.images), pictures.traits, "traits")
+        for split, raw in listed.items()
     }
-    for split, pairs in listed.items():
-        if not pairs:
-            raise RobotError(
-                f"{folders[split]} has no class folders with images. Put each class in a "
-                "subfolder, or pass a CSV file that lists the images and their labels."
-            )
-    request, notes = settle_shape([file for pairs in listed.values() for file, _ in pairs], request)
-    return {
-        split: Raw(
-            decode([file for file, _ in pairs], request),
-            np.array([label for _, label in pairs]),
-            str(folders[split]),
-            places=[str(file.relative_to(folders[split])) for file, _ in pairs],
+    files = np.concatenate([raw.images for raw in listed.values()])
+    traits = Traits(*np.concatenate(list(own.values())).T)
+    shaped = _with_shape(request, traits, next(iter(listed.values())).source)
+    notes = _notes(files, traits, shaped, size_is_free=not request.size)
+    return raws | {
+        split: replace(
+            raw,
+            images=_decoded(raw, Traits(*own[split].T), shaped),
+            are_files=False,
             decoded=True,
-            notes=notes,
+            notes=raw.notes + notes,
         )
-        for split, pairs in listed.items()
+        for split, raw in listed.items()
     }
 
 
-def _unwrapped(folder: Path) -> Path:
-    """Below any folder that only wraps the class folders, as unpacking an archive leaves."""
-    children = [path for path in visible(folder) if path.is_dir()]
-    if len(children) == 1 and not any(is_image_name(p.name) for p in visible(children[0])):
-        return _unwrapped(children[0])
-    return folder
-
-
-def _header(file: Path) -> Array:
-    """The height, the width, and whether it is in colour and deeper than 8 bits."""
-    with _opened(file) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        size = image.size if turned else (image.height, image.width)
-        return np.array([*size, image.mode.partition(";")[0] not in _GREY_MODES, _is_deep(image)])
-
-
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
-
-
-def settle_shape(files: Sequence[Path], request: Request) -> tuple[Request, tuple[str, ...]]:
-    """Fill in the size and channels that the model leaves free, from the files' headers."""
-    headers = cached_rows(files, _header, "headers")
-    sizes = Counter((height, width) for height, width in headers[:, :2].tolist())
-    colour = headers[:, 2].any()
+def _with_shape(request: Request, traits: Traits, source: str) -> Request:
+    """Fill in the size and channels that the model leaves free."""
+    sizes = Counter(zip(traits.height.tolist(), traits.width.tolist(), strict=True))
     size = request.size or max(sizes, key=lambda size: (sizes[size], size))
-    channels = request.channels or (3 if colour else 1)
+    channels = request.channels or (3 if traits.is_colour.any() else 1)
     if request.flat and not request.channels:
         channels = 3 if request.flat == 3 * math.prod(size) else 1
     if channels not in (1, 3, 4):
         raise RobotError(f"The model takes {channels} channels, which image files cannot supply.")
-    source = files[0].parent.parent
     limits.check_pixels(size[0], size[1], limits.MAX_IMAGE_PIXELS, f"{source} (see --image-size)")
-    spill.check_room(len(files) * math.prod(size) * channels, source)
-    notes = []
-    if resized := len(files) - sizes[size]:
-        chosen = "" if request.size else " (the commonest size; --image-size sets another)"
+    spill.check_room(sizes.total() * math.prod(size) * channels, source)
+    return replace(request, size=size, channels=channels)
+
+
+def _notes(files: Array, traits: Traits, request: Request, size_is_free: bool) -> tuple[str, ...]:
+    def those(flags: Array) -> str:
+        return f"{flags.sum():,} of {len(files):,} images, such as {files[flags.argmax()]},"
+
+    assert request.size
+    notes, (height, width) = [], request.size
+    if resized := int(((traits.height != height) | (traits.width != width)).sum()):
+        chosen = " (the commonest size; --image-size sets another)" if size_is_free else ""
         notes.append(
-            f"{resized:,} of {len(files):,} images were resized to {size[0]}x{size[1]}{chosen}; "
+            f"{resized:,} of {len(files):,} images were resized to {height}x{width}{chosen}; "
             "the radius applies after that."
         )
-    return replace(request, size=size, channels=channels), tuple(notes)
+    if traits.is_turned.any():
+        notes.append(
+            f"{those(traits.is_turned)} were turned upright by their EXIF tag. Keras' loader does "
+            "not turn them, so the model may meet them otherwise in use."
+        )
+    if traits.has_frames.any():
+        notes.append(f"{those(traits.has_frames)} have several frames. Only the first is used.")
+    if request.channels != 4 and not request.transparency and traits.is_transparent.any():
+        if traits.is_all_alpha.mean() >= 0.25:
+            raise RobotError(
+                f"{those(traits.is_all_alpha)} are drawn in their alpha channel alone, and are "
+                f"blank without it. {_TRANSPARENCY}."
+            )
+        guess = f"{those(traits.is_transparent)} have an alpha channel, dropped as Keras drops it"
+        rival = "The model may be used to a background behind them"
+        notes.append(Doubt.of("transparency", guess, rival, _TRANSPARENCY))
+    return tuple(notes)
 
 
-def decode(files: Sequence[Path], request: Request) -> Array:
-    """The files as one array, in the shape that `settle_shape` gave."""
-    size, channels = request.size, request.channels
+def _decoded(raw: Raw, traits: Traits, request: Request) -> Array:
+    size, channels, stated = request.size, request.channels, request.value_range
     assert size
     assert channels
-    deep = cached_rows(files, _header, "headers")[:, 3].astype(bool)
-    as_floats = bool(deep.any()) or request.value_range not in (None, (0, 255))
+    is_scaled = stated not in (None, (0, 255))
+    as_floats = bool(traits.is_deep.any() or is_scaled or (stated and traits.is_deep_colour.any()))
 
-    def decoded(file: Path) -> Array:
-        with _opened(file) as image:
-            pixels = _pixels(ImageOps.exif_transpose(image), file, request)
+    def one(picture: Picture) -> Array:
+        pixels = pictures.pixels(picture, request)
         pixels = resize(pixels if channels == 4 else to_channels(pixels, channels), size)
         return pixels / np.float32(255) if as_floats and pixels.dtype == np.uint8 else pixels
 
-    purpose = size, channels, request.value_range, as_floats
-    images = cached_rows(files, decoded, purpose, request.on_decoded)
-    peak = max((float(images[at].max()) for at in np.flatnonzero(deep)), default=1)
-    if peak < 0.25 and not request.value_range:
+    purpose = size, channels, stated, request.transparency, as_floats
+    images = cached_rows(list(raw.images), one, purpose, request.on_decoded)
+    rows = np.flatnonzero(traits.is_deep | traits.is_deep_colour | is_scaled)
+    peak = max((float(images[row, ..., :3].max()) for row in rows), default=np.inf)
+    peak /= 1 if as_floats else 255
+    if peak < (DARKEST_PEAK if stated else 0.25):
+        scale = "the stated range" if stated else "their type's range"
         raise RobotError(
-            f"{files[0].parent.parent}: no pixel of the 16-bit or float images exceeds "
-            f"{peak:.1%} of their type's range, so the scale is unclear. State the values "
-            "of black and white with --data-range LOW HIGH, such as 0 4095 for 12 bits."
+            f"In {raw.images[rows[0]]} and the images like it, no pixel exceeds {peak:.1%} of "
+            f"{scale}, so they would be black. {STATE_THE_RANGE}, such as 0 4095 for 12 bits."
         )
     return images
-
-
-def _pixels(image: Image.Image, file: Path, request: Request) -> Array:
-    if _is_deep(image):
-        values = np.asarray(image, np.float32)[..., None]
-    else:
-        values = np.asarray(image.convert("RGBA" if request.channels == 4 else "RGB"))
-        if request.value_range in (None, (0, 255)):
-            return values
-    low, high = request.value_range or (0, 1 if image.mode == "F" else 65535)
-    if not low <= values.min() <= values.max() <= high:
-        raise RobotError(
-            f"{file}: pixels run from {values.min():g} to {values.max():g}, outside "
-            f"{low:g}..{high:g}. State the values of black and white with --data-range LOW HIGH."
-        )
-    return np.asarray((values - float(low)) / (high - low), np.float32)
-
-
-@contextmanager
-def _opened(file: Path) -> Iterator[Image.Image]:
-    with (
-        blame(f"{file} cannot be read as an image", "Replace or remove the file."),
-        Image.open(file, formats=_FORMATS) as image,
-    ):
-        limits.check_pixels(image.height, image.width, limits.MAX_FILE_PIXELS, file)
-        yield image

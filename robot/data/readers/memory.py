@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from robot import spill
+from robot.data.accounting import Ledger
 from robot.data.dataset import SPLIT_NAMES, Raw, RawSplits, SplitName
-from robot.data.names import role_of, split_of
+from robot.data.names import assign_splits, role_of
 from robot.data.readers.arrays import in_memory, pair_up
 from robot.errors import RobotError, blame
 
@@ -17,12 +18,14 @@ _FORMS = (
 )
 
 
-def read_objects(data: Any) -> RawSplits:
+def read_objects(data: Any, ledger: Ledger) -> RawSplits:
     with blame("The data cannot be read", _FORMS):
         if isinstance(data, Mapping):
             if not all(map(_is_split, data.values())):
-                return pair_up({str(k): in_memory(np.asarray(v)) for k, v in data.items()}, "data")
-            return {_split_name(key): _read(part, f"data[{key!r}]") for key, part in data.items()}
+                entries = {str(key): in_memory(np.asarray(value)) for key, value in data.items()}
+                return pair_up(entries, "data", ledger)
+            keys = _keys_by_split(data)
+            return {name: _read(data[key], f"data[{key!r}]") for name, key in keys.items()}
         if isinstance(data, tuple | list) and len(data) in (2, 3) and all(map(_is_split, data)):
             names = SPLIT_NAMES if len(data) == 3 else SPLIT_NAMES[::2]
             return {n: _read(part, f"the {n} data") for n, part in zip(names, data, strict=True)}
@@ -31,10 +34,16 @@ def read_objects(data: Any) -> RawSplits:
     raise RobotError(f"A {type(data).__name__} is not data that robot knows. {_FORMS}")
 
 
-def _split_name(key: object) -> SplitName:
-    if name := split_of(str(key)):
-        return name
-    raise RobotError(f"The data's key {key!r} is not train, validation or test.")
+def _keys_by_split(data: Mapping[Any, Any]) -> dict[SplitName, Any]:
+    keys, splits = dict[SplitName, Any](), assign_splits(list(map(str, data)))
+    for key in data:
+        if not (name := splits[str(key)]):
+            raise RobotError(f"The data's key {key!r} is not train, validation or test.")
+        if keys.setdefault(name, key) != key:
+            raise RobotError(
+                f"The data's keys {keys[name]!r} and {key!r} both name the {name} split."
+            )
+    return keys
 
 
 def _is_stream(data: Any) -> bool:

@@ -1,0 +1,90 @@
+"""Every file, array, row and column of the data is either used or named here, with the reason."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from robot.data import folders
+from robot.errors import RobotError, amount
+from robot.records import Record
+
+_EXAMPLES = 3
+_MAY_HOLD_DATA = (*folders.TABLES, *folders.CONTAINERS, ".npy", ".zip", ".tar", ".gz", ".tfrecord")
+
+
+class NoLabelsError(RobotError):
+    """A source has no labels. As one split among others, it is left out instead of refused."""
+
+
+class LeftOut(Record):
+    """Some part of the user's data that no figure describes."""
+
+    count: int
+    what: str
+    """In the singular: `image`, `row`, `column` and so on."""
+    reason: str
+    examples: tuple[str, ...]
+    may_matter: bool
+    """It could hold images or labels, so it draws a warning."""
+
+    def describe(self) -> str:
+        more = ", ..." if self.count > len(self.examples) > 1 else ""
+        return f"{amount(self.count, self.what)} ({', '.join(self.examples)}{more}): {self.reason}"
+
+
+class Ledger:
+    """Readers enter what they use and what they pass over; `audit` finds whatever none entered."""
+
+    def __init__(self) -> None:
+        self.left_out: list[LeftOut] = []
+        self._used: set[str] = set()
+        self._reasons: dict[Path, tuple[str, bool]] = {}
+
+    def use(self, files: Iterable[Path]) -> None:
+        self._used.update(map(os.path.abspath, files))
+
+    def leave_out(
+        self,
+        what: str,
+        names: Sequence[str],
+        reason: str,
+        count: int | None = None,
+        may_matter: bool = True,
+    ) -> None:
+        """Enter the things that `names` lists, or `count` things that lie in those places."""
+        if names:
+            entry = LeftOut(
+                count=len(names) if count is None else count,
+                what=what,
+                reason=reason.rstrip("."),
+                examples=tuple(names[:_EXAMPLES]),
+                may_matter=may_matter,
+            )
+            self.left_out += [entry] * (entry not in self.left_out)
+
+    def pass_over(self, path: Path, reason: str, may_matter: bool = True) -> None:
+        """Give the reason for a file, or for all files below a folder, unless they get used."""
+        self._reasons[path] = reason, may_matter
+
+    def audit(self, folder: Path) -> None:
+        """Enter every file below `folder` that no reader has used."""
+        groups: dict[tuple[str, str, bool], list[str]] = {}
+        for file in folders.files_under(folder):
+            if os.path.abspath(file) not in self._used:  # noqa: PTH100
+                groups.setdefault(self._explain(file), []).append(str(file.relative_to(folder)))
+        for (what, reason, may_matter), names in groups.items():
+            self.leave_out(what, names, reason, may_matter=may_matter)
+
+    def _explain(self, file: Path) -> tuple[str, str, bool]:
+        """What the file is, why it is unused, and whether that may matter."""
+        given = next((self._reasons[p] for p in (file, *file.parents) if p in self._reasons), None)
+        if folders.is_readable_image(file):
+            is_hidden = file.name.startswith(".")
+            usual = "hidden" if is_hidden else "no class folder or list gives a label"
+            return "image", *(given or (usual, True))
+        if folders.is_image_name(file.name):
+            return "image", *(given or ("Pillow cannot read the format. Convert to PNG", True))
+        if file in self._reasons or file.name.lower().endswith(_MAY_HOLD_DATA):
+            usual = "other files supply the images and labels. To read it, pass it as --data"
+            return "file", *(given or (usual, True))
+        return "file", "neither an image nor data", False

@@ -1,0 +1,100 @@
+"""Every use of a private part of Keras. Each does what no public call can.
+
+`tests/engine/test_internals.py` names the one that a new release of Keras breaks.
+"""
+
+import functools
+import importlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+from robot.engine.startup import keras, start
+from robot.records import Tensor
+
+
+@functools.cache
+def _module(name: str) -> Any:
+    start()  # Sets its switches before Keras is imported.
+    return importlib.import_module(f"keras.src.{name}")
+
+
+def all_layers(model: Any) -> list[Any]:
+    """The model and every layer in it, at any depth, parents first."""
+    return list(model._flatten_layers())
+
+
+def direct_layers(layer: Any) -> list[Any]:
+    """The layers that a model, or any other layer, holds itself."""
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def is_stock_layer(layer: Any, family: str = "") -> bool:
+    """Whether Keras defines its class, in the `family` such as `preprocessing` if one is given."""
+    return bool(type(layer).__module__.startswith(f"keras.src.layers.{family}"))
+
+
+def known_shapes(layer: Any) -> list[Any]:
+    """Of its outputs in its latest symbolic call, or else of the input that built it."""
+    traced = [tensor.shape for node in layer._inbound_nodes[-1:] for tensor in node.output_tensors]
+    return traced or list((layer._build_shapes_dict or {}).values())[:1]
+
+
+def input_structure(model: Any) -> Any:
+    """The tensor, list or dict that a functional model was declared with, or `None`."""
+    return getattr(model, "_inputs_struct", None)
+
+
+def has_graph(block: Any) -> bool:
+    return hasattr(block, "_nodes_by_depth")
+
+
+def graph_of(sequential: Any) -> Any:
+    """The functional model behind a Sequential one, or `None` if it has no input shape."""
+    return getattr(sequential, "_functional", None)
+
+
+def calls_in_order(graph: Any) -> Iterator[Any]:
+    """The nodes of a graph, each after those that feed it."""
+    for depth in sorted(graph._nodes_by_depth, reverse=True):
+        yield from graph._nodes_by_depth[depth]
+
+
+def save_to_buffer(model: Any, buffer: IO[bytes]) -> None:
+    """The public `save_model` takes only a path."""
+    _module("saving.saving_lib").save_model(model, buffer)
+
+
+def operation_classes() -> dict[str, Any]:
+    """The classes behind `keras.ops`, by the names under which an `.h5` file stores them."""
+    return {
+        name: value
+        for family in ("numpy", "nn", "core")
+        for name, value in vars(_module(f"ops.{family}")).items()
+        if isinstance(value, type) and issubclass(value, keras.Operation)
+    }
+
+
+def lambda_globals() -> dict[str, Any]:
+    """The names that a lambda sees once Keras has revived it from a file."""
+    names: dict[str, Any] = vars(_module("utils.python_utils"))
+    return names
+
+
+def keras_2_backend() -> Any:
+    """What a lambda from Keras 2 means by `K`."""
+    return _module("legacy.backend")
+
+
+def current_scope() -> Any:
+    """The innermost `keras.StatelessScope` that is open, or `None`."""
+    return _module("backend.common.stateless_scope").get_stateless_scope()
+
+
+def stored_value(variable: Any) -> Tensor:
+    """Whatever scope is open. `variable.value` would ask the scope."""
+    return variable._value
+
+
+def store_value(variable: Any, value: Tensor) -> None:
+    """Without the checks and the cast of `assign`, which take longer than a small kernel."""
+    variable._value = value

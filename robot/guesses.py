@@ -1,0 +1,32 @@
+"""How a doubtful guess about the user's model or data is worded, and how it reaches the verdict."""
+
+from collections.abc import Iterable
+from typing import Self
+
+
+class Doubt(str):
+    """A warning that robot guessed, and that another answer is about as likely."""
+
+    about: str
+
+    @classmethod
+    def of(cls, about: str, guess: str, rival: str, remedy: str) -> Self:
+        """`about` names what was guessed; the others are sentences without their full stops."""
+        doubt = cls(f"{guess}. {rival}. {remedy}.")
+        doubt.about = about
+        return doubt
+
+
+def concerning(subject: str, warning: str) -> str:
+    """The warning, led by the model that it is about. A doubt stays a doubt."""
+    if not isinstance(warning, Doubt):
+        return f"{subject}: {warning}"
+    doubt = Doubt(f"{subject}: {warning}")
+    doubt.about = warning.about
+    return doubt
+
+
+def about_doubts(warnings: Iterable[str]) -> str | None:
+    """The sentence that ends a verdict if some of `warnings` are doubts."""
+    topics = " and ".join(dict.fromkeys(one.about for one in warnings if isinstance(one, Doubt)))
+    return f"This rests on a guess about {topics}: see the warnings." if topics else None

@@ -1,0 +1,99 @@
+"""A resumed run is the run that was stored, and says whose code it is about to run."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from robot.archives import load_arrays, save_arrays
+from tests.test_promises import FIXTURES
+
+pytestmark = pytest.mark.usefixtures("_blank_charts")
+SHORT = ["--target", 0.95, "--no-confirm", "--no-audit", "--set", "round_seeds=128", "--out", "r"]
+
+
+def edit(path, key, line):
+    text = Path(path).read_text()
+    Path(path).write_text(
+        changed := re.sub(rf"^{key}:.*\n", line and f"{line}\n", text, flags=re.M)
+    )
+    assert changed != text
+
+
+def forget_the_record():
+    header, arrays = load_arrays(path := Path("r/checkpoint.npz"))
+    header.pop("settings", None)
+    save_arrays(path, header, arrays)
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_an_edited_or_cut_setting_is_refused_by_name(command, toy, has_record):
+    assert command("harden", *toy, *SHORT, "--max-rounds", 1)[0] == 3
+    has_record or forget_the_record()
+    edits = [("eps", "eps: 0.05"), ("eps", ""), ("seed", "seed: 4"), ("mean", "mean: [0.1]")]
+    stored = {path: path.read_bytes() for path in Path("r").iterdir() if path.is_file()}
+    for key, line in edits:
+        edit("r/config.yaml", key, line)
+        status, result, _ = command("harden", "--resume", "--out", "r", "--max-rounds", 2)
+        assert (status, f"cannot change {key} " in result["error"]) == (2, True)
+        Path("r/config.yaml").write_bytes(stored[Path("r/config.yaml")])
+        assert {path: path.read_bytes() for path in stored} == stored
+
+    Path("blobs.npz").rename("moved.npz")
+    edit("r/config.yaml", "data", "data: ../moved.npz")
+    edit("r/config.yaml", "max_rounds", "max_rounds: 2")
+    Path("r/events.jsonl").write_bytes(stored[Path("r/events.jsonl")][:-40])
+    assert command("harden", "--resume", "--out", "r")[1]["rounds"] == 2
+    logged = map(json.loads, Path("r/events.jsonl").read_text().splitlines())
+    assert [line["round"] for line in logged] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [("harden", "eps"), ("harden", "learning_rate"), ("compare", "eps"), ("study", "eps")],
+)
+def test_a_folder_of_format_1_is_checked_against_what_it_holds(command, tmp_path, kind, key):
+    shutil.copytree(FIXTURES / "format-1", tmp_path, dirs_exist_ok=True)
+    if kind == "harden":  # Then only the checkpoint's history can tell.
+        Path("harden/summary.json").unlink()
+    edit(f"{kind}/config.yaml", key, f"{key}: 0.07")
+    status, result, _ = command(kind, "--resume", "--out", kind)
+    assert (status, f"cannot change {key} " in result["error"]) == (2, True)
+
+
+def test_a_comparison_records_its_settings(command, toy):
+    grid = [
+        "--generators",
+        "fgsm",
+        "--seeds",
+        1,
+        "--passes",
+        500,
+        "--set",
+        "compare.controls=false",
+    ]
+    assert command("compare", *toy, *grid, "--out", "c")[0] == 0
+    edit("c/config.yaml", "batch_size", "batch_size: 7")
+    assert "cannot change batch_size" in command("compare", "--resume", "--out", "c")[1]["error"]
+
+
+def test_code_that_a_file_names_is_announced_before_it_runs(command, toy):
+    def modules_forgotten():
+        return [sys.modules.pop(name, None) for name in ("mark", "scaling", "unused")]
+
+    Path("mark.py").write_text("print('mark runs')\n")
+    Path("scaling.py").write_text("print('scaling runs')\ndef same(x):\n    return x\n")
+    Path("base.yaml").write_text("imports: [mark.py]\nmodel: unused:build\n")
+    Path("job.yaml").write_text("extends: base.yaml\npreprocess: scaling:same\n")
+    first = command("harden", *toy, *SHORT, "--max-rounds", 0, "--config", "job.yaml")[2]
+    modules_forgotten()
+    resumed = command("harden", "--resume", "--out", "r")[2]
+    modules_forgotten()
+    for shown, files in ((first, ("base.yaml", "job.yaml")), (resumed, ("config.yaml",) * 2)):
+        before_any = shown[: re.search("(mark|scaling) runs", shown).start()]
+        announced = re.findall(r"(\w+\.py), as \S*?(\w+\.yaml)", before_any)
+        assert announced == list(zip(("mark.py", "scaling.py"), files, strict=True))
+        assert "unused" not in shown
