@@ -140,7 +140,7 @@ class CellRunner:
         kept = _select(methods.selector, suite, cell, rng)
         rate = self.rate * (annealed(done) if config.anneal_rounds else 1)
         check_losses(self.retrainer.on_fresh(kept, seeds, config.clean_ratio, rate, rng))
-        outside = config.threat.excludes(suite.tests, seeds[suite.seed_indices])
+        outside = threat.excludes(suite.tests, seeds[suite.seed_indices])
         tests.add(suite.from_seeds(rows[suite.seed_indices]), kept, outside)
 
     def _paper(self, cell: Cell) -> tuple[Work, list[Point]]:

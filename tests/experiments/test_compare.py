@@ -159,3 +159,12 @@ def test_the_cascade_can_be_the_measure():
     )
     assert (weak.attack, strong.attack) == ("fgsm+pgd", "cascade")
     assert strong.rows[0].robustness < 0.2 < 0.6 < weak.rows[0].robustness
+
+
+def test_outside_means_outside_the_ball_that_the_generator_was_given():
+    """With a wider radius for training, PGD keeps to that one, as it does in `harden`."""
+    result = robot.compare(
+        fragile_model(), blobs(), "pgd", "all", eps=0.1, radius_factor=1.5, passes=3000, seeds=1,
+        controls=False, checkpoints=1, learning_rate=0.05, verbose=False,
+    )  # fmt: skip
+    assert result.cells[0].work.outside_ball == 0
