@@ -11,9 +11,9 @@ import numpy as np
 from bundled import subject
 from scipy import stats
 
-from robot import registry
 from robot.config import layers
-from robot.threat import Threat
+from robot.methods import registry
+from robot.threats.balls import Threat
 
 CHOICES = {
     "Learned": ("adapt", {}),

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from robot import engine, registry
-from robot.attacks.minimal import MinimalAttack
+from robot import engine
+from robot.base.records import Array
 from robot.classifier.adapter import Classifier
 from robot.classifier.inputs import InputConvention
 from robot.classifier.loading import load_model
@@ -23,8 +23,9 @@ from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.splits import three_splits
 from robot.engine import keras
-from robot.records import Array
-from robot.threat import Threat, distance
+from robot.methods import registry
+from robot.methods.attacks.minimal import MinimalAttack
+from robot.threats.balls import Threat, distance
 
 Peer = Callable[[Array, Array], Array]
 

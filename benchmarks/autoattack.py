@@ -18,9 +18,9 @@ from robot.classifier.loading import load_model
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.splits import three_splits
-from robot.evaluation.measure import Examiner
-from robot.evaluation.sequences import run_level, run_standard
-from robot.threat import Threat
+from robot.evaluation.measure import Evaluator
+from robot.evaluation.sequences import LEVELS, run_standard
+from robot.threats.balls import Threat
 
 
 class Twin(torch.nn.Module):
@@ -76,9 +76,9 @@ def main() -> None:
     np.testing.assert_allclose(twin(images), classifier.predict_logits(test.images()), atol=1e-3)
 
     began = time.perf_counter()
-    trial = Examiner(classifier, Threat(options.norm, options.eps)).trial(test)
+    trial = Evaluator(classifier, Threat(options.norm, options.eps)).trial(test)
     run_standard(trial)
-    run_level(trial, options.attack)
+    LEVELS[options.attack].run(trial)
     middle = time.perf_counter()
     norm = options.norm.capitalize()
     suite = pyautoattack.AutoAttack(twin, norm=norm, eps=options.eps, seed=0, device="cpu")

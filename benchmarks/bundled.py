@@ -2,8 +2,8 @@
 
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config import layers
-from robot.events import ignore
-from robot.subject import Subject
+from robot.methods.subject import Subject
+from robot.results.events import ignore
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from robot.config import layers
 from robot.evaluation.checks import self_check
-from robot.evaluation.sequences import run_autoattack, run_level, run_standard
-from robot.events import ignore
+from robot.evaluation.sequences import CASCADE, run_autoattack, run_standard
+from robot.results.events import ignore
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 
@@ -34,7 +34,7 @@ def main() -> None:
         suite = dict(np.load(kept))
     else:
         classifier.passes = 0
-        trial = job.examiner.trial(images)
+        trial = job.evaluator.trial(images)
         run_standard(trial)
         run_autoattack(trial)
         suite = {"robust": trial.robust, "passes": classifier.passes}
@@ -42,10 +42,10 @@ def main() -> None:
             np.savez(kept, **suite)
 
     classifier.passes = 0
-    trial = job.examiner.trial(images)
+    trial = job.evaluator.trial(images)
     run_standard(trial)
     standard = trial.robustness
-    run_level(trial, "cascade")
+    CASCADE.run(trial)
     self_check(trial, after_strong=True)
     count, theirs = len(images), suite["robust"]
     print(

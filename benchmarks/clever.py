@@ -4,7 +4,7 @@ import numpy as np
 from bundled import subject
 
 from robot import metrics
-from robot.attacks.carlini_wagner import CarliniWagnerL2, CarliniWagnerLinf
+from robot.methods.attacks.carlini_wagner import CarliniWagnerL2, CarliniWagnerLinf
 from robot.metrics import ald
 
 IMAGES = 30

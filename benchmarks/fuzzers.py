@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from bundled import subject
 
-from robot import engine, registry
+from robot import engine
 from robot.classifier.adapter import Classifier
 from robot.config import layers
 from robot.engine import keras, ops
-from robot.subject import Subject, bound
-from robot.threat import Threat
+from robot.methods import registry
+from robot.methods.subject import Subject, bound
+from robot.threats.balls import Threat
 
 SECONDS, REPEATS = 1.5, 3
 THREAT = Threat("linf", 0.3)

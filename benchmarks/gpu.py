@@ -22,10 +22,10 @@ import numpy as np
 from scale import photos
 
 from robot import cli, engine
-from robot.attacks.gradient import PGD
 from robot.evaluation.validation import Validator
-from robot.loop import Loop
-from robot.state import Checkpoint, Progress
+from robot.hardening.checkpoint import Checkpoint, Progress
+from robot.hardening.loop import Loop
+from robot.methods.attacks.gradient import PGD
 
 WARM_UP, TIMED, TURNS = 24, 24, 3
 

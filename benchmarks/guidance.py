@@ -8,9 +8,9 @@ import sys
 import numpy as np
 from bundled import subject
 
-from robot import registry
-from robot.subject import bound
-from robot.threat import Threat
+from robot.methods import registry
+from robot.methods.subject import bound
+from robot.threats.balls import Threat
 
 WEIGHTS = {"fol-fuzz": "fol_weight"} | dict.fromkeys(
     ("adapt", "dlfuzz", "deepxplore"), "neuron_weight"

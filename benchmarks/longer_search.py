@@ -5,10 +5,10 @@ uv run python benchmarks/longer_search.py MODEL DATA --eps 0.3 [--samples N] [--
 
 import argparse
 
-from robot.attacks.square import Square
 from robot.config import layers
-from robot.evaluation.sequences import run_level, run_standard
-from robot.events import ignore
+from robot.evaluation.sequences import STRONG, run_standard
+from robot.methods.attacks.square import Square
+from robot.results.events import ignore
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 
@@ -23,9 +23,9 @@ def main() -> None:
     flags = vars(parser.parse_args())
     restarts, config = flags.pop("restarts"), layers.resolve(flags)
     job = prepare(Inputs(config, ignore), "test", False)
-    trial = job.examiner.trial(job.scored.sample(flags["samples"]))
+    trial = job.evaluator.trial(job.scored.sample(flags["samples"]))
     run_standard(trial)
-    run_level(trial, "strong")
+    STRONG.run(trial)
     print(f"The strong suite: {trial.robustness:.1%} of {len(trial.split)} images", flush=True)
     for restart in range(1, restarts + 1):
         trial.apply(f"square {restart}", Square())  # The name seeds the search.

@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robot import registry
+from robot.base.records import Array
 from robot.config.schema import Config
 from robot.engine import keras
+from robot.evaluation.sequences import CASCADE
 from robot.evaluation.validation import Validator
-from robot.events import ignore
-from robot.loop import Loop
-from robot.records import Array
-from robot.retraining import Retrainer
-from robot.state import Checkpoint, ramp
-from robot.subject import bound
+from robot.hardening.checkpoint import Checkpoint, ramp
+from robot.hardening.cycle import Cycle
+from robot.hardening.loop import Loop
+from robot.hardening.retraining import Retrainer
+from robot.methods import registry
+from robot.methods.subject import bound
+from robot.results.events import ignore
 from robot.workflows.job import Job
 
 
@@ -40,7 +42,7 @@ class Race:
     def __post_init__(self) -> None:
         self._original = self.job.classifier.get_state()
         images = self.job.scored.sample(self.validation_samples)
-        self._validator = Validator(self.job.examiner, images, False)
+        self._validator = Validator(self.job.evaluator, images, False)
 
     def robot(self, config: Config, cap: float) -> Finish:
         """The loop of `harden --attack cascade`, for at most `cap` seconds."""
@@ -65,10 +67,10 @@ class Race:
 
         classifier.set_state(self._original)
         generator, selector = (bound(method, job.subject()) for method in methods)
-        loop = CountingLoop(
-            classifier, job.splits["train"], self._validator, generator, selector, config.threat,
-            config, ignore, keep,
-        )  # fmt: skip
+        cycle = Cycle(
+            Retrainer(classifier, job.splits["train"], config, ignore), generator, selector, True
+        )
+        loop = CountingLoop(cycle, self._validator, config.threat, keep)
         # A cycle that is thrown away compiles the kernels.
         start = loop._begin()
         loop._cycle(start)
@@ -110,7 +112,7 @@ class Race:
                 fit(*retrainer.draw(config.cycle_seeds, rng)[:2], eps * ramp(seeds, ramp_seeds))
                 seeds, seconds = seeds + config.cycle_seeds, seconds + time.perf_counter() - began
             report = self._validator.check(check)
-            goal = "cascade", config.target, config.strong_samples
+            goal = CASCADE, config.target, config.strong_samples
             if reached := self._validator.confirm(check, *goal).passed:
                 break
         passes = 2 * (pgd["steps"] + 1) * seeds

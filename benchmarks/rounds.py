@@ -8,11 +8,14 @@ import time
 from collections import Counter
 from typing import Any
 
-from robot import engine, registry
+from robot import engine
 from robot.config import layers
 from robot.evaluation.validation import Validator
-from robot.events import Event, RoundFinished, Stage, ignore
-from robot.loop import Loop
+from robot.hardening.cycle import Cycle
+from robot.hardening.loop import Loop
+from robot.hardening.retraining import Retrainer
+from robot.methods import registry
+from robot.results.events import Event, RoundFinished, Stage, ignore
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 
@@ -72,11 +75,9 @@ def main() -> None:
         registry.resolve(kind, name, config.options_of(kind, name))[0]
         for kind, name in (("generator", config.generator), ("selector", config.selector))
     )
-    validator = Validator(job.examiner, job.scored.sample(config.validation_samples), False)
-    Loop(
-        job.classifier, job.splits["train"], validator, generator, selector, config.threat,
-        config, listen, after_cycle,
-    ).run()  # fmt: skip
+    validator = Validator(job.evaluator, job.scored.sample(config.validation_samples), False)
+    retrainer = Retrainer(job.classifier, job.splits["train"], config, listen)
+    Loop(Cycle(retrainer, generator, selector, True), validator, config.threat, after_cycle).run()
 
 
 if __name__ == "__main__":

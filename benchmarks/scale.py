@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 from processes import measure
 
+from robot.base.resources import bundled
 from robot.engine import keras
-from robot.resources import bundled
 
 HELD_OUT = {"digits": 300, "photos": 8}
 HARDEN = ["harden", "--max-rounds", "1", "--no-audit", "--target", "0.1", "--learning-rate", "1e-4"]

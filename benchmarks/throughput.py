@@ -41,10 +41,10 @@ def attack_of(library: str, compiled: bool) -> tuple[Attack, Any]:
     logits = keras.Model(model.inputs[0], model.layers[-1].input)
     called = tf.function(logits) if compiled else logits
     if library == "robot":
-        from robot.attacks.gradient import PGD
         from robot.classifier.adapter import Classifier
         from robot.classifier.inputs import InputConvention
-        from robot.threat import Threat
+        from robot.methods.attacks.gradient import PGD
+        from robot.threats.balls import Threat
 
         ours, rng = Classifier(model, InputConvention(), "softmax"), np.random.default_rng(0)
         return lambda x, y: PGD().generate(ours, x, y, Threat("linf", EPS), rng).images, logits

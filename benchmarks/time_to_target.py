@@ -13,7 +13,7 @@ from racing import Finish, Race
 
 from robot.config import layers
 from robot.config.schema import Config
-from robot.events import ignore
+from robot.results.events import ignore
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 

@@ -4,12 +4,18 @@ Names load on first use, so that importing the package, or asking it for `--help
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
+
+from robot.base.moved import OldNames
 
 if TYPE_CHECKING:
     from robot import metrics
     from robot.api import compare, coverage, evaluate, fuzz, harden, retrain, select, study, train
-    from robot.errors import RobotError
+    from robot.base.errors import RobotError
+    from robot.methods.generators import Generator
+    from robot.methods.subject import Subject
+    from robot.methods.suite import Candidates, Suite
     from robot.results import (
         Comparison,
         Coverage,
@@ -21,9 +27,7 @@ if TYPE_CHECKING:
         Study,
         Training,
     )
-    from robot.subject import Subject
-    from robot.suite import Candidates, Generator, Suite
-    from robot.threat import Threat
+    from robot.threats.balls import Threat
 
 __all__ = [
     "Candidates",
@@ -52,6 +56,16 @@ __all__ = [
     "study",
     "train",
 ]
+_HOMES = (
+    "base.errors",
+    "threats.balls",
+    "methods.suite",
+    "methods.subject",
+    "methods.generators",
+    "results",
+)
+
+sys.meta_path.insert(0, OldNames())
 
 
 def __getattr__(name: str) -> Any:
@@ -60,7 +74,7 @@ def __getattr__(name: str) -> Any:
     if name == "metrics":
         return importlib.import_module("robot.metrics")
     if name in __all__:
-        homes = ["api"] if name.islower() else ["errors", "threat", "suite", "subject", "results"]
+        homes = ("api",) if name.islower() else _HOMES
         for home in homes:
             if found := getattr(importlib.import_module(f"robot.{home}"), name, None):
                 return found

@@ -4,17 +4,16 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from rich.console import Console
 
+from robot.base.errors import RobotError
+from robot.base.records import as_items
 from robot.config import layers
-from robot.config.schema import IN_MEMORY, Config, Grid
+from robot.config.schema import IN_MEMORY, Grid
 from robot.config.study import StudyPlan
-from robot.errors import RobotError
-from robot.events import ignore
 from robot.metrics.criteria import CoverageOptions
-from robot.records import as_items
 from robot.reporting import closing, steps
 from robot.reporting.console import ConsoleProgress
 from robot.results import (
@@ -28,6 +27,7 @@ from robot.results import (
     Study,
     Training,
 )
+from robot.results.events import ignore
 from robot.workers import Placement
 from robot.workflows import compare as comparing
 from robot.workflows import coverage as covering
@@ -45,6 +45,7 @@ _MAY_BE_OBJECTS = (
     "generator", "selector", "attack", "suite", "original",
 )  # fmt: skip
 _PLACES = ("jobs", "scheduler", "executor")
+_TAKE_WORKERS = ("evaluate", "compare", "study", "fuzz")
 
 _Result = TypeVar("_Result")
 _Place: TypeAlias = str | Path | None
@@ -55,6 +56,15 @@ def harden(
     data: Any = None,
     target: float | str | None = None,
     *,
+    eps: float | str | None = None,
+    norm: Literal["linf", "l2"] | None = None,
+    attack: str | None = None,
+    confirm: bool | None = None,
+    max_accuracy_drop: float | str | None = None,
+    max_rounds: int | None = None,
+    max_minutes: float | None = None,
+    input_range: tuple[float, float] | None = None,
+    seed: int | None = None,
     out: _Place = None,
     resume: bool = False,
     config: _Place = None,
@@ -64,19 +74,43 @@ def harden(
 ) -> Hardening:
     """Retrain a copy of `model` until it is robust enough, and write a run folder.
 
-    `model` is a Keras model, a path, or a function that builds one. `data` is a name, a path,
-    `(images, labels)`, a `tf.data.Dataset`, a `PyDataset`, or a tuple or dict of those by split.
-    Bad input raises `RobotError`. A missed target does not raise: read `status`.
+    Args:
+        model: A Keras model, a path, or a function that builds one. Default: a bundled LeNet-5.
+        data: A name, a path, `(images, labels)`, a `tf.data.Dataset`, a `PyDataset`, or a tuple
+            or dict of those by split. Default: a bundled sample of MNIST.
+        target: The robustness to reach on validation images, as 0.6 (the default) or "60%".
+        eps: The radius on pixels in 0..1, as 0.3 or "8/255". Default: the data set's, else 8/255.
+        norm: The norm of the radius. Default: "linf".
+        attack: What the target must hold under: "standard" (the default), "cascade" or "strong".
+        confirm: Whether to go on until the cascade confirms the target. Default: yes.
+        max_accuracy_drop: The clean accuracy that may be lost. Default: 0.05.
+        max_rounds: The budget in rounds. Default: 30.
+        max_minutes: The budget in minutes, before the closing test. Default: none.
+        input_range: The values of black and white for the model. Default: found by trial.
+        seed: Of every random choice. Default: 0.
+        out: The run folder. Default: a new one under `runs/`.
+        resume: Go on with the run in `out`, or with the latest.
+        config: A preset or a YAML file, which the other arguments override.
+        trust_model: Let the model's file run code, as Lambda layers do.
+        verbose: Print the progress and the result.
+        **settings: Any other setting, by its key.
+
+    Returns:
+        The figures `before` and `after`, and the hardened `model`. A missed target is no error:
+        read `status` and `confirmed`.
+
+    Raises:
+        RobotError: For bad input. The message names the cause.
+
+    Example:
+        >>> robot.harden("my.keras", "images/", 0.5, eps="4/255").after.robustness
     """
-    call = _Call(config, {"model": model, "data": data, "target": target, **settings})
-
-    def work(inputs: Inputs) -> Hardening:
-        if resume:
-            return hardening.resume(inputs, call.values, _path(out))
-        return hardening.harden(inputs, _path(out))
-
-    resolved = Config() if resume else layers.resolve_for("harden", call.values)
-    return call.run(resolved, work, closing.print_hardening, trust_model, verbose)
+    settings |= {"eps": eps, "norm": norm, "attack": attack, "confirm": confirm, "seed": seed}
+    settings |= {"max_accuracy_drop": max_accuracy_drop, "input_range": input_range}
+    settings |= {"max_rounds": max_rounds, "max_minutes": max_minutes, "target": target}
+    call = _Call("harden", config, trust_model, verbose, model=model, data=data, **settings)
+    work = partial(hardening.harden, out=_path(out), resume_with=call.values if resume else None)
+    return call.run(work, closing.print_hardening, resume)
 
 
 def evaluate(
@@ -90,12 +124,26 @@ def evaluate(
     verbose: bool = True,
     **settings: Any,
 ) -> Evaluation:
-    """Measure the robustness of `model`. It takes what `harden` takes, and writes only to `out`."""
-    call = _Call(config, {"model": model, "data": data, **settings}, spreads=True)
+    """Measure the robustness of `model`.
+
+    Args:
+        model, data, config, trust_model, verbose: As for `harden`.
+        out: A new folder for the result and its report. Without one, nothing is written.
+        export_images: A new folder for the tests of the setting `suite`, as PNG files.
+        **settings: Such as `eps`, `attack`, `samples`, `require` and `jobs`.
+
+    Returns:
+        `robustness` with its `interval`, `clean_accuracy`, and the self-checks.
+
+    Raises:
+        RobotError: For bad input.
+
+    Example:
+        >>> robot.evaluate("my.keras", "test.npz", eps=0.1, attack="cascade").robustness
+    """
+    call = _Call("evaluate", config, trust_model, verbose, model=model, data=data, **settings)
     work = partial(evaluating.evaluate, out=_path(out), images=_path(export_images))
-    return call.run(
-        layers.resolve(call.values), work, closing.print_evaluation, trust_model, verbose
-    )
+    return call.run(work, closing.print_evaluation)
 
 
 def compare(
@@ -113,10 +161,21 @@ def compare(
 ) -> Comparison:
     """Retrain `model` by every generator and selector at an equal budget, and write a run folder.
 
-    Each is a list of names and objects, or a dict from a name to its options or its object.
-    The keys of the section `compare`, such as `seeds` and `seconds`, are keywords too.
+    Args:
+        model, data, out, resume, config, trust_model, verbose: As for `harden`.
+        generators, selectors: Names and objects, or a dict from a name to its options or object.
+        **settings: Also the keys of the section `compare`, such as `seeds` and `passes`.
+
+    Returns:
+        `rows` by method, `cells` by method and seed, and any `winner`.
+
+    Raises:
+        RobotError: For bad input. A cell that fails only makes `status` "incomplete".
+
+    Example:
+        >>> robot.compare(generators=["fol-fuzz", "adapt"], seeds=5, seconds=30).winner
     """
-    settings = {f"compare.{k}" if k in Grid.model_fields else k: v for k, v in settings.items()}
+    settings = _in_section("compare", Grid, settings)
     own: dict[str, dict[str, Any]] = {"generators": {}, "selectors": {}}
     for kind, methods in (("generators", generators), ("selectors", selectors)):
         if isinstance(methods, list | tuple) and not all(map(_is_text, methods)):
@@ -125,16 +184,10 @@ def compare(
         for name, method in methods.items() if isinstance(methods, Mapping) else []:
             options = isinstance(method, Mapping)
             (settings.setdefault(kind, {}) if options else own[kind])[name] = method
-    call = _Call(config, {"model": model, "data": data, **settings}, spreads=True)
+    call = _Call("compare", config, trust_model, verbose, model=model, data=data, **settings)
     call.objects |= own
-
-    def work(inputs: Inputs) -> Comparison:
-        if resume:
-            return comparing.resume(inputs, call.values, _path(out))
-        return comparing.compare(inputs, _path(out))
-
-    resolved = Config() if resume else layers.resolve_for("compare", call.values)
-    return call.run(resolved, work, steps.print_comparison, trust_model, verbose)
+    work = partial(comparing.compare, out=_path(out), resume_with=call.values if resume else None)
+    return call.run(work, steps.print_comparison, resume)
 
 
 def study(
@@ -150,23 +203,26 @@ def study(
 ) -> Study:
     """Test whether coverage, or FOL, predicts the robustness of `models`, and write a run folder.
 
-    They are a list of architectures, paths and Keras models, or a dict from names to models.
-    `seeds`, `designs` and the other keys of the section `study` are keywords too.
+    Args:
+        models: Architectures, paths and Keras models, or a dict from names to models.
+        data, out, resume, config, trust_model, verbose: As for `harden`.
+        **settings: Also the keys of the section `study`, such as `seeds` and `designs`.
+
+    Returns:
+        What the `cells` observed, and the correlations in `analyses`.
+
+    Raises:
+        RobotError: For bad input. A cell that fails only makes `status` "incomplete".
+
+    Example:
+        >>> robot.study(["lenet1", "lenet5"], designs="drtest", seeds=3).verdict
     """
-    settings = {f"study.{k}" if k in StudyPlan.model_fields else k: v for k, v in settings.items()}
     named = models if isinstance(models, Mapping) else _models_by_name(as_items(models))
-    call = _Call(
-        config, {"data": data, "study.models": list(named) or None, **settings}, spreads=True
-    )
+    settings = {"study.models": list(named) or None, **_in_section("study", StudyPlan, settings)}
+    call = _Call("study", config, trust_model, verbose, data=data, **settings)
     call.objects["models"] = {name: model for name, model in named.items() if model is not None}
-
-    def work(inputs: Inputs) -> Study:
-        if resume:
-            return studying.resume(inputs, call.values, _path(out))
-        return studying.study(inputs, _path(out))
-
-    resolved = Config() if resume else layers.resolve_for("study", call.values)
-    return call.run(resolved, work, steps.print_study, trust_model, verbose)
+    work = partial(studying.study, out=_path(out), resume_with=call.values if resume else None)
+    return call.run(work, steps.print_study, resume)
 
 
 def fuzz(
@@ -181,10 +237,26 @@ def fuzz(
     verbose: bool = True,
     **settings: Any,
 ) -> Fuzzing:
-    """Make tests, as `result.suite`, and store them if `out` names an `.npz` file."""
-    call = _Call(config, {"model": model, "data": data, **settings}, spreads=True)
+    """Make a suite of tests for `model`.
+
+    Args:
+        model, data, config, trust_model, verbose: As for `harden`.
+        seconds: Start no new batch of seeds after this long.
+        out, export_images: A new `.npz` file for the suite; a new folder for its PNG files.
+        **settings: Such as `generator`, `eps` and `samples`.
+
+    Returns:
+        The `suite`, and counts of its tests and failures.
+
+    Raises:
+        RobotError: For bad input.
+
+    Example:
+        >>> robot.fuzz(generator="dlfuzz", samples=200).suite.fol.max()
+    """
+    call = _Call("fuzz", config, trust_model, verbose, model=model, data=data, **settings)
     work = partial(fuzzing.fuzz, out=_path(out), images=_path(export_images), seconds=seconds)
-    return call.run(layers.resolve(call.values), work, steps.print_fuzzing, trust_model, verbose)
+    return call.run(work, steps.print_fuzzing)
 
 
 def select(
@@ -199,13 +271,28 @@ def select(
     verbose: bool = True,
     **settings: Any,
 ) -> Selection:
-    """Keep `count` tests of a stored suite, or the share `keep`."""
+    """Keep the most useful tests of a suite.
+
+    Args:
+        suite: A path, a `Suite`, or the result of `fuzz` or `select`.
+        selector: A name, or a function of `(suite, n, rng)`. Default: "be-st".
+        count: How many to keep. Without it, the share `keep` is kept: by default a tenth.
+        out, export_images, config, trust_model, verbose, **settings: As for `fuzz`.
+
+    Returns:
+        The smaller `suite`, and counts of its tests and failures.
+
+    Raises:
+        RobotError: For bad input.
+
+    Example:
+        >>> robot.select("suite.npz", "km-st", count=100, out="selected.npz")
+    """
     if count is not None and settings.get("keep") is not None:
         raise RobotError("Give keep or count, not both.")
-    call = _Call(config, {"suite": suite, "selector": selector, **settings})
+    call = _Call("select", config, trust_model, verbose, suite=suite, selector=selector, **settings)
     work = partial(selecting.select, out=_path(out), images=_path(export_images), count=count)
-    resolved = layers.resolve(call.values, selecting.USUAL)
-    return call.run(resolved, work, steps.print_selection, trust_model, verbose)
+    return call.run(work, steps.print_selection)
 
 
 def retrain(
@@ -219,13 +306,26 @@ def retrain(
     verbose: bool = True,
     **settings: Any,
 ) -> Retraining:
-    """Train a copy of `model` on its data and a stored suite, and save it if `out` names a file."""
-    call = _Call(config, {"model": model, "data": data, "suite": suite, **settings})
-    resolved, work = (
-        layers.resolve(call.values, retraining.USUAL),
-        partial(retraining.retrain, out=_path(out)),
-    )
-    return call.run(resolved, work, steps.print_retraining, trust_model, verbose)
+    """Train a copy of `model` on its data and a suite, as the RobOT paper does.
+
+    Args:
+        model, data, config, trust_model, verbose: As for `harden`.
+        suite: As for `select`.
+        out: A new `.keras` file for the result.
+        **settings: Such as `epochs` and `learning_rate`.
+
+    Returns:
+        The retrained `model`, and the figures `before` and `after`.
+
+    Raises:
+        RobotError: For bad input.
+
+    Example:
+        >>> robot.retrain(suite="selected.npz", epochs=2).after.robustness
+    """
+    settings |= {"model": model, "data": data, "suite": suite}
+    call = _Call("retrain", config, trust_model, verbose, **settings)
+    return call.run(partial(retraining.retrain, out=_path(out)), steps.print_retraining)
 
 
 def coverage(
@@ -238,13 +338,26 @@ def coverage(
     verbose: bool = True,
     **settings: Any,
 ) -> Coverage:
-    """Measure the neuron coverage and surprise of the data's test split, or of a stored suite."""
-    settings = {
-        f"coverage.{k}" if k in CoverageOptions.model_fields else k: v for k, v in settings.items()
-    }
-    call = _Call(config, {"model": model, "data": data, "suite": suite, **settings})
-    resolved = layers.resolve(call.values)
-    return call.run(resolved, covering.coverage, steps.print_coverage, trust_model, verbose)
+    """Measure the neuron coverage and surprise of the data's test split, or of a suite.
+
+    Args:
+        model, data, config, trust_model, verbose: As for `harden`.
+        suite: As for `select`.
+        **settings: Also the keys of the section `coverage`, such as `threshold` and `sections`.
+
+    Returns:
+        `coverage` by criterion, and the surprise in `lsa` and `dsa`.
+
+    Raises:
+        RobotError: For bad input.
+
+    Example:
+        >>> robot.coverage(samples=500).coverage["kmnc"]
+    """
+    settings = _in_section("coverage", CoverageOptions, settings)
+    settings |= {"model": model, "data": data, "suite": suite}
+    call = _Call("coverage", config, trust_model, verbose, **settings)
+    return call.run(covering.coverage, steps.print_coverage)
 
 
 def train(
@@ -258,20 +371,38 @@ def train(
     verbose: bool = True,
     **settings: Any,
 ) -> Training:
-    """Train an ordinary model, and save it if `out` names a `.keras` file."""
-    recipe = {"train.architecture": architecture, "train.epochs": epochs, "train.width": width}
-    call = _Call(config, {"data": data, **settings, **recipe})
-    work = partial(training.train, out=_path(out))
-    return call.run(layers.resolve(call.values), work, None, False, verbose)
+    """Train an ordinary model, which takes pixels in 0..1.
+
+    Args:
+        data, config, verbose, **settings: As for `harden`.
+        architecture: A name from `robot list`. Default: "lenet5".
+        epochs: Default: the data set's, else 10.
+        width: Multiplies every number of filters and hidden units.
+        out: A new `.keras` file for the result.
+
+    Returns:
+        The `model`, and its `clean_accuracy` on the test split.
+
+    Raises:
+        RobotError: For bad input.
+
+    Example:
+        >>> robot.train("images/", "lenet5", epochs=5, out="plain.keras").clean_accuracy
+    """
+    settings |= {"train.architecture": architecture, "train.epochs": epochs, "train.width": width}
+    call = _Call("train", config, False, verbose, data=data, **settings)
+    return call.run(partial(training.train, out=_path(out)), None)
 
 
 class _Call:
     """Keyword arguments, sorted into settings and the objects that stand in for some of them."""
 
-    def __init__(self, file: _Place, settings: Mapping[str, Any], spreads: bool = False) -> None:
-        places = {key: settings[key] for key in _PLACES if spreads and key in settings}
-        settings = {key: value for key, value in settings.items() if key not in places}
-        self._file, self._placement = file, Placement(**places)
+    def __init__(
+        self, command: str, file: _Place, trusted: bool, verbose: bool, /, **settings: Any
+    ) -> None:
+        self._command, self._file, self._trusted, self._verbose = command, file, trusted, verbose
+        places = settings.keys() & (_PLACES if command in _TAKE_WORKERS else ())
+        self._placement = Placement(**{key: settings.pop(key) for key in places})
         self.objects = {
             key: value
             for key, value in settings.items()
@@ -284,20 +415,23 @@ class _Call:
 
     def run(
         self,
-        config: Config,
         work: Callable[[Inputs], _Result],
         show: Callable[[Console, _Result], None] | None,
-        trust_model: bool,
-        verbose: bool,
+        resume: bool = False,
     ) -> _Result:
+        config = layers.resolve_for(self._command, self.values, resume)
         with ConsoleProgress() as progress:
-            emit = progress if verbose else ignore
-            inputs = Inputs(config, emit, self.objects, trust_model, placement=self._placement)
+            emit = progress if self._verbose else ignore
+            inputs = Inputs(config, emit, self.objects, self._trusted, placement=self._placement)
             inputs.announce_code(self._file)
             result = work(inputs)
-        if verbose and show:
+        if self._verbose and show:
             show(progress.console, result)
         return result
+
+
+def _in_section(name: str, section: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{name}.{k}" if k in section.model_fields else k: v for k, v in settings.items()}
 
 
 def _by_name(methods: Sequence[Any]) -> dict[str, Any]:

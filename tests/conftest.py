@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from robot import cli, engine
-from robot.attacks.gradient import PGD
-from robot.attacks.square import Square
+from robot.methods.attacks.gradient import PGD
+from robot.methods.attacks.square import Square
 from tests.helpers import blobs, fragile_model
 
 ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"

@@ -2,9 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from robot import RobotError, registry
+from robot import RobotError
 from robot.config import layers
 from robot.config.resuming import resumed
+from robot.methods import registry
 
 
 def config(file=None, sets=(), **flags):

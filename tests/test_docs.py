@@ -48,8 +48,8 @@ def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch,
     for owner, name in ((Inputs, "read_model"), (Inputs, "read_data"), (Placement, "workers")):
         monkeypatch.setattr(owner, name, stop)
     monkeypatch.setattr("robot.engine.prefer", lambda *_: None)
-    monkeypatch.setattr("robot.rundir.existing_run", stop)
-    monkeypatch.setattr("robot.rundir.latest_run", stop)
+    monkeypatch.setattr("robot.store.rundir.existing_run", stop)
+    monkeypatch.setattr("robot.store.rundir.latest_run", stop)
     monkeypatch.setattr("robot.workflows.suites.opened", stop)
     for code in blocks(ROOT / "docs/plugins.md", "python"):
         Path(name := code.split()[1]).write_text(code)

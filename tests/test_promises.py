@@ -4,6 +4,8 @@
 """
 
 import dataclasses
+import doctest
+import importlib
 import inspect
 import json
 import shutil
@@ -15,12 +17,14 @@ import typer
 from pydantic import BaseModel
 
 import robot
-from robot import cli, registry
+from robot import cli
+from robot.base.moved import MOVED
 from robot.classifier.architectures import ARCHITECTURES
 from robot.config import layers
 from robot.config.layers import presets
 from robot.config.resuming import resumed
 from robot.config.schema import Config
+from robot.methods import registry
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PINNED = FIXTURES / "interface.json"
@@ -77,6 +81,23 @@ def test_no_name_is_gone_and_no_argument_has_become_required():
     for owner, pinned in json.loads(PINNED.read_text()).items():
         assert set(pinned.split()) <= set(current[owner]), owner
         assert {name for name in current[owner] if name.endswith("!")} <= set(pinned.split()), owner
+
+
+@pytest.mark.parametrize("old", [*MOVED, "attacks.gradient", "selection.by_neurons"])
+def test_a_module_still_imports_by_its_name_in_release_1(old):
+    first, *below = old.split(".")
+    now = importlib.import_module(".".join(["robot", MOVED[first], *below]))
+    assert importlib.import_module(f"robot.{old}") is now
+
+
+def test_every_public_function_documents_its_arguments_result_errors_and_an_example():
+    public = [getattr(robot, name) for name in robot.__all__]
+    public += [getattr(robot.metrics, name) for name in robot.metrics.__all__]
+    for function in filter(inspect.isfunction, public):
+        wanted = "Args:", "Returns:", "Raises:", ">>>", *inspect.signature(function).parameters
+        assert [part for part in wanted if part not in function.__doc__] == [], function.__name__
+    for module in {inspect.getmodule(getattr(robot.metrics, n)) for n in robot.metrics.__all__}:
+        assert not doctest.testmod(module).failed
 
 
 @pytest.fixture

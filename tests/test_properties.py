@@ -15,13 +15,13 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from robot import RobotError
+from robot.base.records import merged
 from robot.classifier.legacy import mend
 from robot.config import layers
 from robot.config.schema import Config
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.names import role_of, split_of
-from robot.records import merged
 from tests.data.test_layouts import picture
 from tests.helpers import rng
 from tests.test_promises import keys_of

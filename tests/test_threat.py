@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from robot import intervals
-from robot.threat import Threat, distance, predictions
+from robot.base import intervals
+from robot.threats.balls import Threat, distance, predictions
 from tests.helpers import rng
 
 pytestmark = pytest.mark.core

@@ -4,10 +4,10 @@ import shlex
 
 import numpy as np
 
+from robot.base.errors import RobotError
+from robot.base.guesses import Doubt
+from robot.base.records import Array
 from robot.classifier.fitting import Fitted, broken_weights
-from robot.errors import RobotError
-from robot.guesses import Doubt
-from robot.records import Array
 
 _ABOVE_CHANCE = 0.15
 """A model must close this share of the gap between guessing and perfection."""

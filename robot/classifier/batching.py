@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from robot import engine, spill
+from robot import engine
+from robot.base.errors import RobotError
+from robot.base.records import Array, Tensor
+from robot.engine import spill
 from robot.engine.keras_internals import all_layers, known_shapes
-from robot.errors import RobotError
-from robot.records import Array, Tensor
 
 _VALUES_PER_BATCH = 800_000
 _LARGEST_BATCH = 256

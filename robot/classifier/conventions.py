@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robot.base.records import Array
 from robot.classifier.inputs import InputConvention
 from robot.engine.keras_internals import all_layers
-from robot.records import Array
-from robot.threat import predictions
+from robot.threats.balls import predictions
 
 _RANGES = ((0, 1), (0, 255), (-1, 1), (-0.5, 0.5))
 _PUBLISHED = (

@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 
 from robot import engine
+from robot.base.errors import RobotError, blame
+from robot.base.guesses import Doubt
+from robot.base.randomness import stream
+from robot.base.records import Array, Tensor
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
 from robot.classifier.conventions import Found, find_convention, standardisations
@@ -13,10 +17,6 @@ from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import identify_head, probe
 from robot.engine import ops
 from robot.engine.keras_internals import all_layers
-from robot.errors import RobotError, blame
-from robot.guesses import Doubt
-from robot.randomness import stream
-from robot.records import Array, Tensor
 
 
 @dataclass(frozen=True)

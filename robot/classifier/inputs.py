@@ -6,8 +6,8 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
+from robot.base.records import Tensor
 from robot.engine import ops
-from robot.records import Tensor
 
 Layout: TypeAlias = Literal["channels last", "channels first", "no channel axis", "flat"]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from robot.base.errors import RobotError, blame
 from robot.classifier.recognise import objects_in
-from robot.errors import RobotError, blame
 
 _KERNEL = ("kernel_initializer", "kernel_regularizer", "kernel_constraint")
 _OBSOLETE = {

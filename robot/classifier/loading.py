@@ -12,7 +12,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from robot import engine, usercode
+from robot import engine
+from robot.base import usercode
+from robot.base.errors import RobotError, blame, brief, missing
+from robot.base.files import writing
+from robot.base.resources import bundled
 from robot.classifier.architectures import ARCHITECTURES
 from robot.classifier.custom import (
     lend_to_lambdas,
@@ -24,9 +28,6 @@ from robot.classifier.legacy import changed_meanings, mend
 from robot.classifier.recognise import ModelFile, check_sizes, objects_in, recognise, refuse_code
 from robot.engine import keras
 from robot.engine.keras_internals import all_layers, save_to_buffer
-from robot.errors import RobotError, blame, brief, missing
-from robot.files import writing
-from robot.resources import bundled
 
 BUNDLED_MODEL = "lenet5-mnist"
 BUNDLED_MODELS = {

@@ -13,12 +13,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from robot import engine
+from robot.base.errors import RobotError, suggest
+from robot.base.records import Array, Tensor
 from robot.classifier.adapter import Classifier
 from robot.engine import keras, ops
 from robot.engine.keras_internals import direct_layers, is_stock_layer
-from robot.errors import RobotError, suggest
-from robot.records import Array, Tensor
-from robot.threat import finite, predictions
+from robot.threats.balls import finite, predictions
 
 _WITHOUT_NEURONS = ("InputLayer", "Flatten", "Reshape", "Permute", "Identity", "RepeatVector")
 _FAMILIES_WITHOUT_NEURONS = ("preprocessing", "regularization")
@@ -112,8 +112,8 @@ def logits_and_neurons(classifier: Classifier, images: Tensor) -> tuple[Tensor, 
             "The model calls no Keras layer whose output can be read, so it has no neurons. "
             "Coverage, and the fuzzers and selectors that rest on it, need them."
         )
-    if len(calls) == 1 and _ONLY_OUTPUT not in classifier.notes:
-        classifier.notes.append(_ONLY_OUTPUT)
+    if len(calls) == 1:
+        classifier.warn(_ONLY_OUTPUT)
     _KNOWN[classifier] = Neurons(
         tuple(layers), len(layers) - 1 if calls[-1][0].weights else last_hidden
     )

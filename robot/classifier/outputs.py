@@ -5,10 +5,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from robot import engine
+from robot.base.errors import RobotError
+from robot.base.records import Array, Tensor
 from robot.engine import keras, ops
 from robot.engine.keras_internals import input_structure
-from robot.errors import RobotError
-from robot.records import Array, Tensor
 
 Head: TypeAlias = Literal[
     "logits", "softmax", "log-softmax", "sigmoid", "sigmoids", "one logit", "probabilities"

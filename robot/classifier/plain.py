@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from robot.base.errors import RobotError
+from robot.base.randomness import stream
+from robot.base.records import Array
 from robot.classifier.adapter import Classifier
 from robot.classifier.fitting import fit_head
 from robot.classifier.inputs import InputConvention
 from robot.classifier.saving import stored_convention
 from robot.classifier.shapes import input_shape
 from robot.engine import keras
-from robot.errors import RobotError
-from robot.randomness import stream
-from robot.records import Array
 
 _ANY_SIDE = 32
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from robot.base.errors import RobotError, blame
 from robot.data import limits
-from robot.errors import RobotError, blame
 
 _FACTORY = "write a function that builds the Keras model, and pass --model module:function"
 _PYTORCH = (

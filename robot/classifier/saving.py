@@ -13,14 +13,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from robot.base.errors import RobotError, blame
+from robot.base.files import replacing, write_file, writing
+from robot.base.records import FORMAT_VERSION, Array, check_format
 from robot.classifier.adapter import Classifier
 from robot.classifier.custom import objects_of_model
 from robot.classifier.inputs import InputConvention
 from robot.classifier.loading import LoadedModel, load_file, load_weights, model_to_bytes
 from robot.classifier.recognise import recognise
-from robot.errors import RobotError, blame
-from robot.files import replacing, write_file, writing
-from robot.records import FORMAT_VERSION, Array, check_format
 
 _NOTE = "robot.json"
 """An extra member of the `.keras` archive, which Keras ignores: the input convention."""

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from robot.base.errors import RobotError
 from robot.classifier.inputs import Layout
 from robot.engine.keras_internals import all_layers
-from robot.errors import RobotError
 
 _CHANNEL_COUNTS = (1, 3, 4)
 

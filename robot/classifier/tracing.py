@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
 from robot import engine
+from robot.base.records import Tensor
 from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers, is_stock_layer
-from robot.records import Tensor
 
 Precision: TypeAlias = Literal["deployed", "float32", "mixed"]
 
@@ -53,7 +53,7 @@ def _before_the_logits(layers: list[Any]) -> list[Any]:
 
 
 @contextmanager
-def brisk_statistics(model: Any) -> Iterator[None]:
+def fast_batchnorm_momentum(model: Any) -> Iterator[None]:
     """At Keras' momentum of 0.99, the model that is attacked lags a whole round behind."""
     changes = [
         (layer, min(layer.momentum, _MAX_MOMENTUM))

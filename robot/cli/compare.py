@@ -59,11 +59,11 @@ def compare(
 ) -> int:
     """Compare generators and selectors at an equal budget."""
     from robot.config import layers
-    from robot.config.schema import Config, Grid
+    from robot.config.schema import Grid
     from robot.reporting.steps import print_comparison
     from robot.workflows import compare as workflow
 
     values = o.user_values(context, compare=Grid.model_fields)
-    with working(context, Config() if resume else layers.resolve_for("compare", values)) as inputs:
-        result = workflow.resume(inputs, values, out) if resume else workflow.compare(inputs, out)
+    with working(context, layers.resolve_for("compare", values, resume)) as inputs:
+        result = workflow.compare(inputs, out, values if resume else None)
     return conclude(context, result, print_comparison)

@@ -35,6 +35,6 @@ def coverage(
     from robot.workflows import coverage as workflow
 
     values = o.user_values(context, coverage=["threshold", "sections", "top_k", "layer"])
-    with working(context, layers.resolve(values)) as inputs:
+    with working(context, layers.resolve_for("coverage", values)) as inputs:
         result = workflow.coverage(inputs)
     return conclude(context, result, print_coverage)

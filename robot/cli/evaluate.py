@@ -49,10 +49,10 @@ def evaluate(
     """Measure a model's robustness, and with --suite its accuracy on stored tests."""
     from robot.config import layers
 
-    settings = layers.resolve(o.user_values(context))
+    settings = layers.resolve_for("evaluate", o.user_values(context))
 
-    from robot.events import Notice
     from robot.reporting.closing import print_evaluation
+    from robot.results.events import Notice
     from robot.workflows import evaluate as workflow
 
     config = context.params["config"]

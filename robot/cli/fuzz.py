@@ -36,7 +36,7 @@ def fuzz(
     """Make a suite of tests."""
     from robot.config import layers
 
-    settings = layers.resolve(o.user_values(context, skip=["seconds"]))
+    settings = layers.resolve_for("fuzz", o.user_values(context, skip=["seconds"]))
 
     from robot.reporting.steps import print_fuzzing
     from robot.workflows import fuzz as workflow

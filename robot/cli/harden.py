@@ -68,14 +68,13 @@ def harden(
 ) -> int:
     """Fuzz, select and retrain until the model is robust enough."""
     from robot.config import layers
-    from robot.config.schema import Config
 
     values = o.user_values(context)
-    settings = Config() if resume else layers.resolve_for("harden", values)
+    settings = layers.resolve_for("harden", values, resume)
 
     from robot.reporting.closing import print_hardening
     from robot.workflows import harden as workflow
 
     with working(context, settings) as inputs:
-        result = workflow.resume(inputs, values, out) if resume else workflow.harden(inputs, out)
+        result = workflow.harden(inputs, out, values if resume else None)
     return conclude(context, result, print_hardening)

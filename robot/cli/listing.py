@@ -9,18 +9,19 @@ from robot.cli import options as o
 
 def list_names(as_json: o.Json = False) -> None:
     """List the generators, selectors, attacks, data sets, architectures and presets."""
-    from robot import registry
     from robot.classifier.architectures import ARCHITECTURES
     from robot.classifier.loading import BUNDLED_MODELS
     from robot.config.layers import presets
     from robot.data import named
     from robot.evaluation.sequences import LEVELS
+    from robot.methods import registry
     from robot.reporting.closing import table
 
     sections = {
         "generators": registry.catalogue("generator"),
         "selectors": registry.catalogue("selector"),
-        "attacks": LEVELS | registry.catalogue("attack"),
+        "attacks": {name: level.summary for name, level in LEVELS.items()}
+        | registry.catalogue("attack"),
         "data": {named.SAMPLE: "14,000 images of MNIST, bundled."}
         | dict.fromkeys(named.DOWNLOADS, "Downloaded on first use."),
         "models": BUNDLED_MODELS,

@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from robot.errors import RobotError
+from robot.base.errors import RobotError
 
 _NOT_SETTINGS = (
     "config",

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, TypeVar
 import typer
 from rich.console import Console
 
-from robot.errors import RobotError
+from robot.base.errors import RobotError
 from robot.reporting.text import plain
 
 if TYPE_CHECKING:
+    from robot.base.records import Record
     from robot.config.schema import Config
-    from robot.events import Event
-    from robot.records import Record
+    from robot.results.events import Event
     from robot.workflows.inputs import Inputs
 
 DONE, INTERNAL_ERROR, BAD_INPUT, NOT_MET, INTERRUPTED = 0, 1, 2, 3, 130
@@ -55,8 +55,8 @@ def exit_status(command: Callable[[], int | None], as_json: bool) -> int:
 @contextmanager
 def working(context: typer.Context, settings: "Config") -> Iterator["Inputs"]:
     """Show progress, keep standard output for the result, and treat SIGTERM like Ctrl-C."""
-    from robot.events import Advanced, Passes
     from robot.reporting.console import ConsoleProgress
+    from robot.results.events import Advanced, Passes
     from robot.workers import Placement
     from robot.workflows.inputs import Inputs
 

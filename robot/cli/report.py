@@ -18,7 +18,7 @@ def report(
     """Build a run's report.html again, from its folder alone."""
     from robot.reporting import html
     from robot.reporting.text import plain
-    from robot.rundir import RunFolder
+    from robot.store.rundir import RunFolder
 
     path = html.write_report(RunFolder(run), html.read_result(run))
     print(json.dumps({"report": str(path)}) if as_json else plain(path))

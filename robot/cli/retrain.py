@@ -35,6 +35,6 @@ def retrain(
     from robot.reporting.steps import print_retraining
     from robot.workflows import retrain as workflow
 
-    with working(context, layers.resolve(o.user_values(context), workflow.USUAL)) as inputs:
+    with working(context, layers.resolve_for("retrain", o.user_values(context))) as inputs:
         result = workflow.retrain(inputs, out)
     return conclude(context, result, print_retraining)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from robot.base.errors import RobotError
 from robot.cli import options as o
 from robot.cli.options import Text, flag
 from robot.cli.outcome import conclude, working
-from robot.errors import RobotError
 
 Keep = Annotated[Text, flag("Method", "SHARE", "How much to keep: 0.1 or 10%. Default: 10%.")]
 Count = Annotated[int | None, flag("Method", "N", "How many tests to keep.")]
@@ -36,7 +36,7 @@ def select(
 
     if keep and count:
         raise RobotError("Give --keep or --count, not both.")
-    settings = layers.resolve(o.user_values(context, skip=["count"]), workflow.USUAL)
+    settings = layers.resolve_for("select", o.user_values(context, skip=["count"]))
     with working(context, settings) as inputs:
         result = workflow.select(inputs, out, export_images, count)
     return conclude(context, result, print_selection)

@@ -50,11 +50,10 @@ def study(
 ) -> int:
     """Test whether coverage, or FOL, predicts the robustness of a set of models."""
     from robot.config import layers
-    from robot.config.schema import Config
     from robot.reporting.steps import print_study
     from robot.workflows import study as workflow
 
     values = o.user_values(context, study=("models", "seeds", "designs", "correlation"))
-    with working(context, Config() if resume else layers.resolve_for("study", values)) as inputs:
-        result = workflow.resume(inputs, values, out) if resume else workflow.study(inputs, out)
+    with working(context, layers.resolve_for("study", values, resume)) as inputs:
+        result = workflow.study(inputs, out, values if resume else None)
     return conclude(context, result, print_study)

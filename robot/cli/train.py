@@ -37,7 +37,7 @@ def train(
     from robot.reporting.closing import print_training
     from robot.workflows import train as workflow
 
-    settings = layers.resolve(o.user_values(context, train=_RECIPE))
+    settings = layers.resolve_for("train", o.user_values(context, train=_RECIPE))
     with working(context, settings) as inputs:
         path = out or Path(f"{settings.train.architecture}.keras")
         result = workflow.train(inputs, path)

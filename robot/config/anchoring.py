@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from robot import usercode
+from robot.base import usercode
+from robot.base.records import as_items
 from robot.classifier.loading import BUNDLED_MODELS, is_architecture
 from robot.config.schema import IN_MEMORY
 from robot.config.yaml_text import Values
 from robot.data import named
-from robot.records import as_items
 
 _PATHS = ("model", "weights", "data", "validation_data", "test_data", "suite", "original")
 _CODE = ("model", "original", "preprocess", "generator", "selector")

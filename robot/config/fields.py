@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt, ValidationInfo
 
-from robot.records import as_items
+from robot.base.records import as_items
 
 _DECIMAL_COMMA = re.compile(r"(?<![\d.,/])(0,\d+|\d,(?:0\d+|5|25|75))(?![\d.,/])|^0,\d+(?=,0,\d)")
 """Two whole numbers that more likely are one: `0,1` and `1,5`, but not `1,2` or `0,8/255`."""

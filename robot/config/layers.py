@@ -9,20 +9,21 @@ from typing import Any
 
 import yaml
 
+from robot.base.errors import RobotError, suggest
+from robot.base.records import FORMAT_VERSION, check_format, merged
+from robot.base.resources import bundled
+from robot.base.setting_limits import MAX_FILE_BYTES, MAX_FILES
 from robot.config.anchoring import anchored
 from robot.config.fields import norm_name
 from robot.config.schema import Config
 from robot.config.yaml_text import Values as Values
 from robot.config.yaml_text import nested, parse_value, parse_yaml
 from robot.data import named
-from robot.errors import RobotError, suggest
-from robot.recipe import FRESH_ONLY
-from robot.records import FORMAT_VERSION, check_format, merged
-from robot.resources import bundled
-from robot.setting_limits import MAX_FILE_BYTES, MAX_FILES
+from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS
 
 _HARDENED_ON = {"mnist-best": "mnist", "fashion-best": "fashion-mnist"}
 """The preset that each of these bundled models implies, for its data and its radius."""
+_USUAL: dict[str, Values] = {"select": {"keep": 0.1}, "retrain": {"epochs": 10}}
 
 
 def presets() -> dict[str, Path]:
@@ -65,16 +66,28 @@ def resolve(values: Values, usual: Values | None = None) -> Config:
     data = values.get("data", named.SAMPLE)
     name = home or ("mnist" if data == named.SAMPLE else data)
     implied = [name] if isinstance(name, str) and name in named.DOWNLOADS else []
-    if values.get("protocol") == "paper":
-        implied = [f"paper-{name}" if implied else "paper"]
+    if preset := _protocol_preset(values):
+        implied = [f"{preset}-{name}" if implied else preset]
     base = read_config(presets()[implied[0]]) if implied else {}
     base.pop("data", None)
     return Config.parse(merged(merged(base, usual or {}), prefer_local_data(values)))
 
 
-def resolve_for(command: str, values: Values) -> Config:
-    """Over the preset that is named after the command, unless the protocol is `paper`."""
-    return resolve(values, {} if values.get("protocol") == "paper" else read_config(command))
+def resolve_for(command: str, values: Values, resume: bool = False) -> Config:
+    """The settings of a command, from the command line or from Python.
+
+    Beneath the user's values lies the preset that is named after the command, unless the protocol
+    has its own. A run that resumes gets its settings later, from its folder.
+    """
+    if resume:
+        return Config()
+    has_preset = command in presets() and not _protocol_preset(values)
+    return resolve(values, read_config(command) if has_preset else _USUAL.get(command))
+
+
+def _protocol_preset(values: Values) -> str | None:
+    protocol = PROTOCOLS.get(str(values.get("protocol")))
+    return protocol.preset if protocol else None
 
 
 def prefer_local_data(values: Values) -> Values:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from robot import usercode
+from robot.base import usercode
+from robot.base.records import as_items
 from robot.config import layers
 from robot.config.schema import Config
-from robot.records import as_items
-from robot.registry import base_name
+from robot.methods.registry import base_name
 
 _NEVER_CODE = (
     "data",

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from robot.base.errors import RobotError
+from robot.base.records import merged
 from robot.config.layers import Values, prefer_local_data
 from robot.config.schema import Config
-from robot.errors import RobotError
 from robot.evaluation.sequences import LEVELS
-from robot.records import merged
 
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
 _FREE = ("confirm", "audit", "audit_samples", "audit_seconds", "export", "backend", "accelerate")

@@ -11,6 +11,8 @@ from pydantic import (
     model_validator,
 )
 
+from robot.base.errors import RobotError
+from robot.base.records import Record, as_items, merged
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.fields import (
     Encoding,
@@ -29,15 +31,13 @@ from robot.config.study import StudyPlan
 from robot.data.dataset import SplitName, Transparency
 from robot.data.named import SAMPLE
 from robot.engine import Backend
-from robot.errors import RobotError
 from robot.evaluation.sequences import LEVELS
+from robot.hardening.recipe import PositiveShare, Recipe, Share
+from robot.hardening.training import Augmentation
+from robot.methods.registry import base_name
 from robot.metrics.clever_score import CleverOptions
 from robot.metrics.criteria import CoverageOptions
-from robot.recipe import PositiveShare, Recipe, Share
-from robot.records import Record, as_items, merged
-from robot.registry import base_name
-from robot.threat import Norm, Threat
-from robot.training import Augmentation
+from robot.threats.balls import Norm, Threat
 
 IN_MEMORY = "<Python object>"
 """Stands in a stored configuration for what was passed from Python."""

@@ -11,10 +11,10 @@ from pydantic import (
     model_validator,
 )
 
+from robot.base.errors import suggest
+from robot.base.records import Record, as_items
 from robot.config.fields import Names, PositiveFloats
-from robot.errors import suggest
 from robot.metrics.criteria import CRITERIA
-from robot.records import Record, as_items
 from robot.results.study import COEFFICIENTS, DESIGNS, Coefficient, Design
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
+from robot.base.errors import RobotError
+from robot.base.records import merged
+from robot.base.setting_limits import MAX_DEPTH, MAX_VALUES
 from robot.config.schema import text_settings
-from robot.errors import RobotError
-from robot.records import merged
-from robot.setting_limits import MAX_DEPTH, MAX_VALUES
 
 Values = dict[str, Any]
 

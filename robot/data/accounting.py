@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from robot.base.errors import RobotError, amount
+from robot.base.records import Record
 from robot.data import folders
-from robot.errors import RobotError, amount
-from robot.records import Record
 
 _EXAMPLES = 3
 _MAY_HOLD_DATA = (*folders.TABLES, *folders.CONTAINERS, ".npy", ".zip", ".tar", ".gz", ".tfrecord")

@@ -8,9 +8,9 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from robot import spill
+from robot.base.records import Array
 from robot.data.accounting import Ledger, LeftOut
-from robot.records import Array
+from robot.engine import spill
 
 SplitName: TypeAlias = Literal["train", "validation", "test"]
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")

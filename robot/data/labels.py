@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from robot.base.errors import RobotError
+from robot.base.guesses import Doubt
+from robot.base.records import Array
 from robot.data import text
 from robot.data.dataset import Raw, Request
-from robot.errors import RobotError
-from robot.guesses import Doubt
-from robot.records import Array
 
 _MAX_CLASSES = 100_000
 _EMPTY = ("", "nan", "#n/a")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from robot.errors import RobotError
+from robot.base.errors import RobotError
 
 MAX_FILE_PIXELS = 80_000_000
 """Of one image file, before it is resized."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from robot.base.errors import RobotError, blame
+from robot.base.randomness import image_keys
 from robot.data import named
 from robot.data.accounting import Ledger
 from robot.data.dataset import Dataset, RawSplits, Request, Split, SplitName
@@ -17,8 +19,6 @@ from robot.data.readers.images import decode_files
 from robot.data.readers.layouts import leave_out, one_split, read_folder
 from robot.data.readers.memory import read_objects
 from robot.data.readers.paths import read_file
-from robot.errors import RobotError, blame
-from robot.randomness import image_keys
 
 
 def load_dataset(

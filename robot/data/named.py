@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from robot.base.errors import RobotError, blame, brief
+from robot.base.files import keras_home, replacing
 from robot.data.dataset import RawSplits, Request
 from robot.data.readers import arrays, cifar
-from robot.errors import RobotError, blame, brief
-from robot.files import keras_home, replacing
 
 OnDownload: TypeAlias = Callable[[str, int, int], None]
 """Called with a file's name, the bytes received so far, and its size (0 if unknown)."""

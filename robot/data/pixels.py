@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from robot import spill
+from robot.base.errors import RobotError
+from robot.base.guesses import Doubt
+from robot.base.records import Array
 from robot.data import limits
 from robot.data.dataset import Raw, Request
-from robot.errors import RobotError
-from robot.guesses import Doubt
-from robot.records import Array
+from robot.engine import spill
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _CHANNEL_COUNTS = (1, 3, 4)

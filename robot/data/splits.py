@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from robot.base.errors import RobotError, list_names
 from robot.data.dataset import SPLIT_NAMES, Dataset, Split, SplitName
-from robot.errors import RobotError, list_names
 
 
 @dataclass(frozen=True)

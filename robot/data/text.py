@@ -2,8 +2,8 @@
 
 import charset_normalizer
 
-from robot.errors import RobotError
-from robot.guesses import Doubt
+from robot.base.errors import RobotError
+from robot.base.guesses import Doubt
 
 _USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _REMEDY = "Name its encoding with --encoding, such as cp1251 or shift_jis, or save it as UTF-8"

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from robot.base.records import Tensor
 from robot.engine.kernels import counted
 from robot.engine.startup import current, ops
-from robot.records import Tensor
 
 
 class NoGradientError(Exception):

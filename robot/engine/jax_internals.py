@@ -1,6 +1,6 @@
 """Every use of a private part of JAX. `tests/engine/test_internals.py` guards it."""
 
-from robot.records import Tensor
+from robot.base.records import Tensor
 
 
 def is_still_traced(tracer: Tensor) -> bool:

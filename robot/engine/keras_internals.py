@@ -8,8 +8,8 @@ import importlib
 from collections.abc import Iterator
 from typing import IO, Any
 
+from robot.base.records import Tensor
 from robot.engine.startup import keras, start
-from robot.records import Tensor
 
 
 @functools.cache

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from robot.base.records import Array, Tensor
 from robot.engine.startup import current, is_accelerated, keras, ops
-from robot.records import Array, Tensor
 
 
 def flatten(nested: Any) -> list[Any]:

@@ -13,10 +13,10 @@ import jax
 import keras
 from jax.extend.core import Var
 
+from robot.base.records import Array, Tensor
 from robot.engine.jax_internals import is_still_traced
 from robot.engine.keras_internals import current_scope, store_value, stored_value
 from robot.engine.kernels import counted
-from robot.records import Array, Tensor
 
 _NO_DERIVATIVE = re.compile("differentiat|JVP|transpose", re.IGNORECASE)
 _Activation = tuple[str, Tensor, Tensor]

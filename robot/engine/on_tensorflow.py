@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from robot.base.records import Array, Tensor
 from robot.engine.tensorflow_convolution import with_fast_gradient
 from robot.engine.tensorflow_internals import call_unchecked
-from robot.records import Array, Tensor
 
 # Operations that users put between a softmax and the output, and that keep the classes' order.
 _PASSED_THROUGH = frozenset(["Identity", "Reshape", "Squeeze", "Cast", "Log"])

@@ -12,9 +12,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from robot.base.records import Array, Tensor
 from robot.engine.kernels import Compiler, flatten, pack
 from robot.engine.startup import current, ops
-from robot.records import Array, Tensor
 
 _SMALLEST_BLOCK = 32
 _compiler = Compiler()

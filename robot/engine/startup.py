@@ -12,8 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias, get_args
 
-from robot.errors import RobotError
-from robot.records import Array, Tensor
+from robot.base.errors import RobotError
+from robot.base.records import Array, Tensor
 
 Backend: TypeAlias = Literal["tensorflow", "jax"]
 

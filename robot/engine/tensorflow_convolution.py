@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from robot.records import Array, Tensor
+from robot.base.records import Array, Tensor
 
 
 def with_fast_gradient(images: Tensor, kernel: Tensor, stride: int, padding: str) -> Tensor:

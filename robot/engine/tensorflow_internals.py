@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from robot.records import Tensor
+from robot.base.records import Tensor
 
 
 def call_unchecked(concrete_function: Any, tensors: Sequence[Tensor]) -> Any:

@@ -5,17 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from robot import engine
-from robot.attacks.apgd import TargetedAPGD
-from robot.attacks.gradient import PGD
-from robot.attacks.square import Square
+from robot.base.randomness import stream
+from robot.base.records import Array, Tensor
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
-from robot.evaluation.trial import Trial, chunks
+from robot.evaluation.trial import Tally, Trial, chunks
+from robot.methods.attacks.apgd import TargetedAPGD
+from robot.methods.attacks.gradient import PGD
+from robot.methods.attacks.square import Square
 from robot.metrics.loss import log_odds_gradient, margin
-from robot.randomness import stream
-from robot.records import Array, Tensor
 from robot.results import Check
-from robot.threat import PIXEL_AXES, Threat, finite
+from robot.threats.balls import PIXEL_AXES, Threat, finite, random_start
+from robot.threats.protocol import ThreatModel
 
 _PROBE_IMAGES = 64
 _PROBE_QUERIES = 250
@@ -41,7 +42,7 @@ def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings
     gradient_checks, dead = _gradients(trial)
     flat = _flat(trial, dead & trial.robust)
     randomness, lead = randomness_of(trial), _lead_of_one_step(trial)
-    survivors = int(trial.robust.sum())
+    survivors, is_a_ball = int(trial.robust.sum()), isinstance(trial.threat, Threat)
 
     def many(images: Array) -> bool:
         return bool((images & trial.robust).sum() >= max(_BLIND_SURVIVORS * survivors, 2))
@@ -49,7 +50,7 @@ def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings
     if after_strong:
         searches, reliable = [_full_square(trial)], not many(flat)
     else:
-        searches, refuted = _short_searches(trial) if probe else ([], False)
+        searches, refuted = _short_searches(trial) if probe and is_a_ball else ([], False)
         # Survivors of a random model are largely luck, which a second look would not repeat.
         reliable = not (refuted or many(dead) or (randomness and survivors))
     checks = (
@@ -107,17 +108,18 @@ def randomness_of(trial: Trial) -> float:
 
 def misleading_gradients(trial: Trial) -> Array:
     """The robust images where a short step does not change the margin as the gradient predicts."""
-    misled, short = np.zeros(len(trial.split), bool), trial.threat.scaled(_SHORT_STEP)
+    misled = np.zeros(len(trial.split), bool)
+    short = trial.threat.with_size(trial.threat.eps * _SHORT_STEP)
     for rows in chunks(trial.split, np.flatnonzero(trial.robust)) if short.eps else ():
         # Not the image itself, whose flat regions put it on a kink of the model.
-        points = trial.threat.random_start(trial.split.images(rows), stream(trial.seed, "slope"))
+        points = random_start(trial.threat, trial.split.images(rows), stream(trial.seed, "slope"))
         predicted, found = trial.classifier.run(_rises, short, points, trial.split.labels[rows])
         misled[rows] = ~((predicted / _SLOPE_ERROR < found) & (found < predicted * _SLOPE_ERROR))
     return misled
 
 
 def _rises(
-    classifier: Classifier, threat: Threat, points: Tensor, labels: Tensor
+    classifier: Classifier, threat: ThreatModel, points: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The margin's rise from a step down to a step up: by the gradient, and as measured."""
 
@@ -165,14 +167,14 @@ def _flat(trial: Trial, among: Array) -> Array:
     flat, predict = among.copy(), trial.classifier.predict_logits
     for rows in chunks(trial.split, np.flatnonzero(among)):
         images, rng = trial.split.images(rows), stream(trial.seed, "flat")
-        seen = [predict(trial.threat.random_start(images, rng)) for _ in range(_FLAT_POINTS)]
+        seen = [predict(random_start(trial.threat, images, rng)) for _ in range(_FLAT_POINTS)]
         distinct = [len(np.unique(logits, axis=0)) for logits in np.stack(seen, axis=1)]
         flat[rows] = np.array(distinct) <= _FLAT_POINTS // 2
     return flat & bool(trial.threat.eps)
 
 
 def _full_square(trial: Trial) -> Check:
-    square = trial.tallies["square"]
+    square = trial.tallies.get("square", Tally())
     share = square.removed / len(trial.split)
     found = f"Square broke {square.removed} of the {square.attacked:,} images left by the others"
     fault = f"{found}: the gradients mislead, and a longer search may find more."

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from robot.classifier.adapter import Classifier
+from robot.classifier.abilities import Predictor
 
 
 class _OutOfTimeError(BaseException):
@@ -13,10 +13,10 @@ class _OutOfTimeError(BaseException):
 
 @contextmanager
 def at_most(
-    seconds: float, classifier: Classifier, on_time: Callable[[float], None] = lambda spent: None
+    seconds: float, classifier: Predictor, on_time: Callable[[float], None] = lambda spent: None
 ) -> Iterator[None]:
     """Leave the block, without an error, at the first batch that ends after `seconds`."""
-    began, usual_hook = time.perf_counter(), classifier.on_batch
+    began, usual_hook = time.perf_counter(), classifier.runner.on_batch
 
     def watch_clock(images: int) -> None:
         usual_hook(images)
@@ -24,10 +24,10 @@ def at_most(
         if spent > seconds:
             raise _OutOfTimeError
 
-    classifier.on_batch = watch_clock
+    classifier.runner.on_batch = watch_clock
     try:
         yield
     except _OutOfTimeError:
         pass
     finally:
-        classifier.on_batch = usual_hook
+        classifier.runner.on_batch = usual_hook

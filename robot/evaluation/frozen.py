@@ -4,9 +4,9 @@ from typing import Self
 
 import numpy as np
 
-from robot import spill
-from robot.classifier.adapter import Classifier
+from robot.classifier.abilities import Predictor
 from robot.data.dataset import Split
+from robot.engine import spill
 from robot.evaluation.sequences import run_standard
 from robot.evaluation.trial import Trial, correct
 
@@ -26,6 +26,6 @@ class FrozenSet:
         tests, rows = (pile.whole() for pile in piles)
         return cls(Split(tests, trial.split.labels[rows], trial.split.keys[rows]))
 
-    def accuracy(self, classifier: Classifier) -> float | None:
+    def accuracy(self, classifier: Predictor) -> float | None:
         """Undefined when no attack succeeded on the original."""
         return float(correct(classifier, self.tests).mean()) if len(self.tests) else None

@@ -8,22 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robot.attacks.gradient import FGSM, PGD
+from robot.base.intervals import interval
+from robot.base.randomness import stream
+from robot.base.records import Array
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.deadline import at_most
 from robot.evaluation.frozen import FrozenSet
-from robot.evaluation.sequences import LEVELS, run_level, run_single, run_standard
+from robot.evaluation.sequences import CASCADE, STANDARD, Level, run_single, run_standard
 from robot.evaluation.trial import Failure, Spread, Trial, steps_of
-from robot.events import Advanced, Listener, Stage, ignore
-from robot.intervals import interval
-from robot.randomness import stream
-from robot.records import Array
+from robot.methods.attacks.gradient import FGSM, PGD
+from robot.methods.generators import Generator
+from robot.methods.suite import Suite
 from robot.results import Audit, CurvePoint, Measurement, SingleAttack
-from robot.suite import Generator, Suite
-from robot.threat import Threat
+from robot.results.events import Advanced, Listener, Stage, ignore
+from robot.threats.protocol import ThreatModel
 
 _AUDIT_COST = 700
 """Of an image that withstands the audit, in forward passes."""
@@ -37,11 +38,11 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Examiner:
+class Evaluator:
     """Measures whatever weights the classifier holds at the time."""
 
     classifier: Classifier
-    threat: Threat
+    threat: ThreatModel
     seed: int = 0
     class_names: Sequence[str] = ()
     emit: Listener = ignore
@@ -57,50 +58,50 @@ class Examiner:
     def measure(
         self,
         split: Split,
-        attack: str = "standard",
+        level: Level = STANDARD,
         single: Generator | None = None,
         smaller_radii: Sequence[float] = (),
         freeze: bool = False,
     ) -> Measured:
-        """Robustness under FGSM and PGD and then `attack`: a level, or the name of `single`."""
-        curve, carried = self._curve(split, attack, single, smaller_radii)
+        """Robustness under FGSM and PGD and then `level`, which may stand for `single`."""
+        curve, carried = self._curve(split, level, single, smaller_radii)
         trial = self.trial(split)
         if curve:
             trial.remove("smaller radii", carried)
         frozen = FrozenSet.from_standard_attacks(trial, self.random_fgsm) if freeze else None
         if not freeze:
             run_standard(trial, self.random_fgsm)
-        run_level(trial, attack)
-        alone = run_single(trial, attack, single) if single else None
-        findings = self_check(trial, after_strong=attack in ("cascade", "strong"))
-        figures = trial.measurement(attack_label(attack), self.class_names).but(
+        level.run(trial)
+        alone = run_single(trial, level.name, single) if single else None
+        findings = self_check(trial, after_strong=bool(level.steps))
+        figures = trial.measurement(level.label, self.class_names).but(
             checks=findings.checks,
             reliable=findings.reliable,
-            curve=(*curve, _point(trial, attack)) if curve else (),
+            curve=(*curve, _point(trial, level)) if curve else (),
         )
         return Measured(figures, alone, list(trial.failures.values()), frozen)
 
     def curve(
-        self, split: Split, radii: Sequence[float], level: str = "standard"
+        self, split: Split, radii: Sequence[float], level: Level = STANDARD
     ) -> tuple[CurvePoint, ...]:
         return self._curve(split, level, None, radii)[0]
 
     def _curve(
-        self, split: Split, attack: str, single: Generator | None, radii: Sequence[float]
+        self, split: Split, level: Level, single: Generator | None, radii: Sequence[float]
     ) -> tuple[tuple[CurvePoint, ...], Array]:
         """An image broken at one radius is broken at every larger one, so the curve never rises."""
         points, carried = [], np.ones(len(split), bool)
         for eps in sorted(radii):
-            threat, title = self.threat._replace(eps=float(eps)), f"radius {eps:.3g}"
+            threat, title = self.threat.with_size(float(eps)), f"radius {eps:.3g}"
             trial = replace(self, threat=threat, title=title).trial(split)
             trial.remove("smaller radii", carried)
             if eps:
                 trial.apply("fgsm", FGSM(random_start=self.random_fgsm), 1)
                 trial.apply("pgd", PGD(), 10)
-                run_level(trial, attack)
+                level.run(trial)
             if eps and single:
-                trial.apply(attack, single)
-            points.append(_point(trial, attack))
+                trial.apply(level.name, single)
+            points.append(_point(trial, level))
             carried = trial.robust
         return tuple(points), carried
 
@@ -122,7 +123,7 @@ class Examiner:
                 portion_began = time.perf_counter()
                 trial = quiet.trial(split.take(slice(done, done + size)))
                 run_standard(trial, self.random_fgsm)
-                run_level(trial, "cascade")
+                CASCADE.run(trial)
                 trials.append(trial)
                 done += len(trial.split)
                 now = time.perf_counter()
@@ -140,17 +141,10 @@ class Examiner:
         return min(timings) / len(images)
 
 
-def attack_label(attack: str) -> str:
-    """What a result calls the attacks that ran under this value of `--attack`."""
-    if attack in LEVELS:
-        return "fgsm+pgd" if attack == "standard" else attack
-    return f"fgsm+pgd+{attack}"
-
-
-def _point(trial: Trial, attack: str) -> CurvePoint:
+def _point(trial: Trial, level: Level) -> CurvePoint:
     share, count = trial.robustness, len(trial.split)
     return CurvePoint(
-        attack=attack_label(attack),
+        attack=level.label,
         eps=trial.threat.eps,
         robustness=share,
         interval=interval(share, count),

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from robot import metrics
+from robot.base.records import Array
+from robot.classifier.abilities import Predictor
 from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.trial import chunks, correct
-from robot.events import Advanced, Listener, Stage
 from robot.metrics.arguments import mean, softmax
 from robot.metrics.clever_score import CleverNorm, CleverOptions
-from robot.records import Array
+from robot.results.events import Advanced, Listener, Stage
 from robot.results.metrics import GROUPS, Changes, Values
 
 
@@ -32,7 +33,7 @@ class CleverSummary(NamedTuple):
     radius: float
 
 
-def probabilities(classifier: Classifier, split: Split) -> Array:
+def probabilities(classifier: Predictor, split: Split) -> Array:
     portions = chunks(split, np.arange(len(split)))
     return softmax(np.concatenate([classifier.predict_logits(split.images(r)) for r in portions]))
 

@@ -1,30 +1,26 @@
-"""The attack sequences: standard, cascade, strong, and one named attack."""
+"""The attack levels, as sequences of steps after FGSM and PGD; and one named attack alone."""
 
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from robot.attacks.apgd import APGD, TargetedAPGD
-from robot.attacks.cascade import Cascade
-from robot.attacks.fab import TargetedFAB
-from robot.attacks.gradient import FGSM, PGD
-from robot.attacks.minimal import MinimalAttack
-from robot.attacks.square import Square
-from robot.errors import amount
+from robot.base.errors import amount
+from robot.base.randomness import stream
 from robot.evaluation.checks import misleading_gradients, randomness_of
 from robot.evaluation.trial import Trial, chunks
-from robot.events import Stage
-from robot.randomness import stream
+from robot.methods.attacks.apgd import APGD, TargetedAPGD
+from robot.methods.attacks.cascade import Cascade
+from robot.methods.attacks.fab import TargetedFAB
+from robot.methods.attacks.gradient import FGSM, PGD
+from robot.methods.attacks.minimal import MinimalAttack
+from robot.methods.attacks.square import Square
+from robot.methods.generators import Generator, propose
+from robot.methods.suite import Candidates
 from robot.results import SingleAttack
-from robot.suite import Candidates, Generator, propose
-from robot.threat import distance
-
-LEVELS = {
-    "standard": "FGSM and 10 steps of PGD.",
-    "cascade": "Those, then gradient steps and Square queries wherever an image may still fall.",
-    "strong": "Those, then apgd-ce, apgd-t, fab-t and square: AutoAttack's standard suite.",
-}
-"""The values of `--attack` that every command knows. Each includes the one before."""
+from robot.results.events import Stage
+from robot.threats.balls import Threat, distance
 
 _USUAL_CASCADE_STEPS = 400
 """Steps and queries for an average image, for the progress bar alone."""
@@ -38,21 +34,21 @@ def run_standard(trial: Trial, random_fgsm: bool = False) -> None:
     trial.apply("pgd", PGD(), 10, alone=True)
 
 
-def run_level(trial: Trial, level: str, give_up_below: int = 0) -> None:
-    """What `level` adds to FGSM and PGD, until fewer than `give_up_below` images are robust."""
-    if level not in ("cascade", "strong"):
-        return
+def _run_cascade(trial: Trial, give_up_below: int) -> None:
     if (to_spare := int(trial.robust.sum()) - give_up_below) >= 0:
         cascade = Cascade(most_broken=to_spare if give_up_below else None)
         trial.apply("cascade", cascade, _USUAL_CASCADE_STEPS)
-    # The cascade steers by margins, which a model that is random at inference does not hold still.
-    if level == "strong" or randomness_of(trial):
-        run_autoattack(trial, give_up_below=give_up_below)
+
+
+def _run_where_margins_mislead(trial: Trial, give_up_below: int) -> None:
+    """The cascade steers by margins and gradients, which a model can randomise or distort."""
+    if randomness_of(trial):
+        run_autoattack(trial, give_up_below)
     elif trial.robust.sum() >= give_up_below:
         trial.apply("square", Square(), Square().queries, only=misleading_gradients(trial))
 
 
-def run_autoattack(trial: Trial, short: bool = False, give_up_below: int = 0) -> None:
+def run_autoattack(trial: Trial, give_up_below: int = 0, short: bool = False) -> None:
     """AutoAttack's standard suite, or a `short` form of it, on the images that are still robust."""
     steps, targets, queries = (50, 3, 600) if short else (100, 9, 5000)
     image = trial.split.images(slice(1))
@@ -79,10 +75,51 @@ def run_autoattack(trial: Trial, short: bool = False, give_up_below: int = 0) ->
             trial.apply(name, attack, passes, through=None if name == "square" else averaged)
 
 
+class Level(NamedTuple):
+    """A value of `--attack`."""
+
+    name: str
+    label: str
+    """What a result calls it."""
+    title: str
+    """What a sentence calls it."""
+    summary: str
+    steps: tuple[Callable[[Trial, int], None], ...] = ()
+    """What follows FGSM and PGD."""
+    is_sequential: bool = False
+    """Whether it confirms a target by a sequential test, which stops once the answer is clear."""
+
+    def run(self, trial: Trial, give_up_below: int = 0) -> None:
+        """Its steps, until fewer than `give_up_below` images are robust."""
+        for step in self.steps:
+            step(trial, give_up_below)
+
+
+STANDARD = Level("standard", "fgsm+pgd", "FGSM+PGD", "FGSM and 10 steps of PGD.")
+CASCADE = Level(
+    "cascade", "cascade", "the cascade",
+    "Those, then gradient steps and Square queries wherever an image may still fall.",
+    (_run_cascade, _run_where_margins_mislead), is_sequential=True,
+)  # fmt: skip
+STRONG = Level(
+    "strong", "strong", "the strong suite",
+    "Those, then apgd-ce, apgd-t, fab-t and square: AutoAttack's standard suite.",
+    (_run_cascade, run_autoattack),
+)  # fmt: skip
+LEVELS = {level.name: level for level in (STANDARD, CASCADE, STRONG)}
+"""From the weakest to the strongest. Every command takes each of them."""
+
+
+def level_named(name: str) -> Level:
+    """Any other name is that of a single attack, which follows FGSM and PGD."""
+    return LEVELS.get(name) or Level(name, f"fgsm+pgd+{name}", f"FGSM+PGD+{name}", "")
+
+
 def run_single(trial: Trial, name: str, attack: Generator) -> SingleAttack:
     """One attack on every correct image, for its own figures; it also lowers the robustness."""
     began, rows = time.perf_counter(), np.flatnonzero(trial.clean)
     trial.emit(Stage(f"{trial.title}: {name} on {amount(len(rows), 'image')}"))
+    assert isinstance(trial.threat, Threat)  # Distances need a norm.
     norm = attack.norm if isinstance(attack, MinimalAttack) else trial.threat.norm
     survived, nearest = trial.clean.copy(), np.full(len(trial.split), np.inf)
     classifier, threat = trial.classifier, trial.threat

@@ -9,8 +9,8 @@ import math
 from bisect import bisect_left
 from typing import NamedTuple
 
-from robot.intervals import lower_bound
-from robot.records import Array
+from robot.base.intervals import lower_bound
+from robot.base.records import Array
 
 _FEWEST_IMAGES = 200
 """In the first half. Smaller portions would spend their time on half-empty batches."""

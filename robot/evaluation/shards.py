@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from robot.base.records import Array
 from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.trial import ShardResult, Trial
-from robot.records import Array
-from robot.suite import Generator
-from robot.threat import Threat
+from robot.methods.generators import Generator
+from robot.threats.balls import Threat
 from robot.workers import Workers
 
 _SHARDS = 16

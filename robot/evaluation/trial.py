@@ -7,17 +7,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from robot.base.errors import amount
+from robot.base.intervals import interval
+from robot.base.randomness import stream
+from robot.base.records import Array
+from robot.classifier.abilities import Predictor
 from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
-from robot.errors import amount
-from robot.events import Listener, Passes, Stage, ignore
-from robot.intervals import interval
-from robot.randomness import stream
-from robot.records import Array
+from robot.engine.spill import Pile
+from robot.methods.generators import Generator, propose
+from robot.methods.suite import Candidates
 from robot.results import AttackStep, ClassResult, Measurement
-from robot.spill import Pile
-from robot.suite import Candidates, Generator, propose
-from robot.threat import Threat
+from robot.results.events import Listener, Passes, Stage, ignore
+from robot.threats.protocol import ThreatModel
 
 _VALUES_PER_CHUNK = 8_000_000
 _GALLERY_SIZE = 12
@@ -29,7 +31,7 @@ def chunks(split: Split, rows: Array) -> Iterator[Array]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def correct(classifier: Classifier, split: Split) -> Array:
+def correct(classifier: Predictor, split: Split) -> Array:
     portions = chunks(split, np.arange(len(split)))
     predicted = np.concatenate([classifier.predict(split.images(rows)) for rows in portions])
     return np.asarray(predicted == split.labels)
@@ -65,7 +67,7 @@ class Tally:
 class Trial:
     classifier: Classifier
     split: Split
-    threat: Threat
+    threat: ThreatModel
     seed: int = 0
     emit: Listener = ignore
     title: str = "attacking"
@@ -109,7 +111,7 @@ class Trial:
             for shard in self.spread(self, name, attack, rows, draws):
                 survived[shard.broken] = False
                 self.failures = dict([*(self.failures | shard.failures).items()][:_GALLERY_SIZE])
-                self.classifier.passes += shard.passes
+                self.classifier.runner.passes += shard.passes
                 self.emit(Passes(shard.size * ((passes or 0) + 1)))
             return survived
         for chunk in chunks(self.split, rows):
@@ -117,8 +119,6 @@ class Trial:
             rng = stream(self.seed, name)
             proposed = propose(attack, through or self.classifier, seeds, labels, self.threat, rng)
             survived[self.broken_by(proposed, chunk)] = False
-        if through:
-            self.classifier.passes, through.passes = self.classifier.passes + through.passes, 0
         return survived
 
     def broken_by(self, proposed: Candidates, rows: Array) -> Array:

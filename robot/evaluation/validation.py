@@ -1,19 +1,19 @@
-"""The check after each round, and the second look at a round that passes it."""
+"""The check after each round, and the confirmation of a round that passes it."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from robot.base.intervals import interval, lower_bound, samples_to_prove
+from robot.base.randomness import stream
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.deadline import at_most
 from robot.evaluation.frozen import FrozenSet
-from robot.evaluation.measure import Examiner
-from robot.evaluation.sequences import run_level, run_standard
+from robot.evaluation.measure import Evaluator
+from robot.evaluation.sequences import CASCADE, Level, run_standard
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.trial import Trial, correct
-from robot.intervals import interval, lower_bound, samples_to_prove
-from robot.randomness import stream
 from robot.results import Confirmation, Round
 
 _FEW = 256
@@ -24,10 +24,10 @@ _LEAST_MARGIN = 0.06
 class Validator:
     """Create it while the classifier still holds the original weights."""
 
-    def __init__(self, examiner: Examiner, split: Split, by_frozen_set: bool) -> None:
-        self._examiner, self._split = examiner, split
+    def __init__(self, evaluator: Evaluator, split: Split, by_frozen_set: bool) -> None:
+        self._evaluator, self._split = evaluator, split
         self._original = self._trial(split, 0, "validating")
-        self._frozen = FrozenSet.from_standard_attacks(self._original, examiner.random_fgsm)
+        self._frozen = FrozenSet.from_standard_attacks(self._original, evaluator.random_fgsm)
         self.frozen_tests = len(self._frozen.tests)
         self.by_frozen_set = by_frozen_set and self.frozen_tests > 0
         self.majority_share = split.majority_share()
@@ -35,21 +35,21 @@ class Validator:
 
     def _trial(self, split: Split, number: int, title: str) -> Trial:
         """With new random starts in every round."""
-        seed = int(stream(self._examiner.seed, "validation", number).integers(2**62))
-        return replace(self._examiner, seed=seed, title=title).trial(split)
+        seed = int(stream(self._evaluator.seed, "validation", number).integers(2**62))
+        return replace(self._evaluator, seed=seed, title=title).trial(split)
 
     def _attacked(self, split: Split, number: int, title: str) -> Trial:
         trial = self._trial(split, number, title)
-        run_standard(trial, self._examiner.random_fgsm)
+        run_standard(trial, self._evaluator.random_fgsm)
         return trial
 
     def _in_full(self, number: int) -> Trial:
-        """FGSM and PGD on every image. The latest round's are kept for its second look."""
+        """FGSM and PGD on every image. The latest round's are kept for its confirmation."""
         if not self._latest or self._latest[0] != number:
             self._latest = number, self._attacked(self._split, number, "validating")
         return self._latest[1]
 
-    def _glance(self, number: int, low: float, high: float) -> Trial | None:
+    def _quick_estimate(self, number: int, low: float, high: float) -> Trial | None:
         """The attacks on a few images, if those put robustness surely between `low` and `high`."""
         if self.by_frozen_set or len(self._split) < 3 * _FEW or high - low < 2 * _LEAST_MARGIN:
             return None
@@ -59,9 +59,9 @@ class Validator:
 
     def check(self, number: int, enough: tuple[float, float] = (0, 0)) -> Round:
         """It stops early once robustness surely lies within `enough`."""
-        classifier = self._examiner.classifier
+        classifier = self._evaluator.classifier
         self._latest = None if number else (0, self._original)
-        trial = (self._glance(number, *enough) if number else None) or self._in_full(number)
+        trial = (self._quick_estimate(number, *enough) if number else None) or self._in_full(number)
         figures = trial.measurement("fgsm+pgd")
         # The limits on clean accuracy are always judged in full.
         right = trial.clean if trial.split is self._split else correct(classifier, self._split)
@@ -86,29 +86,29 @@ class Validator:
         )
 
     def confirm(
-        self, number: int, attack: str, target: float, samples: int, probe: bool = True
+        self, number: int, level: Level, target: float, samples: int, probe: bool = True
     ) -> Confirmation:
-        """The self-checks on `samples` images, after any `attack` beyond FGSM+PGD.
+        """The self-checks on `samples` images, after the steps of `level`.
 
         Without `probe`, the self-checks of FGSM+PGD leave out their short searches.
         """
-        if attack == "cascade":  # Enough for its stricter bound to reach a high target.
+        if level.is_sequential:  # Enough for its stricter bound to reach a high target.
             samples = max(samples, 3 * samples_to_prove(target))
         whole, samples = self._in_full(number), min(samples, len(self._split))
-        # Only the cascade's figure leans on images outside the sample.
-        survivors = whole.robust if attack == "cascade" else whole.robust[:samples]
+        # Only a sequential test's figure leans on images outside the sample.
+        survivors = whole.robust if level.is_sequential else whole.robust[:samples]
         test, attacked, robust = SequentialTest(survivors, samples, target), 0, 0
-        for look in test.looks(early=attack == "cascade"):
+        for look in test.looks(early=level.is_sequential):
             trial = whole.part(slice(attacked, look.images), "confirming")
-            run_level(trial, attack, give_up_below=look.to_go_on - robust)
+            level.run(trial, give_up_below=look.to_go_on - robust)
             attacked, robust = look.images, robust + int(trial.robust.sum())
             if not look.to_go_on <= robust < look.to_pass:
                 break
-        holds, reliable, dead = attack == "standard" or robust >= look.to_pass, True, 0.0
+        holds, reliable, dead = not level.steps or robust >= look.to_pass, True, 0.0
         if holds:
-            _, reliable, dead = self_check(trial, attack != "standard", probe)
+            _, reliable, dead = self_check(trial, bool(level.steps), probe)
         return Confirmation(
-            attack=attack,
+            attack=level.name,
             target=target,
             passed=holds and reliable,
             robustness=test.estimate(robust, attacked),
@@ -122,6 +122,6 @@ class Validator:
         self, number: int, target: float, samples: int, seconds: float
     ) -> Confirmation | None:
         """The cascade's check, or `None` if it takes over `seconds`."""
-        with at_most(seconds, self._examiner.classifier):
-            return self.confirm(number, "cascade", target, samples)
+        with at_most(seconds, self._evaluator.classifier):
+            return self.confirm(number, CASCADE, target, samples)
         return None

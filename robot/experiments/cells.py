@@ -3,24 +3,25 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from robot.budget import Budget, Meter
+from robot.base.errors import RobotError
+from robot.base.randomness import stream
+from robot.base.records import Array
 from robot.config.schema import Config
-from robot.corpus import Corpus
-from robot.errors import RobotError
-from robot.events import Advanced, Listener, Stage
 from robot.experiments import plan
-from robot.experiments.scoring import Scorer
-from robot.pool import Pool, PoolMaker, paper_seeds
-from robot.randomness import stream
-from robot.records import Array, Rng
+from robot.experiments.scoring import CellScorer
+from robot.hardening.budget import Budget, Meter
+from robot.hardening.checkpoint import annealed, ramp
+from robot.hardening.cycle import Cycle
+from robot.hardening.fixed_model import FixedModelFuzzer, FuzzedTests
+from robot.hardening.retraining import Retrainer, check_losses
+from robot.methods.generators import Traits
+from robot.methods.selectors import select
+from robot.methods.subject import Subject, bound
+from robot.methods.suite import Suite
 from robot.results.comparison import Cell, CellResult, Point, Work
-from robot.retraining import Retrainer, check_losses
-from robot.selection import Selector, reads_fol, select
-from robot.state import annealed, ramp
-from robot.subject import Subject, bound
-from robot.suite import Suite, leaves_ball
+from robot.results.events import Advanced, Listener, Stage
 
 
 @dataclass
@@ -31,6 +32,7 @@ class _Tests:
     kept: int = 0
     outside: int = 0
     broken: set[int] = field(default_factory=set)
+    fuzzing_seconds: float = 0.0
 
     def add(self, suite: Suite, kept: Suite, outside: Array) -> None:
         self.made, self.kept = self.made + len(suite), self.kept + len(kept)
@@ -50,12 +52,6 @@ class _Tests:
         )
 
 
-class _Methods(NamedTuple):
-    corpus: Corpus
-    selector: Selector
-    leaves_ball: bool
-
-
 @dataclass
 class CellRunner:
     """Create it while the classifier still holds the original weights."""
@@ -66,84 +62,70 @@ class CellRunner:
     selectors: Mapping[str, Any]
     retrainer: Retrainer
     rate: float
-    scorer: Scorer
+    scorer: CellScorer
     emit: Listener
 
     def __post_init__(self) -> None:
         self._original = self.subject.classifier.get_state()
-        self._pools: dict[tuple[str, int], Pool] = {}
+        self._pools: dict[tuple[str, int], FuzzedTests] = {}
         self._compiled: set[tuple[str, str]] = set()
 
     def run(self, cell: Cell) -> CellResult:
         """Leaves the retrained weights in the classifier."""
         self._reset()
-        work, curve = self._paper(cell) if self.config.protocol == "paper" else self._fresh(cell)
+        retrain = self._after_fuzzing if self.config.rules.keeps_all_tests else self._in_cycles
+        work, curve = retrain(cell)
         return CellResult(cell=cell, figures=self.scorer.figures(), work=work, curve=tuple(curve))
 
     def _reset(self) -> None:
         self.subject.classifier.set_state(self._original)
         self.retrainer.reset()
 
-    def _methods(self, cell: Cell) -> _Methods:
+    def _new_cycle(self, cell: Cell) -> Cycle:
         generator = bound(self.generators[cell.generator], self.subject)
-        corpus = Corpus(self.config.corpus, generator, self.subject.classifier, self.retrainer.draw)
         selector = bound(self.selectors[cell.selector], self.subject)
-        return _Methods(corpus, selector, leaves_ball(generator))
+        return Cycle(self.retrainer, generator, selector, logs_fol=False)
 
-    def _fresh(self, cell: Cell) -> tuple[Work, list[Point]]:
+    def _in_cycles(self, cell: Cell) -> tuple[Work, list[Point]]:
         """The budget pays for fuzzing, selection and training, and not for measuring."""
-        budget, grid, classifier = (
-            Budget(cell.seconds, cell.passes),
-            self.config.compare,
-            self.subject.classifier,
-        )
+        budget, points = Budget(cell.seconds, cell.passes), self.config.compare.checkpoints
+        classifier, trainer = self.subject.classifier, self.retrainer.trainer
         if (cell.generator, cell.selector) not in self._compiled:  # That is no part of the cost.
-            self._cycle(cell, self._methods(cell), 0, 1.0, _Tests(), Meter(classifier))
+            self._run_cycle(cell, self._new_cycle(cell), 0, 1.0, _Tests())
             self._reset()
             self._compiled.add((cell.generator, cell.selector))
-        meter, fuzzing, tests, cycles, curve = Meter(classifier), Meter(classifier), _Tests(), 0, []
+        meter, tests, cycles, curve = Meter(classifier), _Tests(), 0, []
         with meter.running():
-            methods = self._methods(cell)
-        for checkpoint in range(1, grid.checkpoints + 1):
+            cycle = self._new_cycle(cell)
+        for point in range(1, points + 1):
             self.emit(Stage(f"{cell.generator} and {cell.selector}, seed {cell.seed}", 1000))
-            while not cycles or meter.share_of(budget) < checkpoint / grid.checkpoints:
+            while not cycles or meter.share_of(budget) < point / points:
                 done, passes = meter.share_of(budget), meter.passes
                 with meter.running():
-                    self._cycle(cell, methods, cycles, done, tests, fuzzing)
+                    self._run_cycle(cell, cycle, cycles, done, tests)
                 if budget.passes and meter.passes == passes:
                     raise RobotError(f"{cell.generator} makes no tests, so it cannot spend passes.")
                 cycles += 1
                 self.emit(Advanced(int(1000 * meter.share_of(budget))))
-            with self.retrainer.trainer.averaged():
-                curve.append(self.scorer.point(checkpoint / grid.checkpoints))
-        classifier.set_state(self.retrainer.trainer.result())
-        work = tests.work(fuzzing.seconds, methods.leaves_ball, meter.seconds, meter.passes)
+            with classifier.holding(trainer.result()):
+                curve.append(self.scorer.point(point / points))
+        classifier.set_state(trainer.result())
+        is_free = Traits.of(cycle.generator).leaves_ball
+        work = tests.work(tests.fuzzing_seconds, is_free, meter.seconds, meter.passes)
         return work.but(cycles=cycles), curve
 
-    def _cycle(
-        self,
-        cell: Cell,
-        methods: _Methods,
-        number: int,
-        done: float,
-        tests: _Tests,
-        fuzzing: Meter,
-    ) -> None:
+    def _run_cycle(self, cell: Cell, cycle: Cycle, number: int, done: float, tests: _Tests) -> None:
         """`done` is the share of the budget that has been spent."""
         config, rng = self.config, stream(cell.seed, "cycle", number)
-        self.subject.classifier.reseed(rng)
         threat = config.threat.scaled(config.radius_factor * ramp(done, config.compare.ramp_share))
-        form = config.fol_form if reads_fol(methods.selector) else None
-        count = config.cycles(len(self.subject.train))[1]
-        with fuzzing.running():
-            seeds, rows, suite = methods.corpus.fuzz(count, threat, rng, form)
-        kept = _select(methods.selector, suite, cell, rng)
         rate = self.rate * (annealed(done) if config.anneal_rounds else 1)
-        check_losses(self.retrainer.on_fresh(kept, seeds, config.clean_ratio, rate, rng))
-        outside = threat.excludes(suite.tests, seeds[suite.seed_indices])
-        tests.add(suite.from_seeds(rows[suite.seed_indices]), kept, outside)
+        ran = cycle.run(threat, cell.keep, config.clean_ratio, rate, rng)
+        _check_share(ran.kept, ran.suite, cell)
+        check_losses(ran.losses)
+        tests.add(ran.suite.from_seeds(ran.rows[ran.suite.seed_indices]), ran.kept, ran.outside)
+        tests.fuzzing_seconds += ran.fuzzing_seconds
 
-    def _paper(self, cell: Cell) -> tuple[Work, list[Point]]:
+    def _after_fuzzing(self, cell: Cell) -> tuple[Work, list[Point]]:
         """The budget pays for a pool of failures. All methods then train for the same epochs."""
         pool, config, tests = self._pool(cell), self.config, _Tests()
         if pool.out_of_room:
@@ -151,7 +133,8 @@ class CellRunner:
         rng, curve = stream(cell.seed, "retraining"), list[Point]()
         self.subject.classifier.reseed(rng)
         selector = bound(self.selectors[cell.selector], self.subject)
-        kept = _select(selector, pool.suite, cell, rng)
+        kept = select(selector, pool.suite, math.ceil(cell.keep * len(pool.suite)), rng)
+        _check_share(kept, pool.suite, cell)
         tests.add(pool.suite, kept, pool.outside)
         for epoch in range(1, config.epochs + 1):
             check_losses(self.retrainer.epoch(epoch - 1, (kept.tests, kept.labels), self.rate, rng))
@@ -160,7 +143,7 @@ class CellRunner:
         seconds, passes = pool.spent[-1]
         return tests.work(seconds, pool.leaves_ball, seconds, passes), curve
 
-    def _pool(self, cell: Cell) -> Pool:
+    def _pool(self, cell: Cell) -> FuzzedTests:
         """Made once, at the largest budget, for all cells of a generator and seed."""
         config, key, budget = (
             self.config,
@@ -170,18 +153,18 @@ class CellRunner:
         if key not in self._pools:
             self._pools.clear()
             generator, train = self.generators[cell.generator], self.subject.train
-            count = min(config.round_seeds or paper_seeds(generator) or len(train), len(train))
+            count = min(
+                config.round_seeds or Traits.of(generator).paper_seeds or len(train), len(train)
+            )
             largest = max(plan.budgets(config), key=lambda one: one.seconds or one.passes or 0)
-            maker = PoolMaker(self.subject, config.threat, config.fol_form, self.emit, True)
+            maker = FixedModelFuzzer(self.subject, config.threat, config.fol_form, self.emit, True)
             self._pools[key] = maker.make(
                 generator, train, None if largest.is_limited else count, largest, cell.seed
             )
         return self._pools[key].within(budget)
 
 
-def _select(selector: Selector, suite: Suite, cell: Cell, rng: Rng) -> Suite:
-    allowed = math.ceil(cell.keep * len(suite))
-    kept = select(selector, suite, allowed, rng)
-    if len(kept) > allowed:
+def _check_share(kept: Suite, suite: Suite, cell: Cell) -> None:
+    """A comparison is fair only if every selector keeps the same share."""
+    if len(kept) > (allowed := math.ceil(cell.keep * len(suite))):
         raise RobotError(f"{cell.selector} kept {len(kept):,} tests, but may keep {allowed:,}.")
-    return kept

@@ -19,8 +19,10 @@ class Findings(NamedTuple):
     winner: Method | None
 
 
-def findings(groups: summary.Groups, before: Figures, is_paper: bool, attack: str) -> Findings:
-    by_frozen_set = is_paper and before.frozen_accuracy is not None
+def findings(
+    groups: summary.Groups, before: Figures, may_use_frozen_set: bool, attack: str
+) -> Findings:
+    by_frozen_set = may_use_frozen_set and before.frozen_accuracy is not None
     key = "frozen_accuracy" if by_frozen_set else "robustness"
     figure = "frozen-set accuracy" if by_frozen_set else f"robustness under {attack}"
     contests, lines, winners = summary.like_with_like(groups), [], []

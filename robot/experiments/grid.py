@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from robot.errors import RobotError, blame, brief
-from robot.files import write_file
-from robot.records import check_format
+from robot.base.errors import RobotError, blame, brief
+from robot.base.files import write_file
+from robot.base.records import check_format
 from robot.results import Cell, CellResult
 from robot.results.study import StudyCell, StudyCellResult
 from robot.workers import Shared, WorkerDiedError, Workers

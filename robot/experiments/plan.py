@@ -2,8 +2,8 @@
 
 import itertools
 
-from robot.budget import Budget
 from robot.config.schema import Config
+from robot.hardening.budget import Budget
 from robot.results.comparison import Cell, Method
 
 _DEFAULT_SECONDS = 20.0
@@ -12,7 +12,7 @@ _PLAIN_TRAINING = "pgd", "all"
 
 def with_defaults(config: Config) -> Config:
     grid = config.compare.but(keep=config.compare.keep or (config.keep,))
-    if config.protocol == "fresh" and not grid.seconds and not grid.passes:
+    if not config.rules.keeps_all_tests and not grid.seconds and not grid.passes:
         grid = grid.but(seconds=(_DEFAULT_SECONDS,))
     return config.but(compare=grid)
 

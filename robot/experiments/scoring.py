@@ -4,40 +4,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from robot.attacks.gradient import FGSM, PGD
+from robot.base.randomness import stream
 from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.evaluation.frozen import FrozenSet
-from robot.evaluation.measure import Examiner, Measured
+from robot.evaluation.measure import Evaluator, Measured
 from robot.evaluation.trial import correct
 from robot.evaluation.validation import Validator
-from robot.randomness import stream
+from robot.methods.attacks.gradient import FGSM, PGD
+from robot.methods.generators import make_suite
 from robot.results.comparison import Figures, Point
-from robot.suite import make_suite
 
 _FOL_SAMPLES = 500
 
 
-class Scorer:
+class CellScorer:
     """Create it while the classifier still holds the original weights."""
 
     def __init__(
         self,
-        examiner: Examiner,
+        evaluator: Evaluator,
         config: Config,
         validation: Split,
         scored: Split,
         replays: dict[str, Split],
     ) -> None:
-        self._examiner, self._config, self._replays = examiner, config, replays
-        usual = config.validation_samples if config.attack == "standard" else config.strong_samples
+        self._evaluator, self._config, self._replays = evaluator, config, replays
+        usual = config.strong_samples if config.level.steps else config.validation_samples
         self._scored = scored.sample(config.samples or usual)
         self._validator = Validator(
-            examiner, validation.sample(config.compare.curve_samples), False
+            evaluator, validation.sample(config.compare.curve_samples), False
         )
         self.start = self._point(0, 0.0)
-        original = replace(examiner, title="testing the original")
-        measured = original.measure(self._scored, config.attack, freeze=True)
+        original = replace(evaluator, title="testing the original")
+        measured = original.measure(self._scored, config.level, freeze=True)
         assert measured.frozen
         self._frozen: FrozenSet = measured.frozen
         self.before = self._figures(measured)
@@ -52,10 +52,10 @@ class Scorer:
         )
 
     def figures(self) -> Figures:
-        return self._figures(self._examiner.measure(self._scored, self._config.attack))
+        return self._figures(self._evaluator.measure(self._scored, self._config.level))
 
     def _figures(self, measured: Measured) -> Figures:
-        classifier, figures = self._examiner.classifier, measured.figures
+        classifier, figures = self._evaluator.classifier, measured.figures
         return Figures(
             samples=figures.samples,
             clean_accuracy=figures.clean_accuracy,
@@ -71,11 +71,11 @@ class Scorer:
         )
 
     def _fol_percentiles(self) -> dict[str, tuple[float, ...]]:
-        examiner, few, found = self._examiner, self._scored.sample(_FOL_SAMPLES), {}
-        for name, attack in (("fgsm", FGSM(random_start=examiner.random_fgsm)), ("pgd", PGD())):
+        evaluator, few, found = self._evaluator, self._scored.sample(_FOL_SAMPLES), {}
+        for name, attack in (("fgsm", FGSM(random_start=evaluator.random_fgsm)), ("pgd", PGD())):
             suite = make_suite(
-                attack, examiner.classifier, few.images(), few.labels, examiner.threat,
-                stream(examiner.seed, "fol"), self._config.fol_form,
+                attack, evaluator.classifier, few.images(), few.labels, evaluator.threat,
+                stream(evaluator.seed, "fol"), self._config.fol_form,
             )  # fmt: skip
             if len(fol := suite.fol[suite.failing & np.isfinite(suite.fol)]):
                 found[name] = tuple(np.percentile(fol, np.arange(0, 101, 5)).tolist())

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from robot.errors import RobotError, blame
-from robot.records import Array
+from robot.base.errors import RobotError, blame
+from robot.base.records import Array
 
 _SLACK = 0.02  # Wide enough for bfloat16 outputs.
 _MOST_CHANNELS = 4

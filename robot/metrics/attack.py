@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFilter
 
+from robot.base.errors import RobotError
+from robot.base.records import Array
 from robot.classifier.plain import as_classifier
-from robot.errors import RobotError
 from robot.metrics.arguments import as_images, as_labels, as_probabilities, mean
-from robot.records import Array
-from robot.threat import predictions
+from robot.threats.balls import predictions
 
 
 def successes(predicted: Array, labels: Any, targets: Any = None) -> Array:
@@ -33,24 +33,56 @@ def _of_successes(probabilities: Any, labels: Any, targets: Any) -> tuple[Array,
 
 
 def mr(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
-    """Misclassification ratio: the share of tests that succeed."""
+    """Misclassification ratio: the share of tests that succeed.
+
+    Args: probabilities (n, classes), labels (n,), and targets (n,) if the attack had any.
+    Returns: A float, or None without tests.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> mr([[0.25, 0.75], [1, 0]], [0, 0])
+    0.5
+    """
     succeeded = len(_of_successes(probabilities, labels, targets)[1])
     return succeeded / len(probabilities) if len(probabilities) else None
 
 
 def acac(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
-    """Average confidence of the adversarial class."""
+    """Average confidence of the adversarial class.
+
+    Args: probabilities (n, classes), labels (n,), and targets (n,) if the attack had any.
+    Returns: A float, or None without any success.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> acac([[0.25, 0.75], [1, 0]], [0, 0])
+    0.75
+    """
     return mean(_of_successes(probabilities, labels, targets)[0].max(axis=1))
 
 
 def actc(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
-    """Average confidence of the true class."""
+    """Average confidence of the true class.
+
+    Args: probabilities (n, classes), labels (n,), and targets (n,) if the attack had any.
+    Returns: A float, or None without any success.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> actc([[0.25, 0.75], [1, 0]], [0, 0])
+    0.25
+    """
     rows, labels = _of_successes(probabilities, labels, targets)
     return mean(rows[np.arange(len(rows)), labels])
 
 
 def nte(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
-    """Noise tolerance: the top probability less the second."""
+    """Noise tolerance: the top probability less the second.
+
+    Args: probabilities (n, classes), labels (n,), and targets (n,) if the attack had any.
+    Returns: A float, or None without any success.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> nte([[0.25, 0.75], [1, 0]], [0, 0])
+    0.5
+    """
     ranked = np.sort(_of_successes(probabilities, labels, targets)[0], axis=1)
     return mean(ranked[:, -1] - ranked[:, -2])
 
@@ -58,7 +90,15 @@ def nte(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
 def rgb(
     model: Any, tests: Any, labels: Any, targets: Any = None, *, radius: float = 0.5
 ) -> float | None:
-    """Robustness to Gaussian blur: the share of successes that outlast it."""
+    """Robustness to Gaussian blur: the share of successes that outlast it.
+
+    Args: model, a Keras model; tests (n, H, W, C); labels and targets, as for `mr`;
+        radius, of the blur, in pixels.
+    Returns: A float, or None without any success.
+    Raises: RobotError for a negative radius, or arrays that do not fit the model.
+
+    >>> rgb(model, tests, labels, radius=1)  # doctest: +SKIP
+    """
     if not radius >= 0:
         raise RobotError(f"The blur's radius must be 0 or more, not {radius}.")
     blur = ImageFilter.GaussianBlur(radius)
@@ -68,7 +108,15 @@ def rgb(
 def ric(
     model: Any, tests: Any, labels: Any, targets: Any = None, *, quality: int = 90
 ) -> float | None:
-    """Robustness to image compression: the share of successes that outlast JPEG."""
+    """Robustness to image compression: the share of successes that outlast JPEG.
+
+    Args: model, a Keras model; tests (n, H, W, C); labels and targets, as for `mr`;
+        quality, of the JPEG, from 0 to 100.
+    Returns: A float, or None without any success.
+    Raises: RobotError for another quality, or arrays that do not fit the model.
+
+    >>> ric(model, tests, labels, quality=75)  # doctest: +SKIP
+    """
     if quality not in range(101):
         raise RobotError(f"JPEG's quality is a whole number from 0 to 100, not {quality}.")
 
@@ -81,7 +129,15 @@ def ric(
 
 
 def cc(seconds: float | None, tests: int) -> float | None:
-    """Computation cost: seconds for each test."""
+    """Computation cost: seconds for each test.
+
+    Args: seconds that the attack took, if known; tests, their number.
+    Returns: A float, or None if either is missing.
+    Raises: Nothing.
+
+    >>> cc(3.0, 12)
+    0.25
+    """
     return seconds / tests if seconds is not None and tests else None
 
 

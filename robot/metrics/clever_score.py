@@ -14,15 +14,15 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from robot import engine
+from robot.base.errors import RobotError
+from robot.base.randomness import image_keys, stream
+from robot.base.records import Array, Record, Rng, Tensor
 from robot.classifier.adapter import Classifier
 from robot.classifier.plain import as_classifier
 from robot.engine import ops
-from robot.errors import RobotError
 from robot.metrics.arguments import as_images
 from robot.metrics.loss import logit_of
-from robot.randomness import image_keys, stream
-from robot.records import Array, Record, Rng, Tensor
-from robot.threat import PIXEL_AXES, Threat, length
+from robot.threats.balls import PIXEL_AXES, Threat, length
 
 CleverNorm: TypeAlias = Literal["l1", "l2", "linf"]
 NORMS: tuple[CleverNorm, ...] = get_args(CleverNorm)
@@ -65,7 +65,14 @@ class CleverScores(NamedTuple):
 def clever(
     model: Any, images: Any, norm: CleverNorm = "l2", *, seed: int = 0, **options: Any
 ) -> CleverScores:
-    """The untargeted score of each image. `options` are the fields of `CleverOptions`."""
+    """The untargeted score of each image. `options` are the fields of `CleverOptions`.
+
+    Args: model, a Keras model; images (n, H, W, C); norm, "l1", "l2" or "linf"; seed.
+    Returns: For each image its score and whether its fit was poor, and the radius searched.
+    Raises: RobotError for another norm, an unknown option, or images that do not fit.
+
+    >>> clever(model, images[:10], "linf", batches=50)  # doctest: +SKIP
+    """
     if norm not in NORMS:
         raise RobotError(f"CLEVER takes the norm l1, l2 or linf, not {norm!r}.")
     settings, images = CleverOptions.parse(options), as_images(images)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robot.records import Array
+from robot.base.records import Array
 
 NONE = -1
 

@@ -1,16 +1,13 @@
-"""What retraining did to a model's answers on clean images, after DEEPSEC (Ling et al., 2019).
-
-Each function takes the probabilities `before` and `after`, images by classes, and the labels.
-"""
+"""What retraining did to a model's answers on clean images, after DEEPSEC (Ling et al., 2019)."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from robot.errors import RobotError
+from robot.base.errors import RobotError
+from robot.base.records import Array
 from robot.metrics.arguments import as_labels, as_probabilities, mean
-from robot.records import Array
-from robot.threat import predictions
+from robot.threats.balls import predictions
 
 
 class _Answers(NamedTuple):
@@ -30,31 +27,71 @@ def _answers(before: Any, after: Any, labels: Any) -> _Answers:
 
 
 def crr(before: Any, after: Any, labels: Any) -> float | None:
-    """Classification rectify ratio: the share of all images that went from wrong to right."""
+    """Classification rectify ratio: the share of all images that went from wrong to right.
+
+    Args: before and after, probabilities of shape (n, classes); labels (n,).
+    Returns: A float, or None without images.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> crr([[0.25, 0.75], [1, 0]], [[1, 0], [0.5, 0.5]], [0, 0])
+    0.5
+    """
     answers = _answers(before, after, labels)
     return mean(~answers.was_right & answers.is_right)
 
 
 def csr(before: Any, after: Any, labels: Any) -> float | None:
-    """Classification sacrifice ratio: the share of all images that went from right to wrong."""
+    """Classification sacrifice ratio: the share of all images that went from right to wrong.
+
+    Args: before and after, probabilities of shape (n, classes); labels (n,).
+    Returns: A float, or None without images.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> csr([[0.25, 0.75], [1, 0]], [[1, 0], [0.5, 0.5]], [0, 0])
+    0.0
+    """
     return crr(after, before, labels)
 
 
 def cav(before: Any, after: Any, labels: Any) -> float | None:
-    """Classification accuracy variance: the change in accuracy, which is CRR - CSR."""
+    """Classification accuracy variance: the change in accuracy, which is CRR - CSR.
+
+    Args: before and after, probabilities of shape (n, classes); labels (n,).
+    Returns: A float, or None without images.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> cav([[0.25, 0.75], [1, 0]], [[1, 0], [0.5, 0.5]], [0, 0])
+    0.5
+    """
     answers = _answers(before, after, labels)
     return mean(answers.is_right.astype(float) - answers.was_right)
 
 
 def ccv(before: Any, after: Any, labels: Any) -> float | None:
-    """Confidence variance: the mean |change| of the label's probability, where both are right."""
+    """Confidence variance: the mean |change| of the label's probability, where both are right.
+
+    Args: before and after, probabilities of shape (n, classes); labels (n,).
+    Returns: A float, or None without such images.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> ccv([[0.25, 0.75], [1, 0]], [[1, 0], [0.5, 0.5]], [0, 0])
+    0.5
+    """
     answers = _answers(before, after, labels)
     rows = np.flatnonzero(answers.was_right & answers.is_right)
     return mean(np.abs(answers.after - answers.before)[rows, answers.labels[rows]])
 
 
 def cos(before: Any, after: Any, labels: Any) -> float | None:
-    """Output stability: the mean Jensen-Shannon divergence in nats, where both are right."""
+    """Output stability: the mean Jensen-Shannon divergence in nats, where both are right.
+
+    Args: before and after, probabilities of shape (n, classes); labels (n,).
+    Returns: A float, or None without such images.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> cos([[1, 0]], [[1, 0]], [0])
+    0.0
+    """
     from scipy.special import rel_entr
 
     answers = _answers(before, after, labels)

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from robot.errors import RobotError
+from robot.base.errors import RobotError
+from robot.base.records import Array
 from robot.metrics.arguments import as_pairs, mean
-from robot.records import Array
-from robot.threat import PIXEL_AXES, distance, magnitude
+from robot.threats.balls import PIXEL_AXES, distance, magnitude
 
 _SSIM_WINDOW = 7
 
@@ -21,6 +21,14 @@ def ald(
     """Average Lp distortion, |test - seed| / |seed|; or without the division.
 
     L0 counts the pixels that differ in 8 bits. A black seed has no relative distortion.
+
+    Args: tests and seeds, both of shape (n, H, W, C), as uint8 or in 0..1;
+        norm, which is p; relative, whether to divide.
+    Returns: A float, or None without tests.
+    Raises: RobotError for another norm, or shapes that differ.
+
+    >>> ald(np.full((1, 8, 8), 0.75), np.full((1, 8, 8), 0.5), "linf")
+    0.5
     """
     if norm not in ("l0", "l2", "linf"):
         raise RobotError(f"ALD takes the norm l0, l2 or linf, not {norm!r}.")
@@ -32,7 +40,15 @@ def ald(
 
 
 def ass(tests: Any, seeds: Any) -> float | None:
-    """Average structural similarity, over uniform 7x7 windows. Undefined for smaller images."""
+    """Average structural similarity, over uniform 7x7 windows. Undefined for smaller images.
+
+    Args: tests and seeds, both of shape (n, H, W, C), as uint8 or in 0..1.
+    Returns: A float up to 1, or None.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> ass(np.ones((1, 8, 8)), np.ones((1, 8, 8)))
+    1.0
+    """
     tests, seeds = as_pairs(tests, seeds)
     if min(seeds.shape[1:3]) < _SSIM_WINDOW:
         return None
@@ -47,6 +63,13 @@ def psd(tests: Any, seeds: Any) -> float | None:
 
     Sigma is the deviation of the seed's 3x3 neighbourhood. The paper's 1 / sigma is infinite
     wherever the seed is flat, so this takes the weight from DEEPSEC's code.
+
+    Args: tests and seeds, both of shape (n, H, W, C), as uint8 or in 0..1.
+    Returns: A float, or None without tests.
+    Raises: RobotError if the arrays do not fit each other.
+
+    >>> psd(np.full((1, 8, 8), 0.75), np.full((1, 8, 8), 0.5))
+    16.0
     """
     tests, seeds = as_pairs(tests, seeds)
     return mean((np.abs(tests - seeds) * (1 - _local_deviation(seeds))).sum(axis=PIXEL_AXES))

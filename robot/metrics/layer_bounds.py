@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from robot.base.records import Array
 from robot.engine import keras
-from robot.records import Array
 
 
 class UnboundedError(Exception):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from robot.base.errors import RobotError, brief
 from robot.classifier.plain import as_classifier
 from robot.engine import keras, keras_internals
-from robot.errors import RobotError, brief
 from robot.metrics import layer_bounds
 from robot.metrics.layer_bounds import UnboundedError
 
@@ -22,7 +22,11 @@ class _Bound(NamedTuple):
 def lipschitz(model: Any, images: Any = None) -> float:
     """No logit changes by more than this times the largest change of a pixel in 0..1.
 
-    A layer without a known bound raises `RobotError`. A subclassed model needs a few `images`.
+    Args: model, a Keras model; images, a few, which only a subclassed model needs.
+    Returns: The bound, under the L-infinity norm on both sides.
+    Raises: RobotError for a layer without a known bound.
+
+    >>> lipschitz(model)  # doctest: +SKIP
     """
     classifier = as_classifier(model, images)
     inputs, model = classifier.inputs, classifier.model

@@ -10,10 +10,11 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from robot import engine
+from robot.base.records import Array, Tensor
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
-from robot.records import Array, Tensor
-from robot.threat import PIXEL_AXES, Threat, finite, length
+from robot.threats.balls import PIXEL_AXES, Threat, finite, length
+from robot.threats.protocol import ThreatModel
 
 FolForm: TypeAlias = Literal["exact", "published", "norm"]
 
@@ -56,7 +57,7 @@ def log_odds_gradient(
 
 
 def first_order_gap(
-    gradient: Tensor, tests: Tensor, seeds: Tensor, threat: Threat, form: FolForm
+    gradient: Tensor, tests: Tensor, seeds: Tensor, threat: ThreatModel, form: FolForm
 ) -> Tensor:
     """FOL for a given gradient g: how much a linear model of the loss could still gain.
 
@@ -67,7 +68,7 @@ def first_order_gap(
     norm (the authors' fuzzer):     |g|_2, which needs neither a seed nor a ball
     """
     gradient = finite(gradient)
-    if form == "norm":
+    if form == "norm" or not isinstance(threat, Threat):
         return length(gradient)
     gained = ops.sum((tests - seeds) * gradient, axis=PIXEL_AXES)
     if threat.norm == "l2":

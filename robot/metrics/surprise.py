@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from robot.records import Array
+from robot.base.records import Array
 
 _LEAST_VARIANCE = 1e-5
 _MOST_NEURONS = 300

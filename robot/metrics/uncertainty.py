@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robot.records import Array
+from robot.base.records import Array
 
 
 def gini(logits: Array) -> Array:

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from robot.records import Array
+from robot.base.records import Array
+from robot.evaluation.sequences import STANDARD
 from robot.reporting.text import plain
 from robot.results import CurvePoint, Hardening
 
@@ -74,7 +75,9 @@ def rounds(result: Hardening) -> bytes:
             values = np.array([getattr(report, key) for report in result.history], float)
             drawn.axes.plot(numbers, values, "o-", color=colour, label=label, markersize=4)
         checks = {r.round: r.cascade or r.confirmation for r in result.history}
-        stronger = {n: check for n, check in checks.items() if check and check.attack != "standard"}
+        stronger = {
+            n: check for n, check in checks.items() if check and check.attack != STANDARD.name
+        }
         for number, check in stronger.items():
             label = check.attack.capitalize() if number == max(stronger) else ""
             marker = "D" if check.passed else "v"

@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from robot.errors import amount
+from robot.base.errors import amount
 from robot.reporting.console import say
 from robot.reporting.text import number, percent, plain
+from robot.reporting.verdicts import attack_name, changes_in_words, span
 from robot.results import Evaluation, Hardening, Interval, Measurement, Result, Training
 from robot.results.metrics import LABELS, Changes
-from robot.verdicts import attack_name, changes_in_words, span
 
 _CLASSES_SHOWN = 10
 _PATH_LABELS = {

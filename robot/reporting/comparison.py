@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from robot.base.errors import amount
 from robot.config.schema import Config
-from robot.errors import amount
 from robot.experiments import plan
+from robot.hardening.protocols import PROTOCOLS
 from robot.reporting.tables import Table, as_csv
 from robot.reporting.text import percent, plain
 from robot.results import CellResult, Comparison, Row
@@ -17,7 +18,7 @@ OUTSIDE, UNRELIABLE, INCOMPLETE = "*", "!", "?"
 def describe_grid(config: Config, cells: int) -> str:
     methods, seeds = plan.methods(config), config.compare.seeds
     budgets = " or ".join(dict.fromkeys(method.describe_budget() for method in methods))
-    what = "fuzzing" if config.protocol == "paper" else "fuzzing and training"
+    what = "fuzzing" if config.rules.keeps_all_tests else "fuzzing and training"
     each = f", each with {budgets} of {what}" if budgets else ""
     grid = f"{amount(len(methods), 'method')} x {amount(seeds, 'seed')}"
     return f"{grid} = {amount(cells, 'cell')}{each}"
@@ -125,7 +126,9 @@ def legend(result: Comparison) -> list[str]:
         "with a failing test."
     ]
     if steps := result.understood.get("pgd"):
-        plain_training = "; pgd/all is plain PGD training" * (result.protocol == "fresh")
+        plain_training = "; pgd/all is plain PGD training" * (
+            not PROTOCOLS[result.protocol].keeps_all_tests
+        )
         lines.append(f"The generator pgd takes {steps}{plain_training}.")
     outside: dict[str, list[float]] = {}
     for row in result.rows:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from robot import rundir
+from robot.base.files import write_file
 from robot.experiments import summary
-from robot.files import write_file
+from robot.hardening.protocols import PROTOCOLS
 from robot.reporting import comparison as tables
 from robot.reporting.charts import chart, literal
 from robot.reporting.page import data_uri, render
 from robot.results import CellResult, Comparison, Row
 from robot.results.comparison import Method
+from robot.store import rundir
 
 _COLOURS = ("#1f6feb", "#d1600a", "#1a7f37", "#8250df", "#cf222e", "#0891b2", "#9a6700", "#bf3989")
 _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
@@ -116,7 +117,7 @@ class _Charts:
         return drawn.svg
 
     def _curves(self, key: str, name: str) -> bytes:
-        unit = "epochs" if self._result.protocol == "paper" else "budget"
+        unit = "epochs" if PROTOCOLS[self._result.protocol].keeps_all_tests else "budget"
         with chart(f"Share of the {unit}", name) as drawn:
             for row in self._fullest:
                 curves = [(self._result.start, *cell.curve) for cell in self._of(row)]

@@ -15,7 +15,11 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from robot.events import (
+from robot.evaluation.sequences import STANDARD
+from robot.reporting.text import percent, plain
+from robot.reporting.verdicts import attack_name
+from robot.results import Round
+from robot.results.events import (
     Advanced,
     Confirmed,
     Event,
@@ -25,9 +29,6 @@ from robot.events import (
     Stage,
     Understood,
 )
-from robot.reporting.text import percent, plain
-from robot.results import Round
-from robot.verdicts import attack_name
 
 _QUIET_SECONDS = 30
 """Without a terminal, the longest that a stage runs before a line says how it is going."""
@@ -135,7 +136,7 @@ class ConsoleProgress:
         if check and not check.reliable:
             text = f"The figure of round {report.round} does not count: it fails the self-checks."
             self._say(text, "yellow", "Warning   ")
-        elif check and check.attack != "standard":
+        elif check and check.attack != STANDARD.name:
             self._say(
                 f"          {attack_name(check.attack)} on {check.samples:,} images: "
                 f"{'' if check.passed else 'at most '}{percent(check.robustness)}, lower bound "

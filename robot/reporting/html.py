@@ -4,17 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-from robot import rundir
-from robot.errors import RobotError, blame
-from robot.files import write_file
-from robot.records import Array, check_format
+from robot.base.errors import RobotError, blame
+from robot.base.files import write_file
+from robot.base.records import Array, check_format
 from robot.reporting import charts, closing, pictures
 from robot.reporting.comparison_page import write_comparison_report
 from robot.reporting.page import data_uri, render
 from robot.reporting.study_page import write_study_report
+from robot.reporting.verdicts import changes_in_words
 from robot.results import Comparison, Evaluation, Hardening, Study
 from robot.results.metrics import GROUPS
-from robot.verdicts import changes_in_words
+from robot.store import rundir
 
 _WEAKEST = 10
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import jinja2
 
-from robot import rundir, verdicts
-from robot.errors import blame
+from robot.base.errors import blame
+from robot.reporting import verdicts
 from robot.reporting.text import percent, plain
+from robot.store import rundir
 
 
 def render(template: str, run: rundir.RunFolder, **values: Any) -> str:

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from robot.records import Array
+from robot.base.records import Array
 
 _SIDE = 96
 

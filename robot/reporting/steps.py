@@ -4,7 +4,8 @@ import shlex
 
 from rich.console import Console
 
-from robot.errors import amount
+from robot.base.errors import amount
+from robot.hardening.protocols import PROTOCOLS
 from robot.reporting import comparison, study
 from robot.reporting.closing import (
     conclude,
@@ -109,7 +110,9 @@ def print_comparison(console: Console, result: Comparison) -> None:
     console.print()
     for line in comparison.legend(result):
         say(console, line)
-    for title, heads, rows in comparison.detail_tables(result)[result.protocol == "fresh" :]:
+    for title, heads, rows in comparison.detail_tables(result)[
+        not PROTOCOLS[result.protocol].keeps_all_tests :
+    ]:
         console.print()
         say(console, title, "bold")
         table(console, heads, rows, narrow=True)

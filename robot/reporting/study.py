@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from robot.base.errors import amount
 from robot.config.study import StudyPlan
-from robot.errors import amount
 from robot.experiments.study.analyses import Row, rows_of
 from robot.reporting.tables import Table, as_csv
 from robot.reporting.text import number, percent

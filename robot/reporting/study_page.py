@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from robot import rundir
-from robot.errors import amount
+from robot.base.errors import amount
+from robot.base.files import write_file
 from robot.experiments.study.analyses import BY_NAME, Row, column, rows_of
-from robot.files import write_file
 from robot.reporting import study as tables
 from robot.reporting.charts import chart
 from robot.reporting.page import data_uri, render
 from robot.results.study import Analysis, Correlation, Study
+from robot.store import rundir
 
 _SCATTERS = 2
 

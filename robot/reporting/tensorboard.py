@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from robot.events import Confirmed, Event, RoundFinished
-from robot.files import write_file
-from robot.records import Array
+from robot.base.files import write_file
+from robot.base.records import Array
+from robot.evaluation.sequences import STANDARD
 from robot.reporting import pictures
 from robot.reporting.text import plain
 from robot.results import CellResult, Hardening, Round
 from robot.results.comparison import Point
+from robot.results.events import Confirmed, Event, RoundFinished
 from robot.results.study import StudyCellResult
 
 
@@ -26,7 +27,7 @@ class TensorBoardLog:
     def __call__(self, event: Event) -> None:
         if isinstance(event, Confirmed):
             check = event.report.cascade or event.report.confirmation
-            if check and check.attack != "standard":
+            if check and check.attack != STANDARD.name:
                 values = _scalars({f"validation/{check.attack}_robustness": check.robustness})
                 _write(self._folder, event.report.round, "b", values)
         elif isinstance(event, RoundFinished):

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from robot.records import FORMAT_VERSION, Record
+from robot.base.records import FORMAT_VERSION, Record
 from robot.results.core import Interval, Result
 
 

@@ -4,18 +4,17 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, model_validator
 
+from robot.base.guesses import about_doubts
+from robot.base.records import FORMAT_VERSION, Record
 from robot.data.accounting import LeftOut
-from robot.guesses import about_doubts
-from robot.records import FORMAT_VERSION, Record
 from robot.results.metrics import Changes, Values
-from robot.threat import Norm
+from robot.threats.balls import Norm
 
 Interval: TypeAlias = tuple[float, float]
 """Two-sided, 95%, by Wilson's method."""
 StopReason: TypeAlias = Literal[
     "met", "max_rounds", "max_minutes", "plateau", "unstable", "useless_gradients"
 ]
-JudgedBy: TypeAlias = Literal["fgsm+pgd", "cascade", "strong", "frozen-set"]
 
 
 class AttackStep(Record):
@@ -225,7 +224,8 @@ class Hardening(Result):
 
     command: Literal["harden"] = "harden"
     status: Literal["met", "not_met"]
-    judged_by: JudgedBy
+    judged_by: str
+    """`fgsm+pgd`, the name of a stronger level, or `frozen-set`."""
     confirmed: bool | None = None
     """Whether the target holds under the cascade on validation images; `None` if not asked."""
     stop_reason: StopReason

@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from robot.records import Record
+from robot.base.records import Record
 
 Values: TypeAlias = dict[str, float | None]
 """By name. `None` is undefined."""

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from robot.records import FORMAT_VERSION, Record
+from robot.base.records import FORMAT_VERSION, Record
+from robot.methods.suite import Suite
 from robot.results.core import DataUse, Measurement, Replay, Result
 from robot.results.metrics import Changes
-from robot.suite import Suite
-from robot.threat import Norm
+from robot.threats.balls import Norm
 
 
 class SuiteResult(Record):

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, get_args
 
 from pydantic import Field
 
-from robot.records import FORMAT_VERSION, Record
+from robot.base.records import FORMAT_VERSION, Record
 from robot.results.core import Interval, Result
 from robot.results.metrics import Values
 

@@ -14,8 +14,8 @@ from concurrent.futures import (
 )
 from typing import Any, NamedTuple
 
-from robot.errors import RobotError, brief
-from robot.events import Listener, Passes
+from robot.base.errors import RobotError, brief
+from robot.results.events import Listener, Passes
 from robot.workers import receiving
 
 AFTER_A_LOSS = "Any finished cell is stored, and --resume goes on from it."
@@ -26,7 +26,7 @@ Task = tuple[Any, ...]
 
 class Shared(NamedTuple):
     key: str
-    parcel: bytes | None
+    payload: bytes | None
 
 
 class WorkerDiedError(RobotError):
@@ -45,14 +45,14 @@ class Workers:
 
     def share(self, work: Callable[..., Any]) -> Shared:
         """`work` as it is now, with the models and data that it holds."""
-        from robot.workers.parcel import wrap
+        from robot.workers.payload import wrap
 
         key = f"robot-{uuid.uuid4().hex}"
         return Shared(key, self._send_ahead(key, wrap(work, self._emit)))
 
-    def _send_ahead(self, key: str, parcel: bytes) -> bytes | None:
-        """Returns the parcel if it has to go with every task instead."""
-        return parcel
+    def _send_ahead(self, key: str, payload: bytes) -> bytes | None:
+        """Returns the payload if it has to go with every task instead."""
+        return payload
 
     def as_finished(self, shared: Shared, tasks: Iterable[Task]) -> Iterator[tuple[Task, Any]]:
         """Each task with its result, or with the `WorkerDiedError` that stands for one.

@@ -10,8 +10,8 @@ import dask
 from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin
 from distributed.comm import get_address_host_port
 
-from robot.errors import RobotError, blame
-from robot.events import Listener, Notice
+from robot.base.errors import RobotError, blame
+from robot.results.events import Listener, Notice
 from robot.workers import receiving
 from robot.workers.dispatch import AFTER_A_LOSS, WorkerDiedError, Workers
 
@@ -22,11 +22,11 @@ _CONNECT_SECONDS = 10
 class _Delivery(WorkerPlugin):  # type: ignore[misc]
     """The scheduler hands this to each worker once, also to one that joins later."""
 
-    def __init__(self, key: str, parcel: bytes) -> None:
-        self.name, self._parcel = key, parcel
+    def __init__(self, key: str, payload: bytes) -> None:
+        self.name, self._payload = key, payload
 
     def setup(self, worker: Any) -> None:
-        receiving.keep(self.name, self._parcel)
+        receiving.keep(self.name, self._payload)
 
     def teardown(self, worker: Any) -> None:
         receiving.forget(self.name)
@@ -44,10 +44,10 @@ class DaskWorkers(Workers):
         with blame("The scheduler was lost", AFTER_A_LOSS):
             return max(len(self._client.nthreads()), 1)
 
-    def _send_ahead(self, key: str, parcel: bytes) -> None:
+    def _send_ahead(self, key: str, payload: bytes) -> None:
         self._keys.append(key)
         with blame("A worker cannot take the job", "Install this release of robot on each."):
-            self._client.register_plugin(_Delivery(key, parcel))
+            self._client.register_plugin(_Delivery(key, payload))
 
     def _result(self, future: Future[Any]) -> Any:
         try:

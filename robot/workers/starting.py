@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from robot.errors import RobotError
-from robot.events import Listener, Stage
+from robot.base.errors import RobotError
+from robot.results.events import Listener, Stage
 from robot.workers.dispatch import Workers
 
 

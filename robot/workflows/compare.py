@@ -1,65 +1,52 @@
 """`compare`: set up the grid, run the cells that are missing, and write the tables."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robot import rundir, verdicts
-from robot.archives import load_arrays, save_arrays
-from robot.budget import Budget
+from robot.base.errors import Interrupted, RobotError, amount
+from robot.base.files import write_file
+from robot.base.randomness import image_keys
 from robot.config import layers
 from robot.config.resuming import extended
 from robot.config.schema import Config
+from robot.data.archives import load_arrays, save_arrays
 from robot.data.dataset import Split
-from robot.errors import Interrupted, RobotError, amount
-from robot.evaluation.measure import attack_label
-from robot.events import Notice, Stage
 from robot.experiments import grid, plan, summary
 from robot.experiments.findings import findings
-from robot.experiments.scoring import Scorer
-from robot.files import write_file
-from robot.pool import PoolMaker
-from robot.randomness import image_keys
+from robot.experiments.scoring import CellScorer
+from robot.hardening.budget import Budget
+from robot.hardening.fixed_model import FixedModelFuzzer
+from robot.hardening.retraining import Retrainer
+from robot.methods.subject import bound
 from robot.reporting import comparison as tables
 from robot.reporting.comparison_page import write_comparison_report
 from robot.reporting.tensorboard import log_cell
 from robot.results import Cell, CellResult, Comparison
-from robot.retraining import Retrainer
-from robot.subject import bound
+from robot.results.events import Notice, Stage
+from robot.store import rundir
 from robot.workers import Workers
 from robot.workflows.compare_cells import ComparisonRunner
 from robot.workflows.conclusion import resume_command
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, describe_workers, prepare
 from robot.workflows.methods import check_level, check_threat, settle
-from robot.workflows.resuming import resumed_inputs
+from robot.workflows.runs import open_run
 
 
-def compare(inputs: Inputs, out: Path | None) -> Comparison:
-    settled = _settle(inputs)
-    with rundir.new_run(out) as run:
-        write_file(run / rundir.CONFIG, layers.dump(settled.inputs.config, "compare"))
-        return _Run(settled, run).to_the_end(inputs.config.eps is None)
-
-
-def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Comparison:
-    with rundir.existing_run(out or rundir.latest_run("compare"), "compare") as run:
-        return _Run(_settle(resumed_inputs(inputs, run, asked, _extended)), run).to_the_end(False)
+def compare(
+    inputs: Inputs, out: Path | None, resume_with: layers.Values | None = None
+) -> Comparison:
+    with open_run("compare", inputs, out, resume_with, _extended, _settle) as (run, settled):
+        return _Run(*settled, run).to_the_end(inputs.config.eps is None and resume_with is None)
 
 
 def _extended(stored: layers.Values, asked: layers.Values) -> Config:
     return extended(stored, asked, plan.names_in_use(Config.parse(stored)))
 
 
-@dataclass(frozen=True)
-class _Settled:
-    inputs: Inputs
-    generators: dict[str, Any]
-    selectors: dict[str, Any]
-
-
-def _settle(inputs: Inputs) -> _Settled:
+def _settle(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     config = plan.with_defaults(inputs.config)
     check_threat(config, "compare")
     check_level(config, "compare")
@@ -69,20 +56,20 @@ def _settle(inputs: Inputs) -> _Settled:
     names = plan.names_in_use(config)
     config, generators = settle(replace(inputs, config=config), "generator", names["generators"])
     config, selectors = settle(replace(inputs, config=config), "selector", names["selectors"])
-    return _Settled(
-        replace(inputs, config=config.but(eps=config.threat.eps)), generators, selectors
-    )
+    settled = replace(inputs, config=config.but(eps=config.threat.eps))
+    return settled, {"generators": generators, "selectors": selectors}
 
 
 class _Run:
-    def __init__(self, settled: _Settled, run: rundir.RunFolder) -> None:
-        self._settled, self._config, self._run = settled, settled.inputs.config, run
+    def __init__(self, inputs: Inputs, methods: dict[str, Any], run: rundir.RunFolder) -> None:
+        self._inputs, self._config, self._run = inputs, inputs.config, run
+        self._generators, self._selectors = methods["generators"], methods["selectors"]
         self._cells = plan.cells(self._config)
-        self._resume = resume_command(run.path, settled.inputs.trust_model, "compare")
+        self._resume = resume_command(run.path, inputs.trust_model, "compare")
 
     def to_the_end(self, eps_is_default: bool) -> Comparison:
         try:
-            inputs = self._settled.inputs
+            inputs = self._inputs
             with inputs.placement.workers(inputs.emit) as workers:
                 reported = self._config.split or "test"
                 job = prepare(inputs, "validation", eps_is_default, reported=reported)
@@ -91,7 +78,7 @@ class _Run:
             raise Interrupted(self._run.path, self._resume) from None
 
     def _work(self, job: Job, workers: Workers | None) -> Comparison:
-        config, settled, folder = self._config, self._settled, self._run / rundir.CELLS
+        config, folder = self._config, self._run / rundir.CELLS
         job.splits.require("train", config.split or "test")
         self._run.check_claim(job.identity())
         done = {
@@ -105,7 +92,7 @@ class _Run:
             folder=str(self._run.path),
         )
         writer, subject = job.ready_to_retrain(config.unfreeze), job.subject()
-        for method in (*settled.generators.values(), *settled.selectors.values()):
+        for method in (*self._generators.values(), *self._selectors.values()):
             bound(method, subject)  # What a method refuses, it refuses before the long work.
         self._run.replace_config(layers.dump(config, "compare"))
         if done:
@@ -116,15 +103,15 @@ class _Run:
             job.splits[config.split or "test"],
         )
         replays = {name: self._replay_suite(job, name, scored) for name in config.compare.replay}
-        scorer = Scorer(job.examiner, config, job.scored, scored, replays)
+        scorer = CellScorer(job.evaluator, config, job.scored, scored, replays)
         runner = ComparisonRunner(
-            job, writer, config, settled.generators, settled.selectors, rate, scorer,
+            job, writer, config, self._generators, self._selectors, rate, scorer,
             None if workers else retrainer,
         )  # fmt: skip
         self._run.claim(job.identity(), config)
 
         def sharing_a_pool(cell: Cell) -> Hashable:
-            return (cell.generator, cell.seed) if config.protocol == "paper" else cell
+            return (cell.generator, cell.seed) if config.rules.keeps_all_tests else cell
 
         missing = [cell for cell in self._cells if cell not in done]
         job.emit(Stage(amount(len(missing), "cell")))
@@ -147,10 +134,10 @@ class _Run:
         config, number = self._config, self._config.compare.replay.index(name)
         path = self._run / rundir.CELLS / f"replay-{number}.npz"
         if not path.exists():
-            maker = PoolMaker(job.subject(), config.threat, config.fol_form, job.emit, True)
+            maker = FixedModelFuzzer(job.subject(), config.threat, config.fol_form, job.emit, True)
             count, generator = (
                 min(config.compare.replay_seeds, len(seeds)),
-                self._settled.generators[name],
+                self._generators[name],
             )
             suite = maker.make(generator, seeds, count, Budget(), config.seed).suite
             save_arrays(path, {"generator": name}, {"tests": suite.tests, "labels": suite.labels})
@@ -159,11 +146,10 @@ class _Run:
             job.warn(f"{name} found no failure to replay.")
         return Split(tests, labels, image_keys(tests))
 
-    def _conclude(self, job: Job, scorer: Scorer, cells: list[CellResult]) -> Comparison:
+    def _conclude(self, job: Job, scorer: CellScorer, cells: list[CellResult]) -> Comparison:
         config, run, groups = self._config, self._run, summary.by_method(cells)
-        attack = attack_label(config.attack)
         found = findings(
-            groups, scorer.before, config.protocol == "paper", verdicts.attack_name(attack)
+            groups, scorer.before, config.rules.judges_by_frozen_set, config.level.title
         )
         advice = list(found.advice)
         advice += (failed := grid.about_failures(cells, self._resume))
@@ -179,7 +165,7 @@ class _Run:
             advice=tuple(advice),
             winner=found.winner,
             protocol=config.protocol,
-            attack=attack,
+            attack=config.level.label,
             split=config.split or "test",
             norm=config.norm,
             eps=config.threat.eps,

@@ -8,9 +8,9 @@ from typing import Any
 from robot.classifier.saving import ModelWriter
 from robot.config.schema import Config
 from robot.experiments.cells import CellRunner
-from robot.experiments.scoring import Scorer
+from robot.experiments.scoring import CellScorer
+from robot.hardening.retraining import Retrainer
 from robot.results import Cell, CellResult
-from robot.retraining import Retrainer
 from robot.workflows.job import Job
 
 
@@ -22,7 +22,7 @@ class ComparisonRunner:
     generators: Mapping[str, Any]
     selectors: Mapping[str, Any]
     rate: float
-    scorer: Scorer
+    scorer: CellScorer
     retrainer: Retrainer | None
     """One that is compiled already, which cannot leave its process."""
     _cells: CellRunner | None = None

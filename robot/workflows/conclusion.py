@@ -5,22 +5,22 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
 
-from robot import policy, rundir, verdicts
+from robot.base.files import write_file, writing
+from robot.base.records import Array, Arrays
 from robot.classifier import loading
 from robot.classifier.saving import ModelWriter, export_saved_model, remember_convention
 from robot.config.schema import Config
 from robot.engine.keras_internals import all_layers
 from robot.evaluation import scorecard
-from robot.evaluation.measure import Measured, attack_label
-from robot.events import Stage
-from robot.files import write_file, writing
-from robot.records import Array, Arrays
+from robot.evaluation.measure import Measured
+from robot.hardening import stopping
+from robot.hardening.checkpoint import Checkpoint
+from robot.reporting import verdicts
 from robot.reporting.html import write_report
 from robot.results import Audit, Hardening, Round, StopReason
-from robot.results.core import JudgedBy
-from robot.state import Checkpoint
+from robot.results.events import Stage
+from robot.store import rundir
 from robot.workflows.job import REPORT_SAMPLES, Job, gallery
 
 INTERIM_MODEL = "best-so-far"
@@ -45,19 +45,18 @@ class Conclusion:
     ) -> Hardening:
         job, config, history = self.job, self.config, state.progress.history
         best_round, final, met = self._result(reason, state)
-        confirmed = None if config.attack == "standard" else met
+        confirmed = met if config.level.steps else None
         if config.confirms_by_cascade:
             confirmed = reason == "met"
         paths = self._write_models(final, state, met)
 
-        job.classifier.set_state(original)
-        before, fol_before = self._measure("testing the original", freeze=True)
-        after, fol_after = before, fol_before
-        assert before.frozen
-        frozen_before = before.frozen.accuracy(job.classifier)
         test = job.splits["test"]
-        answers_before = scorecard.probabilities(job.classifier, test)
-        job.classifier.set_state(final)
+        with job.classifier.holding(original):
+            before, fol_before = self._measure("testing the original", freeze=True)
+            assert before.frozen
+            frozen_before = before.frozen.accuracy(job.classifier)
+            answers_before = scorecard.probabilities(job.classifier, test)
+        after, fol_after = before, fol_before
         answers_after = scorecard.probabilities(job.classifier, test)
         if best_round:
             after, fol_after = self._measure("testing the result")
@@ -65,7 +64,7 @@ class Conclusion:
         job.warn(*verdicts.sacrificed_classes(before.figures, figures, config.max_class_drop))
         audit = self._audit(met)
 
-        judged_by = cast(JudgedBy, "frozen-set" if by_frozen_set else attack_label(config.attack))
+        judged_by = "frozen-set" if by_frozen_set else config.level.label
         advice = self._advice(reason, history, met)
         if met and not best_round:
             advice.append("The model met the requirement as it came, and is saved unchanged.")
@@ -114,11 +113,11 @@ class Conclusion:
         """The round to save, its weights, and whether it meets the requirement."""
         history, config = state.progress.history, self.config
         if reason == "met":
-            number = policy.candidate(history, config).round
+            number = stopping.candidate(history, config).round
             return number, state.of_candidate(number), True
-        if state.met and (unconfirmed := policy.best_met_round(history, config)) is not None:
+        if state.met and (unconfirmed := stopping.best_met_round(history, config)) is not None:
             return unconfirmed, state.met, True
-        return policy.best_round(history, config), state.best, False
+        return stopping.best_round(history, config), state.best, False
 
     def _advice(self, reason: StopReason, history: Sequence[Round], met: bool) -> list[str]:
         run = history, self.config, self.resume
@@ -141,10 +140,10 @@ class Conclusion:
             paths["saved_model"] = run / "saved_model"
             export_saved_model(classifier, paths["saved_model"])
         self._remove(f"{INTERIM_MODEL}.*", f"{_MOST_ROBUST}.*")
-        sturdiest = policy.best_round(history, self.config, within_limit=False)
-        if not met and sturdiest != policy.best_round(history, self.config):
-            classifier.set_state(state.most_robust)
-            paths["most_robust_model"] = self.writer.write(run.path, _MOST_ROBUST)["model"]
+        sturdiest = stopping.best_round(history, self.config, within_limit=False)
+        if not met and sturdiest != stopping.best_round(history, self.config):
+            with classifier.holding(state.most_robust):
+                paths["most_robust_model"] = self.writer.write(run.path, _MOST_ROBUST)["model"]
         return paths | {"report": run / rundir.REPORT, "tensorboard": run / "tensorboard"}
 
     def _remove(self, *patterns: str) -> None:
@@ -153,24 +152,24 @@ class Conclusion:
                 path.unlink()
 
     def _measure(self, title: str, freeze: bool = False) -> tuple[Measured, Array]:
-        examiner, test = replace(self.job.examiner, title=title), self.job.splits["test"]
-        few, is_strong = test.sample(REPORT_SAMPLES), self.config.attack != "standard"
-        test = test.sample(self.config.strong_samples if is_strong else None)
-        measured = examiner.measure(test, self.config.attack, freeze=freeze)
-        figures = measured.figures.but(curve=examiner.curve(few, self.job.report_radii()))
-        return measured._replace(figures=figures), examiner.fol_of_attacks(few)
+        evaluator, test = replace(self.job.evaluator, title=title), self.job.splits["test"]
+        few, level = test.sample(REPORT_SAMPLES), self.config.level
+        test = test.sample(self.config.strong_samples if level.steps else None)
+        measured = evaluator.measure(test, level, freeze=freeze)
+        figures = measured.figures.but(curve=evaluator.curve(few, self.job.report_radii()))
+        return measured._replace(figures=figures), evaluator.fol_of_attacks(few)
 
     def _audit(self, met: bool) -> Audit | None:
         """None where the figures already come from the cascade or the strong attacks."""
         config = self.config
-        if not config.audit or config.attack != "standard":
+        if not config.audit or config.level.steps:
             return None
         images = self.job.splits["test"].sample(config.audit_samples)
-        audit = self.job.examiner.audit(images, config.audit_seconds)
+        audit = self.job.evaluator.audit(images, config.audit_seconds)
         if audit.robustness is None or audit.robustness >= config.target:
             return audit
-        is_paper = config.protocol == "paper"
-        command = self._fresh_command() if is_paper else f"{self.resume} --attack strong"
+        is_frozen = config.rules.judges_by_frozen_set
+        command = self._fresh_command() if is_frozen else f"{self.resume} --attack strong"
         # A run that sought confirmation has either got it, or has advice of its own.
         is_needed = met and not config.confirms_by_cascade
         return audit.but(below_target=True, next_command=command if is_needed else None)

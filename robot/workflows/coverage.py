@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from robot.base.errors import RobotError
+from robot.base.randomness import stream
+from robot.base.records import Array
 from robot.data.dataset import Split
-from robot.errors import RobotError
-from robot.events import Stage
 from robot.metrics import criteria
-from robot.randomness import stream
-from robot.records import Array
 from robot.results import Coverage
+from robot.results.events import Stage
 from robot.results.steps import Surprise
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs

@@ -4,17 +4,19 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from robot import registry, rundir, verdicts
+from robot.base.errors import RobotError
+from robot.base.files import write_file
 from robot.config.layers import dump
 from robot.data.splits import lacking_classes
-from robot.errors import RobotError
 from robot.evaluation.measure import Measured
-from robot.evaluation.sequences import LEVELS
+from robot.evaluation.sequences import LEVELS, level_named
 from robot.evaluation.shards import Shards
-from robot.files import write_file
+from robot.methods import registry
+from robot.reporting import verdicts
 from robot.reporting.html import write_report
 from robot.results import Evaluation, Replay
-from robot.suitefile import SuiteFile
+from robot.store import rundir
+from robot.store.suitefile import SuiteFile
 from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import REPORT_SAMPLES, Job, describe_workers, gallery
@@ -39,11 +41,11 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
         single = registry.checked("attack", "given", inputs.objects["attack"])
     elif config.attack not in LEVELS:
         single, options = registry.resolve(
-            "attack", config.attack, config.attacks.get(config.attack, {})
+            "attack", config.attack, config.attacks.get(config.attack, {}), LEVELS
         )
         config = config.but(attacks={config.attack: options})
     name = type(single).__name__ if "attack" in inputs.objects else config.attack
-    metrics = Metrics(inputs)
+    level, metrics = level_named(name), Metrics(inputs)
     if inputs.placement and single:
         raise RobotError(f"Workers take --attack standard, cascade or strong, not '{name}'.")
     with (
@@ -59,13 +61,13 @@ def evaluate(inputs: Inputs, out: Path | None = None, images: Path | None = None
         split = job.scored.sample(config.samples)
         if config.samples and config.samples > len(split):
             job.warn(f"--samples asks for {config.samples:,} images, but there are {len(split):,}.")
-        if not inputs.lender:
+        if not inputs.seed_suite:
             job.warn(*lacking_classes({job.scored_name: split}, job.class_names))
         job = replace(job, scored=split)
         spread = Shards(workers, job.classifier, split) if workers else None
         earlier_passes = job.classifier.passes
-        measured = replace(job.examiner, spread=spread).measure(
-            split, name, single, config.radii[:-1]
+        measured = replace(job.evaluator, spread=spread).measure(
+            split, level, single, config.radii[:-1]
         )
         passes = job.classifier.passes - earlier_passes
         values = metrics.measure(job, stored, single, name)
@@ -91,9 +93,9 @@ def _replay(job: Job, stored: SuiteFile, images: Path | None) -> Replay:
 
 
 def _result(job: Job, measured: Measured, require: float | None) -> Evaluation:
-    figures, single, threat = measured.figures, measured.single, job.examiner.threat
+    figures, single, threat = measured.figures, measured.single, job.threat
     met = figures.reliable and figures.robustness >= (require or 0)
-    is_the_best_there_is = figures.reliable or figures.attack in ("cascade", "strong")
+    is_the_best_there_is = figures.reliable or level_named(figures.attack).steps
     advice = () if is_the_best_there_is else ("For a figure that holds, pass --attack strong",)
     return Evaluation(
         **dict(figures),
@@ -117,10 +119,10 @@ def _result(job: Job, measured: Measured, require: float | None) -> Evaluation:
 def _store(run: rundir.RunFolder, job: Job, measured: Measured, result: Evaluation) -> Evaluation:
     few = job.scored.sample(REPORT_SAMPLES)
     result = result.but(
-        curve=result.curve or job.examiner.curve(few, job.report_radii()),
+        curve=result.curve or job.evaluator.curve(few, job.report_radii()),
         paths=result.paths | {"run": str(run.path), "report": str(run / rundir.REPORT)},
     )
-    evidence = {**gallery(measured.failures), "fol_model": job.examiner.fol_of_attacks(few)}
+    evidence = {**gallery(measured.failures), "fol_model": job.evaluator.fol_of_attacks(few)}
     run.save_evidence(job.class_names, evidence)
     write_report(run, result)
     write_file(run / rundir.SUMMARY, result.to_json())

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from robot import spill
-from robot.errors import RobotError
-from robot.events import Advanced, Stage
-from robot.files import check_writable, write_file, writing
-from robot.records import Array
-from robot.suitefile import SuiteFile
-from robot.threat import Threat
+from robot.base.errors import RobotError
+from robot.base.files import check_writable, write_file, writing
+from robot.base.records import Array
+from robot.engine import spill
+from robot.results.events import Advanced, Stage
+from robot.store.suitefile import SuiteFile
+from robot.threats.balls import Threat
 from robot.workflows.job import Job
 from robot.workflows.suites import scored
 
@@ -35,7 +35,7 @@ def check_exportable(job: Job) -> None:
 
 def export(job: Job, stored: SuiteFile, folder: Path) -> SuiteFile:
     """Write the tests as images, and return the suite as those files hold it."""
-    tests, seeds, threat = stored.suite.tests, stored.seed_of_each(), job.examiner.threat
+    tests, seeds, threat = stored.suite.tests, stored.seed_of_each(), job.threat
     pixels = spill.by_pieces(
         lambda rows: to_8_bit(tests[rows], None if seeds is None else seeds[rows], threat),
         tests.shape,

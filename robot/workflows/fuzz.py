@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from robot import spill
-from robot.budget import Budget
+from robot.base.errors import RobotError
+from robot.base.files import check_new_file
 from robot.data.named import SAMPLE
-from robot.errors import RobotError
-from robot.files import check_new_file
+from robot.engine import spill
+from robot.hardening.budget import Budget
+from robot.hardening.fixed_model import FixedModelFuzzer
 from robot.metrics import cc
-from robot.pool import PoolMaker
 from robot.results import Fuzzing
-from robot.suitefile import Origin, SuiteFile
+from robot.store.suitefile import Origin, SuiteFile
 from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, describe_workers, prepare
@@ -41,7 +41,7 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         limit = f"up to {count:,}" if seconds else f"{count:,}"
         method = f"{config.generator} on {limit} {job.scored_name} images"
         job.brief(method=method, **describe_workers(workers))
-        maker = PoolMaker(job.subject(), threat, config.fol_form, job.emit)
+        maker = FixedModelFuzzer(job.subject(), threat, config.fol_form, job.emit)
         generator = generators[config.generator]
         pool = maker.make(generator, split, count, Budget(seconds), config.seed, workers)
     if pool.out_of_room:

@@ -5,49 +5,41 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robot import engine, rundir
+from robot import engine
+from robot.base.errors import Interrupted, RobotError, amount
+from robot.base.intervals import samples_to_prove
 from robot.classifier.loading import is_architecture
 from robot.classifier.saving import ModelWriter
 from robot.config import layers
 from robot.config.resuming import resumed
 from robot.config.schema import Config
-from robot.errors import Interrupted, RobotError, amount
 from robot.evaluation.validation import Validator
-from robot.events import Event, Notice, Understood
-from robot.files import write_file
-from robot.intervals import samples_to_prove
-from robot.loop import Loop
-from robot.pool import paper_seeds
+from robot.hardening.checkpoint import Checkpoint
+from robot.hardening.cycle import Cycle
+from robot.hardening.loop import Loop
+from robot.hardening.retraining import Retrainer
+from robot.methods.generators import Traits
+from robot.methods.subject import bound
 from robot.reporting.tensorboard import TensorBoardLog
+from robot.reporting.verdicts import goal, share
 from robot.results import Hardening
-from robot.state import Checkpoint
-from robot.subject import bound
-from robot.suite import leaves_ball
-from robot.verdicts import goal, share
+from robot.results.events import Event, Notice, Understood
+from robot.store import rundir
 from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import Job, prepare
 from robot.workflows.methods import check_level, check_threat, settle
-from robot.workflows.resuming import resumed_inputs
+from robot.workflows.runs import open_run
 from robot.workflows.train import train
 
 _SAVE_EVERY_SECONDS = 60
 _FEW_FROZEN_TESTS = 50
 
 
-def harden(inputs: Inputs, out: Path | None = None) -> Hardening:
-    eps_is_default = inputs.config.eps is None
-    inputs, methods = _settled(inputs)
-    with rundir.new_run(out) as run:
-        write_file(run / rundir.CONFIG, layers.dump(inputs.config, "harden"))
-        return _Run(inputs, run, methods).to_the_end(eps_is_default)
-
-
-def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Hardening:
-    """The stored settings replace those of `inputs`, with what may change taken from `asked`."""
-    with rundir.existing_run(out or rundir.latest_run()) as run:
-        inputs, methods = _settled(resumed_inputs(inputs, run, asked, resumed))
-        return _Run(inputs, run, methods).to_the_end(eps_is_default=False)
+def harden(inputs: Inputs, out: Path | None, resume_with: layers.Values | None = None) -> Hardening:
+    """A new run; or the stored one, with whatever may change taken from `resume_with`."""
+    with open_run("harden", inputs, out, resume_with, resumed, _settled) as (run, settled):
+        return _Run(*settled, run).to_the_end(inputs.config.eps is None and resume_with is None)
 
 
 def _settled(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
@@ -57,15 +49,15 @@ def _settled(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     config, generators = settle(inputs, "generator", [inputs.config.generator])
     config, selectors = settle(replace(inputs, config=config), "selector", [config.selector])
     methods = {"generator": generators[config.generator], "selector": selectors[config.selector]}
-    if config.protocol == "paper":
-        config = config.but(round_seeds=config.round_seeds or paper_seeds(methods["generator"]))
+    if config.rules.keeps_all_tests and not config.round_seeds:
+        config = config.but(round_seeds=Traits.of(methods["generator"]).paper_seeds)
     return replace(inputs, config=config.but(eps=config.threat.eps)), methods
 
 
 def _check_settings(config: Config) -> None:
     check_threat(config, "harden")
     check_level(config, "harden")
-    if config.attack != "standard" and config.protocol == "paper":
+    if config.level.steps and config.rules.judges_by_frozen_set:
         raise RobotError(
             f"--protocol paper judges by the frozen set; it cannot --attack {config.attack}."
         )
@@ -85,7 +77,7 @@ def _check_provable(config: Config, available: int) -> None:
     needed = samples_to_prove(config.target)
     limits = {"the validation split has": available}
     limits["validation_samples (see --set) allows"] = config.validation_samples
-    if config.attack != "standard":
+    if config.level.steps:
         limits["strong_samples (see --set) allows"] = config.strong_samples
     for what, count in limits.items():
         if count < needed:
@@ -97,7 +89,7 @@ def _check_provable(config: Config, available: int) -> None:
 
 
 class _Run:
-    def __init__(self, inputs: Inputs, run: rundir.RunFolder, methods: dict[str, Any]) -> None:
+    def __init__(self, inputs: Inputs, methods: dict[str, Any], run: rundir.RunFolder) -> None:
         self._inputs, self._config, self._run, self._methods = inputs, inputs.config, run, methods
         self._config_text = layers.dump(self._config, "harden")
         self._board = TensorBoardLog(run / "tensorboard", self._config_text, self._config.target)
@@ -171,20 +163,19 @@ class _Run:
             self._board(event)
 
         generator, selector = (bound(method, job.subject()) for method in self._methods.values())
-        if leaves_ball(generator):
+        if Traits.of(generator).leaves_ball:
             emit(Notice(f"{config.generator} trains on tests outside the ball.", is_warning=False))
         validation = job.scored.sample(config.validation_samples)
-        validator = Validator(job.examiner, validation, config.protocol == "paper")
-        if config.protocol == "paper" and validator.frozen_tests < _FEW_FROZEN_TESTS:
+        validator = Validator(job.evaluator, validation, config.rules.judges_by_frozen_set)
+        if config.rules.judges_by_frozen_set and validator.frozen_tests < _FEW_FROZEN_TESTS:
             job.warn(
                 f"The frozen set has only {amount(validator.frozen_tests, 'test')}, since few "
                 "attacks "
                 "succeed on the original model. Its accuracy says little."
             )
-        loop = Loop(
-            job.classifier, job.splits["train"], validator, generator, selector, config.threat,
-            config, emit, self._on_checkpoint,
-        )  # fmt: skip
+        retrainer = Retrainer(job.classifier, job.splits["train"], config, emit)
+        cycle = Cycle(retrainer, generator, selector, logs_fol=True)
+        loop = Loop(cycle, validator, config.threat, self._on_checkpoint)
         reason, state = loop.run(self._latest)
         job.warn(*job.classifier.notes)
         conclusion = Conclusion(job, config, self._run, writer, self._resume_command)
@@ -202,6 +193,6 @@ class _Run:
     def _save_on_interrupt(self, job: Job, writer: ModelWriter) -> None:
         if self._latest:
             self._run.save_checkpoint(self._latest, self._identity, self._config)
-            job.classifier.on_batch = lambda images: None
+            job.classifier.runner.on_batch = lambda images: None
             job.classifier.set_state(self._latest.best)
             writer.write(self._run.path, INTERIM_MODEL)

@@ -7,7 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robot import engine, usercode
+from robot import engine
+from robot.base import usercode
+from robot.base.errors import RobotError, blame, list_names, missing
 from robot.classifier import fitting
 from robot.classifier.inputs import InputConvention
 from robot.classifier.loading import (
@@ -24,9 +26,8 @@ from robot.config.schema import IN_MEMORY, Config
 from robot.data import named
 from robot.data.dataset import Dataset, Request, Split, SplitName
 from robot.data.loading import load_dataset
-from robot.errors import RobotError, blame, list_names, missing
-from robot.events import Advanced, Listener, Notice, Stage
-from robot.suitefile import Origin
+from robot.results.events import Advanced, Listener, Notice, Stage
+from robot.store.suitefile import Origin
 from robot.workers import Placement
 
 OF_A_TRAINED_MODEL = ("weights", "input_range", "mean", "std", "preprocess", "channel_order")
@@ -41,7 +42,7 @@ class Inputs:
     objects: Mapping[str, Any] = field(default_factory=dict)
     """What Python passed in place of a path or a name, by the setting that it stands for."""
     trust_model: bool = False
-    lender: Origin | None = None
+    seed_suite: Origin | None = None
     """The suite whose seeds stand in for the data."""
 
     placement: Placement = field(default_factory=Placement)
@@ -138,7 +139,7 @@ class Inputs:
                 load_weights(model, Path(self.config.weights))
         fitted = fitting.fit_head(model, convention, images)
         _check_classes(dataset, fitted)
-        if not origin and self.lender and len(sample) < ENOUGH_TO_JUDGE:
+        if not origin and self.seed_suite and len(sample) < ENOUGH_TO_JUDGE:
             raise RobotError(
                 "The suite has too few seeds to find this model's input range from. Pass "
                 "--input-range LOW HIGH, or --data."
@@ -156,11 +157,15 @@ class Inputs:
         stated = config.input_range or config.mean or config.std or preprocess
         stored = None if stated else stored_convention(self.source("model"), loaded.file)
         origin = "stored in the model" if stored else "as stated" if config.input_range else ""
-        lender = None if stated or stored else self.lender
-        if lender and lender.convention and lender.weights_sha256 == fingerprint(loaded.model):
+        seed_suite = None if stated or stored else self.seed_suite
+        if (
+            seed_suite
+            and seed_suite.convention
+            and seed_suite.weights_sha256 == fingerprint(loaded.model)
+        ):
             with blame(f"{config.suite} is damaged"):
                 stored, origin = (
-                    InputConvention.from_stored(lender.convention),
+                    InputConvention.from_stored(seed_suite.convention),
                     "stored in the suite",
                 )
         low, high = config.input_range or (0, 1)

@@ -9,6 +9,8 @@ from importlib.metadata import version
 import numpy as np
 
 from robot import engine
+from robot.base.errors import RobotError, list_names
+from robot.base.records import Array
 from robot.classifier import loading
 from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
@@ -19,14 +21,13 @@ from robot.config.schema import Config, DefaultRadii
 from robot.data.dataset import Dataset, Split, SplitName
 from robot.data.splits import Splits, lacking_classes, three_splits
 from robot.engine.keras_internals import all_layers
-from robot.errors import RobotError, list_names
-from robot.evaluation.measure import Examiner
+from robot.evaluation.measure import Evaluator
 from robot.evaluation.trial import Failure
-from robot.events import Listener, Notice, Passes, Stage, Understood
+from robot.methods.subject import Subject
 from robot.metrics.loss import FolForm
-from robot.records import Array
 from robot.results.core import DataUse
-from robot.subject import Subject
+from robot.results.events import Listener, Notice, Passes, Stage, Understood
+from robot.threats.balls import Threat
 from robot.workers import Workers
 from robot.workflows import data_use
 from robot.workflows.inputs import ENOUGH_TO_JUDGE, Inputs
@@ -44,7 +45,7 @@ class Job:
     scored: Split
     """The split that this job's decisions or figures come from."""
     scored_name: str
-    examiner: Examiner
+    evaluator: Evaluator
     class_names: tuple[str, ...]
     understood: dict[str, str]
     provenance: dict[str, str]
@@ -54,6 +55,7 @@ class Job:
     peers: tuple[Classifier, ...]
     fol_form: FolForm
     dataset: Dataset
+    threat: Threat
     data_use: DataUse
     warnings: list[str] = field(default_factory=list)
 
@@ -93,7 +95,7 @@ class Job:
         self.warn(*pending)
 
     def report_radii(self) -> list[float]:
-        norm, eps = self.examiner.threat
+        norm, eps = self.threat
         radii = {eps * share for share in (0, 0.25, 0.5, 0.75, 1, 1.25)}
         return sorted(radius for radius in radii if radius <= 1 or norm == "l2")
 
@@ -124,7 +126,7 @@ def prepare(
     names += tuple(map(str, range(len(names), fitted.classes)))
     enough = max(count, min(10 * fitted.classes, 4 * count))  # To see two classes swapped.
     sample = (scored if len(scored) >= 50 else max(scored, seen, key=len)).sample(enough)
-    if inputs.lender and len(sample) < ENOUGH_TO_JUDGE:  # A suite may hold only hard seeds.
+    if inputs.seed_suite and len(sample) < ENOUGH_TO_JUDGE:  # A suite may hold only hard seeds.
         accuracy = float(np.mean(fitted.classifier.predict(sample.images()) == sample.labels))
     else:
         accuracy = clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, names)
@@ -133,7 +135,7 @@ def prepare(
     notes = [*loaded.notes, *dataset.notes, *chosen.notes, *fitted.notes]
     notes += lacking_classes(chosen.parts, names) if reported else []
     classifier = fitted.classifier
-    classifier.on_batch = lambda images: inputs.emit(Passes(images))
+    classifier.runner.on_batch = lambda images: inputs.emit(Passes(images))
     classifier.mixed_precision = config.mixed_precision
     layout = "" if shape.layout == "channels last" else f", {shape.layout}"
     weights = loaded.model.count_params()
@@ -156,14 +158,19 @@ def prepare(
     if peers:
         understood["peers"] = ", ".join(name for name, _ in peers)
         provenance["peers_sha256"] = " ".join(loading.fingerprint(peer.model) for _, peer in peers)
-    is_paper = config.protocol == "paper"
-    examiner = Examiner(
-        classifier, config.threat, config.seed, names, inputs.emit, "testing", is_paper
+    evaluator = Evaluator(
+        classifier,
+        config.threat,
+        config.seed,
+        names,
+        inputs.emit,
+        "testing",
+        config.rules.random_fgsm,
     )
     return Job(
-        loaded, classifier, splits, scored, name, examiner, names, understood, provenance,
+        loaded, classifier, splits, scored, name, evaluator, names, understood, provenance,
         inputs.emit, seen, tuple(peer for _, peer in peers), config.fol_form, dataset,
-        account, notes,
+        config.threat, account, notes,
     )  # fmt: skip
 
 

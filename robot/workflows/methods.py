@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from robot import registry, usercode
+from robot.base import usercode
+from robot.base.errors import RobotError
 from robot.config.schema import IN_MEMORY, Config
-from robot.errors import RobotError
 from robot.evaluation.sequences import LEVELS
+from robot.methods import registry
 from robot.workflows.inputs import Inputs
 
 
@@ -52,9 +53,10 @@ def _ignores_peers(name: str) -> bool:
 
 
 def check_level(config: Config, command: str) -> None:
+    *weaker, strongest = LEVELS
     if config.attack not in LEVELS:
         raise RobotError(
-            f"{command} takes --attack standard, cascade or strong, not '{config.attack}'."
+            f"{command} takes --attack {', '.join(weaker)} or {strongest}, not '{config.attack}'."
         )
 
 

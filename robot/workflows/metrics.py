@@ -4,17 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 from robot import metrics
-from robot.attacks.gradient import PGD
+from robot.base.errors import RobotError, suggest
 from robot.classifier.adapter import Classifier
 from robot.classifier.loading import check_model_source
-from robot.errors import RobotError, suggest
 from robot.evaluation import scorecard
 from robot.evaluation.scorecard import CleverSummary, Tests
+from robot.hardening.fixed_model import FixedModelFuzzer
+from robot.methods.attacks.gradient import PGD
 from robot.metrics.clever_score import NORMS
-from robot.pool import PoolMaker
+from robot.reporting.verdicts import changes_in_words
 from robot.results.metrics import GROUPS, LABELS, Values
-from robot.suitefile import SuiteFile
-from robot.verdicts import changes_in_words
+from robot.store.suitefile import SuiteFile
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.peers import load_companion
@@ -98,7 +98,7 @@ class Metrics:
             suite, seeds = stored.suite, stored.seed_of_each()
             return Tests(suite.tests, suite.labels, seeds, stored.origin.seconds_each), "the suite"
         subject = replace(job.subject(), peers=())
-        maker = PoolMaker(subject, job.examiner.threat, None, job.emit)
+        maker = FixedModelFuzzer(subject, job.threat, None, job.emit)
         split = job.scored.sample(self._config.metric_samples)
         tests = maker.against_correct(PGD() if attack is None else attack, split, self._config.seed)
         return tests, f"{'pgd' if attack is None else name} on the correct images"

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from robot.base.errors import RobotError
+from robot.base.guesses import concerning
 from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
 from robot.classifier.shapes import input_shape
 from robot.data.dataset import Dataset, Split
-from robot.errors import RobotError
-from robot.guesses import concerning
 from robot.workflows.inputs import Inputs
 
 

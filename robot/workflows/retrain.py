@@ -6,21 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from robot import verdicts
+from robot.base.errors import RobotError, amount
+from robot.base.files import check_new_file
+from robot.base.randomness import image_keys, stream
 from robot.classifier.saving import remember_convention
-from robot.errors import RobotError, amount
 from robot.evaluation import scorecard
-from robot.files import check_new_file
-from robot.randomness import image_keys, stream
+from robot.hardening.retraining import Retrainer, check_losses
+from robot.reporting import verdicts
 from robot.results import Retraining
-from robot.retraining import Retrainer, check_losses
-from robot.suitefile import SuiteFile
+from robot.store.suitefile import SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.methods import check_threat
-
-USUAL = {"epochs": 10}
 
 
 def retrain(inputs: Inputs, out: Path | None) -> Retraining:
@@ -45,8 +43,8 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
         check_new_file(path, path.suffix)
 
     test = job.splits["test"].sample(config.samples)
-    examiner = replace(job.examiner, title="testing the original")
-    before, suite_before = examiner.measure(test, freeze=True), suites.replay(job, stored)
+    evaluator = replace(job.evaluator, title="testing the original")
+    before, suite_before = evaluator.measure(test, freeze=True), suites.replay(job, stored)
     assert before.frozen
     frozen_before = before.frozen.accuracy(classifier)
     answers_before = scorecard.probabilities(classifier, test)
@@ -61,7 +59,7 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     seconds, paths = time.perf_counter() - began, {}
     if out:
         paths = writer.write(out.parent, out.stem)
-    after = replace(job.examiner, title="testing the result").measure(test).figures
+    after = replace(job.evaluator, title="testing the result").measure(test).figures
     remember_convention(classifier)
     return Retraining(
         verdict=f"After retraining, {verdicts.figure(after, config.threat, 'test')}.",

@@ -4,36 +4,35 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from robot import selection
+from robot.base.errors import RobotError
+from robot.base.files import check_new_file
+from robot.base.randomness import stream
 from robot.classifier.loading import BUNDLED_MODEL
-from robot.errors import RobotError
-from robot.events import Notice, Stage
-from robot.files import check_new_file
-from robot.randomness import stream
+from robot.methods import selectors
+from robot.methods.generators import Traits
+from robot.methods.subject import bound
 from robot.results import Selection
-from robot.subject import bound
-from robot.suitefile import SuiteFile
+from robot.results.events import Notice, Stage
+from robot.store.suitefile import SuiteFile
 from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.methods import settle
 
-USUAL = {"keep": 0.1}
-
 
 def select(inputs: Inputs, out: Path | None, images: Path | None, count: int | None) -> Selection:
     if count is not None and count < 1:
         raise RobotError(f"--count takes a positive number, not {count}.")
-    config, selectors = settle(inputs, "selector", [inputs.config.selector])
-    selector, job = selectors[config.selector], None
+    config, by_name = settle(inputs, "selector", [inputs.config.selector])
+    selector, job = by_name[config.selector], None
     if out:
         check_new_file(out, ".npz")
     if images:
         export.check_export(images)
     inputs, stored = suites.opened(inputs)
-    needs_model = hasattr(selector, "bind") or not stored.is_scored or images
+    needs_model = bool(Traits.of(selector).bind) or not stored.is_scored or images
     if needs_model or "model" in config.model_fields_set:
-        job = _job(inputs, stored, needs_training_data=hasattr(selector, "bind"))
+        job = _job(inputs, stored, needs_training_data=bool(Traits.of(selector).bind))
         if images:
             export.check_exportable(job)
         if stored.origin.weights_sha256 != job.provenance["weights_sha256"]:
@@ -45,7 +44,7 @@ def select(inputs: Inputs, out: Path | None, images: Path | None, count: int | N
         inputs.emit(Notice(warnings[-1]))
     inputs.emit(Stage("selecting"))
     wanted = count or math.ceil(round(config.keep * available, 6))
-    kept = selection.select(selector, stored.suite, wanted, stream(config.seed, "select"))
+    kept = selectors.select(selector, stored.suite, wanted, stream(config.seed, "select"))
     if not len(kept):
         raise RobotError(f"The selector {config.selector} kept no test.")
     origin = stored.origin.but(selectors=(*stored.origin.selectors, config.selector))

@@ -4,26 +4,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from robot import rundir
+from robot.base.errors import Interrupted, RobotError, amount, list_names, missing
+from robot.base.files import write_file
+from robot.base.guesses import concerning
 from robot.classifier.architectures import ARCHITECTURES
 from robot.classifier.loading import BUNDLED_MODELS
 from robot.classifier.shapes import InputShape, input_shape
 from robot.config import layers
 from robot.config.resuming import widened
 from robot.data.splits import lacking_classes, three_splits
-from robot.errors import Interrupted, RobotError, amount, list_names, missing
-from robot.evaluation.measure import attack_label
-from robot.events import Notice, Stage, Understood
+from robot.evaluation.sequences import CASCADE, STANDARD
 from robot.experiments import grid
 from robot.experiments.study import analyses, findings, plan
-from robot.files import write_file
-from robot.guesses import concerning
 from robot.reporting import study as tables
 from robot.reporting.study_page import write_study_report
 from robot.reporting.tensorboard import log_study_cell
 from robot.results.core import DataUse
+from robot.results.events import Notice, Stage, Understood
 from robot.results.study import COEFFICIENTS, Study, StudyCell, StudyCellResult
-from robot.verdicts import attack_name
+from robot.store import rundir
 from robot.workers import Placement, Workers
 from robot.workflows import data_use
 from robot.workflows.conclusion import resume_command
@@ -34,20 +33,13 @@ from robot.workflows.job import (
     versions,
 )
 from robot.workflows.methods import check_threat, settle
-from robot.workflows.resuming import resumed_inputs
+from robot.workflows.runs import open_run
 from robot.workflows.study_cells import Ready, StudyRunner, inputs_for, samples_of
 
 
-def study(inputs: Inputs, out: Path | None) -> Study:
-    runner = _settle(inputs)
-    with rundir.new_run(out) as run:
-        write_file(run / rundir.CONFIG, layers.dump(runner.inputs.config, "study"))
-        return _Run(runner, run).to_the_end(inputs.config.eps is None)
-
-
-def resume(inputs: Inputs, asked: layers.Values, out: Path | None) -> Study:
-    with rundir.existing_run(out or rundir.latest_run("study"), "study") as run:
-        return _Run(_settle(resumed_inputs(inputs, run, asked, widened)), run).to_the_end(False)
+def study(inputs: Inputs, out: Path | None, resume_with: layers.Values | None = None) -> Study:
+    with open_run("study", inputs, out, resume_with, widened, _settle) as (run, (_, runner)):
+        return _Run(runner, run).to_the_end(inputs.config.eps is None and resume_with is None)
 
 
 def _own_models(inputs: Inputs) -> list[str]:
@@ -55,12 +47,12 @@ def _own_models(inputs: Inputs) -> list[str]:
     return [model for model in config.study.models if not plan.recipe_of(model, config)]
 
 
-def _settle(inputs: Inputs) -> StudyRunner:
+def _settle(inputs: Inputs) -> tuple[Inputs, StudyRunner]:
     config, own = inputs.config, _own_models(inputs)
     check_threat(config, "study")
-    if config.protocol == "paper":
+    if config.rules.judges_by_frozen_set:
         raise RobotError("study measures by fresh attacks, so it takes no --protocol paper.")
-    if config.attack not in ("standard", "cascade"):
+    if config.level not in (STANDARD, CASCADE):
         raise RobotError(f"study takes --attack standard or cascade, not '{config.attack}'.")
     if config.split == "train":
         raise RobotError("study trains on the train split. Measure on validation or test.")
@@ -80,7 +72,7 @@ def _settle(inputs: Inputs) -> StudyRunner:
     config, generators = settle(inputs, "generator", plan.generators_in_use(config))
     config, selectors = settle(replace(inputs, config=config), "selector", [config.selector])
     settled = replace(inputs, config=config.but(eps=config.threat.eps))
-    return StudyRunner({}, settled, generators, selectors[config.selector])
+    return settled, StudyRunner({}, settled, generators, selectors[config.selector])
 
 
 class _Run:
@@ -144,8 +136,7 @@ class _Run:
             **data_use.opening_lines(config, self._data_use, splits.origin),
             "classes": f"{len(dataset.class_names)}: {list_names(dataset.class_names)}",
             "threat": describe_threat(config, eps_is_default),
-            "measure": f"{attack_name(attack_label(config.attack))} on {self._samples:,} "
-            f"{config.split or 'test'} images",
+            "measure": f"{config.level.title} on {self._samples:,} {config.split or 'test'} images",
             "device": inputs.describe_device(),
             "grid": tables.describe_grid(config.study, self._cells),
             **describe_workers(workers),
@@ -192,7 +183,7 @@ class _Run:
             status="incomplete" if failed else "done",
             verdict=findings.verdict(found, len(set(analyses.independent_runs(cells, rows)))),
             advice=tuple(advice),
-            attack=attack_label(config.attack),
+            attack=config.level.label,
             correlation=config.study.correlation,
             split=config.split or "test",
             samples=self._samples,

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from robot.base.errors import RobotError
 from robot.classifier.accuracy import NearChanceError
 from robot.classifier.saving import ModelWriter
 from robot.config.schema import IN_MEMORY, Config
-from robot.errors import RobotError
-from robot.events import Advanced, Event, Passes, Stage
 from robot.experiments.grid import cell_name
 from robot.experiments.study import designs, plan
-from robot.experiments.study.bench import Bench
+from robot.experiments.study.bench import StudiedModel
 from robot.reporting.study import describe_cell
+from robot.results.events import Advanced, Event, Passes, Stage
 from robot.results.study import StudyCell, StudyCellResult
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import Job, prepare
@@ -73,7 +73,7 @@ class StudyRunner:
     inputs: Inputs
     generators: Mapping[str, Any]
     selector: Any
-    _held: dict[tuple[str, int], tuple[Ready, Bench]] = field(default_factory=dict)
+    _held: dict[tuple[str, int], tuple[Ready, StudiedModel]] = field(default_factory=dict)
     _title: str = ""
 
     def __call__(self, cell: StudyCell, own: Path) -> StudyCellResult:
@@ -107,11 +107,11 @@ class StudyRunner:
             model=model and Path(*model.parts[-3:]).as_posix(),
         )
 
-    def _bench(self, job: Job, config: Config) -> Bench:
+    def _bench(self, job: Job, config: Config) -> StudiedModel:
         held_out = job.splits[config.split or "test"].sample(samples_of(config))
-        examiner = replace(job.examiner, seed=config.seed, emit=self._emit)
-        return Bench(
-            job.subject(), held_out, job.scored, examiner, config, self.generators,
+        evaluator = replace(job.evaluator, seed=config.seed, emit=self._emit)
+        return StudiedModel(
+            job.subject(), held_out, job.scored, evaluator, config, self.generators,
             self.selector, self._emit,
         )  # fmt: skip
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from robot.base.errors import RobotError
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.schema import Config
 from robot.data.dataset import SplitName
 from robot.data.named import SAMPLE
-from robot.errors import RobotError
-from robot.events import Stage
+from robot.methods.suite import Candidates, Suite
 from robot.results import Replay
-from robot.suite import Candidates, Suite
-from robot.suitefile import Origin, SuiteFile, read_suite
+from robot.results.events import Stage
+from robot.store.suitefile import Origin, SuiteFile, read_suite
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, prepare
 
@@ -69,7 +69,7 @@ def with_data(inputs: Inputs, stored: SuiteFile) -> tuple[Inputs, list[str]]:
     config = inputs.config.but(data="the suite's seeds", data_range=None, classes=())
     objects = {**inputs.objects, "data": stored.labelled_seeds()}
     note = "The suite's seeds stand in for the data. For figures on unseen images, pass --data."
-    return replace(inputs, config=config, objects=objects, lender=stored.origin), [note]
+    return replace(inputs, config=config, objects=objects, seed_suite=stored.origin), [note]
 
 
 def _given(config: Config, key: str) -> bool:
@@ -93,7 +93,7 @@ def check_fits(job: Job, stored: SuiteFile) -> None:
 def scored(job: Job, stored: SuiteFile) -> SuiteFile:
     """With this model's predictions and scores. A FOL that came without seeds is kept."""
     job.emit(Stage("scoring the tests"))
-    old, threat, rows = stored.suite, job.examiner.threat, np.arange(len(stored.suite))
+    old, threat, rows = stored.suite, job.threat, np.arange(len(stored.suite))
     seeds = old.tests if (own := stored.seed_of_each()) is None else own
     in_ball = stored.seeds is not None and not threat.excludes(old.tests, seeds).any()
     suite = Suite.score(
@@ -117,7 +117,7 @@ def judged(job: Job, suite: Suite) -> Suite:
 
 def replay(job: Job, stored: SuiteFile) -> Replay:
     job.emit(Stage("replaying the suite"))
-    suite, seeds, threat = judged(job, stored.suite), stored.seed_of_each(), job.examiner.threat
+    suite, seeds, threat = judged(job, stored.suite), stored.seed_of_each(), job.threat
     outside = None if seeds is None else threat.excludes(suite.tests, seeds)
     return Replay(
         tests=len(suite),

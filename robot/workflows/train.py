@@ -6,6 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from robot.base.errors import RobotError, blame, list_names, suggest
+from robot.base.files import check_new_file, write_file
+from robot.base.randomness import stream
+from robot.base.records import Rng
 from robot.classifier import architectures
 from robot.classifier.adapter import Classifier
 from robot.classifier.inputs import InputConvention
@@ -15,15 +19,11 @@ from robot.config.schema import TrainRecipe
 from robot.data.dataset import Split
 from robot.data.splits import Splits, lacking_classes, three_splits
 from robot.engine import keras
-from robot.errors import RobotError, blame, list_names, suggest
 from robot.evaluation.trial import correct
-from robot.events import Advanced, Listener, Notice, Stage, Understood
-from robot.files import check_new_file, write_file
-from robot.randomness import stream
-from robot.records import Rng
+from robot.hardening.retraining import check_losses
+from robot.hardening.training import Trainer, batches
 from robot.results import Training
-from robot.retraining import check_losses
-from robot.training import Trainer, batches
+from robot.results.events import Advanced, Listener, Notice, Stage, Understood
 from robot.workflows import data_use
 from robot.workflows.inputs import Inputs
 

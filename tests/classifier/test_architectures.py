@@ -6,8 +6,8 @@ import pytest
 from robot import engine
 from robot.classifier.architectures import ARCHITECTURES, build
 from robot.engine import keras, ops
+from robot.hardening.training import Trainer
 from robot.metrics.loss import log_odds
-from robot.training import Trainer
 from tests.helpers import rng, wrap
 
 

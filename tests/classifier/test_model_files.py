@@ -98,7 +98,7 @@ def test_a_lambda_needs_trust(name):
 
 def test_custom_layers_and_factories():
     Path("my_layers.py").write_text(CUSTOM)
-    from robot.usercode import import_module
+    from robot.base.usercode import import_module
 
     twice = import_module("my_layers").Twice()
     keras.Sequential([keras.Input(SHAPE), twice, fragile_model()]).save("a.keras")

@@ -6,8 +6,8 @@ from robot.classifier.adapter import Classifier
 from robot.classifier.inputs import InputConvention
 from robot.classifier.neurons import activations, neurons_of
 from robot.engine import keras, ops
+from robot.hardening.training import Trainer
 from robot.metrics.loss import log_odds_gradient
-from robot.training import Trainer
 from tests.helpers import BUNDLED, SHAPE, linear, mnist, rng, wrap
 
 layers = keras.layers

@@ -104,7 +104,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(command, toy, monkeypatch)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        patch.setattr("robot.archives.np.savez", half_written)
+        patch.setattr("robot.data.archives.np.savez", half_written)
         status, _, shown = command("harden", "--resume", "--max-rounds", 2)
     assert status == 2
     assert "checkpoint.npz: the disk is full" in shown

@@ -10,17 +10,17 @@ import pytest
 from PIL import Image
 
 import robot
-from robot import spill
-from robot.attacks.gradient import FGSM
-from robot.corpus import Corpus
+from robot.base.files import cache_folder
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.readers import pictures
-from robot.events import ignore
-from robot.files import cache_folder
-from robot.recipe import CorpusOptions, Recipe
-from robot.retraining import Retrainer
-from robot.threat import Threat
+from robot.engine import spill
+from robot.hardening.corpus import Corpus
+from robot.hardening.recipe import CorpusOptions, Recipe
+from robot.hardening.retraining import Retrainer
+from robot.methods.attacks.gradient import FGSM
+from robot.results.events import ignore
+from robot.threats.balls import Threat
 from tests.helpers import blobs, fragile_model, rng, split_of, wrap
 
 PIXELS, LABELS = rng().integers(0, 256, (90, 6, 5, 3), np.uint8), np.arange(90) % 3

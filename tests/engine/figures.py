@@ -5,14 +5,14 @@ import sys
 import numpy as np
 
 from robot import engine
-from robot.attacks.gradient import PGD
 from robot.classifier.loading import load_model
 from robot.classifier.neurons import activations
 from robot.classifier.plain import as_classifier
-from robot.fuzzers.fol_fuzz import FolFuzz
-from robot.suite import make_suite
-from robot.threat import Threat
-from robot.training import Trainer
+from robot.hardening.training import Trainer
+from robot.methods.attacks.gradient import PGD
+from robot.methods.fuzzers.fol_fuzz import FolFuzz
+from robot.methods.generators import make_suite
+from robot.threats.balls import Threat
 from tests.helpers import mnist, rng
 
 

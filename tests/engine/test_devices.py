@@ -11,7 +11,7 @@ from robot import engine
 from robot.classifier import batching
 from robot.classifier.plain import as_classifier
 from robot.engine import keras, ops
-from robot.training import Trainer
+from robot.hardening.training import Trainer
 from tests.helpers import QUICK, SHAPE, Linear, blobs, fragile_model, linear, smooth_model, wrap
 
 pytestmark = pytest.mark.core

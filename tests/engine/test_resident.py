@@ -3,17 +3,19 @@
 import numpy as np
 import pytest
 
-from robot import engine, registry
-from robot.archives import load_arrays, save_arrays
-from robot.attacks.gradient import FGSM, PGD, FGSMAndPGD
-from robot.corpus import Corpus
-from robot.events import ignore
-from robot.recipe import Recipe
-from robot.retraining import Retrainer
-from robot.selection import be_st, select
-from robot.subject import Subject, bound
-from robot.suite import Candidates, make_suite
-from robot.threat import Threat, distance
+from robot import engine
+from robot.data.archives import load_arrays, save_arrays
+from robot.hardening.corpus import Corpus
+from robot.hardening.recipe import Recipe
+from robot.hardening.retraining import Retrainer
+from robot.methods import registry
+from robot.methods.attacks.gradient import FGSM, PGD, FGSMAndPGD
+from robot.methods.generators import make_suite
+from robot.methods.selectors import be_st, select
+from robot.methods.subject import Subject, bound
+from robot.methods.suite import Candidates
+from robot.results.events import ignore
+from robot.threats.balls import Threat, distance
 from tests.helpers import SHAPE, linear, rng, smooth_model, split_of, wrap
 
 pytestmark = pytest.mark.core

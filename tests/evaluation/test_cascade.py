@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 import robot
-from robot.attacks.apgd import APGD
-from robot.attacks.cascade import Cascade
 from robot.engine import keras, ops
 from robot.evaluation.checks import misleading_gradients
-from robot.evaluation.measure import Examiner
-from robot.evaluation.sequences import run_autoattack, run_level, run_standard
-from robot.threat import Threat
+from robot.evaluation.measure import Evaluator
+from robot.evaluation.sequences import CASCADE, LEVELS, run_autoattack, run_standard
+from robot.methods.attacks.apgd import APGD
+from robot.methods.attacks.cascade import Cascade
+from robot.threats.balls import Threat
 from tests.evaluation.test_evaluation import disguised, evaluate
 from tests.helpers import (
     ROOT,
@@ -26,9 +26,9 @@ from tests.helpers import (
 
 
 def attacked(classifier, split, threat, level="cascade"):
-    trial = Examiner(classifier, threat).trial(split)
+    trial = Evaluator(classifier, threat).trial(split)
     run_standard(trial)
-    run_level(trial, level)
+    LEVELS[level].run(trial)
     return trial
 
 
@@ -94,7 +94,7 @@ def test_it_breaks_digits_of_a_hardened_network_that_apgd_leaves():
     trial = attacked(classifier, split_of(*mnist(32)), Threat("linf", 0.34), "standard")
     trial.apply("apgd", APGD())
     left = trial.robust.sum()
-    run_level(trial, "cascade")
+    CASCADE.run(trial)
     assert trial.robust.sum() < left
 
 
@@ -127,7 +127,7 @@ def mostly_cut_off():
 def test_a_gradient_that_mispredicts_the_margin_is_noticed(build, share):
     data = blobs()
     split = split_of(data["x_test"][..., None] / np.float32(255), data["y_test"])
-    trial = Examiner(wrap(build(), "softmax"), Threat("linf", 0.035)).trial(split)
+    trial = Evaluator(wrap(build(), "softmax"), Threat("linf", 0.035)).trial(split)
     assert misleading_gradients(trial).mean() == pytest.approx(share, abs=0.05)
 
 

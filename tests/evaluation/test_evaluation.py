@@ -6,9 +6,9 @@ import pytest
 import robot
 from robot.engine import keras, ops
 from robot.evaluation import trial as trial_module
-from robot.evaluation.measure import Examiner
-from robot.evaluation.sequences import run_autoattack, run_standard
-from robot.threat import Threat
+from robot.evaluation.measure import Evaluator
+from robot.evaluation.sequences import STRONG, run_autoattack, run_standard
+from robot.threats.balls import Threat
 from tests.helpers import SHAPE, blobs, fragile_model, linear, smooth_model, split_of, wrap
 
 
@@ -132,8 +132,8 @@ def test_the_strong_suite_gives_a_linear_model_its_exact_robustness(norm):
     problem = linear(3)
     nearest = problem.distances(norm)
     eps = float(np.quantile(nearest, 0.7))
-    examiner = Examiner(problem.classifier, Threat(norm, eps), class_names="abc")
-    figures = examiner.measure(split_of(problem.images, problem.labels), "strong").figures
+    evaluator = Evaluator(problem.classifier, Threat(norm, eps), class_names="abc")
+    figures = evaluator.measure(split_of(problem.images, problem.labels), STRONG).figures
     assert figures.robustness == np.mean(nearest > eps)
     assert sum(step.removed for step in figures.steps) == np.sum(nearest <= eps)
     assert [step.attacked for step in figures.steps[1:]] == [
@@ -146,8 +146,8 @@ def test_the_strong_suite_gives_a_linear_model_its_exact_robustness(norm):
 def test_robustness_needs_the_clean_answer_too():
     problem = linear(2)
     labels = np.where(np.arange(64) < 16, 1 - problem.labels, problem.labels)
-    examiner = Examiner(problem.classifier, Threat("linf", 1e-7))
-    figures = examiner.measure(split_of(problem.images, labels)).figures
+    evaluator = Evaluator(problem.classifier, Threat("linf", 1e-7))
+    figures = evaluator.measure(split_of(problem.images, labels)).figures
     assert (figures.clean_accuracy, figures.robustness) == (0.75, 0.75)
 
 
@@ -161,21 +161,21 @@ def test_the_curve_never_rises_even_where_the_attack_overshoots():
 
     classifier = wrap(keras.Sequential([keras.Input(SHAPE), Band()]))
     split = split_of(np.full((4, *SHAPE), 0.5, np.float32), np.zeros(4, int))
-    examiner = Examiner(classifier, Threat("linf", 0.4))
-    assert examiner.curve(split, [0.4])[0].robustness == 1
-    curve = examiner.measure(split, smaller_radii=[0.01, 0.05]).figures.curve
+    evaluator = Evaluator(classifier, Threat("linf", 0.4))
+    assert evaluator.curve(split, [0.4])[0].robustness == 1
+    curve = evaluator.measure(split, smaller_radii=[0.01, 0.05]).figures.curve
     assert [point.robustness for point in curve] == [1, 0, 0]
 
 
 def test_figures_do_not_depend_on_order_or_portions(monkeypatch):
     classifier, images = wrap(smooth_model()), linear(3).images
-    split, examiner = (
+    split, evaluator = (
         split_of(images, classifier.predict(images)),
-        Examiner(classifier, Threat("linf", 0.03)),
+        Evaluator(classifier, Threat("linf", 0.03)),
     )
 
     def robust(rows):
-        trial = examiner.trial(split.take(rows))
+        trial = evaluator.trial(split.take(rows))
         run_standard(trial)
         run_autoattack(trial, short=True)
         return trial.robust
@@ -188,12 +188,12 @@ def test_figures_do_not_depend_on_order_or_portions(monkeypatch):
 
 def test_the_audit_counts_only_images_that_it_finished(monkeypatch):
     problem, clock = linear(3), iter(np.arange(0, 1e4, 0.01))
-    examiner = Examiner(problem.classifier, Threat("linf", 1e-5))
+    evaluator = Evaluator(problem.classifier, Threat("linf", 1e-5))
     split = split_of(problem.images, problem.labels)
     monkeypatch.setattr(time, "perf_counter", lambda: float(next(clock)))
-    cut_off = examiner.audit(split, seconds=0.3)
+    cut_off = evaluator.audit(split, seconds=0.3)
     assert (cut_off.samples, cut_off.robustness) == (0, None)
-    assert (examiner.audit(split, seconds=100).samples) == 64
+    assert (evaluator.audit(split, seconds=100).samples) == 64
 
 
 def test_a_named_attack_reports_its_success_and_distance():

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from robot.attacks.gradient import PGD
-from robot.evaluation.measure import Examiner
+from robot.evaluation.measure import Evaluator
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.validation import Validator
-from robot.threat import Threat
+from robot.methods.attacks.gradient import PGD
+from robot.threats.balls import Threat
 from tests.helpers import linear, rng, split_of
 
 
@@ -58,7 +58,7 @@ def test_a_check_attacks_only_the_images_that_it_needs(truth, passed, samples, m
     robust = nearest > eps
     places = np.where(robust, robust.cumsum() / robust.sum(), (~robust).cumsum() / (~robust).sum())
     split = split_of(problem.images, problem.labels).take(np.argsort(places))
-    validator = Validator(Examiner(problem.classifier, Threat("linf", eps)), split, False)
+    validator = Validator(Evaluator(problem.classifier, Threat("linf", eps)), split, False)
     assert validator.check(1).robustness == 1
     check = validator.cascade(1, 0.6, 500, seconds=np.inf)
     assert (check.passed, check.samples) == (passed, samples)

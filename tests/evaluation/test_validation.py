@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from robot.evaluation.measure import Examiner
+from robot.evaluation.measure import Evaluator
 from robot.evaluation.validation import Validator
-from robot.threat import Threat
+from robot.threats.balls import Threat
 from tests.helpers import linear, split_of
 
 
@@ -22,7 +22,7 @@ def test_few_images_settle_a_round_only_if_it_is_surely_within_the_range(enough,
     labels = np.where(wrong, 1 - problem.labels, problem.labels)
     distances = np.where(wrong, 0, problem.distances("linf"))
     eps = float(np.sort(distances)[599:601].mean())
-    examiner = Examiner(problem.classifier, Threat("linf", eps))
-    report = Validator(examiner, split_of(problem.images, labels), False).check(1, enough)
+    evaluator = Evaluator(problem.classifier, Threat("linf", eps))
+    report = Validator(evaluator, split_of(problem.images, labels), False).check(1, enough)
     assert (report.attacked_samples, report.clean_accuracy) == (attacked, 0.963)
     assert report.robustness == np.mean(distances[:attacked] > eps)

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 import robot
-from robot.attacks.gradient import FGSM
+from robot.methods.attacks.gradient import FGSM
 from tests.helpers import blobs, fragile_model
 
 FLAGS = ["--learning-rate", 0.05, "--set", "compare.checkpoints=2", "--input-range", 0, 1]

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from robot.budget import Budget
 from robot.config import layers
 from robot.experiments import plan, summary
 from robot.experiments.findings import findings
-from robot.pool import Pool
+from robot.hardening.budget import Budget
+from robot.hardening.fixed_model import FuzzedTests
+from robot.methods.suite import Suite
 from robot.results.comparison import Cell, CellResult, Figures
-from robot.suite import Suite
 from tests.helpers import rng
 
 
@@ -78,6 +78,8 @@ def test_the_papers_presets(name, cells):
 def test_a_smaller_budget_buys_the_earlier_seeds():
     turns = np.array([0, 0, 1, 3, 3])
     spent = np.array([[1, 10], [2, 20], [3, 30], [4, 40]])
-    pool = Pool(Suite(*[turns] * 7), turns > 0, turns, spent, leaves_ball=False, out_of_room=False)
+    pool = FuzzedTests(
+        Suite(*[turns] * 7), turns > 0, turns, spent, leaves_ball=False, out_of_room=False
+    )
     budgets = Budget(seconds=1.5), Budget(passes=30), Budget()
     assert [len(pool.within(budget).suite) for budget in budgets] == [2, 3, 5]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
+from robot.methods.suite import Candidates, Suite
 from robot.metrics.loss import first_order_gap
 from robot.metrics.uncertainty import gini
-from robot.suite import Candidates, Suite
-from robot.threat import Threat
+from robot.threats.balls import Threat
 from tests.helpers import linear, linear_model, rng, wrap
 
 pytestmark = pytest.mark.core

@@ -8,7 +8,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import robot
-from robot.attacks.gradient import FGSM
+from robot.methods.attacks.gradient import FGSM
 from tests.helpers import QUICK, blobs, fragile_model
 
 NASTY = ["<script>alert(1)</script>", "[/bold]{{7*7}}", "\x1b[2J$\\frac$"]

@@ -17,11 +17,11 @@ from distributed import Client
 
 import robot
 from robot.engine import keras
-from robot.events import ignore
 from robot.experiments.grid import Grid
 from robot.results import Cell, CellResult
+from robot.results.events import ignore
 from robot.workers import Placement, WorkerDiedError, Workers
-from robot.workers.parcel import unwrap, wrap
+from robot.workers.payload import unwrap, wrap
 from tests.experiments.test_study import SMALL
 from tests.helpers import ROOT, SHAPE, blobs, fragile_model
 from tests.test_docs import blocks
@@ -30,7 +30,7 @@ USUAL = {"eps": 0.1, "input_range": (0, 1), "verbose": False}
 PLUG_IN = '''
 import os, signal
 from pathlib import Path
-from robot.attacks.gradient import FGSM
+from robot.methods.attacks.gradient import FGSM
 
 class Fatal:
     """Kills the first worker that gets this far, if the test has left its mark."""
@@ -181,9 +181,9 @@ def test_a_custom_layer_travels_with_its_model():
         def call(self, images):
             return 3 * images
 
-    parcel = wrap(keras.Sequential([keras.Input(SHAPE), Triple()]), ignore)
+    payload = wrap(keras.Sequential([keras.Input(SHAPE), Triple()]), ignore)
     del keras.saving.get_custom_objects()["travelling>Triple"]
-    assert np.max(unwrap(parcel)(np.ones((1, *SHAPE)))) == 3
+    assert np.max(unwrap(payload)(np.ones((1, *SHAPE)))) == 3
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from robot import policy
-from robot.recipe import Recipe
-from tests.test_policy import PASSED, history
+from robot.hardening import stopping
+from robot.hardening.recipe import Recipe
+from tests.hardening.test_stopping import PASSED, history
 from tests.workflows.test_harden import harden, weights
 
 
@@ -12,15 +12,15 @@ from tests.workflows.test_harden import harden, weights
 )
 def test_the_last_round_stands_unless_it_misses_or_is_clearly_worse(middle, last, chosen):
     rounds = history((0.97, middle), (0.97, last))
-    assert policy.candidate(rounds, Recipe(anneal_rounds=2)).round == chosen
-    assert policy.candidate(rounds, Recipe()).round == 2
+    assert stopping.candidate(rounds, Recipe(anneal_rounds=2)).round == chosen
+    assert stopping.candidate(rounds, Recipe()).round == 2
 
 
 def test_the_last_round_gets_its_turn_when_the_best_is_refuted():
     rounds, recipe = history((0.97, 0.8), (0.97, 0.7)), Recipe(anneal_rounds=2)
     rounds[1] = rounds[1].but(confirmation=PASSED.but(passed=False))
-    assert policy.candidate(rounds, recipe).round == 2
-    assert policy.needs_confirming(rounds, recipe)
+    assert stopping.candidate(rounds, recipe).round == 2
+    assert stopping.needs_confirming(rounds, recipe)
 
 
 def test_a_model_that_annealing_spoils_is_kept_and_meets_its_target():

@@ -53,7 +53,7 @@ def test_a_budget_that_ends_first_leaves_the_target_met_but_not_confirmed():
 
 
 def test_going_on_never_loses_a_target_that_was_met(monkeypatch):
-    monkeypatch.setattr("robot.policy.setback", lambda *_: "collapse")
+    monkeypatch.setattr("robot.hardening.stopping.setback", lambda *_: "collapse")
     early = harden(eps=0.05, confirm=False)
     result = harden(**SLOWLY, max_setbacks=0)
     assert result.history[-1].setback
@@ -62,7 +62,7 @@ def test_going_on_never_loses_a_target_that_was_met(monkeypatch):
 
 
 def test_a_check_stops_when_time_is_up(monkeypatch):
-    monkeypatch.setattr("robot.loop.Loop._minutes", lambda _: 2.0)
+    monkeypatch.setattr("robot.hardening.loop.Loop._minutes", lambda _: 2.0)
     result = harden(eps=0.01, max_minutes=1, confirm=True)
     assert (result.status, result.confirmed, result.rounds) == ("met", False, 0)
     assert result.advice[0] == "The cascade had no time to check it."

@@ -6,11 +6,11 @@ import pytest
 
 import robot
 from robot import engine
-from robot.archives import load_arrays, save_arrays
-from robot.attacks.gradient import PGD
+from robot.base.intervals import lower_bound
+from robot.data.archives import load_arrays, save_arrays
 from robot.engine import keras
-from robot.intervals import lower_bound
-from robot.loop import Loop
+from robot.hardening.loop import Loop
+from robot.methods.attacks.gradient import PGD
 from tests.evaluation.test_evaluation import disguised
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear_model
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from robot.archives import load_arrays, save_arrays
+from robot.data.archives import load_arrays, save_arrays
 from tests.test_promises import FIXTURES
 
 pytestmark = pytest.mark.usefixtures("_blank_charts")

@@ -4,7 +4,7 @@ import pytest
 import robot
 from robot.classifier import architectures
 from robot.engine import keras
-from robot.training import Trainer
+from robot.hardening.training import Trainer
 from tests.helpers import mnist, rng, wrap
 
 

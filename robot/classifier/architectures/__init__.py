@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from robot.base.records import Tensor
 from robot.classifier.architectures import deep, small
 from robot.engine import keras
-from robot.records import Tensor
 
 
 class Architecture(NamedTuple):

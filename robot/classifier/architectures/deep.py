@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from robot.base.records import Tensor
 from robot.classifier.architectures.small import scaled
 from robot.engine import keras
-from robot.records import Tensor
 
 _INCEPTIONS = (
     ((64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)),

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from robot.base.records import Tensor
 from robot.engine import keras
-from robot.records import Tensor
 
 
 def scaled(count: int, width: float) -> int:

@@ -14,14 +14,14 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from robot import spill
-from robot.archives import members, npy_header, read_npy
+from robot.base.errors import RobotError, blame
+from robot.base.records import Array
 from robot.data import limits
 from robot.data.accounting import Ledger, NoLabelsError
+from robot.data.archives import members, npy_header, read_npy
 from robot.data.dataset import Raw, RawSplits, SplitName
 from robot.data.names import role_of, split_of
-from robot.errors import RobotError, blame
-from robot.records import Array
+from robot.engine import spill
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _DAMAGED = "The file may be corrupt or truncated."

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from robot.base.errors import RobotError, blame
+from robot.base.records import Array
 from robot.data import limits
 from robot.data.dataset import Raw, RawSplits, Request, SplitName
-from robot.errors import RobotError, blame
-from robot.records import Array
 
 _BATCH = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?|(train|test)(\.bin)?", re.IGNORECASE)
 _META = re.compile(r"batches\.meta(\.txt)?|meta|(fine|coarse)_label_names\.txt")

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from robot.base.errors import RobotError, suggest
+from robot.base.guesses import Doubt
+from robot.base.records import Array
 from robot.data.accounting import NoLabelsError
 from robot.data.folders import is_image_name
 from robot.data.names import role_of, split_of, words
@@ -13,9 +16,6 @@ from robot.data.readers.cells import holds_pixels, number
 from robot.data.readers.listed_files import NearbyImages
 from robot.data.readers.pictures import Embedded
 from robot.data.readers.tables import HEAD_ROWS, Table
-from robot.errors import RobotError, suggest
-from robot.guesses import Doubt
-from robot.records import Array
 
 _INDEX = re.compile(r"|id|index|idx|row|no\.?|#|unnamed: ?\d+|(image|row)[ _]?id", re.IGNORECASE)
 _SPLIT = re.compile(r"(data[ _]?)?(split|set)|subset|usage|partition", re.IGNORECASE)

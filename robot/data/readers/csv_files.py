@@ -18,13 +18,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robot.base.errors import RobotError, blame
 from robot.data import limits, text
 from robot.data.accounting import NoLabelsError
 from robot.data.dataset import Request
 from robot.data.readers.cells import holds_an_image, number
 from robot.data.readers.listed_files import NearbyImages
 from robot.data.readers.tables import HEAD_ROWS, Table
-from robot.errors import RobotError, blame
 
 _NARROW = 32
 """Up to this many columns, all cells are read as text, so that a name like 007 stays whole."""

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robot import spill
-from robot.errors import RobotError
-from robot.files import cache_folder, replacing
-from robot.records import Array
+from robot.base.errors import RobotError
+from robot.base.files import cache_folder, replacing
+from robot.base.records import Array
+from robot.engine import spill
 
 _LAYOUT = 2
 _UNUSED_SECONDS = 30 * 24 * 3600

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from robot import spill
+from robot.base.errors import RobotError
+from robot.base.guesses import Doubt
+from robot.base.records import Array
 from robot.data import limits
 from robot.data.dataset import Raw, RawSplits, Request
 from robot.data.pixels import DARKEST_PEAK, resize, to_channels
 from robot.data.readers import pictures
 from robot.data.readers.file_cache import cached_rows
 from robot.data.readers.pictures import STATE_THE_RANGE, Picture, Traits
-from robot.errors import RobotError
-from robot.guesses import Doubt
-from robot.records import Array
+from robot.engine import spill
 
 _TRANSPARENCY = (
     "Pass --transparency white or black for a background, mask to read the transparency as the "

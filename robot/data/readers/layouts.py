@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from robot.base.errors import RobotError
 from robot.data import folders
 from robot.data.accounting import Ledger, NoLabelsError
 from robot.data.dataset import SPLIT_NAMES, Raw, RawSplits, Request, SplitName
@@ -14,7 +15,6 @@ from robot.data.names import assign_splits, split_of, words
 from robot.data.readers import arrays, cifar
 from robot.data.readers.paths import FORMATS, read_file
 from robot.data.readers.pictures import as_column
-from robot.errors import RobotError
 
 _ABOUT_A_MODEL = re.compile(r"submission|pred(ictions?|s)?|results?|logs?|history|metrics|loss")
 """Words in the name of a table that a model or its training wrote. It is never the labels."""

@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from robot.base.errors import RobotError
 from robot.data import folders
 from robot.data.dataset import SplitName
 from robot.data.names import assign_splits, split_of
-from robot.errors import RobotError
 
 
 def _parts(name: str) -> list[str]:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from robot import spill
+from robot.base.errors import RobotError, blame
 from robot.data.accounting import Ledger
 from robot.data.dataset import SPLIT_NAMES, Raw, RawSplits, SplitName
 from robot.data.names import assign_splits, role_of
 from robot.data.readers.arrays import in_memory, pair_up
-from robot.errors import RobotError, blame
+from robot.engine import spill
 
 _FORMS = (
     "Pass a path, (images, labels), a tf.data.Dataset or a PyDataset; or two or three of those, "

@@ -3,12 +3,12 @@
 import tarfile
 from pathlib import Path
 
+from robot.base.errors import RobotError, blame
 from robot.data import folders
 from robot.data.dataset import RawSplits, Request
 from robot.data.names import role_of, without_role
 from robot.data.readers import arrays, cifar
 from robot.data.readers.table_data import read_table
-from robot.errors import RobotError, blame
 
 FORMATS = (
     "robot reads .npz, .npy pairs, HDF5, IDX, .mat, CIFAR batches, CSV, JSON Lines, Parquet, and "

@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from robot.base.errors import RobotError, blame
+from robot.base.records import Array
 from robot.data import limits
 from robot.data.dataset import Request
 from robot.data.folders import image_formats
-from robot.errors import RobotError, blame
-from robot.records import Array
 
 _GREY_MODES = ("1", "L", "LA", "I", "F")
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}

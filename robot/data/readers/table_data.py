@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from robot.base.errors import RobotError
+from robot.base.records import Array
 from robot.data.accounting import NoLabelsError
 from robot.data.dataset import Raw, RawSplits, Request, SplitName
 from robot.data.names import assign_splits
@@ -15,8 +17,6 @@ from robot.data.readers.csv_files import read_csv
 from robot.data.readers.listed_files import find_files, splits_by_folder
 from robot.data.readers.pictures import Embedded, as_column
 from robot.data.readers.tables import HEAD_ROWS, Table, read_json_lines, read_parquet
-from robot.errors import RobotError
-from robot.records import Array
 
 _READERS = {".jsonl": read_json_lines, ".parquet": read_parquet}
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from robot.base.errors import RobotError, blame
+from robot.base.records import Array
 from robot.data import limits, text
 from robot.data.dataset import Request
 from robot.data.readers.pictures import Embedded
-from robot.errors import RobotError, blame
-from robot.records import Array
 
 HEAD_ROWS = 200
 """Enough rows to tell what a column holds."""
@@ -44,7 +44,8 @@ class Table:
     def texts(self, column: int, rows: int | None = None) -> Array:
         """The first `rows` cells of a column, or all, without surrounding space."""
         codes, values = self.cells[column].iloc[:rows].factorize()
-        return np.array([*(str(value).strip() for value in values), ""], object).take(codes)
+        distinct = np.array([*(str(value).strip() for value in values), ""], object)
+        return np.asarray(distinct[codes])
 
     def is_empty(self, column: int) -> bool:
         cells = self.cells[column]

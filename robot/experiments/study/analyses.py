@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robot.base.records import Array
 from robot.experiments.study.statistics import correlate, holm
 from robot.metrics.criteria import CRITERIA
-from robot.records import Array
 from robot.results.metrics import GROUPS, Values
 from robot.results.study import Analysis, Coefficient, StudyCellResult
 

@@ -9,42 +9,43 @@ from typing import Any
 import numpy as np
 
 from robot import metrics
-from robot.attacks.gradient import PGD
+from robot.base.errors import RobotError
+from robot.base.randomness import stream
+from robot.base.records import Array, Arrays
 from robot.config.schema import Config
 from robot.data.dataset import Split
-from robot.errors import RobotError
 from robot.evaluation import scorecard
-from robot.evaluation.measure import Examiner
+from robot.evaluation.measure import Evaluator
 from robot.evaluation.scorecard import Tests
 from robot.evaluation.trial import correct
 from robot.evaluation.validation import Validator
-from robot.events import Listener
-from robot.loop import Loop
+from robot.hardening.checkpoint import Checkpoint
+from robot.hardening.cycle import Cycle
+from robot.hardening.fixed_model import FixedModelFuzzer
+from robot.hardening.loop import Loop
+from robot.hardening.retraining import Retrainer, check_losses
+from robot.methods.attacks.gradient import PGD
+from robot.methods.generators import make_suite
+from robot.methods.subject import Subject, bound
 from robot.metrics.arguments import mean
 from robot.metrics.clever_score import NORMS
 from robot.metrics.criteria import Profile, Tracker
-from robot.pool import PoolMaker
-from robot.randomness import stream
-from robot.records import Array, Arrays
+from robot.results.events import Listener
 from robot.results.metrics import Values
-from robot.retraining import Retrainer, check_losses
-from robot.state import Checkpoint
-from robot.subject import Subject, bound
-from robot.suite import make_suite
-from robot.threat import Threat
+from robot.threats.balls import Threat
 
 _VALIDATION_SAMPLES = 128
 """Enough for the loop to notice a collapse. It decides nothing else here."""
 
 
 @dataclass
-class Bench:
+class StudiedModel:
     """Create it while the classifier still holds the original weights."""
 
     subject: Subject
     held_out: Split
     validation: Split
-    examiner: Examiner
+    evaluator: Evaluator
     config: Config
     """With the seed of this run."""
     generators: Mapping[str, Any]
@@ -61,7 +62,7 @@ class Bench:
 
     def tests(self, generator: str, seeds: Split, threat: Threat | None = None) -> Tests:
         """One search from each of the seeds that the model gets right."""
-        maker = PoolMaker(self.subject, threat or self.config.threat, None, self.emit)
+        maker = FixedModelFuzzer(self.subject, threat or self.config.threat, None, self.emit)
         return maker.against_correct(self.generators[generator], seeds, self.config.seed)
 
     def tracker(self) -> Tracker:
@@ -73,7 +74,7 @@ class Bench:
         """Clean accuracy, and robustness under attacks made anew for the current weights."""
         count, eps = self.config.study.area_radii, self.config.threat.eps
         radii = [eps * (n + 1) / count for n in range(count)]
-        curve = self.examiner.curve(self.held_out, radii, self.config.attack)
+        curve = self.evaluator.curve(self.held_out, radii, self.config.level)
         return {
             "clean_accuracy": float(correct(self.classifier, self.held_out).mean()),
             "robustness": curve[-1].robustness,
@@ -142,13 +143,11 @@ class Bench:
             if report.round and not report.setback:
                 rounds.setdefault(report.round, state.result)
 
-        examiner = replace(self.examiner, title="validating")
-        validator = Validator(examiner, self.validation.sample(_VALIDATION_SAMPLES), False)
+        evaluator = replace(self.evaluator, title="validating")
+        validator = Validator(evaluator, self.validation.sample(_VALIDATION_SAMPLES), False)
         methods = bound(self.generators[generator], self.subject), bound(selector, self.subject)
-        loop = Loop(
-            self.classifier, self.train, validator, *methods, recipe.threat, recipe, self.emit, keep
-        )
-        loop.run()
+        retrainer = Retrainer(self.classifier, self.train, recipe, self.emit)
+        Loop(Cycle(retrainer, *methods, logs_fol=True), validator, recipe.threat, keep).run()
         if lost := recipe.max_rounds - len(rounds):
             self.notes.append(
                 f"{lost} of {recipe.max_rounds} rounds with {generator} went wrong, as by a "

@@ -5,37 +5,37 @@ from typing import Any, cast
 
 import numpy as np
 
-from robot import selection
-from robot.attacks.minimal import MinimalAttack
+from robot.base.randomness import stream
+from robot.base.records import Array
 from robot.evaluation import scorecard
 from robot.evaluation.scorecard import Tests
 from robot.evaluation.sequences import run_autoattack, run_standard
-from robot.experiments.study.bench import Bench
+from robot.experiments.study.bench import StudiedModel
+from robot.methods import selectors
+from robot.methods.attacks.minimal import MinimalAttack
+from robot.methods.generators import Traits
 from robot.metrics import ald
 from robot.metrics.arguments import mean
 from robot.metrics.coverage import greedy_order
 from robot.metrics.criteria import Criterion, Tracker
-from robot.randomness import stream
-from robot.records import Array
 from robot.results.metrics import GROUPS, Values
 from robot.results.study import Observation, StudyCell
-from robot.suite import leaves_ball
-from robot.threat import Threat
+from robot.threats.balls import Threat
 
 
-def observe(bench: Bench, cell: StudyCell) -> Iterator[Observation]:
+def observe(bench: StudiedModel, cell: StudyCell) -> Iterator[Observation]:
     if cell.design == "drtest":
         return drtest(bench, cell.attack)
     designs = {one.__name__: one for one in (original, growth, contest, criteria, hardening)}
     return designs[cell.design](bench)
 
 
-def original(bench: Bench) -> Iterator[Observation]:
+def original(bench: StudiedModel) -> Iterator[Observation]:
     weights = bench.classifier.model.count_params()
     yield Observation(case="original", values={"weights": weights, **bench.everything()})
 
 
-def drtest(bench: Bench, attack: str) -> Iterator[Observation]:
+def drtest(bench: StudiedModel, attack: str) -> Iterator[Observation]:
     """Attack, retrain on the failures, and measure the suite, the change and the new model."""
     seeds, held_out = bench.train.sample(bench.config.study.drtest.tests), bench.held_out
     before, of_held_out = scorecard.probabilities(bench.classifier, held_out), bench.tracker()
@@ -56,14 +56,14 @@ def drtest(bench: Bench, attack: str) -> Iterator[Observation]:
         )
 
 
-def _sweep(bench: Bench, name: str) -> list[tuple[str, Threat]]:
+def _sweep(bench: StudiedModel, name: str) -> list[tuple[str, Threat]]:
     attack, radii = bench.generators[name], bench.config.study.drtest.radii
-    if isinstance(attack, MinimalAttack) or leaves_ball(attack) or not radii:
+    if isinstance(attack, MinimalAttack) or Traits.of(attack).leaves_ball or not radii:
         return [(name, bench.config.threat)]
     return [(f"{name} {eps:.3g}", bench.config.threat._replace(eps=eps)) for eps in radii]
 
 
-def growth(bench: Bench) -> Iterator[Observation]:
+def growth(bench: StudiedModel) -> Iterator[Observation]:
     """Add to the training set, step by step, the failures that raise a criterion most."""
     options = bench.config.study.growth
     pool = _failures(bench, bench.tests(options.generator, bench.train.sample(options.candidates)))
@@ -91,7 +91,7 @@ def growth(bench: Bench) -> Iterator[Observation]:
             yield Observation(case=criterion, step=step, values=values)
 
 
-def _order(bench: Bench, covered: Tracker, criterion: str, pool: Tests, count: int) -> Array:
+def _order(bench: StudiedModel, covered: Tracker, criterion: str, pool: Tests, count: int) -> Array:
     """Greedily while any test adds coverage, and then at random."""
     shuffled = stream(bench.config.seed, "growth").permutation(len(pool.labels))
     if criterion == "random" or not len(shuffled):
@@ -100,7 +100,7 @@ def _order(bench: Bench, covered: Tracker, criterion: str, pool: Tests, count: i
     return np.concatenate([best, shuffled[~np.isin(shuffled, best)]])[:count]
 
 
-def contest(bench: Bench) -> Iterator[Observation]:
+def contest(bench: StudiedModel) -> Iterator[Observation]:
     """Each generator's failures, and a model retrained on each against the tests of all."""
     options, held_out = bench.config.study.contest, bench.held_out
     stored = {name: bench.tests(name, held_out) for name in options.generators}
@@ -122,7 +122,7 @@ def contest(bench: Bench) -> Iterator[Observation]:
         yield Observation(case=name, values=values)
         plainly: dict[str, Any] = {"keep": 1.0, "corpus": bench.config.corpus.but(seeds=0)}
         rounds = bench.harden(
-            name, selection.everything, max_rounds=1, round_seeds=options.tests, **plainly
+            name, selectors.everything, max_rounds=1, round_seeds=options.tests, **plainly
         )
         if rounds:
             bench.classifier.set_state(rounds[1])
@@ -130,7 +130,7 @@ def contest(bench: Bench) -> Iterator[Observation]:
             yield Observation(case=name, step=1, values=scores(fresh))
 
 
-def criteria(bench: Bench) -> Iterator[Observation]:
+def criteria(bench: StudiedModel) -> Iterator[Observation]:
     """Every criterion on suites of one size but different kinds, alone and piling up."""
     options, empty = bench.config.study.criteria, bench.tracker()
     sources = {"clean": bench.held_out.images()}
@@ -147,7 +147,7 @@ def criteria(bench: Bench) -> Iterator[Observation]:
             yield Observation(case="piled up", step=step, values=values)
 
 
-def hardening(bench: Bench) -> Iterator[Observation]:
+def hardening(bench: StudiedModel) -> Iterator[Observation]:
     """Checkpoints of `harden`. It leaves the last in the classifier."""
     config, options = bench.config, bench.config.study.hardening
     rounds = bench.harden(config.generator, bench.selector, max_rounds=options.checkpoints)
@@ -155,7 +155,7 @@ def hardening(bench: Bench) -> Iterator[Observation]:
         bench.classifier.set_state(weights)
         values = bench.everything()
         if number == max(rounds) and options.audit_samples:
-            trial = bench.examiner.trial(bench.held_out.sample(options.audit_samples))
+            trial = bench.evaluator.trial(bench.held_out.sample(options.audit_samples))
             run_standard(trial)
             values["audit_standard"] = trial.robustness
             run_autoattack(trial, short=True)
@@ -167,17 +167,17 @@ def _covered(tracker: Tracker) -> Values:
     return {str(name): value for name, value in tracker.values.items()}
 
 
-def _is_right(bench: Bench, tests: Tests) -> Array:
+def _is_right(bench: StudiedModel, tests: Tests) -> Array:
     if not len(tests.labels):
         return np.empty(0, bool)
     return np.asarray(bench.classifier.predict(tests.images) == tests.labels)
 
 
-def _accuracy(bench: Bench, tests: Tests) -> float | None:
+def _accuracy(bench: StudiedModel, tests: Tests) -> float | None:
     return mean(_is_right(bench, tests).astype(float))
 
 
-def _failures(bench: Bench, tests: Tests) -> Tests:
+def _failures(bench: StudiedModel, tests: Tests) -> Tests:
     wrong = ~_is_right(bench, tests)
     seeds = None if tests.seeds is None else tests.seeds[wrong]
     return Tests(tests.images[wrong], tests.labels[wrong], seeds, tests.seconds_each)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from robot.errors import amount
+from robot.base.errors import amount
 from robot.experiments.study.analyses import ATTACKED, Row
 from robot.metrics.criteria import CRITERIA
 from robot.results.study import Analysis, Correlation

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from robot.base.errors import RobotError
 from robot.classifier.architectures import ARCHITECTURES
 from robot.config.schema import Config, TrainRecipe
-from robot.errors import RobotError
 from robot.results.study import DESIGNS, StudyCell
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from robot.records import Array
+from robot.base.records import Array
 from robot.results.study import Coefficient, Correlation
 
 _FEWEST = 3

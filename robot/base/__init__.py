@@ -1,0 +1,1 @@
+"""What every other layer uses: errors, records, random streams, files and intervals."""

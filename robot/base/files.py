@@ -1,0 +1,71 @@
+"""Atomic writes: a reader sees the old file or the new one, whenever the process dies."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from robot.base.errors import RobotError
+
+PARTIAL_PREFIX = ".partial-"
+
+
+def keras_home() -> Path:
+    return Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser()
+
+
+def cache_folder() -> Path:
+    """For decoded images, and for arrays that outgrow memory. It may be deleted at any time."""
+    return Path(os.environ.get("ROBOT_CACHE") or keras_home() / "robot").expanduser()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which becomes `path` once the block has finished writing it."""
+    # Without the real name, or TensorBoard would read a half-written event file.
+    partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write into a message."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cause = "the disk is full" if full else (error.strerror or str(error)).lower()
+        raise RobotError(f"Cannot write {path}: {cause}.") from None
+
+
+def check_new_file(path: Path, suffix: str) -> None:
+    """Refuse, before the work, an `--out` that could not take its result."""
+    if path.suffix != suffix:
+        raise RobotError(f"--out takes the name of a {suffix} file, not {path}.")
+    with writing(path):
+        if path.exists():
+            raise RobotError(f"{path} exists, and is never overwritten. Name another with --out.")
+    check_writable(path)
+
+
+def check_writable(path: Path) -> None:
+    with writing(path):
+        tempfile.TemporaryFile(dir=next(p for p in path.absolute().parents if p.exists())).close()
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(
+            content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        )

@@ -1,0 +1,1 @@
+"""RobOT's loop and its parts. Start at `loop.py`, then read `cycle.py` and `stopping.py`."""

@@ -1,0 +1,97 @@
+"""Weights for the classes whose clean accuracy suffers in hardening.
+
+Adversarial training gains robustness most cheaply by giving up a class that resembles others. Each
+class therefore has a floor. Its log-weight follows the shortfall, as a Lagrange multiplier does:
+
+    log w <- clip(log w + rate * (floor - clean accuracy), 0, log of the largest weight)
+
+Half of the log-weight goes to how often the class is drawn, and half to its loss.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from robot.base.records import Array, Arrays, Rng
+from robot.classifier.adapter import Classifier
+from robot.data.dataset import Split
+from robot.evaluation.trial import correct
+from robot.hardening.recipe import Recipe
+
+_FIRST_SAMPLES = 2000
+_PROBE_SAMPLES = 128
+_CYCLES_PER_PROBE = 4
+_FEW_IMAGES = 8
+"""A class with fewer images in a probe moves less, since its accuracy is less certain."""
+_RATE = 0.5
+_LARGEST_WEIGHT = 16
+_SHARE_OF_LIMIT = 0.7
+"""Of `max_class_drop`, which training aims at. Validation images are harder than training ones."""
+
+
+class ClassWeights:
+    """Create it while the classifier still holds the original weights."""
+
+    _floors: Array
+    _log_weights: Array
+    _cycles: int
+
+    def __init__(self, classifier: Classifier, train: Split, recipe: Recipe) -> None:
+        self._classifier, self._train = classifier, train
+        self._by_class = np.argsort(train.labels, kind="stable")
+        self._counts = np.bincount(train.labels)
+        right, seen = self._probe(_FIRST_SAMPLES, np.random.default_rng(0))
+        original = right / np.maximum(seen, 1)
+        floors = recipe.class_floor * original
+        if recipe.max_class_drop is not None:
+            floors = np.maximum(floors, original - _SHARE_OF_LIMIT * recipe.max_class_drop)
+        self._first_state = floors, np.zeros(len(floors)), np.array(0)
+        self.reset()
+
+    @property
+    def factors(self) -> Array:
+        """For each class: on its chance of being drawn, and again on its loss."""
+        return np.asarray(np.exp(self._log_weights / 2))
+
+    def draw(self, count: int, rng: Rng) -> Array | None:
+        """Rows of the training set, or `None` while no class needs more than its share."""
+        if not self._log_weights.any():
+            return None
+        chances = self.factors * self._counts
+        return self._rows_of(rng.choice(len(chances), count, p=chances / chances.sum()), rng)
+
+    def after_cycle(self, rng: Rng) -> None:
+        """Every few cycles, measure some clean training images and move the weights."""
+        self._cycles += 1
+        if self._cycles % _CYCLES_PER_PROBE == 0:
+            right, seen = self._probe(_PROBE_SAMPLES, rng)
+            shortfall = (self._floors * seen - right) / np.maximum(seen, _FEW_IMAGES)
+            moved = self._log_weights + _RATE * shortfall
+            self._log_weights = moved.clip(0, np.log(_LARGEST_WEIGHT))
+
+    def raise_floors(self, excess: Sequence[float]) -> None:
+        """By as much as each class broke `max_class_drop` on the validation images."""
+        known = min(len(excess), len(self._floors))
+        raised = np.pad(np.array(excess[:known]), (0, len(self._floors) - known))
+        self._floors = np.minimum(self._floors + raised / 2, 1.0)
+
+    def _probe(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        """Correct answers and images for each class, with rare classes drawn as often as any."""
+        classes = np.resize(rng.permutation(np.flatnonzero(self._counts)), count)
+        right = correct(self._classifier, self._train.take(self._rows_of(classes, rng)))
+        size = len(self._counts)
+        return np.bincount(classes, right, size), np.bincount(classes, minlength=size)
+
+    def _rows_of(self, classes: Array, rng: Rng) -> Array:
+        """A random training image of each of these classes."""
+        firsts = np.cumsum(self._counts) - self._counts
+        return np.asarray(self._by_class[firsts[classes] + rng.integers(self._counts[classes])])
+
+    def get_state(self) -> Arrays:
+        return self._floors, self._log_weights, np.array(self._cycles)
+
+    def set_state(self, state: Sequence[Array]) -> None:
+        self._floors, self._log_weights, self._cycles = state[0], state[1], int(state[2])
+
+    def reset(self) -> None:
+        self.set_state(self._first_state)

@@ -1,0 +1,61 @@
+"""One cycle: fuzz, select, train. `harden`, `compare` and `study` all run this."""
+
+import math
+import time
+from typing import NamedTuple
+
+from robot.base.records import Array, Arrays, Rng
+from robot.engine import spill
+from robot.hardening.corpus import Corpus
+from robot.hardening.retraining import Retrainer, joined
+from robot.methods.generators import Generator, Traits
+from robot.methods.selectors import Selector, select
+from robot.methods.suite import Suite
+from robot.threats.protocol import ThreatModel
+
+
+class CycleResult(NamedTuple):
+    seeds: Array
+    rows: Array
+    """Of the seeds, in the training set."""
+    suite: Suite
+    kept: Suite
+    outside: Array
+    """Which tests of `suite` lie outside the threat that the generator was given."""
+    losses: list[float]
+    """One for each update of the weights."""
+    fuzzing_seconds: float
+
+
+class Cycle:
+    """The generator and the selector are already bound to the model."""
+
+    def __init__(
+        self, retrainer: Retrainer, generator: Generator, selector: Selector, logs_fol: bool
+    ) -> None:
+        self.retrainer, self.generator, self.selector = retrainer, generator, selector
+        recipe, classifier = retrainer.recipe, retrainer.classifier
+        self.corpus = Corpus(recipe.corpus, generator, classifier, retrainer.draw)
+        self.all_kept: Arrays = ()
+        """The images and labels of every test so far, if the protocol trains on them all."""
+        self.per_round, self._seed_count = recipe.cycles(len(retrainer.train))
+        self._form = recipe.fol_form if logs_fol or Traits.of(selector).reads_fol else None
+
+    def run(
+        self, threat: ThreatModel, keep: float, clean_ratio: float, rate: float, rng: Rng
+    ) -> CycleResult:
+        """Train, at this learning `rate`, on the share `keep` of new tests within `threat`."""
+        retrainer, began = self.retrainer, time.perf_counter()
+        retrainer.classifier.reseed(rng)
+
+        seeds, rows, suite = self.corpus.fuzz(self._seed_count, threat, rng, self._form)
+        seconds = time.perf_counter() - began
+        kept = select(self.selector, suite, math.ceil(keep * len(suite)), rng)
+        if retrainer.recipe.rules.keeps_all_tests:
+            self.all_kept = joined(self.all_kept, kept.tests, kept.labels)
+            losses = retrainer.with_everything(self.all_kept, rate, rng)
+        else:
+            losses = retrainer.on_fresh(kept, seeds, clean_ratio, rate, rng)
+
+        outside = threat.excludes(suite.tests, spill.take(seeds, suite.seed_indices))
+        return CycleResult(seeds, rows, suite, kept, outside, losses, seconds)

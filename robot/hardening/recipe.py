@@ -1,0 +1,129 @@
+"""The settings of the hardening loop."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
+
+from robot.base.records import Record
+from robot.evaluation.sequences import STANDARD, Level, level_named
+from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS, Protocol, ProtocolName
+from robot.hardening.training import Augmentation
+from robot.metrics.loss import FolForm
+
+
+def _share(value: Any, info: ValidationInfo) -> float:
+    """`0.6` or `60%`."""
+    key = str(info.field_name)
+    flag = {"retire": "corpus.retire", "class_floor": key}.get(key, "--" + key.replace("_", "-"))
+    text = str(value).strip().replace(",", ".")
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise ValueError(f"{flag} takes a share such as 0.6 or 60%, not '{value}'.") from None
+    if not 0 <= share <= 1:
+        hint = f" Did you mean {share / 100:g}, or {share:g}%?" if 1 < share <= 100 else ""
+        raise ValueError(f"{flag} {value} is not between 0 and 1.{hint}")
+    return round(share, 12)
+
+
+Share = Annotated[float, BeforeValidator(_share)]
+PositiveShare = Annotated[float, Field(gt=0), BeforeValidator(_share)]
+
+
+class CorpusOptions(Record):
+    seeds: NonNegativeInt = 0
+    """Held at a time. With none, every search starts anew."""
+    visits: PositiveInt = 8
+    """The most cycles in which one seed is fuzzed."""
+    retire: Share = 0.125
+    """Of each cycle's seeds, the share with the lowest FOL, which makes room for new ones."""
+
+
+class Recipe(Record):
+    target: Share = 0.6
+    max_accuracy_drop: Share = 0.05
+    max_class_drop: Share | None = None
+    """The clean accuracy that any one class may lose."""
+    protocol: ProtocolName = "fresh"
+    attack: str = STANDARD.name
+    confirm: bool = True
+    """Go on, within the budgets, until the target also holds under the cascade."""
+    strong_samples: PositiveInt = 500
+    """Images for the cascade and the strong attacks, in validation and in the test."""
+
+    max_rounds: NonNegativeInt = 30
+    max_minutes: PositiveFloat | None = None
+    patience: PositiveInt = 6
+    """Rounds without progress that count as a plateau."""
+    max_setbacks: NonNegativeInt = 3
+
+    seed: NonNegativeInt = 0
+    round_seeds: PositiveInt | None = None
+    """By default twice the training set, within 1,024 to 8,192; under `paper`, all of it."""
+    cycle_seeds: PositiveInt = 128
+    ramp_rounds: NonNegativeFloat = 1.0
+    """Rounds over which the radius rises from a fifth to the whole."""
+    radius_factor: float = Field(1.0, ge=1, le=2)
+    """Training's radius over the threat's. A margin makes up for a search that is not perfect."""
+    keep: PositiveShare = 0.8
+    """The share of tests that the selector keeps."""
+    fol_form: FolForm = "exact"
+    """Of the scores that selectors see."""
+    clean_ratio: NonNegativeFloat = 0.25
+    """Clean images trained on for each test."""
+    learning_rate: PositiveFloat | None = None
+    """By default, the highest that a short trial shows the model to tolerate."""
+    batch_size: PositiveInt = 64
+    epochs: PositiveInt = 1
+    """Passes over each cycle's training images."""
+    augment: Augmentation = Augmentation()
+
+    corpus: CorpusOptions = CorpusOptions()
+    class_floor: Share = 0.0
+    """A class is weighed up while it keeps less than this share of its original clean accuracy."""
+    averaging: float = Field(0.0, ge=0, lt=1)
+    """The decay, for each update, of a moving average of the weights, which is the result."""
+    trades_weight: NonNegativeFloat = 0.0
+    """Above zero, the loss is that of TRADES with this beta."""
+    anneal_rounds: NonNegativeInt = 0
+    """Rounds over which the learning rate falls. They are run even if the target is met."""
+
+    @model_validator(mode="after")
+    def _suits_protocol(self) -> Self:
+        used = self.corpus.seeds, self.averaging, self.trades_weight, self.anneal_rounds
+        more = self.class_floor, self.radius_factor > 1
+        for name, value in zip(FRESH_ONLY, (*used, *more), strict=True):
+            if value and self.rules.keeps_all_tests:
+                raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
+        return self
+
+    @property
+    def rules(self) -> Protocol:
+        return PROTOCOLS[self.protocol]
+
+    @property
+    def level(self) -> Level:
+        return level_named(self.attack)
+
+    @property
+    def confirms_by_cascade(self) -> bool:
+        """Whether the cascade follows a requirement that is itself under FGSM+PGD."""
+        return self.confirm and self.level is STANDARD and not self.rules.judges_by_frozen_set
+
+    @property
+    def weighs_classes(self) -> bool:
+        has_floor = bool(self.class_floor) or self.max_class_drop is not None
+        return has_floor and not self.rules.keeps_all_tests
+
+    def cycles(self, training_images: int) -> tuple[int, int]:
+        """Cycles in a round, and seeds in a cycle."""
+        return self.rules.cycles(self.round_seeds, self.cycle_seeds, training_images)

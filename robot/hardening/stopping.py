@@ -1,0 +1,175 @@
+"""The loop's decisions, as pure functions of the rounds so far. `history[0]` is the original."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from robot.evaluation.sequences import CASCADE
+from robot.hardening.recipe import Recipe
+from robot.results import Confirmation, Round, StopReason
+
+_PROGRESS = 0.005
+_MAX_CLEAN_RATIO = 4.0
+
+
+def judged(report: Round, recipe: Recipe) -> float:
+    """The figure that the protocol judges by."""
+    if recipe.rules.judges_by_frozen_set and report.frozen_accuracy is not None:
+        return report.frozen_accuracy
+    return report.robustness
+
+
+def excess_drop(report: Round, original: Round, recipe: Recipe) -> float:
+    """How far clean accuracy has fallen beyond what is allowed."""
+    drop = original.clean_accuracy - report.clean_accuracy
+    return max(round(drop - recipe.max_accuracy_drop, 9), 0.0)
+
+
+def class_drops(report: Round, original: Round) -> list[float]:
+    """How far each class's clean accuracy has fallen."""
+    pairs = zip(original.class_accuracy, report.class_accuracy, strict=False)
+    return [round((old or 0) - (new or 0), 9) for old, new in pairs]
+
+
+def class_excess(report: Round, original: Round, recipe: Recipe) -> list[float]:
+    """How far each class has fallen beyond what is allowed."""
+    limit = 1.0 if recipe.max_class_drop is None else recipe.max_class_drop
+    return [max(drop - limit, 0.0) for drop in class_drops(report, original)]
+
+
+def _worst_excess(report: Round, original: Round, recipe: Recipe) -> float:
+    return max([excess_drop(report, original, recipe), *class_excess(report, original, recipe)])
+
+
+def acceptable(report: Round, original: Round, recipe: Recipe) -> bool:
+    is_healthy = not report.setback and report.beats_constant
+    return is_healthy and not _worst_excess(report, original, recipe)
+
+
+def _passes(report: Round, original: Round, recipe: Recipe) -> bool:
+    """Whether a round meets the requirement under the cheap check."""
+    return acceptable(report, original, recipe) and report.lower_bound >= recipe.target
+
+
+def _current_confirmation(report: Round, recipe: Recipe) -> Confirmation | None:
+    """None if it was taken under another attack or target, before the run was resumed."""
+    earlier = report.confirmation
+    is_current = earlier and (earlier.attack, earlier.target) == (recipe.attack, recipe.target)
+    return earlier if is_current else None
+
+
+def _meets(report: Round, original: Round, recipe: Recipe) -> bool:
+    """Whether a round meets the whole requirement, its confirmation included."""
+    verdict = _current_confirmation(report, recipe)
+    return _passes(report, original, recipe) and bool(verdict and verdict.passed)
+
+
+def cascade_check(report: Round, recipe: Recipe) -> Confirmation | None:
+    """None if it is not wanted, or was made for another target before the run was resumed."""
+    check = report.cascade if recipe.confirms_by_cascade else None
+    return check if check and check.target == recipe.target else None
+
+
+def candidate(history: Sequence[Round], recipe: Recipe) -> Round:
+    """The round that may meet the requirement: the last, unless annealing ran past a better one."""
+    original, last, best = history[0], history[-1], history[best_round(history, recipe)]
+    checks = _current_confirmation(best, recipe), cascade_check(best, recipe)
+    if not recipe.anneal_rounds or any(check and not check.passed for check in checks):
+        return last
+    is_better = not _passes(last, original, recipe) or best.lower_bound > last.robustness
+    return best if is_better and _passes(best, original, recipe) else last
+
+
+def needs_confirming(history: Sequence[Round], recipe: Recipe) -> bool:
+    report = candidate(history, recipe)
+    return _passes(report, history[0], recipe) and not _current_confirmation(report, recipe)
+
+
+def needs_cascade(history: Sequence[Round], recipe: Recipe) -> bool:
+    report = candidate(history, recipe)
+    is_due = recipe.confirms_by_cascade and _meets(report, history[0], recipe)
+    return is_due and not cascade_check(report, recipe)
+
+
+def best_met_round(history: Sequence[Round], recipe: Recipe) -> int | None:
+    """The most robust round that meets the requirement, or the latest of equals."""
+    rounds = [report for report in reversed(history) if _meets(report, history[0], recipe)]
+    return max(rounds, key=lambda report: report.robustness).round if rounds else None
+
+
+def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = True) -> int:
+    """The most robust healthy round, or the earliest of equals."""
+    rounds = [
+        report
+        for report in history[1:]
+        if (acceptable(report, history[0], recipe) if within_limit else not report.setback)
+    ]
+    return max([history[0], *rounds], key=lambda report: judged(report, recipe)).round
+
+
+def setback(
+    report: Round, history: Sequence[Round], majority_share: float, recipe: Recipe
+) -> Literal["collapse", "pgd_fall"] | None:
+    """What went wrong in the round `report`, which follows `history`."""
+    lead = max(history[0].clean_accuracy - majority_share, 0)
+    is_worse = report.clean_accuracy < history[0].clean_accuracy
+    if is_worse and report.clean_accuracy <= majority_share + 0.1 * lead:
+        return "collapse"
+    peak = max(earlier.pgd_accuracy for earlier in history if not earlier.setback)
+    fell = report.pgd_accuracy < min(peak / 2, peak - 0.1)
+    return "pgd_fall" if fell and not recipe.rules.judges_by_frozen_set else None
+
+
+def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> float:
+    """More clean images, when accuracy stays below its limit and is not on its way back."""
+    recent = [report for report in history[1:][-2:] if not report.setback]
+    excess = [excess_drop(report, history[0], recipe) for report in recent]
+    if len(excess) == 2 and excess[0] and excess[1] > 0.6 * excess[0]:
+        return max(min(2 * ratio, _MAX_CLEAN_RATIO), ratio)
+    return ratio
+
+
+def is_annealing(history: Sequence[Round], minutes: float, recipe: Recipe) -> bool:
+    """Whether the learning rate has yet to fall, and the budget lets it."""
+    has_time = not recipe.max_minutes or minutes < recipe.max_minutes
+    return has_time and history[-1].round < min(recipe.anneal_rounds, recipe.max_rounds)
+
+
+def range_of_progress(history: Sequence[Round], recipe: Recipe) -> tuple[float, float]:
+    """A robustness surely within this is the best yet and short of the target: go on."""
+    return max(report.robustness for report in history) + _PROGRESS, recipe.target
+
+
+def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> StopReason | None:
+    """Why to stop after the last round. The `candidate` has been confirmed if it needed that."""
+    last, chosen = history[-1], candidate(history, recipe)
+    verdict = None if is_annealing(history, minutes, recipe) else chosen.confirmation
+    if verdict and _passes(chosen, history[0], recipe):
+        cascade = cascade_check(chosen, recipe)
+        if verdict.passed and (not recipe.confirms_by_cascade or (cascade and cascade.passed)):
+            return "met"
+        # Retraining may cure misleading gradients that it caused, but not those of the design.
+        by_design = chosen.round == 0 or verdict.dead_gradients > 0.5
+        if by_design and not verdict.reliable:
+            return "useless_gradients"
+    if sum(bool(report.setback) for report in history) > recipe.max_setbacks:
+        return "unstable"
+    if last.round >= recipe.max_rounds:
+        return "max_rounds"
+    if recipe.max_minutes and minutes >= recipe.max_minutes:
+        return "max_minutes"
+    return "plateau" if _on_plateau(history, recipe) else None
+
+
+def _on_plateau(history: Sequence[Round], recipe: Recipe) -> bool:
+    restart = max(report.round for report in history if report.setback or not report.round)
+    rounds = history[restart + 1 :]
+    if len(rounds) <= recipe.patience or history[-1].round < recipe.anneal_rounds:
+        return False
+    scores = [judged(r, recipe) - 2 * _worst_excess(r, history[0], recipe) for r in rounds]
+    # FGSM and PGD may have nothing left to find while the cascade's figure still rises.
+    checks = [report.cascade or report.confirmation for report in rounds]
+    by_cascade = [one.robustness if one and one.attack == CASCADE.name else 0.0 for one in checks]
+    return all(
+        max(figures[-recipe.patience :]) < max(figures[: -recipe.patience]) + _PROGRESS
+        for figures in (scores, by_cascade)
+    )

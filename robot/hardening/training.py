@@ -1,0 +1,189 @@
+"""Weight updates."""
+
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from robot import engine
+from robot.base.records import Array, Arrays, Record, Rng, Tensor
+from robot.classifier import batching
+from robot.classifier.adapter import Classifier
+from robot.classifier.tracing import fast_batchnorm_momentum
+from robot.engine import keras, ops
+from robot.engine.keras_internals import all_layers
+from robot.hardening.losses import CrossEntropy, Loss
+
+_RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
+_CROSS_ENTROPY = CrossEntropy()
+_PROBE_UPDATES = 12
+_PROBE_TOLERANCE = 0.04
+
+
+class Augmentation(Record):
+    """Random changes to the images that are fuzzed and trained on."""
+
+    shift: float = Field(0.0, ge=0, le=0.5)
+    """The largest shift, as a share of the height and width. Edge pixels fill the gap."""
+    flip: bool = False
+    """Mirror half of the images left to right."""
+
+    def apply(self, images: Array, rng: Rng) -> Array:
+        count = len(images)
+        if self.shift:
+            lines = []
+            for size in images.shape[1:3]:
+                reach = round(self.shift * size)
+                offsets = rng.integers(-reach, reach + 1, (count, 1))
+                lines.append((np.arange(size) + offsets).clip(0, size - 1))
+            which = np.arange(count)[:, None, None]
+            images = images[which, lines[0][:, :, None], lines[1][:, None, :]]
+        if self.flip:
+            images = np.where(rng.random((count, 1, 1, 1)) < 0.5, images[:, :, ::-1], images)
+        return images
+
+
+class Trainer:
+    """Adam on a loss plus the model's own regularisers, with layers in training mode.
+
+    With `averaging` it also keeps a moving average of the weights and of BatchNorm's statistics.
+    """
+
+    def __init__(self, classifier: Classifier, averaging: float = 0.0) -> None:
+        self.classifier, self._decay = classifier, averaging
+        self._variables = classifier.model.trainable_variables
+        self._optimizer = keras.optimizers.Adam()
+        self._optimizer.build(self._variables)
+        self._compiler, self._largest_batch = engine.Compiler(), sys.maxsize
+        moving = _moving_weights(classifier.model) if averaging else []
+        self._averages = [
+            (weight, keras.Variable(weight.numpy(), dtype=weight.dtype)) for weight in moving
+        ]
+        self._state = [*self._optimizer.variables, *(average for _, average in self._averages)]
+        self._read_state = engine.Reader(self._state)
+        averages = {id(weight): average for weight, average in self._averages}
+        self._read_result = engine.Reader(
+            [averages.get(id(v), v) for v in classifier.model.variables]
+        )
+        self._fresh_state = self.get_state()
+
+    def update(self, images: Array, labels: Array, learning_rate: float) -> float:
+        """One step on one batch. Returns its loss."""
+        return self.updates([(images, labels)], learning_rate)[0]
+
+    def updates(
+        self,
+        plan: Iterable[Arrays],
+        learning_rate: float,
+        loss: Loss = _CROSS_ENTROPY,
+        class_weights: Array | None = None,
+    ) -> list[float]:
+        """A step on each batch of images and labels; for TRADES' loss, also of their seeds.
+
+        The losses are read at the end, so that the device never waits between steps.
+        """
+        with self.classifier.retraining():
+            losses = [self._launch(batch, learning_rate, loss, class_weights) for batch in plan]
+        values = map(float, engine.current().fetch(engine.flatten(losses)))
+        return [float(np.mean(parts)) for parts in engine.pack(losses, list(values))]
+
+    def _launch(
+        self, batch: Arrays, rate: float, loss: Loss, class_weights: Array | None
+    ) -> list[Tensor]:
+        """A batch that does not fit in memory becomes several steps."""
+        (images, labels, *seeds), options = batch, (rate, loss, class_weights)
+        if len(labels) > self._largest_batch:
+            count = math.ceil(len(labels) / self._largest_batch)
+            parts = zip(*(np.array_split(column, count) for column in batch), strict=True)
+            return [value for part in parts for value in self._launch(part, *options)]
+        images = np.concatenate([*seeds, images]) if seeds else images
+        weights = np.ones(len(labels)) if class_weights is None else class_weights[labels]
+        weights = (weights / weights.mean()).astype(np.float32)
+        try:
+            arguments = engine.as_tensors([images, weights, labels])
+            value = self._compiler.launch(self._update, loss, rate, *arguments)
+        except Exception as error:
+            self._largest_batch = batching.halved(len(labels), error, self.classifier.notes)
+            return self._launch(batch, *options)
+        self.classifier.runner.passes += self._compiler.passes_per_image * len(images)
+        return [value]
+
+    def _update(
+        self,
+        losses_of: Loss,
+        learning_rate: Tensor,
+        images: Tensor,
+        weights: Tensor,
+        labels: Tensor,
+    ) -> Tensor:
+        def loss() -> Tensor:
+            with fast_batchnorm_momentum(self.classifier.model):
+                logits = self.classifier.logits(images, training=True)
+            penalties = [ops.sum(ops.cast(p, "float32")) for p in self.classifier.model.losses]
+            return ops.mean(weights * losses_of(logits, labels)) + sum(penalties)
+
+        self._optimizer.learning_rate = learning_rate
+        value = engine.descend(loss, self._variables, self._optimizer)
+        # The first update replaces the average, and early ones count for more than later ones.
+        earlier = ops.cast(self._optimizer.iterations, "float32") - 1
+        share = 1 - ops.minimum(self._decay, earlier / (earlier + 10))
+        for weight, average in self._averages:
+            average.assign_add(ops.cast(share, average.dtype) * ops.subtract(weight, average))
+        return value
+
+    def result(self) -> list[Array]:
+        """The classifier's state, with the averages in place of the weights that have one."""
+        has_average = int(self._optimizer.iterations.numpy()) > 0
+        return self._read_result() if has_average else self.classifier.get_state()
+
+    def get_state(self) -> list[Array]:
+        return self._read_state()
+
+    def set_state(self, state: Sequence[Array]) -> None:
+        for variable, value in zip(self._state, state, strict=True):
+            variable.assign(value)
+
+    def reset(self) -> None:
+        """Forget the optimiser's momentum, and the average."""
+        self.set_state(self._fresh_state)
+
+    def safe_learning_rate(self, images: Array, labels: Array, batch_size: int, rng: Rng) -> float:
+        """The highest rate at which a few clean updates keep the accuracy on these images.
+
+        A rate that suits a small network erases a pretrained one, so it is tried, not assumed.
+        The model is left as it was.
+        """
+        draws = rng.integers(len(images), size=(_PROBE_UPDATES, batch_size))
+
+        def accuracy_after(rate: float) -> float:
+            with self.classifier.holding():
+                for rows in draws:
+                    self.update(images[rows], labels[rows], rate)
+                accuracy = np.mean(self.classifier.predict(images) == labels)
+            self.reset()
+            return float(accuracy)
+
+        # At rate zero only BatchNorm's statistics move, and no rate can be blamed for that.
+        floor = accuracy_after(0.0) - _PROBE_TOLERANCE
+        return next((rate for rate in _RATES[:-1] if accuracy_after(rate) >= floor), _RATES[-1])
+
+
+def _moving_weights(model: Any) -> list[Any]:
+    """Those that training changes. A frozen weight must stay as it is, to the last bit."""
+    statistics = [
+        weight
+        for layer in all_layers(model)
+        if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+        for weight in (layer.moving_mean, layer.moving_variance)
+    ]
+    return [*model.trainable_variables, *statistics]
+
+
+def batches(count: int, batch_size: int, rng: Rng) -> list[Array]:
+    """Shuffled rows in batches of even size: a tiny last batch would upset BatchNorm."""
+    return (
+        np.array_split(rng.permutation(count), max(1, round(count / batch_size))) if count else []
+    )

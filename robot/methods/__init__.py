@@ -1,0 +1,1 @@
+"""Whatever makes tests or chooses among them: attacks, fuzzers and selectors."""

@@ -1,0 +1,121 @@
+"""FGSM (Goodfellow et al., ICLR 2015) and PGD (Madry et al., ICLR 2018), on the log-odds."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from robot import engine
+from robot.base.records import Array, Record, Rng, Tensor
+from robot.classifier.adapter import Classifier
+from robot.methods.generators import propose
+from robot.methods.suite import Candidates, Suite
+from robot.metrics.loss import first_order_gap, log_odds_gradient, margin
+from robot.threats.balls import random_start
+from robot.threats.protocol import ThreatModel
+
+
+class FGSM(Record):
+    """One gradient step of the full radius."""
+
+    takes_resident: ClassVar[bool] = True
+
+    random_start: bool = False
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
+    ) -> Candidates:
+        start = random_start(threat, seeds, rng) if self.random_start else seeds
+        moved, _ = classifier.run(_climb, threat, 1.0, start, seeds, labels)
+        return Candidates.one_per_seed(moved)
+
+
+class PGD(Record):
+    """Projected gradient steps; proposes the last iterate, or an earlier one that failed."""
+
+    takes_resident: ClassVar[bool] = True
+
+    steps: PositiveInt = 10
+    step_size: PositiveFloat = 1 / 6
+    """As a share of the radius."""
+    random_start: bool = True
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
+    ) -> Candidates:
+        point = random_start(threat, seeds, rng) if self.random_start else seeds
+        worst, worst_margin = point, np.zeros(len(seeds), np.float32)
+        for _ in range(self.steps):
+            moved, margins = classifier.run(_climb, threat, self.step_size, point, seeds, labels)
+            if (worse := margins > worst_margin).any():
+                worst = engine.per_row(_either, worse, point, worst)
+                worst_margin[worse] = margins[worse]
+            point = moved
+        # The last step may have stepped back out of a failure.
+        fall_back = worst_margin > 0
+        if fall_back.any():
+            fall_back[fall_back] = classifier.predict(point[fall_back]) == labels[fall_back]
+        return Candidates.one_per_seed(engine.per_row(_either, fall_back, worst, point))
+
+    def generate_from(
+        self,
+        starts: Array,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: ThreatModel,
+        rng: Rng,
+    ) -> Suite:
+        """As in adversarial training: always the last iterate."""
+        for _ in range(self.steps):
+            starts, seen = classifier.run(
+                _climb_and_score, threat, self.step_size, starts, seeds, labels
+            )
+        return Suite.of(Candidates.one_per_seed(starts), labels, *seen)
+
+
+class FGSMAndPGD(Record):
+    """One FGSM and one PGD test for each seed: the paper's attack pool."""
+
+    takes_resident: ClassVar[bool] = True
+
+    fgsm: FGSM = FGSM()
+    pgd: PGD = PGD()
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
+    ) -> Candidates:
+        pools = [propose(a, classifier, seeds, labels, threat, rng) for a in (self.fgsm, self.pgd)]
+        return Candidates.joined(pools)
+
+
+def _either(library: Any, is_first: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return library.where(is_first[:, None, None, None], first, second)
+
+
+def _climb(
+    classifier: Classifier,
+    threat: ThreatModel,
+    step_size: Tensor,
+    points: Tensor,
+    seeds: Tensor,
+    labels: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The next iterate, and the margin at this one."""
+    moved, (logits, _, _) = _climb_and_score(classifier, threat, step_size, points, seeds, labels)
+    return moved, margin(logits, labels)
+
+
+def _climb_and_score(
+    classifier: Classifier,
+    threat: ThreatModel,
+    step_size: Tensor,
+    points: Tensor,
+    seeds: Tensor,
+    labels: Tensor,
+) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
+    """The next iterate; and the logits, log-odds and first-order gap at this one."""
+    odds, gradient, logits = log_odds_gradient(classifier, points, labels)
+    gap = first_order_gap(gradient, points, seeds, threat, "exact")
+    moved = points + step_size * threat.eps * threat.direction(gradient)
+    return threat.project(moved, seeds), (logits, odds, gap)

@@ -1,0 +1,49 @@
+"""DeepXplore (Pei et al., SOSP 2017): on one model as RobOT ran it, or differential."""
+
+from typing import Any
+
+from robot.base.errors import RobotError
+from robot.base.records import Array, Rng
+from robot.classifier.neurons import Neurons
+from robot.methods.fuzzers.differential import Constraint, Differential, DifferentialFuzzer
+from robot.methods.fuzzers.neuron_search import NeuronSearch
+from robot.methods.fuzzers.search import SearchOptions
+from robot.methods.fuzzers.strategy import Strategy, Tally, any_of
+from robot.methods.subject import Subject
+
+
+class DeepXplore(NeuronSearch):
+    """Climbs uncovered neurons; with --peer-model, until the models disagree."""
+
+    constraint: Constraint = "none"
+    differential: Differential = Differential()
+    """The original form, which runs with peers or a constraint."""
+
+    def strategy(self, neurons: Neurons, tally: Tally) -> Strategy:
+        return Uncovered(neurons, tally, self.neurons)
+
+    def bind(self, subject: Subject) -> Any:
+        if not subject.peers and self.constraint == "none":
+            return super().bind(subject)
+        original, shares_steps = (
+            self.differential,
+            self.constraint == "none" and not self.leaves_ball,
+        )
+        for key in ("neuron_weight", "threshold", *["iterations"] * (not shares_steps)):
+            if getattr(self, key) != getattr(DeepXplore(), key):
+                raise RobotError(
+                    f"With peers or a constraint, deepxplore takes differential.{key}, not {key}."
+                )
+        if shares_steps:
+            steps = SearchOptions(**{key: getattr(self, key) for key in SearchOptions.model_fields})
+        else:
+            steps = original.published_steps("last" if self.output == "last" else "changes")
+        return DifferentialFuzzer(original, self.constraint, steps, subject)
+
+
+class Uncovered(Strategy):
+    """Random neurons among those never covered, or among all once none is left."""
+
+    def choose(self, rows: Array, levels: Array | None, rng: Rng) -> Array:
+        uncovered = self.tally.counts[self.tally.lines(rows)] == 0
+        return any_of(uncovered | ~uncovered.any(axis=1, keepdims=True), self.count, rng)

@@ -1,0 +1,190 @@
+"""The queue-driven search under every gradient fuzzer, run for all seeds at once."""
+
+from collections import deque
+from typing import ClassVar, Literal, NamedTuple, Protocol
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from robot.base.records import Array, Record, Rng, Tensor
+from robot.engine import ops
+from robot.methods.suite import Candidates
+from robot.threats.balls import PIXEL_AXES, Threat, distance, finite, magnitude, per_image
+
+
+class Observation(NamedTuple):
+    """What one model pass tells about a batch of points."""
+
+    feedback: Array
+    predictions: Array
+
+
+class Guide(Protocol):
+    """A fuzzer's part in the search. `rows` says which seed each point belongs to."""
+
+    learns: bool
+    """It wants to observe every point, even one that can no longer be queued or reported."""
+
+    def start(self, points: Array, rows: Array) -> Array:
+        """The class that a chain from each point tries to leave."""
+
+    def step(
+        self, points: Array, rows: Array, classes: Array, sizes: Array
+    ) -> tuple[Array, Observation]:
+        """The next points, and the observation of the given ones."""
+
+    def observe(self, points: Array, rows: Array, classes: Array) -> Observation: ...
+
+    def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array: ...
+
+    def end_episodes(self, rows: Array) -> None:
+        """These seeds' queues have run empty, or the search is over."""
+
+
+class SearchOptions(Record):
+    takes_resident: ClassVar[bool] = True
+
+    iterations: PositiveInt = 3
+    """Steps from each popped item."""
+    queue_depth: PositiveInt = 1
+    """The most items popped for one seed, counting the seed. This is what ends the search."""
+    order: Literal["newest", "oldest"] = "newest"
+    restart: bool = False
+    """When a queue runs empty, begin a new episode from the seed."""
+    step_rule: Literal["steepest", "raw", "rms"] = "steepest"
+    """The gradient's sign (L2: unit vector), the gradient itself, or that scaled to an RMS of 1."""
+    step_size: PositiveFloat | None = None
+    """For `steepest` a share of the radius (default 2 / iterations), else a rate (default 0.1)."""
+    jitter: bool = True
+    """Multiply each step by a random 0.5 to 1.5."""
+    random_start: bool = True
+    bounds: Literal["ball", "pixels", "none"] = "ball"
+    """What each step is brought back into. Tests are clipped to the pixel range in any case."""
+    max_drift: PositiveFloat | None = None
+    """Queue only points whose L2 distance from the seed is below this share of its length."""
+    output: Literal["last", "flips", "changes"] = "last"
+    """The end of every chain; queued points whose class has changed; or all such points."""
+    stop_at_flip: bool = False
+    """End a chain at its first point whose class has changed, and report that."""
+
+    @property
+    def leaves_ball(self) -> bool:
+        return self.bounds != "ball"
+
+    def step_sizes(self, count: int, threat: Threat, rng: Rng) -> Array:
+        if self.step_rule == "steepest":
+            size = (self.step_size or 2 / self.iterations) * threat.eps
+        else:
+            size = self.step_size or 0.1
+        factors = rng.uniform(0.5, 1.5, count) if self.jitter else np.ones(count)
+        return (size * factors).astype(np.float32)
+
+    def heading(self, threat: Threat, gradient: Tensor) -> Tensor:
+        if self.step_rule == "steepest":
+            return threat.direction(gradient)
+        gradient = finite(gradient)
+        if self.step_rule == "raw":
+            return gradient
+        return gradient / (per_image(ops.sqrt(ops.mean(ops.square(gradient), PIXEL_AXES))) + 1e-5)
+
+    def move(
+        self, threat: Threat, points: Tensor, seeds: Tensor, heading: Tensor, sizes: Tensor
+    ) -> Tensor:
+        """One step. The ball is that of the original seed, so that chains cannot drift."""
+        moved = points + per_image(sizes) * heading
+        if self.bounds == "ball":
+            return threat.project(moved, seeds)
+        return ops.clip(moved, 0.0, 1.0) if self.bounds == "pixels" else finite(moved)
+
+
+class _Queues:
+    """One for each seed. An item is a place in a batch, so points need not leave the device."""
+
+    def __init__(self, count: int, order: Literal["newest", "oldest"]) -> None:
+        self._items: list[deque[tuple[Array, int]]] = [deque() for _ in range(count)]
+        self._pop = deque.pop if order == "newest" else deque.popleft
+
+    def add(self, rows: Array, points: Array) -> None:
+        for at, row in enumerate(rows.tolist()):
+            self._items[row].append((points, at))
+
+    def are_empty(self, rows: Array) -> Array:
+        return np.array([not self._items[row] for row in rows.tolist()])
+
+    def pop(self, rows: Array) -> Array:
+        wanted: dict[int, tuple[Array, list[int], list[int]]] = {}
+        for turn, row in enumerate(rows.tolist()):
+            batch, at = self._pop(self._items[row])
+            _, places, turns = wanted.setdefault(id(batch), (batch, [], []))
+            places.append(at)
+            turns.append(turn)
+        points = np.concatenate([batch[np.array(places)] for batch, places, _ in wanted.values()])
+        return points[np.argsort([turn for *_, turns in wanted.values() for turn in turns])]
+
+
+def search(
+    guide: Guide,
+    options: SearchOptions,
+    seeds: Array,
+    threat: Threat,
+    rng: Rng,
+    starts: Array | None = None,
+) -> Candidates:
+    """Pop an item from every seed's queue, walk a chain from each, and repeat.
+
+    The first episodes begin at `starts`, if those are given.
+    """
+    queues = _Queues(len(seeds), options.order)
+    found = [Candidates(seeds[:0], np.empty(0, np.int64))]
+    reach = np.zeros(len(seeds))
+    if options.max_drift:
+        reach = options.max_drift * magnitude(seeds, "l2")
+
+    def begin_episodes(rows: Array, points: Array | None = None) -> None:
+        if points is None:
+            points = threat.random_start(seeds[rows], rng) if options.random_start else seeds[rows]
+        queues.add(rows, points)
+
+    def consider(points: Array, rows: Array, classes: Array, seen: Observation) -> None:
+        flipped = seen.predictions != classes
+        queued = guide.worth_queueing(rows, seen.feedback, flipped)
+        if options.max_drift and queued.any():
+            near = rows[queued]
+            queued[queued] = distance(points[queued], seeds[near], "l2") < reach[near]
+        queues.add(rows[queued], points[queued])
+        if options.output != "last":
+            reported = flipped & queued if options.output == "flips" else flipped
+            found.append(Candidates(points[reported], rows[reported]))
+
+    def walk(points: Array, rows: Array, may_queue: bool) -> None:
+        classes = guide.start(points, rows)
+        for iteration in range(options.iterations):
+            sizes = options.step_sizes(len(rows), threat, rng)
+            moved, seen = guide.step(points, rows, classes, sizes)
+            if iteration or options.stop_at_flip:
+                consider(points, rows, classes, seen)
+            if options.stop_at_flip:
+                going = seen.predictions == classes
+                if options.output == "last":
+                    found.append(Candidates(points[~going], rows[~going]))
+                moved, rows, classes = moved[going], rows[going], classes[going]
+                if not len(rows):
+                    return
+            points = moved
+        # A chain's end costs a pass of its own, which is wasted if nothing can come of it.
+        if may_queue or guide.learns or options.output != "last":
+            consider(points, rows, classes, guide.observe(points, rows, classes))
+        if options.output == "last":
+            found.append(Candidates(points, rows))
+
+    rows = np.arange(len(seeds))
+    begin_episodes(rows, starts)
+    for pops_left in reversed(range(options.queue_depth)):
+        walk(queues.pop(rows), rows, may_queue=pops_left > 0)
+        ended = queues.are_empty(rows) | (pops_left == 0)
+        guide.end_episodes(rows[ended])
+        if options.restart and pops_left and ended.any():
+            begin_episodes(rows[ended])
+        elif not len(rows := rows[~ended]):
+            break
+    return Candidates.joined(found)

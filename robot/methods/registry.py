@@ -1,0 +1,181 @@
+"""Generators, selectors and attacks by name, by `module:object`, or by entry point."""
+
+import functools
+import inspect
+import re
+from collections.abc import Iterable, Mapping
+from importlib.metadata import entry_points
+from typing import Any, Literal, TypeAlias, get_type_hints
+
+from pydantic import create_model
+
+from robot.base import usercode
+from robot.base.errors import RobotError, blame, suggest
+from robot.base.records import Record, merged
+from robot.methods import selectors
+from robot.methods.attacks.apgd import APGD, TargetedAPGD
+from robot.methods.attacks.carlini_wagner import CarliniWagnerL0, CarliniWagnerL2, CarliniWagnerLinf
+from robot.methods.attacks.fab import TargetedFAB
+from robot.methods.attacks.gradient import FGSM, PGD, FGSMAndPGD
+from robot.methods.attacks.jsma import JSMA
+from robot.methods.attacks.square import Square
+from robot.methods.fuzzers.adapt import Adapt
+from robot.methods.fuzzers.deephunter import DeepHunter
+from robot.methods.fuzzers.deepxplore import DeepXplore
+from robot.methods.fuzzers.dlfuzz import DLFuzz
+from robot.methods.fuzzers.fol_fuzz import FolFuzz
+from robot.methods.generators import Traits
+from robot.methods.selectors.by_neurons import CoverageSelector, SurpriseSelector
+
+Kind: TypeAlias = Literal["generator", "selector", "attack"]
+
+
+def _built_in(kind: Kind) -> dict[str, Any]:
+    if kind == "selector":
+        return {
+            "be-st": selectors.be_st,
+            "km-st": selectors.km_st,
+            "converged": selectors.converged,
+            "deepgini": selectors.deepgini,
+            "zol": selectors.highest_zol,
+            "coverage": CoverageSelector(),
+            "surprise": SurpriseSelector(),
+            "random": selectors.at_random,
+            "all": selectors.everything,
+        }
+    if kind == "generator":
+        # Retraining needs fresh tests every few updates, so the searches are cut short.
+        return {
+            "fol-fuzz": FolFuzz(),
+            "adapt": Adapt(),
+            "dlfuzz": DLFuzz(),
+            "deepxplore": DeepXplore(),
+            "deephunter": DeepHunter(),
+            "fgsm": FGSM(),
+            "pgd": PGD(),
+            "fgsm+pgd": FGSMAndPGD(),
+            "jsma": JSMA(),
+            "cw-l2": CarliniWagnerL2(iterations=30, search_steps=2, learning_rate=0.5, initial_c=5),
+            "cw-l0": CarliniWagnerL0(iterations=20, learning_rate=0.5, initial_c=10, largest_c=40),
+            "cw-linf": CarliniWagnerLinf(
+                iterations=20, learning_rate=1.5, initial_c=5, largest_c=10, shrink=0.7
+            ),
+        }
+    return {
+        "fgsm": FGSM(),
+        "pgd": PGD(),
+        "apgd-ce": APGD(),
+        "apgd-dlr": APGD(loss="dlr"),
+        "apgd-t": TargetedAPGD(),
+        "fab-t": TargetedFAB(),
+        "square": Square(),
+        "jsma": JSMA(),
+        "cw-l2": CarliniWagnerL2(),
+        "cw-l0": CarliniWagnerL0(),
+        "cw-linf": CarliniWagnerLinf(),
+    }
+
+
+def catalogue(kind: Kind) -> dict[str, str]:
+    """Every name, with a line about it. Plug-ins are listed without being imported."""
+    listed = {point.name: f"Plug-in: {point.value}" for point in entry_points(group=_group(kind))}
+    built_in = {
+        name: (found.__doc__ or "").split("\n")[0] for name, found in _built_in(kind).items()
+    }
+    return built_in | {name: line for name, line in listed.items() if name not in built_in}
+
+
+def base_name(name: str) -> str:
+    """Without the label of a variant, `NAME@LABEL`."""
+    return re.sub(r"@[\w-]+$", "", name)
+
+
+def is_built_in(kind: Kind, name: str) -> bool:
+    return base_name(name) in _built_in(kind)
+
+
+def _group(kind: Kind) -> str:
+    return f"robot.{kind}s"
+
+
+def _find(kind: Kind, name: str, also_known: Iterable[str]) -> Any:
+    if name in (built_in := _built_in(kind)):
+        return built_in[name]
+    if usercode.is_reference(name):
+        return usercode.import_object(name)
+    for point in entry_points(group=_group(kind), name=name):
+        with blame(f"The {kind} plug-in '{name}' does not load"):
+            return point.load()
+    raise RobotError(f"Unknown {kind} '{name}'. {suggest(name, [*catalogue(kind), *also_known])}")
+
+
+def resolve(
+    kind: Kind, name: str, options: Mapping[str, Any], also_known: Iterable[str] = ()
+) -> tuple[Any, dict[str, Any]]:
+    """The object with `options` applied, and all of its options with their defaults filled in."""
+    found = _find(kind, name if kind == "attack" else base_name(name), also_known)
+    prefix = f"{kind}s.{name}."
+    if isinstance(found, type) and issubclass(found, Record):
+        found, options = found.parse(options, prefix), {}
+    if isinstance(found, Record):
+        made: Any = found.parse(merged(found.model_dump(), options), prefix)
+        return checked(kind, name, made), made.model_dump(mode="json")
+    values = _keyword_options(found, options, prefix)
+    with blame(f"The {kind} '{name}' cannot be created"):
+        if isinstance(found, type):
+            found = found(**values)
+        elif values:
+            found = functools.partial(found, **values)
+    return checked(kind, name, found), values
+
+
+def checked(kind: Kind, name: str, found: Any) -> Any:
+    if isinstance(found, type):
+        with blame(f"The {kind} '{name}' cannot be created"):
+            found = found()
+    if kind != "attack" and Traits.of(found).bind:
+        return found
+    if kind == "selector" and not _takes(found, 3):
+        raise RobotError(f"The selector '{name}' must be a function of (suite, n, rng).")
+    if kind != "selector" and not _takes(getattr(found, "generate", None), 5):
+        raise RobotError(
+            f"The {kind} '{name}' must have a method "
+            "generate(classifier, seeds, labels, threat, rng)."
+        )
+    return found
+
+
+def _takes(function: Any, arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    except ValueError:  # A compiled function may not reveal its signature.
+        return True
+    return True
+
+
+def _keyword_options(found: Any, options: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """A function's keyword-only arguments, or a class's arguments, validated like any option."""
+    fields: dict[str, Any] = {}
+    is_class = isinstance(found, type)
+    if is_class or inspect.isfunction(found):
+        with blame(f"The annotations of {found.__name__} cannot be read"):
+            hints = get_type_hints(found.__init__ if is_class else found, include_extras=True)
+        for name, parameter in inspect.signature(found).parameters.items():
+            is_option = parameter.kind == parameter.KEYWORD_ONLY or (
+                is_class and parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+            )
+            if is_option:
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[name] = (hints.get(name, Any), default)
+    home = getattr(found, "__module__", None) or "plug-in"
+    record = create_model("Options", __base__=Record, __module__=home, **fields)
+    return dict(record.parse(options, prefix))
+
+
+def unused_options(kind: Kind, name: str) -> RobotError:
+    return RobotError(
+        f"{kind}s.{name} applies only with --{kind} {name}. The levels standard, cascade and "
+        "strong have fixed settings."
+    )

@@ -1,0 +1,122 @@
+"""What generators propose, and the scored suite that it becomes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from robot import engine
+from robot.base.records import Array, Tensor
+from robot.classifier.adapter import Classifier
+from robot.engine import ops, spill
+from robot.metrics import loss
+from robot.metrics.uncertainty import gini
+from robot.threats.balls import finite, predictions
+from robot.threats.protocol import ThreatModel
+
+
+class Candidates(NamedTuple):
+    """Proposed images, and for each the row of its seed."""
+
+    images: Array
+    seed_indices: Array
+
+    @classmethod
+    def one_per_seed(cls, images: Array) -> Self:
+        return cls(images, np.arange(len(images)))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Tests with their true labels and their scores."""
+
+    tests: Array
+    seed_indices: Array
+    labels: Array
+    predictions: Array
+    zol: Array
+    fol: Array
+    gini: Array
+
+    def __len__(self) -> int:
+        return len(self.tests)
+
+    def take(self, rows: Array) -> Self:
+        return replace(
+            self, **{f.name: spill.take(getattr(self, f.name), rows) for f in fields(self)}
+        )
+
+    def from_seeds(self, seed_indices: Array) -> Self:
+        """With the seeds numbered another way."""
+        return replace(self, seed_indices=seed_indices)
+
+    @property
+    def failing(self) -> Array:
+        return np.asarray(self.predictions != self.labels)
+
+    @property
+    def seeds_broken(self) -> int:
+        return len(np.unique(self.seed_indices[self.failing]))
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """Each part may be made as it is asked for, and need not stay in memory."""
+        piles = {field.name: spill.Pile() for field in fields(cls)}
+        for part in parts:
+            for name, pile in piles.items():
+                pile.add(getattr(part, name))
+        return cls(*(pile.whole() for pile in piles.values()))
+
+    @classmethod
+    def score(
+        cls,
+        classifier: Classifier,
+        candidates: Candidates,
+        seeds: Array,
+        labels: Array,
+        threat: ThreatModel,
+        form: loss.FolForm | None = "exact",
+        project: bool = True,
+    ) -> Self:
+        """Project the candidates, or only clip them, and score them in one pass.
+
+        Without a `form` no gradient is taken, and FOL is NaN.
+        """
+        rows = np.asarray(candidates.seed_indices, np.int64)
+        if not len(rows):
+            nothing = np.empty(0)
+            return cls(seeds[:0], rows, labels[:0], labels[:0], nothing, nothing, nothing)
+        images = engine.as_images(candidates.images)
+        tests, logits, odds, gap = classifier.run(
+            _score, threat, form, project, images, spill.take(seeds, rows), labels[rows]
+        )
+        return cls.of(Candidates(tests, rows), labels, logits, odds, gap)
+
+    @classmethod
+    def of(cls, found: Candidates, labels: Array, logits: Array, odds: Array, gap: Array) -> Self:
+        """From the logits, log-odds and first-order gap that a pass has given."""
+        scores = loss.zol(odds), loss.fol(odds, gap), gini(logits)
+        return cls(*found, labels[found.seed_indices], predictions(logits), *scores)
+
+
+def _score(
+    classifier: Classifier,
+    threat: ThreatModel,
+    form: loss.FolForm | None,
+    project: bool,
+    candidates: Tensor,
+    seeds: Tensor,
+    labels: Tensor,
+) -> tuple[Tensor, ...]:
+    tests = threat.project(candidates, seeds) if project else ops.clip(finite(candidates), 0.0, 1.0)
+    if form is None:
+        logits = classifier.logits(tests)
+        odds = loss.log_odds(logits, labels)
+        return tests, logits, odds, odds * np.nan
+    odds, gradient, logits = loss.log_odds_gradient(classifier, tests, labels)
+    return tests, logits, odds, loss.first_order_gap(gradient, tests, seeds, threat, form)

@@ -1,0 +1,259 @@
+"""A result in words: the verdict, what stood in the way, and the flag to try."""
+
+import math
+from collections.abc import Sequence
+
+from robot.base.errors import amount
+from robot.evaluation.sequences import LEVELS, STANDARD
+from robot.hardening import stopping
+from robot.hardening.recipe import Recipe
+from robot.results import Audit, Interval, Measurement, Round, StopReason
+from robot.results.metrics import Changes
+from robot.threats.balls import Threat
+
+_BLIND = "the self-checks show that those attacks cannot search this model"
+
+
+def attack_name(attack: str) -> str:
+    """For a sentence, from the `label` of a level or of a single attack."""
+    titles = {level.label: level.title for level in LEVELS.values()}
+    return titles.get(attack) or attack.replace(STANDARD.label, STANDARD.title)
+
+
+def span(interval: Interval) -> str:
+    return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
+
+
+def share(value: float) -> str:
+    """A target, as the user gave it."""
+    return f"{100 * value:.6g}%"
+
+
+def figure(measured: Measurement, threat: Threat, split: str) -> str:
+    return (
+        f"{measured.robustness:.1%} of {measured.samples:,} {split} images stay correct under "
+        f"{attack_name(measured.attack)} at {threat.describe()}"
+    )
+
+
+def of_evaluation(measured: Measurement, threat: Threat, split: str, require: float | None) -> str:
+    stated = figure(measured, threat, split)
+    if not measured.reliable:
+        opening = "Unreliable" if require is None else f"Requirement of {share(require)} not met"
+        return f"{opening}: {stated}, but {_BLIND}."
+    if require is None:
+        return f"{stated}."
+    outcome = "met" if measured.robustness >= require else "not met"
+    return f"Requirement of {share(require)} {outcome}: {stated}."
+
+
+def goal(recipe: Recipe) -> str:
+    """The requirement of a hardening run."""
+    judge = "frozen-set accuracy" if recipe.rules.judges_by_frozen_set else "robustness"
+    attack = recipe.level.title
+    confirmed = ", confirmed by the cascade" if recipe.confirms_by_cascade else ""
+    limits = f"{100 * recipe.max_accuracy_drop:g} points of clean accuracy"
+    if recipe.max_class_drop is not None:
+        limits += f", and {100 * recipe.max_class_drop:g} in any one class"
+    return f"{share(recipe.target)} {judge} under {attack}{confirmed}, losing at most {limits}"
+
+
+def of_hardening(
+    met: bool,
+    confirmed: bool | None,
+    judged_by: str,
+    target: float,
+    after: Measurement,
+    threat: Threat,
+    audit: Audit | None,
+) -> str:
+    """The outcome, and then the test figures, that of the strongest attack first."""
+    outcome, stated = "met" if met else "not met", figure(after, threat, "test")
+    by_cascade = audit.robustness if audit else None
+    if judged_by == "frozen-set":
+        outcome += " by frozen-set accuracy, which is not robustness"
+    elif judged_by == "fgsm+pgd" and met and confirmed:
+        lowest = min(after.robustness, 1 if by_cascade is None else by_cascade)
+        outcome = "met and confirmed" + " on the validation split" * (lowest < target)
+    else:
+        outcome += " on the validation split" * (met == (after.robustness < target))
+        if judged_by == "fgsm+pgd" and met and confirmed is False:
+            outcome += " under FGSM+PGD, but not confirmed on validation images"
+        elif judged_by == "fgsm+pgd" and met and by_cascade is not None:
+            outcome += " under FGSM+PGD, with no confirmation sought"
+    if audit and by_cascade is not None:
+        stated = (
+            f"{by_cascade:.1%} of {audit.samples:,} test images stay correct under the cascade at "
+            f"{threat.describe()}, and {after.robustness:.1%} of {after.samples:,} under FGSM+PGD"
+        )
+    if judged_by == "frozen-set" and after.frozen_accuracy is not None:
+        stated = f"on the test split it is {after.frozen_accuracy:.1%}, while {stated}"
+    if not after.reliable:
+        blind = _BLIND if by_cascade is None else _BLIND.replace("those attacks", "FGSM and PGD")
+        stated += f", but {blind}"
+    return f"Target of {share(target)} {outcome}: {stated}."
+
+
+def sacrificed_classes(
+    before: Measurement, after: Measurement, limit: float | None = None
+) -> list[str]:
+    """Classes that lost over half of their clean test accuracy, or more than the user's `limit`."""
+    return [
+        f"Clean accuracy on class '{old.name}' fell from {old.clean_accuracy:.1%} to "
+        f"{new.clean_accuracy:.1%} of its {new.samples:,} test images."
+        for old, new in zip(before.classes, after.classes, strict=True)
+        if (drop := round(old.clean_accuracy - new.clean_accuracy, 9))
+        > (1 if limit is None else limit)
+        or (old.samples >= 20 and drop > max(old.clean_accuracy / 2, 0.2))
+    ]
+
+
+def unconfirmed(
+    reason: StopReason, history: Sequence[Round], recipe: Recipe, resume: str
+) -> list[str]:
+    """For a run that met its requirement, but stopped for this `reason` before a confirmation."""
+    checks = [(r.round, check) for r in history if (check := stopping.cascade_check(r, recipe))]
+    found = "The cascade had no time to check it."
+    if checks:
+        number, check = checks[-1]
+        found = (
+            f"In round {number} the cascade left at most {check.robustness:.1%} of the validation "
+            f"images. That is not surely {share(recipe.target)} or more."
+            if check.reliable
+            else f"In round {number} the cascade could not search this model."
+        )
+    return [found, _why_it_stopped(reason, history[-1], recipe, resume)]
+
+
+def obstacles(
+    reason: StopReason,
+    history: Sequence[Round],
+    recipe: Recipe,
+    resume: str,
+    frozen: int,
+    class_names: Sequence[str],
+) -> list[str]:
+    """Why a run missed its target. `frozen` counts the weights that cannot train."""
+    original, last = history[0], history[-1]
+    best = history[stopping.best_round(history, recipe)]
+    sturdiest = history[stopping.best_round(history, recipe, within_limit=False)]
+    advice = [_why_it_stopped(reason, last, recipe, resume)]
+    doubted = [(r.round, r.confirmation) for r in history if r.confirmation]
+    if doubted and not doubted[-1][1].passed and reason != "useless_gradients":
+        number, second_look = doubted[-1]
+        if second_look.reliable:
+            advice.append(
+                f"Round {number} passed under FGSM+PGD, but {attack_name(second_look.attack)} left "
+                f"at most {second_look.robustness:.1%} of the validation images."
+            )
+        else:
+            advice.insert(0, _distrust(number, recipe, resume))
+    if last.round and not last.tests_made:
+        advice.insert(0, f"Round {last.round} made no tests at all. Try another --generator.")
+    if stopping.excess_drop(sturdiest, original, recipe):
+        drop = original.clean_accuracy - sturdiest.clean_accuracy
+        advice.append(
+            f"Round {sturdiest.round} reached {stopping.judged(sturdiest, recipe):.1%} but lost "
+            f"{100 * drop:.1f} points of clean accuracy, over the limit of "
+            f"{100 * recipe.max_accuracy_drop:g}; it is saved beside the result as most-robust. "
+            f"To allow that, start again with --max-accuracy-drop {math.ceil(100 * drop) / 100:g}"
+        )
+    elif any(stopping.class_excess(sturdiest, original, recipe)):
+        drop, name = max(zip(stopping.class_drops(sturdiest, original), class_names, strict=False))
+        advice.append(
+            f"Round {sturdiest.round} reached {stopping.judged(sturdiest, recipe):.1%} but lost "
+            f"{100 * drop:.1f} points of clean accuracy on class '{name}', over the limit of "
+            f"{100 * (recipe.max_class_drop or 0):g}; it is saved beside the result as "
+            f"most-robust. To allow that, start again with --max-class-drop "
+            f"{math.ceil(100 * drop) / 100:g}"
+        )
+    elif not best.beats_constant:
+        advice.append("The model does no better than always answering with the commonest class.")
+    elif best.lower_bound < recipe.target <= stopping.judged(best, recipe):
+        advice.append(
+            f"Validation reached {stopping.judged(best, recipe):.1%}, but its lower bound, "
+            f"{best.lower_bound:.1%}, is what must reach the target. More validation images "
+            "narrow that margin."
+        )
+    if recipe.target > original.clean_accuracy:
+        advice.append(
+            f"Robustness cannot exceed clean accuracy, which was {original.clean_accuracy:.1%}."
+        )
+    if frozen:
+        advice.append(
+            f"{frozen:,} weights are frozen, and a frozen layer cannot learn to "
+            "ignore an attack. Start again with --unfreeze"
+        )
+    return advice
+
+
+def unfinished_annealing(history: Sequence[Round], recipe: Recipe, resume: str) -> list[str]:
+    """For a run that met its target when the budget ran out."""
+    done, planned = history[-1].round, recipe.anneal_rounds
+    if done >= planned:
+        return []
+    budget = f" --max-rounds {planned}" if recipe.max_rounds < planned else ""
+    if recipe.max_minutes:
+        budget += f" --max-minutes {math.ceil(2 * recipe.max_minutes * planned / max(done, 1))}"
+    return [
+        f"The budget cut annealing short, after {done} of {planned} rounds. To finish it: "
+        f"{resume}{budget}"
+    ]
+
+
+def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str) -> str:
+    if (
+        reason in ("max_rounds", "max_minutes", "plateau")
+        and 0 < recipe.anneal_rounds <= last.round
+    ):
+        return (
+            "Annealing is over, so more rounds would run at a hundredth of the learning rate. "
+            f"Start again with --set anneal_rounds={2 * recipe.anneal_rounds} "
+            f"--max-rounds {max(2 * recipe.anneal_rounds, recipe.max_rounds)}"
+        )
+    if reason == "max_rounds":
+        more = max(2 * recipe.max_rounds, 10, recipe.anneal_rounds)
+        return (
+            f"The budget of {last.round} round(s) ran out. To go on: {resume} --max-rounds {more}"
+        )
+    if reason == "max_minutes":
+        minutes = recipe.max_minutes or 0
+        return (
+            f"The budget of {minutes:g} minute(s) ran out. To go on: {resume} "
+            f"--max-minutes {max(2 * minutes, 5):g}"
+        )
+    if reason == "plateau":
+        return (
+            f"There was no progress in {amount(recipe.patience, 'round')}. Try a smaller --eps, "
+            "a lower "
+            f"--learning-rate or more data, or go on: {resume} --set patience={3 * recipe.patience}"
+        )
+    if reason == "unstable":
+        return (
+            f"Training broke down {recipe.max_setbacks + 1} time(s), even with gentler settings. "
+            "Try a smaller --eps, or --generator pgd for tests with more steps."
+        )
+    return _distrust(last.round, recipe, resume)
+
+
+def _distrust(number: int, recipe: Recipe, resume: str) -> str:
+    opening = f"Round {number} reached the target under the attacks, but {_BLIND}."
+    if recipe.level.steps:
+        return f"{opening} Pass the model without any final rounding or argmax."
+    if recipe.rules.judges_by_frozen_set:
+        return f"{opening} Start again with --protocol fresh --attack strong"
+    return f"{opening} To judge by stronger ones: {resume} --attack strong"
+
+
+def changes_in_words(changes: Changes, split: str = "test") -> str:
+    images = "image" if changes.fixed == 1 else "images"
+    text = (
+        f"Retraining fixed {changes.fixed:,} clean {images} and broke {changes.broken:,}, of "
+        f"{changes.samples:,} {split} images."
+    )
+    if changes.ccv is None:
+        return text
+    return (
+        f"{text} Where both models are right, confidence in the true class moved by "
+        f"{100 * changes.ccv:.1f} points on average."
+    )

@@ -1,0 +1,65 @@
+"""What a job tells its listeners: the console, TensorBoard and the run folder."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from robot.base.records import Array
+from robot.results import Round
+
+
+@dataclass(frozen=True)
+class Understood:
+    """What the job made of its inputs, before any work."""
+
+    lines: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+    is_warning: bool = True
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of work begins, of `total` units if that is known."""
+
+    name: str
+    total: int | None = None
+    counts_passes: bool = False
+    """Its unit is one image through the model, which `Passes` counts."""
+
+
+@dataclass(frozen=True)
+class Advanced:
+    """`done` units of the current stage are finished."""
+
+    done: int
+
+
+@dataclass(frozen=True)
+class Passes:
+    images: int
+
+
+@dataclass(frozen=True)
+class RoundFinished:
+    report: Round
+    fol: Array | None = None
+    """Of every test that the round made."""
+    examples: tuple[Array, Array] | None = None
+    """A few seeds, and their tests."""
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    report: Round
+
+
+Event: TypeAlias = Understood | Notice | Stage | Advanced | Passes | RoundFinished | Confirmed
+Listener: TypeAlias = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of a silent job."""

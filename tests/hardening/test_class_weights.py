@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+import robot
+from robot.hardening.class_weights import ClassWeights
+from robot.hardening.recipe import Recipe
+from robot.hardening.training import Trainer
+from tests.helpers import QUICK, SHAPE, linear, linear_model, rng, split_of, wrap
+from tests.workflows.test_harden import weights
+
+
+def unequal_classes():
+    """Dark images, and a sixth as many that are a little brighter: cheapest to give up."""
+    random, data = rng(3), {}
+    for name, count in (("train", 1400), ("val", 420), ("test", 420)):
+        labels = (np.arange(count) % 7 == 0).astype(int)
+        grey = random.normal(0.4 + 0.2 * labels, 0.04)[:, None, None]
+        images = grey + random.uniform(-0.01, 0.01, (count, 6, 6))
+        data |= {f"x_{name}": np.rint(255 * images).astype(np.uint8), f"y_{name}": labels}
+    return data
+
+
+def by_brightness(threshold=0.5):
+    kernel = np.tile([0.0, 0.5], (36, 1))
+    return linear_model(kernel, np.array([0, -18 * threshold]))
+
+
+def harden(**settings):
+    usual = {"eps": 0.1, "input_range": (0, 1), "learning_rate": 0.02, "target": 0.5}
+    usual |= {"max_accuracy_drop": 0.2, "round_seeds": 2048, "anneal_rounds": 3, "max_rounds": 3}
+    return robot.harden(by_brightness(), unequal_classes(), **QUICK | usual | settings)
+
+
+@pytest.mark.usefixtures("_blank_charts")
+def test_the_default_keeps_a_class_that_plain_training_gives_up():
+    runs = (harden(eps=0.13, round_seeds=1024, **s).history for s in ({"class_floor": 0}, {}))
+    plain, weighted = ([report.class_accuracy[1] for report in run[2:]] for run in runs)
+    assert max(plain) < 0.3
+    assert np.mean(weighted) > 0.55
+
+
+@pytest.mark.usefixtures("_blank_charts")
+def test_a_limit_on_each_class_is_kept_and_a_resumed_run_equals_one_run():
+    result = harden(class_floor=0, max_class_drop=0.15)
+    before, after = (result.history[at].class_accuracy for at in (0, result.best_round))
+    assert (result.status, result.best_round > 0) == ("met", True)
+    assert after[1] >= before[1] - 0.15
+    assert "and 15 in any one class" in result.understood["goal"]
+    harden(class_floor=0, max_class_drop=0.15, max_rounds=1, out="run")
+    resumed = harden(class_floor=0, max_class_drop=0.15, out="run", resume=True)
+    np.testing.assert_array_equal(weights(resumed), weights(result))
+
+
+@pytest.mark.usefixtures("_blank_charts")
+def test_a_run_that_cannot_keep_the_limit_names_the_class(monkeypatch):
+    monkeypatch.setattr("robot.hardening.class_weights._RATE", 0)
+    result = harden(max_class_drop=0.1, target=0.7)
+    assert (result.status, result.best_round) == ("not_met", 0)
+    assert any("on class '1', over the limit of 10" in line for line in result.advice)
+
+
+def test_only_a_class_below_its_floor_is_drawn_more_often():
+    data, classifier = unequal_classes(), wrap(by_brightness())
+    train = split_of(data["x_train"][..., None] / np.float32(255), data["y_train"])
+    classes, random = ClassWeights(classifier, train, Recipe(class_floor=0.6)), rng()
+    for _ in range(40):
+        classes.after_cycle(random)
+    assert classes.draw(10, random) is None
+    classifier.model.set_weights(by_brightness(0.7).get_weights())
+    for _ in range(80):
+        classes.after_cycle(random)
+    np.testing.assert_allclose(classes.factors, [1, 4])
+    assert train.labels[classes.draw(5000, random)].mean() == pytest.approx(0.4, abs=0.02)
+
+
+@pytest.mark.core
+def test_the_loss_is_the_weighted_mean():
+    problem, factors = linear(3), np.array([1.0, 4.0, 2.0])
+    losses = -log_softmax(problem.logits, axis=1)[np.arange(64), problem.labels]
+    trainer = Trainer(wrap(linear_model(problem.weights, problem.bias, SHAPE)))
+    [found] = trainer.updates([(problem.images, problem.labels)], 0.0, class_weights=factors)
+    assert found == pytest.approx(np.average(losses, weights=factors[problem.labels]), rel=1e-4)

@@ -1,0 +1,160 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from robot import engine
+from robot.methods.attacks.gradient import PGD
+from robot.methods.fuzzers.fol_fuzz import FolFuzz, FolGuide, log_objective
+from robot.methods.fuzzers.search import Observation, SearchOptions, search
+from robot.methods.suite import Candidates, Suite
+from robot.threats.balls import Threat
+from tests.helpers import SHAPE, linear, rng, smooth_model, wrap
+
+pytestmark = pytest.mark.core
+
+PAPER = {"step_rule": "raw", "output": "flips", "leave": "prediction", "random_start": False}
+
+
+@pytest.mark.parametrize("form", ["exact", "published"])
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_the_gradient_of_equation_8_matches_finite_differences(norm, form):
+    classifier, threat = wrap(smooth_model(scale=3)), Threat(norm, 0.3)
+    seed = rng().uniform(0.1, 0.9, (1, *SHAPE)).astype(np.float32)
+    point, label = seed + np.float32(0.02), classifier.predict(seed)
+
+    def equation_8(points):
+        seeds, labels = seed.repeat(len(points), 0), label.repeat(len(points))
+        fol = Suite.score(
+            classifier, Candidates.one_per_seed(points), seeds, labels, threat, form
+        ).fol
+        ranked = np.sort(softmax(classifier.predict_logits(points), axis=1), axis=1)[:, ::-1]
+        return ranked[:, 1:3].sum(axis=1) - ranked[:, 0] + fol
+
+    def slope(classifier, options, at, seeds, labels):
+        return engine.input_gradient(
+            lambda x: log_objective(classifier, options, threat, x, seeds, labels), at
+        )[:2]
+
+    steps = 2e-3 * np.eye(36, dtype=np.float32).reshape(36, *SHAPE)
+    expected = (equation_8(point + steps) - equation_8(point - steps)) / 4e-3
+    options = FolFuzz(k=3, fol_weight=1.0, fol_form=form)
+    value, gradient = classifier.run(slope, options, point, seed, label)
+    assert np.exp(value) - 1 == pytest.approx(equation_8(point), abs=1e-4)
+    np.testing.assert_allclose(np.exp(value) * gradient.ravel(), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("options", [{}, {"queue_depth": 6, "xi": 1e9}, PAPER | {"step_size": 5}])
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_tests_stay_in_the_ball_of_their_original_seed(norm, options):
+    classifier, threat = wrap(smooth_model()), Threat(norm, 0.25)
+    seeds = rng().choice([0, 0.5, 1], (40, *SHAPE)).astype(np.float32)
+    labels = classifier.predict(seeds)
+    tests, rows = FolFuzz(**options).generate(classifier, seeds, labels, threat, rng())
+    assert len(tests)
+    assert threat.distance(tests, seeds[rows]).max() <= 0.25 + 1e-6
+    assert 0 <= tests.min() <= tests.max() <= 1
+    if options.get("output") == "flips":
+        assert (classifier.predict(tests) != labels[rows]).all()
+    else:  # With so large a xi every point is queued, and only the depth ends the search.
+        assert len(tests) == 40 * options.get("queue_depth", 1)
+
+
+def test_it_finds_the_optimum_of_a_linear_model():
+    problem = linear(2)
+    eps = float(np.median(problem.distances("linf")))
+    tests, _ = FolFuzz(iterations=6, step_size=1.0).generate(
+        problem.classifier, problem.images, problem.labels, Threat("linf", eps), rng()
+    )
+    broken = problem.classifier.predict(tests) != problem.labels
+    np.testing.assert_array_equal(broken, problem.distances("linf") < eps)
+
+
+def test_rising_fol_and_fol_below_xi_both_feed_the_queue():
+    guide = FolGuide(FolFuzz(xi=0.01), None, np.zeros(3), np.zeros(3), None, rng())
+    rows = np.arange(3)
+    guide.worth_queueing(rows, np.ones(3), None)
+    queued = guide.worth_queueing(rows, np.array([2, 0.5, 0.001]), None)
+    assert queued.tolist() == [True, False, True]
+
+
+def test_the_search_goes_on_from_queued_points_only():
+    class Climber:
+        learns = False
+
+        def end_episodes(self, rows):
+            pass
+
+        def start(self, points, rows):
+            return rows
+
+        def step(self, points, rows, classes, sizes):
+            return points + 1, self.observe(points, rows, classes)
+
+        def observe(self, points, rows, classes):
+            return Observation(points.ravel(), classes)
+
+        def worth_queueing(self, rows, feedback, flipped):
+            return rows == 1
+
+    options = SearchOptions(iterations=2, queue_depth=3, random_start=False)
+    tests, rows = search(Climber(), options, np.zeros((2, 1, 1, 1)), Threat("linf", 1.0), rng())
+    assert list(zip(rows, tests.ravel(), strict=True)) == [(0, 2), (1, 2), (1, 4), (1, 6)]
+
+
+def test_the_log_odds_form_without_fol_steps_as_pgd_does():
+    classifier, threat = wrap(smooth_model()), Threat("linf", 0.2)
+    arguments = classifier, rng().random((16, *SHAPE), np.float32), np.arange(16) % 4, threat
+    fuzzer = FolFuzz(objective="log-odds", fol_weight=0, jitter=False, step_size=0.5)
+    expected = PGD(steps=3, step_size=0.5).generate_from(arguments[1], *arguments, rng()).tests
+    np.testing.assert_allclose(
+        fuzzer.generate_from(arguments[1], *arguments, rng()).tests, expected, atol=1e-6
+    )
+    with_fol = fuzzer.but(fol_weight=5.0).generate_from(arguments[1], *arguments, rng())
+    assert np.abs(with_fol.tests - expected).max() > 0.09
+
+
+@pytest.mark.parametrize(("fol_steps", "passes"), [(None, 12), (1, 8), (2, 10)])
+def test_only_the_fol_steps_pay_for_a_second_derivative(fol_steps, passes):
+    classifier, seeds = wrap(smooth_model()), rng().random((8, *SHAPE), np.float32)
+    fuzzer = FolFuzz(objective="log-odds", fol_steps=fol_steps)
+    fuzzer.generate(classifier, seeds, np.arange(8) % 4, Threat("linf", 0.2), rng())
+    assert classifier.passes == 8 * passes
+
+
+ONE_STEP = FolFuzz(objective="log-odds", fol_weight=0, iterations=1, step_size=0.1, jitter=False)
+
+
+def steps_taken(fuzzer, norm):
+    """In radii, from starts that lie -0.6 to 0.6 of the way to a linear model's worst case."""
+    problem, threat = linear(2, 12), Threat(norm, 0.2)
+    normals = (problem.weights.T[1 - problem.labels] - problem.weights.T[problem.labels]).reshape(
+        -1, *SHAPE
+    )
+    ways = np.linspace(-0.6, 0.6, 12, dtype=np.float32)
+    starts = problem.images + 0.2 * ways[:, None, None, None] * np.array(threat.direction(normals))
+    task = problem.classifier, problem.images, problem.labels, threat, rng()
+    return ways, threat.distance(fuzzer.generate_from(starts, *task).tests, starts) / 0.2
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_a_paced_step_follows_the_share_of_the_loss_that_is_left(norm):
+    ways, steps = steps_taken(ONE_STEP.but(paced=True), norm)
+    np.testing.assert_allclose(steps, 0.1 * 3 * (1 - ways) / 2, atol=1e-4)
+    _, by_lot = steps_taken(ONE_STEP.but(paced=True, steer_by="random"), norm)
+    assert not np.allclose(by_lot, steps, atol=0.01)
+    assert np.abs(by_lot[:, None] - steps).min(axis=1).max() < 1e-4
+
+
+def test_the_seeds_with_the_highest_fol_take_a_further_step():
+    problem, threat = linear(2, 12), Threat("linf", 0.2)
+    task = problem.images, problem.classifier, problem.images, problem.labels, threat, rng()
+    highest = np.argsort(-ONE_STEP.generate_from(*task).fol)[:3]
+    chosen = {}
+    for rule in ("fol", "random"):
+        earlier = problem.classifier.passes
+        suite = ONE_STEP.but(further=0.25, steer_by=rule).generate_from(*task)
+        assert problem.classifier.passes - earlier == 2 * (12 + 3)
+        chosen[rule] = set(np.flatnonzero(threat.distance(suite.tests, problem.images) > 0.03))
+    assert chosen["fol"] == set(highest) != chosen["random"]
+    assert len(chosen["random"]) == 3

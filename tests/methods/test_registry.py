@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import pytest
+
+from robot import RobotError
+from robot.config import layers
+from robot.methods import registry
+
+PLUG_IN = """
+class Brighten:
+    def __init__(self, by: float = 1.0):
+        self.by = by
+
+    def generate(self, classifier, seeds, labels, threat, rng):
+        return seeds + self.by
+"""
+
+
+def test_a_class_by_reference_takes_options():
+    Path("my_generators.py").write_text(PLUG_IN)
+    name = "my_generators:Brighten"
+    values = layers.user_values(None, {"generator": name}, [f"generators.{name}.by=0.5"])
+    name = values["generator"]
+    generator, options = registry.resolve("generator", name, values["generators"][name])
+    assert (generator.by, options) == (0.5, {"by": 0.5})
+
+
+def test_an_entry_point(monkeypatch, tmp_path):
+    Path("installed_plug_in.py").write_text(PLUG_IN)
+    Path("plug-1.dist-info").mkdir()
+    Path("plug-1.dist-info/METADATA").write_text("Name: plug\nVersion: 1\n")
+    Path("plug-1.dist-info/entry_points.txt").write_text(
+        "[robot.generators]\nbrighten = installed_plug_in:Brighten\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "brighten" in registry.catalogue("generator")
+    assert registry.resolve("generator", "brighten", {})[0].by == 1.0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("generator", "folfuzz", {}), "Did you mean 'fol-fuzz'"),
+        (("generator", "fol-fuzz", {"iteration": 2}), "Did you mean 'iterations'"),
+        (("selector", "km-st", {"sections": 0}), "selectors.km-st.sections"),
+        (("generator", "math:pi", {}), "must have a method generate"),
+        (("selector", "operator:add", {}), "must be a function of"),
+        (("selector", "no_such_module:f", {}), "Importing no_such_module failed"),
+    ],
+)
+def test_mistakes_are_named(arguments, message):
+    with pytest.raises(RobotError, match=message):
+        registry.resolve(*arguments)
