@@ -1,4 +1,4 @@
-# Twenty small networks of seven families, on the bundled sample: the study in docs/findings.md.
+# Twenty small networks of seven families, on the bundled sample: the study in docs/results/study.md.
 samples: 400
 round_seeds: 4096
 train: {epochs: 4}

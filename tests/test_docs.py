@@ -14,7 +14,7 @@ from robot.workers import Placement
 from robot.workflows.inputs import Inputs
 from tests.helpers import BUNDLED, ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -51,7 +51,9 @@ def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch,
     monkeypatch.setattr("robot.store.rundir.existing_run", stop)
     monkeypatch.setattr("robot.store.rundir.latest_run", stop)
     monkeypatch.setattr("robot.workflows.suites.opened", stop)
-    for code in blocks(ROOT / "docs/plugins.md", "python"):
+    for code in blocks(ROOT / "docs/extend.md", "python"):
+        if not code.startswith("# "):  # Only the plug-ins begin with a file's name.
+            continue
         Path(name := code.split()[1]).write_text(code)
         request.addfinalizer(partial(sys.modules.pop, name.removesuffix(".py"), None))
     for flag, value in zip(["", *arguments], arguments, strict=False):
@@ -89,6 +91,42 @@ def test_links_lead_somewhere_and_python_compiles(page):
         assert not anchor or anchor in slugs, f"{target}#{anchor}"
     for code in blocks(page, "python"):
         compile(code, page.name, "exec")
+
+
+def documented_settings():
+    """(key, default as written) from the first column of the reference's table of settings."""
+    section = (ROOT / "docs/reference.md").read_text().split("\n## Settings\n")[1].split("\n## ")[0]
+    cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+    return [entry.partition("=")[::2] for cell in cells for entry in cell.split("`")[1::2]]
+
+
+def test_the_reference_lists_every_setting_once_with_its_default():
+    import yaml
+
+    from robot.config.schema import Config
+    from tests.test_promises import keys_of
+
+    keys = keys_of(Config)
+    sections = {key.rpartition(".")[0] for key in keys}
+    documented = documented_settings()
+    assert sorted(key for key, _ in documented) == sorted(set(keys) - sections)
+
+    defaults = Config().model_dump(mode="json")
+    for key, text in documented:
+        default = defaults
+        for part in key.split("."):
+            default = default[part]
+        if not text:
+            assert default in (None, [], {}), key
+        elif fraction := re.fullmatch(r"(\d+)/(\d+)", text):
+            assert default == int(fraction[1]) / int(fraction[2]), key
+        else:
+            assert default == yaml.safe_load(text), key
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(([^)#]*)", (ROOT / "README.md").read_text()))
+    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= linked
 
 
 def test_the_architecture_page_has_the_layers_that_imports_are_held_to():

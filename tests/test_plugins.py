@@ -15,7 +15,7 @@ import robot
 from tests.helpers import ROOT, blobs, fragile_model
 
 EXAMPLES = dict(
-    re.findall(r"```\w+\n# (\S+)\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)
+    re.findall(r"```\w+\n# (\S+)\n(.*?)```", (ROOT / "docs/extend.md").read_text(), re.S)
 )
 
 

@@ -137,7 +137,7 @@ def test_only_the_cell_that_kills_its_worker_fails(together):
 
 
 def test_the_slurm_example_asks_for_one_thread_on_many_cores_and_for_long_enough():
-    [example] = blocks(ROOT / "docs/cluster.md", "python")
+    [example] = blocks(ROOT / "docs/scale.md", "python")
     [call] = [node for node in ast.walk(ast.parse(example)) if isinstance(node, ast.withitem)]
     options = {one.arg: ast.literal_eval(one.value) for one in call.context_expr.keywords}
     script = SLURMJob("tcp://127.0.0.1:1", **options).job_script()
