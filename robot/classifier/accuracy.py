@@ -49,6 +49,11 @@ def clean_accuracy_or_refuse(
         opening = f"Clean accuracy is {accuracy:.1%}, at or near chance ({chance:.0%})."
         if damage := broken_weights(classifier.model):
             raise NearChanceError(f"{damage} {opening}")
+        if len(np.unique(labels)) == 1:
+            only = class_names[labels[0]]
+            raise NearChanceError(
+                f"{opening} Every image is labelled '{only}', perhaps as a placeholder."
+            )
         lead = f"It would be {', or '.join(rivals.values())}. Other" if rivals else "Likely"
         raise NearChanceError(
             f"{opening} {lead} causes: the input range (--input-range, --mean, --std, "

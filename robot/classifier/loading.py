@@ -240,3 +240,12 @@ def fingerprint(model: Any) -> str:
     for weight in model.weights:
         digest.update(weight.numpy().tobytes())
     return digest.hexdigest()
+
+
+def layer_fingerprint(model: Any) -> str:
+    """A hash of the kinds of its layers and their activations, whatever they are named."""
+    kinds = [
+        (type(layer).__name__, getattr(getattr(layer, "activation", None), "__name__", ""))
+        for layer in all_layers(model)
+    ]
+    return hashlib.sha256(repr(kinds).encode()).hexdigest()

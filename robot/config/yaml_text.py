@@ -41,7 +41,9 @@ def parse_yaml(text: bytes | str, source: str, key: str = "") -> Any:
         return root and loader.construct_document(_as_typed(root, key, 0, count()))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise RobotError(f"{source}{line}: {error.problem}.") from None
+        has_two = "another document" in str(error.problem)
+        problem = "a second document begins. Remove its '---'" if has_two else error.problem
+        raise RobotError(f"{source}{line}: {problem}.") from None
     except yaml.YAMLError:
         raise RobotError(f"{source} is not YAML text. Save it as UTF-8.") from None
     except (ValueError, LookupError, AttributeError) as error:

@@ -1,6 +1,7 @@
 """Every file, array, row and column of the data is either used or named here, with the reason."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from robot.base.records import Record
 from robot.data import folders
 
 _EXAMPLES = 3
+_SPLIT_WORD = re.compile("train|test|split|(?<![a-z])val", re.IGNORECASE)
 _MAY_HOLD_DATA = (*folders.TABLES, *folders.CONTAINERS, ".npy", ".zip", ".tar", ".gz", ".tfrecord")
 
 
@@ -87,4 +89,6 @@ class Ledger:
         if file in self._reasons or file.name.lower().endswith(_MAY_HOLD_DATA):
             usual = "other files supply the images and labels. To read it, pass it as --data"
             return "file", *(given or (usual, True))
+        if file.suffix.lower() in (".txt", ".json", ".lst") and _SPLIT_WORD.search(file.stem):
+            return "file", "it may assign splits, which only a table with labels can do here", True
         return "file", "neither an image nor data", False

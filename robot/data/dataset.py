@@ -34,6 +34,8 @@ class Request:
     std: tuple[float, ...] = ()
     classes: tuple[str, ...] = ()
     label_column: str | None = None
+    label_column_of_train: str | None = None
+    """In another split's table, no column is guessed to stand for it."""
     encoding: str | None = None
     transparency: Transparency | None = None
     ledger: Ledger = field(default_factory=Ledger)
@@ -54,6 +56,8 @@ class Raw:
     """Names that the file gives to its numbered classes."""
     named: bool = False
     """The labels are names, even those that look like numbers, in the order of `class_names`."""
+    label_column: str | None = None
+    """The name of the one column that the labels came from."""
     lies_in: SplitName | None = None
     """What the name of its file or folder says, where that does not decide the split."""
     are_files: bool = False

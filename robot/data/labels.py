@@ -23,7 +23,7 @@ def lacks_labels(raw: Raw, others: Sequence[Raw]) -> str | None:
     [label] = found
     if any(label in map(str, other.labels.ravel().tolist()) for other in others):
         return None
-    if raw.named and label and all(len(other.class_names) > 1 for other in others):
+    if raw.named and label and any(len(other.class_names) > 1 for other in others):
         return f"their one folder, '{label}', is no class of the other splits"
     is_placeholder = label.lower() in (*_EMPTY, *_GAPS, "-1", "-1.0")
     return "they have no labels" if is_placeholder else None

@@ -40,6 +40,7 @@ def load_dataset(
         first = next(iter(raws.values()), None)
         if request.size is None and first and first.decoded:
             request = replace(request, size=first.images.shape[1:3])
+        request = replace(request, label_column_of_train=first.label_column if first else None)
         raws |= _decoded(
             {name: one_split(_read(source, request, on_download), name, ledger)}, request
         )
@@ -79,6 +80,13 @@ def _decoded(raws: RawSplits, request: Request) -> RawSplits:
     return decode_files(raws, request)
 
 
+def _conflicts(split: Split, source: str) -> list[str]:
+    """Copies of an image stand side by side in a split, in the order of their labels."""
+    count = int(((split.keys[1:] == split.keys[:-1]) & (np.diff(split.labels) != 0)).sum())
+    note = f"{source}: {count:,} images are there again under another label, so one must be wrong."
+    return [note] * (count > len(split) / 100)
+
+
 def _prepare(raws: RawSplits, request: Request) -> Dataset:
     for raw in raws.values():
         if not raw.images.ndim or not raw.images.size:
@@ -98,6 +106,7 @@ def _prepare(raws: RawSplits, request: Request) -> Dataset:
                 )
         keys = image_keys(images)
         given[name] = Split(images, labels, keys).take(np.lexsort((labels, keys)))
+        notes += _conflicts(given[name], raw.source)
     raw, labels = max(zip(raws.values(), encoded, strict=True), key=lambda pair: pair[1].max())
     return Dataset(
         given,

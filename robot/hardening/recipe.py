@@ -28,7 +28,7 @@ def _share(value: Any, info: ValidationInfo) -> float:
     try:
         share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
-        raise ValueError(f"{flag} takes a share such as 0.6 or 60%, not '{value}'.") from None
+        raise ValueError(f"{flag} takes a share such as 0.6 or 60%, not '{value or ''}'.") from None
     if not 0 <= share <= 1:
         hint = f" Did you mean {share / 100:g}, or {share:g}%?" if 1 < share <= 100 else ""
         raise ValueError(f"{flag} {value} is not between 0 and 1.{hint}")

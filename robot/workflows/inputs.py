@@ -10,6 +10,7 @@ from typing import Any
 from robot import engine
 from robot.base import usercode
 from robot.base.errors import RobotError, blame, list_names, missing
+from robot.base.guesses import Doubt
 from robot.classifier import fitting
 from robot.classifier.inputs import InputConvention
 from robot.classifier.loading import (
@@ -180,6 +181,7 @@ class Inputs:
 
 def _check_classes(dataset: Dataset, fitted: fitting.Fitted) -> None:
     names, outputs = dataset.class_names, fitted.classes
+    doubts = " ".join(note for note in dataset.notes if isinstance(note, Doubt))
     highest = max(int(split.labels.max()) for split in dataset.given.values())
     if fitted.classifier.head == "one logit" and highest > 1:
         raise RobotError(
@@ -190,7 +192,7 @@ def _check_classes(dataset: Dataset, fitted: fitting.Fitted) -> None:
         raise RobotError(
             f"The data has {len(names)} classes ({list_names(names)}), but the model has "
             f"{outputs}. Remove stray classes, or list all of the model's, in its order, with "
-            "--classes."
+            f"--classes. {doubts}".strip()
         )
     if highest >= outputs:
         raise RobotError(

@@ -69,7 +69,11 @@ class Job:
         found = {
             name: self.provenance[key] for name, key in hashes.items() if key in self.provenance
         }
-        return found | {"input convention": self.classifier.inputs.describe()}
+        layers = loading.layer_fingerprint(self.classifier.model)
+        return found | {
+            "architecture": layers,
+            "input convention": self.classifier.inputs.describe(),
+        }
 
     def ready_to_retrain(self, unfreeze: bool) -> ModelWriter:
         if not unfreeze and not self.classifier.model.trainable_weights:

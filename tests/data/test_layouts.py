@@ -6,6 +6,7 @@ import pickle
 import tarfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -158,7 +159,8 @@ def test_all_pixels_in_one_cell(pack):
 
 
 @pytest.mark.parametrize(
-    ("column", "values"), [("phase", ("train", "test")), ("is_training", ("True", "False"))]
+    ("column", "values"),
+    [("phase", ("train", "test")), ("is_training", ("True", "False")), ("test", "01")],
 )
 def test_a_split_column_under_another_name(column, values):
     flat(".", range(24))
@@ -314,3 +316,36 @@ def test_lines_are_counted_across_titles_gaps_and_quoted_breaks():
 def test_a_row_with_too_many_values(rows):
     lines("a.csv", "label,a,b,c,d", *["0,1,2,3,99", "1,1,2,3,99"] * rows, "1,1,2,3,4,5")
     refused("a.csv", f"line {2 * rows + 2}: more values than the 5")
+
+
+@pytest.mark.parametrize("stated", [None, "target"])
+def test_a_side_column_never_stands_in_for_the_labels_that_a_test_table_lacks(stated):
+    flat("set/images", range(24))
+    lines("set/train.csv", "file,smoker,target", *(f"{n}.png,{n % 2},{Y[n]}" for n in range(12)))
+    lines("set/test.csv", "file,smoker", *(f"{n}.png,{n % 2}" for n in range(12, 24)))
+    found = same("set", {"x_train": X[:12], "y_train": Y[:12]}, label_column=stated)
+    assert any("has no column 'target'" in note for note in found.notes)
+
+
+def test_splits_within_each_class_folder():
+    for at in range(24):
+        picture(f"set/{Y[at]}/{'test' if at >= 12 else 'train'}/{at}.png", X[at])
+    same("set")
+
+
+def test_lists_of_splits_masks_and_conflicting_labels_draw_warnings():
+    in_classes("set/images", range(24))
+    lines("set/meta/train.txt", "0/0")
+    picture("set/images/1/masks/0.png", X[0])
+    found = load_dataset("set", Request())
+    assert found.class_names == ("0", "1", "2")
+    for note, part in zip(found.notes, ("assign splits", "masks", "another label"), strict=True):
+        assert part in note
+
+
+def test_images_and_labels_in_a_container_each():
+    for name, rows in PARTS.items():
+        np.savez(f"kmnist-{name}-imgs.npz", X[rows])
+        with h5py.File(f"kmnist-{name}-labels.h5", "w") as file:
+            file["y"] = Y[rows]
+    same(".")

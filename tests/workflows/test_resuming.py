@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from robot.data.archives import load_arrays, save_arrays
+from robot.engine import keras
+from tests.helpers import fragile_model
 from tests.test_promises import FIXTURES
 
 pytestmark = pytest.mark.usefixtures("_blank_charts")
@@ -41,6 +43,12 @@ def test_an_edited_or_cut_setting_is_refused_by_name(command, toy, has_record):
         assert (status, f"cannot change {key} " in result["error"]) == (2, True)
         Path("r/config.yaml").write_bytes(stored[Path("r/config.yaml")])
         assert {path: path.read_bytes() for path in stored} == stored
+
+    same_weights = fragile_model()
+    same_weights.layers[2].activation = keras.activations.tanh
+    same_weights.save("fragile.keras")
+    assert "architecture is not" in command("harden", "--resume", "--out", "r")[1]["error"]
+    fragile_model().save("fragile.keras")
 
     Path("blobs.npz").rename("moved.npz")
     edit("r/config.yaml", "data", "data: ../moved.npz")

@@ -18,7 +18,7 @@ from robot.base.errors import RobotError, blame
 from robot.base.records import Array
 from robot.data import limits
 from robot.data.accounting import Ledger, NoLabelsError
-from robot.data.archives import members, npy_header, read_npy
+from robot.data.archives import members, npy_header, read_member, read_npy
 from robot.data.dataset import Raw, RawSplits, SplitName
 from robot.data.names import role_of, split_of
 from robot.engine import spill
@@ -199,14 +199,35 @@ def is_loose_array(path: Path) -> bool:
     return path.is_file() and bool(re.search(r"\.npy$|ubyte|\bidx\d?\b", path.name.lower()))
 
 
+def halves_of_pairs(paths: Sequence[Path]) -> list[Path]:
+    """Containers that are named for their one array, as `train-imgs.npz` and `train-labels.npz`."""
+    halves = [
+        path for path in paths if role_of(path.name) and container_kind(path) in ("npz", "hdf5")
+    ]
+    are_paired = {role_of(path.name) for path in halves} == {"images", "labels"}
+    return halves if are_paired else []
+
+
+def _only_array(path: Path) -> Entry:
+    import h5py
+
+    with (zipfile.ZipFile if container_kind(path) == "npz" else h5py.File)(path, "r") as file:
+        is_zip = isinstance(file, zipfile.ZipFile)
+        if len(names := members(file) if is_zip else list(file)) != 1:
+            raise RobotError(f"{path} is named like one array, but holds {len(names)}.")
+        if is_zip:
+            return in_memory(read_member(file, names[0]))
+        return in_memory(spill.by_pieces(file[names[0]].__getitem__, file[names[0]].shape))
+
+
 def read_loose(paths: Sequence[Path], source: str, ledger: Ledger) -> RawSplits:
     """Files that hold one array each. A `.gz` beside its unpacked copy counts once."""
     entries = {}
     for path in sorted(paths):
         if path.name.removesuffix(".gz") not in entries:
-            is_npy = path.suffix.lower() == ".npy"
+            read = _npy_file if path.suffix.lower() == ".npy" else _idx
             with blame(f"{path} cannot be read", _DAMAGED):
-                entry = _npy_file(path) if is_npy else _idx(path)
+                entry = (read if is_loose_array(path) else _only_array)(path)
             entries[path.name] = entry
     ledger.use(paths)
     return pair_up(entries, source, ledger)

@@ -65,7 +65,12 @@ def split_column(table: Table, columns: Sequence[int]) -> tuple[int, Array] | No
     """The column that gives the split of each row, and the split's name for each row."""
     for at in columns if table.header else ():
         name = table.header[at]
-        split = split_of(name) if "is" in words(name) else None
+        # Among other 0/1 columns, one that is named `train` is a class.
+        others = (_is_binary(table, other) for other in columns if other != at)
+        is_flag = split_of(name) and (
+            "is" in words(name) or _has_named_labels(table) or not any(others)
+        )
+        split = split_of(name) if is_flag and len(words(name)) < 4 else None
         if split and _holds(table, at, _YES + _NO).all():
             other = "test" if split == "train" else "train"
             return at, np.where(_holds(table, at, _YES), split, other)
@@ -75,6 +80,18 @@ def split_column(table: Table, columns: Sequence[int]) -> tuple[int, Array] | No
             if (any(splits) and is_named_like_splits(table, at)) or (all(splits) and splits[1:]):
                 return at, table.texts(at)
     return None
+
+
+def _has_named_labels(table: Table) -> bool:
+    return any(_names_labels(table, at) for at in range(table.width))
+
+
+def like_train(table: Table, name: str | None) -> list[int]:
+    """The column that gave the training labels. Without it, only a telling name will do."""
+    is_there = name and name.lower() in map(str.lower, table.header)
+    if not name or not table.header or (not is_there and _has_named_labels(table)):
+        return []
+    return [stated_column(table, name)]
 
 
 def is_named_like_splits(table: Table, column: int) -> bool:
@@ -92,7 +109,7 @@ def stated_column(table: Table, wanted: str) -> int:
     if wanted.isdecimal() and 1 <= int(wanted) <= table.width:
         return int(wanted) - 1
     hint = suggest(wanted.lower(), header[:20]) if header else "Give its number, from 1."
-    raise RobotError(f"{table.path} has no column '{wanted}'. {hint}")
+    raise NoLabelsError(f"{table.path} has no column '{wanted}'. {hint}")
 
 
 def label_columns(

@@ -15,10 +15,12 @@ from robot.data.names import assign_splits, split_of, words
 from robot.data.readers import arrays, cifar
 from robot.data.readers.paths import FORMATS, read_file
 from robot.data.readers.pictures import as_column
+from robot.data.readers.table_data import split_by_folder
 
-_ABOUT_A_MODEL = re.compile(r"submission|pred(ictions?|s)?|results?|logs?|history|metrics|loss")
+_ABOUT_A_MODEL = re.compile(r"submission|pred(ictions?|s)?|history|metrics|loss")
 """Words in the name of a table that a model or its training wrote. It is never the labels."""
 _ABOUT_LABELS = re.compile(r"label|meta|annot|class|truth", re.IGNORECASE)
+_MASKS = re.compile(r"\w*(masks?|segmentations?|ground_?truth)", re.IGNORECASE)
 _SHARD = re.compile(r"\d+-of-(\d+)")
 _NO_SPLIT = "its name gives no split. Name held-out data with --validation-data and --test-data"
 
@@ -31,7 +33,9 @@ def read_folder(folder: Path, request: Request) -> RawSplits:
     if any(map(cifar.is_batch, files)):
         return cifar.read_files(files, str(folder), request)
     data_files = _data_files(folder)
-    loose = [path for path in files if arrays.is_loose_array(path)]
+    loose = [path for path in files if arrays.is_loose_array(path)] or arrays.halves_of_pairs(
+        data_files
+    )
     has_classes = len(pictured) > 1 and not all(split_of(path.name) for path in pictured)
     split_folders = _split_folders(inner, pictured)
     split_files = [] if loose else [path for path in data_files if split_of(path.name)]
@@ -43,15 +47,21 @@ def read_folder(folder: Path, request: Request) -> RawSplits:
             raise
     data_files = [path for path in data_files if path not in split_files]
     if has_classes:
-        return _better_list(data_files, request) or _read_class_folders(folder)
+        return _better_list(data_files, request) or _read_class_folders(folder, request)
     if loose:
         return arrays.read_loose(loose, str(folder), request.ledger)
     if data_files:
         return _read_together(data_files, "the data", request)
     if len(inner) == 1 and not _is_flat(inner[0]):
         return read_folder(inner[0], request)
+    if (
+        len(pictured) == 1
+        and not _has_images(pictured[0])
+        and len(folders.visible(pictured[0])) > 1
+    ):
+        return read_folder(pictured[0], request)
     if len(pictured) == 1:
-        return _read_class_folders(folder)
+        return _read_class_folders(folder, request)
     if pictured or _has_images(folder):
         raise NoLabelsError(
             f"{folder} holds images without labels. Put each class in a subfolder, or pass a CSV "
@@ -115,6 +125,9 @@ def _read_splits(
                     ledger.pass_over(path, str(fault).split(". ")[0])
             else:
                 raws[split] = one_split(found, split, ledger)
+                request = replace(
+                    request, label_column_of_train=next(iter(raws.values())).label_column
+                )
                 break
     if not raws:
         raise faults[0]
@@ -176,15 +189,21 @@ def _better_list(tables: Sequence[Path], request: Request) -> RawSplits | None:
     return None
 
 
-def _read_class_folders(folder: Path) -> RawSplits:
+def _read_class_folders(folder: Path, request: Request) -> RawSplits:
     """An empty folder is a class too, as it is for Keras."""
     classes = [path for path in folders.visible(folder) if path.is_dir()]
     pairs = [(file, path.name) for path in classes for file in folders.images_under(path)]
     files, labels = zip(*pairs, strict=True)
     places = [str(file.relative_to(folder)) for file in files]
     names = tuple(path.name for path in classes)
-    images = as_column(files)
-    return {None: Raw(images, np.array(labels), str(folder), places, names, True, are_files=True)}
+    masks = [place for place in places if any(map(_MASKS.fullmatch, Path(place).parts[1:-1]))]
+    note = (
+        f"{len(masks):,} files like {folder / masks[0]} look like masks, and are read as images."
+        if masks
+        else ""
+    )
+    raw = Raw(as_column(files), np.array(labels), str(folder), places, names, True, are_files=True)
+    return split_by_folder(replace(raw, notes=(note,) * bool(masks)), folder, request)
 
 
 def _data_files(folder: Path) -> list[Path]:
@@ -193,8 +212,15 @@ def _data_files(folder: Path) -> list[Path]:
         path
         for path in files
         if path.name.lower().endswith(folders.TABLES + folders.CONTAINERS) or _is_text_list(path)
-        if not any(map(_ABOUT_A_MODEL.fullmatch, words(path.name)))
+        if not _is_about_a_model(path)
     ]
+
+
+def _is_about_a_model(path: Path) -> bool:
+    """`test_results.csv` is, and `biopsy_results.csv` need not be."""
+    found = words(path.name)
+    is_a_record = split_of(path.name) and {"result", "results", "log", "logs"} & set(found)
+    return bool(is_a_record) or any(map(_ABOUT_A_MODEL.fullmatch, found))
 
 
 def _is_text_list(path: Path) -> bool:

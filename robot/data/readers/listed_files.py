@@ -77,9 +77,9 @@ def find_files(table: Path, names: Sequence[str], places: Sequence[str]) -> list
     return files
 
 
-def splits_by_folder(table: Path, files: Iterable[object]) -> list[SplitName] | None:
+def splits_by_folder(root: Path, files: Iterable[object]) -> list[SplitName] | None:
     """The split of each file, if all lie in folders that are named after one, at one depth."""
-    paths = [Path(os.path.relpath(file, table.parent)) for file in files if isinstance(file, Path)]
+    paths = [Path(os.path.relpath(file, root)) for file in files if isinstance(file, Path)]
     for depth in range(3):
         names = ["".join(path.parent.parts[depth : depth + 1]) for path in paths]
         splits = assign_splits(set(names))

@@ -24,6 +24,7 @@ _READERS = {".jsonl": read_json_lines, ".parquet": read_parquet}
 def read_table(path: Path, request: Request) -> RawSplits:
     table = _READERS.get(path.suffix.lower(), read_csv)(path, request)
     stated = [columns.stated_column(table, request.label_column)] if request.label_column else []
+    stated = stated or columns.like_train(table, request.label_column_of_train)
     image_column = columns.image_column(table)
     free = [at for at in range(table.width) if at != image_column and at not in stated]
     split_column, split_names = columns.split_column(table, free) or (None, None)
@@ -48,7 +49,12 @@ def read_table(path: Path, request: Request) -> RawSplits:
     request.ledger.leave_out("column", names, f"{path} has no train, validation or test in it")
     if split_names is not None:
         return _by_split(raw, list(split_names), request)
-    by_folder = splits_by_folder(path, raw.images) if raw.are_files else None
+    return split_by_folder(raw, path.parent, request)
+
+
+def split_by_folder(raw: Raw, root: Path, request: Request) -> RawSplits:
+    """In the splits that the folders of its files are named after, if they are."""
+    by_folder = splits_by_folder(root, raw.images) if raw.are_files else None
     if by_folder and len(set(by_folder)) > 1:
         return _by_split(raw, by_folder, request)
     return {None: replace(raw, lies_in=by_folder[0] if by_folder else None)}
@@ -101,7 +107,10 @@ def _labelled(raw: Raw, table: Table, labelling: Sequence[int]) -> Raw:
         labels, name = table.texts(labelling[0]).astype(str), table.name(labelling[0])
         if not any(labels):
             raise NoLabelsError(f"{table.path}: the label column {name} is empty.")
-        return replace(raw, labels=labels, class_names=table.class_names.get(name[1:-1], ()))
+        key = table.header[labelling[0]] if table.header else ""
+        return replace(
+            raw, labels=labels, class_names=table.class_names.get(key, ()), label_column=key
+        )
     is_set, names = columns.is_set(table, labelling), [table.header[at] for at in labelling]
     for row in np.flatnonzero(is_set.sum(axis=1) > 1)[:1]:
         both = " and ".join(np.array(names)[is_set[row]][:2])
