@@ -33,7 +33,7 @@ def main() -> None:
     if kept and kept.exists():
         suite = dict(np.load(kept))
     else:
-        classifier.passes = 0
+        classifier.runner.passes = 0
         trial = job.evaluator.trial(images)
         run_standard(trial)
         run_autoattack(trial)
@@ -41,7 +41,7 @@ def main() -> None:
         if kept:
             np.savez(kept, **suite)
 
-    classifier.passes = 0
+    classifier.runner.passes = 0
     trial = job.evaluator.trial(images)
     run_standard(trial)
     standard = trial.robustness

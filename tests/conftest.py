@@ -21,6 +21,11 @@ engine.start()
 
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection walks all of TensorFlow.
+    gc.disable()  # Tracing makes millions of objects. They are collected once, after each test.
+
+
+def pytest_runtest_teardown():
+    gc.collect(0)
 
 
 def pytest_collection_modifyitems(items):
@@ -56,10 +61,17 @@ def command(capsys):
     return run
 
 
+@pytest.fixture(autouse=True)
+def _blank_charts(request, monkeypatch):
+    """Drawing takes a sixth of a small run. `reporting/` and the tests of whole commands draw."""
+    if request.path.parent.name != "reporting" and "command_to" not in request.node.name:
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 @pytest.fixture
-def _blank_charts(monkeypatch):
-    """For tests that repeat a run. Drawing takes a sixth of a small one."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+def _no_short_searches(monkeypatch):
+    """For tests of the figures alone. The self-checks' searches change none, and cost a third."""
+    monkeypatch.setattr("robot.evaluation.checks._short_searches", lambda _: ([], False))
 
 
 @pytest.fixture

@@ -107,6 +107,7 @@ def built(model):
         (lambda: folded(1, -0.5), "range -0.5..0.5"),
     ],
 )
+@pytest.mark.usefixtures("_no_short_searches")
 def test_the_same_score(build, understood):
     result = score(build())
     assert understood in " ".join(result.understood.values())
@@ -122,6 +123,7 @@ def test_faint_logits_that_weaken_pgd_fail_a_self_check():
     assert "better_gradient_attack" in [check.name for check in faint.checks if not check.passed]
 
 
+@pytest.mark.usefixtures("_no_short_searches")
 def test_stated_conventions():
     Path("my_preprocessing.py").write_text("def standardise(x):\n    return (x - 33) / 78\n")
     model = folded(255 / 78, -33 / 78)
@@ -138,6 +140,7 @@ def test_preprocessing_must_be_differentiable(function):
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.usefixtures("_no_short_searches")
 def test_mixed_precision(policy):
     model = keras.saving.load_model(BUNDLED)
     for layer in model.layers[1:]:
@@ -156,6 +159,7 @@ def two_classes(channels=1):
     return data, difference
 
 
+@pytest.mark.usefixtures("_no_short_searches")
 def test_one_sigmoid_unit_scores_like_two_logits():
     data, weights = two_classes()
     models = (
@@ -168,6 +172,7 @@ def test_one_sigmoid_unit_scores_like_two_logits():
     assert 0.1 < scores.pop() < 0.9
 
 
+@pytest.mark.usefixtures("_no_short_searches")
 def test_near_chance_names_the_channel_order():
     data, weights = two_classes(channels=3)
     blue_first = np.c_[0 * weights, 0 * weights, weights].reshape(-1, 1)
@@ -177,6 +182,7 @@ def test_near_chance_names_the_channel_order():
     assert score(model, data, channel_order="bgr").clean_accuracy == 1
 
 
+@pytest.mark.usefixtures("_no_short_searches")
 def test_near_chance_names_the_class_order_that_works():
     shifted = tuple((images, (labels + 1) % 10) for images, labels in DATA)
     with pytest.raises(robot.RobotError, match=r"near chance.*--classes 1,2,3,4,5,6,7,8,9,0"):
@@ -184,6 +190,7 @@ def test_near_chance_names_the_class_order_that_works():
     assert_same(score(logits_model(), shifted, classes="1,2,3,4,5,6,7,8,9,0"))
 
 
+@pytest.mark.usefixtures("_no_short_searches")
 def test_a_range_that_cannot_be_known_is_said_to_be_unsettled():
     data, weights = two_classes()
     result = score(linear_model(weights * 9, np.zeros(1)), data)
@@ -192,6 +199,7 @@ def test_a_range_that_cannot_be_known_is_said_to_be_unsettled():
 
 
 @pytest.mark.parametrize(("scale", "found"), [(0.2, "0..1 "), (3, "0..1 "), (1 / 255, "0..255")])
+@pytest.mark.usefixtures("_no_short_searches")
 def test_a_model_without_errors_is_not_given_a_wider_range_for_its_sharper_logits(scale, found):
     data, weights = two_classes()
     result = score(linear_model(weights * scale, np.zeros(1)), data)

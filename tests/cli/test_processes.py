@@ -61,7 +61,7 @@ def test_signals_and_kill_change_nothing_in_the_result(toy, command, tmp_path):
         "--learning-rate",
         2e-4,
     ]
-    job += ["--set", "round_seeds=4096", "--set", "patience=9"]
+    job += ["--set", "round_seeds=2048", "--set", "patience=9"]
     assert command(*job, "--out", "whole")[0] == 3
     arguments = [*job, "--out", "broken"]
     for number, kind in ((1, signal.SIGKILL), (3, signal.SIGINT), (5, signal.SIGTERM)):

@@ -109,7 +109,7 @@ def test_a_pixel_table_without_labels_is_left_out():
     frame[:12].assign(label=Y[:12]).to_csv("train.csv", index=False)
     frame[12:].to_csv("test.csv", index=False)
     found = same(".", {"x_train": grey[:12], "y_train": Y[:12]})
-    assert "test.csv seems to have no column of labels" in found.notes[0]
+    assert "test.csv has no column" in found.notes[0]
 
 
 def test_a_missing_test_image_is_not_replaced_by_a_training_image_of_its_name():

@@ -67,9 +67,9 @@ def test_an_image_ends_at_the_same_point_whatever_else_is_attacked(threat):
         logits = np.sort(classifier.predict_logits(found) * 1.0, axis=1)
         return classifier.predict(found) == labels[rows], logits[:, -1] - logits[:, -2]
 
-    classifier.passes = 0
+    classifier.runner.passes = 0
     whole = margins(np.arange(64))
-    passes, classifier.passes = classifier.passes, 0
+    passes, classifier.runner.passes = classifier.passes, 0
     parts = [margins(rows) for rows in np.split(np.arange(64)[::-1], [1, 20])]
     robust, gaps = (np.concatenate(column)[::-1] for column in zip(*parts, strict=True))
     assert 0 < robust.sum() < 64

@@ -151,7 +151,7 @@ def test_plug_ins_keep_to_their_share_and_resume_from_any_folder(command, toy, m
     assert command("compare", "--resume", "--out", ".")[1]["cells"] == result["cells"]
 
 
-@pytest.mark.usefixtures("_weak_standard_attacks", "_blank_charts")
+@pytest.mark.usefixtures("_weak_standard_attacks")
 def test_the_cascade_can_be_the_measure():
     weak, strong = (
         compare("fgsm", passes=500, eps=0.05, learning_rate=1e-4, attack=level, out=level)

@@ -134,7 +134,7 @@ def test_every_preset_makes_a_grid(preset):
     assert len(plan.cells(config)) > len(config.study.models)
 
 
-@pytest.mark.usefixtures("_weak_standard_attacks", "_blank_charts")
+@pytest.mark.usefixtures("_weak_standard_attacks")
 def test_the_cascade_can_be_the_measure():
     settings = SMALL | {"eps": 0.05, "designs": "criteria", "input_range": (0, 1), "verbose": False}
     result = robot.study([fragile_model()], blobs(), attack="cascade", out="run", **settings)

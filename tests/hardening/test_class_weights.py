@@ -32,7 +32,6 @@ def harden(**settings):
     return robot.harden(by_brightness(), unequal_classes(), **QUICK | usual | settings)
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_the_default_keeps_a_class_that_plain_training_gives_up():
     runs = (harden(eps=0.13, round_seeds=1024, **s).history for s in ({"class_floor": 0}, {}))
     plain, weighted = ([report.class_accuracy[1] for report in run[2:]] for run in runs)
@@ -40,7 +39,6 @@ def test_the_default_keeps_a_class_that_plain_training_gives_up():
     assert np.mean(weighted) > 0.55
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_a_limit_on_each_class_is_kept_and_a_resumed_run_equals_one_run():
     result = harden(class_floor=0, max_class_drop=0.15)
     before, after = (result.history[at].class_accuracy for at in (0, result.best_round))
@@ -52,7 +50,6 @@ def test_a_limit_on_each_class_is_kept_and_a_resumed_run_equals_one_run():
     np.testing.assert_array_equal(weights(resumed), weights(result))
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_a_run_that_cannot_keep_the_limit_names_the_class(monkeypatch):
     monkeypatch.setattr("robot.hardening.class_weights._RATE", 0)
     result = harden(max_class_drop=0.1, target=0.7)

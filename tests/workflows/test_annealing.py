@@ -6,6 +6,8 @@ from robot.hardening.recipe import Recipe
 from tests.hardening.test_stopping import PASSED, history
 from tests.workflows.test_harden import harden, weights
 
+pytestmark = pytest.mark.usefixtures("_no_short_searches")
+
 
 @pytest.mark.parametrize(
     ("middle", "last", "chosen"), [(0.7, 0.69, 2), (0.7, 0.65, 1), (0.625, 0.61, 1), (0.6, 0.3, 2)]

@@ -9,7 +9,7 @@ from robot.evaluation.validation import Validator
 from tests.helpers import blobs
 from tests.workflows.test_harden import harden, weights
 
-pytestmark = pytest.mark.usefixtures("_weak_standard_attacks", "_blank_charts")
+pytestmark = pytest.mark.usefixtures("_weak_standard_attacks")
 SLOWLY = {"eps": 0.05, "learning_rate": 0.01, "confirm": True}
 
 

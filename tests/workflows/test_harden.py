@@ -15,6 +15,12 @@ from tests.evaluation.test_evaluation import disguised
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear_model
 
 
+@pytest.fixture(autouse=True)
+def _search_only_where_it_is_tested(request):
+    if not any(word in request.node.name for word in ("meets", "audit", "traced")):
+        request.getfixturevalue("_no_short_searches")
+
+
 def harden(model=None, **settings):
     usual = {"eps": 0.1, "learning_rate": 0.05, "input_range": (0, 1)}
     return robot.harden(model or fragile_model(), blobs(), **usual | QUICK | settings)
@@ -48,7 +54,6 @@ def test_a_model_that_already_meets_it_is_not_retrained():
     np.testing.assert_array_equal(weights(result)[:108], fragile_model().get_weights()[0].ravel())
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_the_seed_alone_decides_the_result_and_the_test_split_does_not():
     dropout = keras.Sequential([keras.Input(SHAPE), keras.layers.Dropout(0.1), fragile_model()])
     first, other_seed = harden(dropout), harden(dropout, seed=1)
@@ -60,7 +65,6 @@ def test_the_seed_alone_decides_the_result_and_the_test_split_does_not():
 
 
 @pytest.mark.core
-@pytest.mark.usefixtures("_blank_charts")
 def test_a_missed_target_says_how_to_go_on_and_resuming_equals_one_run():
     short = harden(max_rounds=1, learning_rate=0.03, out="run")
     assert (short.status, short.stop_reason) == ("not_met", "max_rounds")
@@ -70,7 +74,6 @@ def test_a_missed_target_says_how_to_go_on_and_resuming_equals_one_run():
     np.testing.assert_array_equal(weights(resumed), weights(harden(learning_rate=0.03)))
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_resuming_notices_other_data_or_another_model():
     harden(max_rounds=0, out="run")
     other = linear_model(2 * fragile_model().get_weights()[0], np.zeros(3))
@@ -94,7 +97,6 @@ class Interrupter:
         return PGD(steps=2).generate(*arguments)
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_an_interrupt_in_mid_round_loses_no_cycle():
     unbroken, second_half = Interrupter(None), Interrupter(None)
     whole = harden(generator=unbroken)
@@ -192,7 +194,6 @@ def test_every_generator_makes_failing_tests_to_train_on(generator):
     ("generator", "selector"),
     [("adapt", "surprise"), ("dlfuzz", "coverage"), ("deepxplore", "be-st"), ("deephunter", "all")],
 )
-@pytest.mark.usefixtures("_blank_charts")
 def test_baselines_resume_with_what_they_had_learned(generator, selector):
     usual = {"generator": generator, "selector": selector, "target": 0.97, "learning_rate": 1e-3}
     whole = harden(max_rounds=2, **usual)
@@ -208,7 +209,6 @@ def test_baselines_resume_with_what_they_had_learned(generator, selector):
             np.testing.assert_array_equal(a[name], b[name])
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_a_checkpoint_without_learned_state_resumes():
     harden(max_rounds=1, target=0.97, learning_rate=1e-3, out="run")
     header, arrays = load_arrays(Path("run/checkpoint.npz"))
@@ -228,14 +228,12 @@ def test_annealing_runs_to_its_end_though_the_target_is_met_sooner():
     assert (cut_short.status, cut_short.rounds) == ("met", 4)
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_trades_loss_hardens():
     result = harden(trades_weight=6)
     assert result.status == "met"
     assert not np.allclose(weights(result), weights(harden(max_rounds=result.rounds)), atol=1e-2)
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_the_average_is_what_is_validated_and_saved():
     result = harden()
     _, arrays = load_arrays(Path(result.paths["run"], "checkpoint.npz"))
@@ -256,7 +254,6 @@ def test_nothing_is_traced_after_the_first_round(monkeypatch):
     assert traces[first : first + 4] == ["round"] * 4
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_training_may_use_a_wider_radius_than_is_measured():
     result = harden(radius_factor=1.5, anneal_rounds=2, max_rounds=2)
     assert result.history[-1].radius == pytest.approx(0.15)
@@ -265,9 +262,13 @@ def test_training_may_use_a_wider_radius_than_is_measured():
     assert robot.evaluate(result.model, blobs(), eps=0.1).robustness == result.after.robustness
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_an_architecture_is_trained_once_and_the_run_may_move():
-    settings = QUICK | {"eps": 0.1, "target": 0.97, "anneal_rounds": 2, "train": {"epochs": 20}}
+    settings = QUICK | {
+        "eps": 0.1,
+        "target": 0.97,
+        "anneal_rounds": 2,
+        "train": {"epochs": 20, "width": 0.25, "learning_rate": 3e-3},
+    }
     whole = robot.harden("lenet5", blobs(), **settings | {"max_rounds": 2})
     first = robot.harden("lenet5", blobs(), out="first", **settings | {"max_rounds": 1})
     assert first.before.clean_accuracy > 0.9
@@ -302,7 +303,6 @@ def test_an_architecture_is_refused_where_weights_are_needed(monkeypatch):
     assert not Path("run").exists()
 
 
-@pytest.mark.usefixtures("_blank_charts")
 def test_the_default_search_differs_from_resumed_pgd_by_fol_alone():
     def trained(**settings):
         return weights(

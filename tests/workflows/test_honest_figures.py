@@ -16,7 +16,7 @@ from robot.engine import keras, ops
 from tests.data.test_layouts import picture
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear_model, mnist, rng
 
-pytestmark = pytest.mark.usefixtures("_blank_charts")
+pytestmark = pytest.mark.usefixtures("_no_short_searches")
 layers, BLOBS, TEST = keras.layers, blobs(), mnist(100)
 TOY = {"eps": 0.034, "input_range": (0, 1), "verbose": False}
 

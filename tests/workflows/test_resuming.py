@@ -13,7 +13,6 @@ from robot.engine import keras
 from tests.helpers import fragile_model
 from tests.test_promises import FIXTURES
 
-pytestmark = pytest.mark.usefixtures("_blank_charts")
 SHORT = ["--target", 0.95, "--no-confirm", "--no-audit", "--set", "round_seeds=128", "--out", "r"]
 
 
