@@ -26,7 +26,7 @@ def main() -> None:
     trial = job.evaluator.trial(job.scored.sample(flags["samples"]))
     run_standard(trial)
     STRONG.run(trial)
-    print(f"The strong suite: {trial.robustness:.1%} of {len(trial.split)} images", flush=True)
+    print(f"The strong attacks: {trial.robustness:.1%} of {len(trial.split)} images", flush=True)
     for restart in range(1, restarts + 1):
         trial.apply(f"square {restart}", Square())  # The name seeds the search.
         print(f"After restart {restart}: {trial.robustness:.1%}", flush=True)

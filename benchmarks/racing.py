@@ -70,7 +70,7 @@ class Race:
         cycle = Cycle(
             Retrainer(classifier, job.splits["train"], config, ignore), generator, selector, True
         )
-        loop = CountingLoop(cycle, self._validator, config.threat, keep)
+        loop = CountingLoop(config, cycle, self._validator, config.threat, keep)
         # A cycle that is thrown away compiles the kernels.
         start = loop._begin()
         loop._cycle(start)

@@ -77,7 +77,8 @@ def main() -> None:
     )
     validator = Validator(job.evaluator, job.scored.sample(config.validation_samples), False)
     retrainer = Retrainer(job.classifier, job.splits["train"], config, listen)
-    Loop(Cycle(retrainer, generator, selector, True), validator, config.threat, after_cycle).run()
+    cycle = Cycle(retrainer, generator, selector, logs_fol=True)
+    Loop(config, cycle, validator, config.threat, after_cycle).run()
 
 
 if __name__ == "__main__":

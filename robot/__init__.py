@@ -7,15 +7,14 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from robot.base.moved import OldNames
+from robot.base.moved import MOVED, OldNames
 
 if TYPE_CHECKING:
     from robot import metrics
     from robot.api import compare, coverage, evaluate, fuzz, harden, retrain, select, study, train
     from robot.base.errors import RobotError
-    from robot.methods.generators import Generator
     from robot.methods.subject import Subject
-    from robot.methods.suite import Candidates, Suite
+    from robot.methods.suite import Candidates, Generator, Suite
     from robot.results import (
         Comparison,
         Coverage,
@@ -61,7 +60,6 @@ _HOMES = (
     "threats.balls",
     "methods.suite",
     "methods.subject",
-    "methods.generators",
     "results",
 )
 
@@ -71,8 +69,8 @@ sys.meta_path.insert(0, OldNames())
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("robot-dl")
-    if name == "metrics":
-        return importlib.import_module("robot.metrics")
+    if name == "metrics" or name in MOVED:
+        return importlib.import_module(f"robot.{name}")
     if name in __all__:
         homes = ("api",) if name.islower() else _HOMES
         for home in homes:

@@ -4,7 +4,7 @@ import pytest
 
 from robot import RobotError
 from robot.config import layers
-from robot.config.resuming import resumed
+from robot.config.resuming import resume_harden
 from robot.methods import registry
 
 
@@ -172,10 +172,10 @@ def test_a_stored_configuration_reads_back_the_same():
 def test_resuming_may_only_ask_for_more():
     stored = config(max_minutes=5).model_dump()
     more = {"target": 0.7, "max_rounds": 99, "max_minutes": 6, "attack": "strong", "seed": 0}
-    assert resumed(stored, more).target == 0.7
+    assert resume_harden(stored, more).target == 0.7
     for key, value in {"target": 0.5, "max_rounds": 1, "seed": 1, "selector": "zol"}.items():
         with pytest.raises(RobotError, match=f"cannot change {key}"):
-            resumed(stored, {key: value})
+            resume_harden(stored, {key: value})
 
 
 def test_a_stored_run_from_before_the_corpus_repeats_without_it(tmp_path):

@@ -22,7 +22,7 @@ from robot.base.moved import MOVED
 from robot.classifier.architectures import ARCHITECTURES
 from robot.config import layers
 from robot.config.layers import presets
-from robot.config.resuming import resumed
+from robot.config.resuming import resume_harden
 from robot.config.schema import Config
 from robot.methods import registry
 
@@ -123,7 +123,7 @@ def test_a_stored_run_reports_and_resumes_with_its_figures(command, kind):
 def test_a_stored_run_keeps_its_recipe_when_it_goes_on_or_is_repeated():
     path = Path("harden/config.yaml")
     stored = layers.read_config(path)
-    for config in (resumed(stored, {"target": 0.9}), layers.resolve_for("harden", stored)):
+    for config in (resume_harden(stored, {"target": 0.9}), layers.resolve_for("harden", stored)):
         assert (config.confirm, config.class_floor, config.selector) == (False, 0, "be-st")
         fuzzer, _ = registry.resolve("generator", "fol-fuzz", config.generators["fol-fuzz"])
         assert (fuzzer.paced, fuzzer.jitter, config.batch_size) == (False, True, 32)

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 
 _HOMES = {
@@ -28,15 +29,17 @@ class OldNames:
     """An import hook that answers `robot.errors` with the module `robot.base.errors` itself."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        package, _dot, rest = name.partition(".")
-        is_moved = package == "robot" and rest.partition(".")[0] in MOVED
-        return ModuleSpec(name, self) if is_moved else None  # type: ignore[arg-type]
+        package, *parts = name.split(".")
+        is_moved = package == "robot" and parts and parts[0] in MOVED
+        return ModuleSpec(name, self) if is_moved and find_spec(_new(name)) else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        _, old, *below = module.__name__.split(".")
-        sys.modules[module.__name__] = importlib.import_module(
-            ".".join(["robot", MOVED[old], *below])
-        )
+        sys.modules[module.__name__] = importlib.import_module(_new(module.__name__))
+
+
+def _new(name: str) -> str:
+    _, old, *below = name.split(".")
+    return ".".join(["robot", MOVED[old], *below])

@@ -15,7 +15,7 @@ _FREE = ("confirm", "audit", "audit_samples", "audit_seconds", "export", "backen
 _AXES = ("generators", "selectors", "seconds", "passes", "keep")
 
 
-def resumed(stored: Values, asked: Values) -> Config:
+def resume_harden(stored: Values, asked: Values) -> Config:
     before, after = _both(stored, asked)
     old, new = before.model_dump(), after.model_dump()
     for key in old:
@@ -33,7 +33,7 @@ def resumed(stored: Values, asked: Values) -> Config:
     return after
 
 
-def extended(stored: Values, asked: Values, in_use: Mapping[str, Sequence[str]]) -> Config:
+def resume_compare(stored: Values, asked: Values, in_use: Mapping[str, Sequence[str]]) -> Config:
     """A comparison may gain cells. The options `in_use`, by section, must stay as they are."""
     before, after = _both(stored, asked)
     old, new = before.model_dump(), after.model_dump()
@@ -50,7 +50,7 @@ def extended(stored: Values, asked: Values, in_use: Mapping[str, Sequence[str]])
     return after.but(compare=after.compare.but(**grown))
 
 
-def widened(stored: Values, asked: Values) -> Config:
+def resume_study(stored: Values, asked: Values) -> Config:
     """A study may gain models, seeds and designs, and be read by another coefficient."""
     before, after = _both(stored, asked)
     old, new = before.model_dump(), after.model_dump()

@@ -77,7 +77,7 @@ class Checkpoints(DesignOptions):
     checkpoints: PositiveInt = 5
     """Rounds of `harden`."""
     audit_samples: NonNegativeInt = 100
-    """Images on which the short strong suite attacks the last checkpoint."""
+    """Images on which a short form of the strong attacks tests the last checkpoint."""
 
 
 class StudyPlan(Record):

@@ -117,7 +117,7 @@ def _one_per_image(raw: Raw, request: Request, notes: list[str]) -> Array:
         labels = labels if raw.named else _parsed(labels, raw)  # Keras sorts folder 10 before 2.
         if labels.dtype.kind == "U":
             return labels
-    if labels.dtype.kind not in "buif" or labels.ndim > 2:
+    if labels.dtype.kind not in "buif" or labels.ndim > 2 or not labels.size:
         raise RobotError(
             f"{raw.source}: labels of shape {labels.shape} and type {labels.dtype} are not one "
             "class per image."

@@ -16,10 +16,9 @@ def decode(content: bytes, encoding: str | None, source: object) -> tuple[str, t
             return content.decode(encoding), ()
         except UnicodeError as error:
             raise RobotError(f"{source} is not in --encoding {encoding}: {error}.") from None
-    # The threshold admits any names, however unlike prose they look.
-    found = charset_normalizer.from_bytes(
-        content, threshold=99, cp_isolation=_USUAL_ENCODINGS
-    ).best()
+    # However unlike prose the names look, they are admitted, and valid Unicode is Unicode.
+    readings = charset_normalizer.from_bytes(content, threshold=99, cp_isolation=_USUAL_ENCODINGS)
+    found = min(readings, key=lambda one: not one.encoding.startswith("utf"), default=None)
     if found is None:
         raise RobotError(f"{source} is not text in UTF-8, UTF-16 or cp1252. {_REMEDY}.")
     if found.encoding.startswith("utf") or content.isascii():

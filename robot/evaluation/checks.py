@@ -69,7 +69,7 @@ def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings
             randomness > 0,
             "The model gives the same output on every pass.",
             "The model is random at inference. FGSM and PGD see one draw at a time and understate "
-            "what an attacker can do; the strong suite averages its gradients.",
+            "what an attacker can do; the strong attacks average its gradients.",
         ),
         _check(
             "one_step_beats_many",

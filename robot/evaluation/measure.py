@@ -20,8 +20,7 @@ from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.sequences import CASCADE, STANDARD, Level, run_single, run_standard
 from robot.evaluation.trial import Failure, Spread, Trial, steps_of
 from robot.methods.attacks.gradient import FGSM, PGD
-from robot.methods.generators import Generator
-from robot.methods.suite import Suite
+from robot.methods.suite import Generator, Suite
 from robot.results import Audit, CurvePoint, Measurement, SingleAttack
 from robot.results.events import Advanced, Listener, Stage, ignore
 from robot.threats.protocol import ThreatModel

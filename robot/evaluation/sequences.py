@@ -16,8 +16,8 @@ from robot.methods.attacks.fab import TargetedFAB
 from robot.methods.attacks.gradient import FGSM, PGD
 from robot.methods.attacks.minimal import MinimalAttack
 from robot.methods.attacks.square import Square
-from robot.methods.generators import Generator, propose
-from robot.methods.suite import Candidates
+from robot.methods.generators import propose
+from robot.methods.suite import Candidates, Generator
 from robot.results import SingleAttack
 from robot.results.events import Stage
 from robot.threats.balls import Threat, distance
@@ -102,7 +102,7 @@ CASCADE = Level(
     (_run_cascade, _run_where_margins_mislead), is_sequential=True,
 )  # fmt: skip
 STRONG = Level(
-    "strong", "strong", "the strong suite",
+    "strong", "strong", "the strong attacks",
     "Those, then apgd-ce, apgd-t, fab-t and square: AutoAttack's standard suite.",
     (_run_cascade, run_autoattack),
 )  # fmt: skip

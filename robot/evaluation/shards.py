@@ -10,7 +10,7 @@ from robot.base.records import Array
 from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.trial import ShardResult, Trial
-from robot.methods.generators import Generator
+from robot.methods.suite import Generator
 from robot.threats.balls import Threat
 from robot.workers import Workers
 

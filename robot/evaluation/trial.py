@@ -15,8 +15,8 @@ from robot.classifier.abilities import Predictor
 from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.engine.spill import Pile
-from robot.methods.generators import Generator, propose
-from robot.methods.suite import Candidates
+from robot.methods.generators import propose
+from robot.methods.suite import Candidates, Generator
 from robot.results import AttackStep, ClassResult, Measurement
 from robot.results.events import Listener, Passes, Stage, ignore
 from robot.threats.protocol import ThreatModel

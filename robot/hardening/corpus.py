@@ -12,9 +12,9 @@ from robot.base.records import Array, Rng
 from robot.classifier.adapter import Classifier
 from robot.engine import spill
 from robot.hardening.recipe import CorpusOptions
-from robot.methods.generators import Generator, Traits, make_suite
+from robot.methods.generators import Traits, make_suite
 from robot.methods.selectors import ascending
-from robot.methods.suite import Suite
+from robot.methods.suite import Generator, Suite
 from robot.metrics.loss import FolForm
 from robot.threats.protocol import ThreatModel
 

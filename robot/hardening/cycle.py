@@ -8,9 +8,9 @@ from robot.base.records import Array, Arrays, Rng
 from robot.engine import spill
 from robot.hardening.corpus import Corpus
 from robot.hardening.retraining import Retrainer, joined
-from robot.methods.generators import Generator, Traits
+from robot.methods.generators import Traits
 from robot.methods.selectors import Selector, select
-from robot.methods.suite import Suite
+from robot.methods.suite import Generator, Suite
 from robot.threats.protocol import ThreatModel
 
 

@@ -4,7 +4,8 @@
         fuzz it, select tests, and retrain on them      (a round of `Cycle`s)
 
 Unlike in the paper, a round is many short cycles, since tests go stale within a few dozen updates;
-and a round that breaks the model is taken back. `stopping` makes every decision.
+and a round that breaks the model is taken back. `stopping` decides what comes next, from the
+figures that the validator gives.
 """
 
 import math
@@ -19,6 +20,7 @@ from robot.evaluation.validation import Validator
 from robot.hardening import stopping
 from robot.hardening.checkpoint import Checkpoint, Progress, RoundSoFar
 from robot.hardening.cycle import Cycle
+from robot.hardening.recipe import Recipe
 from robot.hardening.retraining import joined
 from robot.methods.subject import learned, restore
 from robot.results import StopReason
@@ -30,6 +32,8 @@ _EXAMPLES = 8
 
 @dataclass
 class Loop:
+    recipe: Recipe
+    """The target, the budgets and the rest of the requirement."""
     cycle: Cycle
     validator: Validator
     threat: ThreatModel
@@ -37,7 +41,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._retrainer = retrainer = self.cycle.retrainer
-        self.classifier, self.recipe = retrainer.classifier, retrainer.recipe
+        self.classifier = retrainer.classifier
         self._emit, self._clock_zero = retrainer.emit, time.perf_counter()
 
     def run(self, resume_from: Checkpoint | None = None) -> tuple[StopReason, Checkpoint]:
@@ -77,7 +81,7 @@ class Loop:
         """Measure the round, keep its weights if they are the best, and undo it if it broke."""
         progress, recipe = state.progress, self.recipe
         with self.classifier.holding(self._retrainer.trainer.result()):
-            enough = stopping.range_of_progress(progress.history, recipe)
+            enough = stopping.range_for_quick_check(progress.history, recipe)
             report = self.validator.check(len(progress.history), enough)
         setback = stopping.setback(report, progress.history, self.validator.majority_share, recipe)
         report = progress.current.added_to(
@@ -110,8 +114,8 @@ class Loop:
             number, weights = report.round, state.of_candidate(report.round)
             if stopping.best_met_round(history, recipe) == number:
                 state = replace(state, met=weights)
-            is_unconfirmed = stopping.needs_confirming(history, recipe)
-            if not is_unconfirmed and not stopping.needs_cascade(history, recipe):
+            is_unconfirmed = stopping.needs_level_check(history, recipe)
+            if not is_unconfirmed and not stopping.needs_cascade_check(history, recipe):
                 return self._save(state, state.progress) if state.met else state
             with self.classifier.holding(weights):
                 goal = recipe.target, recipe.strong_samples

@@ -40,14 +40,14 @@ def _worst_excess(report: Round, original: Round, recipe: Recipe) -> float:
     return max([excess_drop(report, original, recipe), *class_excess(report, original, recipe)])
 
 
-def acceptable(report: Round, original: Round, recipe: Recipe) -> bool:
+def keeps_accuracy(report: Round, original: Round, recipe: Recipe) -> bool:
     is_healthy = not report.setback and report.beats_constant
     return is_healthy and not _worst_excess(report, original, recipe)
 
 
-def _passes(report: Round, original: Round, recipe: Recipe) -> bool:
+def _reaches_target(report: Round, original: Round, recipe: Recipe) -> bool:
     """Whether a round meets the requirement under the cheap check."""
-    return acceptable(report, original, recipe) and report.lower_bound >= recipe.target
+    return keeps_accuracy(report, original, recipe) and report.lower_bound >= recipe.target
 
 
 def _current_confirmation(report: Round, recipe: Recipe) -> Confirmation | None:
@@ -57,10 +57,10 @@ def _current_confirmation(report: Round, recipe: Recipe) -> Confirmation | None:
     return earlier if is_current else None
 
 
-def _meets(report: Round, original: Round, recipe: Recipe) -> bool:
+def _passed_level_check(report: Round, original: Round, recipe: Recipe) -> bool:
     """Whether a round meets the whole requirement, its confirmation included."""
     verdict = _current_confirmation(report, recipe)
-    return _passes(report, original, recipe) and bool(verdict and verdict.passed)
+    return _reaches_target(report, original, recipe) and bool(verdict and verdict.passed)
 
 
 def cascade_check(report: Round, recipe: Recipe) -> Confirmation | None:
@@ -75,24 +75,26 @@ def candidate(history: Sequence[Round], recipe: Recipe) -> Round:
     checks = _current_confirmation(best, recipe), cascade_check(best, recipe)
     if not recipe.anneal_rounds or any(check and not check.passed for check in checks):
         return last
-    is_better = not _passes(last, original, recipe) or best.lower_bound > last.robustness
-    return best if is_better and _passes(best, original, recipe) else last
+    is_better = not _reaches_target(last, original, recipe) or best.lower_bound > last.robustness
+    return best if is_better and _reaches_target(best, original, recipe) else last
 
 
-def needs_confirming(history: Sequence[Round], recipe: Recipe) -> bool:
+def needs_level_check(history: Sequence[Round], recipe: Recipe) -> bool:
     report = candidate(history, recipe)
-    return _passes(report, history[0], recipe) and not _current_confirmation(report, recipe)
+    return _reaches_target(report, history[0], recipe) and not _current_confirmation(report, recipe)
 
 
-def needs_cascade(history: Sequence[Round], recipe: Recipe) -> bool:
+def needs_cascade_check(history: Sequence[Round], recipe: Recipe) -> bool:
     report = candidate(history, recipe)
-    is_due = recipe.confirms_by_cascade and _meets(report, history[0], recipe)
+    is_due = recipe.confirms_by_cascade and _passed_level_check(report, history[0], recipe)
     return is_due and not cascade_check(report, recipe)
 
 
 def best_met_round(history: Sequence[Round], recipe: Recipe) -> int | None:
     """The most robust round that meets the requirement, or the latest of equals."""
-    rounds = [report for report in reversed(history) if _meets(report, history[0], recipe)]
+    rounds = [
+        report for report in reversed(history) if _passed_level_check(report, history[0], recipe)
+    ]
     return max(rounds, key=lambda report: report.robustness).round if rounds else None
 
 
@@ -101,7 +103,7 @@ def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = Tr
     rounds = [
         report
         for report in history[1:]
-        if (acceptable(report, history[0], recipe) if within_limit else not report.setback)
+        if (keeps_accuracy(report, history[0], recipe) if within_limit else not report.setback)
     ]
     return max([history[0], *rounds], key=lambda report: judged(report, recipe)).round
 
@@ -134,8 +136,8 @@ def is_annealing(history: Sequence[Round], minutes: float, recipe: Recipe) -> bo
     return has_time and history[-1].round < min(recipe.anneal_rounds, recipe.max_rounds)
 
 
-def range_of_progress(history: Sequence[Round], recipe: Recipe) -> tuple[float, float]:
-    """A robustness surely within this is the best yet and short of the target: go on."""
+def range_for_quick_check(history: Sequence[Round], recipe: Recipe) -> tuple[float, float]:
+    """Better than any round so far, and short of the target: a few images may show that."""
     return max(report.robustness for report in history) + _PROGRESS, recipe.target
 
 
@@ -143,7 +145,7 @@ def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> Sto
     """Why to stop after the last round. The `candidate` has been confirmed if it needed that."""
     last, chosen = history[-1], candidate(history, recipe)
     verdict = None if is_annealing(history, minutes, recipe) else chosen.confirmation
-    if verdict and _passes(chosen, history[0], recipe):
+    if verdict and _reaches_target(chosen, history[0], recipe):
         cascade = cascade_check(chosen, recipe)
         if verdict.passed and (not recipe.confirms_by_cascade or (cascade and cascade.passed)):
             return "met"

@@ -1,9 +1,9 @@
-"""What a generator must and may offer, and the one way in which it is called.
+"""What else a generator may offer, and the one way in which it is called.
 
 A generator only proposes. Whatever a plug-in returns is checked, projected and scored here.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,22 +12,13 @@ from robot.base.errors import RobotError
 from robot.base.records import Array, Rng, Tensor
 from robot.base.usercode import is_built_in
 from robot.classifier.adapter import Classifier
-from robot.methods.suite import Candidates, Suite
+from robot.methods.suite import Candidates, Generator, Suite
 from robot.metrics.loss import FolForm
 from robot.threats.balls import PIXEL_AXES
 from robot.threats.protocol import ThreatModel
 
 _FAR_OUT_OF_RANGE = 32
 _STRAYS = "A generator proposed NaN, or pixels far outside 0..1. They were brought back into range."
-
-
-class Generator(Protocol):
-    """An attack or a fuzzer. It may also have any of the optional parts that `Traits` lists."""
-
-    def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Any, rng: Rng
-    ) -> Candidates:
-        """Tests for `seeds` of shape (n, H, W, C), each with the row of its seed."""
 
 
 class Traits(NamedTuple):

@@ -125,7 +125,8 @@ def resolve(
         if isinstance(found, type):
             found = found(**values)
         elif values:
-            found = functools.partial(found, **values)
+            function, found = found, functools.partial(found, **values)
+            vars(found).update(vars(function))  # Such as `reads_fol`.
     return checked(kind, name, found), values
 
 

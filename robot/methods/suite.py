@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from robot import engine
-from robot.base.records import Array, Tensor
+from robot.base.records import Array, Rng, Tensor
 from robot.classifier.adapter import Classifier
 from robot.engine import ops, spill
 from robot.metrics import loss
@@ -29,6 +29,15 @@ class Candidates(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+class Generator(Protocol):
+    """An attack or a fuzzer. It may also have the optional parts that `generators.Traits` lists."""
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Any, rng: Rng
+    ) -> Candidates:
+        """Tests for `seeds` of shape (n, H, W, C), each with the row of its seed."""
 
 
 @dataclass(frozen=True)

@@ -140,11 +140,11 @@ def obstacles(
     advice = [_why_it_stopped(reason, last, recipe, resume)]
     doubted = [(r.round, r.confirmation) for r in history if r.confirmation]
     if doubted and not doubted[-1][1].passed and reason != "useless_gradients":
-        number, second_look = doubted[-1]
-        if second_look.reliable:
+        number, level_check = doubted[-1]
+        if level_check.reliable:
             advice.append(
-                f"Round {number} passed under FGSM+PGD, but {attack_name(second_look.attack)} left "
-                f"at most {second_look.robustness:.1%} of the validation images."
+                f"Round {number} passed under FGSM+PGD, but {attack_name(level_check.attack)} left "
+                f"at most {level_check.robustness:.1%} of the validation images."
             )
         else:
             advice.insert(0, _distrust(number, recipe, resume))

@@ -111,6 +111,8 @@ class Row(Method):
 
 
 class Comparison(Result):
+    """The result of `compare`."""
+
     command: Literal["compare"] = "compare"
     status: Literal["done", "incomplete"]
     protocol: Literal["fresh", "paper"]

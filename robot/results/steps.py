@@ -34,6 +34,8 @@ class SuiteResult(Record):
 
 
 class Fuzzing(SuiteResult):
+    """The result of `fuzz`."""
+
     command: Literal["fuzz"] = "fuzz"
     generator: str
     norm: Norm
@@ -49,12 +51,16 @@ class Fuzzing(SuiteResult):
 
 
 class Selection(SuiteResult):
+    """The result of `select`."""
+
     command: Literal["select"] = "select"
     selector: str
     available: int
 
 
 class Retraining(Result):
+    """The result of `retrain`."""
+
     command: Literal["retrain"] = "retrain"
     epochs: int
     seconds: float
@@ -75,6 +81,8 @@ class Surprise(Record):
 
 
 class Coverage(Record):
+    """The result of `coverage`."""
+
     format_version: int = FORMAT_VERSION
     command: Literal["coverage"] = "coverage"
     source: str

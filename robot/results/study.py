@@ -87,6 +87,8 @@ class Analysis(Record):
 
 
 class Study(Result):
+    """The result of `study`."""
+
     command: Literal["study"] = "study"
     status: Literal["done", "incomplete"]
     attack: str = "fgsm+pgd"

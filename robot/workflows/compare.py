@@ -9,7 +9,7 @@ from robot.base.errors import Interrupted, RobotError, amount
 from robot.base.files import write_file
 from robot.base.randomness import image_keys
 from robot.config import layers
-from robot.config.resuming import extended
+from robot.config.resuming import resume_compare
 from robot.config.schema import Config
 from robot.data.archives import load_arrays, save_arrays
 from robot.data.dataset import Split
@@ -38,15 +38,15 @@ from robot.workflows.runs import open_run
 def compare(
     inputs: Inputs, out: Path | None, resume_with: layers.Values | None = None
 ) -> Comparison:
-    with open_run("compare", inputs, out, resume_with, _extended, _settle) as (run, settled):
+    with open_run("compare", inputs, out, resume_with, _extended, _with_methods) as (run, settled):
         return _Run(*settled, run).to_the_end(inputs.config.eps is None and resume_with is None)
 
 
 def _extended(stored: layers.Values, asked: layers.Values) -> Config:
-    return extended(stored, asked, plan.names_in_use(Config.parse(stored)))
+    return resume_compare(stored, asked, plan.names_in_use(Config.parse(stored)))
 
 
-def _settle(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
+def _with_methods(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     config = plan.with_defaults(inputs.config)
     check_threat(config, "compare")
     check_level(config, "compare")

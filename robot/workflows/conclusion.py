@@ -191,7 +191,7 @@ class Conclusion:
             return []
         return [
             f"The cascade's {audit.robustness:.1%} on {audit.samples} images is below the target. "
-            f"To meet it under the strong suite: {audit.next_command}"
+            f"To meet it under the strong attacks: {audit.next_command}"
         ]
 
     def _frozen_weights(self) -> int:

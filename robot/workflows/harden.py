@@ -11,7 +11,7 @@ from robot.base.intervals import samples_to_prove
 from robot.classifier.loading import is_architecture
 from robot.classifier.saving import ModelWriter
 from robot.config import layers
-from robot.config.resuming import resumed
+from robot.config.resuming import resume_harden
 from robot.config.schema import Config
 from robot.evaluation.validation import Validator
 from robot.hardening.checkpoint import Checkpoint
@@ -38,11 +38,14 @@ _FEW_FROZEN_TESTS = 50
 
 def harden(inputs: Inputs, out: Path | None, resume_with: layers.Values | None = None) -> Hardening:
     """A new run; or the stored one, with whatever may change taken from `resume_with`."""
-    with open_run("harden", inputs, out, resume_with, resumed, _settled) as (run, settled):
+    with open_run("harden", inputs, out, resume_with, resume_harden, _with_methods) as (
+        run,
+        settled,
+    ):
         return _Run(*settled, run).to_the_end(inputs.config.eps is None and resume_with is None)
 
 
-def _settled(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
+def _with_methods(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     """The generator and selector, and settings with every default that they have written out."""
     _check_settings(inputs.config)
     inputs.check_sources(with_model=not is_architecture(inputs.config.model))
@@ -175,7 +178,7 @@ class _Run:
             )
         retrainer = Retrainer(job.classifier, job.splits["train"], config, emit)
         cycle = Cycle(retrainer, generator, selector, logs_fol=True)
-        loop = Loop(cycle, validator, config.threat, self._on_checkpoint)
+        loop = Loop(config, cycle, validator, config.threat, self._on_checkpoint)
         reason, state = loop.run(self._latest)
         job.warn(*job.classifier.notes)
         conclusion = Conclusion(job, config, self._run, writer, self._resume_command)

@@ -11,7 +11,7 @@ from robot.classifier.architectures import ARCHITECTURES
 from robot.classifier.loading import BUNDLED_MODELS
 from robot.classifier.shapes import InputShape, input_shape
 from robot.config import layers
-from robot.config.resuming import widened
+from robot.config.resuming import resume_study
 from robot.data.splits import lacking_classes, three_splits
 from robot.evaluation.sequences import CASCADE, STANDARD
 from robot.experiments import grid
@@ -38,7 +38,10 @@ from robot.workflows.study_cells import Ready, StudyRunner, inputs_for, samples_
 
 
 def study(inputs: Inputs, out: Path | None, resume_with: layers.Values | None = None) -> Study:
-    with open_run("study", inputs, out, resume_with, widened, _settle) as (run, (_, runner)):
+    with open_run("study", inputs, out, resume_with, resume_study, _with_methods) as (
+        run,
+        (_, runner),
+    ):
         return _Run(runner, run).to_the_end(inputs.config.eps is None and resume_with is None)
 
 
@@ -47,7 +50,7 @@ def _own_models(inputs: Inputs) -> list[str]:
     return [model for model in config.study.models if not plan.recipe_of(model, config)]
 
 
-def _settle(inputs: Inputs) -> tuple[Inputs, StudyRunner]:
+def _with_methods(inputs: Inputs) -> tuple[Inputs, StudyRunner]:
     config, own = inputs.config, _own_models(inputs)
     check_threat(config, "study")
     if config.rules.judges_by_frozen_set:

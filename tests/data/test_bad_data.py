@@ -36,6 +36,7 @@ def changed(array, row, value):
         (both(labels=changed(Y, 4, 77)), ["row 4", "77 is out of range"]),
         (both(labels=changed(Y, 4, 0.5)), ["row 4", "Regression"]),
         (both(labels=changed(np.eye(3)[Y], 1, 1)), ["row 1", "Multi-label"]),
+        (both(labels=np.empty((24, 0))), ["not one class per image"]),
         (both(labels=Y[:-1]), ["x_test", "12 images but 11 labels"]),
         (both((X - 120.0) / 60), ["from -2 to 2.25", "--data-range", "--mean"]),
         (both(X / 60), ["from 0 to 4.25", "--data-range"]),

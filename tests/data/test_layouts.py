@@ -349,3 +349,9 @@ def test_images_and_labels_in_a_container_each():
         with h5py.File(f"kmnist-{name}-labels.h5", "w") as file:
             file["y"] = Y[rows]
     same(".")
+
+
+def test_valid_utf_8_is_never_taken_for_another_encoding():
+    lines("a.csv", "label,a,b,c,d", "c0,1,2,3,99", "cXX猫,1,2,4,99")
+    found = load_dataset("a.csv", Request())
+    assert (found.class_names, found.notes) == (("c0", "cXX猫"), [])

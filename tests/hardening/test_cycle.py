@@ -66,7 +66,7 @@ def test_a_new_threat_is_one_class():
     threat = Brightness(0.2)
     cycle = Cycle(Retrainer(classifier, train, recipe, ignore), PGD(steps=3), everything, True)
     validator = Validator(Evaluator(classifier, threat), validation, False)
-    reason, state = Loop(cycle, validator, threat, lambda _: None).run()
+    reason, state = Loop(recipe, cycle, validator, threat, lambda _: None).run()
     first, last = state.progress.history[0], state.progress.history[-1]
     assert (reason, first.robustness, last.tests_outside) == ("met", 0, 0)
     for shift in (-0.2, 0.2):

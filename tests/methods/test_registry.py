@@ -5,6 +5,7 @@ import pytest
 from robot import RobotError
 from robot.config import layers
 from robot.methods import registry
+from robot.methods.generators import Traits
 
 PLUG_IN = """
 class Brighten:
@@ -51,3 +52,9 @@ def test_an_entry_point(monkeypatch, tmp_path):
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(RobotError, match=message):
         registry.resolve(*arguments)
+
+
+def test_a_selector_with_options_keeps_its_traits():
+    code = "def first(suite, n, rng, *, skip: int = 0):\n    return range(skip, n)\n"
+    Path("lean.py").write_text(code + "first.reads_fol = False\n")
+    assert not Traits.of(registry.resolve("selector", "lean:first", {"skip": 1})[0]).reads_fol

@@ -267,7 +267,7 @@ def test_an_architecture_is_trained_once_and_the_run_may_move():
         "eps": 0.1,
         "target": 0.97,
         "anneal_rounds": 2,
-        "train": {"epochs": 20, "width": 0.25, "learning_rate": 3e-3},
+        "train": {"epochs": 20},
     }
     whole = robot.harden("lenet5", blobs(), **settings | {"max_rounds": 2})
     first = robot.harden("lenet5", blobs(), out="first", **settings | {"max_rounds": 1})

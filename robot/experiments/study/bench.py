@@ -147,7 +147,8 @@ class StudiedModel:
         validator = Validator(evaluator, self.validation.sample(_VALIDATION_SAMPLES), False)
         methods = bound(self.generators[generator], self.subject), bound(selector, self.subject)
         retrainer = Retrainer(self.classifier, self.train, recipe, self.emit)
-        Loop(Cycle(retrainer, *methods, logs_fol=True), validator, recipe.threat, keep).run()
+        cycle = Cycle(retrainer, *methods, logs_fol=True)
+        Loop(recipe, cycle, validator, recipe.threat, keep).run()
         if lost := recipe.max_rounds - len(rounds):
             self.notes.append(
                 f"{lost} of {recipe.max_rounds} rounds with {generator} went wrong, as by a "

@@ -1,4 +1,10 @@
-"""Auto-PGD (Croce and Hein, ICML 2020): PGD with momentum and a step that halves by itself."""
+"""Auto-PGD (Croce and Hein, ICML 2020): PGD with momentum and a step that halves by itself.
+
+    z = project(x + step * direction(gradient))
+    x <- project(x + (1 - momentum) * (z - x) + momentum * (x - previous x))
+
+Images have shape (n, H, W, C), and each has a step of its own, which starts at 2 * eps.
+"""
 
 from typing import Literal, NamedTuple, TypeAlias
 

@@ -1,4 +1,10 @@
-"""Targeted FAB (Croce and Hein, ICML 2020): walk along the linearised decision boundary."""
+"""Targeted FAB (Croce and Hein, ICML 2020): walk along the linearised decision boundary.
+
+    x <- (1 - a) * (x + overshoot * d(x)) + a * (seed + overshoot * d(seed))
+
+d moves an image of shape (H, W, C) to the nearest point of the plane, and a is
+|d(x)| / (|d(x)| + |d(seed)|), capped. An image is done once it is broken within the radius.
+"""
 
 import numpy as np
 from pydantic import PositiveInt

@@ -1,4 +1,9 @@
-"""FGSM (Goodfellow et al., ICLR 2015) and PGD (Madry et al., ICLR 2018), on the log-odds."""
+"""FGSM (Goodfellow et al., ICLR 2015) and PGD (Madry et al., ICLR 2018), on the log-odds.
+
+A step is x <- project(x + size * eps * direction(grad m)), for images x of shape (n, H, W, C).
+Unlike the papers, m is the log-odds of a wrong class. Its gradient points the same way as
+cross-entropy's, and does not underflow on a confident model.
+"""
 
 from typing import Any, ClassVar
 

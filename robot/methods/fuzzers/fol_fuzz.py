@@ -1,4 +1,10 @@
-"""FOL-Fuzz: Algorithm 3 of RobOT (Wang et al., ICSE 2021)."""
+"""FOL-Fuzz: Algorithm 3 of RobOT (Wang et al., ICSE 2021).
+
+It climbs Eq. 8, P(c2) + ... + P(ck) - P(c1) + lambda * FOL, over the k likeliest classes, and
+goes on from a test whose FOL is the highest yet or below xi. All seeds, of shape (n, H, W, C),
+move at once. `harden`'s preset departs from this: it climbs the log-odds without the FOL term,
+and uses FOL to size each step and to retire seeds.
+"""
 
 import math
 from typing import ClassVar, Literal

@@ -1,4 +1,8 @@
-"""Selectors: from a scored suite to the rows of exactly `n` distinct tests."""
+"""Selectors: from a scored suite to the rows of exactly `n` distinct tests.
+
+BE-ST and KM-ST are RobOT's (Wang et al., ICSE 2021), and `deepgini` ranks by 1 - sum(p^2) (Feng et
+al., ISSTA 2020). Every score has one value for each test.
+"""
 
 from dataclasses import replace
 from typing import Protocol
