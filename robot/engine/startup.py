@@ -1,6 +1,7 @@
 """Which engine runs, and its start."""
 
 import functools
+import gc
 import importlib
 import logging
 import os
@@ -123,6 +124,20 @@ def _muted_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+@contextmanager
+def _spared_by_the_collector() -> Iterator[None]:
+    """Keras brings millions of objects that live to the end. Each collection would walk them."""
+    is_worthwhile = gc.isenabled() and "keras" not in sys.modules
+    if is_worthwhile:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if is_worthwhile:
+            gc.freeze()
+            gc.enable()
+
+
 @functools.cache
 def current() -> Engine:
     """The engine, which starts at the first call."""
@@ -136,7 +151,7 @@ def current() -> Engine:
             installed = filter(is_installed, get_args(Backend))
             os.environ["KERAS_BACKEND"] = next(installed, "tensorflow")
         _check_installed(os.environ["KERAS_BACKEND"])
-    with _muted_stderr():
+    with _muted_stderr(), _spared_by_the_collector():
         backend = importlib.import_module("keras").backend.backend()
         if backend not in get_args(Backend):
             raise RobotError(

@@ -211,13 +211,17 @@ def halves_of_pairs(paths: Sequence[Path]) -> list[Path]:
 def _only_array(path: Path) -> Entry:
     import h5py
 
-    with (zipfile.ZipFile if container_kind(path) == "npz" else h5py.File)(path, "r") as file:
-        is_zip = isinstance(file, zipfile.ZipFile)
-        if len(names := members(file) if is_zip else list(file)) != 1:
+    def only(names: Sequence[str]) -> str:
+        if len(names) != 1:
             raise RobotError(f"{path} is named like one array, but holds {len(names)}.")
-        if is_zip:
-            return in_memory(read_member(file, names[0]))
-        return in_memory(spill.by_pieces(file[names[0]].__getitem__, file[names[0]].shape))
+        return names[0]
+
+    if container_kind(path) == "npz":
+        with zipfile.ZipFile(path) as archive:
+            return in_memory(read_member(archive, only(members(archive))))
+    with h5py.File(path, "r") as file:
+        stored = file[only(list(file))]
+        return in_memory(spill.by_pieces(stored.__getitem__, stored.shape))
 
 
 def read_loose(paths: Sequence[Path], source: str, ledger: Ledger) -> RawSplits:
