@@ -132,3 +132,22 @@ def test_a_block_with_weights_of_its_own_counts_itself():
 
     parts = [layers.Flatten(), Owner([layers.Dropout(0.1)], name="own"), layers.Dense(1)]
     assert names(wrap(keras.Sequential([keras.Input(SHAPE), *parts]))) == {"own": 20}
+
+
+@pytest.mark.core
+def test_a_layer_that_runs_inside_a_loop_is_passed_over():
+    class Repeated(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = keras.layers.Dense(36, name="inner")
+            self.inner.build((None, 36))
+
+        def call(self, values):
+            return keras.ops.fori_loop(0, 2, lambda _, last: self.inner(last), values)
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    parts = [keras.layers.Flatten(), Repeated(), keras.layers.Dense(5), keras.layers.Dense(3)]
+    classifier = wrap(keras.Sequential([keras.Input((6, 6, 1)), *parts]))
+    assert activations(classifier, np.ones((2, 6, 6, 1), np.float32))[0].shape == (2, 5)
