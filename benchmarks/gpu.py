@@ -74,7 +74,7 @@ def time_cycles(loop: Loop) -> dict[str, float]:
         fetched.update(seconds=time.perf_counter() - began, bytes=sum(a.nbytes for a in arrays))
         return arrays
 
-    loop._corpus.set_state(())
+    loop.cycle.corpus.set_state(())
     progress = Progress(history=(), learning_rate=1e-4, clean_ratio=0.25, ramp_cycles=0)
     state = Checkpoint(progress, (), (), (), ())
     with mock.patch.object(engine.current(), "fetch", watched):
@@ -89,7 +89,7 @@ def time_cycles(loop: Loop) -> dict[str, float]:
 
 
 def gradients_a_second(loop: Loop) -> float:
-    split = loop.train.sample(2048)
+    split = loop.cycle.retrainer.train.sample(2048)
     task = loop.classifier, split.images(), split.labels, loop.threat, np.random.default_rng(0)
     with loop.classifier.retraining():
         PGD(steps=1, random_start=False).generate(*task)
