@@ -36,7 +36,8 @@ class Predictor(ABC):
         return self.runner.notes
 
     def warn(self, text: str) -> None:
-        self.notes.extend({text} - set(self.notes))
+        if text not in self.notes:
+            self.notes.append(text)
 
 
 class Differentiable(Predictor):

@@ -72,7 +72,8 @@ class Classifier(Differentiable):
         """Hold other `weights` for the block. Whatever it does, the present ones come back."""
         present = self.get_state()
         try:
-            self.set_state(present if weights is None else weights)
+            if weights is not None:
+                self.set_state(weights)
             yield
         finally:
             self.set_state(present)

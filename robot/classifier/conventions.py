@@ -40,8 +40,8 @@ class Found(NamedTuple):
     """Those that fit about as well."""
 
 
-class _Trial(NamedTuple):
-    """One candidate's showing. The losses have one value for each image."""
+class _Candidate(NamedTuple):
+    """A convention, and how the model does under it. The losses have one value for each image."""
 
     convention: InputConvention
     accuracy: float
@@ -65,16 +65,16 @@ def find_convention(
     best, rivals, is_hinted = _best_range(ranges, _hinted(model), is_random)
     if is_hinted:
         return Found(best.convention, [])
-    trials = [_tried(one, logits_for, labels) for one in standardised]
-    trials = [one for one in trials if one.accuracy >= best.accuracy - _ACCURACY_SLACK]
-    trials = [one for one in trials if one.is_usually_confident >= best.is_usually_confident]
-    trials.sort(key=lambda one: float(one.calibrated_losses.mean()))
-    better = [one for one in trials if all(_beats(one, other) for other in (best, *rivals))]
+    tried = [_tried(one, logits_for, labels) for one in standardised]
+    tried = [one for one in tried if one.accuracy >= best.accuracy - _ACCURACY_SLACK]
+    tried = [one for one in tried if one.is_usually_confident >= best.is_usually_confident]
+    tried.sort(key=lambda one: float(one.calibrated_losses.mean()))
+    better = [one for one in tried if all(_beats(one, other) for other in (best, *rivals))]
     if better and may_standardise and not is_random:
-        near = [one for one in trials if one is not better[0] and _comes_near(one, better[0])]
+        near = [one for one in tried if one is not better[0] and _comes_near(one, better[0])]
         return Found(better[0].convention, [one.convention for one in near])
     # A mere shift of the mean changes little, and so always comes near.
-    near = better or [one for one in trials if one.convention.std and _comes_near(one, best)]
+    near = better or [one for one in tried if one.convention.std and _comes_near(one, best)]
     return Found(best.convention, [one.convention for one in (*rivals, *near[:1])])
 
 
@@ -101,14 +101,14 @@ def standardisations(
 
 
 def _best_range(
-    trials: list[_Trial], hinted: Sequence[tuple[float, float]], is_random: bool
-) -> tuple[_Trial, list[_Trial], bool]:
+    tried: list[_Candidate], hinted: Sequence[tuple[float, float]], is_random: bool
+) -> tuple[_Candidate, list[_Candidate], bool]:
     """The best, its rivals, and whether the model's first layer settled the matter."""
-    most_accurate = max(one.accuracy for one in trials)
-    accurate = [one for one in trials if one.accuracy >= most_accurate - _ACCURACY_SLACK]
-    outdoing: list[_Trial] = []
+    most_accurate = max(one.accuracy for one in tried)
+    accurate = [one for one in tried if one.accuracy >= most_accurate - _ACCURACY_SLACK]
+    outdoing: list[_Candidate] = []
     if is_random:  # A wide range drowns the model's own noise, and so wins without being right.
-        usable = [one for one in trials if one.is_usually_confident] or trials
+        usable = [one for one in tried if one.is_usually_confident] or tried
         most = max(one.accuracy for one in usable)
         usable = [one for one in usable if one.accuracy >= most - _ACCURACY_SLACK]
         accurate, outdoing = (usable, accurate) if most > most_accurate / 2 else (accurate, [])
@@ -121,18 +121,18 @@ def _best_range(
             if (one.convention.low, one.convention.high) == bounds:
                 return one, [], True
     tied = [one for one in plausible if _is_as_low(one.calibrated_losses, lowest)]
-    best = tied[0] if tied[0] is trials[0] else min(tied, key=lambda one: float(one.losses.mean()))
+    best = tied[0] if tied[0] is tried[0] else min(tied, key=lambda one: float(one.losses.mean()))
     lower = [o for o in accurate if not _is_as_low(best.calibrated_losses, o.calibrated_losses)]
     close = {one.convention for one in (*tied, *lower, *outdoing)}
-    return best, [one for one in trials if one is not best and one.convention in close], False
+    return best, [one for one in tried if one is not best and one.convention in close], False
 
 
 def _tried(
     convention: InputConvention, logits_for: Callable[[InputConvention], Array], labels: Array
-) -> _Trial:
+) -> _Candidate:
     logits = logits_for(convention)
     top = np.sort(np.nan_to_num(logits), axis=1)[:, -2:]
-    return _Trial(
+    return _Candidate(
         convention,
         float(np.mean(predictions(logits) == labels)),
         _losses(logits, labels),
@@ -159,7 +159,7 @@ def _is_clearly_lower(losses: Array, others: Array) -> bool:
     return bool(gain.mean() > _LOSS_SLACK + 2 * gain.std() / len(gain) ** 0.5)
 
 
-def _beats(one: _Trial, other: _Trial) -> bool:
+def _beats(one: _Candidate, other: _Candidate) -> bool:
     """It orders the classes clearly better; or better, with logits of a clearly fitter size."""
     own, others = one.calibrated_losses, other.calibrated_losses
     is_better = own.mean() < others.mean() - _LOSS_SLACK
@@ -168,7 +168,7 @@ def _beats(one: _Trial, other: _Trial) -> bool:
     )
 
 
-def _comes_near(one: _Trial, best: _Trial) -> bool:
+def _comes_near(one: _Candidate, best: _Candidate) -> bool:
     is_as_good = not _beats(best, one) and _is_as_low(one.losses, _NEAR_LOSS * best.losses)
     return is_as_good or not _is_as_low(best.calibrated_losses, one.calibrated_losses)
 

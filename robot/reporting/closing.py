@@ -171,8 +171,7 @@ def conclude(console: Console, result: Result, measured: Measurement) -> None:
         say(console, "No sign of hidden gradients or random outputs.", label="Checks    ")
     print_warnings(console, result)
     is_good = getattr(result, "status", None) != "not_met" and measured.reliable
-    is_doubtful = result.rests_on_a_guess or (isinstance(result, Hardening) and result.is_doubtful)
-    colour = "red" if not is_good else "yellow" if is_doubtful else "green"
+    colour = "red" if not is_good else "yellow" if result.calls_for_caution else "green"
     say(console, result.verdict, f"bold {colour}")
     for line in result.advice:
         say(console, line)

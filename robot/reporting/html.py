@@ -90,7 +90,7 @@ def _metrics(result: Hardening | Evaluation) -> dict[str, Any] | None:
 def _tone(result: Hardening | Evaluation, reliable: bool) -> str:
     if result.status == "not_met" or not reliable:
         return "bad"
-    if result.rests_on_a_guess or (isinstance(result, Hardening) and result.is_doubtful):
+    if result.calls_for_caution:
         return "doubt"
     return "good" if result.status == "met" else "neutral"
 

@@ -186,6 +186,11 @@ class Result(Record):
             return values
         return values | {"verdict": f"{values['verdict']} {sentence}", "rests_on_a_guess": True}
 
+    @property
+    def calls_for_caution(self) -> bool:
+        """Whether even a good figure is to be shown as doubtful."""
+        return self.rests_on_a_guess
+
 
 class Evaluation(Result, Measurement):
     """The result of `evaluate`."""
@@ -246,6 +251,10 @@ class Hardening(Result):
         """Whether a stronger measure than the one that judged may refute a met target."""
         falls_short = bool(self.audit and self.audit.below_target)
         return falls_short or self.confirmed is False or self.judged_by == "frozen-set"
+
+    @property
+    def calls_for_caution(self) -> bool:
+        return self.rests_on_a_guess or self.is_doubtful
 
 
 class Training(Record):

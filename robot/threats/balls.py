@@ -111,7 +111,7 @@ class Threat(NamedTuple):
         return self._replace(eps=eps)
 
     def scaled(self, factor: float) -> "Threat":
-        return self._replace(eps=self.eps * factor)
+        return self.with_size(self.eps * factor)
 
     def describe(self) -> str:
         name = "L-infinity" if self.norm == "linf" else "L2"

@@ -38,11 +38,12 @@ from robot.workflows.runs import open_run
 def compare(
     inputs: Inputs, out: Path | None, resume_with: layers.Values | None = None
 ) -> Comparison:
-    with open_run("compare", inputs, out, resume_with, _extended, _with_methods) as (run, settled):
+    opening = open_run("compare", inputs, out, resume_with, _merge_settings, _with_methods)
+    with opening as (run, settled):
         return _Run(*settled, run).to_the_end(inputs.config.eps is None and resume_with is None)
 
 
-def _extended(stored: layers.Values, asked: layers.Values) -> Config:
+def _merge_settings(stored: layers.Values, asked: layers.Values) -> Config:
     return resume_compare(stored, asked, plan.names_in_use(Config.parse(stored)))
 
 

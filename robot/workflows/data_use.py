@@ -61,10 +61,8 @@ def account(
 
 def opening_lines(config: Config, use: DataUse, origin: str) -> dict[str, str]:
     """What may matter among the things left out is a warning, and so is not repeated here."""
-    name, scored = (
-        "from Python" if config.data == IN_MEMORY else config.data,
-        use.splits[use.scored],
-    )
+    name = "from Python" if config.data == IN_MEMORY else config.data
+    scored = use.splits[use.scored]
     sizes = ", ".join(f"{one.images:,} {split}" for split, one in use.splits.items())
     sizes = f"{sizes} ({origin})"
     if len(use.splits) == 1:

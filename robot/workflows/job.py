@@ -119,8 +119,9 @@ def prepare(
     shape = input_shape(loaded.model)
     dataset = inputs.read_data(shape)
     splits = three_splits(dataset)
-    is_ours = was_trained_on(inputs.source("model"), loaded.file, dataset.fingerprint())
-    chosen = data_use.choose(dataset, splits, scored_name, usual, is_ours, reported)
+    data_sha256 = dataset.fingerprint()
+    robot_trained_on_it = was_trained_on(inputs.source("model"), loaded.file, data_sha256)
+    chosen = data_use.choose(dataset, splits, scored_name, usual, robot_trained_on_it, reported)
     scored, name = chosen.parts[chosen.scored], chosen.scored
     config.threat.check_fits(scored.shape)
     count = 4 * max(batch_size(math.prod(scored.shape)), 32)
@@ -156,7 +157,7 @@ def prepare(
     provenance = {
         **versions(),
         "weights_sha256": loading.fingerprint(loaded.model),
-        "data_sha256": dataset.fingerprint(),
+        "data_sha256": data_sha256,
     }
     peers = load_peers(inputs, dataset, seen.sample(count), names, notes)
     if peers:

@@ -60,7 +60,7 @@ def _sweep(bench: StudiedModel, name: str) -> list[tuple[str, Threat]]:
     attack, radii = bench.generators[name], bench.config.study.drtest.radii
     if isinstance(attack, MinimalAttack) or Traits.of(attack).leaves_ball or not radii:
         return [(name, bench.config.threat)]
-    return [(f"{name} {eps:.3g}", bench.config.threat._replace(eps=eps)) for eps in radii]
+    return [(f"{name} {eps:.3g}", bench.config.threat.with_size(eps)) for eps in radii]
 
 
 def growth(bench: StudiedModel) -> Iterator[Observation]:
