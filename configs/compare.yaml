@@ -1,4 +1,19 @@
-# What robot compare starts from: PGD steps as the fuzzers do, which hardens faster than ten steps.
+# What robot compare starts from: harden's corpus, averaging and baselines, for every method.
+extends: harden
 generators:
-  pgd: {steps: 3, step_size: 0.6666666666666666}
-  pgd@10: {steps: 10, step_size: 0.16666666666666666}
+  fol-fuzz: {objective: eq8, fol_weight: 0.1, paced: false, feedback: rising}
+  fol-fuzz@harden:
+    objective: log-odds
+    fol_weight: 0.0
+    iterations: 1
+    step_size: 1.0
+    paced: true
+    jitter: false
+    feedback: rank
+  pgd: {steps: 1, step_size: 1.0}
+  pgd@plain: {steps: 2, step_size: 1.0, resume: false}
+  pgd@10: {steps: 10, step_size: 0.16666666666666666, resume: false}
+compare:
+  cascade: true
+  ramp_share: 0.2
+  testing: {share: 0.1, selectors: [be-st, km-st, deepgini, coverage, random]}

@@ -8,11 +8,23 @@ from robot.cli import options as o
 from robot.cli.options import Text, flag
 from robot.cli.outcome import conclude, working
 
-Generators = Annotated[Text, flag("Grid", "A,B,...", "Default: fol-fuzz,adapt,dlfuzz.")]
-Selectors = Annotated[Text, flag("Grid", "A,B,...", "Default: be-st.")]
+Methods = Annotated[
+    Text,
+    flag(
+        "Grid",
+        "G/S,...",
+        "Pairs of generator and selector. Default: harden's own, each fuzzer, DeepGini and PGD.",
+    ),
+]
+Generators = Annotated[
+    Text, flag("Grid", "A,B,...", "Each is paired with each of --selectors, or else with be-st.")
+]
+Selectors = Annotated[
+    Text, flag("Grid", "A,B,...", "Without --generators, for fol-fuzz, adapt and dlfuzz.")
+]
 Seeds = Annotated[int | None, flag("Grid", "N", "Repeats of every method. Default: 3.")]
-Seconds = Annotated[Text, flag("Grid", "T,...", "The budget of each cell. Default: 20.")]
-Passes = Annotated[Text, flag("Grid", "N,...", "A budget in model passes, which repeats exactly.")]
+Seconds = Annotated[Text, flag("Grid", "T,...", "A budget in seconds, in place of --passes.")]
+Passes = Annotated[Text, flag("Grid", "N,...", "Model passes for each cell. Default: 100,000.")]
 Keep = Annotated[Text, flag("Grid", "SHARE,...", "What the selectors keep. Default: 80%.")]
 Controls = Annotated[
     bool | None,
@@ -24,7 +36,8 @@ Controls = Annotated[
     ),
 ]
 Attack = Annotated[
-    Text, flag("Goal", "LEVEL", "standard (FGSM+PGD, the default), cascade or strong.")
+    Text,
+    flag("Goal", "LEVEL", "standard (FGSM+PGD, and the cascade beside it), cascade or strong."),
 ]
 Split = Annotated[Text, flag("Data", "NAME", "test, or validation for tuning. Default: test.")]
 Samples = Annotated[int | None, flag("Data", "N", "Images to measure on. Default: 2,000.")]
@@ -33,6 +46,7 @@ Samples = Annotated[int | None, flag("Data", "N", "Images to measure on. Default
 @o.with_groups
 def compare(
     context: typer.Context,
+    methods: Methods = None,
     generators: Generators = None,
     selectors: Selectors = None,
     seeds: Seeds = None,

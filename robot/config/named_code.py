@@ -43,7 +43,8 @@ def _modules(value: Any, key: str = "") -> Iterator[str]:
         for item in value:
             yield from _modules(item, key)
     elif isinstance(value, str):
-        for name in map(base_name, {value, *as_items(value)}):
+        items = as_items(value.replace("/", ",") if key == "methods" else value)
+        for name in map(base_name, items if key == "methods" else {value, *items}):
             if key == "imports":
                 yield usercode.anchored(name)
             elif usercode.is_reference(name):

@@ -12,7 +12,7 @@ from robot.evaluation.sequences import LEVELS
 
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
 _FREE = ("confirm", "audit", "audit_samples", "audit_seconds", "export", "backend", "accelerate")
-_AXES = ("generators", "selectors", "seconds", "passes", "keep")
+_AXES = ("generators", "selectors", "methods", "seconds", "passes", "keep")
 
 
 def resume_harden(stored: Values, asked: Values) -> Config:
@@ -37,8 +37,10 @@ def resume_compare(stored: Values, asked: Values, in_use: Mapping[str, Sequence[
     """A comparison may gain cells. The options `in_use`, by section, must stay as they are."""
     before, after = _both(stored, asked)
     old, new = before.model_dump(), after.model_dump()
-    axes = {key: tuple(dict.fromkeys(old["compare"][key] + new["compare"][key])) for key in _AXES}
-    grown: dict[str, Any] = axes | {"seeds": max(before.compare.seeds, after.compare.seeds)}
+    grown: dict[str, Any] = {"seeds": max(before.compare.seeds, after.compare.seeds)}
+    for key in _AXES:
+        both = (*(old["compare"][key] or ()), *(new["compare"][key] or ()))
+        grown[key] = tuple(dict.fromkeys(both)) or new["compare"][key]
     grown["controls"] = before.compare.controls or after.compare.controls
     for values in (old, new):
         values["compare"] |= grown
@@ -46,7 +48,7 @@ def resume_compare(stored: Values, asked: Values, in_use: Mapping[str, Sequence[
             values[section] = {name: values[section].get(name) for name in names}
     for key in old:
         if old[key] != new[key]:
-            raise refusal(key, old[key], new[key], "add generators, selectors, budgets and seeds")
+            raise refusal(key, old[key], new[key], "add methods, budgets and seeds")
     return after.but(compare=after.compare.but(**grown))
 
 

@@ -1,6 +1,7 @@
 """Every setting. A key in a file, a flag and a Python argument share one name."""
 
 import functools
+import re
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
@@ -36,7 +37,7 @@ from robot.hardening.recipe import PositiveShare, Recipe, Share
 from robot.hardening.training import Augmentation
 from robot.methods.registry import base_name
 from robot.metrics.clever_score import CleverOptions
-from robot.metrics.criteria import CoverageOptions
+from robot.metrics.criteria import CoverageOptions, Criterion
 from robot.threats.balls import Norm, Threat
 
 IN_MEMORY = "<Python object>"
@@ -78,17 +79,35 @@ class CleverSettings(CleverOptions):
     images: PositiveInt = 10
 
 
+class TestingPlan(Record):
+    """For `robot compare`: the methods as testers of a model that stands still."""
+
+    share: float = Field(0.0, ge=0, le=10)
+    """Of the first budget, for each generator on each model. 0 leaves testing out."""
+    samples: PositiveInt = 500
+    """The images that serve as seeds."""
+    criteria: Annotated[tuple[Criterion, ...], BeforeValidator(as_items)] = ("nc", "kmnc")
+    selectors: Names = ()
+    """Those that are ranked beside the grid's own."""
+
+
 class Grid(Record):
     """For `robot compare`. Each list is an axis."""
 
-    generators: Annotated[Names, Field(min_length=1)] = ("fol-fuzz", "adapt", "dlfuzz")
-    selectors: Annotated[Names, Field(min_length=1)] = ("be-st",)
+    generators: Annotated[Names, Field(min_length=1)] | None = None
+    selectors: Annotated[Names, Field(min_length=1)] | None = None
+    """Every generator is paired with every selector."""
+    methods: Names = ()
+    """Single pairs, each as `GENERATOR/SELECTOR`."""
     seeds: PositiveInt = 3
     seconds: PositiveFloats = ()
     passes: PositiveInts = ()
     keep: Annotated[tuple[PositiveShare, ...], BeforeValidator(as_items)] = ()
     controls: bool = True
     """Add random selection, and PGD with every test kept."""
+    cascade: bool = False
+    """Follow FGSM+PGD with the cascade on `strong_samples` images, and let that decide."""
+    testing: TestingPlan = TestingPlan()
     ramp_share: float = Field(0.25, ge=0, le=1)
     """Of every budget, over which the radius rises."""
     checkpoints: PositiveInt = 3
@@ -101,6 +120,12 @@ class Grid(Record):
     def _has_one_budget(self) -> Self:
         if self.seconds and self.passes:
             raise ValueError("Give --seconds or --passes, not both.")
+        for method in self.methods:
+            if not re.fullmatch(r"[^/]+/[^/]+", method):
+                raise ValueError(
+                    f"--methods takes pairs such as adapt/all, not '{method}'. Name a plug-in "
+                    "there as MODULE:OBJECT, without a folder."
+                )
         return self
 
 

@@ -34,6 +34,7 @@ class Measured(NamedTuple):
     single: SingleAttack | None
     failures: list[Failure]
     frozen: FrozenSet | None
+    trial: Trial
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Evaluator:
             reliable=findings.reliable,
             curve=(*curve, _point(trial, level)) if curve else (),
         )
-        return Measured(figures, alone, list(trial.failures.values()), frozen)
+        return Measured(figures, alone, list(trial.failures.values()), frozen, trial)
 
     def curve(
         self, split: Split, radii: Sequence[float], level: Level = STANDARD

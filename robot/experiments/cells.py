@@ -1,7 +1,7 @@
 """One cell of a comparison: retrain the original model by one method, under either protocol."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,6 +64,8 @@ class CellRunner:
     rate: float
     scorer: CellScorer
     emit: Listener
+    on_point: Callable[[Cell, Point], None] | None = None
+    """Told of each point of a cell's curve as it is measured."""
 
     def __post_init__(self) -> None:
         self._original = self.subject.classifier.get_state()
@@ -74,8 +76,15 @@ class CellRunner:
         """Leaves the retrained weights in the classifier."""
         self._reset()
         retrain = self._after_fuzzing if self.config.rules.keeps_all_tests else self._in_cycles
-        work, curve = retrain(cell)
-        return CellResult(cell=cell, figures=self.scorer.figures(), work=work, curve=tuple(curve))
+        result = retrain(cell)
+        figures, strongest = self.scorer.figures()
+        return result.but(figures=figures, strongest=strongest)
+
+    def _point(self, cell: Cell, done: float) -> Point:
+        point = self.scorer.point(done)
+        if self.on_point:
+            self.on_point(cell, point)
+        return point
 
     def _reset(self) -> None:
         self.subject.classifier.set_state(self._original)
@@ -86,7 +95,7 @@ class CellRunner:
         selector = bound(self.selectors[cell.selector], self.subject)
         return Cycle(self.retrainer, generator, selector, logs_fol=False)
 
-    def _in_cycles(self, cell: Cell) -> tuple[Work, list[Point]]:
+    def _in_cycles(self, cell: Cell) -> CellResult:
         """The budget pays for fuzzing, selection and training, and not for measuring."""
         budget, points = Budget(cell.seconds, cell.passes), self.config.compare.checkpoints
         classifier, trainer = self.subject.classifier, self.retrainer.trainer
@@ -98,7 +107,7 @@ class CellRunner:
         with meter.running():
             cycle = self._new_cycle(cell)
         for point in range(1, points + 1):
-            self.emit(Stage(f"{cell.generator} and {cell.selector}, seed {cell.seed}", 1000))
+            self.emit(Stage(f"{cell.name}, seed {cell.seed}", 1000))
             while not cycles or meter.share_of(budget) < point / points:
                 done, passes = meter.share_of(budget), meter.passes
                 with meter.running():
@@ -108,11 +117,14 @@ class CellRunner:
                 cycles += 1
                 self.emit(Advanced(int(1000 * meter.share_of(budget))))
             with classifier.holding(trainer.result()):
-                curve.append(self.scorer.point(point / points))
+                curve.append(self._point(cell, point / points))
         classifier.set_state(trainer.result())
         is_free = Traits.of(cycle.generator).leaves_ball
         work = tests.work(tests.fuzzing_seconds, is_free, meter.seconds, meter.passes)
-        return work.but(cycles=cycles), curve
+        dropped = cycle.corpus.dropped_share
+        return CellResult(
+            cell=cell, work=work.but(cycles=cycles), dropped_by_feedback=dropped, curve=tuple(curve)
+        )
 
     def _run_cycle(self, cell: Cell, cycle: Cycle, number: int, done: float, tests: _Tests) -> None:
         """`done` is the share of the budget that has been spent."""
@@ -125,7 +137,7 @@ class CellRunner:
         tests.add(ran.suite.from_seeds(ran.rows[ran.suite.seed_indices]), ran.kept, ran.outside)
         tests.fuzzing_seconds += ran.fuzzing_seconds
 
-    def _after_fuzzing(self, cell: Cell) -> tuple[Work, list[Point]]:
+    def _after_fuzzing(self, cell: Cell) -> CellResult:
         """The budget pays for a pool of failures. All methods then train for the same epochs."""
         pool, config, tests = self._pool(cell), self.config, _Tests()
         if pool.out_of_room:
@@ -139,9 +151,10 @@ class CellRunner:
         for epoch in range(1, config.epochs + 1):
             check_losses(self.retrainer.epoch(epoch - 1, (kept.tests, kept.labels), self.rate, rng))
             if epoch / config.epochs >= (len(curve) + 1) / config.compare.checkpoints:
-                curve.append(self.scorer.point(epoch / config.epochs))
+                curve.append(self._point(cell, epoch / config.epochs))
         seconds, passes = pool.spent[-1]
-        return tests.work(seconds, pool.leaves_ball, seconds, passes), curve
+        work = tests.work(seconds, pool.leaves_ball, seconds, passes)
+        return CellResult(cell=cell, work=work, curve=tuple(curve))
 
     def _pool(self, cell: Cell) -> FuzzedTests:
         """Made once, at the largest budget, for all cells of a generator and seed."""

@@ -16,29 +16,32 @@ from robot.base.files import write_file
 from robot.base.records import check_format
 from robot.results import Cell, CellResult
 from robot.results.study import StudyCell, StudyCellResult
+from robot.results.testing import TestingCell, TestingCellResult
 from robot.workers import Shared, WorkerDiedError, Workers
 
 _RESULT, _TRACEBACK = "result.json", "traceback.txt"
 
 _Files = dict[str, bytes]
-_Cell = TypeVar("_Cell", Cell, StudyCell)
-_Result = TypeVar("_Result", CellResult, StudyCellResult)
+_AnyCell = Cell | StudyCell | TestingCell
+_AnyResult = CellResult | StudyCellResult | TestingCellResult
+_Cell = TypeVar("_Cell", Cell, StudyCell, TestingCell)
+_Result = TypeVar("_Result", CellResult, StudyCellResult, TestingCellResult)
 
 
-def cell_name(cell: Cell | StudyCell) -> str:
+def cell_name(cell: _AnyCell) -> str:
     """Readable, safe as a folder's name, and different for every cell."""
     words = [re.sub(r"[^A-Za-z0-9+-]+", "-", word)[-40:] for word in cell.words()]
     return "_".join([*words, hashlib.sha256(_as_bytes(cell)).hexdigest()[:6]])
 
 
-def _as_bytes(cell: Cell | StudyCell) -> bytes:
+def _as_bytes(cell: _AnyCell) -> bytes:
     try:
         return cell.model_dump_json().encode()
     except ValueError:  # A path that is not UTF-8.
         return cell.to_json().encode()
 
 
-def finished(folder: Path, cell: Cell | StudyCell, kind: type[_Result]) -> _Result | None:
+def finished(folder: Path, cell: _AnyCell, kind: type[_Result]) -> _Result | None:
     path = folder / cell_name(cell) / _RESULT
     if not path.exists():
         return None
@@ -49,7 +52,7 @@ def finished(folder: Path, cell: Cell | StudyCell, kind: type[_Result]) -> _Resu
     return None if result.error else result
 
 
-def about_failures(results: Sequence[CellResult | StudyCellResult], resume: str) -> list[str]:
+def about_failures(results: Sequence[_AnyResult], resume: str) -> list[str]:
     failed = sum(bool(result.error) for result in results)
     return [f"{failed} of {len(results)} cells failed. To run them again: {resume}"] * bool(failed)
 
@@ -122,7 +125,7 @@ class Grid(Generic[_Cell, _Result]):
         return result
 
 
-def _files(folder: Path, cells: Iterable[Cell | StudyCell]) -> _Files:
+def _files(folder: Path, cells: Iterable[_AnyCell]) -> _Files:
     paths = (path for cell in cells for path in folder.glob(f"{cell_name(cell)}/*"))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 

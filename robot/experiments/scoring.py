@@ -7,15 +7,21 @@ import numpy as np
 from robot.base.randomness import stream
 from robot.config.schema import Config
 from robot.data.dataset import Split
+from robot.evaluation.checks import self_check
 from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.measure import Evaluator, Measured
+from robot.evaluation.sequences import CASCADE, STANDARD, Level
 from robot.evaluation.trial import correct
 from robot.evaluation.validation import Validator
 from robot.methods.attacks.gradient import FGSM, PGD
 from robot.methods.generators import make_suite
-from robot.results.comparison import Figures, Point
+from robot.results.comparison import Figures, Point, Verdicts
 
 _FOL_SAMPLES = 500
+
+
+def strongest_level(config: Config) -> Level:
+    return CASCADE if config.compare.cascade and config.level is STANDARD else config.level
 
 
 class CellScorer:
@@ -41,6 +47,7 @@ class CellScorer:
         assert measured.frozen
         self._frozen: FrozenSet = measured.frozen
         self.before = self._figures(measured)
+        self.strongest_before = self._strongest(measured)
 
     def point(self, done: float) -> Point:
         return self._point(1, done)
@@ -51,8 +58,25 @@ class CellScorer:
             done=done, **{k: getattr(report, k) for k in Point.model_fields if k != "done"}
         )
 
-    def figures(self) -> Figures:
-        return self._figures(self._evaluator.measure(self._scored, self._config.level))
+    def figures(self) -> tuple[Figures, Verdicts]:
+        """Under the run's `--attack`, and under the strongest attack that the run makes."""
+        measured = self._evaluator.measure(self._scored, self._config.level)
+        return self._figures(measured), self._strongest(measured)
+
+    def _strongest(self, measured: Measured) -> Verdicts:
+        config, trial, reliable = self._config, measured.trial, measured.figures.reliable
+        if (level := strongest_level(config)) is not config.level:
+            trial = trial.part(slice(config.strong_samples), trial.title)
+            level.run(trial)
+            reliable = self_check(trial, after_strong=True).reliable
+        return Verdicts(
+            attack=level.label,
+            samples=len(trial.split),
+            robustness=trial.robustness,
+            standard_robustness=float((trial.alone["fgsm"] & trial.alone["pgd"]).mean()),
+            reliable=reliable,
+            survivors=np.packbits(trial.robust).tobytes().hex(),
+        )
 
     def _figures(self, measured: Measured) -> Figures:
         classifier, figures = self._evaluator.classifier, measured.figures

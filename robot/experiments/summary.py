@@ -1,15 +1,21 @@
-"""From cells to rows, and to what the seeds allow one to say about them."""
+"""From cells to rows: means over seeds, with their intervals."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from robot.evaluation.sequences import CASCADE
 from robot.experiments.plan import is_control
 from robot.results import CellResult, Interval, Row
-from robot.results.comparison import Method
+from robot.results.comparison import Figures, Method, Verdicts
+from robot.results.testing import Tester, TestingCellResult, TestingRow
 
-SHARES = ("robustness", "frozen_accuracy", "clean_accuracy", "outside_ball")
+SHARES = (
+    "robustness", "frozen_accuracy", "clean_accuracy", "outside_ball", "standard_robustness",
+    "cascade_robustness", "dropped_by_feedback",
+)  # fmt: skip
 COUNTS = ("tests_per_second", "seeds_broken", "tests_made", "tests_kept")
 
 Groups = Mapping[Method, Sequence[CellResult]]
@@ -22,19 +28,35 @@ def by_method(cells: Sequence[CellResult]) -> Groups:
     return groups
 
 
+def shares_of(figures: Figures | None, strongest: Verdicts | None) -> dict[str, Any]:
+    """What was measured of one model, under the keys of a row."""
+    found = dict(figures or ())
+    if strongest:
+        found["standard_robustness"] = strongest.standard_robustness
+        if strongest.attack == CASCADE.label:
+            found["cascade_robustness"] = strongest.robustness
+    return found
+
+
+def figures_of(cell: CellResult) -> dict[str, Any]:
+    work = dict(cell.work or ()) | {"dropped_by_feedback": cell.dropped_by_feedback}
+    return shares_of(cell.figures, cell.strongest) | work
+
+
 def values_of(cells: Sequence[CellResult], key: str) -> list[float]:
-    found = ({**dict(cell.figures or ()), **dict(cell.work or ())}.get(key) for cell in cells)
-    return [value for value in found if value is not None]
+    return [value for cell in cells if (value := figures_of(cell).get(key)) is not None]
 
 
-def over_seeds(values: Sequence[float], highest: float = math.inf) -> Interval | None:
+def over_seeds(
+    values: Sequence[float], highest: float = math.inf, lowest: float = 0.0
+) -> Interval | None:
     """Student's two-sided 95% interval of the mean."""
     from scipy import stats
 
     if len(values) < 2:
         return None
     mean, half = np.mean(values), stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
-    return max(float(mean - half), 0.0), min(float(mean + half), highest)
+    return max(float(mean - half), lowest), min(float(mean + half), highest)
 
 
 def row_of(method: Method, cells: Sequence[CellResult]) -> Row:
@@ -59,38 +81,14 @@ def row_of(method: Method, cells: Sequence[CellResult]) -> Row:
     )
 
 
+def is_reliable(cells: Sequence[CellResult]) -> bool:
+    """Whether the figures of the strongest attack pass the self-checks."""
+    return all(one.reliable for cell in cells if (one := cell.strongest or cell.figures))
+
+
 def _means(tables: Sequence[Mapping[str, float]]) -> dict[str, float]:
     names = dict.fromkeys(name for table in tables for name in table)
     return {name: float(np.mean([t[name] for t in tables if name in t])) for name in names}
-
-
-def clearly_above(first: Sequence[float], second: Sequence[float], samples: int) -> bool:
-    """Welch's two-sided test at 5% over seeds, and a gap that `samples` images can resolve.
-
-    The second part matters when the seeds hardly differ, as when both methods stay at zero.
-    """
-    from scipy import stats
-
-    if min(len(first), len(second)) < 2:
-        return False
-    means = np.array([np.mean(first), np.mean(second)])
-    if means[0] - means[1] <= 1.96 * math.sqrt((means * (1 - means)).sum() / samples):
-        return False
-    spreads = [max(float(np.std(values, ddof=1)), 1e-9) for values in (first, second)]
-    test = stats.ttest_ind_from_stats(
-        means[0], spreads[0], len(first), means[1], spreads[1], len(second), equal_var=False
-    )
-    return bool(test.pvalue < 0.05)
-
-
-def leaders(groups: Groups, key: str, samples: int) -> list[Method]:
-    """The highest mean, then every method that it is not clearly above.
-
-    A claim that must hold against each of the others needs no correction for their number.
-    """
-    values = {method: values_of(cells, key) for method, cells in groups.items()}
-    ranked = sorted(values, key=lambda method: -np.mean(values[method] or [-1]))
-    return [m for m in ranked if not clearly_above(values[ranked[0]], values[m], samples)]
 
 
 def like_with_like(groups: Groups) -> list[Groups]:
@@ -106,3 +104,25 @@ def like_with_like(groups: Groups) -> list[Groups]:
         for budget in dict.fromkeys(method.describe_budget() for method in groups)
         for keep in shares
     ]
+
+
+def testing_rows(cells: Sequence[TestingCellResult]) -> Iterator[TestingRow]:
+    groups: dict[Tester, list[TestingCellResult]] = {}
+    for result in cells:
+        tester = Tester(**{key: getattr(result.cell, key) for key in Tester.model_fields})
+        groups.setdefault(tester, []).extend([] if result.error else [result])
+    for tester, own in groups.items():
+        figures = _means([one.figures for one in own])
+        curves = {
+            key: [c.curves[key] for c in own if key in c.curves] for o in own for key in o.curves
+        }
+        yield TestingRow(
+            **dict(tester),
+            seeds=len(own),
+            figures=figures,
+            intervals={
+                key: over_seeds([one.figures[key] for one in own if key in one.figures])
+                for key in figures
+            },
+            curves={key: tuple(np.mean(each, axis=0).tolist()) for key, each in curves.items()},
+        )

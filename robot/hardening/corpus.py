@@ -1,4 +1,8 @@
-"""The corpus: seeds whose search goes on from their last test, instead of starting again."""
+"""The corpus: seeds whose search goes on from their last test, instead of starting again.
+
+Each cycle visits the seeds that have waited longest. The generator's feedback rule then says which
+of them stay, and new seeds take the places of the others.
+"""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,7 +16,7 @@ from robot.base.records import Array, Rng
 from robot.classifier.adapter import Classifier
 from robot.engine import spill
 from robot.hardening.recipe import CorpusOptions
-from robot.methods.generators import Traits, make_suite
+from robot.methods.generators import Traits, make_suite, visit
 from robot.methods.selectors import ascending
 from robot.methods.suite import Generator, Suite
 from robot.metrics.loss import FolForm
@@ -33,6 +37,10 @@ class Seeds(NamedTuple):
     changes: Array
     """The member of the threat that gave each last test. It scales as the radius ramps up."""
     visits: Array
+    misses: Array
+    """The latest visits in a row at which the feedback rule did not hold."""
+    memory: Array
+    """A record of what that rule keeps of each seed."""
 
     def take(self, which: Array) -> "Seeds":
         return Seeds(*(column[which] for column in self))
@@ -44,33 +52,58 @@ class Fuzzed(NamedTuple):
     suite: Suite
 
 
+def can_resume(options: CorpusOptions, generator: Generator) -> bool:
+    """A test outside the threat is no member of it, so only the generator itself can hold one."""
+    traits = Traits.of(generator)
+    if traits.generate_from:
+        return not traits.leaves_ball
+    return options.feedback and bool(traits.revisit)
+
+
 class Corpus:
     """A queue with one entry for each recent cycle. No array in it is ever changed in place."""
 
     def __init__(
-        self, options: CorpusOptions, generator: Generator, classifier: Classifier, draw: Draw
+        self,
+        options: CorpusOptions,
+        generator: Generator,
+        classifier: Classifier,
+        draw: Draw,
+        rescore: bool = False,
     ) -> None:
+        """With `rescore`, each test is scored by a pass of its own."""
         self._options, self._generator, self._classifier = options, generator, classifier
-        self._draw = draw
+        self._draw, self._rescore, self._traits = draw, rescore, Traits.of(generator)
         self._queue: deque[Seeds] = deque()
-        can_resume = (traits := Traits.of(generator)).generate_from and not traits.leaves_ball
-        self._in_use = bool(options.seeds) and can_resume
+        self._in_use = bool(options.seeds) and can_resume(options, generator)
+        self._ranks = self._traits.retires_by_fol or not options.feedback
+        self._memory = np.dtype((options.feedback and list(self._traits.memory)) or bool)
+        self.visited = self.dropped = 0
+        """Visits so far, and those after which a seed with visits left had to leave."""
+
+    @property
+    def dropped_share(self) -> float | None:
+        """`None` if no search is resumed, so that feedback has nothing to decide."""
+        resumes = self._in_use and self._options.visits > 1 and (self._ranks or self._traits.resume)
+        return self.dropped / self.visited if resumes else None
 
     def fuzz(self, count: int, threat: ThreatModel, rng: Rng, form: FolForm | None) -> Fuzzed:
         """The tests of one cycle: from the seeds that have waited longest, and from new ones."""
-        with self._classifier.retraining():
-            return self._fuzz(count, threat, rng, form)
-
-    def _fuzz(self, count: int, threat: ThreatModel, rng: Rng, form: FolForm | None) -> Fuzzed:
+        self.visited += count
         if not self._in_use:
             return self._afresh(count, threat, rng, form)
         method = self._generator, self._classifier
         seeds = self._next(count, threat, rng)
         starts = threat.apply(seeds.changes, seeds.images)
-        form = form or ("exact" if self._options.retire else None)
-        suite = make_suite(*method, seeds.images, seeds.labels, threat, rng, form, starts)
-        if self._options.visits > 1:
-            self._queue.append(self._staying(seeds, suite, threat, rng))
+        form = form or ("exact" if self._ranks and self._options.retire else None)
+        if self._options.feedback:
+            task = seeds.memory, starts, seeds.images, seeds.labels
+            suite, promising = visit(*method, task, threat, rng, form, self._rescore)
+        else:
+            suite = make_suite(*method, seeds.images, seeds.labels, threat, rng, form, starts)
+            promising = np.zeros(count, bool)
+        seeds = seeds._replace(misses=np.where(promising, 0, seeds.misses + 1))
+        self._requeue(seeds, suite, threat, rng)
         return Fuzzed(seeds.images, seeds.rows, suite)
 
     def _afresh(self, count: int, threat: ThreatModel, rng: Rng, form: FolForm | None) -> Fuzzed:
@@ -89,7 +122,7 @@ class Corpus:
     def _next(self, count: int, threat: ThreatModel, rng: Rng) -> Seeds:
         if not self._queue:
             return self._new(count, threat, rng)
-        values = int(np.prod(self._queue[0].images.shape[1:]))
+        values = int(np.prod(self._queue[0].images.shape[1:])) + self._memory.itemsize // 8
         if len(self._queue) < min(self._options.seeds, _MOST_VALUES // values) // count:
             return self._new(count, threat, rng)
         waiting = self._queue.popleft()
@@ -98,25 +131,55 @@ class Corpus:
 
     def _new(self, count: int, threat: ThreatModel, rng: Rng) -> Seeds:
         images, labels, rows = self._draw(count, rng)
-        is_random = Traits.of(self._generator).random_start
-        shape = images.shape
+        shape, is_random = images.shape, self._traits.random_start
         changes = threat.draw(shape, rng) if is_random else threat.members_of(images, images)
         changes = engine.as_resident(changes) if engine.is_resident(images) else changes
-        return Seeds(images, labels, rows, changes, np.zeros(count, np.int64))
+        return self._unvisited(images, labels, rows, changes, np.zeros(count, np.int64))
 
-    def _staying(self, seeds: Seeds, suite: Suite, threat: ThreatModel, rng: Rng) -> Seeds:
-        """Seeds that stay: all with a test, less the lowest-FOL share and those out of visits."""
-        _, from_end = np.unique(suite.seed_indices[::-1], return_index=True)
-        last = len(suite) - 1 - from_end
-        last = last[ascending(suite.fol[last], rng)[round(self._options.retire * len(last)) :]]
-        last = last[seeds.visits[suite.seed_indices[last]] + 1 < self._options.visits]
-        staying = seeds.take(suite.seed_indices[last])
-        changes = threat.members_of(suite.tests[last], staying.images)
-        return staying._replace(changes=changes, visits=staying.visits + 1)
+    def _unvisited(self, *columns: Array) -> Seeds:
+        """With nothing yet in the columns that feedback fills."""
+        count = len(columns[0])
+        return Seeds._make([*columns, np.zeros(count, np.int64), np.zeros(count, self._memory)])
+
+    def _requeue(self, seeds: Seeds, suite: Suite, threat: ThreatModel, rng: Rng) -> None:
+        rows = np.empty(0, np.int64)
+        if self._options.visits > 1:
+            rows, last = self._staying(seeds, suite, rng)
+            staying = seeds.take(rows)
+            if self._traits.generate_from:
+                staying = staying._replace(
+                    changes=threat.members_of(suite.tests[last], staying.images)
+                )
+            self._queue.append(staying._replace(visits=staying.visits + 1))
+        self.dropped += int(np.sum(seeds.visits + 1 < self._options.visits)) - len(rows)
+        if self._options.feedback and self._traits.revisit and self._traits.dismiss:
+            self._traits.dismiss(np.delete(seeds.memory, rows))
+
+    def _staying(self, seeds: Seeds, suite: Suite, rng: Rng) -> tuple[Array, Array]:
+        """The rows of the seeds that stay, and of the last test of each in the suite."""
+        options, traits = self._options, self._traits
+        if traits.generate_from:
+            rows, from_end = np.unique(suite.seed_indices[::-1], return_index=True)
+            last = len(suite) - 1 - from_end
+        else:  # The generator's memory says where to go on from, so a seed needs no test.
+            rows = last = np.arange(len(seeds.rows))
+        if self._ranks:
+            order = ascending(suite.fol[last], rng)
+            rows, last = rows[order], last[order]
+            is_high = np.arange(len(rows)) >= round(options.retire * len(rows))
+            stays = is_high | (seeds.misses[rows] == 0)
+        else:
+            stays = (seeds.misses[rows] <= options.patience) & traits.resume
+        stays &= seeds.visits[rows] + 1 < options.visits
+        return rows[stays], last[stays]
 
     def get_state(self) -> tuple[Array, ...]:
-        return tuple(chain.from_iterable(self._queue))
+        return tuple(chain.from_iterable(seeds[: self._stored_columns] for seeds in self._queue))
 
     def set_state(self, state: Sequence[Array]) -> None:
-        width = len(Seeds._fields)
-        self._queue = deque(Seeds(*state[at : at + width]) for at in range(0, len(state), width))
+        width, make = self._stored_columns, Seeds if self._options.feedback else self._unvisited
+        self._queue = deque(make(*state[at : at + width]) for at in range(0, len(state), width))
+
+    @property
+    def _stored_columns(self) -> int:
+        return len(Seeds._fields) if self._options.feedback else Seeds._fields.index("misses")

@@ -35,7 +35,8 @@ class Cycle:
     ) -> None:
         self.retrainer, self.generator, self.selector = retrainer, generator, selector
         recipe, classifier = retrainer.recipe, retrainer.classifier
-        self.corpus = Corpus(recipe.corpus, generator, classifier, retrainer.draw)
+        rescore = not Traits.of(selector).takes_earlier_scores
+        self.corpus = Corpus(recipe.corpus, generator, classifier, retrainer.draw, rescore)
         self.all_kept: Arrays = ()
         """The images and labels of every test so far, if the protocol trains on them all."""
         self.per_round, self._seed_count = recipe.cycles(len(retrainer.train))
@@ -48,7 +49,8 @@ class Cycle:
         retrainer, began = self.retrainer, time.perf_counter()
         retrainer.classifier.reseed(rng)
 
-        seeds, rows, suite = self.corpus.fuzz(self._seed_count, threat, rng, self._form)
+        with retrainer.classifier.retraining():
+            seeds, rows, suite = self.corpus.fuzz(self._seed_count, threat, rng, self._form)
         seconds = time.perf_counter() - began
         kept = select(self.selector, suite, math.ceil(keep * len(suite)), rng)
         if retrainer.recipe.rules.keeps_all_tests:

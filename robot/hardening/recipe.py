@@ -44,8 +44,16 @@ class CorpusOptions(Record):
     """Held at a time. With none, every search starts anew."""
     visits: PositiveInt = 8
     """The most cycles in which one seed is fuzzed."""
+    feedback: bool = False
+    """Each generator's own rule says which seeds stay. Without this, `retire` does for all."""
+    patience: NonNegativeInt = 0
+    """Visits in a row that a seed may stay for without satisfying that rule."""
     retire: Share = 0.125
     """Of each cycle's seeds, the share with the lowest FOL, which makes room for new ones."""
+
+    @property
+    def follows_feedback(self) -> bool:
+        return bool(self.seeds) and self.feedback and self.visits > 1
 
 
 class Recipe(Record):

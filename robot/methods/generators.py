@@ -31,6 +31,21 @@ class Traits(NamedTuple):
     """These two put what it has learned into every checkpoint, as arrays."""
     generate_from: Any = None
     """Like `generate`, after a first argument with a starting point for each seed."""
+    worth_keeping: Any = None
+    """A plug-in's feedback rule. `worth_keeping(suite)` says which tests to go on from."""
+    revisit: Any = None
+    """A built-in fuzzer's. Like `generate_from`, after a first argument with its `memory` of each
+    seed, which it updates. It also returns which seeds are worth a further visit."""
+    memory: Any = ()
+    """The NumPy fields of that memory. A new seed's are zero."""
+    dismiss: Any = None
+    """`dismiss(memory)` is told of the seeds that leave the corpus."""
+    idle_options: Any = None
+    """`idle_options(in_corpus)` maps each option that can have no effect to what it would need."""
+    retires_by_fol: bool = False
+    """A seed also stays unless its FOL is among the lowest of its cycle."""
+    resume: bool = True
+    """Without a feedback rule, the corpus goes on from every test, or else from none."""
     random_start: bool = True
     """Whether the corpus starts a new seed at a random point of the threat."""
     leaves_ball: bool = False
@@ -43,10 +58,27 @@ class Traits(NamedTuple):
     """For built-in methods alone: it can work on images that stay on the device."""
     reads_fol: bool = True
     """A selector that does not is spared the gradient pass behind FOL in a comparison."""
+    takes_earlier_scores: bool = False
+    """A selector that can do with the scores of the point that each test was stepped from, which
+    spares a pass."""
 
     @classmethod
     def of(cls, method: object) -> "Traits":
-        return cls._make(getattr(method, name, usual) for name, usual in cls()._asdict().items())
+        traits = cls._make(getattr(method, name, usual) for name, usual in cls()._asdict().items())
+        # What a plug-in inherits must not run in place of what it has overridden.
+        if _overrides(method, "generate", but_not="generate_from"):
+            traits = traits._replace(generate_from=None)
+        if any(_overrides(method, name, "revisit") for name in ("generate", "generate_from")):
+            traits = traits._replace(revisit=None, retires_by_fol=False)
+        return traits
+
+
+def _overrides(method: object, name: str, but_not: str) -> bool:
+    """Whether a plug-in has its own `name`, and inherits `but_not` from a built-in class."""
+    kinds = type(method).__mro__
+    giver = next((at for at, kind in enumerate(kinds) if but_not in vars(kind)), 0)
+    is_inherited = is_built_in(kinds[giver]) and not is_built_in(method)
+    return is_inherited and any(name in vars(kind) for kind in kinds[:giver])
 
 
 def propose(
@@ -73,16 +105,61 @@ def make_suite(
     starts: Array | None = None,
 ) -> Suite:
     """Fuzz the seeds, from `starts` if there are any, and score the tests."""
-    traits = Traits.of(generator)
     if starts is None:
-        found = propose(generator, classifier, seeds, labels, threat, rng)
+        found: Any = propose(generator, classifier, seeds, labels, threat, rng)
     else:
-        starts, copies = _copy_for(generator, starts), _copy_for(generator, seeds)
-        resumed = traits.generate_from(starts, classifier, copies, labels.copy(), threat, rng)
-        # A built-in search has projected and scored its tests on the way, which saves a pass.
-        if isinstance(resumed, Suite) and is_built_in(generator) and form in (None, "exact"):
-            return resumed
-        found = _checked(resumed, generator, seeds)
+        copies = _copy_for(generator, starts), classifier, _copy_for(generator, seeds)
+        found = Traits.of(generator).generate_from(*copies, labels.copy(), threat, rng)
+    return _scored(found, generator, classifier, seeds, labels, threat, form, rescore=False)
+
+
+def visit(
+    generator: Generator,
+    classifier: Classifier,
+    task: tuple[Array, Array, Array, Array],
+    threat: ThreatModel,
+    rng: Rng,
+    form: FolForm | None,
+    rescore: bool,
+) -> tuple[Suite, Array]:
+    """Fuzz seeds of the corpus. Returns the tests, and the seeds that feedback would go on with.
+
+    `task` is the generator's memory of the seeds, their starts, the seeds and their labels.
+    """
+    (memory, starts, seeds, labels), traits = task, Traits.of(generator)
+    starts, copies = _copy_for(generator, starts), _copy_for(generator, seeds)
+    arguments = starts, classifier, copies, labels.copy(), threat, rng
+    if traits.revisit:
+        found, promising = traits.revisit(memory, *arguments)
+    else:
+        found, promising = traits.generate_from(*arguments), np.full(len(seeds), traits.resume)
+    form = form or ("exact" if traits.worth_keeping else None)
+    suite = _scored(found, generator, classifier, seeds, labels, threat, form, rescore)
+    if traits.worth_keeping:
+        kept = np.asarray(traits.worth_keeping(suite.copied()))
+        if kept.dtype != bool or kept.shape != (len(suite),):
+            name = type(generator).__name__
+            raise RobotError(f"{name}.worth_keeping must return True or False for each test.")
+        promising = np.isin(np.arange(len(seeds)), suite.seed_indices[kept])
+    return suite, promising
+
+
+def _scored(
+    found: Any,
+    generator: Generator,
+    classifier: Classifier,
+    seeds: Array,
+    labels: Array,
+    threat: ThreatModel,
+    form: FolForm | None,
+    rescore: bool,
+) -> Suite:
+    # A built-in search has projected its tests, and scored the points that it stepped from.
+    if isinstance(found, Suite) and is_built_in(generator) and not rescore:
+        has_fol = form == "exact" and not np.isnan(found.fol).all()
+        if form is None or has_fol:
+            return found
+    found, traits = _checked(found, generator, seeds), Traits.of(generator)
     if _STRAYS not in classifier.notes and not engine.per_row(_is_near_range, found.images).all():
         classifier.warn(_STRAYS)
     # The other forms of FOL maximise over a ball, and mean nothing outside one.

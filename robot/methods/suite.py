@@ -60,6 +60,11 @@ class Suite:
             self, **{f.name: spill.take(getattr(self, f.name), rows) for f in fields(self)}
         )
 
+    def copied(self) -> Self:
+        """In NumPy, for a plug-in, which may write to it."""
+        copy = self.take(np.arange(len(self)))
+        return replace(copy, tests=np.asarray(copy.tests))
+
     def from_seeds(self, seed_indices: Array) -> Self:
         """With the seeds numbered another way."""
         return replace(self, seed_indices=seed_indices)
@@ -111,6 +116,13 @@ class Suite:
         """From the logits, log-odds and first-order gap that a pass has given."""
         scores = loss.zol(odds), loss.fol(odds, gap), gini(logits)
         return cls(*found, labels[found.seed_indices], predictions(logits), *scores)
+
+    @classmethod
+    def without_fol(cls, found: Candidates, labels: Array, logits: Array) -> Self:
+        """From logits alone, so that FOL is NaN."""
+        is_label = np.arange(logits.shape[1]) == labels[found.seed_indices, None]
+        odds = np.logaddexp.reduce(np.where(is_label, -np.inf, logits), axis=1) - logits[is_label]
+        return cls.of(found, labels, logits, odds, odds * np.nan)
 
 
 def _score(

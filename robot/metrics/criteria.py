@@ -38,6 +38,20 @@ class CoverageOptions(Record):
     reference_samples: PositiveInt = 10_000
     """The most training images that surprise compares with."""
 
+    def unused_by(self, criterion: Criterion) -> dict[str, str]:
+        """The options that this criterion does not read, each with the criteria that do."""
+        readers = {
+            "threshold": ("nc",), "sections": ("kmnc",), "top_k": ("tknc", "tknp"),
+            "layer": ("lsc", "dsc"), "buckets": ("lsc", "dsc"), "lsa_floor": ("lsc",),
+            "lsa_bound": ("lsc",), "dsa_bound": ("dsc",),
+            "reference_samples": tuple(filter(needs_training_data, CRITERIA)),
+        }  # fmt: skip
+        return {
+            option: f"the criterion {' or '.join(names)}"
+            for option, names in readers.items()
+            if criterion not in names
+        }
+
     def span(self, measure: str) -> tuple[float, float]:
         """Of the buckets."""
         return (self.lsa_floor, self.lsa_bound) if measure == "lsa" else (0, self.dsa_bound)

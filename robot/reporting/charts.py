@@ -17,9 +17,9 @@ from robot.results import CurvePoint, Hardening
 _COLOURS = {"Before": "#8a8f98", "After": "#1f6feb", "Model": "#1f6feb"}
 
 
-class _Chart:
+class Chart:
     axes: Any
-    svg = b""
+    svg = pdf = b""
 
 
 def literal(text: str) -> str:
@@ -36,14 +36,15 @@ def chart(
     percentages: Literal["x", "y", ""] = "y",
     height: float = 3.3,
     width: float = 4.8,
-) -> Iterator[_Chart]:
+    with_pdf: bool = False,
+) -> Iterator[Chart]:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It announces its font cache.
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
-    with matplotlib.rc_context({"svg.hashsalt": "robot", "font.size": 10}):
-        figure, drawn = Figure((width, height), layout="constrained"), _Chart()
+    with matplotlib.rc_context({"svg.hashsalt": "robot", "font.size": 10, "pdf.fonttype": 42}):
+        figure, drawn = Figure((width, height), layout="constrained"), Chart()
         axes = drawn.axes = figure.subplots()
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.spines[["top", "right"]].set_visible(False)
@@ -58,10 +59,17 @@ def chart(
             columns = len(labels) if sum(map(len, labels)) <= 36 and len(labels) <= 4 else columns
             figure.set_figheight(height + 0.2 * ((len(labels) - 1) // columns))
             figure.legend(loc="outside upper center", ncols=columns, frameon=False, columnspacing=1)
-        buffer = io.BytesIO()
-        with warnings.catch_warnings(action="ignore"):  # A name may lie beyond the font's glyphs.
-            figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-        drawn.svg = buffer.getvalue()
+        drawn.svg = _saved(figure, "svg", Date=None, Creator=None)
+        if with_pdf:
+            figure.set_layout_engine("none")  # It has just been laid out.
+            drawn.pdf = _saved(figure, "pdf", CreationDate=None)
+
+
+def _saved(figure: Any, kind: str, **metadata: None) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # A name may lie beyond the font's glyphs.
+        figure.savefig(buffer, format=kind, metadata=metadata)
+    return buffer.getvalue()
 
 
 def rounds(result: Hardening) -> bytes:

@@ -24,6 +24,8 @@ _PATH_LABELS = {
     "suite": "Suite",
     "images": "Images",
     "rows": "Table",
+    "latex": "LaTeX",
+    "figures": "Figures",
     "report": "Report",
 }
 

@@ -5,14 +5,16 @@ from statistics import fmean
 
 from robot.base.errors import amount
 from robot.config.schema import Config
-from robot.experiments import plan
-from robot.hardening.protocols import PROTOCOLS
-from robot.reporting.tables import Table, as_csv
+from robot.evaluation.sequences import CASCADE, STANDARD
+from robot.experiments import plan, summary
+from robot.reporting.tables import Table, as_csv, estimate
+from robot.reporting.testing import OUTSIDE
 from robot.reporting.text import percent, plain
 from robot.results import CellResult, Comparison, Row
 from robot.results.comparison import Method
+from robot.results.testing import TestingCellResult
 
-OUTSIDE, UNRELIABLE, INCOMPLETE = "*", "!", "?"
+UNRELIABLE, INCOMPLETE = "!", "?"
 
 
 def describe_grid(config: Config, cells: int) -> str:
@@ -25,15 +27,21 @@ def describe_grid(config: Config, cells: int) -> str:
 
 
 def describe_control(config: Config) -> dict[str, str]:
-    in_use = any(method.generator == "pgd" for method in plan.methods(config))
-    steps = config.generators.get("pgd", {}).get("steps")
-    return {"pgd": f"{steps} steps"} if steps and in_use else {}
+    described, corpus = {}, config.corpus
+    for name in {"pgd", "pgd@plain"} & {method.generator for method in plan.methods(config)}:
+        if steps := (options := config.generators.get(name, {})).get("steps"):
+            goes_on = (
+                corpus.seeds and corpus.visits > 1 and (options["resume"] or not corpus.feedback)
+            )
+            start = " from each seed's last test" if goes_on else ", as plain PGD training does"
+            described[name] = amount(steps, "step") + start * (not config.rules.keeps_all_tests)
+    return dict(sorted(described.items()))
 
 
 def label(method: Method, among: Sequence[Method]) -> str:
     """With the share kept and the budget, where those differ among the methods."""
     shares = {other.keep for other in among if other.selector != "all"}
-    words = [f"{method.generator}/{method.selector}"]
+    words = [method.name]
     if len(shares) > 1 and method.selector != "all":
         words.append(f"{100 * method.keep:g}%")
     if len({other.describe_budget() for other in among}) > 1:
@@ -45,42 +53,79 @@ def cell_line(result: CellResult, among: Sequence[Method]) -> str:
     name = f"{label(result.cell, among)}, seed {result.cell.seed}"
     if not (figures := result.figures):
         return f"{name} failed: {result.error}"
-    return (
-        f"{name}: robust {percent(figures.robustness)}, frozen "
-        f"{percent(figures.frozen_accuracy)}, clean {percent(figures.clean_accuracy)}"
-    )
+    shown: dict[str, float | None] = {"robust": figures.robustness}
+    if (strongest := result.strongest) and strongest.attack == CASCADE.label:
+        shown = {STANDARD.title: strongest.standard_robustness, "cascade": strongest.robustness}
+    shown |= {"frozen": figures.frozen_accuracy, "clean": figures.clean_accuracy}
+    return f"{name}: {', '.join(f'{what} {percent(share)}' for what, share in shown.items())}"
 
 
-def marked(row: Row, among: Sequence[Row]) -> str:
-    marks = (
-        OUTSIDE * row.leaves_ball + UNRELIABLE * (not row.reliable) + INCOMPLETE * bool(row.failed)
-    )
-    return f"{label(row, among)} {marks}".strip()
+def testing_line(result: TestingCellResult) -> str:
+    cell = result.cell
+    return f"{cell.name} on the {cell.model} model, seed {cell.seed} failed: {result.error}"
 
 
-def _estimate(row: Row, key: str, scale: int, form: str) -> str:
-    if (mean := getattr(row, key)) is None:
-        return "n/a"
-    span = row.intervals[key]
-    # An interval is cut at 0 and 100%, and the longer side shows what it was before that.
-    half = f"±{scale * max(mean - span[0], span[1] - mean):{form}}" if span else ""
-    return f"{scale * mean:{form}}{half}"
+def failure_lines(result: Comparison) -> list[str]:
+    tested = result.testing.cells if result.testing else ()
+    lines = [cell_line(cell, result.rows) for cell in result.cells if cell.error]
+    return lines + [testing_line(cell) for cell in tested if cell.error]
+
+
+def _is_unreliable(result: Comparison, row: Row) -> bool:
+    return not summary.is_reliable(summary.by_method(result.cells)[Method.of(row)])
+
+
+def marked(result: Comparison, row: Row) -> str:
+    marks = OUTSIDE * row.leaves_ball + UNRELIABLE * _is_unreliable(result, row)
+    return f"{label(row, result.rows)} {marks}{INCOMPLETE * bool(row.failed)}".strip()
+
+
+def _estimate(row: Row, key: str, scale: int = 100, form: str = ".1f") -> str:
+    return estimate(getattr(row, key), row.intervals.get(key), scale, form)
+
+
+def robustness_columns(result: Comparison) -> dict[str, str]:
+    """From a row's key to the attack that it is under, with the strongest last."""
+    strongest, standard = result.strongest_before, {"standard_robustness": STANDARD.title}
+    if not strongest or strongest.attack == STANDARD.label:
+        return {"robustness": STANDARD.title if result.attack == STANDARD.label else "Robust"}
+    if strongest.attack == CASCADE.label:
+        return standard | {"cascade_robustness": "Cascade"}
+    return standard | {"robustness": "Strong"}
+
+
+def _p_value(result: Comparison, row: Row) -> str:
+    for contrast in result.contrasts:
+        if contrast.rival == Method.of(row) and (p := contrast.corrected_p) is not None:
+            return "<0.001" if p < 0.001 else f"{p:.3f}"
+    return "leads" if Method.of(row) in (one.leader for one in result.contrasts) else ""
 
 
 def main_table(result: Comparison) -> Table:
-    before, rows = result.before, result.rows
-    keys = ("robustness", "frozen_accuracy", "clean_accuracy")
-    start = [percent(getattr(before, key)).rstrip("%") for key in keys]
+    columns = robustness_columns(result) | {"frozen_accuracy": "Frozen", "clean_accuracy": "Clean"}
+    before = summary.shares_of(result.before, result.strongest_before)
+    start = ["no retraining", *(estimate(before[key], None, 100, ".1f") for key in columns), ""]
+    lines = [
+        [marked(result, row), *(_estimate(row, key) for key in columns), _p_value(result, row)]
+        for row in result.rows
+    ]
+    heads = ("Method", *(f"{name} %" for name in columns.values()), "p")
+    width = len(heads) - all(one.p is None for one in result.contrasts)
+    return Table("Results", heads[:width], [line[:width] for line in (start, *lines)])
+
+
+def work_table(result: Comparison) -> Table:
     lines = [
         [
-            marked(row, rows),
-            *(_estimate(row, key, 100, ".1f") for key in keys),
+            label(row, result.rows),
             *(_estimate(row, key, 1, ".0f") for key in ("tests_per_second", "seeds_broken")),
+            _estimate(row, "dropped_by_feedback"),
         ]
-        for row in rows
+        for row in result.rows
     ]
-    heads = ("Method", "Robust %", "Frozen %", "Clean %", "Tests/s", "Broken")
-    return Table("Results", heads, [["no retraining", *start, "", ""], *lines])
+    heads = ("Method", "Tests/s", "Broken", "Dropped by feedback %")
+    width = len(heads) - all(row.dropped_by_feedback is None for row in result.rows)
+    return Table("While retraining", heads[:width], [line[:width] for line in lines])
 
 
 def detail_tables(result: Comparison) -> list[Table]:
@@ -120,16 +165,20 @@ def detail_tables(result: Comparison) -> list[Table]:
 def legend(result: Comparison) -> list[str]:
     seeds = max(row.seeds + row.failed for row in result.rows)
     spread = f"Means of {seeds} seeds ± their 95% interval" if seeds > 1 else "One seed"
-    lines = [
-        f"{spread}, on {result.before.samples:,} {result.split} images. Robust: under new "
-        "attacks. Frozen: on attacks made against the original. Broken: distinct training images "
-        "with a failing test."
-    ]
-    if steps := result.understood.get("pgd"):
-        plain_training = "; pgd/all is plain PGD training" * (
-            not PROTOCOLS[result.protocol].keeps_all_tests
+    strongest, images = result.strongest_before, f"{result.before.samples:,} {result.split} images"
+    if strongest and strongest.samples < result.before.samples:
+        images += f", of which the attacks' columns have the first {strongest.samples:,}"
+    lines = [f"{spread}, on {images}. Frozen: on attacks made against the original model."]
+    if any(contrast.p is not None for contrast in result.contrasts):
+        lines.append(
+            "p: against the row that leads, by paired tests over seeds and over images, with "
+            "Holm's correction for the number of rows."
         )
-        lines.append(f"The generator pgd takes {steps}{plain_training}.")
+    lines += [
+        f"The generator {name} takes {result.understood[name]}."
+        for name in ("pgd", "pgd@plain")
+        if name in result.understood
+    ]
     outside: dict[str, list[float]] = {}
     for row in result.rows:
         if row.leaves_ball and row.outside_ball is not None:
@@ -137,7 +186,7 @@ def legend(result: Comparison) -> list[str]:
     if outside:
         shares = ", ".join(f"{name} {percent(fmean(own))}" for name, own in outside.items())
         lines.append(f"{OUTSIDE} Trains on tests that may leave the ball. Outside it: {shares}.")
-    if not all(row.reliable for row in result.rows):
+    if any(_is_unreliable(result, row) for row in result.rows):
         lines.append(f"{UNRELIABLE} A model fails the self-checks, so its robustness is too high.")
     if any(row.failed for row in result.rows):
         lines.append(f"{INCOMPLETE} Some of its cells failed, and are left out.")
@@ -163,6 +212,8 @@ def cells_csv(result: Comparison) -> str:
         if cell.figures and cell.work:
             record |= cell.figures.model_dump(exclude={"fol", "replay"}) | cell.work.model_dump()
             record |= _prefixed("replay", cell.figures.replay)
+            known = summary.figures_of(cell)
+            record |= {key: known.get(key) for key in summary.SHARES if key not in record}
         records.append(record | {"model": cell.model, "error": cell.error})
     return as_csv(records)
 

@@ -1,6 +1,7 @@
 """The closing lines of `fuzz`, `select`, `retrain`, `coverage`, `compare` and `study`."""
 
 import shlex
+from collections.abc import Sequence
 
 from rich.console import Console
 
@@ -16,6 +17,8 @@ from robot.reporting.closing import (
     table,
 )
 from robot.reporting.console import say
+from robot.reporting.tables import Table
+from robot.reporting.testing import testing_legend, testing_tables
 from robot.reporting.text import percent
 from robot.results import Comparison, Coverage, Fuzzing, Retraining, Selection, Study
 from robot.results.steps import Surprise
@@ -105,27 +108,30 @@ def _surprise(surprise: Surprise, layer: str) -> str:
 
 
 def print_comparison(console: Console, result: Comparison) -> None:
-    _, heads, rows = comparison.main_table(result)
-    table(console, heads, rows, narrow=True)
-    console.print()
-    for line in comparison.legend(result):
-        say(console, line)
-    for title, heads, rows in comparison.detail_tables(result)[
-        not PROTOCOLS[result.protocol].keeps_all_tests :
-    ]:
+    """The main table comes last, beside the verdict that rests on it."""
+    details = comparison.detail_tables(result)[not PROTOCOLS[result.protocol].keeps_all_tests :]
+    _print_tables(console, [comparison.work_table(result), *details])
+    if result.testing:
+        _print_tables(console, testing_tables(result.testing), testing_legend(result.testing))
+    _print_tables(console, [comparison.main_table(result)], comparison.legend(result))
+    _close_grid(console, result)
+
+
+def _print_tables(console: Console, tables: Sequence[Table], legend: Sequence[str] = ()) -> None:
+    for title, heads, rows in tables:
         console.print()
         say(console, title, "bold")
         table(console, heads, rows, narrow=True)
-    _close_grid(console, result)
+    if legend:
+        console.print()
+    for line in legend:
+        say(console, line)
 
 
 def print_study(console: Console, result: Study) -> None:
     figures = study.figure_tables(result)
     shown = [figures[part] for part in ("contest-tests", "contest") if part in figures]
-    for title, heads, rows in [*shown, *[study.overview(result)] * bool(result.analyses)]:
-        console.print()
-        say(console, title, "bold")
-        table(console, heads, rows, narrow=True)
+    _print_tables(console, [*shown, *[study.overview(result)] * bool(result.analyses)])
     _close_grid(console, result)
 
 

@@ -1,17 +1,70 @@
-"""Tables, for a terminal or a page, and as CSV."""
+"""Tables, for a terminal or a page, and as CSV, Markdown and LaTeX."""
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from robot.reporting.text import plain
+from robot.results import Interval
+
+_LATEX = str.maketrans(
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    | {char: f"{{{char}}}" for char in "[]*"}  # After a row's end, LaTeX reads these as options.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"\,$\pm$\,"}
+)
 
 
 class Table(NamedTuple):
     title: str
     heads: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+
+def estimate(mean: float | None, span: Interval | None, scale: int, form: str) -> str:
+    if mean is None:
+        return "n/a"
+    # An interval is cut at 0 and 100%, and the longer side shows what it was before that.
+    half = f"±{scale * max(mean - span[0], span[1] - mean):{form}}" if span else ""
+    return f"{scale * mean:{form}}{half}"
+
+
+def as_markdown(table: Table, notes: Sequence[str] = ()) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", plain(text))
+
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    rule = [":---", *["---:"] * (len(table.heads) - 1)]
+    head, *rows = (line(map(escaped, cells)) for cells in (table.heads, *table.rows))
+    grid = "\n".join([head, line(rule), *rows])
+    return "\n\n".join([f"**{escaped(table.title)}**", grid, *map(escaped, notes)]) + "\n"
+
+
+def as_latex(table: Table, notes: Sequence[str] = ()) -> str:
+    """A floating table, for the package booktabs."""
+
+    def escaped(text: str) -> str:
+        return plain(text).translate(_LATEX)
+
+    head, *rows = (" & ".join(map(escaped, cells)) + r" \\" for cells in (table.heads, *table.rows))
+    lines = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{escaped(' '.join([f'{table.title}.', *notes]))}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(table.heads) - 1)}}}",
+        r"\toprule",
+        head,
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def as_csv(records: Sequence[Mapping[str, Any]]) -> str:

@@ -3,7 +3,7 @@
 import io
 import textwrap
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,7 @@ from robot.base.records import Array
 from robot.evaluation.sequences import STANDARD
 from robot.reporting import pictures
 from robot.reporting.text import plain
-from robot.results import CellResult, Hardening, Round
-from robot.results.comparison import Point
+from robot.results import Hardening, Round
 from robot.results.events import Confirmed, Event, RoundFinished
 from robot.results.study import StudyCellResult
 
@@ -28,10 +27,10 @@ class TensorBoardLog:
         if isinstance(event, Confirmed):
             check = event.report.cascade or event.report.confirmation
             if check and check.attack != STANDARD.name:
-                values = _scalars({f"validation/{check.attack}_robustness": check.robustness})
+                values = scalars({f"validation/{check.attack}_robustness": check.robustness})
                 _write(self._folder, event.report.round, "b", values)
         elif isinstance(event, RoundFinished):
-            values = _scalars({"validation/target": self._target, **_figures(event.report)})
+            values = scalars({"validation/target": self._target, **_figures(event.report)})
             if not event.report.round:
                 values.append(_text("configuration", self._config_text))
             if event.fol is not None and len(event.fol):
@@ -48,7 +47,7 @@ class TensorBoardLog:
             "test/audit_robustness": result.audit.robustness if result.audit else None,
         }
         _write(
-            self._folder, result.rounds, "c", [*_scalars(figures), _text("verdict", result.verdict)]
+            self._folder, result.rounds, "c", [*scalars(figures), _text("verdict", result.verdict)]
         )
 
 
@@ -66,28 +65,6 @@ def logged_configuration(folder: Path) -> str:
     return textwrap.dedent(text.decode())
 
 
-def log_cell(folder: Path, result: CellResult, start: Point) -> None:
-    """A run for one cell of a comparison, with the percentage of its budget as the step."""
-    from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-
-    assert result.figures
-    assert result.work
-    names = {"frozen_accuracy": "frozen_set_accuracy"}
-    for point in (start, *result.curve):
-        figures = point.model_dump(exclude={"done"})
-        tagged = {f"validation/{names.get(key, key)}": value for key, value in figures.items()}
-        _write(folder, round(100 * point.done), "a", _scalars(tagged))
-    final = {**dict(result.figures), **dict(result.work)}
-    keys = ("robustness", "frozen_accuracy", "clean_accuracy", "tests_per_second", "seeds_broken")
-    settings = {
-        key: plain(value) if isinstance(value, str) else value
-        for key, value in result.cell.model_dump(exclude_none=True).items()
-    }
-    closing = _scalars({f"result/{names.get(key, key)}": final[key] for key in keys})
-    _write(folder, 0, "b", list(hparams_pb(settings, trial_id=folder.name).value))
-    _write(folder, 100, "c", closing)
-
-
 def log_study_cell(folder: Path, result: StudyCellResult) -> None:
     """A run for one cell of a study, with a curve for each value of each case."""
     for step in sorted({seen.step for seen in result.observations}):
@@ -97,18 +74,24 @@ def log_study_cell(folder: Path, result: StudyCellResult) -> None:
             if seen.step == step
             for name, value in seen.values.items()
         }
-        _write(folder, step, "a", _scalars(figures))
+        _write(folder, step, "a", scalars(figures))
 
 
 def _write(folder: Path, step: int, part: str, values: list[Any]) -> None:
+    write_events(_file(folder, step, part), [(step, values)])
+
+
+def write_events(path: Path, steps: Iterable[tuple[int, list[Any]]]) -> None:
+    """One file, with the values of each step."""
     from tensorboard.compat.proto.event_pb2 import Event as Entry
     from tensorboard.summary.writer.record_writer import RecordWriter
 
     buffer, now = io.BytesIO(), time.time()
     writer = RecordWriter(buffer)
     writer.write(Entry(wall_time=now, file_version="brain.Event:2").SerializeToString())
-    writer.write(Entry(wall_time=now, step=step, summary={"value": values}).SerializeToString())
-    write_file(_file(folder, step, part), buffer.getvalue())
+    for step, values in steps:
+        writer.write(Entry(wall_time=now, step=step, summary={"value": values}).SerializeToString())
+    write_file(path, buffer.getvalue())
 
 
 def _file(folder: Path, step: int, part: str) -> Path:
@@ -141,7 +124,7 @@ def _figures(report: Round) -> dict[str, float | None]:
     }
 
 
-def _scalars(figures: Mapping[str, float | None]) -> list[dict[str, Any]]:
+def scalars(figures: Mapping[str, float | None]) -> list[dict[str, Any]]:
     return [{"tag": tag, "simple_value": v} for tag, v in figures.items() if v is not None]
 
 

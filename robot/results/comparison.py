@@ -6,6 +6,7 @@ from pydantic import Field
 
 from robot.base.records import FORMAT_VERSION, Record
 from robot.results.core import Interval, Result
+from robot.results.testing import Testing
 
 
 class Method(Record):
@@ -21,6 +22,10 @@ class Method(Record):
     @classmethod
     def of(cls, record: "Method") -> Self:
         return cls(**{key: getattr(record, key) for key in Method.model_fields})
+
+    @property
+    def name(self) -> str:
+        return f"{self.generator}/{self.selector}"
 
     def describe_budget(self) -> str:
         if self.seconds:
@@ -60,6 +65,19 @@ class Figures(Record):
     """Accuracy on other generators' failures of the original model, from held-out seeds."""
 
 
+class Verdicts(Record):
+    """Of one model under the strongest attack that ran, which decides a comparison."""
+
+    attack: str
+    samples: int
+    robustness: float
+    standard_robustness: float
+    """Under FGSM+PGD alone, on the same images."""
+    reliable: bool
+    survivors: str = Field(repr=False)
+    """A bit for each image, in hexadecimal, so that two models can be compared image by image."""
+
+
 class Work(Record):
     tests_made: int
     tests_kept: int
@@ -80,7 +98,10 @@ class CellResult(Record):
     cell: Cell
     error: str | None = None
     figures: Figures | None = None
+    strongest: Verdicts | None = None
     work: Work | None = None
+    dropped_by_feedback: float | None = None
+    """The share of the seeds' visits after which feedback ended the search."""
     curve: tuple[Point, ...] = ()
     model: str | None = None
     """Its file, from the run folder."""
@@ -104,10 +125,32 @@ class Row(Method):
     outside_ball: float | None
     tests_made: float | None
     tests_kept: float | None
+    standard_robustness: float | None = None
+    """Under FGSM+PGD alone, on the images that the strongest attack had."""
+    cascade_robustness: float | None = None
+    dropped_by_feedback: float | None = None
     intervals: dict[str, Interval | None]
     """For each of those: Student's 95% interval over seeds, given two or more."""
     replay: dict[str, float]
     median_fol: dict[str, float]
+
+
+class Contrast(Record):
+    """The leader's figure less a rival's, over the seeds that both finished."""
+
+    leader: Method
+    rival: Method
+    difference: float
+    interval: Interval | None
+    """Student's 95% interval of the paired differences, without any correction."""
+    p: float | None
+    """The larger of two paired tests, over seeds and over images."""
+    corrected_p: float | None
+    """By Holm's method, for the number of rivals."""
+    seeds_needed: int | None
+    """To tell them apart four times in five, if the gap is as measured. `None` if over 1,000."""
+    needs_more_images: bool
+    """The images alone do not tell them apart."""
 
 
 class Comparison(Result):
@@ -120,7 +163,14 @@ class Comparison(Result):
     split: str
     winner: Method | None
     """Named only if all rows share a budget, and the seeds tell it from every other."""
+    decided_by: str = "robustness"
+    """The key of the rows' figure by which they are ranked."""
+    contrasts: tuple[Contrast, ...] = ()
+    seeds_needed: int | None = None
+    """Without a winner: about how many seeds would settle it, if 1,000 or fewer would."""
     before: Figures
+    strongest_before: Verdicts | None = None
     start: Point
     rows: tuple[Row, ...]
     cells: tuple[CellResult, ...] = Field(repr=False)
+    testing: Testing | None = Field(None, repr=False)

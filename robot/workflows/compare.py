@@ -1,5 +1,6 @@
 """`compare`: set up the grid, run the cells that are missing, and write the tables."""
 
+import shlex
 from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
@@ -14,25 +15,32 @@ from robot.config.schema import Config
 from robot.data.archives import load_arrays, save_arrays
 from robot.data.dataset import Split
 from robot.experiments import grid, plan, summary
-from robot.experiments.findings import findings
-from robot.experiments.scoring import CellScorer
+from robot.experiments.findings import Measure, findings
+from robot.experiments.scoring import CellScorer, strongest_level
 from robot.hardening.budget import Budget
 from robot.hardening.fixed_model import FixedModelFuzzer
 from robot.hardening.retraining import Retrainer
 from robot.methods.subject import bound
 from robot.reporting import comparison as tables
-from robot.reporting.comparison_page import write_comparison_report
-from robot.reporting.tensorboard import log_cell
+from robot.reporting.comparison_board import ComparisonBoard
+from robot.reporting.comparison_page import EXPORTS, write_comparison_report
+from robot.reporting.testing import testing_csv
 from robot.results import Cell, CellResult, Comparison
+from robot.results.comparison import Figures
 from robot.results.events import Notice, Stage
+from robot.results.testing import Testing, TestingCellResult
 from robot.store import rundir
 from robot.workers import Workers
 from robot.workflows.compare_cells import ComparisonRunner
+from robot.workflows.compare_testing import run_testing
 from robot.workflows.conclusion import resume_command
+from robot.workflows.idle_settings import MethodsInUse
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, describe_workers, prepare
 from robot.workflows.methods import check_level, check_threat, settle
 from robot.workflows.runs import open_run
+
+_BOARD = "tensorboard"
 
 
 def compare(
@@ -53,6 +61,8 @@ def _with_methods(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     check_level(config, "compare")
     if config.split == "train":
         raise RobotError("compare trains on the train split. Measure on validation or test.")
+    if config.compare.testing.share and not plan.budgets(config)[0].is_limited:
+        raise RobotError("compare.testing.share is a share of --seconds or --passes. Give one.")
     inputs.check_sources()
     names = plan.names_in_use(config)
     config, generators = settle(replace(inputs, config=config), "generator", names["generators"])
@@ -64,7 +74,7 @@ def _with_methods(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
 class _Run:
     def __init__(self, inputs: Inputs, methods: dict[str, Any], run: rundir.RunFolder) -> None:
         self._inputs, self._config, self._run = inputs, inputs.config, run
-        self._generators, self._selectors = methods["generators"], methods["selectors"]
+        self._methods, self._generators = methods, methods["generators"]
         self._cells = plan.cells(self._config)
         self._resume = resume_command(run.path, inputs.trust_model, "compare")
 
@@ -79,56 +89,70 @@ class _Run:
             raise Interrupted(self._run.path, self._resume) from None
 
     def _work(self, job: Job, workers: Workers | None) -> Comparison:
-        config, folder = self._config, self._run / rundir.CELLS
-        job.splits.require("train", config.split or "test")
+        config, split = self._config, self._config.split or "test"
+        job.splits.require("train", split)
         self._run.check_claim(job.identity())
-        done = {
-            cell: found
-            for cell in self._cells
-            if (found := grid.finished(folder, cell, CellResult))
-        }
-        job.brief(
-            grid=tables.describe_grid(config, len(self._cells)),
-            **describe_workers(workers),
-            folder=str(self._run.path),
-        )
-        writer, subject = job.ready_to_retrain(config.unfreeze), job.subject()
-        for method in (*self._generators.values(), *self._selectors.values()):
-            bound(method, subject)  # What a method refuses, it refuses before the long work.
+        self._check_and_brief(job, workers)
+        writer, original = job.ready_to_retrain(config.unfreeze), job.classifier.get_state()
         self._run.replace_config(layers.dump(config, "compare"))
-        if done:
-            job.emit(Notice(f"Resuming after {len(done)} finished cells.", is_warning=False))
-        retrainer = Retrainer(job.classifier, subject.train, config, job.emit)
-        rate, scored = (
-            config.learning_rate or retrainer.safe_rate(),
-            job.splits[config.split or "test"],
-        )
+        retrainer = Retrainer(job.classifier, job.subject().train, config, job.emit)
+        rate, scored = config.learning_rate or retrainer.safe_rate(), job.splits[split]
         replays = {name: self._replay_suite(job, name, scored) for name in config.compare.replay}
         scorer = CellScorer(job.evaluator, config, job.scored, scored, replays)
+        board = ComparisonBoard(self._run / _BOARD, plan.methods(config), scorer.start)
         runner = ComparisonRunner(
-            job, writer, config, self._generators, self._selectors, rate, scorer,
-            None if workers else retrainer,
+            job, writer, config, self._generators, self._methods["selectors"], rate, scorer,
+            *((None, None) if workers else (retrainer, board.add_point)),
         )  # fmt: skip
         self._run.claim(job.identity(), config)
+        cells, testing = self._retrain(job, runner, board, workers), None
+        if config.compare.testing.share:
+            testing = run_testing(job, config, self._run, self._methods, original, scored, workers)
+        job.warn(*job.classifier.notes, *(note for cell in cells for note in cell.notes))
+        job.understood["training"] = f"Adam at {rate:g}, in batches of {config.batch_size}"
+        result = self._conclude(job, scorer, cells, testing)
+        board.finish(result)
+        self._store(job, result)
+        return result
+
+    def _check_and_brief(self, job: Job, workers: Workers | None) -> None:
+        """What a method refuses, it refuses before the long work."""
+        config, subject, selectors = self._config, job.subject(), self._methods["selectors"]
+        in_use = MethodsInUse("compare", config, subject, self._generators, selectors)
+        for name in {cell.selector for cell in self._cells}:
+            bound(selectors[name], subject)
+        job.brief(
+            in_use.warnings(),
+            grid=tables.describe_grid(config, len(self._cells)),
+            corpus=in_use.describe_corpus(),
+            **describe_workers(workers),
+            folder=str(self._run.path),
+            curves=f"tensorboard --logdir {shlex.quote(str(self._run / _BOARD))}",
+        )
+
+    def _retrain(
+        self, job: Job, runner: ComparisonRunner, board: ComparisonBoard, workers: Workers | None
+    ) -> list[CellResult]:
+        cells, folder = self._cells, self._run / rundir.CELLS
+        done = {c: found for c in cells if (found := grid.finished(folder, c, CellResult))}
+        if done:
+            job.emit(Notice(f"Resuming after {len(done)} finished cells.", is_warning=False))
+        for result in done.values():
+            board.add_cell(result)
 
         def sharing_a_pool(cell: Cell) -> Hashable:
-            return (cell.generator, cell.seed) if config.rules.keeps_all_tests else cell
+            return (cell.generator, cell.seed) if self._config.rules.keeps_all_tests else cell
 
-        missing = [cell for cell in self._cells if cell not in done]
+        missing = [cell for cell in cells if cell not in done]
         job.emit(Stage(amount(len(missing), "cell")))
         for result in grid.Grid(folder, runner, CellResult, workers).results(
             missing, sharing_a_pool
         ):
-            if not result.error:
-                log_cell(
-                    self._run / "tensorboard" / grid.cell_name(result.cell), result, scorer.start
-                )
+            board.add_cell(result)
             done[result.cell] = result
-            line = tables.cell_line(result, self._cells)
-            job.emit(Notice(f"Cell {len(done)}/{len(self._cells)}  {line}", bool(result.error)))
-        job.warn(*job.classifier.notes, *(note for cell in done.values() for note in cell.notes))
-        job.understood["training"] = f"Adam at {rate:g}, in batches of {config.batch_size}"
-        return self._conclude(job, scorer, [done[cell] for cell in self._cells])
+            line = tables.cell_line(result, cells)
+            job.emit(Notice(f"Cell {len(done)}/{len(cells)}  {line}", bool(result.error)))
+        return [done[cell] for cell in cells]
 
     def _replay_suite(self, job: Job, name: str, seeds: Split) -> Split:
         """Stored, so that every cell meets the same tests however often the run is resumed."""
@@ -147,20 +171,19 @@ class _Run:
             job.warn(f"{name} found no failure to replay.")
         return Split(tests, labels, image_keys(tests))
 
-    def _conclude(self, job: Job, scorer: CellScorer, cells: list[CellResult]) -> Comparison:
+    def _conclude(
+        self, job: Job, scorer: CellScorer, cells: list[CellResult], testing: Testing | None
+    ) -> Comparison:
         config, run, groups = self._config, self._run, summary.by_method(cells)
-        found = findings(
-            groups, scorer.before, config.rules.judges_by_frozen_set, config.level.title
-        )
+        measure = _deciding_measure(config, scorer.before)
+        found = findings(groups, scorer.before, measure)
         advice = list(found.advice)
-        advice += (failed := grid.about_failures(cells, self._resume))
-        files = {
-            "report": rundir.REPORT,
-            "rows": "rows.csv",
-            "cells": "cells.csv",
-            "tensorboard": "tensorboard",
-        }
-        result = Comparison(
+        every: list[CellResult | TestingCellResult] = [*cells, *(testing.cells if testing else ())]
+        advice += (failed := grid.about_failures(every, self._resume))
+        files = {"report": rundir.REPORT, "rows": "rows.csv", "cells": "cells.csv"}
+        files |= {"testing": "testing.csv"} if testing else {}
+        files |= EXPORTS | {"tensorboard": _BOARD}
+        return Comparison(
             status="incomplete" if failed else "done",
             verdict=found.verdict,
             advice=tuple(advice),
@@ -170,18 +193,34 @@ class _Run:
             split=config.split or "test",
             norm=config.norm,
             eps=config.threat.eps,
+            decided_by=measure.key,
+            contrasts=found.contrasts,
+            seeds_needed=found.seeds_needed,
             before=scorer.before,
+            strongest_before=scorer.strongest_before,
             start=scorer.start,
             rows=tuple(summary.row_of(method, own) for method, own in groups.items()),
             cells=tuple(cells),
+            testing=testing,
             warnings=tuple(job.warnings),
             data=job.data_use,
             understood=job.understood | tables.describe_control(config),
             provenance=job.provenance,
             paths={"run": str(run.path)} | {key: str(run / name) for key, name in files.items()},
         )
-        write_file(run / files["rows"], tables.rows_csv(result))
-        write_file(run / files["cells"], tables.cells_csv(result))
-        write_comparison_report(run, result)
-        write_file(run / rundir.SUMMARY, result.to_json())
-        return result
+
+    def _store(self, job: Job, result: Comparison) -> None:
+        job.emit(Stage("drawing the figures"))
+        write_file(Path(result.paths["rows"]), tables.rows_csv(result))
+        write_file(Path(result.paths["cells"]), tables.cells_csv(result))
+        if result.testing:
+            write_file(Path(result.paths["testing"]), testing_csv(result.testing))
+        write_comparison_report(self._run, result)
+        write_file(self._run / rundir.SUMMARY, result.to_json())
+
+
+def _deciding_measure(config: Config, before: Figures) -> Measure:
+    if config.rules.judges_by_frozen_set and before.frozen_accuracy is not None:
+        return Measure("frozen_accuracy", config.level)
+    level = strongest_level(config)
+    return Measure("robustness" if level is config.level else "cascade_robustness", level)

@@ -1,17 +1,25 @@
 """One cell of a comparison, with its files. A worker gets a copy of this."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from robot.classifier.saving import ModelWriter
 from robot.config.schema import Config
+from robot.data.archives import save_arrays
+from robot.experiments import plan
 from robot.experiments.cells import CellRunner
 from robot.experiments.scoring import CellScorer
 from robot.hardening.retraining import Retrainer
 from robot.results import Cell, CellResult
+from robot.results.comparison import Point
 from robot.workflows.job import Job
+
+STATE = "state.npz"
+"""The classifier's state, kept for the one cell whose model the methods go on to test."""
 
 
 @dataclass
@@ -25,6 +33,7 @@ class ComparisonRunner:
     scorer: CellScorer
     retrainer: Retrainer | None
     """One that is compiled already, which cannot leave its process."""
+    on_point: Callable[[Cell, Point], None] | None
     _cells: CellRunner | None = None
 
     def __call__(self, cell: Cell, own: Path) -> CellResult:
@@ -36,8 +45,11 @@ class ComparisonRunner:
             )
             self._cells = CellRunner(
                 subject, self.config, self.generators, self.selectors, retrainer, self.rate,
-                self.scorer, job.emit,
+                self.scorer, job.emit, self.on_point,
             )  # fmt: skip
         result, model = self._cells.run(cell), self.writer.write(own, "model")["model"]
+        if self.config.compare.testing.share and cell == plan.reference_cell(self.config):
+            state = job.classifier.get_state()
+            save_arrays(own / STATE, {}, {str(at): np.asarray(one) for at, one in enumerate(state)})
         notes = tuple(job.classifier.notes)
         return result.but(model=Path(*model.parts[-3:]).as_posix(), notes=notes)

@@ -15,6 +15,7 @@ from robot.metrics import cc
 from robot.results import Fuzzing
 from robot.store.suitefile import Origin, SuiteFile
 from robot.workflows import export, suites
+from robot.workflows.idle_settings import MethodsInUse
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, describe_workers, prepare
 from robot.workflows.methods import check_threat, settle
@@ -40,7 +41,8 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         count = min(config.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
         limit = f"up to {count:,}" if seconds else f"{count:,}"
         method = f"{config.generator} on {limit} {job.scored_name} images"
-        job.brief(method=method, **describe_workers(workers))
+        idle = MethodsInUse("fuzz", config, job.subject(), generators, {}).warnings()
+        job.brief(idle, method=method, **describe_workers(workers))
         maker = FixedModelFuzzer(job.subject(), threat, config.fol_form, job.emit)
         generator = generators[config.generator]
         pool = maker.make(generator, split, count, Budget(seconds), config.seed, workers)

@@ -26,6 +26,7 @@ from robot.results import Hardening
 from robot.results.events import Event, Notice, Understood
 from robot.store import rundir
 from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
+from robot.workflows.idle_settings import MethodsInUse
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import Job, prepare
 from robot.workflows.methods import check_level, check_threat, settle
@@ -139,7 +140,8 @@ class _Run:
         _check_provable(config, len(job.scored))
         self._identity = job.identity()
         self._latest = self._run.load_checkpoint(self._identity)
-        notes = []
+        named = ({getattr(config, kind): self._methods[kind]} for kind in ("generator", "selector"))
+        notes = MethodsInUse("harden", config, job.subject(), *named).warnings()
         if config.target <= job.scored.majority_share():
             notes.append(
                 f"Always answering with the commonest class has a robustness of "

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from robot.base.records import Array
+from robot.experiments import paired
 from robot.results.study import Coefficient, Correlation
 
 _FEWEST = 3
@@ -126,9 +127,6 @@ def _within(
 
 def holm(correlations: Sequence[Correlation]) -> tuple[Correlation, ...]:
     """With p-values that keep the chance of any false finding among them at its level."""
-    tested = sorted((one.p, at) for at, one in enumerate(correlations) if one.p is not None)
-    corrected, highest = list(correlations), 0.0
-    for rank, (p, at) in enumerate(tested):
-        highest = max(highest, min((len(tested) - rank) * p, 1.0))
-        corrected[at] = corrected[at].but(corrected_p=highest)
-    return tuple(corrected)
+    tested = {at: one.p for at, one in enumerate(correlations) if one.p is not None}
+    corrected = dict(zip(tested, paired.holm(list(tested.values())), strict=True))
+    return tuple(one.but(corrected_p=corrected.get(at)) for at, one in enumerate(correlations))

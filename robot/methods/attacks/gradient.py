@@ -44,6 +44,11 @@ class PGD(Record):
     step_size: PositiveFloat = 1 / 6
     """As a share of the radius."""
     random_start: bool = True
+    resume: bool = True
+    """In a corpus with feedback: go on from every test, or as in plain PGD training from none."""
+
+    def idle_options(self, in_corpus: bool) -> dict[str, str]:
+        return {} if in_corpus else {"resume": "a corpus with feedback"}
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng

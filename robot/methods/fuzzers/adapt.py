@@ -35,6 +35,21 @@ class Adapt(NeuronSearch):
     mutation: NonNegativeFloat = 1.0
     """The deviation of the noise on each child."""
 
+    @property
+    def chooses_by_coverage(self) -> bool:
+        return self.selection == "learned"
+
+    def idle_options(self, in_corpus: bool) -> dict[str, str]:
+        idle, of_breeding = super().idle_options(in_corpus), ("history", "mutation")
+        if not self.neuron_weight:
+            return idle | dict.fromkeys(("selection", "population", *of_breeding), idle["neurons"])
+        if self.selection == "random":
+            return idle | dict.fromkeys(("population", *of_breeding), "the selection learned")
+        if self.scope == "seed" and not (self.restart and self.queue_depth > self.population):
+            needs = "a wider scope, or restart and a queue_depth above the population"
+            return idle | dict.fromkeys(of_breeding, needs)
+        return idle
+
     def strategy(self, neurons: Neurons, tally: Tally) -> Strategy:
         if self.selection == "random":
             return Strategy(neurons, tally, self.neurons)
@@ -122,18 +137,25 @@ class Population:
 
 
 class LearnedStrategy(Strategy):
+    """An episode tries one vector. In the corpus, that is a seed's whole stay."""
+
+    memory = (("vector", np.float64, FEATURES), ("in_episode", bool))
+
     def __init__(self, options: Adapt, neurons: Neurons, tally: Tally) -> None:
         super().__init__(neurons, tally, options.neurons)
-        self.populations = [Population(options, len(neurons)) for _ in tally.counts]
+        count = len(tally.counts) if options.scope == "seed" else 1
+        self.populations = [Population(options, len(neurons)) for _ in range(count)]
 
-    def begin(self, seeds: int, rng: Rng) -> None:
+    def _population(self, row: int) -> Population:
+        return self.populations[row % len(self.populations)]
+
+    def begin(self, memory: Array) -> None:
         self._fixed = fixed_features(self.neurons)
-        self._vectors, self._in_episode = np.zeros((seeds, FEATURES)), np.zeros(seeds, bool)
+        self._vectors, self._in_episode = memory["vector"], memory["in_episode"]
 
     def choose(self, rows: Array, levels: Array | None, rng: Rng) -> Array:
-        new = rows[~self._in_episode[rows]]
-        for row, line in zip(new, self.tally.lines(new), strict=True):
-            self._vectors[row] = self.populations[line].next_vector(rng)
+        for row in rows[~self._in_episode[rows]]:
+            self._vectors[row] = self._population(row).next_vector(rng)
         self._in_episode[rows] = True
         for_fixed, for_changing = np.split(self._vectors[rows], [self._fixed.shape[1]], axis=1)
         lines = np.unique(self.tally.lines(rows))
@@ -142,10 +164,10 @@ class LearnedStrategy(Strategy):
         # Many neurons have the same features, and their order must not decide among them.
         return highest(scores + 1e-9 * rng.random(scores.shape), self.count)
 
-    def end_episodes(self, rows: Array, covered: Array, rng: Rng) -> None:
-        for row, line, neurons in zip(rows, self.tally.lines(rows), covered, strict=True):
-            self.populations[line].report(self._vectors[row], neurons)
-        self._in_episode[rows] = False
+    def end_episodes(self, memory: Array, rows: Array) -> None:
+        for row in rows:
+            self._population(row).report(memory["vector"][row], memory["episode"][row])
+        memory["in_episode"][rows] = False
 
     def get_state(self) -> list[Array]:
         return self.populations[0].get_state()

@@ -38,6 +38,9 @@ class DeepHunter(CoverageOptions):
     output: Literal["best", "failures"] = "best"
     """For each pick a failure, or else the mutant with the most new coverage; or all failures."""
 
+    def idle_options(self, in_corpus: bool) -> dict[str, str]:
+        return self.unused_by(self.criterion)
+
     def bind(self, subject: Subject) -> "Hunter":
         return Hunter(self, subject)
 
@@ -74,6 +77,9 @@ class Items:
         change = np.abs(images - self.references[rows])
         changed = self.earlier_changed[rows] + (change > 0.5 / 255).sum(axis=PIXEL_AXES)
         return changed, np.maximum(self.earlier_change[rows], change.max(axis=PIXEL_AXES))
+
+
+_LINEAGE = [field.name for field in fields(Items) if field.name != "seed_rows"]
 
 
 def _as_8_bit(images: Array) -> Array:
@@ -115,12 +121,46 @@ class Hunter:
         self.options = options
         self.profile = Profile.of(subject.classifier, subject.train.sample(samples), options)
         self.covered = self.profile.nothing_covered(options.criterion)
+        example = Items.of_seeds(subject.train.images(slice(1)))
+        columns = {name: getattr(example, name) for name in _LINEAGE}
+        self.memory = [(name, one.dtype, one.shape[1:]) for name, one in columns.items()]
+        self.memory.append(("is_queued", bool, ()))
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        options, queue = self.options, Items.of_seeds(seeds)
         self._gains(*activations(classifier, seeds))
+        return self._fuzz(Items.of_seeds(seeds), classifier, labels, rng, keeps_all=False)[0]
+
+    def revisit(
+        self,
+        memory: Array,
+        starts: Array,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: Threat,
+        rng: Rng,
+    ) -> tuple[Candidates, Array]:
+        """The queue outlasts the cycle, with one item for each seed: the last that was queued."""
+        queue, is_old = Items.of_seeds(seeds).take(np.arange(len(seeds))), memory["is_queued"]
+        for name in _LINEAGE:
+            getattr(queue, name)[is_old] = memory[name][is_old]
+        if not is_old.all():
+            self._gains(*activations(classifier, seeds[~is_old]))
+        found, queue = self._fuzz(queue, classifier, labels, rng, keeps_all=True)
+        newest = np.arange(len(seeds))
+        np.maximum.at(newest, queue.seed_rows, np.arange(len(queue.seed_rows)))
+        for name in _LINEAGE:
+            memory[name] = getattr(queue, name)[newest]
+        memory["is_queued"] = True
+        return found, (newest >= len(seeds)) | (memory["picked"] == 0)
+
+    def _fuzz(
+        self, queue: Items, classifier: Classifier, labels: Array, rng: Rng, keeps_all: bool
+    ) -> tuple[Candidates, Items]:
+        """The tests, and the queue as it has grown."""
+        options, seeds = self.options, queue.images
         found, picks_left = [], options.picks * len(seeds)
         at_once = max(_VALUES_AT_ONCE // (options.mutants * seeds[0].size), 1)
         while picks_left:
@@ -134,10 +174,10 @@ class Hunter:
                 tests, worth_queueing = self._hunt(classifier, parents, labels, rng)
                 found.append(tests)
                 # An item further back than the picks that are left would never come up.
-                if sum(len(part.picked) for part in grown[1:]) < 2 * picks_left:
+                if keeps_all or sum(len(part.picked) for part in grown[1:]) < 2 * picks_left:
                     grown.append(worth_queueing)
             queue = Items.joined(grown)
-        return Candidates.joined(found)
+        return Candidates.joined(found), queue
 
     def _hunt(
         self, classifier: Classifier, parents: Items, labels: Array, rng: Rng

@@ -22,13 +22,31 @@ class DeepXplore(NeuronSearch):
     def strategy(self, neurons: Neurons, tally: Tally) -> Strategy:
         return Uncovered(neurons, tally, self.neurons)
 
+    @property
+    def _shares_steps(self) -> bool:
+        """The differential form takes the other fuzzers' steps, in place of the published ones."""
+        return self.constraint == "none" and not self.leaves_ball
+
+    def idle_with(self, has_peers: bool, in_corpus: bool) -> dict[str, str]:
+        """`idle_options`, for the form that runs with or without peers."""
+        if not has_peers and self.constraint == "none":
+            return self.idle_options(in_corpus) | {"differential": "--peer-model or a constraint"}
+        shapes = {"occlusion", "blackout"} - {self.constraint}
+        idle = {f"differential.{shape}": f"the constraint {shape}" for shape in shapes}
+        unused = ["neurons", "leave", "scope", "order", "max_drift"]
+        if self._shares_steps:
+            idle |= dict.fromkeys(
+                ("differential.iterations", "differential.step_size"),
+                "a constraint, or other bounds",
+            )
+        else:
+            unused += SearchOptions.model_fields.keys() - {"bounds", "output"}
+        return idle | dict.fromkeys(unused, "the form without peers or a constraint")
+
     def bind(self, subject: Subject) -> Any:
         if not subject.peers and self.constraint == "none":
             return super().bind(subject)
-        original, shares_steps = (
-            self.differential,
-            self.constraint == "none" and not self.leaves_ball,
-        )
+        original, shares_steps = self.differential, self._shares_steps
         for key in ("neuron_weight", "threshold", *["iterations"] * (not shares_steps)):
             if getattr(self, key) != getattr(DeepXplore(), key):
                 raise RobotError(

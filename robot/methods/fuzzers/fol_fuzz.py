@@ -3,11 +3,11 @@
 It climbs Eq. 8, P(c2) + ... + P(ck) - P(c1) + lambda * FOL, over the k likeliest classes, and
 goes on from a test whose FOL is the highest yet or below xi. All seeds, of shape (n, H, W, C),
 move at once. `harden`'s preset departs from this: it climbs the log-odds without the FOL term,
-and uses FOL to size each step and to retire seeds.
+and uses FOL to size each step and to rank the seeds of the corpus.
 """
 
 import math
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -16,7 +16,13 @@ from robot import engine
 from robot.base.records import Array, Arrays, Rng, Tensor
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
-from robot.methods.fuzzers.search import Observation, SearchOptions, search
+from robot.methods.fuzzers.search import (
+    NEEDS_FEEDBACK,
+    Observation,
+    SearchOptions,
+    search,
+    search_on,
+)
 from robot.methods.suite import Candidates, Suite
 from robot.metrics import loss
 from robot.threats.balls import Threat, per_image, predictions
@@ -33,6 +39,7 @@ class FolFuzz(SearchOptions):
 
     portions_at_once: ClassVar[int] = 8
     """Most seeds leave a published search early, and the rest should still fill a batch."""
+    memory: ClassVar[Any] = [("highest_fol", np.float64)]
 
     objective: Literal["eq8", "log-odds"] = "eq8"
     """`log-odds` climbs log((1 - P(c1)) / P(c1)) instead, with the same FOL term."""
@@ -43,6 +50,9 @@ class FolFuzz(SearchOptions):
     """The steps of each chain, from its first, that pay for the FOL term. By default all."""
     xi: NonNegativeFloat = 1e-18
     """A point with a FOL below this has converged, and is queued."""
+    feedback: Literal["rising", "rank"] = "rising"
+    """What keeps a seed in the corpus besides `xi`: its highest FOL yet, as published; or a FOL
+    above the lowest share of its cycle, which is `corpus.retire`."""
     fol_form: loss.FolForm = "exact"
     leave: Literal["label", "prediction", "seed"] = "label"
     """The class c1: the true label, the popped item's prediction (as published), or the seed's."""
@@ -56,14 +66,29 @@ class FolFuzz(SearchOptions):
     """`random` is the control for those two: the same steps, dealt out to the seeds by lot."""
 
     @property
-    def is_one_chain(self) -> bool:
-        """Each seed gets one chain of steps, whose end is its one test."""
-        return (self.queue_depth, self.output, self.stop_at_flip) == (1, "last", False)
+    def retires_by_fol(self) -> bool:
+        return self.feedback == "rank"
+
+    def idle_options(self, in_corpus: bool) -> dict[str, str]:
+        idle = super().idle_options(in_corpus)
+        if not self.follows_feedback(in_corpus):
+            idle["xi"] = NEEDS_FEEDBACK
+        if not in_corpus:
+            idle["feedback"] = "a corpus with feedback"
+        if self.objective != "eq8":
+            idle["k"] = "the objective eq8"
+        if not self.fol_weight or (self.fol_steps or 0) > self.iterations:
+            idle["fol_steps"] = "a fol_weight above 0, and more iterations than fol_steps"
+        if not self.is_one_chain:
+            idle["further"] = "one chain: queue_depth 1, output last and no stop_at_flip"
+        if not self.paced and not (self.further and self.is_one_chain):
+            idle["steer_by"] = "paced or further"
+        return idle
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        return self._search(None, classifier, seeds, labels, threat, rng)[0]
+        return self._search(None, None, classifier, seeds, labels, threat, rng)[0]
 
     def generate_from(
         self,
@@ -74,38 +99,57 @@ class FolFuzz(SearchOptions):
         threat: Threat,
         rng: Rng,
     ) -> Candidates | Suite:
-        found, guide = self._search(starts, classifier, seeds, labels, threat, rng)
-        if (
-            self.is_one_chain
-            and (self.leave, self.fol_form) == ("label", "exact")
-            and guide.last_seen
-        ):
-            return Suite.of(found, labels, *guide.last_seen)
-        return found
+        return self.revisit(None, starts, classifier, seeds, labels, threat, rng)[0]
+
+    def revisit(
+        self,
+        memory: Array | None,
+        starts: Array,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: Threat,
+        rng: Rng,
+    ) -> tuple[Candidates | Suite, Array]:
+        found, seen, promising = self._search(
+            memory, starts, classifier, seeds, labels, threat, rng
+        )
+        if self.is_one_chain and (self.leave, self.fol_form) == ("label", "exact") and seen:
+            return Suite.of(found, labels, *seen), promising
+        return found, promising
 
     def _search(
         self,
+        memory: Array | None,
         starts: Array | None,
         classifier: Classifier,
         seeds: Array,
         labels: Array,
         threat: Threat,
         rng: Rng,
-    ) -> tuple[Candidates, "FolGuide"]:
+    ) -> tuple[Candidates, Arrays, Array]:
+        """The tests, what the last step saw, and the seeds that are worth a further visit."""
         if self.leave == "seed":
             labels = classifier.predict(seeds).astype(labels.dtype)
         guide, rows = FolGuide(self, classifier, seeds, labels, threat, rng), np.arange(len(seeds))
+        promising = np.zeros(len(seeds), bool)
         if self.least_fol:
             rows = rows[guide.observe(seeds, rows, labels).feedback > self.least_fol]
             guide = FolGuide(self, classifier, seeds[rows], labels[rows], threat, rng)
             starts = None if starts is None else starts[rows]
         if not len(rows):
-            return Candidates(seeds[:0], rows), guide
-        found = search(guide, self, guide.seeds, threat, rng, starts)
+            return Candidates(seeds[:0], rows), (), promising
+        if memory is None or starts is None:
+            found = search(guide, self, guide.seeds, threat, rng, starts)
+        else:
+            guide.highest_fol = memory["highest_fol"][rows]
+            found, favoured = search_on(guide, self, guide.seeds, threat, rng, starts)
+            promising[rows] = favoured & guide.converged if self.retires_by_fol else favoured
+            memory["highest_fol"][rows] = guide.highest_fol
         tests = found.images
         if self.further and self.is_one_chain:
             tests = self._step_further(guide, tests, rng)
-        return Candidates(tests, rows[found.seed_indices]), guide
+        return Candidates(tests, rows[found.seed_indices]), guide.last_seen, promising
 
     def _step_further(self, guide: "FolGuide", tests: Array, rng: Rng) -> Array:
         earlier, count = guide.last_seen, math.ceil(self.further * len(tests))
@@ -137,7 +181,7 @@ class FolGuide:
         self._rng = rng
         self.options, self.classifier, self.threat = options, classifier, threat
         self.seeds, self.labels = seeds, labels
-        self.highest_fol = np.zeros(len(seeds))
+        self.highest_fol, self.converged = np.zeros(len(seeds)), np.zeros(len(seeds), bool)
         self.classes = labels
         """Those that the latest chains try to leave."""
         self.last_seen: Arrays = ()
@@ -179,7 +223,8 @@ class FolGuide:
     def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array:
         rising = feedback >= self.highest_fol[rows]
         self.highest_fol[rows[rising]] = feedback[rising]
-        return np.asarray(rising | (feedback < self.options.xi))
+        self.converged[rows] |= (converged := feedback < self.options.xi)
+        return np.asarray(rising | converged)
 
     def end_episodes(self, rows: Array) -> None:
         """The highest FOL is the seed's, and outlasts an episode."""

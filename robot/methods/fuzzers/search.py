@@ -1,6 +1,7 @@
 """The queue-driven search under every gradient fuzzer, run for all seeds at once."""
 
 from collections import deque
+from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +11,8 @@ from robot.base.records import Array, Record, Rng, Tensor
 from robot.engine import ops
 from robot.methods.suite import Candidates
 from robot.threats.balls import PIXEL_AXES, Threat, distance, finite, magnitude, per_image
+
+NEEDS_FEEDBACK = "a queue_depth above 1, or a corpus with feedback"
 
 
 class Observation(NamedTuple):
@@ -35,7 +38,8 @@ class Guide(Protocol):
 
     def observe(self, points: Array, rows: Array, classes: Array) -> Observation: ...
 
-    def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array: ...
+    def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array:
+        """The feedback rule. It fills a seed's queue, and keeps the seed in the corpus."""
 
     def end_episodes(self, rows: Array) -> None:
         """These seeds' queues have run empty, or the search is over."""
@@ -70,6 +74,26 @@ class SearchOptions(Record):
     @property
     def leaves_ball(self) -> bool:
         return self.bounds != "ball"
+
+    @property
+    def is_one_chain(self) -> bool:
+        """Each seed gets one chain of steps, whose end is its one test."""
+        return (self.queue_depth, self.output, self.stop_at_flip) == (1, "last", False)
+
+    def follows_feedback(self, in_corpus: bool) -> bool:
+        """Whether the feedback rule decides anything."""
+        return in_corpus or self.queue_depth > 1 or self.output == "flips"
+
+    def idle_options(self, in_corpus: bool) -> dict[str, str]:
+        """Those that can have no effect beside the others, each with what it would need."""
+        idle: dict[str, str] = {}
+        if self.queue_depth == 1:
+            idle |= dict.fromkeys(("order", "restart"), "a queue_depth above 1")
+        elif self.iterations == 1:
+            idle["order"] = "more than one of iterations"
+        if not self.follows_feedback(in_corpus):
+            idle["max_drift"] = NEEDS_FEEDBACK
+        return idle
 
     def step_sizes(self, count: int, threat: Threat, rng: Rng) -> Array:
         if self.step_rule == "steepest":
@@ -134,57 +158,100 @@ def search(
 
     The first episodes begin at `starts`, if those are given.
     """
-    queues = _Queues(len(seeds), options.order)
-    found = [Candidates(seeds[:0], np.empty(0, np.int64))]
-    reach = np.zeros(len(seeds))
-    if options.max_drift:
-        reach = options.max_drift * magnitude(seeds, "l2")
+    return _Search(guide, options, seeds, threat, rng, goes_on=False).run(starts)
 
-    def begin_episodes(rows: Array, points: Array | None = None) -> None:
+
+def search_on(
+    guide: Guide, options: SearchOptions, seeds: Array, threat: Threat, rng: Rng, starts: Array
+) -> tuple[Candidates, Array]:
+    """One visit to seeds of the corpus: their tests, and for which the feedback rule held.
+
+    The rule sees the starts, which are the tests of the last visit, in the pass that steps from
+    them. The new tests wait for the next visit, so feedback costs no pass of its own.
+    """
+    visit = _Search(guide, options, seeds, threat, rng, goes_on=True)
+    return visit.run(starts), visit.promising
+
+
+@dataclass
+class _Search:
+    guide: Guide
+    options: SearchOptions
+    seeds: Array
+    threat: Threat
+    rng: Rng
+    goes_on: bool
+    """The last episode of each seed began before this search, and may outlast it."""
+
+    def __post_init__(self) -> None:
+        options, seeds = self.options, self.seeds
+        self.promising = np.zeros(len(seeds), bool)
+        self._queues = _Queues(len(seeds), options.order)
+        self._found = [Candidates(seeds[:0], np.empty(0, np.int64))]
+        self._reach = options.max_drift * magnitude(seeds, "l2") if options.max_drift else None
+
+    def run(self, starts: Array | None) -> Candidates:
+        options, rows = self.options, np.arange(len(self.seeds))
+        self._begin_episodes(rows, starts)
+        for pop in range(options.queue_depth):
+            is_last = pop == options.queue_depth - 1
+            self._walk(self._queues.pop(rows), rows, is_first=not pop, is_last=is_last)
+            ended = self._queues.are_empty(rows) | is_last
+            restarts = options.restart and not is_last
+            if restarts or not self.goes_on:
+                self.guide.end_episodes(rows[ended])
+            if restarts and ended.any():
+                self._begin_episodes(rows[ended])
+            elif not len(rows := rows[~ended]):
+                break
+        return Candidates.joined(self._found)
+
+    def _begin_episodes(self, rows: Array, points: Array | None = None) -> None:
         if points is None:
-            points = threat.random_start(seeds[rows], rng) if options.random_start else seeds[rows]
-        queues.add(rows, points)
+            seeds = self.seeds[rows]
+            points = (
+                self.threat.random_start(seeds, self.rng) if self.options.random_start else seeds
+            )
+        self._queues.add(rows, points)
 
-    def consider(points: Array, rows: Array, classes: Array, seen: Observation) -> None:
-        flipped = seen.predictions != classes
-        queued = guide.worth_queueing(rows, seen.feedback, flipped)
-        if options.max_drift and queued.any():
-            near = rows[queued]
-            queued[queued] = distance(points[queued], seeds[near], "l2") < reach[near]
-        queues.add(rows[queued], points[queued])
-        if options.output != "last":
-            reported = flipped & queued if options.output == "flips" else flipped
-            found.append(Candidates(points[reported], rows[reported]))
-
-    def walk(points: Array, rows: Array, may_queue: bool) -> None:
+    def _walk(self, points: Array, rows: Array, is_first: bool, is_last: bool) -> None:
+        options, guide = self.options, self.guide
         classes = guide.start(points, rows)
         for iteration in range(options.iterations):
-            sizes = options.step_sizes(len(rows), threat, rng)
+            sizes = options.step_sizes(len(rows), self.threat, self.rng)
             moved, seen = guide.step(points, rows, classes, sizes)
             if iteration or options.stop_at_flip:
-                consider(points, rows, classes, seen)
+                self._consider(points, rows, classes, seen)
+            elif is_first and self.goes_on:
+                self._judge(points, rows, seen.feedback, seen.predictions != classes)
             if options.stop_at_flip:
                 going = seen.predictions == classes
                 if options.output == "last":
-                    found.append(Candidates(points[~going], rows[~going]))
+                    self._found.append(Candidates(points[~going], rows[~going]))
                 moved, rows, classes = moved[going], rows[going], classes[going]
                 if not len(rows):
                     return
             points = moved
         # A chain's end costs a pass of its own, which is wasted if nothing can come of it.
-        if may_queue or guide.learns or options.output != "last":
-            consider(points, rows, classes, guide.observe(points, rows, classes))
+        if not is_last or options.output != "last" or (guide.learns and not self.goes_on):
+            self._consider(points, rows, classes, guide.observe(points, rows, classes))
         if options.output == "last":
-            found.append(Candidates(points, rows))
+            self._found.append(Candidates(points, rows))
 
-    rows = np.arange(len(seeds))
-    begin_episodes(rows, starts)
-    for pops_left in reversed(range(options.queue_depth)):
-        walk(queues.pop(rows), rows, may_queue=pops_left > 0)
-        ended = queues.are_empty(rows) | (pops_left == 0)
-        guide.end_episodes(rows[ended])
-        if options.restart and pops_left and ended.any():
-            begin_episodes(rows[ended])
-        elif not len(rows := rows[~ended]):
-            break
-    return Candidates.joined(found)
+    def _consider(self, points: Array, rows: Array, classes: Array, seen: Observation) -> None:
+        """Queue the points that the feedback rule favours, and report what `output` asks for."""
+        flipped = seen.predictions != classes
+        queued = self._judge(points, rows, seen.feedback, flipped)
+        self._queues.add(rows[queued], points[queued])
+        if self.options.output != "last":
+            reported = flipped & queued if self.options.output == "flips" else flipped
+            self._found.append(Candidates(points[reported], rows[reported]))
+
+    def _judge(self, points: Array, rows: Array, feedback: Array, flipped: Array) -> Array:
+        favoured = self.guide.worth_queueing(rows, feedback, flipped)
+        if self._reach is not None and favoured.any():
+            near = rows[favoured]
+            drift = distance(points[favoured], self.seeds[near], "l2")
+            favoured[favoured] = drift < self._reach[near]
+        self.promising[rows[favoured]] = True
+        return favoured

@@ -1,6 +1,7 @@
 """How a neuron-guided fuzzer chooses its neurons, and the coverage that it chooses by."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,9 @@ class Tally:
     """Neuron coverage so far: one line for each seed, or a single line that all seeds share."""
 
     def __init__(self, lines: int, neurons: int) -> None:
-        self.counts = np.zeros((lines, neurons), np.int64)
+        self.counts: Array = np.zeros((lines, neurons), np.int64)
         """How many points have covered each neuron."""
-        self.by_flips = np.zeros((lines, neurons), bool)
+        self.by_flips: Array = np.zeros((lines, neurons), bool)
         """Whether a point of another class has."""
 
     def lines(self, rows: Array) -> Array:
@@ -37,19 +38,24 @@ class Strategy:
 
     reads_levels = False
     """It needs the scaled activations of the points that chains start from."""
+    memory: tuple[Any, ...] = ()
+    """NumPy fields for what it keeps of each seed, for as long as the seed is searched."""
 
     def __init__(self, neurons: Neurons, tally: Tally, count: int) -> None:
         self.neurons, self.tally, self.count = neurons, tally, count
 
-    def begin(self, seeds: int, rng: Rng) -> None:
-        """A search starts, on a model whose weights may have changed."""
+    def begin(self, memory: Array) -> None:
+        """A search starts or goes on, on a model whose weights may have changed.
+
+        `memory` has a record for each seed, which is all zero at first.
+        """
 
     def choose(self, rows: Array, levels: Array | None, rng: Rng) -> Array:
         """For each row and neuron: 1 to raise it, -1 to lower it, or 0."""
         return highest(rng.random((len(rows), len(self.neurons))), self.count)
 
-    def end_episodes(self, rows: Array, covered: Array, rng: Rng) -> None:
-        """`covered` holds every neuron that each row's episode covered."""
+    def end_episodes(self, memory: Array, rows: Array) -> None:
+        """The field `episode` holds every neuron that each row's episode covered."""
 
     def get_state(self) -> list[Array]:
         return []

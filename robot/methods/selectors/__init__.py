@@ -4,7 +4,6 @@ BE-ST and KM-ST are RobOT's (Wang et al., ICSE 2021), and `deepgini` ranks by 1 
 al., ISSTA 2020). Every score has one value for each test.
 """
 
-from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -21,22 +20,18 @@ class Selector(Protocol):
 
 
 def select(selector: Selector, suite: Suite, n: int, rng: Rng) -> Suite:
-    """The chosen tests, with the answer checked, since a selector may be anyone's code."""
-    if not len(suite):
-        return suite
-    shown = suite if is_built_in(selector) else _copied(suite)
+    return suite.take(chosen_rows(selector, suite, n, rng)) if len(suite) else suite
+
+
+def chosen_rows(selector: Selector, suite: Suite, n: int, rng: Rng) -> Array:
+    """The selector's answer, checked, since a selector may be anyone's code."""
+    shown = suite if is_built_in(selector) else suite.copied()
     rows = np.asarray(selector(shown, min(n, len(suite)), rng))
     rows = rows if rows.size else np.empty(0, np.int64)
     valid = rows.dtype.kind in "iu" and rows.ndim == 1 and np.isin(rows, range(len(suite))).all()
     if not valid or len(np.unique(rows)) < len(rows):
         raise RobotError("A selector must return distinct row numbers of the suite.")
-    return suite.take(rows)
-
-
-def _copied(suite: Suite) -> Suite:
-    """In NumPy, for a plug-in, which may write to it."""
-    copy = suite.take(np.arange(len(suite)))
-    return replace(copy, tests=np.asarray(copy.tests))
+    return rows
 
 
 def ascending(scores: Array, rng: Rng) -> Array:
@@ -96,5 +91,8 @@ def everything(suite: Suite, n: int, rng: Rng) -> Array:
     return np.arange(len(suite))
 
 
+_selector: Selector
 for _selector in (deepgini, highest_zol, at_random, everything):
     vars(_selector)["reads_fol"] = False
+for _selector in (converged, at_random, everything):
+    vars(_selector)["takes_earlier_scores"] = True

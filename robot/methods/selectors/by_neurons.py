@@ -36,6 +36,12 @@ class CoverageSelector(_Options):
 
     criterion: Criterion = "nc"
 
+    def idle_options(self, in_corpus: bool) -> dict[str, str]:
+        idle = self.unused_by(self.criterion)
+        return (
+            idle | {"refresh": idle["reference_samples"]} if "reference_samples" in idle else idle
+        )
+
     def bind(self, subject: Subject) -> "_ByCoverage":
         samples = self.reference_samples if needs_training_data(self.criterion) else 1
         return _ByCoverage(self.but(reference_samples=samples), subject, self.criterion)
@@ -46,12 +52,16 @@ class SurpriseSelector(_Options):
 
     measure: Literal["lsa", "dsa"] = "dsa"
 
+    def idle_options(self, in_corpus: bool) -> dict[str, str]:
+        unused = CoverageOptions.model_fields.keys() - {"layer", "reference_samples"}
+        return dict.fromkeys(unused, "the selector coverage")
+
     def bind(self, subject: Subject) -> "_BySurprise":
         return _BySurprise(self, subject, self.measure)
 
 
 class _Profiled:
-    reads_fol = False
+    reads_fol, takes_earlier_scores = False, True
 
     def __init__(self, options: _Options, subject: Subject) -> None:
         self._options, self._subject, self._uses = options, subject, 0
