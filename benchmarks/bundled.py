@@ -5,8 +5,12 @@ from robot.config import layers
 from robot.methods.subject import Subject
 from robot.results.events import ignore
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
+from robot.workflows.job import Job, prepare
+
+
+def job(model: str = BUNDLED_MODEL) -> Job:
+    return prepare(Inputs(layers.resolve({"model": model}), ignore), "validation", False)
 
 
 def subject(model: str = BUNDLED_MODEL) -> Subject:
-    return prepare(Inputs(layers.resolve({"model": model}), ignore), "validation", False).subject()
+    return job(model).subject()

@@ -1,38 +1,74 @@
-"""How much each fuzzer's guidance steers: the pixels of a test that differ without that term.
+"""What guidance does in `compare`'s corpus, on a model that stands still.
 
 uv run python benchmarks/guidance.py [MODEL]
+
+It prints the pixels of a test that differ without the guiding term, and what ADAPT's episodes cover
+with and without breeding.
 """
 
 import sys
+from typing import Any
 
 import numpy as np
 from bundled import subject
 
+from robot.config import layers
+from robot.hardening.corpus import Corpus
 from robot.methods import registry
-from robot.methods.subject import bound
-from robot.threats.balls import Threat
+from robot.methods.subject import Subject, bound, learned, restore
 
+CONFIG = layers.resolve_for("compare", {})
 WEIGHTS = {"fol-fuzz": "fol_weight"} | dict.fromkeys(
     ("adapt", "dlfuzz", "deepxplore"), "neuron_weight"
 )
-CYCLES = 8
+CYCLES = 180
+"""About as many as the default budget buys."""
+
+
+def corpus_of(model: Subject, name: str, changes: dict) -> tuple[Any, Corpus]:
+    options = registry.resolve("generator", name, CONFIG.options_of("generator", name) | changes)[0]
+
+    def draw(count: int, rng: np.random.Generator) -> tuple[Any, Any, Any]:
+        rows = rng.choice(len(model.train), count, replace=False)
+        return model.train.images(rows), model.train.labels[rows], rows
+
+    generator = bound(options, model)
+    return generator, Corpus(CONFIG.corpus, generator, model.classifier, draw)
+
+
+def cycle(corpus: Corpus, *key: int) -> Any:
+    return corpus.fuzz(CONFIG.cycle_seeds, CONFIG.threat, np.random.default_rng(key), None).suite
+
+
+def steered(model: Subject, name: str, changes: dict) -> float:
+    """The share of pixels that the guiding term changes, in one step of a corpus under way."""
+    (generator, guided), (other, blind) = (
+        corpus_of(model, name, changes | more) for more in ({}, {WEIGHTS[name]: 0})
+    )
+    for number in range(CYCLES // 3):
+        cycle(guided, number)
+    blind.set_state([column.copy() for column in guided.get_state()])
+    restore(other, learned(generator))
+    return float(np.mean(cycle(guided, CYCLES).tests != cycle(blind, CYCLES).tests))
+
+
+def gained(model: Subject, changes: dict, seed: int) -> float:
+    """The neurons that each of ADAPT's last episodes adds to those of its start."""
+    generator, corpus = corpus_of(model, "adapt", changes)
+    for number in range(CYCLES):
+        cycle(corpus, seed, number)
+    return float(generator.strategy.get_state()[3].sum(axis=1).mean())
 
 
 def main() -> None:
-    model, threat = subject(*sys.argv[1:]), Threat("linf", 0.3)
-    print("| Fuzzer | Pixels that differ, % |\n| --- | --- |")
-    for name, weight in WEIGHTS.items():
-        tests = []
-        for options in ({}, {weight: 0}):
-            generator = bound(registry.resolve("generator", name, options)[0], model)
-            for cycle in range(CYCLES):  # Coverage builds up, as it does in a run.
-                seeds = model.train.take(slice(128 * cycle, 128 * (cycle + 1)))
-                rng = np.random.default_rng(cycle)
-                found = generator.generate(
-                    model.classifier, seeds.images(), seeds.labels, threat, rng
-                )
-            tests.append(found.images)
-        print(f"| {name} | {100 * np.mean(tests[0] != tests[1]):.0f} |", flush=True)
+    model = subject(*sys.argv[1:])
+    print("| Fuzzer | Pixels changed, % |\n| --- | --- |")
+    for name in WEIGHTS:
+        print(f"| {name} | {100 * steered(model, name, {}):.0f} |", flush=True)
+    print("\n| ADAPT | Neurons gained in an episode, for three seeds |\n| --- | --- |")
+    for title, changes in (("Bred", {}), ("Never bred", {"population": 10_000})):
+        gains = ", ".join(f"{gained(model, changes, seed):.1f}" for seed in range(3))
+        print(f"| {title} | {gains} |", flush=True)
 
 
 if __name__ == "__main__":

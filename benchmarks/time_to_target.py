@@ -26,7 +26,7 @@ RECIPES: dict[str, tuple[str, dict[str, object]]] = {
     "pgd-1": ("pgd-training", {PGD + "steps": 1, PGD + "step_size": 1.25}),
     "resumed-pgd": (
         "pgd-training",
-        {PGD + "steps": 1, PGD + "step_size": 1.0, "corpus.visits": 8, "corpus.retire": 0},
+        {PGD + "steps": 1, PGD + "step_size": 1.0, "corpus.visits": 8},
     ),
     "eq8": ("eq8", {}),
     "art": ("pgd-training", {}),

@@ -4,9 +4,8 @@ import tempfile
 
 from processes import measure
 
-GRID = ["--generators", "pgd", "--selectors", "random", "--no-controls", "--seeds", "4"]
 COMMANDS = {
-    "compare": ["compare", *GRID, "--passes", "40000", "--samples", "200"],
+    "compare": ["compare", "--generators", "pgd,adapt", "--selectors", "all", "--seeds", "3"],
     "evaluate": ["evaluate", "--attack", "strong", "--samples", "130", "--eps", "0.14"],
     "fuzz": ["fuzz", "--samples", "10000"],
 }

@@ -14,6 +14,6 @@ generators:
   pgd@plain: {steps: 2, step_size: 1.0, resume: false}
   pgd@10: {steps: 10, step_size: 0.16666666666666666, resume: false}
 compare:
-  cascade: true
+  cascade_samples: 400
   ramp_share: 0.2
   testing: {share: 0.1, selectors: [be-st, km-st, deepgini, coverage, random]}

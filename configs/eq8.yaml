@@ -13,3 +13,4 @@ generators:
     step_size: null
     paced: false
     jitter: true
+    feedback: rising

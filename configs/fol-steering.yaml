@@ -12,3 +12,4 @@ compare:
   checkpoints: 1
   curve_samples: 100
   seeds: 4
+  testing: {share: 0.0}

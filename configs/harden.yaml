@@ -17,4 +17,4 @@ generators:
     feedback: rank
   adapt: {scope: lineage, iterations: 1, step_size: 1.0, jitter: false}
   dlfuzz: {scope: lineage, iterations: 1, step_size: 1.0, jitter: false, ranking: step}
-  deepxplore: {scope: lineage, iterations: 1, step_size: 1.0, jitter: false}
+  deepxplore: {neuron_weight: 0.005, scope: lineage, iterations: 1, step_size: 1.0, jitter: false}

@@ -164,10 +164,12 @@ def compare(
     Args:
         model, data, out, resume, config, trust_model, verbose: As for `harden`.
         generators, selectors: Names and objects, or a dict from a name to its options or object.
-        **settings: Also the keys of the section `compare`, such as `seeds` and `passes`.
+        **settings: Also the keys of the section `compare`, such as `seeds` and `passes`; and
+            `methods`, which names single pairs: ["adapt/all", "pgd/deepgini"].
 
     Returns:
-        `rows` by method, `cells` by method and seed, and any `winner`.
+        `rows` by method, `cells` by method and seed, any `winner`, the leader's `contrasts` with
+        the other rows, and under `testing` how the methods test a model that stands still.
 
     Raises:
         RobotError: For bad input. A cell that fails only makes `status` "incomplete".

@@ -79,7 +79,7 @@ def _weak_standard_attacks(monkeypatch):
     """FGSM and PGD are held back, so that they overstate on toy models as they do on real ones."""
     monkeypatch.setattr("robot.evaluation.sequences.FGSM", lambda **_: PGD(steps=1))
     monkeypatch.setattr("robot.evaluation.sequences.PGD", lambda: PGD(steps=2))
-    monkeypatch.setattr("robot.evaluation.checks._FAR_TOO_HIGH", 1)
+    monkeypatch.setattr("robot.evaluation.checks.FAR_TOO_HIGH", 1)
 
 
 @pytest.fixture

@@ -130,6 +130,19 @@ def test_a_stored_run_keeps_its_recipe_when_it_goes_on_or_is_repeated():
 
 
 @pytest.mark.usefixtures("stored")
+def test_a_stored_comparison_makes_its_missing_cells_as_it_made_the_others(command):
+    [cell] = Path("compare/cells").glob("*/result.json")
+    earlier = json.loads(cell.read_text())
+    cell.unlink()
+    result = command("compare", "--resume", "--out", "compare")[1]
+    [again] = result["cells"]
+    for key in ("tests_made", "tests_kept", "seeds_broken", "passes_spent", "cycles"):
+        assert again["work"][key] == earlier["work"][key]
+    assert again["figures"]["robustness"] == earlier["figures"]["robustness"]
+    assert (result["decided_by"], result["testing"], result["warnings"]) == ("robustness", None, [])
+
+
+@pytest.mark.usefixtures("stored")
 def test_a_stored_suite_fails_one_model_and_not_the_other(command):
     for model, accuracy in (("fragile.keras", 0), ("harden/model.keras", 1)):
         replay = command("evaluate", "--model", model, "--suite", "suite.npz")[1]["suite"]

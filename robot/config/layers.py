@@ -146,7 +146,7 @@ def as_it_ran(stored: Values) -> Values:
     """A run from before these keys had them off, whatever the command's preset says today."""
     off: Values = {"confirm": False, "class_floor": 0.0, "averaging": 0.0}
     off |= {"guess_standardisation": False, "corpus": {"seeds": 0, "feedback": False}}
-    off["compare"] = {"cascade": False, "testing": {"share": 0.0}}
+    off["compare"] = {"cascade_samples": 0, "testing": {"share": 0.0}}
     fuzzer: Values = {} if "confirm" in stored else {"paced": False}
     fuzzer |= {} if "corpus" in stored else {"objective": "eq8"}
     if isinstance(sections := stored.get("generators"), dict) and "fol-fuzz" in sections:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -105,8 +106,8 @@ class Grid(Record):
     keep: Annotated[tuple[PositiveShare, ...], BeforeValidator(as_items)] = ()
     controls: bool = True
     """Add random selection, and PGD with every test kept."""
-    cascade: bool = False
-    """Follow FGSM+PGD with the cascade on `strong_samples` images, and let that decide."""
+    cascade_samples: NonNegativeInt = 0
+    """Images on which the cascade follows FGSM+PGD, and then decides."""
     testing: TestingPlan = TestingPlan()
     ramp_share: float = Field(0.25, ge=0, le=1)
     """Of every budget, over which the radius rises."""

@@ -18,6 +18,7 @@ from robot.engine.resident import (
 )
 from robot.engine.startup import (
     Backend,
+    chosen_backend,
     current,
     describe,
     is_accelerated,
@@ -38,6 +39,7 @@ __all__ = [
     "as_images",
     "as_resident",
     "as_tensors",
+    "chosen_backend",
     "count_passes",
     "current",
     "descend",

@@ -97,6 +97,11 @@ def prefer(backend: Backend | None, accelerate: bool | None = None) -> None:
         )
 
 
+def chosen_backend() -> Any:
+    """Keras' own, once that runs. Until then a new process makes the same choice as this one."""
+    return sys.modules["keras"].backend.backend() if "keras" in sys.modules else None
+
+
 def is_installed(backend: str) -> bool:
     try:
         return find_spec(backend) is not None

@@ -27,7 +27,7 @@ _NOTABLE = 0.002
 """A share of all images that is worth a warning: AutoAttack's threshold for Square."""
 _BLIND_SURVIVORS = 0.1
 """The share of robust-looking images that an attack may be blind on before it is distrusted."""
-_NOTABLY_HIGH, _FAR_TOO_HIGH = 0.08, 0.25
+_NOTABLY_HIGH, FAR_TOO_HIGH = 0.08, 0.25
 """By how much a short search may lower the figure before a warning, and before distrust."""
 
 
@@ -208,4 +208,4 @@ def _short_searches(trial: Trial) -> tuple[list[Check], bool]:
         check("square_beats_gradients", "gradient-free search", by_square, misleading, blind),
         check("better_gradient_attack", "APGD", by_apgd, points(by_apgd) > _NOTABLY_HIGH, excess),
     ]
-    return checks, bool(misleading or too_high > _FAR_TOO_HIGH)
+    return checks, bool(misleading or too_high > FAR_TOO_HIGH)

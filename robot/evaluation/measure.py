@@ -62,8 +62,12 @@ class Evaluator:
         single: Generator | None = None,
         smaller_radii: Sequence[float] = (),
         freeze: bool = False,
+        probe: bool = True,
     ) -> Measured:
-        """Robustness under FGSM and PGD and then `level`, which may stand for `single`."""
+        """Robustness under FGSM and PGD and then `level`, which may stand for `single`.
+
+        Without `probe`, the self-checks of FGSM+PGD leave out their short searches.
+        """
         curve, carried = self._curve(split, level, single, smaller_radii)
         trial = self.trial(split)
         if curve:
@@ -73,7 +77,7 @@ class Evaluator:
             run_standard(trial, self.random_fgsm)
         level.run(trial)
         alone = run_single(trial, level.name, single) if single else None
-        findings = self_check(trial, after_strong=bool(level.steps))
+        findings = self_check(trial, after_strong=bool(level.steps), probe=probe)
         figures = trial.measurement(level.label, self.class_names).but(
             checks=findings.checks,
             reliable=findings.reliable,

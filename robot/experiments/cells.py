@@ -37,7 +37,6 @@ class _Tests:
     def add(self, suite: Suite, kept: Suite, outside: Array) -> None:
         self.made, self.kept = self.made + len(suite), self.kept + len(kept)
         self.outside += int(outside.sum())
-        self.broken.update(suite.seed_indices[suite.failing].tolist())
 
     def work(self, fuzzing: float, is_free: bool, seconds: float, passes: float) -> Work:
         return Work(
@@ -100,7 +99,7 @@ class CellRunner:
         budget, points = Budget(cell.seconds, cell.passes), self.config.compare.checkpoints
         classifier, trainer = self.subject.classifier, self.retrainer.trainer
         if (cell.generator, cell.selector) not in self._compiled:  # That is no part of the cost.
-            self._run_cycle(cell, self._new_cycle(cell), 0, 1.0, _Tests())
+            self._run_cycle(cell, self._new_cycle(cell), 0, 1.0, _Tests(), Meter(classifier))
             self._reset()
             self._compiled.add((cell.generator, cell.selector))
         meter, tests, cycles, curve = Meter(classifier), _Tests(), 0, []
@@ -111,7 +110,7 @@ class CellRunner:
             while not cycles or meter.share_of(budget) < point / points:
                 done, passes = meter.share_of(budget), meter.passes
                 with meter.running():
-                    self._run_cycle(cell, cycle, cycles, done, tests)
+                    self._run_cycle(cell, cycle, cycles, done, tests, meter)
                 if budget.passes and meter.passes == passes:
                     raise RobotError(f"{cell.generator} makes no tests, so it cannot spend passes.")
                 cycles += 1
@@ -126,15 +125,25 @@ class CellRunner:
             cell=cell, work=work.but(cycles=cycles), dropped_by_feedback=dropped, curve=tuple(curve)
         )
 
-    def _run_cycle(self, cell: Cell, cycle: Cycle, number: int, done: float, tests: _Tests) -> None:
+    def _run_cycle(
+        self, cell: Cell, cycle: Cycle, number: int, done: float, tests: _Tests, meter: Meter
+    ) -> None:
         """`done` is the share of the budget that has been spent."""
         config, rng = self.config, stream(cell.seed, "cycle", number)
         threat = config.threat.scaled(config.radius_factor * ramp(done, config.compare.ramp_share))
         rate = self.rate * (annealed(done) if config.anneal_rounds else 1)
-        ran = cycle.run(threat, cell.keep, config.clean_ratio, rate, rng)
+
+        def count_broken(rows: Array, suite: Suite) -> None:
+            failing = suite.failing
+            if config.corpus.feedback and config.corpus.seeds and len(suite):
+                with meter.paused():  # The suite's own predictions may be a step old.
+                    failing = self.subject.classifier.predict(suite.tests) != suite.labels
+            tests.broken.update(rows[suite.seed_indices[failing]].tolist())
+
+        ran = cycle.run(threat, cell.keep, config.clean_ratio, rate, rng, count_broken)
         _check_share(ran.kept, ran.suite, cell)
         check_losses(ran.losses)
-        tests.add(ran.suite.from_seeds(ran.rows[ran.suite.seed_indices]), ran.kept, ran.outside)
+        tests.add(ran.suite, ran.kept, ran.outside)
         tests.fuzzing_seconds += ran.fuzzing_seconds
 
     def _after_fuzzing(self, cell: Cell) -> CellResult:
@@ -148,6 +157,7 @@ class CellRunner:
         kept = select(selector, pool.suite, math.ceil(cell.keep * len(pool.suite)), rng)
         _check_share(kept, pool.suite, cell)
         tests.add(pool.suite, kept, pool.outside)
+        tests.broken.update(pool.suite.seed_indices[pool.suite.failing].tolist())
         for epoch in range(1, config.epochs + 1):
             check_losses(self.retrainer.epoch(epoch - 1, (kept.tests, kept.labels), self.rate, rng))
             if epoch / config.epochs >= (len(curve) + 1) / config.compare.checkpoints:

@@ -118,7 +118,7 @@ def _what_would_settle(unclear: Sequence[Contrast], seeds: int) -> tuple[str, in
         rest = f"; about {max(counts)} would from the rest" if counts else ""
         text = f"Even {paired.MOST_SEEDS:,} seeds would hardly tell it from {_listed(tied)}{rest}."
         return text, None
-    images = ", with more images" * any(one.needs_more_images for one in unclear)
+    images = ", on more images" * any(one.needs_more_images for one in unclear)
     return (
         f"About {max(counts)} seeds would settle it{images}, if the gaps are as measured.",
         max(counts),

@@ -101,6 +101,7 @@ def testing_cells(
         *({"role": "generator", "name": n, **testing_budget(config)._asdict()} for n in generators),
         *({"role": "selector", "name": name} for name in selectors if name != "all"),
     ]
+    models: list[dict[str, Any]]
     models = [{"model": "original"}, *[{"model": "hardened", "made_by": made_by}] * bool(made_by)]
     return [
         TestingCell.model_validate({"seed": seed, **model, **tester})

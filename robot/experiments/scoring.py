@@ -7,7 +7,7 @@ import numpy as np
 from robot.base.randomness import stream
 from robot.config.schema import Config
 from robot.data.dataset import Split
-from robot.evaluation.checks import self_check
+from robot.evaluation.checks import FAR_TOO_HIGH, self_check
 from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.measure import Evaluator, Measured
 from robot.evaluation.sequences import CASCADE, STANDARD, Level
@@ -21,7 +21,8 @@ _FOL_SAMPLES = 500
 
 
 def strongest_level(config: Config) -> Level:
-    return CASCADE if config.compare.cascade and config.level is STANDARD else config.level
+    is_followed = config.compare.cascade_samples and config.level is STANDARD
+    return CASCADE if is_followed else config.level
 
 
 class CellScorer:
@@ -46,8 +47,7 @@ class CellScorer:
         measured = original.measure(self._scored, config.level, freeze=True)
         assert measured.frozen
         self._frozen: FrozenSet = measured.frozen
-        self.before = self._figures(measured)
-        self.strongest_before = self._strongest(measured)
+        self.before, self.strongest_before = self._judged(measured)
 
     def point(self, done: float) -> Point:
         return self._point(1, done)
@@ -60,13 +60,21 @@ class CellScorer:
 
     def figures(self) -> tuple[Figures, Verdicts]:
         """Under the run's `--attack`, and under the strongest attack that the run makes."""
-        measured = self._evaluator.measure(self._scored, self._config.level)
-        return self._figures(measured), self._strongest(measured)
+        level = self._config.level
+        probe = strongest_level(self._config) is level  # Or the cascade makes those searches.
+        return self._judged(self._evaluator.measure(self._scored, level, probe=probe))
+
+    def _judged(self, measured: Measured) -> tuple[Figures, Verdicts]:
+        figures, strongest = self._figures(measured), self._strongest(measured)
+        is_refuted = strongest.standard_robustness - strongest.robustness > FAR_TOO_HIGH
+        if is_refuted and not self._config.level.steps:
+            figures = figures.but(reliable=False)
+        return figures, strongest
 
     def _strongest(self, measured: Measured) -> Verdicts:
         config, trial, reliable = self._config, measured.trial, measured.figures.reliable
         if (level := strongest_level(config)) is not config.level:
-            trial = trial.part(slice(config.strong_samples), trial.title)
+            trial = trial.part(slice(config.compare.cascade_samples), trial.title)
             level.run(trial)
             reliable = self_check(trial, after_strong=True).reliable
         return Verdicts(

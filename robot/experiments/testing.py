@@ -102,7 +102,9 @@ class TestingRunner:
             rows, drawn = order[np.arange(drawn, drawn + count) % len(order)], drawn + count
             return seeds.images(rows), seeds.labels[rows], rows
 
-        options = self.config.corpus.but(seeds=min(self.config.corpus.seeds, len(seeds)))
+        # It holds whole cycles, and no more of them than it takes to hold every seed once.
+        room = len(seeds) + -len(seeds) % min(self.config.cycle_seeds, len(seeds))
+        options = self.config.corpus.but(seeds=min(self.config.corpus.seeds, room))
         generator = bound(self.generators[cell.name], self.subject)
         return Corpus(options, generator, self.subject.classifier, draw)
 

@@ -39,5 +39,12 @@ class Meter:
         self.seconds += time.perf_counter() - began
         self.passes += self.classifier.passes - earlier
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Within `running`, for work that is not charged."""
+        with (free := Meter(self.classifier)).running():
+            yield
+        self.seconds, self.passes = self.seconds - free.seconds, self.passes - free.passes
+
     def share_of(self, budget: Budget) -> float:
         return budget.share(self.seconds, self.passes)

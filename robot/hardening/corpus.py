@@ -146,7 +146,7 @@ class Corpus:
         if self._options.visits > 1:
             rows, last = self._staying(seeds, suite, rng)
             staying = seeds.take(rows)
-            if self._traits.generate_from:
+            if not self._traits.leaves_ball:
                 staying = staying._replace(
                     changes=threat.members_of(suite.tests[last], staying.images)
                 )
@@ -158,7 +158,7 @@ class Corpus:
     def _staying(self, seeds: Seeds, suite: Suite, rng: Rng) -> tuple[Array, Array]:
         """The rows of the seeds that stay, and of the last test of each in the suite."""
         options, traits = self._options, self._traits
-        if traits.generate_from:
+        if not traits.leaves_ball:
             rows, from_end = np.unique(suite.seed_indices[::-1], return_index=True)
             last = len(suite) - 1 - from_end
         else:  # The generator's memory says where to go on from, so a seed needs no test.

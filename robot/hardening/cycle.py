@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from robot.base.records import Array, Arrays, Rng
@@ -43,15 +44,25 @@ class Cycle:
         self._form = recipe.fol_form if logs_fol or Traits.of(selector).reads_fol else None
 
     def run(
-        self, threat: ThreatModel, keep: float, clean_ratio: float, rate: float, rng: Rng
+        self,
+        threat: ThreatModel,
+        keep: float,
+        clean_ratio: float,
+        rate: float,
+        rng: Rng,
+        watch: Callable[[Array, Suite], None] = lambda rows, suite: None,
     ) -> CycleResult:
-        """Train, at this learning `rate`, on the share `keep` of new tests within `threat`."""
+        """Train, at this learning `rate`, on the share `keep` of new tests within `threat`.
+
+        `watch` is shown the seeds' rows and their tests before the model learns from them.
+        """
         retrainer, began = self.retrainer, time.perf_counter()
         retrainer.classifier.reseed(rng)
 
         with retrainer.classifier.retraining():
             seeds, rows, suite = self.corpus.fuzz(self._seed_count, threat, rng, self._form)
         seconds = time.perf_counter() - began
+        watch(rows, suite)
         kept = select(self.selector, suite, math.ceil(keep * len(suite)), rng)
         if retrainer.recipe.rules.keeps_all_tests:
             self.all_kept = joined(self.all_kept, kept.tests, kept.labels)

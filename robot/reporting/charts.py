@@ -52,7 +52,8 @@ def chart(
         axes.set_axisbelow(True)
         if percentages:
             axes.set(**{f"{percentages}lim": (-0.02, 1.02)})
-            getattr(axes, f"{percentages}axis").set_major_formatter(PercentFormatter(1))
+            axes.locator_params(axis=percentages, steps=[1, 2, 5, 10])
+            getattr(axes, f"{percentages}axis").set_major_formatter(PercentFormatter(1, decimals=0))
         yield drawn
         if labels := axes.get_legend_handles_labels()[1]:
             columns = max(min(len(labels), 62 // (max(map(len, labels)) + 6)), 1)

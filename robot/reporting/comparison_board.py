@@ -1,6 +1,7 @@
 """A comparison in TensorBoard: a run for each method, so that the methods overlay on each chart.
 
 The step is the percentage of the budget. Each seed has a section of charts, as have their means.
+The curves of hardening are on validation images.
 """
 
 import re
@@ -58,7 +59,7 @@ class ComparisonBoard:
             self._write_points(result.cell, [self._start, *result.curve], replaces=True)
 
     def _write_points(self, cell: Cell, points: Sequence[Point], replaces: bool) -> None:
-        section = f"validation, seed {cell.seed}"
+        section = f"hardening, seed {cell.seed}"
         steps = [_step(section, point.done, dict(point), _ON_THE_WAY) for point in points]
         self._write(self._runs[Method.of(cell)], f"seed{cell.seed}", steps, replaces)
 
@@ -110,7 +111,7 @@ def _step(
 def _mean_step(points: Sequence[Point]) -> tuple[int, list[Any]]:
     columns = {key: [getattr(point, key) for point in points] for key in _ON_THE_WAY}
     means = {key: float(np.mean(column)) for key, column in columns.items() if None not in column}
-    return _step("validation, mean of the seeds", points[0].done, means, _ON_THE_WAY)
+    return _step("hardening, mean of the seeds", points[0].done, means, _ON_THE_WAY)
 
 
 def _folder_names(labels: Sequence[str]) -> list[str]:

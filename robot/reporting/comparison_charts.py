@@ -18,6 +18,7 @@ from robot.results.testing import Testing, TestingRow
 _COLOURS = ("#1f6feb", "#d1600a", "#1a7f37", "#8250df", "#cf222e", "#0891b2", "#9a6700", "#bf3989")
 _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 _ON_THE_WAY = {"robustness": "Robustness", "frozen_accuracy": "Frozen-set accuracy"}
+_MEAN = "The mean over the random seeds."
 
 chart = functools.partial(charts.chart, with_pdf=True)
 
@@ -38,11 +39,11 @@ def testing_figures(tested: Testing) -> Iterator[Figure]:
     for model, rows in testing.rows_of(tested, "generator").items():
         for key in dict.fromkeys(key for row in rows for key in row.curves):
             drawn = _testing_curves(rows, key, unit, tested.seconds or tested.passes or 0)
-            yield Figure(f"{testing.MEASURES[key]}, {model} model", "The mean of the seeds.", drawn)
+            yield Figure(f"{testing.MEASURES[key]}, {model} model", _MEAN, drawn)
     for model, rows in testing.rows_of(tested, "selector").items():
         if any(row.curves for row in rows):
             drawn = _testing_curves(rows, "failures_found", "Share of the tests taken", 1)
-            note = "The mean of the seeds. The area under a curve is its APFD."
+            note = f"{_MEAN} The area under a curve is its APFD."
             yield Figure(f"Failures found by selectors, {model} model", note, drawn)
 
 
@@ -56,8 +57,13 @@ def _testing_curves(rows: Sequence[TestingRow], key: str, unit: str, whole: floa
                 places = np.linspace(0, whole, len(curve))
                 drawn.axes.plot(places, curve, label=literal(row.name), **style)
         if is_share and key != "failures_found":
-            drawn.axes.autoscale(axis="y")  # Methods differ little in coverage.
+            drawn.axes.set_ylim(_around([v for row in rows for v in row.curves.get(key, ())]))
     return drawn
+
+
+def _around(shares: Sequence[float]) -> tuple[float, float]:
+    """An axis for shares that differ little."""
+    return max(min(shares, default=0) - 0.05, -0.02), min(max(shares, default=1) + 0.05, 1.02)
 
 
 class _Charts:
@@ -120,7 +126,7 @@ class _Charts:
         with chart(name, "", percentages="x", height=0.9 + 0.26 * len(self._rows)) as drawn:
             for at, row in enumerate(self._rows):
                 colour, values = self._style(row)["color"], summary.values_of(self._of(row), key)
-                if span := row.intervals[key]:
+                if span := row.intervals.get(key):
                     drawn.axes.plot(
                         span, [at, at], color=colour, alpha=0.3, linewidth=6, solid_capstyle="butt"
                     )
@@ -128,6 +134,9 @@ class _Charts:
                 drawn.axes.plot(
                     np.array([getattr(row, key)], float), [at], "o", color=colour, markersize=5
                 )
+            shown = [value for line in drawn.axes.lines for value in line.get_xdata()]
+            drawn.axes.set_xlim(_around(list(filter(np.isfinite, shown))))
+            drawn.axes.locator_params(axis="x", nbins=5)
             drawn.axes.set_yticks(range(len(self._rows)), list(map(self._label, self._rows)))
             drawn.axes.set_ylim(len(self._rows) - 0.5, -0.5)
         return drawn

@@ -53,7 +53,7 @@ def as_latex(table: Table, notes: Sequence[str] = ()) -> str:
     head, *rows = (" & ".join(map(escaped, cells)) + r" \\" for cells in (table.heads, *table.rows))
     lines = [
         r"\begin{table}",
-        r"\centering\small",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
         rf"\caption{{{escaped(' '.join([f'{table.title}.', *notes]))}}}",
         rf"\begin{{tabular}}{{l{'r' * (len(table.heads) - 1)}}}",
         r"\toprule",

@@ -48,7 +48,7 @@ def testing_tables(testing: Testing) -> list[Table]:
             for key in keys
         ]
         seeds = max(row.figures.get("seeds", 0) for row in rows)
-        title = f"Testing the {model} model: {seeds:,.0f} seeds, {describe_budget(testing)}"
+        title = f"Testing the {model} model: {seeds:,.0f} images, {describe_budget(testing)}"
         lines = [[_name(row), *(_cell(row, key) for key in keys)] for row in rows]
         tables.append(Table(title, ("Generator", *heads), lines))
     if by_model := rows_of(testing, "selector"):
@@ -71,7 +71,7 @@ def _failing(rows: list[TestingRow]) -> str:
 
 def testing_legend(testing: Testing) -> list[str]:
     lines = [
-        "Seeds are held-out images that the model gets right. Class pairs: distinct (true, wrong) "
+        "Seeds broken: of the held-out images that the model gets right. Class pairs: distinct (true, wrong) "
         "classes among the failures. APFD is 50% for a random order, and higher if failures come "
         "first; a selector by FOL or loss knows each test's label."
     ]

@@ -1,15 +1,17 @@
 """Workers on Dask, which runs a task again if its worker dies."""
 
 import logging
+import os
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin
+from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, fire_and_forget
 from distributed.comm import get_address_host_port
 
+from robot import engine
 from robot.base.errors import RobotError, blame
 from robot.results.events import Listener, Notice
 from robot.workers import receiving
@@ -68,7 +70,10 @@ class DaskWorkers(Workers):
 def _local(jobs: int) -> Iterator[Any]:
     """On loopback, and behind keys made for this run: whoever can connect can run code."""
     # The thread counts of the numerical libraries decide how they round, so they stay as here.
+    own_threads: dict[str, str | None]
     own_threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"))
+    # Running operations side by side changes no figure, and only contends with the other workers.
+    own_threads["TF_NUM_INTEROP_THREADS"] = os.environ.get("TF_NUM_INTEROP_THREADS", "1")
     with (
         dask.config.set({"distributed.nanny.pre-spawn-environ": own_threads}),
         LocalCluster(
@@ -125,6 +130,9 @@ def connected(target: Any, emit: Listener) -> Iterator[DaskWorkers]:
         if not client.nthreads():
             emit(Notice("The cluster has no workers yet. The work waits for the first."))
         workers = DaskWorkers(client, emit, where)
+        for address in client.nthreads() if is_own else ():  # While this process reads the inputs.
+            backend = engine.chosen_backend()
+            fire_and_forget(client.submit(receiving.start, backend, workers=[address], pure=False))
         # Our own workers end with the job, and a signal to the group may be ending them already.
         if not is_own:
             stack.callback(workers.withdraw)

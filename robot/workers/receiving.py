@@ -4,10 +4,19 @@ import pickle
 import threading
 from typing import Any
 
+from robot import engine
+
 _payloads: dict[str, bytes] = {}
 _opened: dict[str, Any] = {}
 _one_at_a_time = threading.Lock()
 """Tasks of one process share a model, whatever threads the executor has."""
+
+
+def start(backend: engine.Backend | None) -> None:
+    """Start the engine before the first task needs it."""
+    with _one_at_a_time:
+        engine.prefer(backend)
+        engine.start()
 
 
 def keep(key: str, payload: bytes) -> None:

@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 import robot
+from robot.engine import keras
 from robot.methods.attacks.gradient import FGSM
 from tests.helpers import blobs, fragile_model
 
@@ -18,6 +19,7 @@ HOSTILE = "=<b>$\\x$\x1b[31m"
 def compare(generators, selectors="random", **settings):
     usual = {"eps": 0.1, "learning_rate": 0.05, "input_range": (0, 1), "verbose": False}
     usual |= {"seeds": 1, "controls": False, "checkpoints": 1, "out": "run"}
+    usual |= {"compare.testing.share": 0, "cascade_samples": 0}
     return robot.compare(fragile_model(), blobs(), generators, selectors, **usual | settings)
 
 
@@ -45,14 +47,28 @@ def test_a_comparison_from_its_command_to_its_files(command, toy):
     assert again["robustness"] == cell["figures"]["robustness"]
     with Path("run/rows.csv").open() as rows:
         assert float(list(csv.DictReader(rows))[1]["robustness"]) == control["robustness"]
-    assert len(list(Path("run/tensorboard").iterdir())) == 4
-    board = EventAccumulator(f"run/tensorboard/{Path(cell['model']).parent.name}").Reload()
-    assert [event.step for event in board.Scalars("validation/robustness")] == [0, 50, 100]
+    assert result["decided_by"] == "cascade_robustness"
+    assert 0 < control["cascade_robustness"] <= control["standard_robustness"]
+    assert control["standard_robustness"] == control["robustness"]
+    assert len(result["testing"]["rows"]) == 2 * (2 + 5)
+    assert result["testing"]["hardened_by"] == "pgd/all, seed 0"
+
+    runs = ["deephunter + random", "pgd + all"]
+    assert sorted(path.name for path in Path("run/tensorboard").iterdir()) == [*runs, "testing"]
+    for run in runs:
+        board = EventAccumulator(f"run/tensorboard/{run}").Reload()
+        for section in ("seed 0", "seed 1", "mean of the seeds"):
+            events = board.Scalars(f"hardening, {section}/robustness under FGSM+PGD")
+            assert [event.step for event in events] == [0, 50, 100]
     stored = board.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
     assert (
         metadata.parse_session_start_info_plugin_data(stored).hparams["generator"].string_value
         == "pgd"
     )
+    figure = f"{100 * control['cascade_robustness']:.1f}"
+    assert all(figure in Path(result["paths"][kind]).read_text() for kind in ("latex", "markdown"))
+    assert Path("run/figures/seeds-broken-hardened-model.pdf").read_bytes().startswith(b"%PDF")
+    assert b"<image" not in Path("run/figures/robustness-cascade.svg").read_bytes()
     page = Path("run/report.html").read_bytes()
     Path("run/report.html").unlink()
     assert command("report", "run")[0] == 0
@@ -94,7 +110,7 @@ def test_the_ramp_takes_the_same_share_of_every_budget():
 def test_failures_and_interrupts_lose_nothing_and_change_nothing():
     def attempt(second, **settings):
         first = Spy()
-        return first, compare({"first": first, HOSTILE: second}, passes=3000, **settings)
+        return first, compare({"first": first, HOSTILE: second}, passes=1500, **settings)
 
     with pytest.raises(KeyboardInterrupt, match="robot compare --resume --out run"):
         attempt(Spy(2, KeyboardInterrupt))
@@ -105,13 +121,17 @@ def test_failures_and_interrupts_lose_nothing_and_change_nothing():
     assert "SystemExit" in page
     assert "<b>" not in page
     assert "\x1b" not in page
+    assert "=\\<b\\>\\$" in Path("run/tables.md").read_text()
+    assert r"=\textless{}b\textgreater{}\$\textbackslash{}x\$" in Path("run/tables.tex").read_text()
     assert "\n'=<b>" in Path("run/cells.csv").read_text()
 
     _, mended = attempt(Spy(), resume=True, seeds=2)
     _, whole = attempt(Spy(), out="whole", seeds=2)
     assert mended.status == "done"
-    assert [cell.figures for cell in mended.cells] == [cell.figures for cell in whole.cells]
-    assert whole.cells[0].figures != whole.cells[2].figures
+    assert [(c.figures, c.curve) for c in mended.cells] == [
+        (c.figures, c.curve) for c in whole.cells
+    ]
+    assert whole.cells[0].curve != whole.cells[2].curve
 
 
 def test_under_paper_selectors_share_one_pool_of_failures():
@@ -140,6 +160,7 @@ def test_a_budget_in_seconds_is_spent_in_full():
 def test_plug_ins_keep_to_their_share_and_resume_from_any_folder(command, toy, monkeypatch):
     Path("greedy_plug.py").write_text("def more(suite, n, rng):\n    return range(len(suite))\n")
     grid = ["--generators", "fgsm", "--selectors", "greedy_plug:more", "--seeds", 1, "--passes", 10]
+    grid += ["--set", "compare.testing.share=0"]
     status, result, _ = command("compare", *toy, *FLAGS, *grid, "--no-controls", "--out", "run")
     assert (status, result["cells"][0]["error"]) == (
         1,
@@ -161,10 +182,43 @@ def test_the_cascade_can_be_the_measure():
     assert strong.rows[0].robustness < 0.2 < 0.6 < weak.rows[0].robustness
 
 
+@pytest.mark.usefixtures("_weak_standard_attacks")
+def test_the_cascade_stands_beside_fgsm_and_pgd_and_robustness_keeps_its_meaning():
+    settings = {"passes": 500, "eps": 0.05, "learning_rate": 1e-4}
+    [row] = compare("fgsm", cascade_samples=400, **settings).rows
+    [alone] = compare("fgsm", attack="cascade", out="alone", **settings).rows
+    assert row.cascade_robustness == alone.robustness < 0.2
+    assert row.robustness == alone.standard_robustness > 0.6
+    assert not row.reliable
+
+
+def test_the_board_follows_a_cell_while_it_runs():
+    class Watcher(Spy):
+        def generate(self, *task):
+            if (run := Path("run/tensorboard/watcher + random")).exists():
+                tag = "hardening, seed 0/clean accuracy"
+                seen.add(len(EventAccumulator(str(run)).Reload().Scalars(tag)))
+            return super().generate(*task)
+
+    seen = set()
+    compare({"watcher": Watcher()}, passes=4000, checkpoints=3)
+    assert seen == {2, 3}
+
+
+def test_feedback_changes_the_weights():
+    variants = {"fol-fuzz": {}, "fol-fuzz@xi": {"xi": 1000}}
+    result = compare(variants, "all", passes=6000, **{"corpus.seeds": 128})
+    first, second = (
+        keras.saving.load_model(Path("run", c.model)).get_weights() for c in result.cells
+    )
+    assert not np.array_equal(first[0], second[0])
+    assert result.rows[0].dropped_by_feedback > result.rows[1].dropped_by_feedback == 0
+
+
 def test_outside_means_outside_the_ball_that_the_generator_was_given():
     """With a wider radius for training, PGD keeps to that one, as it does in `harden`."""
     result = robot.compare(
         fragile_model(), blobs(), "pgd", "all", eps=0.1, radius_factor=1.5, passes=3000, seeds=1,
-        controls=False, checkpoints=1, learning_rate=0.05, verbose=False,
+        controls=False, checkpoints=1, learning_rate=0.05, verbose=False, config="three-steps",
     )  # fmt: skip
     assert result.cells[0].work.outside_ball == 0

@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
+from scipy import stats
 
+from robot import RobotError
 from robot.config import layers
-from robot.experiments import plan, summary
-from robot.experiments.findings import findings
+from robot.evaluation.sequences import CASCADE, STANDARD
+from robot.experiments import paired, plan, summary
+from robot.experiments.findings import Measure, findings
 from robot.hardening.budget import Budget
 from robot.hardening.fixed_model import FuzzedTests
+from robot.hardening.recipe import Recipe
+from robot.methods import registry
 from robot.methods.suite import Suite
-from robot.results.comparison import Cell, CellResult, Figures
+from robot.results.comparison import Cell, CellResult, Figures, Verdicts
 from tests.helpers import rng
 
 
@@ -16,8 +21,8 @@ def figures(robustness, reliable=True):
     return Figures(samples=2000, reliable=reliable, fol={}, replay={}, **shares)
 
 
-def judge(is_paper=False, reliable=True, **methods):
-    cells = [
+def cells_of(reliable=True, **methods):
+    return [
         CellResult(
             cell=Cell(generator=name, selector="random", keep=0.8, seconds=5, seed=seed),
             figures=None if value is None else figures(value, reliable),
@@ -25,7 +30,29 @@ def judge(is_paper=False, reliable=True, **methods):
         for name, values in methods.items()
         for seed, value in enumerate(values)
     ]
-    return findings(summary.by_method(cells), figures(0), is_paper, "FGSM+PGD")
+
+
+def judge(is_paper=False, reliable=True, **methods):
+    measure = Measure("frozen_accuracy" if is_paper else "robustness", STANDARD)
+    return findings(summary.by_method(cells_of(reliable, **methods)), figures(0), measure)
+
+
+def under_the_cascade(**methods):
+    """Each method has its figure under FGSM+PGD, and which images survive for each seed."""
+    cells = cells_of(**{name: [weak] * len(seeds) for name, (weak, seeds) in methods.items()})
+    survivors = [one for _, seeds in methods.values() for one in seeds]
+    for at, own in enumerate(survivors):
+        verdicts = Verdicts(
+            attack="cascade", samples=len(own), robustness=own.mean(), reliable=True,
+            standard_robustness=cells[at].figures.robustness,
+            survivors=np.packbits(own).tobytes().hex(),
+        )  # fmt: skip
+        cells[at] = cells[at].but(strongest=verdicts)
+    return findings(summary.by_method(cells), figures(0), Measure("cascade_robustness", CASCADE))
+
+
+def first(*counts):
+    return [np.arange(401) < count for count in counts]
 
 
 def test_the_interval_is_students():
@@ -50,21 +77,104 @@ def test_a_winner_is_named_only_when_the_seeds_tell_it_from_every_other():
         assert reason in found.verdict
 
 
+def test_the_cascade_decides_and_a_change_of_order_is_said():
+    found = under_the_cascade(a=(0.8, first(200, 210, 190)), b=(0.7, first(240, 251, 229)))
+    assert found.winner.generator == "b"
+    assert found.advice == (
+        "The order changes: unlike the cascade, FGSM+PGD puts a/random above b/random.",
+    )
+    same = under_the_cascade(a=(0.6, first(200, 210, 190)), b=(0.7, first(240, 251, 229)))
+    assert same.advice == ("FGSM+PGD gives the same order.",)
+
+
+def test_a_steady_gap_wins_though_the_seeds_differ_more_than_the_methods():
+    low, high = first(150, 200, 250), first(162, 213, 261)
+    [contrast] = (found := under_the_cascade(a=(0.7, low), b=(0.7, high))).contrasts
+    by_seed = stats.ttest_rel(*(np.mean(one, axis=1) for one in (high, low)))
+    assert stats.ttest_ind(*(np.mean(one, axis=1) for one in (high, low))).pvalue > 0.5
+    assert found.winner.generator == "b"
+    assert contrast.p == pytest.approx(by_seed.pvalue)
+    assert contrast.interval == pytest.approx(tuple(by_seed.confidence_interval()))
+
+
+def test_a_gap_that_every_seed_shows_may_still_be_the_luck_of_the_images():
+    one = np.arange(401) < 200
+    other = np.roll(np.arange(401) < 204, 60)
+    found = under_the_cascade(a=(0.7, [one] * 3), b=(0.7, [other] * 3))
+    assert found.winner is None
+    assert found.contrasts[0].p == pytest.approx(stats.ttest_rel(1.0 * other, 1.0 * one).pvalue)
+    assert "on more images" in found.advice[0]
+
+
+def test_more_rows_ask_for_more_evidence():
+    best, rival = [0.70, 0.70, 0.70], [0.60, 0.63, 0.57]
+    assert judge(best=best, a=rival).winner
+    crowded = judge(best=best, a=rival, b=rival)
+    assert crowded.winner is None
+    assert crowded.contrasts[0].corrected_p == pytest.approx(2 * crowded.contrasts[0].p)
+    assert paired.holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+
+
+def test_the_seeds_that_would_settle_it():
+    """A paired test at 5% needs 10 pairs for an effect of one deviation, and 34 for half of one."""
+    assert paired.seeds_needed(np.array([0.0, 1, 2]), 0.05) == 10
+    assert paired.seeds_needed(np.array([-1.0, 1, 3]), 0.05) == 34
+    found = judge(a=[0.7, 0.7, 0.7], b=[0.7, 0.6, 0.5])
+    assert (found.seeds_needed, found.advice[0][:30]) == (10, "About 10 seeds would settle it")
+    tied = judge(a=[0.7, 0.6, 0.5], b=[0.5, 0.6, 0.6999])
+    assert (tied.seeds_needed, tied.advice[0][:16]) == (None, "Even 1,000 seeds")
+
+
 def test_equal_methods_seldom_yield_a_winner():
     random = rng()
     draws = (random.normal(0.5, 0.05, (4, 3)) for _ in range(150))
     assert sum(bool(judge(**dict(zip("abcd", d, strict=True))).winner) for d in draws) <= 7
 
 
-def test_the_controls_are_always_there_and_only_once():
-    def pairs(**grid):
-        config = plan.with_defaults(layers.resolve_for("compare", {"compare": grid}))
-        return [(m.generator, m.selector, m.keep, m.seconds) for m in plan.methods(config)]
+def pairs(file=None, **grid):
+    values = layers.user_values(file, {"compare": grid})
+    config = plan.with_defaults(layers.resolve_for("compare", values))
+    return [(m.generator, m.selector, m.keep, m.seconds or m.passes) for m in plan.methods(config)]
 
-    assert pairs(generators="adapt", selectors="km-st") == [
+
+def test_the_controls_are_always_there_and_only_once():
+    assert pairs(generators="adapt", selectors="km-st", seconds=20) == [
         ("adapt", "km-st", 0.8, 20), ("adapt", "random", 0.8, 20), ("pgd", "all", 1, 20),
     ]  # fmt: skip
     assert len(pairs(generators="pgd", selectors="random,all", keep="10%,50%")) == 3
+    assert [pair[:2] for pair in pairs(methods="adapt/all,dlfuzz/km-st", controls=False)] == [
+        ("adapt", "all"), ("dlfuzz", "km-st"),
+    ]  # fmt: skip
+    with pytest.raises(RobotError, match="pairs such as adapt/all, not 'adapt'"):
+        pairs(methods="adapt")
+
+
+def test_the_default_table_has_hardens_own_recipe_the_baselines_and_the_controls():
+    harden, compare = (layers.resolve_for(command, {}) for command in ("harden", "compare"))
+    assert [f"{generator}/{selector}" for generator, selector, *_ in pairs()] == [
+        f"fol-fuzz@harden/{harden.selector}", "fol-fuzz/all", "adapt/all", "dlfuzz/all",
+        "deepxplore/all", "pgd/deepgini", "fol-fuzz@harden/random", "pgd/all", "pgd@plain/all",
+    ]  # fmt: skip
+    own, same = (
+        registry.resolve("generator", name, config.options_of("generator", name))[0]
+        for config, name in ((harden, "fol-fuzz"), (compare, "fol-fuzz@harden"))
+    )
+    assert own == same
+    assert all(getattr(harden, key) == getattr(compare, key) for key in Recipe.model_fields)
+
+
+def test_release_1s_comparison_is_a_preset():
+    config = layers.resolve_for("compare", layers.user_values("three-steps", {}))
+    for name in ("fol-fuzz", "adapt", "dlfuzz", "deepxplore"):
+        made, plain = (
+            registry.resolve("generator", name, o) for o in (config.generators[name], {})
+        )
+        assert made == plain
+    assert (config.corpus.seeds, config.averaging, config.class_floor) == (0, 0, 0)
+    assert (len(pairs("three-steps")), pairs("three-steps")[0]) == (
+        7,
+        ("fol-fuzz", "be-st", 0.8, 20),
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,17 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from robot import RobotError
+from robot.data.archives import load_arrays, save_arrays
 from robot.hardening.corpus import Corpus
 from robot.hardening.recipe import CorpusOptions
 from robot.methods.attacks.gradient import FGSM, PGD
 from robot.methods.fuzzers.adapt import Adapt
+from robot.methods.fuzzers.deephunter import DeepHunter
 from robot.methods.fuzzers.fol_fuzz import FolFuzz
-from robot.methods.subject import Subject, bound
+from robot.methods.subject import Subject, bound, learned, restore
 from robot.methods.suite import Candidates, Suite
+from robot.metrics.uncertainty import gini
 from robot.threats.balls import Threat
 from tests.helpers import SHAPE, linear, rng, smooth_model, split_of, wrap
 
@@ -17,7 +21,7 @@ THREAT = Threat("linf", 0.2)
 ONE_STEP = FolFuzz(objective="log-odds", fol_weight=0, iterations=1, step_size=0.25, jitter=False)
 
 
-def corpus_of(generator, problem=None, **options):
+def corpus_of(generator, problem=None, rescore=False, **options):
     """Its seeds are numbered as they are drawn, so that none is drawn twice."""
     problem, drawn = problem or linear(2), [0]
 
@@ -26,7 +30,7 @@ def corpus_of(generator, problem=None, **options):
         drawn[0] += count
         return problem.images[rows % 64], problem.labels[rows % 64], rows
 
-    return Corpus(CorpusOptions(**options), generator, problem.classifier, draw)
+    return Corpus(CorpusOptions(**options), generator, problem.classifier, draw, rescore)
 
 
 def cycles(corpus, count, threat=THREAT, form="exact"):
@@ -123,3 +127,95 @@ def test_a_coverage_guided_fuzzer_begins_at_its_starts():
     fuzzer = bound(Adapt(step_size=1e-4), Subject(classifier, split_of(seeds, labels)))
     tests, _ = fuzzer.generate_from(seeds + 0.125, classifier, seeds, labels, THREAT, rng())
     np.testing.assert_allclose(tests, 0.625, atol=1e-3)
+
+
+def stays(done):
+    """For each seed, its number of visits."""
+    return Counter(np.concatenate([one.rows for one in done]).tolist())
+
+
+def test_a_seed_stays_while_its_fol_rises_or_lies_below_xi():
+    """On a linear model of two classes, FOL is the chance of the wrong class times the way left."""
+
+    def visits(xi, patience=0):
+        fuzzer = ONE_STEP.but(random_start=False, xi=xi)
+        corpus = corpus_of(fuzzer, seeds=8, feedback=True, visits=7, patience=patience)
+        counts = stays(cycles(corpus, 8, threat))
+        return [counts[row] for row in range(8)]
+
+    problem, threat = linear(2), Threat("linf", 0.06)
+    reach = threat.eps * np.abs(problem.weights[:, 0] - problem.weights[:, 1]).sum()
+    ways, leads = np.arange(5) / 4, np.abs(problem.logits[:8, 0] - problem.logits[:8, 1])
+    fol = (1 - ways) / (1 + np.exp(leads[:, None] - ways * reach))
+    first_fall = 2 + (np.diff(fol, axis=1) < 0).argmax(axis=1)
+    assert len(set(first_fall)) > 1
+    assert visits(xi=0) == first_fall.tolist()
+    assert visits(xi=0, patience=1) == (first_fall + 1).tolist()
+    assert visits(xi=1000) == [7] * 8
+
+
+def test_without_a_rule_of_its_own_a_generator_keeps_every_seed_or_none():
+    for resume, visits, dropped in ((True, 3, 0), (False, 1, None)):
+        corpus = corpus_of(PGD(steps=1, resume=resume), seeds=8, feedback=True, visits=3)
+        assert set(stays(cycles(corpus, 6)).values()) == {visits}
+        assert corpus.dropped_share == dropped
+
+
+def test_a_plug_in_can_bring_its_own_rule():
+    class Choosy:
+        def generate_from(self, starts, *_):
+            return starts
+
+        def worth_keeping(self, suite):
+            return suite.labels == 1
+
+    visits = stays(cycles(corpus_of(Choosy(), seeds=8, feedback=True, visits=3), 3))
+    assert [visits[row] for row in range(8)] == (1 + 2 * linear(2).labels[:8]).tolist()
+    Choosy.worth_keeping = lambda self, suite: [0, 1]
+    with pytest.raises(RobotError, match="True or False for each test"):
+        cycles(corpus_of(Choosy(), seeds=8, feedback=True), 1)
+
+
+def test_a_plug_in_that_extends_a_fuzzer_is_not_passed_over():
+    class Still(FolFuzz):
+        def generate(self, classifier, seeds, *_):
+            return seeds
+
+    [done] = cycles(corpus_of(Still(), seeds=8, feedback=True), 1)
+    np.testing.assert_array_equal(done.suite.tests, done.seeds)
+
+
+@pytest.mark.parametrize("options", [ONE_STEP, Adapt(scope="lineage", population=4), DeepHunter()])
+def test_feedback_goes_on_exactly_from_a_stored_corpus(options, tmp_path):
+    problem = linear(3)
+    model = Subject(problem.classifier, split_of(problem.images, problem.labels))
+
+    def new():
+        def draw(count, random):
+            rows = random.choice(64, count)
+            return problem.images[rows], problem.labels[rows], rows
+
+        generator, settings = (
+            bound(options, model),
+            CorpusOptions(seeds=16, feedback=True, visits=3),
+        )
+        return generator, Corpus(settings, generator, model.classifier, draw)
+
+    (generator, corpus), (restored, later) = new(), new()
+    cycles(corpus, 7)
+    save_arrays(tmp_path / "a.npz", {}, {str(n): a for n, a in enumerate(corpus.get_state())})
+    later.set_state(list(load_arrays(tmp_path / "a.npz")[1].values()))
+    restore(restored, learned(generator))
+    for one, other in zip(cycles(corpus, 6), cycles(later, 6), strict=True):
+        np.testing.assert_array_equal(one.suite.tests, other.suite.tests)
+
+
+def test_a_selector_of_scores_gets_those_of_the_tests_themselves():
+    problem = linear(2)
+    for rescore, passes in ((False, 2), (True, 3)):
+        corpus = corpus_of(PGD(steps=1), rescore=rescore, seeds=8, feedback=True)
+        before = problem.classifier.passes
+        [done] = cycles(corpus, 1, form=None)
+        assert problem.classifier.passes - before == 8 * passes
+        true = gini(problem.classifier.predict_logits(done.suite.tests))
+        assert np.allclose(done.suite.gini, true, rtol=1e-3) == rescore

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from robot.base.errors import RobotError
 from robot.base.records import Array, Rng
 from robot.classifier.neurons import Neurons
 from robot.methods.fuzzers.differential import Constraint, Differential, DifferentialFuzzer
@@ -34,6 +33,7 @@ class DeepXplore(NeuronSearch):
         shapes = {"occlusion", "blackout"} - {self.constraint}
         idle = {f"differential.{shape}": f"the constraint {shape}" for shape in shapes}
         unused = ["neurons", "leave", "scope", "order", "max_drift"]
+        moved = ["neuron_weight", "threshold", *["iterations"] * (not self._shares_steps)]
         if self._shares_steps:
             idle |= dict.fromkeys(
                 ("differential.iterations", "differential.step_size"),
@@ -41,18 +41,14 @@ class DeepXplore(NeuronSearch):
             )
         else:
             unused += SearchOptions.model_fields.keys() - {"bounds", "output"}
-        return idle | dict.fromkeys(unused, "the form without peers or a constraint")
+        idle |= dict.fromkeys(unused, needs := "the form without peers or a constraint")
+        return idle | {key: f"{needs} (this form takes differential.{key})" for key in moved}
 
     def bind(self, subject: Subject) -> Any:
         if not subject.peers and self.constraint == "none":
             return super().bind(subject)
-        original, shares_steps = self.differential, self._shares_steps
-        for key in ("neuron_weight", "threshold", *["iterations"] * (not shares_steps)):
-            if getattr(self, key) != getattr(DeepXplore(), key):
-                raise RobotError(
-                    f"With peers or a constraint, deepxplore takes differential.{key}, not {key}."
-                )
-        if shares_steps:
+        original = self.differential
+        if self._shares_steps:
             steps = SearchOptions(**{key: getattr(self, key) for key in SearchOptions.model_fields})
         else:
             steps = original.published_steps("last" if self.output == "last" else "changes")

@@ -1,7 +1,7 @@
 """DeepXplore's original form: make a model disagree with its peers, under an image constraint."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -12,7 +12,7 @@ from robot.base.records import Array, Record, Rng, Tensor
 from robot.classifier.adapter import Classifier
 from robot.classifier.neurons import logits_and_neurons, neurons_of
 from robot.engine import ops
-from robot.methods.fuzzers.search import Observation, SearchOptions, search
+from robot.methods.fuzzers.search import Observation, SearchOptions, search, search_on
 from robot.methods.fuzzers.strategy import any_of
 from robot.methods.subject import Subject
 from robot.methods.suite import Candidates
@@ -69,12 +69,21 @@ class DifferentialFuzzer:
         self.widths = [width for layout in layouts for width in layout.widths]
         self.owners = np.repeat(np.arange(len(layouts)), [len(layout) for layout in layouts])
         self.covered = np.zeros(len(self.owners), bool)
+        self.revisit = None if self.leaves_ball else self._revisit
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
         guide = _Guide(self, classifier, seeds, labels, threat, rng)
         return search(guide, self.steps, seeds, threat, rng)
+
+    def _revisit(
+        self, memory: Array, starts: Array, classifier: Classifier, seeds: Array, *task: Any
+    ) -> tuple[Candidates, Array]:
+        """As published, a seed is searched until the models disagree."""
+        guide = _Guide(self, classifier, seeds, *task)
+        found, _ = search_on(guide, self.steps, seeds, guide.threat, guide.rng, starts)
+        return found, ~guide.disagreed
 
     def get_state(self) -> list[Array]:
         return [self.covered]
@@ -99,6 +108,7 @@ class _Guide:
         self.seeds, self.classes = seeds, labels
         if fuzzer.steps.output != "last":  # As published, labels play no part.
             self.classes = classifier.predict(seeds).astype(labels.dtype)
+        self.disagreed = np.zeros(len(seeds), bool)
         self.chosen = np.zeros((len(seeds), len(fuzzer.owners)), np.float32)
 
     def start(self, points: Array, rows: Array) -> Array:
@@ -125,6 +135,7 @@ class _Guide:
 
     def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array:
         fuzzer = self.fuzzer
+        self.disagreed[rows] |= flipped
         levels = scaled(feedback[flipped], fuzzer.widths)
         fuzzer.covered |= (levels > fuzzer.options.threshold).any(axis=0)
         return np.zeros(len(rows), bool)

@@ -222,7 +222,12 @@ class NeuronGuide:
     def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array:
         fuzzer = self.fuzzer
         covered = scaled(feedback, fuzzer.neurons.widths) > self.options.threshold
-        self.episodes[rows] |= covered
+        credited = covered
+        if self.options.scope == "lineage":
+            # Episodes of different seeds compete, so none is credited with what its start covers.
+            known = self.memory["counts"][rows] > 0
+            credited = covered & ~known & known.any(axis=1, keepdims=True)
+        self.episodes[rows] |= credited
         gain = fuzzer.tally.add(rows, covered, flipped) / len(fuzzer.neurons)
         earlier = (fuzzer.seeds_done + rows) * (self.options.scope != "lineage")
         return np.asarray(gain > self.options.gain_needed(earlier + 1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from robot import RobotError, engine
+from robot import engine
 from robot.classifier.neurons import activations, neurons_of
 from robot.config import layers
 from robot.engine import keras
@@ -42,14 +42,21 @@ def run(fuzzer, seed=0, threat=THREAT):
 
 
 def chosen(options, counts=None, levels=None, rows=500):
-    strategy = options.bind(subject()).strategy
+    strategy = (fuzzer := options.bind(subject())).strategy
     if counts is not None:
         strategy.tally.counts[0] = counts
-    strategy.begin(rows, rng())
+    strategy.begin(np.zeros(rows, fuzzer.memory))
     return strategy.choose(np.arange(rows), levels, rng())
 
 
-@pytest.mark.parametrize("options", [Adapt(neuron_weight=0.5), DLFuzz(neuron_weight=0.5)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        Adapt(neuron_weight=0.5),
+        DLFuzz(neuron_weight=0.5),
+        DLFuzz(neuron_weight=0.5, ranking="step"),
+    ],
+)
 def test_objectives_have_the_published_gradient(options):
     classifier, point, label = subject().classifier, SEEDS[:1], subject().train.labels[:1]
     neurons = np.zeros((1, 80), np.float32)
@@ -150,14 +157,16 @@ def test_adapts_parents_cover_the_most_together_and_then_alone():
 
 def test_learning_changes_adapts_selection():
     """Where only pooling neurons bring coverage, it learns to choose those."""
-    strategy, rows, random = Adapt().bind(subject()).strategy, np.arange(100), rng()
+    fuzzer, rows, random = Adapt().bind(subject()), np.arange(100), rng()
+    strategy, memory = fuzzer.strategy, np.zeros(100, fuzzer.memory)
     is_pooling, shares = np.arange(80) // 20 == 1, []
-    strategy.begin(100, random)
+    strategy.begin(memory)
     for _ in range(8):
         choice = strategy.choose(rows, None, random) > 0
         assert (choice.sum(axis=1) == 10).all()
         shares.append(choice[:, is_pooling].sum() / choice.sum())
-        strategy.end_episodes(rows, choice & is_pooling, random)
+        memory["episode"] = choice & is_pooling
+        strategy.end_episodes(memory, rows)
     assert shares[0] < 0.45
     assert shares[-1] > 0.8
     assert np.abs(strategy.populations[0].vectors).max() <= 5
@@ -256,5 +265,4 @@ def test_models_that_change_their_answer_together_do_not_disagree():
         problem.classifier, problem.images, problem.labels, THREAT, rng()
     )
     assert not len(found.images)
-    with pytest.raises(RobotError, match=r"differential\.iterations"):
-        options.but(iterations=1).bind(twins)
+    assert "differential.iterations" in options.idle_with(True, False)["iterations"]

@@ -1,0 +1,194 @@
+"""Every option of every fuzzer changes what the corpus finds, or the run says that it cannot."""
+
+import functools
+import hashlib
+
+import numpy as np
+import pytest
+
+from robot.config import layers
+from robot.hardening.corpus import Corpus
+from robot.hardening.recipe import CorpusOptions
+from robot.methods import registry
+from robot.methods.fuzzers.differential import Differential
+from robot.methods.fuzzers.search import SearchOptions
+from robot.methods.subject import Subject, bound
+from robot.threats.balls import Threat
+from robot.workflows.idle_settings import MethodsInUse
+from tests.helpers import rng, smooth_model, wrap
+from tests.methods.fuzzers.test_neuron_fuzzers import SEEDS, subject
+
+PRESET = layers.resolve_for("compare", {})
+QUEUE = {"iterations": 2, "queue_depth": 4}
+
+# For each option: a change, and the other options that it needs.
+SEARCH = {
+    "iterations": 2, "queue_depth": (3, {"xi": 1000}), "order": ("oldest", QUEUE | {"xi": 1000}),
+    "restart": (True, QUEUE),
+    "step_rule": "rms", "step_size": 0.5, "jitter": True, "random_start": False,
+    "bounds": "pixels", "max_drift": 0.01, "output": ("changes", {"step_size": 0.01}),
+    "stop_at_flip": True,
+}  # fmt: skip
+NEURONS = {
+    "neurons": 2,
+    "neuron_weight": 3,
+    "threshold": 0.9,
+    "leave": "prediction",
+    "scope": "run",
+}
+CHANGES = {
+    "fol-fuzz": SEARCH | {
+        "objective": "log-odds", "k": 2, "fol_weight": 3, "fol_steps": (1, {"iterations": 2}),
+        "xi": 1000, "feedback": "rank", "fol_form": "norm", "leave": "prediction",
+        "least_fol": 0.2, "paced": True, "further": 0.5, "steer_by": ("random", {"paced": True}),
+    },
+    "fol-fuzz@harden": {"xi": 1000, "feedback": "rising"},
+    "adapt": NEURONS | {
+        "selection": "random", "population": 6, "history": (3, {"population": 6}),
+        "mutation": (5, {"population": 6}),
+    },
+    "dlfuzz": NEURONS | {
+        "strategies": "often", "form": "adapt", "least_gain": 0.2,
+        "ranking": ("chain", {"iterations": 3}),
+    },
+    "deepxplore": NEURONS | {"constraint": "light"},
+    "deephunter": {
+        "criterion": "nc", "picks": 2, "mutants": 3, "max_changed": 0.5, "max_change": 0.9,
+        "tries": 1, "output": "failures", "sections": 3, "reference_samples": 4,
+        "threshold": (0.95, {"criterion": "nc"}), "top_k": (1, {"criterion": "tknc"}),
+        "buckets": (3, {"criterion": "dsc"}), "dsa_bound": (0.1, {"criterion": "dsc"}),
+        "lsa_bound": (1, {"criterion": "lsc"}), "lsa_floor": (-1e5, {"criterion": "lsc"}),
+        "layer": ("first", {"criterion": "dsc"}),
+    },
+    "pgd": {"steps": 2, "step_size": 0.5, "random_start": False, "resume": False},
+}  # fmt: skip
+DIFFERENTIAL = {
+    "target_weight": 0.01, "neuron_weight": 30, "threshold": 0.0, "iterations": 2,
+    "step_size": 0.3, "occlusion": (1, 1, 2, 2), "blackout": 2,
+}  # fmt: skip
+
+
+@functools.cache
+def peer():
+    return wrap(smooth_model(6))
+
+
+def outcome(name, options, peers=(), **corpus_options):
+    """A hash of twelve cycles' tests. A few labels are wrong, so that `leave` matters."""
+    model = Subject(subject().classifier, subject().train, peers)
+    labels = (model.train.labels + (np.arange(len(SEEDS)) % 5 == 0)) % 6
+    if options.get("layer") == "first":
+        options = options | {"layer": model.classifier.model.layers[0].name}
+    method = registry.resolve("generator", name, PRESET.options_of("generator", name) | options)[0]
+
+    def draw(count, random):
+        rows = random.choice(len(SEEDS), count, replace=False)
+        return SEEDS[rows], labels[rows], rows
+
+    settings = CorpusOptions(**{"seeds": 12, "feedback": True, "visits": 4} | corpus_options)
+    corpus, digest = Corpus(settings, bound(method, model), model.classifier, draw), hashlib.md5()
+    for cycle in range(12):
+        digest.update(corpus.fuzz(12, Threat("linf", 0.2), rng(cycle), None).suite.tests.tobytes())
+    return digest.hexdigest()
+
+
+@pytest.mark.parametrize(("name", "option"), [(n, key) for n in CHANGES for key in CHANGES[n]])
+def test_each_option_changes_the_tests(name, option):
+    change = CHANGES[name][option]
+    value, needed = change if isinstance(change, tuple) else (change, {})
+    assert outcome(name, needed | {option: value}) != outcome(name, needed)
+
+
+@pytest.mark.parametrize("option", DIFFERENTIAL)
+def test_each_option_of_the_differential_form_changes_the_tests(option):
+    constraint = option if option in ("occlusion", "blackout") else "occlusion"
+    usual = {"iterations": 4, "threshold": 0.9, "occlusion": (0, 0, 5, 5), "blackout": 3}
+    first, second = (
+        outcome("deepxplore", {"constraint": constraint, "differential": own}, (peer(),))
+        for own in (usual, usual | {option: DIFFERENTIAL[option]})
+    )
+    assert first != second
+
+
+def test_no_option_is_left_out():
+    assert DIFFERENTIAL.keys() == Differential.model_fields.keys()
+    for name in CHANGES.keys() - {"fol-fuzz@harden"}:
+        # One search serves every gradient fuzzer, and FOL-Fuzz stands for them.
+        shared = SearchOptions.model_fields.keys() if name != "deephunter" else set()
+        options = registry.resolve("generator", name, {})[1].keys() - {"differential"}
+        assert options <= CHANGES[name].keys() | shared, name
+
+
+@pytest.mark.parametrize("name", ["fol-fuzz", "adapt", "dlfuzz", "deepxplore", "deephunter"])
+def test_each_fuzzers_own_rule_decides_what_the_corpus_keeps(name):
+    """With endless patience the rule decides nothing, and without feedback FOL does."""
+    options = {"criterion": "nc"} if name == "deephunter" else {}
+    settings = {}, {"patience": 100}, {"feedback": False}
+    assert len({outcome(name, options, **one) for one in settings}) == 3
+
+
+def test_the_differential_form_leaves_a_seed_once_the_models_disagree():
+    settings = {}, {"patience": 100}, {"seeds": 0}
+    assert len({outcome("deepxplore", {}, (peer(),), **one) for one in settings}) == 3
+
+
+def warnings(*sets, command="compare", generators=("fol-fuzz",), selectors=("all",), file=None):
+    config = layers.resolve_for(command, layers.user_values(file, {}, sets))
+    made = (
+        {name: registry.resolve(kind, name, config.options_of(kind, name))[0] for name in names}
+        for kind, names in (("generator", generators), ("selector", selectors))
+    )
+    sections = {name: {} for name in generators} | config.generators
+    return MethodsInUse(command, config.but(generators=sections), subject(), *made).warnings()
+
+
+IDLE = [
+    ("fol-fuzz", {"order": "oldest", "restart": True, "steer_by": "random", "fol_steps": 5}),
+    ("fol-fuzz@harden", {"k": 2, "fol_steps": 1}),
+    ("deepxplore", {"differential": {"blackout": 2}}),
+    ("deephunter", {"threshold": 0.9, "top_k": 1, "buckets": 3, "dsa_bound": 1}),
+]
+
+
+@pytest.mark.parametrize(("name", "options"), IDLE)
+def test_an_option_that_cannot_apply_is_reported_and_really_changes_nothing(name, options):
+    sets = [f"generators.{name}.{key}={value}" for key, value in options.items()]
+    shown = " ".join(warnings(*sets, generators=[name]))
+    assert [key for key in options if f"generators.{name}.{key}" not in shown] == []
+    assert outcome(name, options) == outcome(name, {})
+
+
+@pytest.mark.parametrize(
+    ("sets", "where", "warning"),
+    [
+        (
+            ["generators.fol-fuzz.xi=1000", "corpus.seeds=0"],
+            {},
+            "a corpus with feedback: generators.fol-fuzz.xi",
+        ),
+        (
+            ["generators.fol-fuzz.xi=1000"],
+            {"command": "fuzz", "selectors": ()},
+            "generators.fol-fuzz.xi",
+        ),
+        (["generators.adapt.mutation=3"], {}, "that generator in the run: generators.adapt"),
+        (["corpus.retire=0.5"], {}, "corpus.retire"),
+        (["corpus.patience=2"], {"command": "harden"}, "corpus.patience"),
+        (["corpus.visits=3"], {"generators": ["fgsm"]}, "corpus.visits"),
+        (["selectors.coverage.top_k=1"], {"selectors": ["coverage"]}, "selectors.coverage.top_k"),
+        (
+            ["generators.adapt.scope=seed", "generators.adapt.history=5"],
+            {"generators": ["adapt"]},
+            "generators.adapt.history",
+        ),
+    ],
+)
+def test_other_settings_without_effect_are_reported(sets, where, warning):
+    [shown] = warnings(*sets, **where)
+    assert warning in shown
+
+
+@pytest.mark.parametrize("file", [None, "three-steps", "paper"])
+def test_presets_and_options_that_apply_draw_no_warning(file):
+    names = ["fol-fuzz", "adapt", "dlfuzz", "deepxplore", "deephunter", "pgd"]
+    assert warnings("generators.adapt.neurons=3", generators=names, file=file) == []
