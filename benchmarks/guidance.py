@@ -65,10 +65,12 @@ def main() -> None:
     print("| Fuzzer | Pixels changed, % |\n| --- | --- |")
     for name in WEIGHTS:
         print(f"| {name} | {100 * steered(model, name, {}):.0f} |", flush=True)
-    print("\n| ADAPT | Neurons gained in an episode, for three seeds |\n| --- | --- |")
-    for title, changes in (("Bred", {}), ("Never bred", {"population": 10_000})):
-        gains = ", ".join(f"{gained(model, changes, seed):.1f}" for seed in range(3))
-        print(f"| {title} | {gains} |", flush=True)
+    print("\n| ADAPT | Weight | Neurons gained in an episode, for three seeds |")
+    for weight in (0.5, 0.005):
+        for title, population in (("Bred", 100), ("Never bred", 10_000)):
+            changes = {"neuron_weight": weight, "population": population}
+            gains = ", ".join(f"{gained(model, changes, seed):.1f}" for seed in range(3))
+            print(f"| {title} | {weight} | {gains} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,6 @@ generators:
     paced: true
     jitter: false
     feedback: rank
-  adapt: {scope: lineage, iterations: 1, step_size: 1.0, jitter: false}
-  dlfuzz: {scope: lineage, iterations: 1, step_size: 1.0, jitter: false, ranking: step}
-  deepxplore: {neuron_weight: 0.005, scope: lineage, iterations: 1, step_size: 1.0, jitter: false}
+  adapt: {scope: lineage, iterations: 1, step_size: 0.6, jitter: false}
+  dlfuzz: {scope: lineage, iterations: 1, step_size: 0.6, jitter: false, ranking: step}
+  deepxplore: {scope: lineage, iterations: 1, step_size: 1.0, jitter: false, neuron_weight: 0.005}
