@@ -5,7 +5,7 @@ import tempfile
 from processes import measure
 
 COMMANDS = {
-    "compare": ["compare", "--generators", "pgd,adapt", "--selectors", "all", "--seeds", "3"],
+    "compare": ["compare"],
     "evaluate": ["evaluate", "--attack", "strong", "--samples", "130", "--eps", "0.14"],
     "fuzz": ["fuzz", "--samples", "10000"],
 }
@@ -18,10 +18,10 @@ def figures(result: dict) -> object:
 
 
 def main() -> None:
-    print("| Command | In process | 1 worker | 2 workers | Same figures |")
+    print("| Command | In process | 2 workers | Same figures |")
     for name, command in COMMANDS.items():
         runs = []
-        for jobs in ([], ["--jobs", "1"], ["--jobs", "2"]):
+        for jobs in ([], ["--jobs", "2"]):
             with tempfile.TemporaryDirectory() as folder:
                 runs.append(measure([*command, *jobs], folder))
         same = all(figures(run[2]) == figures(runs[0][2]) for run in runs)

@@ -42,7 +42,7 @@ class _WorkBeginsError(BaseException):
 
 @pytest.mark.parametrize("arguments", list(robot_commands()))
 def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch, capsys, request):
-    def stop(*_):
+    def stop(*_, **__):
         raise _WorkBeginsError
 
     for owner, name in ((Inputs, "read_model"), (Inputs, "read_data"), (Placement, "workers")):

@@ -71,9 +71,9 @@ def _failing(rows: list[TestingRow]) -> str:
 
 def testing_legend(testing: Testing) -> list[str]:
     lines = [
-        "Seeds broken: of the held-out images that the model gets right. Class pairs: distinct (true, wrong) "
-        "classes among the failures. APFD is 50% for a random order, and higher if failures come "
-        "first; a selector by FOL or loss knows each test's label."
+        "Seeds broken: of the held-out images that the model gets right. Class pairs: distinct "
+        "(true, wrong) classes among the failures. APFD is 50% for a random order, and higher if "
+        "failures come first; a selector by FOL or loss knows each test's label."
     ]
     if testing.hardened_by:
         lines.append(f"The hardened model is that of {testing.hardened_by}.")

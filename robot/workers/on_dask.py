@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
+import dask.system
 from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, fire_and_forget
 from distributed.comm import get_address_host_port
 
@@ -19,6 +20,7 @@ from robot.workers.dispatch import AFTER_A_LOSS, WorkerDiedError, Workers
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 class _Delivery(WorkerPlugin):  # type: ignore[misc]
@@ -67,15 +69,19 @@ class DaskWorkers(Workers):
 
 
 @contextmanager
-def _local(jobs: int) -> Iterator[Any]:
+def _local(jobs: int, share_cores: bool) -> Iterator[Any]:
     """On loopback, and behind keys made for this run: whoever can connect can run code."""
     # The thread counts of the numerical libraries decide how they round, so they stay as here.
-    own_threads: dict[str, str | None]
-    own_threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"))
+    threads: dict[str, str | None] = dict.fromkeys(_THREAD_COUNTS)
+    if share_cores:
+        cores = max(dask.system.cpu_count() // jobs, 1)
+        threads = {
+            name: os.environ.get(name, str(cores)) for name in (*threads, "TF_NUM_INTRAOP_THREADS")
+        }
     # Running operations side by side changes no figure, and only contends with the other workers.
-    own_threads["TF_NUM_INTEROP_THREADS"] = os.environ.get("TF_NUM_INTEROP_THREADS", "1")
+    threads["TF_NUM_INTEROP_THREADS"] = os.environ.get("TF_NUM_INTEROP_THREADS", "1")
     with (
-        dask.config.set({"distributed.nanny.pre-spawn-environ": own_threads}),
+        dask.config.set({"distributed.nanny.pre-spawn-environ": threads}),
         LocalCluster(
             n_workers=jobs,
             threads_per_worker=1,
@@ -112,13 +118,13 @@ def _client(target: Any, where: str) -> Any:
 
 
 @contextmanager
-def connected(target: Any, emit: Listener) -> Iterator[DaskWorkers]:
+def connected(target: Any, emit: Listener, share_cores: bool) -> Iterator[DaskWorkers]:
     """To so many new local workers, to a scheduler's address, or through a client."""
     with ExitStack() as stack:
         client, where, is_own = target, "on the given cluster", isinstance(target, int)
         if is_own:
             with blame("The workers cannot start", "In a script, call robot under __main__."):
-                target, where = stack.enter_context(_local(target)), "on this machine"
+                target, where = stack.enter_context(_local(target, share_cores)), "on this machine"
         elif isinstance(target, str):
             where = f"at {target}"
             with blame(f"No Dask scheduler answers {where}", "Write it as tcp://HOST:PORT."):

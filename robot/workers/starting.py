@@ -38,8 +38,12 @@ class Placement:
         return bool(self._given())
 
     @contextmanager
-    def workers(self, emit: Listener) -> Iterator[Workers | None]:
-        """`None` stands for this process."""
+    def workers(self, emit: Listener, share_cores: bool = False) -> Iterator[Workers | None]:
+        """`None` stands for this process.
+
+        With `share_cores`, each local worker has threads for its own share of the cores alone. That
+        is faster, and rounds sums otherwise than this process does.
+        """
         if not self:
             yield None
         elif isinstance(self.executor, Executor):
@@ -48,5 +52,5 @@ class Placement:
             from robot.workers.on_dask import connected
 
             emit(Stage("reaching the workers"))
-            with connected(self._given()[0], emit) as workers:
+            with connected(self._given()[0], emit, share_cores) as workers:
                 yield workers

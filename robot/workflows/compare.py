@@ -81,7 +81,7 @@ class _Run:
     def to_the_end(self, eps_is_default: bool) -> Comparison:
         try:
             inputs = self._inputs
-            with inputs.placement.workers(inputs.emit) as workers:
+            with inputs.placement.workers(inputs.emit, share_cores=True) as workers:
                 reported = self._config.split or "test"
                 job = prepare(inputs, "validation", eps_is_default, reported=reported)
                 return self._work(job, workers)
