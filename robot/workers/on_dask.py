@@ -20,6 +20,13 @@ from robot.workers.dispatch import AFTER_A_LOSS, WorkerDiedError, Workers
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
+_WITHOUT_MONITORING = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+"""It serves a dashboard that is not shown, and takes a twentieth of a core."""
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -81,7 +88,7 @@ def _local(jobs: int, share_cores: bool) -> Iterator[Any]:
     # Running operations side by side changes no figure, and only contends with the other workers.
     threads["TF_NUM_INTEROP_THREADS"] = os.environ.get("TF_NUM_INTEROP_THREADS", "1")
     with (
-        dask.config.set({"distributed.nanny.pre-spawn-environ": threads}),
+        dask.config.set({"distributed.nanny.pre-spawn-environ": threads, **_WITHOUT_MONITORING}),
         LocalCluster(
             n_workers=jobs,
             threads_per_worker=1,
