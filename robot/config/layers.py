@@ -23,6 +23,13 @@ from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS
 
 _HARDENED_ON = {"mnist-best": "mnist", "fashion-best": "fashion-mnist"}
 """The preset that each of these bundled models implies, for its data and its radius."""
+_REPLACED_IN_A_GRID = {
+    "seconds": ("passes",),
+    "passes": ("seconds",),
+    "methods": ("generators", "selectors"),
+    "generators": ("methods",),
+}
+"""A flag, and the keys of a file that it takes the place of."""
 _USUAL: dict[str, Values] = {"select": {"keep": 0.1}, "retrain": {"epochs": 10}}
 
 
@@ -52,8 +59,8 @@ def user_values(
     if isinstance(earlier := values.get("compare"), dict) and isinstance(
         given.get("compare"), dict
     ):
-        for budget, other in (("seconds", "passes"), ("passes", "seconds")):
-            if given["compare"].get(budget):
+        for key, others in _REPLACED_IN_A_GRID.items():
+            for other in others if given["compare"].get(key) else ():
                 earlier.pop(other, None)
     return merged(values, given)
 

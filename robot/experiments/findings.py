@@ -75,10 +75,14 @@ def _contest(contest: summary.Groups, before: Figures, measure: Measure) -> Find
     if (value := getattr(best, measure.key)) is None:
         return Findings("No winner: no cell finished.")
     lead = f"{best.name} has the highest {measure.words}, {value:.1%}"
+    if level := [row.name for row in rows[1:] if _is_level(getattr(row, measure.key), value)]:
+        lead += f", level with {_listed(level)}"
     if obstacle := _too_few_cycles(contest):
         return Findings(f"No winner: {obstacle}.", order, contrasts=contrasts)
     if len(rows) == 1:
         return Findings(f"{best.name} reaches {value:.1%} {measure.words}.")
+    if not value:
+        return Findings(f"No winner: no method has any {measure.words}.", contrasts=contrasts)
     if obstacle := _obstacle(contest, rows, contrasts):
         return Findings(f"No winner: {lead}, but {obstacle}.", order, contrasts=contrasts)
     if unclear := [one for one in contrasts if not paired.is_clear(one)]:
@@ -89,6 +93,10 @@ def _contest(contest: summary.Groups, before: Figures, measure: Measure) -> Find
     cost = f"clean accuracy goes from {before.clean_accuracy:.1%} to {best.clean_accuracy:.1%}"
     verdict = f"{lead}, and {best.seeds} seeds tell it from every other; {cost}."
     return Findings(verdict, order, Method.of(best), contrasts)
+
+
+def _is_level(one: float | None, other: float) -> bool:
+    return one is not None and abs(one - other) < 1e-9
 
 
 def _too_few_cycles(contest: summary.Groups) -> str:
@@ -114,11 +122,12 @@ def _obstacle(contest: summary.Groups, rows: Sequence[Row], contrasts: Sequence[
 
 def _what_would_settle(unclear: Sequence[Contrast], seeds: int) -> tuple[str, int | None]:
     counts = [max(one.seeds_needed, seeds + 1) for one in unclear if one.seeds_needed]
+    reachable = [one for one in unclear if one.seeds_needed]
+    images = ", on more images" * any(one.needs_more_images for one in reachable)
     if tied := [one.rival.name for one in unclear if not one.seeds_needed]:
-        rest = f"; about {max(counts)} would from the rest" if counts else ""
+        rest = f"; about {max(counts)} would from the rest{images}" if counts else ""
         text = f"Even {paired.MOST_SEEDS:,} seeds would hardly tell it from {_listed(tied)}{rest}."
         return text, None
-    images = ", on more images" * any(one.needs_more_images for one in unclear)
     return (
         f"About {max(counts)} seeds would settle it{images}, if the gaps are as measured.",
         max(counts),
@@ -134,8 +143,8 @@ def _change_of_order(rows: Sequence[Row], measure: Measure) -> tuple[str, ...]:
     swapped = [
         f"{lower.name} above {upper.name}"
         for upper, lower in combinations(known, 2)
-        if weak[lower.name] > weak[upper.name]
-        and getattr(upper, measure.key) > getattr(lower, measure.key)
+        if weak[lower.name] > weak[upper.name] + 1e-9
+        and not _is_level(getattr(upper, measure.key), getattr(lower, measure.key))
     ]
     if not swapped:
         return (f"{STANDARD.title} gives the same order.",) * (len(known) > 1)

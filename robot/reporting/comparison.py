@@ -98,7 +98,8 @@ def _p_value(result: Comparison, row: Row) -> str:
     for contrast in result.contrasts:
         if contrast.rival == Method.of(row) and (p := contrast.corrected_p) is not None:
             return "<0.001" if p < 0.001 else f"{p:.3f}"
-    return "leads" if Method.of(row) in (one.leader for one in result.contrasts) else ""
+    gaps = [one.difference for one in result.contrasts if one.leader == Method.of(row)]
+    return "" if not gaps else "leads" if min(gaps) > 1e-9 else "level"
 
 
 def main_table(result: Comparison) -> Table:
@@ -171,7 +172,7 @@ def legend(result: Comparison) -> list[str]:
     lines = [f"{spread}, on {images}. Frozen: on attacks made against the original model."]
     if any(contrast.p is not None for contrast in result.contrasts):
         lines.append(
-            "p: against the row that leads, by paired tests over seeds and over images, with "
+            "p: against the highest row, by paired tests over seeds and over images, with "
             "Holm's correction for the number of rows."
         )
     lines += [

@@ -26,6 +26,8 @@ class Table(NamedTuple):
 def estimate(mean: float | None, span: Interval | None, scale: int, form: str) -> str:
     if mean is None:
         return "n/a"
+    if span == (0, 1) and scale == 100:
+        return f"{scale * mean:{form}} (0 to 100)"
     # An interval is cut at 0 and 100%, and the longer side shows what it was before that.
     half = f"±{scale * max(mean - span[0], span[1] - mean):{form}}" if span else ""
     return f"{scale * mean:{form}}{half}"

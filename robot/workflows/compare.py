@@ -1,12 +1,12 @@
 """`compare`: set up the grid, run the cells that are missing, and write the tables."""
 
 import shlex
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robot.base.errors import Interrupted, RobotError, amount
+from robot.base.errors import Interrupted, RobotError, amount, list_names
 from robot.base.files import write_file
 from robot.base.randomness import image_keys
 from robot.config import layers
@@ -32,7 +32,7 @@ from robot.results.testing import Testing, TestingCellResult
 from robot.store import rundir
 from robot.workers import Workers
 from robot.workflows.compare_cells import ComparisonRunner
-from robot.workflows.compare_testing import run_testing
+from robot.workflows.compare_testing import reference_cell, run_testing
 from robot.workflows.conclusion import resume_command
 from robot.workflows.idle_settings import MethodsInUse
 from robot.workflows.inputs import Inputs
@@ -101,7 +101,8 @@ class _Run:
         scorer = CellScorer(job.evaluator, config, job.scored, scored, replays)
         board = ComparisonBoard(self._run / _BOARD, plan.methods(config), scorer.start)
         runner = ComparisonRunner(
-            job, writer, config, self._generators, self._methods["selectors"], rate, scorer,
+            job, writer, config, self._generators, self._methods["selectors"], rate,
+            reference_cell(config, self._run), scorer,
             *((None, None) if workers else (retrainer, board.add_point)),
         )  # fmt: skip
         self._run.claim(job.identity(), config)
@@ -109,6 +110,7 @@ class _Run:
         if config.compare.testing.share:
             testing = run_testing(job, config, self._run, self._methods, original, scored, workers)
         job.warn(*job.classifier.notes, *(note for cell in cells for note in cell.notes))
+        job.warn(*_about_feedback(config, cells, len(job.subject().train)))
         job.understood["training"] = f"Adam at {rate:g}, in batches of {config.batch_size}"
         result = self._conclude(job, scorer, cells, testing)
         board.finish(result)
@@ -122,7 +124,7 @@ class _Run:
         for name in {cell.selector for cell in self._cells}:
             bound(selectors[name], subject)
         job.brief(
-            in_use.warnings(),
+            [*in_use.warnings(), *_idle_in_grid(config)],
             grid=tables.describe_grid(config, len(self._cells)),
             corpus=in_use.describe_corpus(),
             **describe_workers(workers),
@@ -224,3 +226,22 @@ def _deciding_measure(config: Config, before: Figures) -> Measure:
         return Measure("frozen_accuracy", config.level)
     level = strongest_level(config)
     return Measure("robustness" if level is config.level else "cascade_robustness", level)
+
+
+def _idle_in_grid(config: Config) -> Iterator[str]:
+    grid, usual = config.compare, layers.resolve_for("compare", {"protocol": config.protocol})
+    if grid.keep != (usual.keep,) and all(m.selector == "all" for m in plan.methods(config)):
+        yield "No effect without a selector other than all: --keep."
+    if config.level.steps and grid.cascade_samples not in (0, usual.compare.cascade_samples):
+        yield f"No effect under --attack {config.attack}: compare.cascade_samples. Pass --samples."
+
+
+def _about_feedback(config: Config, cells: Sequence[CellResult], images: int) -> Iterator[str]:
+    """The corpus must come round once before it can go on from any test."""
+    turn = config.corpus.seeds // config.cycles(images)[1]
+    judged = [cell for cell in cells if cell.work and cell.dropped_by_feedback is not None]
+    if short := {c.cell.name: None for c in judged if c.work and (c.work.cycles or 0) <= turn}:
+        yield (
+            f"The budget ended before the corpus came round, so feedback decided nothing for "
+            f"{list_names(list(short))}. Raise the budget, or lower corpus.seeds."
+        )

@@ -10,7 +10,6 @@ import numpy as np
 from robot.classifier.saving import ModelWriter
 from robot.config.schema import Config
 from robot.data.archives import save_arrays
-from robot.experiments import plan
 from robot.experiments.cells import CellRunner
 from robot.experiments.scoring import CellScorer
 from robot.hardening.retraining import Retrainer
@@ -30,6 +29,8 @@ class ComparisonRunner:
     generators: Mapping[str, Any]
     selectors: Mapping[str, Any]
     rate: float
+    reference: Cell | None
+    """The cell whose model the methods go on to test."""
     scorer: CellScorer
     retrainer: Retrainer | None
     """One that is compiled already, which cannot leave its process."""
@@ -48,7 +49,7 @@ class ComparisonRunner:
                 self.scorer, job.emit, self.on_point,
             )  # fmt: skip
         result, model = self._cells.run(cell), self.writer.write(own, "model")["model"]
-        if self.config.compare.testing.share and cell == plan.reference_cell(self.config):
+        if cell == self.reference:
             state = job.classifier.get_state()
             save_arrays(own / STATE, {}, {str(at): np.asarray(one) for at, one in enumerate(state)})
         notes = tuple(job.classifier.notes)

@@ -1,6 +1,7 @@
 """The second part of `compare`: the methods test the original model and a hardened one."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from robot.base.errors import RobotError, amount
@@ -13,6 +14,7 @@ from robot.experiments import grid, plan, summary
 from robot.experiments.testing import TestingRunner
 from robot.methods.subject import bound
 from robot.reporting import comparison as tables
+from robot.results import Cell
 from robot.results.events import Notice
 from robot.results.testing import Tested, Testing, TestingCellResult
 from robot.store import rundir
@@ -21,6 +23,16 @@ from robot.workflows.compare_cells import STATE
 from robot.workflows.job import Job
 
 _FOLDER = "testing"
+
+
+def reference_cell(config: Config, run: rundir.RunFolder) -> Cell | None:
+    """Once a cell's model has been kept for testing, it stays the one, whatever the grid gains."""
+    kept = (cell for cell in plan.cells(config) if _state_of(cell, run).exists())
+    return next(kept, plan.reference_cell(config)) if config.compare.testing.share else None
+
+
+def _state_of(cell: Cell, run: rundir.RunFolder) -> Path:
+    return run / rundir.CELLS / grid.cell_name(cell) / STATE
 
 
 def run_testing(
@@ -34,11 +46,14 @@ def run_testing(
 ) -> Testing:
     """Runs the cells that are missing. The classifier holds the `original` state afterwards."""
     job.classifier.set_state(original)
-    reference, options = plan.reference_cell(config), config.compare.testing
+    reference, options = reference_cell(config, run), config.compare.testing
+    assert reference
     weights: dict[Tested, Sequence[Array]] = {"original": original}
     made_by = None
-    if (state := run / rundir.CELLS / grid.cell_name(reference) / STATE).exists():
+    if (state := _state_of(reference, run)).exists():
         weights["hardened"], made_by = list(load_arrays(state)[1].values()), state.parent.name
+    else:
+        job.warn(f"Testing leaves out the hardened model, since {reference.name} has left none.")
     selectors = {name: one for name, one in methods["selectors"].items() if _suits(job, name, one)}
     cells, folder = plan.testing_cells(config, made_by, list(selectors)), run / _FOLDER
     done = {c: found for c in cells if (found := grid.finished(folder, c, TestingCellResult))}

@@ -67,6 +67,9 @@ class MethodsInUse:
         )
         for kind in self._methods:
             idle |= dict(self._of_methods(kind))
+        for name, method in self._methods["generator"].items():
+            if Traits.of(method).worth_keeping and name not in self._resuming:
+                idle[f"{name}.worth_keeping"] = "generate_from, and a corpus"
         by_need: dict[str, list[str]] = {}
         for key, need in sorted(idle.items()):
             by_need.setdefault(need, []).append(key)
@@ -95,10 +98,7 @@ class MethodsInUse:
 
     def _of_methods(self, kind: _Kind) -> Iterator[tuple[str, str]]:
         config, methods = self._config, self._methods[kind]
-        sections, in_use = (
-            getattr(config, f"{kind}s"),
-            {*map(registry.base_name, methods), *methods},
-        )
+        sections = getattr(config, f"{kind}s")
         for name, section in sections.items():
             if not registry.is_built_in(kind, name):
                 continue
@@ -107,10 +107,14 @@ class MethodsInUse:
             if name in methods:
                 needs, prefix = self._needs(name, own[0]), f"{kind}s.{name}"
                 yield from _given(prefix, needs, own[0], *(made for made, _ in usual)).items()
-            elif name not in in_use and any(
-                all(own[1][key] != values[key] for _, values in usual) for key in section
-            ):
+                continue
+            given = [key for key in section if all(own[1][key] != one[key] for _, one in usual)]
+            variants = [sections.get(one, {}) for one in methods if registry.base_name(one) == name]
+            if given and not variants:
                 yield f"{kind}s.{name}", f"that {kind} in the run"
+            for key in given if variants else ():
+                if all(variant.get(key, section[key]) != section[key] for variant in variants):
+                    yield f"{kind}s.{name}.{key}", "a variant that does not set it itself"
 
     def _needs(self, name: str, method: Any) -> _Needs:
         traits = self._resuming.get(name)

@@ -12,6 +12,7 @@ from robot.hardening.fixed_model import FuzzedTests
 from robot.hardening.recipe import Recipe
 from robot.methods import registry
 from robot.methods.suite import Suite
+from robot.reporting.tables import estimate
 from robot.results.comparison import Cell, CellResult, Figures, Verdicts
 from tests.helpers import rng
 
@@ -58,6 +59,7 @@ def first(*counts):
 def test_the_interval_is_students():
     assert summary.over_seeds([0.4, 0.5, 0.6]) == pytest.approx((0.2516, 0.7484), abs=1e-4)
     assert summary.over_seeds([0.5]) is None
+    assert estimate(0.775, summary.over_seeds([0.933, 0.617], 1), 100, ".1f") == "77.5 (0 to 100)"
 
 
 def test_a_winner_is_named_only_when_the_seeds_tell_it_from_every_other():
@@ -71,6 +73,8 @@ def test_a_winner_is_named_only_when_the_seeds_tell_it_from_every_other():
         (judge(a=[0, 0, 0], b=[0.0005] * 3), "do not tell"),
         (judge(a=low, b=high, broken=[None] * 3), "cells of broken/random failed"),
         (judge(a=low, b=high, reliable=False), "self-checks"),
+        (judge(a=[0, 0], b=[0, 0]), "no method has any robustness"),
+        (judge(a=[0.5, 0.6], b=[0.6, 0.5]), "55.0%, level with b/random"),
         (judge(a=[None]), "no cell finished"),
     ):
         assert found.winner is None
@@ -170,6 +174,7 @@ def test_release_1s_comparison_is_a_preset():
             registry.resolve("generator", name, o) for o in (config.generators[name], {})
         )
         assert made == plain
+    assert len(pairs("three-steps", methods="adapt/all", controls=False)) == 1
     assert (config.corpus.seeds, config.averaging, config.class_floor) == (0, 0, 0)
     assert (len(pairs("three-steps")), pairs("three-steps")[0]) == (
         7,

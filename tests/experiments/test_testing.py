@@ -110,9 +110,9 @@ def test_selectors_are_scored_by_how_early_they_rank_the_failures():
 def test_testing_resumes_and_the_hardened_model_has_fewer_failures():
     def compare(**settings):
         return robot.compare(
-            fragile_model(), blobs(), "pgd", "all", eps=0.1, learning_rate=0.05, passes=12_000,
-            controls=False, checkpoints=1, cascade_samples=0, verbose=False, out="run",
-            **{"compare.testing.selectors": []}, **settings,
+            fragile_model(), blobs(), "pgd@plain", "all", eps=0.1, learning_rate=0.05,
+            passes=12_000, controls=False, checkpoints=1, cascade_samples=0, verbose=False,
+            out="run", **{"compare.testing.selectors": []}, **settings,
         ).testing  # fmt: skip
 
     first = compare(seeds=1)
@@ -121,4 +121,5 @@ def test_testing_resumes_and_the_hardened_model_has_fewer_failures():
     stamps = {path: path.stat().st_mtime_ns for path in Path("run/testing").glob("*/result.json")}
     later = compare(seeds=2, resume=True)
     assert (len(stamps), len(later.cells), later.cells[::2]) == (2, 4, first.cells)
+    assert compare(methods="fgsm/all", resume=True).hardened_by == first.hardened_by
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())

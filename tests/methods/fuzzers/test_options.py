@@ -19,6 +19,8 @@ from tests.helpers import rng, smooth_model, wrap
 from tests.methods.fuzzers.test_neuron_fuzzers import SEEDS, subject
 
 PRESET = layers.resolve_for("compare", {})
+FALLING = {"fol_weight": 0.1}
+"""At the published weight, FOL rises at every step on this small model."""
 QUEUE = {"iterations": 2, "queue_depth": 4}
 
 # For each option: a change, and the other options that it needs.
@@ -39,7 +41,7 @@ NEURONS = {
 CHANGES = {
     "fol-fuzz": SEARCH | {
         "objective": "log-odds", "k": 2, "fol_weight": 3, "fol_steps": (1, {"iterations": 2}),
-        "xi": 1000, "feedback": "rank", "fol_form": "norm", "leave": "prediction",
+        "xi": (1000, FALLING), "feedback": "rank", "fol_form": "norm", "leave": "prediction",
         "least_fol": 0.2, "paced": True, "further": 0.5, "steer_by": ("random", {"paced": True}),
     },
     "fol-fuzz@harden": {"xi": 1000, "feedback": "rising"},
@@ -122,7 +124,7 @@ def test_no_option_is_left_out():
 @pytest.mark.parametrize("name", ["fol-fuzz", "adapt", "dlfuzz", "deepxplore", "deephunter"])
 def test_each_fuzzers_own_rule_decides_what_the_corpus_keeps(name):
     """With endless patience the rule decides nothing, and without feedback FOL does."""
-    options = {"criterion": "nc"} if name == "deephunter" else {}
+    options = {"deephunter": {"criterion": "nc"}, "fol-fuzz": FALLING}.get(name, {})
     settings = {}, {"patience": 100}, {"feedback": False}
     assert len({outcome(name, options, **one) for one in settings}) == 3
 
@@ -172,6 +174,7 @@ def test_an_option_that_cannot_apply_is_reported_and_really_changes_nothing(name
             "generators.fol-fuzz.xi",
         ),
         (["generators.adapt.mutation=3"], {}, "that generator in the run: generators.adapt"),
+        (["generators.pgd.steps=7"], {"generators": ["pgd@plain"]}, "itself: generators.pgd.steps"),
         (["corpus.retire=0.5"], {}, "corpus.retire"),
         (["corpus.patience=2"], {"command": "harden"}, "corpus.patience"),
         (["corpus.visits=3"], {"generators": ["fgsm"]}, "corpus.visits"),
