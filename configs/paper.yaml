@@ -7,6 +7,7 @@ learning_rate: 0.001
 epochs: 10
 batch_size: 64
 max_rounds: 20
+fine_tuning: {warmup: 0, probe_rate: true}
 generators:
   fol-fuzz:
     fol_weight: 1.0

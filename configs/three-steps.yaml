@@ -3,6 +3,7 @@ extends: eq8
 averaging: 0.0
 class_floor: 0.0
 batch_size: 64
+fine_tuning: {warmup: 0, probe_rate: true}
 generators:
   fol-fuzz: {fol_weight: 0.1, fol_form: exact}
   adapt: {scope: run, iterations: 3, step_size: null, jitter: true, neuron_weight: 0.005}

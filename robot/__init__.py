@@ -27,6 +27,8 @@ if TYPE_CHECKING:
         Training,
     )
     from robot.threats.balls import Threat
+    from robot.workflows.robust_model import RobustModel
+    from robot.workflows.robustness_callback import RobustnessCallback
 
 __all__ = [
     "Candidates",
@@ -38,6 +40,8 @@ __all__ = [
     "Hardening",
     "Retraining",
     "RobotError",
+    "RobustModel",
+    "RobustnessCallback",
     "Selection",
     "Study",
     "Subject",
@@ -61,6 +65,8 @@ _HOMES = (
     "methods.suite",
     "methods.subject",
     "results",
+    "workflows.robust_model",
+    "workflows.robustness_callback",
 )
 
 sys.meta_path.insert(0, OldNames())

@@ -42,7 +42,7 @@ from robot.workflows.inputs import Inputs
 
 _MAY_BE_OBJECTS = (
     "model", "preprocess", "data", "validation_data", "test_data",
-    "generator", "selector", "attack", "suite", "original",
+    "generator", "selector", "attack", "suite", "original", "optimizer", "augmentation",
 )  # fmt: skip
 _PLACES = ("jobs", "scheduler", "executor")
 _TAKE_WORKERS = ("evaluate", "compare", "study", "fuzz")
@@ -65,6 +65,10 @@ def harden(
     max_minutes: float | None = None,
     input_range: tuple[float, float] | None = None,
     seed: int | None = None,
+    optimizer: Any = None,
+    class_weight: Mapping[Any, float] | str | None = None,
+    augmentation: Any = None,
+    callbacks: Sequence[Any] = (),
     out: _Place = None,
     resume: bool = False,
     config: _Place = None,
@@ -75,9 +79,11 @@ def harden(
     """Retrain a copy of `model` until it is robust enough, and write a run folder.
 
     Args:
-        model: A Keras model, a path, or a function that builds one. Default: a bundled LeNet-5.
+        model: A Keras model, a path, a KerasHub preset as "hf://OWNER/NAME", or a function
+            that builds a model. Default: a bundled LeNet-5.
         data: A name, a path, `(images, labels)`, a `tf.data.Dataset`, a `PyDataset`, or a tuple
-            or dict of those by split. Default: a bundled sample of MNIST.
+            or dict of those by split. Sample weights may follow the labels. Default: a bundled
+            sample of MNIST.
         target: The robustness to reach on validation images, as 0.6 (the default) or "60%".
         eps: The radius on pixels in 0..1, as 0.3 or "8/255". Default: the data set's, else 8/255.
         norm: The norm of the radius. Default: "linf".
@@ -85,9 +91,15 @@ def harden(
         confirm: Whether to go on until the cascade confirms the target. Default: yes.
         max_accuracy_drop: The clean accuracy that may be lost. Default: 0.05.
         max_rounds: The budget in rounds. Default: 30.
-        max_minutes: The budget in minutes, before the closing test. Default: none.
+        max_minutes: The budget in minutes, for the whole call. Default: none.
         input_range: The values of black and white for the model. Default: found by trial.
         seed: Of every random choice. Default: 0.
+        optimizer: A Keras optimiser or its name. It is copied, without its state. Default: Adam.
+        class_weight: From a class's number or name to its weight, or "balanced".
+        augmentation: A Keras layer, a list of them, or a function on a batch. It gets pixels in
+            the model's input range, before they are fuzzed.
+        callbacks: Keras callbacks. Each round is an epoch to them, which logs `loss`,
+            `val_robustness`, `val_accuracy` and `learning_rate`.
         out: The run folder. Default: a new one under `runs/`.
         resume: Go on with the run in `out`, or with the latest.
         config: A preset or a YAML file, which the other arguments override.
@@ -108,7 +120,9 @@ def harden(
     settings |= {"eps": eps, "norm": norm, "attack": attack, "confirm": confirm, "seed": seed}
     settings |= {"max_accuracy_drop": max_accuracy_drop, "input_range": input_range}
     settings |= {"max_rounds": max_rounds, "max_minutes": max_minutes, "target": target}
+    settings |= {"optimizer": optimizer, "class_weight": class_weight, "augmentation": augmentation}
     call = _Call("harden", config, trust_model, verbose, model=model, data=data, **settings)
+    call.objects["callbacks"] = callbacks or ()
     work = partial(hardening.harden, out=_path(out), resume_with=call.values if resume else None)
     return call.run(work, closing.print_hardening, resume)
 
@@ -405,6 +419,8 @@ class _Call:
         self._command, self._file, self._trusted, self._verbose = command, file, trusted, verbose
         places = settings.keys() & (_PLACES if command in _TAKE_WORKERS else ())
         self._placement = Placement(**{key: settings.pop(key) for key in places})
+        if isinstance(weights := settings.get("class_weight"), Mapping):
+            settings["class_weight"] = [[str(key), float(one)] for key, one in weights.items()]
         self.objects = {
             key: value
             for key, value in settings.items()

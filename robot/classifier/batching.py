@@ -10,6 +10,7 @@ import numpy as np
 from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Tensor
+from robot.classifier import hub
 from robot.engine import spill
 from robot.engine.keras_internals import all_layers, known_shapes
 
@@ -29,6 +30,8 @@ def batch_size(values_per_image: int) -> int:
 def activations_per_image(model: Any, values_per_image: int) -> int:
     """About how many values a gradient has to keep."""
     total = 0
+    if size := hub.size_after_preprocessing(model):
+        values_per_image = 3 * math.prod(size)
     for layer in all_layers(model):
         if len(all_layers(layer)) == 1:
             for shape in known_shapes(layer):
@@ -41,10 +44,14 @@ def activations_per_image(model: Any, values_per_image: int) -> int:
 
 def batch_for(model: Any, values_per_image: int, draws: int = 1) -> int:
     scale = _ON_A_GPU if engine.current().gpu else 1
-    room = (
-        scale * _ACTIVATIONS_PER_BATCH // (draws * activations_per_image(model, values_per_image))
-    )
+    room = images_that_fit(model, values_per_image) // draws
     return max(min(scale * batch_size(draws * values_per_image), room), 2)
+
+
+def images_that_fit(model: Any, values_per_image: int) -> int:
+    """By the activations alone."""
+    scale = _ON_A_GPU if engine.current().gpu else 1
+    return scale * _ACTIVATIONS_PER_BATCH // activations_per_image(model, values_per_image)
 
 
 def halved(size: int, error: Exception, notes: list[str]) -> int:

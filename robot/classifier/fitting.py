@@ -10,11 +10,13 @@ from robot.base.errors import RobotError, blame
 from robot.base.guesses import Doubt
 from robot.base.randomness import stream
 from robot.base.records import Array, Tensor
+from robot.classifier import hub
 from robot.classifier.adapter import Classifier
-from robot.classifier.batching import batch_size
+from robot.classifier.batching import batch_size, images_that_fit
 from robot.classifier.conventions import Found, find_convention, standardisations
 from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import identify_head, probe
+from robot.classifier.speed import Speed
 from robot.engine import ops
 from robot.engine.keras_internals import all_layers
 
@@ -24,12 +26,14 @@ class Fitted:
     classifier: Classifier
     classes: int
     notes: list[str]
+    speed: Speed | None = None
 
 
 def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
     """Identify the output. Images from dark to bright show whether it is always a probability."""
     check_convention(inputs, images)
-    few = images[: min(24, batch_size(images[0].size) // 2)]
+    room = min(batch_size(images[0].size) // 2, max(images_that_fit(model, images[0].size), 4))
+    few = images[: min(24, room)]
     trial = np.concatenate([few, 1 - few[:4], few[:2] * 0.1, few[:2] * 0])
     shape = "x".join(map(str, images.shape[1:]))
     advice = (
@@ -39,6 +43,8 @@ def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
     with blame(f"The model fails on images of {shape}", advice):
         if not model.built:
             model(inputs.apply(trial[:1]))
+        if hub.preprocessor_of(model) is not None:
+            hub.check_preprocessing(model, np.asarray(inputs.apply(few[:4].copy())))
         found = engine.Compiler()(lambda batch: probe(model, inputs.apply(batch)), trial)
     damage = broken_weights(model)
     head, notes = identify_head(found, damage), [damage] if damage else []

@@ -1,13 +1,14 @@
 """From raw pixels, float32 in [0, 1] and channels last, to what a model takes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from robot.base.records import Tensor
 from robot.engine import ops
+from robot.engine.keras_internals import is_from_applications
 
 Layout: TypeAlias = Literal["channels last", "channels first", "no channel axis", "flat"]
 
@@ -46,8 +47,18 @@ class InputConvention:
         return images
 
     def as_stored(self) -> dict[str, Any] | None:
-        """For JSON, which cannot hold a `preprocess`."""
-        return None if self.preprocess else asdict(self)
+        """For JSON, which can hold no `preprocess` but one of `keras.applications`."""
+        if not self.preprocess:
+            return asdict(self)
+        if not is_from_applications(self.preprocess) or self.mean or self.std or self.bgr:
+            return None
+        # Each of those is a shift and a scale for each channel, after a possible reversal.
+        probes = np.array([[0, 0, 0], [255, 255, 255], [255, 0, 0]], np.float32)[:, None, None]
+        black, white, red = np.asarray(self.preprocess(probes), np.float64).reshape(3, 3)
+        std = 255 / (white - black)
+        mean, is_reversed = -black * std + 0.0, bool(red[0] == black[0])
+        means, stds = (tuple(values.round(4).tolist()) for values in (mean, std))
+        return asdict(replace(self, mean=means, std=stds, bgr=is_reversed, preprocess=None))
 
     @classmethod
     def from_stored(cls, note: Mapping[str, Any]) -> Self:

@@ -75,7 +75,9 @@ def changed_meanings(config: Any) -> tuple[str, ...]:
 
 def _mend_sequential(options: Any) -> dict[str, Any]:
     """Before Keras 2.2.3 this was a bare list, whose first layer carried the input's shape."""
-    mended: dict[str, Any] = {"layers": options} if isinstance(options, list) else options
+    mended: dict[str, Any] = (
+        {"name": "sequential", "layers": options} if isinstance(options, list) else options
+    )
     layers = mended["layers"]
     shapes = (one["config"].get("batch_input_shape") for one in objects_in(layers[:1]))
     shape = next(filter(None, shapes), None)

@@ -17,6 +17,7 @@ from robot.base import usercode
 from robot.base.errors import RobotError, blame, brief, missing
 from robot.base.files import writing
 from robot.base.resources import bundled
+from robot.classifier import hub
 from robot.classifier.architectures import ARCHITECTURES
 from robot.classifier.custom import (
     lend_to_lambdas,
@@ -52,6 +53,8 @@ class LoadedModel:
     custom: Mapping[str, Any] = field(default_factory=dict)
     """What `--import` brought."""
     notes: tuple[str, ...] = ()
+    has_head: bool = True
+    """False for a preset of a backbone alone, whose last layer is random."""
 
 
 def check_model_source(source: object, weights: str | None, trusted: bool) -> None:
@@ -65,10 +68,18 @@ def check_model_source(source: object, weights: str | None, trusted: bool) -> No
         raise RobotError(f"The weights file {weights} does not exist.")
     if weights:
         check_sizes(Path(weights))
-    if path := _path(source):
+    if hub.is_preset(source):
+        hub.check_installed(source)
+    elif path := _path(source):
         if not os.path.exists(path):
             raise missing("model", str(path), [*BUNDLED_MODELS, *ARCHITECTURES])
-        refuse_code(recognise(path).config, path, trusted)
+        refuse_code(config := recognise(path).config, path, trusted)
+        if _needs_hub(config):
+            hub.check_installed(path)
+
+
+def _needs_hub(config: Any) -> bool:
+    return any(str(entry.get("module")).startswith("keras_hub") for entry in objects_in(config))
 
 
 def is_architecture(source: object) -> bool:
@@ -88,15 +99,27 @@ def _path(source: object) -> Path | None:
 
 
 def load_model(
-    source: Any, weights: str | None = None, imports: Sequence[str] = (), trusted: bool = False
+    source: Any,
+    weights: str | None = None,
+    imports: Sequence[str] = (),
+    trusted: bool = False,
+    image_size: tuple[int, int] | None = None,
 ) -> LoadedModel:
-    """From a file, a `module:function`, a function, or a Keras model, which is copied."""
+    """From a file, a KerasHub preset, a `module:function`, a function, or a copy of a model.
+
+    A preset's preprocessor is set to resize to `image_size`.
+    """
     engine.start()  # Before any code of the user imports Keras with other switches.
     custom = objects_in_modules([usercode.import_module(name) for name in imports])
     h5_weights = Path(weights) if weights and _is_keras_2_weights(Path(weights)) else None
-    if path := _path(source):
+    if hub.is_preset(source):
+        task, has_head = hub.load_preset(str(source), image_size)
+        loaded = LoadedModel(task, str(source), has_head=has_head or bool(weights))
+    elif path := _path(source):
         found = recognise(path)
         refuse_code(found.config, path, trusted)
+        if _needs_hub(found.config):
+            hub.library()
         model = load_file(path, found, custom, trusted)
         name = f"{source} (bundled)" if _is_bundled(source) else str(path)
         is_h5 = found.kind == "h5"

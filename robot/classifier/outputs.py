@@ -7,6 +7,7 @@ import numpy as np
 from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Tensor
+from robot.classifier import hub
 from robot.engine import keras, ops
 from robot.engine.keras_internals import input_structure
 
@@ -21,7 +22,7 @@ _TOLERANCE = 0.02  # Wide enough for bfloat16 outputs.
 
 def call_model(model: Any, inputs: Tensor, training: bool) -> Tensor:
     """The model's single output, whether or not it names its input and output."""
-    declared = input_structure(model)
+    inputs, declared = hub.preprocessed(model, inputs), input_structure(model)
     if isinstance(declared, dict | list | tuple):
         inputs = keras.tree.pack_sequence_as(declared, [inputs])
     outputs = keras.tree.flatten(model(inputs, training=training))

@@ -8,6 +8,7 @@ import numpy as np
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array
+from robot.classifier import hub
 from robot.classifier.adapter import Classifier
 from robot.classifier.fitting import fit_head
 from robot.classifier.inputs import InputConvention
@@ -19,7 +20,7 @@ _ANY_SIDE = 32
 
 
 def as_classifier(model: Any, images: Array | None = None) -> Classifier:
-    """The model takes pixels in 0..1, unless robot returned it and knows better."""
+    """The model takes pixels in 0..1, unless robot or its own preprocessor knows better."""
     if isinstance(model, Classifier):
         return model
     if not isinstance(model, keras.Model):
@@ -31,5 +32,6 @@ def as_classifier(model: Any, images: Array | None = None) -> Classifier:
     if images is None:
         size = (shape.flat, 1) if shape.flat else shape.size or (_ANY_SIDE, _ANY_SIDE)
         images = stream(0, "probe").random((8, *size, shape.channels or 1), np.float32)
-    convention = replace(stored_convention(model, None) or InputConvention(), layout=shape.layout)
+    usual = InputConvention(high=255.0 if hub.takes_8_bit_range(model) else 1.0)
+    convention = replace(stored_convention(model, None) or usual, layout=shape.layout)
     return fit_head(model, convention, images).classifier

@@ -48,7 +48,7 @@ def was_trained_on(source: Any, path: Path | None, data_fingerprint: str) -> boo
 
 
 def stored_convention(source: Any, path: Path | None) -> InputConvention | None:
-    """How robot fed a model that it returned or saved. A file cannot hold `preprocess`."""
+    """How robot fed a model that it returned or saved. A file holds no custom `preprocess`."""
     if hasattr(source, "weights") and source in _RETURNED:
         return _RETURNED[source][0]
     if path is None:

@@ -3,7 +3,9 @@
 from typing import Any, NamedTuple
 
 from robot.base.errors import RobotError
+from robot.classifier import hub
 from robot.classifier.inputs import Layout
+from robot.data.dataset import Resizing
 from robot.engine.keras_internals import all_layers
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -18,10 +20,16 @@ class InputShape(NamedTuple):
     flat: int | None = None
     outputs: int | None = None
     """The classes that it tells apart."""
+    resizing: Resizing | None = None
+    """Of its preprocessor, which takes any size."""
 
 
 def input_shape(model: Any) -> InputShape:
-    return _image_shape(model)._replace(outputs=_output_count(model))
+    shape = _image_shape(model)._replace(outputs=_output_count(model))
+    if not (size := hub.size_after_preprocessing(model)):
+        return shape
+    rule = repr({**hub.resizing_options(model), "size": size})
+    return shape._replace(size=None, resizing=Resizing(size, hub.resizer(model), rule))
 
 
 def _image_shape(model: Any) -> InputShape:

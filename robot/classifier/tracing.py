@@ -1,7 +1,7 @@
 """Changes to a model that last only while a kernel is traced."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
@@ -65,8 +65,26 @@ def fast_batchnorm_momentum(model: Any) -> Iterator[None]:
 
 
 @contextmanager
+def in_inference_mode(layers: Sequence[Any]) -> Iterator[None]:
+    """These layers ignore `training`. BatchNorm then keeps its statistics, and can still learn."""
+
+    def calling(layer: Any) -> Callable[..., Tensor]:
+        return lambda *inputs, **options: type(layer).call(
+            layer, *inputs, **options | {"training": False}
+        )
+
+    try:
+        for layer in layers:
+            vars(layer)["call"] = calling(layer)
+        yield
+    finally:
+        for layer in layers:
+            vars(layer).pop("call", None)
+
+
+@contextmanager
 def tuned_convolutions(model: Any) -> Iterator[None]:
-    """Compute some convolutions over a few channels in another way, which gives the same values."""
+    """Compute some convolutions in another way, which gives the same values."""
     replaced = [
         (layer, convolve)
         for layer in all_layers(model)
@@ -90,7 +108,20 @@ def _replacement(layer: Any) -> Callable[[Any, Tensor, Tensor], Tensor] | None:
         return _skipping_first if max(layer.strides) > 1 and channels % _CHANNEL_BLOCK else None
     is_plain = (layer.groups, layer.dilation_rate) == (1, (1, 1))
     is_narrow = channels <= _FEW_CHANNELS and layer.strides in ((1, 1), (2, 2))
-    return _with_fast_gradient if is_plain and is_narrow else None
+    if is_plain and is_narrow:
+        return _with_fast_gradient
+    return _padding_first if is_plain and layer.padding == "same" else None
+
+
+def _padding_first(layer: Any, features: Tensor, kernel: Tensor) -> Tensor:
+    """On a map smaller than the kernel, oneDNN takes thirty times as long over the kernel's
+    gradient, unless the padding is explicit. The last stage of a ResNet at 64 pixels is one."""
+    axes = list(zip(features.shape[1:3], layer.kernel_size, layer.strides, strict=True))
+    if None in features.shape[1:3] or all(side >= size for side, size, _ in axes):
+        return type(layer).convolution_op(layer, features, kernel)
+    extra = [max(size - 1 - (side - 1) % stride, 0) for side, size, stride in axes]
+    padded = ops.pad(features, [(0, 0), *((one // 2, one - one // 2) for one in extra), (0, 0)])
+    return ops.conv(padded, kernel, layer.strides, data_format="channels_last")
 
 
 def _skipping_first(layer: Any, features: Tensor, kernel: Tensor) -> Tensor:

@@ -31,12 +31,17 @@ Confirm = Annotated[
     ),
 ]
 Rounds = Annotated[int | None, flag("Run", "N", "The most rounds. Default: 30.")]
-Minutes = Annotated[float | None, flag("Run", "T", "The most minutes, before the closing test.")]
+Minutes = Annotated[float | None, flag("Run", "T", "The most minutes for the whole command.")]
 Audit = Annotated[
     bool | None,
     flag("Run", None, "Test the result with the cascade. Default: on.", "--audit/--no-audit"),
 ]
 Export = Annotated[bool | None, flag("Run", None, "Also write a SavedModel.", "--export")]
+Optimizer = Annotated[
+    Text,
+    flag("Method", "NAME", "A Keras optimiser. Its options: --set optimizer_options.KEY=VALUE."),
+]
+ClassWeight = Annotated[Text, flag("Method", "A=W,...", "Weights for classes, or balanced.")]
 
 
 @o.with_groups
@@ -56,6 +61,8 @@ def harden(
     protocol: o.Protocol = None,
     peer_models: o.Peers = None,
     learning_rate: o.Rate = None,
+    optimizer: Optimizer = None,
+    class_weight: ClassWeight = None,
     unfreeze: o.Unfreeze = None,
     mixed_precision: o.MixedPrecision = None,
     max_rounds: Rounds = None,

@@ -79,7 +79,8 @@ Model = Annotated[
         "Model",
         "PATH",
         "A .keras or .h5 file, module:function, or a name from 'robot list'. harden also takes "
-        "an architecture, and trains it first. Default: bundled LeNet-5.",
+        "an architecture, or a KerasHub preset as hf://OWNER/NAME, and trains it first. "
+        "Default: bundled LeNet-5.",
     ),
 ]
 Weights = Annotated[Text, flag("Model", "PATH", "Weights to load into the model.")]
@@ -113,7 +114,9 @@ Classes = Annotated[
     Text, flag("Data", "A,B,...", "The classes, in the order of the model's outputs.")
 ]
 DataRange = Annotated[Pair, flag("Data", "LOW HIGH", "The stored values of black and white.")]
-ImageSize = Annotated[Text, flag("Data", "HxW", "Resize the images to this.")]
+ImageSize = Annotated[
+    Text, flag("Data", "HxW", "Resize the images to this; or have a preset's preprocessor do so.")
+]
 LabelColumn = Annotated[Text, flag("Data", "NAME", "A table's label column, by name or number.")]
 Encoding = Annotated[Text, flag("Data", "NAME", "Of a table that is not Unicode, such as cp1251.")]
 Transparency = Annotated[

@@ -11,7 +11,7 @@ from robot.config.yaml_text import Values
 from robot.data import named
 
 _PATHS = ("model", "weights", "data", "validation_data", "test_data", "suite", "original")
-_CODE = ("model", "original", "preprocess", "generator", "selector")
+_CODE = ("model", "original", "preprocess", "generator", "selector", "optimizer", "augmentation")
 _NOT_PATHS = (IN_MEMORY, *named.NAMES)
 
 
@@ -23,6 +23,8 @@ def anchored(values: Values, folder: Path) -> Values:
         if not isinstance(value, str | Path) or value in _NOT_PATHS:
             continue
         if key in ("model", "original") and (value in BUNDLED_MODELS or is_architecture(value)):
+            continue
+        if key in ("model", "original") and "://" in str(value):
             continue
         if key in _CODE and usercode.is_reference(str(value)):
             options = values.get(f"{key}s")

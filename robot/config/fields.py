@@ -4,7 +4,8 @@ import codecs
 import math
 import os
 import re
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt, ValidationInfo
 
@@ -90,6 +91,26 @@ def norm_name(value: Any) -> Any:
     return {"inf": "linf", "infinity": "linf", "2": "l2"}.get(spelled, value)
 
 
+def class_weights(value: Any) -> Any:
+    """`balanced`; or pairs of a class and its weight, from a mapping or from `cat=2,dog=1`."""
+    if isinstance(value, str) and value.strip() == "balanced":
+        return "balanced"
+    items = value.items() if isinstance(value, Mapping) else as_items(value)
+    try:
+        pairs = [one.rsplit("=", 1) if isinstance(one, str) else one for one in items]
+        found = tuple((str(name).strip(), float(weight)) for name, weight in pairs)
+    except (TypeError, ValueError):
+        found = ()
+    if not found or not all(0 <= weight < math.inf for _, weight in found):
+        raise ValueError(
+            "--class-weight takes balanced, or classes with weights of 0 or more: cat=2,dog=1."
+        )
+    return found
+
+
+ClassWeight = Annotated[
+    Literal["balanced"] | tuple[tuple[str, float], ...], BeforeValidator(class_weights)
+]
 Text = Annotated[str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_plain_items)]
 Encoding = Annotated[str, AfterValidator(_encoding)]

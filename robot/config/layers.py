@@ -19,6 +19,7 @@ from robot.config.schema import Config
 from robot.config.yaml_text import Values as Values
 from robot.config.yaml_text import nested, parse_value, parse_yaml
 from robot.data import named
+from robot.hardening.fine_tuning import PLAIN
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS
 
 _HARDENED_ON = {"mnist-best": "mnist", "fashion-best": "fashion-mnist"}
@@ -153,6 +154,7 @@ def as_it_ran(stored: Values) -> Values:
     """A run from before these keys had them off, whatever the command's preset says today."""
     off: Values = {"confirm": False, "class_floor": 0.0, "averaging": 0.0}
     off |= {"guess_standardisation": False, "corpus": {"seeds": 0, "feedback": False}}
+    off["fine_tuning"] = {} if "fine_tuning" in stored else PLAIN.model_dump()
     off["compare"] = {"cascade_samples": 0, "testing": {"share": 0.0}}
     fuzzer: Values = {} if "confirm" in stored else {"paced": False}
     fuzzer |= {} if "corpus" in stored else {"objective": "eq8"}

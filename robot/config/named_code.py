@@ -18,6 +18,7 @@ _NEVER_CODE = (
     "suite",
     "classes",
     "label_column",
+    "class_weight",
 )
 
 

@@ -17,6 +17,7 @@ from robot.base.errors import RobotError
 from robot.base.records import Record, as_items, merged
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.fields import (
+    ClassWeight,
     Encoding,
     Names,
     Numbers,
@@ -162,6 +163,13 @@ class Config(Recipe):
     norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
     eps: Radii | None = None
     default_eps: DefaultRadii = DefaultRadii()
+
+    optimizer: str | None = None
+    """A name from `keras.optimizers`, or `module:object`. By default Adam."""
+    optimizer_options: dict[str, Any] = Field(default_factory=dict)
+    class_weight: ClassWeight | None = None
+    augmentation: str | None = None
+    """A Keras layer or a function on a batch, as `module:object`."""
 
     generator: str = "fol-fuzz"
     selector: str = "be-st"

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from robot.engine import spill
 SplitName: TypeAlias = Literal["train", "validation", "test"]
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
 Transparency: TypeAlias = Literal["drop", "white", "black", "mask"]
+
+
+class Resizing(NamedTuple):
+    """How a model's own preprocessor resizes."""
+
+    size: tuple[int, int]
+    apply: Callable[[Array, tuple[int, int]], Array]
+    rule: str
+    """Text that differs wherever `apply` does."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Request:
     outputs: int | None = None
     """The classes that the model tells apart."""
     resize_arrays: bool = False
+    resizing: Resizing | None = None
     value_range: tuple[float, float] | None = None
     model_range: tuple[float, float] | None = None
     mean: tuple[float, ...] = ()
@@ -65,6 +75,7 @@ class Raw:
     decoded: bool = False
     """The images are already channels last, and uint8 or in [0, 1]."""
     notes: tuple[str, ...] = ()
+    weights: Array | None = None
 
     def place(self, row: int) -> str:
         return f"{self.source}, {self.places[row] if len(self.places) else f'row {row}'}"
@@ -109,6 +120,8 @@ class Split:
     labels: Array
     keys: Array
     """A hash of each image. Splits are sorted by it, so a file's order never changes a score."""
+    weights: Array | None = None
+    """The user's sample weights, which count in training alone."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -131,7 +144,9 @@ class Split:
         taken = (
             Rows(stored.array, stored.numbers[rows]) if isinstance(stored, Rows) else stored[rows]
         )
-        return replace(self, stored=taken, labels=self.labels[rows], keys=self.keys[rows])
+        labels, keys = self.labels[rows], self.keys[rows]
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, stored=taken, labels=labels, keys=keys, weights=weights)
 
     def sample(self, count: int | None) -> Self:
         """At most `count` images. The order of hashes makes this a fixed random sample."""

@@ -105,7 +105,7 @@ def _prepare(raws: RawSplits, request: Request) -> Dataset:
                     f"{raws[other_name].source} has {other.shape}. Pass --image-size."
                 )
         keys = image_keys(images)
-        given[name] = Split(images, labels, keys).take(np.lexsort((labels, keys)))
+        given[name] = Split(images, labels, keys, raw.weights).take(np.lexsort((labels, keys)))
         notes += _conflicts(given[name], raw.source)
     raw, labels = max(zip(raws.values(), encoded, strict=True), key=lambda pair: pair[1].max())
     return Dataset(

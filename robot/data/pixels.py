@@ -54,7 +54,7 @@ def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
         spill.check_room(len(images) * math.prod(size) * channels, raw.source)
         notes.append(f"Images were resized from {have} to {want}; the radius applies after that.")
         return spill.by_pieces(
-            lambda rows: np.stack([resize(image, size) for image in images[rows]]),
+            lambda rows: np.stack([resize(image, size, request) for image in images[rows]]),
             (len(images), *size, channels),
         )
     return images
@@ -70,12 +70,15 @@ def to_channels(images: Array, channels: int) -> Array:
     return _like((images @ _LUMA)[..., None], images)
 
 
-def resize(image: Array, size: tuple[int, int]) -> Array:
-    """Bilinear without antialiasing: what `image_dataset_from_directory` showed the model."""
+def resize(image: Array, size: tuple[int, int], request: Request | None = None) -> Array:
+    """As the model's preprocessor does; or else as `image_dataset_from_directory` does, which is
+    bilinear without antialiasing."""
     from scipy import ndimage
 
     if image.shape[:2] == size:
         return image
+    if request and request.resizing:
+        return _like(request.resizing.apply(image, size), image)
     zoom = (size[0] / image.shape[0], size[1] / image.shape[1])
     planes = [
         ndimage.zoom(plane, zoom, np.float32, order=1, mode="nearest", grid_mode=True)
@@ -86,7 +89,7 @@ def resize(image: Array, size: tuple[int, int]) -> Array:
 
 def _like(values: Array, original: Array) -> Array:
     if original.dtype == np.uint8:
-        return np.asarray(np.rint(values), np.uint8)
+        return np.asarray(np.rint(values).clip(0, 255), np.uint8)
     return np.asarray(values.clip(0, 1), np.float32)
 
 

@@ -98,3 +98,19 @@ def stored_value(variable: Any) -> Tensor:
 def store_value(variable: Any, value: Tensor) -> None:
     """Without the checks and the cast of `assign`, which take longer than a small kernel."""
     variable._value = value
+
+
+def variable_index(optimizer: Any, variable: Any) -> int:
+    """Its place among those that the optimiser was built on. `update_step` gets a raw one."""
+    return int(optimizer._get_variable_index(variable))
+
+
+def undecayed(optimizer: Any) -> tuple[str | None, bool]:
+    """The pattern of names that it spares weight decay, and whether it spares listed variables."""
+    pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+    return pattern and pattern.pattern, bool(getattr(optimizer, "_exclude_from_weight_decay", ()))
+
+
+def is_from_applications(preprocess: Any) -> bool:
+    """Whether it is a `preprocess_input` of `keras.applications`, which all take 0..255."""
+    return str(getattr(preprocess, "__module__", "")).startswith("keras.src.applications.")

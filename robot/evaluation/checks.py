@@ -18,8 +18,9 @@ from robot.results import Check
 from robot.threats.balls import PIXEL_AXES, Threat, finite, random_start
 from robot.threats.protocol import ThreatModel
 
-_PROBE_IMAGES = 64
 _PROBE_QUERIES = 250
+PROBE_PASSES = _PROBE_QUERIES + 64
+"""Of the short searches, for each image."""
 _SHORT_STEP, _SLOPE_ERROR = 0.02, 4
 """Over this share of the radius, a true gradient predicts the margin to within this factor."""
 _FLAT_POINTS = 8
@@ -50,7 +51,9 @@ def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings
     if after_strong:
         searches, reliable = [_full_square(trial)], not many(flat)
     else:
-        searches, refuted = _short_searches(trial) if probe and is_a_ball else ([], False)
+        searches, refuted = (
+            _short_searches(trial) if probe and is_a_ball and trial.probe_images else ([], False)
+        )
         # Survivors of a random model are largely luck, which a second look would not repeat.
         reliable = not (refuted or many(dead) or (randomness and survivors))
     checks = (
@@ -183,7 +186,7 @@ def _full_square(trial: Trial) -> Check:
 
 def _short_searches(trial: Trial) -> tuple[list[Check], bool]:
     """One search without gradients and one with, on a few survivors; and whether they refute."""
-    probed = trial.robust & (np.cumsum(trial.robust) <= _PROBE_IMAGES)
+    probed = trial.robust & (np.cumsum(trial.robust) <= trial.probe_images)
     count = int(probed.sum())
     square = Square(queries=_PROBE_QUERIES, rescale=True)
     by_square = probed & ~trial.survivors("a short Square", square, probed, _PROBE_QUERIES)

@@ -12,20 +12,19 @@ from robot.base.intervals import interval
 from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.classifier.adapter import Classifier
-from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.deadline import at_most
 from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.sequences import CASCADE, STANDARD, Level, run_single, run_standard
-from robot.evaluation.trial import Failure, Spread, Trial, steps_of
+from robot.evaluation.trial import PROBE_IMAGES, Failure, Spread, Trial, steps_of
 from robot.methods.attacks.gradient import FGSM, PGD
 from robot.methods.suite import Generator, Suite
 from robot.results import Audit, CurvePoint, Measurement, SingleAttack
 from robot.results.events import Advanced, Listener, Stage, ignore
 from robot.threats.protocol import ThreatModel
 
-_AUDIT_COST = 700
+AUDIT_PASSES = 700
 """Of an image that withstands the audit, in forward passes."""
 
 
@@ -49,11 +48,11 @@ class Evaluator:
     title: str = "attacking"
     random_fgsm: bool = False
     spread: Spread | None = None
+    probe_images: int = PROBE_IMAGES
 
     def trial(self, split: Split) -> Trial:
-        return Trial(
-            self.classifier, split, self.threat, self.seed, self.emit, self.title, self.spread
-        )
+        task = self.classifier, split, self.threat, self.seed
+        return Trial(*task, self.emit, self.title, self.spread, self.probe_images)
 
     def measure(
         self,
@@ -111,6 +110,7 @@ class Evaluator:
 
     def fol_of_attacks(self, split: Split) -> Array:
         """The FOL of PGD tests: the distribution that the paper's Fig. 5 shows shrinking."""
+        self.emit(Stage(f"{self.title}: FOL", 12 * len(split), True))
         seeds, rng = split.images(), stream(self.seed, "fol")
         found = PGD().generate(self.classifier, seeds, split.labels, self.threat, rng)
         return Suite.score(self.classifier, found, seeds, split.labels, self.threat).fol
@@ -121,7 +121,7 @@ class Evaluator:
         began = time.perf_counter()
         quiet, trials, done = replace(self, emit=ignore), [], 0
         # Small batches are slow, so start with as many as are sure to fit.
-        size = max(int(0.7 * seconds / (_AUDIT_COST * self._seconds_per_pass(split))), 2)
+        size = max(int(0.7 * seconds / (AUDIT_PASSES * self._seconds_per_pass(split))), 2)
         with at_most(seconds, self.classifier, lambda spent: self.emit(Advanced(int(spent)))):
             while done < len(split) and size:
                 portion_began = time.perf_counter()
@@ -137,7 +137,10 @@ class Evaluator:
         return _audit_of(trials, round(time.perf_counter() - began, 1))
 
     def _seconds_per_pass(self, split: Split) -> float:
-        images, timings = split.images(slice(batch_size(math.prod(split.shape)))), []
+        images, timings = (
+            split.images(slice(self.classifier.batch_size(math.prod(split.shape)))),
+            [],
+        )
         for _ in range(3):
             began = time.perf_counter()
             self.classifier.predict(images)

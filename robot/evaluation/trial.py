@@ -23,6 +23,8 @@ from robot.threats.protocol import ThreatModel
 
 _VALUES_PER_CHUNK = 8_000_000
 _GALLERY_SIZE = 12
+PROBE_IMAGES = 64
+"""The survivors on which the self-checks make their short searches."""
 
 
 def chunks(split: Split, rows: Array) -> Iterator[Array]:
@@ -72,6 +74,7 @@ class Trial:
     emit: Listener = ignore
     title: str = "attacking"
     spread: Spread | None = None
+    probe_images: int = PROBE_IMAGES
     tallies: dict[str, Tally] = field(default_factory=dict)
     alone: dict[str, Array] = field(default_factory=dict)
     """For attacks that ran on every correct image: which images survived that one."""
@@ -82,6 +85,7 @@ class Trial:
 
     def __post_init__(self) -> None:
         self.classifier.reseed(stream(self.seed, "layers"))
+        self.emit(Stage(f"{self.title}: clean images", len(self.split), True))
         self.clean = correct(self.classifier, self.split)
         self.robust = self.clean.copy()
 

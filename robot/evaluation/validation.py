@@ -8,15 +8,15 @@ from robot.base.intervals import interval, lower_bound, samples_to_prove
 from robot.base.randomness import stream
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
-from robot.evaluation.deadline import at_most
 from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.measure import Evaluator
-from robot.evaluation.sequences import CASCADE, Level, run_standard
+from robot.evaluation.sequences import Level, run_standard
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.trial import Trial, correct
 from robot.results import Confirmation, Round
+from robot.results.events import Stage
 
-_FEW = 256
+_FEW, _FEW_FOR_RADIUS = 256, 64
 _LEAST_MARGIN = 0.06
 """About half the width of the interval that so few images give."""
 
@@ -24,9 +24,14 @@ _LEAST_MARGIN = 0.06
 class Validator:
     """Create it while the classifier still holds the original weights."""
 
-    def __init__(self, evaluator: Evaluator, split: Split, by_frozen_set: bool) -> None:
-        self._evaluator, self._split = evaluator, split
-        self._original = self._trial(split, 0, "validating")
+    def __init__(
+        self, evaluator: Evaluator, split: Split, by_frozen_set: bool, attacked: int | None = None
+    ) -> None:
+        """Only the first `attacked` images are attacked. Clean accuracy is judged on all."""
+        self._evaluator, self._whole = evaluator, split
+        self._split = split.sample(attacked) if attacked and attacked < len(split) else split
+        self.attacked = len(self._split)
+        self._original = self._trial(self._split, 0, "validating")
         self._frozen = FrozenSet.from_standard_attacks(self._original, evaluator.random_fgsm)
         self.frozen_tests = len(self._frozen.tests)
         self.by_frozen_set = by_frozen_set and self.frozen_tests > 0
@@ -64,14 +69,15 @@ class Validator:
         trial = (self._quick_estimate(number, *enough) if number else None) or self._in_full(number)
         figures = trial.measurement("fgsm+pgd")
         # The limits on clean accuracy are always judged in full.
-        right = trial.clean if trial.split is self._split else correct(classifier, self._split)
-        clean, labels = float(right.mean()), self._split.labels
+        self._evaluator.emit(Stage("validating: clean images", len(self._whole), True))
+        right = trial.clean if trial.split is self._whole else correct(classifier, self._whole)
+        clean, labels = float(right.mean()), self._whole.labels
         by_class = zip(np.bincount(labels, right), np.bincount(labels), strict=True)
         frozen = self._frozen.accuracy(classifier)
         judged = figures.robustness, figures.samples
         if self.by_frozen_set and frozen is not None:
             judged = frozen, len(self._frozen.tests)
-        clean_bound = lower_bound(clean, len(self._split))
+        clean_bound = lower_bound(clean, len(self._whole))
         return Round(
             round=number,
             clean_accuracy=clean,
@@ -118,10 +124,16 @@ class Validator:
             dead_gradients=dead,
         )
 
-    def cascade(
-        self, number: int, target: float, samples: int, seconds: float
-    ) -> Confirmation | None:
-        """The cascade's check, or `None` if it takes over `seconds`."""
-        with at_most(seconds, self._evaluator.classifier):
-            return self.confirm(number, CASCADE, target, samples)
-        return None
+    def radius_within_reach(self, target: float) -> float | None:
+        """The largest of some smaller radii at which the model has the target's robustness now."""
+        few, threat, found = self._split.sample(_FEW_FOR_RADIUS), self._evaluator.threat, None
+        share = step = 0.5
+        for _ in range(3):
+            smaller = threat.with_size(share * threat.eps)
+            trial = replace(self._evaluator, threat=smaller, title="trying a smaller radius").trial(
+                few
+            )
+            run_standard(trial, self._evaluator.random_fgsm)
+            holds, step = trial.robustness >= target, step / 2
+            found, share = (smaller.eps, share + step) if holds else (found, share - step)
+        return found

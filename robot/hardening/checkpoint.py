@@ -8,7 +8,9 @@ import numpy as np
 
 from robot.base.records import Arrays, Record
 from robot.hardening.cycle import CycleResult
+from robot.hardening.pacing import Sizes
 from robot.results import Round
+from robot.results.core import Forecast
 
 _RAMP_START = 0.2
 _LAST_RATE = 0.01
@@ -74,6 +76,8 @@ class Progress(Record):
     ramp_done: int = 0
     current: RoundSoFar = RoundSoFar()
     wall_seconds: float = 0.0
+    sizes: Sizes | None = None
+    forecast: Forecast | None = None
 
     @property
     def radius_share(self) -> float:

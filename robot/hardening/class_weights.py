@@ -18,7 +18,7 @@ from robot.data.dataset import Split
 from robot.evaluation.trial import correct
 from robot.hardening.recipe import Recipe
 
-_FIRST_SAMPLES = 2000
+FIRST_PROBE = 2000
 _PROBE_SAMPLES = 128
 _CYCLES_PER_PROBE = 4
 _FEW_IMAGES = 8
@@ -36,11 +36,14 @@ class ClassWeights:
     _log_weights: Array
     _cycles: int
 
-    def __init__(self, classifier: Classifier, train: Split, recipe: Recipe) -> None:
+    def __init__(
+        self, classifier: Classifier, train: Split, recipe: Recipe, first_probe: int = FIRST_PROBE
+    ) -> None:
         self._classifier, self._train = classifier, train
+        self._probe_samples = min(_PROBE_SAMPLES, max(2 * recipe.cycle_seeds, 16))
         self._by_class = np.argsort(train.labels, kind="stable")
         self._counts = np.bincount(train.labels)
-        right, seen = self._probe(_FIRST_SAMPLES, np.random.default_rng(0))
+        right, seen = self._probe(first_probe, np.random.default_rng(0))
         original = right / np.maximum(seen, 1)
         floors = recipe.class_floor * original
         if recipe.max_class_drop is not None:
@@ -64,7 +67,7 @@ class ClassWeights:
         """Every few cycles, measure some clean training images and move the weights."""
         self._cycles += 1
         if self._cycles % _CYCLES_PER_PROBE == 0:
-            right, seen = self._probe(_PROBE_SAMPLES, rng)
+            right, seen = self._probe(self._probe_samples, rng)
             shortfall = (self._floors * seen - right) / np.maximum(seen, _FEW_IMAGES)
             moved = self._log_weights + _RATE * shortfall
             self._log_weights = moved.clip(0, np.log(_LARGEST_WEIGHT))

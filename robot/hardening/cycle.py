@@ -43,6 +43,14 @@ class Cycle:
         self.per_round, self._seed_count = recipe.cycles(len(retrainer.train))
         self._form = recipe.fol_form if logs_fol or Traits.of(selector).reads_fol else None
 
+    @property
+    def updates_per_round(self) -> int:
+        """Under `fresh`, for a generator that makes one test for each seed."""
+        recipe = self.retrainer.recipe
+        kept = math.ceil(recipe.keep * self._seed_count)
+        images = kept + round(recipe.clean_ratio * kept)
+        return self.per_round * recipe.epochs * max(1, round(images / recipe.batch_size))
+
     def run(
         self,
         threat: ThreatModel,
@@ -68,7 +76,7 @@ class Cycle:
             self.all_kept = joined(self.all_kept, kept.tests, kept.labels)
             losses = retrainer.with_everything(self.all_kept, rate, rng)
         else:
-            losses = retrainer.on_fresh(kept, seeds, clean_ratio, rate, rng)
+            losses = retrainer.on_fresh(kept, seeds, rows, clean_ratio, rate, rng)
 
         outside = threat.excludes(suite.tests, spill.take(seeds, suite.seed_indices))
         return CycleResult(seeds, rows, suite, kept, outside, losses, seconds)

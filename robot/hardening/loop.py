@@ -10,24 +10,30 @@ figures that the validator gives.
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from robot.base.randomness import stream
+from robot.evaluation.deadline import at_most
+from robot.evaluation.sequences import CASCADE
 from robot.evaluation.validation import Validator
 from robot.hardening import stopping
+from robot.hardening.callbacks import RoundCallbacks
 from robot.hardening.checkpoint import Checkpoint, Progress, RoundSoFar
 from robot.hardening.cycle import Cycle
+from robot.hardening.forecast import forecast
+from robot.hardening.pacing import Clock, Sizes
 from robot.hardening.recipe import Recipe
 from robot.hardening.retraining import joined
 from robot.methods.subject import learned, restore
-from robot.results import StopReason
-from robot.results.events import Advanced, Confirmed, RoundFinished, Stage
+from robot.results import Round, StopReason
+from robot.results.events import Advanced, Confirmed, Forecasted, RoundFinished, Stage
 from robot.threats.protocol import ThreatModel
 
 _EXAMPLES = 8
+_ROUNDS_THAT_TRY_RADII = (3, 6, 12, 24)
 
 
 @dataclass
@@ -38,33 +44,59 @@ class Loop:
     validator: Validator
     threat: ThreatModel
     on_checkpoint: Callable[[Checkpoint], None]
+    clock: Clock | None = None
+    """By default one that starts now."""
+    sizes: Sizes | None = None
+    """Those that `recipe` was cut down to, for the checkpoint."""
+    callbacks: RoundCallbacks = field(default_factory=RoundCallbacks)
 
     def __post_init__(self) -> None:
         self._retrainer = retrainer = self.cycle.retrainer
-        self.classifier = retrainer.classifier
-        self._emit, self._clock_zero = retrainer.emit, time.perf_counter()
+        self.classifier, self._emit = retrainer.classifier, retrainer.emit
+        self._clock = self.clock or Clock.of(self.recipe.max_minutes)
+        self._cycle_seconds = self._check_seconds = self._training_seconds = 0.0
 
     def run(self, resume_from: Checkpoint | None = None) -> tuple[StopReason, Checkpoint]:
+        self._clock.earlier = resume_from.progress.wall_seconds if resume_from else 0.0
         state = self._restore(resume_from) if resume_from else self._begin()
+        began = self._clock.spent()
         while True:
             if not state.progress.current.cycles:  # Unless it resumes in the middle of a round.
-                minutes = self._minutes()
-                if not stopping.is_annealing(state.progress.history, minutes, self.recipe):
-                    state, minutes = self._confirm(state), self._minutes()
-                if reason := stopping.stop_reason(state.progress.history, minutes, self.recipe):
+                if not stopping.is_annealing(state.progress.history, self._minutes(), self.recipe):
+                    state = self._confirm(state)
+                reason = self._stop_reason(state.progress.history)
+                if reason != "met" and self._training_seconds:
+                    state = self._forecast(state, self._clock.spent() - began, bool(reason))
+                if reason:
                     return reason, state
+                state = replace(state, progress=self.callbacks.before_round(state.progress))
             self._emit(Stage(f"round {len(state.progress.history)}", self.cycle.per_round))
-            while not self._round_is_over(state.progress.current):
-                state = self._cycle(state)
-            state = self._validate(state)
+            while not self._round_is_over(state.progress.current) and (later := self._cycle(state)):
+                state = later
+            if state.progress.current.cycles:
+                state = self._validate(state)
 
-    def _cycle(self, state: Checkpoint) -> Checkpoint:
+    def _stop_reason(self, history: Sequence[Round]) -> StopReason | None:
+        """A run gets one round, however short, for as long as its budget can still be kept."""
+        is_owed = len(history) == 1 and self._clock.utmost() > 0
+        reason = stopping.stop_reason(history, 0 if is_owed else self._minutes(), self.recipe)
+        return "callback" if self.callbacks.wants_to_stop and reason != "met" else reason
+
+    def _cycle(self, state: Checkpoint) -> Checkpoint | None:
+        """`None`, with nothing changed, if time runs out first."""
         began, progress, recipe = time.perf_counter(), state.progress, self.recipe
         rng = stream(recipe.seed, "cycle", len(progress.history), progress.current.cycles)
         share = recipe.radius_factor * progress.radius_share
-        threat = self.threat.with_size(self.threat.eps * share)
-        done = self.cycle.run(threat, recipe.keep, progress.clean_ratio, self._rate(progress), rng)
-        so_far = progress.current.after(done, threat.eps, time.perf_counter() - began)
+        threat, done = self.threat.with_size(self.threat.eps * share), None
+        with at_most(self._clock.utmost(), self.classifier):
+            rate = self._rate(progress)
+            done = self.cycle.run(threat, recipe.keep, progress.clean_ratio, rate, rng)
+        if not done:
+            self._restore(state)
+            return None
+        self._cycle_seconds = time.perf_counter() - began
+        self._training_seconds += self._cycle_seconds
+        so_far = progress.current.after(done, threat.eps, self._cycle_seconds)
         self._emit(Advanced(so_far.cycles))
         examples = done.seeds[done.kept.seed_indices[-_EXAMPLES:]], done.kept.tests[-_EXAMPLES:]
         state = replace(state, fol=joined(state.fol, done.suite.fol), examples=examples)
@@ -74,15 +106,21 @@ class Loop:
         return progress.rate(self.cycle.per_round, self.recipe.anneal_rounds)
 
     def _round_is_over(self, so_far: RoundSoFar) -> bool:
-        out_of_time = self._minutes() >= (self.recipe.max_minutes or math.inf)
-        return so_far.diverged or so_far.cycles >= (1 if out_of_time else self.cycle.per_round)
+        is_cut = self._minutes() >= (self.recipe.max_minutes or math.inf)
+        is_cut |= so_far.seconds >= self._clock.longest_round
+        return so_far.diverged or so_far.cycles >= (1 if is_cut else self.cycle.per_round)
+
+    def _check(self, number: int, enough: tuple[float, float] = (0, 0)) -> Round:
+        began, report = time.perf_counter(), self.validator.check(number, enough)
+        self._check_seconds = time.perf_counter() - began
+        return report
 
     def _validate(self, state: Checkpoint) -> Checkpoint:
         """Measure the round, keep its weights if they are the best, and undo it if it broke."""
         progress, recipe = state.progress, self.recipe
         with self.classifier.holding(self._retrainer.trainer.result()):
             enough = stopping.range_for_quick_check(progress.history, recipe)
-            report = self.validator.check(len(progress.history), enough)
+            report = self._check(len(progress.history), enough)
         setback = stopping.setback(report, progress.history, self.validator.majority_share, recipe)
         report = progress.current.added_to(
             report.but(learning_rate=self._rate(progress), setback=setback), state.weights
@@ -103,7 +141,24 @@ class Loop:
             progress = progress.gentler(self._retrainer.safe_rate(), self.cycle.per_round)
         seeds, tests = map(np.asarray, state.examples)
         self._emit(RoundFinished(report, state.fol[0], (seeds, tests)))
-        return self._save(replace(state, fol=(), examples=()), progress)
+        state = self._save(replace(state, fol=(), examples=()), progress)
+        return replace(state, progress=self.callbacks.after_round(state.progress, state.result))
+
+    def _forecast(self, state: Checkpoint, seconds: float, is_last: bool) -> Checkpoint:
+        """`seconds` have passed in this command's rounds, their checks included."""
+        progress, recipe, pace = state.progress, self.recipe, seconds / self._training_seconds
+        if not (found := forecast(progress.history, recipe, self.validator.attacked, pace)):
+            return state
+        left = self._clock.limit - 60 * self._minutes()
+        found = found.but(within_budget=found.seconds is not None and found.seconds <= left)
+        if not found.within_budget:
+            found = found.but(radius=progress.forecast.radius if progress.forecast else None)
+            if found.round in _ROUNDS_THAT_TRY_RADII:
+                with self.classifier.holding(state.result), at_most(left, self.classifier):
+                    found = found.but(radius=self.validator.radius_within_reach(recipe.target))
+        if not is_last:
+            self._emit(Forecasted(found))
+        return replace(state, progress=progress.but(forecast=found))
 
     def _confirm(self, state: Checkpoint) -> Checkpoint:
         """Check a round that seems to meet the target: by the run's level, then by the cascade."""
@@ -117,31 +172,34 @@ class Loop:
             is_unconfirmed = stopping.needs_level_check(history, recipe)
             if not is_unconfirmed and not stopping.needs_cascade_check(history, recipe):
                 return self._save(state, state.progress) if state.met else state
-            with self.classifier.holding(weights):
-                goal = recipe.target, recipe.strong_samples
-                if is_unconfirmed:
-                    # Once a round has met the requirement, the cascade replaces the short searches.
-                    is_first = stopping.best_met_round(history, recipe) is None
-                    probe = is_first or not recipe.confirms_by_cascade
-                    verdict = validator.confirm(number, recipe.level, *goal, probe)
-                    history[number] = report.but(confirmation=verdict, cascade=None)
-                else:
-                    seconds = 60 * ((recipe.max_minutes or math.inf) - self._minutes())
-                    history[number] = report.but(cascade=validator.cascade(number, *goal, seconds))
-            if not is_unconfirmed and not history[number].cascade:  # Time ran out.
+            goal, verdict = (recipe.target, recipe.strong_samples), None
+            # Once a round has met the requirement, the cascade replaces the short searches.
+            is_first = stopping.best_met_round(history, recipe) is None
+            probe = is_first or not recipe.confirms_by_cascade
+            with self.classifier.holding(weights), at_most(self._clock.utmost(), self.classifier):
+                level = recipe.level if is_unconfirmed else CASCADE
+                verdict = validator.confirm(number, level, *goal, probe)
+            if not verdict:  # Time ran out.
                 return self._save(state, state.progress)
+            checks = (
+                {"confirmation": verdict, "cascade": None}
+                if is_unconfirmed
+                else {"cascade": verdict}
+            )
+            history[number] = report.but(**checks)
             self._emit(Confirmed(history[number]))
             state = self._save(state, state.progress.but(history=tuple(history)))
 
     def _begin(self) -> Checkpoint:
         original, recipe = tuple(self.classifier.get_state()), self.recipe
-        report = self.validator.check(0)
+        report = self._check(0)
         self._emit(RoundFinished(report))
         progress = Progress(
             history=(report,),
-            learning_rate=recipe.learning_rate or self._retrainer.safe_rate(),
+            learning_rate=self._retrainer.first_rate(),
             clean_ratio=recipe.clean_ratio,
             ramp_cycles=recipe.ramp_rounds * self.cycle.per_round,
+            sizes=self.sizes,
         )
         return self._save(Checkpoint(progress, original, (), original, original), progress)
 
@@ -154,14 +212,13 @@ class Loop:
         self.cycle.all_kept = state.accumulated
         if self._retrainer.class_weights:
             self._retrainer.class_weights.set_state(state.class_weights)
-        self._clock_zero = time.perf_counter() - state.progress.wall_seconds
         return state
 
     def _save(self, state: Checkpoint, progress: Progress) -> Checkpoint:
         trainer, class_weights = self._retrainer.trainer, self._retrainer.class_weights
         state = replace(
             state,
-            progress=progress.but(wall_seconds=60 * self._minutes()),
+            progress=progress.but(wall_seconds=self._clock.spent()),
             weights=tuple(self.classifier.get_state()),
             optimizer=tuple(trainer.get_state()),
             generator=learned(self.cycle.generator),
@@ -175,4 +232,6 @@ class Loop:
         return state
 
     def _minutes(self) -> float:
-        return (time.perf_counter() - self._clock_zero) / 60
+        """So far, and for all that must follow if one more cycle is run."""
+        following = self._cycle_seconds + self._check_seconds + self._clock.reserve
+        return (self._clock.spent() + following) / 60

@@ -34,3 +34,12 @@ class Trades:
 
 
 Loss: TypeAlias = CrossEntropy | Trades
+
+
+def distilled(losses: Tensor, logits: Tensor, teacher: Tensor, share: float) -> Tensor:
+    """(1 - share) * losses + share * the cross-entropy from the `teacher`'s probabilities.
+
+    The teacher's have shape (n, classes), and the last n logits are those of the tests.
+    """
+    of_tests = ops.log_softmax(logits[-ops.shape(teacher)[0] :])
+    return (1 - share) * losses - share * ops.sum(teacher * of_tests, axis=1)

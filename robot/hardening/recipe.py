@@ -15,6 +15,7 @@ from pydantic import (
 
 from robot.base.records import Record
 from robot.evaluation.sequences import STANDARD, Level, level_named
+from robot.hardening.fine_tuning import FineTuning
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS, Protocol, ProtocolName
 from robot.hardening.training import Augmentation
 from robot.metrics.loss import FolForm
@@ -70,6 +71,7 @@ class Recipe(Record):
 
     max_rounds: NonNegativeInt = 30
     max_minutes: PositiveFloat | None = None
+    """Of the whole command."""
     patience: PositiveInt = 6
     """Rounds without progress that count as a plateau."""
     max_setbacks: NonNegativeInt = 3
@@ -89,11 +91,12 @@ class Recipe(Record):
     clean_ratio: NonNegativeFloat = 0.25
     """Clean images trained on for each test."""
     learning_rate: PositiveFloat | None = None
-    """By default, the highest that a short trial shows the model to tolerate."""
+    """By default the optimiser's own, or else one that suits the model: see `FineTuning`."""
     batch_size: PositiveInt = 64
     epochs: PositiveInt = 1
     """Passes over each cycle's training images."""
     augment: Augmentation = Augmentation()
+    fine_tuning: FineTuning = FineTuning()
 
     corpus: CorpusOptions = CorpusOptions()
     class_floor: Share = 0.0
@@ -112,6 +115,8 @@ class Recipe(Record):
         for name, value in zip(FRESH_ONLY, (*used, *more), strict=True):
             if value and self.rules.keeps_all_tests:
                 raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
+        if self.fine_tuning.distillation and self.rules.keeps_all_tests:
+            raise ValueError("--protocol paper retrains as published, without distillation.")
         return self
 
     @property

@@ -1,7 +1,8 @@
 """Retraining on tests, under either protocol."""
 
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.engine import spill
-from robot.hardening.class_weights import ClassWeights
+from robot.hardening.class_weights import FIRST_PROBE, ClassWeights
 from robot.hardening.losses import CrossEntropy, Trades
 from robot.hardening.recipe import Recipe
-from robot.hardening.training import Trainer, batches
+from robot.hardening.set_up import SetUp, class_means, sample_weights
+from robot.hardening.teacher import Teacher
+from robot.hardening.training import Batch, Trainer, batches
 from robot.methods.suite import Suite
 from robot.results.events import Advanced, Listener, Stage
 
@@ -32,17 +35,30 @@ class Retrainer:
     train: Split
     recipe: Recipe
     emit: Listener
+    set_up: SetUp = field(default_factory=SetUp)
+    probe_images: int = FIRST_PROBE
+    """The most on which the class floors are first measured."""
 
     def __post_init__(self) -> None:
-        self.trainer = Trainer(self.classifier, self.recipe.averaging)
+        recipe, classifier = self.recipe, self.classifier
+        self._tuning = recipe.fine_tuning.settled(classifier.model)
+        self._teacher = Teacher(classifier, self.train) if self._tuning.distillation else None
+        self._weights = sample_weights(self.train, self.set_up.class_weight)
         self.class_weights = None
-        if self.recipe.weighs_classes:
-            self.classifier.reseed(stream(self.recipe.seed, "class weights"))
-            self.class_weights = ClassWeights(self.classifier, self.train, self.recipe)
+        if recipe.weighs_classes:
+            self.emit(Stage("measuring each class", min(self.probe_images, FIRST_PROBE), True))
+            classifier.reseed(stream(recipe.seed, "class weights"))
+            self.class_weights = ClassWeights(classifier, self.train, recipe, self.probe_images)
+
+    @functools.cached_property
+    def trainer(self) -> Trainer:
+        return Trainer(self.classifier, self.recipe.averaging, self._tuning, self.set_up.optimiser)
 
     def reset(self) -> None:
         """Forget all that training has built up, apart from the model's own weights."""
         self.trainer.reset()
+        if self._teacher:
+            self._teacher.forget()
         if self.class_weights:
             self.class_weights.reset()
 
@@ -53,12 +69,16 @@ class Retrainer:
         """
         rows = self._rows(count, rng)
         images = spill.by_pieces(
-            lambda some: self.recipe.augment.apply(self.train.images(rows[some]), rng),
+            lambda some: self._augmented(self.train.images(rows[some]), rng),
             (count, *self.train.shape),
         )
         if engine.is_accelerated() and not self.recipe.rules.keeps_all_tests:
             images = engine.as_resident(images) if images.nbytes < spill.LARGE else images
         return images, self.train.labels[rows], rows
+
+    def _augmented(self, images: Array, rng: Rng) -> Array:
+        images = self.recipe.augment.apply(images, rng)
+        return self.set_up.augmentation(images, rng) if self.set_up.augmentation else images
 
     def _rows(self, count: int, rng: Rng) -> Array:
         if self.class_weights and (rows := self.class_weights.draw(count, rng)) is not None:
@@ -66,23 +86,29 @@ class Retrainer:
         return rng.choice(len(self.train), count, replace=count > len(self.train))
 
     def on_fresh(
-        self, kept: Suite, seeds: Array, clean_ratio: float, rate: float, rng: Rng
+        self, kept: Suite, seeds: Array, rows: Array, clean_ratio: float, rate: float, rng: Rng
     ) -> list[float]:
-        """On tests of the `seeds`, with `clean_ratio` clean images for each. Returns losses."""
-        recipe, clean = self.recipe, self.draw(round(clean_ratio * len(kept)), rng)[:2]
-        images, labels = joined(clean, kept.tests, kept.labels)
+        """On tests of the `seeds`, with `clean_ratio` clean images for each. Returns the losses.
+
+        `rows` are those of the seeds in the training set.
+        """
+        recipe, clean = self.recipe, self.draw(round(clean_ratio * len(kept)), rng)
+        images, labels, rows = joined(clean, kept.tests, kept.labels, rows[kept.seed_indices])
         plan = [
-            rows
+            some
             for _ in range(recipe.epochs)
-            for rows in batches(len(labels), recipe.batch_size, rng)
+            for some in batches(len(labels), recipe.batch_size, rng)
         ]
-        columns = [images, labels]
+        whole = Batch(
+            images, labels, weights=None if self._weights is None else self._weights[rows]
+        )
         loss = Trades(recipe.trades_weight) if recipe.trades_weight else CrossEntropy()
         if recipe.trades_weight:
-            columns.append(np.concatenate([clean[0], seeds[kept.seed_indices]]))
-        in_batches = (tuple(column[rows] for column in columns) for rows in plan)
+            whole = whole._replace(seeds=np.concatenate([clean[0], seeds[kept.seed_indices]]))
+        if self._teacher:
+            whole = whole._replace(teacher=self._teacher.probabilities(rows))
         factors = self.class_weights.factors if self.class_weights else None
-        losses = self.trainer.updates(in_batches, rate, loss, factors)
+        losses = self.trainer.updates(map(whole.take, plan), rate, loss, factors)
         if self.class_weights:
             self.class_weights.after_cycle(rng)
         return losses
@@ -96,17 +122,28 @@ class Retrainer:
         """One pass over the tests and all training images, shuffled together."""
         (images, labels), recipe, losses = tests, self.recipe, []
         plan = batches(len(labels) + len(self.train), recipe.batch_size, rng)
+        weights = self._weights
+        if weights is not None:
+            weights = np.r_[class_means(weights, self.train.labels, labels), weights]
         self.emit(Stage(f"retraining, epoch {number + 1} of {recipe.epochs}", len(plan)))
         for done, rows in enumerate(plan, start=1):
             ours, theirs = rows[rows < len(labels)], rows[rows >= len(labels)] - len(labels)
             batch, answers = joined(
                 (images[ours], labels[ours]), self.train.images(theirs), self.train.labels[theirs]
             )
-            losses.append(self.trainer.update(recipe.augment.apply(batch, rng), answers, rate))
+            whole = Batch(self._augmented(batch, rng), answers)
+            if weights is not None:
+                whole = whole._replace(weights=weights[np.r_[ours, len(labels) + theirs]])
+            losses += self.trainer.updates([whole], rate)
             self.emit(Advanced(done))
         return losses
 
+    def first_rate(self) -> float:
+        return self.recipe.learning_rate or self.set_up.optimiser.rate or self.safe_rate()
+
     def safe_rate(self) -> float:
+        if not self._tuning.probe_rate:
+            return self._tuning.usual_rate(self.classifier.model)
         self.emit(Stage("finding a safe learning rate"))
         sample = self.train.sample(2 * batch_size(math.prod(self.train.shape)) + 64)
         rng = stream(self.recipe.seed, "learning rate")

@@ -1,21 +1,22 @@
 """Weight updates."""
 
 import math
-import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from robot import engine
-from robot.base.records import Array, Arrays, Record, Rng, Tensor
+from robot.base.records import Array, Record, Rng, Tensor
 from robot.classifier import batching
 from robot.classifier.adapter import Classifier
-from robot.classifier.tracing import fast_batchnorm_momentum
+from robot.classifier.tracing import fast_batchnorm_momentum, in_inference_mode
 from robot.engine import keras, ops
-from robot.engine.keras_internals import all_layers
-from robot.hardening.losses import CrossEntropy, Loss
+from robot.engine.keras_internals import all_layers, variable_index
+from robot.hardening.fine_tuning import PLAIN, FineTuning
+from robot.hardening.losses import CrossEntropy, Loss, distilled
+from robot.hardening.set_up import Optimiser
 
 _RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 _CROSS_ENTROPY = CrossEntropy()
@@ -46,28 +47,50 @@ class Augmentation(Record):
         return images
 
 
+class Batch(NamedTuple):
+    images: Array
+    labels: Array
+    seeds: Array | None = None
+    """The clean image behind each, for TRADES' loss."""
+    weights: Array | None = None
+    """The user's, for each image."""
+    teacher: Array | None = None
+    """The original's probabilities for each clean image, for distillation."""
+
+    def take(self, rows: Array) -> "Batch":
+        return Batch._make(None if column is None else column[rows] for column in self)
+
+
 class Trainer:
-    """Adam on a loss plus the model's own regularisers, with layers in training mode.
+    """An optimiser on a loss plus the model's own regularisers, with layers in training mode.
 
     With `averaging` it also keeps a moving average of the weights and of BatchNorm's statistics.
     """
 
-    def __init__(self, classifier: Classifier, averaging: float = 0.0) -> None:
-        self.classifier, self._decay = classifier, averaging
-        self._variables = classifier.model.trainable_variables
-        self._optimizer = keras.optimizers.Adam()
+    def __init__(
+        self,
+        classifier: Classifier,
+        averaging: float = 0.0,
+        tuning: FineTuning = PLAIN,
+        optimiser: Optimiser | None = None,
+    ) -> None:
+        self.classifier, self._decay, self._tuning = classifier, averaging, tuning
+        model, self._optimiser = classifier.model, optimiser or Optimiser()
+        factors, self._fixed = tuning.rate_factors(model), tuning.fixed_batchnorm(model)
+        self._variables = [v for v in model.trainable_variables if factors.get(id(v), 1)]
+        self._optimizer = self._optimiser.new()
         self._optimizer.build(self._variables)
-        self._compiler, self._largest_batch = engine.Compiler(), sys.maxsize
-        moving = _moving_weights(classifier.model) if averaging else []
+        if tuning.first_rate != 1:
+            _scale_rates(self._optimizer, [factors.get(id(v), 1) for v in self._variables])
+        self._compiler, self._largest_batch = engine.Compiler(), 0
+        moving = [*self._variables, *_moving_statistics(model, self._fixed)] if averaging else []
         self._averages = [
             (weight, keras.Variable(weight.numpy(), dtype=weight.dtype)) for weight in moving
         ]
         self._state = [*self._optimizer.variables, *(average for _, average in self._averages)]
         self._read_state = engine.Reader(self._state)
         averages = {id(weight): average for weight, average in self._averages}
-        self._read_result = engine.Reader(
-            [averages.get(id(v), v) for v in classifier.model.variables]
-        )
+        self._read_result = engine.Reader([averages.get(id(v), v) for v in model.variables])
         self._fresh_state = self.get_state()
 
     def update(self, images: Array, labels: Array, learning_rate: float) -> float:
@@ -76,39 +99,50 @@ class Trainer:
 
     def updates(
         self,
-        plan: Iterable[Arrays],
+        plan: Iterable[tuple[Any, ...]],
         learning_rate: float,
         loss: Loss = _CROSS_ENTROPY,
         class_weights: Array | None = None,
     ) -> list[float]:
-        """A step on each batch of images and labels; for TRADES' loss, also of their seeds.
+        """A step on each `Batch`. `class_weights` are those of the class floors.
 
         The losses are read at the end, so that the device never waits between steps.
         """
         with self.classifier.retraining():
-            losses = [self._launch(batch, learning_rate, loss, class_weights) for batch in plan]
+            options = learning_rate, loss, class_weights
+            losses = [self._launch(Batch(*batch), *options) for batch in plan]
         values = map(float, engine.current().fetch(engine.flatten(losses)))
         return [float(np.mean(parts)) for parts in engine.pack(losses, list(values))]
 
     def _launch(
-        self, batch: Arrays, rate: float, loss: Loss, class_weights: Array | None
+        self, batch: Batch, rate: float, loss: Loss, class_weights: Array | None
     ) -> list[Tensor]:
         """A batch that does not fit in memory becomes several steps."""
-        (images, labels, *seeds), options = batch, (rate, loss, class_weights)
+        options, labels = (rate, loss, class_weights), batch.labels
+        if not self._largest_batch:
+            values = math.prod(batch.images.shape[1:])
+            self._largest_batch = max(
+                2 * batching.images_that_fit(self.classifier.model, values), 4
+            )
         if len(labels) > self._largest_batch:
-            count = math.ceil(len(labels) / self._largest_batch)
-            parts = zip(*(np.array_split(column, count) for column in batch), strict=True)
-            return [value for part in parts for value in self._launch(part, *options)]
-        images = np.concatenate([*seeds, images]) if seeds else images
+            parts = np.array_split(
+                np.arange(len(labels)), math.ceil(len(labels) / self._largest_batch)
+            )
+            return [value for rows in parts for value in self._launch(batch.take(rows), *options)]
+        images = (
+            batch.images if batch.seeds is None else np.concatenate([batch.seeds, batch.images])
+        )
         weights = np.ones(len(labels)) if class_weights is None else class_weights[labels]
-        weights = (weights / weights.mean()).astype(np.float32)
+        weights = weights / weights.mean() * (1 if batch.weights is None else batch.weights)
+        columns = [images, weights.astype(np.float32), labels]
+        columns += [] if batch.teacher is None else [batch.teacher]
         try:
-            arguments = engine.as_tensors([images, weights, labels])
-            value = self._compiler.launch(self._update, loss, rate, *arguments)
+            value = self._compiler.launch(self._update, loss, rate, *engine.as_tensors(columns))
         except Exception as error:
             self._largest_batch = batching.halved(len(labels), error, self.classifier.notes)
             return self._launch(batch, *options)
         self.classifier.runner.passes += self._compiler.passes_per_image * len(images)
+        self.classifier.runner.on_batch(len(images))
         return [value]
 
     def _update(
@@ -118,17 +152,24 @@ class Trainer:
         images: Tensor,
         weights: Tensor,
         labels: Tensor,
+        teacher: Tensor | None = None,
     ) -> Tensor:
         def loss() -> Tensor:
-            with fast_batchnorm_momentum(self.classifier.model):
+            with fast_batchnorm_momentum(self.classifier.model), in_inference_mode(self._fixed):
                 logits = self.classifier.logits(images, training=True)
             penalties = [ops.sum(ops.cast(p, "float32")) for p in self.classifier.model.losses]
-            return ops.mean(weights * losses_of(logits, labels)) + sum(penalties)
+            losses = losses_of(logits, labels)
+            if teacher is not None:
+                losses = distilled(losses, logits, teacher, self._tuning.distillation or 0)
+            return ops.mean(weights * losses) + sum(penalties)
 
-        self._optimizer.learning_rate = learning_rate
+        step = self._optimizer.iterations
+        if self._tuning.warmup:
+            learning_rate *= ops.minimum(ops.cast(step + 1, "float32") / self._tuning.warmup, 1.0)
+        self._optimizer.learning_rate = learning_rate * self._optimiser.share_of_rate(step)
         value = engine.descend(loss, self._variables, self._optimizer)
         # The first update replaces the average, and early ones count for more than later ones.
-        earlier = ops.cast(self._optimizer.iterations, "float32") - 1
+        earlier = ops.maximum(ops.cast(self._optimizer.iterations, "float32") - 1, 0.0)
         share = 1 - ops.minimum(self._decay, earlier / (earlier + 10))
         for weight, average in self._averages:
             average.assign_add(ops.cast(share, average.dtype) * ops.subtract(weight, average))
@@ -136,7 +177,7 @@ class Trainer:
 
     def result(self) -> list[Array]:
         """The classifier's state, with the averages in place of the weights that have one."""
-        has_average = int(self._optimizer.iterations.numpy()) > 0
+        has_average = int(np.asarray(self._optimizer.iterations)) > 0
         return self._read_result() if has_average else self.classifier.get_state()
 
     def get_state(self) -> list[Array]:
@@ -171,15 +212,26 @@ class Trainer:
         return next((rate for rate in _RATES[:-1] if accuracy_after(rate) >= floor), _RATES[-1])
 
 
-def _moving_weights(model: Any) -> list[Any]:
-    """Those that training changes. A frozen weight must stay as it is, to the last bit."""
-    statistics = [
+def _scale_rates(optimizer: Any, factors: Sequence[float]) -> None:
+    """Give each variable its own share of the learning rate."""
+    usual = optimizer.update_step
+
+    def update_step(gradient: Tensor, variable: Any, rate: Tensor) -> None:
+        usual(gradient, variable, rate * float(factors[variable_index(optimizer, variable)]))
+
+    vars(optimizer)["update_step"] = update_step
+
+
+def _moving_statistics(model: Any, fixed: Sequence[Any]) -> list[Any]:
+    """Those that training changes. A frozen one must stay as it is, to the last bit."""
+    return [
         weight
         for layer in all_layers(model)
-        if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+        if isinstance(layer, keras.layers.BatchNormalization)
+        and layer.trainable
+        and layer not in fixed
         for weight in (layer.moving_mean, layer.moving_variance)
     ]
-    return [*model.trainable_variables, *statistics]
 
 
 def batches(count: int, batch_size: int, rng: Rng) -> list[Array]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from robot.base.errors import RobotError, brief
+from robot.classifier import hub
 from robot.classifier.plain import as_classifier
 from robot.engine import keras, keras_internals
 from robot.metrics import layer_bounds
@@ -32,6 +33,8 @@ def lipschitz(model: Any, images: Any = None) -> float:
     inputs, model = classifier.inputs, classifier.model
     if inputs.preprocess:
         raise RobotError("The Lipschitz bound cannot see into --preprocess.")
+    if hub.preprocessor_of(model) is not None:
+        raise RobotError("The Lipschitz bound cannot see into the model's preprocessor.")
     first = _Bound((inputs.high - inputs.low) / min(inputs.std, default=1))
     if isinstance(model, keras.Sequential) or _has_graph(model):
         example = model.inputs[0]

@@ -17,12 +17,13 @@ from rich.text import Text
 
 from robot.evaluation.sequences import STANDARD
 from robot.reporting.text import percent, plain
-from robot.reporting.verdicts import attack_name
+from robot.reporting.verdicts import attack_name, of_forecast
 from robot.results import Round
 from robot.results.events import (
     Advanced,
     Confirmed,
     Event,
+    Forecasted,
     Notice,
     Passes,
     RoundFinished,
@@ -30,7 +31,7 @@ from robot.results.events import (
     Understood,
 )
 
-_QUIET_SECONDS = 30
+_QUIET_SECONDS = 10
 """Without a terminal, the longest that a stage runs before a line says how it is going."""
 _SETBACKS = {
     "collapse": "The model collapsed towards a constant answer",
@@ -103,6 +104,8 @@ class ConsoleProgress:
                     self._say(text, "yellow", "Warning   ")
             case Confirmed(report):
                 self._confirmed(report)
+            case Forecasted(forecast):
+                self._say(of_forecast(forecast), label="Forecast  ")
 
     def _say(self, text: str, style: str = "", label: str = "") -> None:
         self._last_line = time.monotonic()

@@ -8,6 +8,7 @@ from robot.evaluation.sequences import LEVELS, STANDARD
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
 from robot.results import Audit, Interval, Measurement, Round, StopReason
+from robot.results.core import Forecast
 from robot.results.metrics import Changes
 from robot.threats.balls import Threat
 
@@ -201,7 +202,33 @@ def unfinished_annealing(history: Sequence[Round], recipe: Recipe, resume: str) 
     ]
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{5 * math.ceil(seconds / 5)} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
+
+
+def of_forecast(forecast: Forecast) -> str:
+    if forecast.seconds is None:
+        text = "By the trend so far, the target is out of reach at this radius."
+    else:
+        under = (
+            " under FGSM+PGD, and stronger attacks will ask for more"
+            * forecast.before_stronger_attacks
+        )
+        beyond = "" if forecast.within_budget else " That is beyond the budget."
+        away = f"about {duration(forecast.seconds)} away"
+        text = f"By the trend so far, the target is {away}{under}.{beyond}"
+    if forecast.radius:
+        text += f" At --eps {forecast.radius:.3g} the model has it already, under FGSM+PGD."
+    elif forecast.seconds is None:
+        text += " Nor has the model shown it at an eighth of the radius."
+    return text
+
+
 def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str) -> str:
+    if reason == "callback":
+        return f"A callback stopped the run after round {last.round}."
     if (
         reason in ("max_rounds", "max_minutes", "plateau")
         and 0 < recipe.anneal_rounds <= last.round

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from robot.base.records import FORMAT_VERSION, Record
+from robot.results import notebook
 from robot.results.core import Interval, Result
 from robot.results.testing import Testing
 
@@ -174,3 +175,11 @@ class Comparison(Result):
     rows: tuple[Row, ...]
     cells: tuple[CellResult, ...] = Field(repr=False)
     testing: Testing | None = Field(None, repr=False)
+
+    def _short_table(self) -> notebook.Rows:
+        def name(row: Row) -> str:
+            keeping = f", keeping {row.keep:.0%}" if row.selector != "all" else ""
+            return f"{row.name} ({row.describe_budget() or 'no budget'}{keeping})"
+
+        rows = ([name(r), getattr(r, self.decided_by), r.clean_accuracy] for r in self.rows)
+        return [["Method", self.decided_by.replace("_", " ").capitalize(), "Clean accuracy"], *rows]

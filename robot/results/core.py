@@ -1,5 +1,6 @@
 """Measurements, and the results of `evaluate`, `harden` and `train`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, model_validator
@@ -7,13 +8,14 @@ from pydantic import Field, model_validator
 from robot.base.guesses import about_doubts
 from robot.base.records import FORMAT_VERSION, Record
 from robot.data.accounting import LeftOut
+from robot.results import notebook
 from robot.results.metrics import Changes, Values
 from robot.threats.balls import Norm
 
 Interval: TypeAlias = tuple[float, float]
 """Two-sided, 95%, by Wilson's method."""
 StopReason: TypeAlias = Literal[
-    "met", "max_rounds", "max_minutes", "plateau", "unstable", "useless_gradients"
+    "met", "max_rounds", "max_minutes", "plateau", "unstable", "useless_gradients", "callback"
 ]
 
 
@@ -137,6 +139,19 @@ class Round(Record):
     """Clean accuracy for each class, or `None` for a class without validation images."""
 
 
+class Forecast(Record):
+    """From the trend of the rounds so far."""
+
+    round: int
+    seconds: float | None = None
+    """Still to go to the target, or `None` if that looks out of reach."""
+    before_stronger_attacks: bool = False
+    """It is to the target under FGSM+PGD, since no stronger attack has yet shown its gap."""
+    within_budget: bool = False
+    radius: float | None = None
+    """A smaller one at which the model had the target's robustness under FGSM+PGD."""
+
+
 class Replay(Record):
     """A stored suite's tests, put to a model as they are. This is not robustness."""
 
@@ -191,6 +206,23 @@ class Result(Record):
         """Whether even a good figure is to be shown as doubtful."""
         return self.rests_on_a_guess
 
+    def _short_table(self) -> notebook.Rows:
+        return ()
+
+    def _repr_html_(self) -> str:
+        notes = [*self.advice, *(f"Warning: {text}" for text in self.warnings)]
+        return notebook.as_html(self.verdict, self._short_table(), notes)
+
+
+def figures_table(models: Mapping[str, Measurement]) -> list[list[str | float | None]]:
+    """For a notebook, with a column for each of the `models`."""
+    *_, last = measured = list(models.values())
+    return [
+        [f"{last.samples:,} images", *models],
+        ["Clean accuracy", *(one.clean_accuracy for one in measured)],
+        [f"Robustness ({last.attack})", *(one.robustness for one in measured)],
+    ]
+
 
 class Evaluation(Result, Measurement):
     """The result of `evaluate`."""
@@ -208,6 +240,9 @@ class Evaluation(Result, Measurement):
     metrics: Values = Field(default_factory=dict)
     metric_notes: dict[str, str] = Field(default_factory=dict)
     """By metric or group: what the values rest on, or why they are undefined."""
+
+    def _short_table(self) -> notebook.Rows:
+        return figures_table({"Model": self})
 
 
 class Audit(Record):
@@ -243,8 +278,17 @@ class Hardening(Result):
     audit: Audit | None
     changes: Changes | None = None
     history: tuple[Round, ...]
+    forecast: Forecast | None = None
+    """The last one, if the run did not reach its goal."""
     model: Any = Field(default=None, exclude=True, repr=False)
     """The hardened Keras model."""
+
+    def _short_table(self) -> notebook.Rows:
+        rows = figures_table({"Before": self.before, "After": self.after})
+        if self.audit and self.audit.samples:
+            title = f"Robustness (cascade, {self.audit.samples:,} images)"
+            rows.append([title, None, self.audit.robustness])
+        return rows
 
     @property
     def is_doubtful(self) -> bool:

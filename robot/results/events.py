@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from robot.base.records import Array
 from robot.results import Round
+from robot.results.core import Forecast
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,14 @@ class Confirmed:
     report: Round
 
 
-Event: TypeAlias = Understood | Notice | Stage | Advanced | Passes | RoundFinished | Confirmed
+@dataclass(frozen=True)
+class Forecasted:
+    forecast: Forecast
+
+
+Event: TypeAlias = (
+    Understood | Notice | Stage | Advanced | Passes | RoundFinished | Confirmed | Forecasted
+)
 Listener: TypeAlias = Callable[[Event], None]
 
 

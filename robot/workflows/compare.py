@@ -39,6 +39,7 @@ from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, describe_workers, prepare
 from robot.workflows.methods import check_level, check_threat, settle
 from robot.workflows.runs import open_run
+from robot.workflows.set_up import set_up_for
 
 _BOARD = "tensorboard"
 
@@ -89,19 +90,21 @@ class _Run:
             raise Interrupted(self._run.path, self._resume) from None
 
     def _work(self, job: Job, workers: Workers | None) -> Comparison:
-        config, split = self._config, self._config.split or "test"
+        tuning, split = self._config.fine_tuning, self._config.split or "test"
+        config = self._config = self._config.but(fine_tuning=tuning.settled(job.classifier.model))
         job.splits.require("train", split)
         self._run.check_claim(job.identity())
+        set_up = set_up_for(self._inputs, job, not config.rules.keeps_all_tests)
         self._check_and_brief(job, workers)
         writer, original = job.ready_to_retrain(config.unfreeze), job.classifier.get_state()
         self._run.replace_config(layers.dump(config, "compare"))
-        retrainer = Retrainer(job.classifier, job.subject().train, config, job.emit)
-        rate, scored = config.learning_rate or retrainer.safe_rate(), job.splits[split]
+        retrainer = Retrainer(job.classifier, job.subject().train, config, job.emit, set_up)
+        rate, scored = retrainer.first_rate(), job.splits[split]
         replays = {name: self._replay_suite(job, name, scored) for name in config.compare.replay}
         scorer = CellScorer(job.evaluator, config, job.scored, scored, replays)
         board = ComparisonBoard(self._run / _BOARD, plan.methods(config), scorer.start)
         runner = ComparisonRunner(
-            job, writer, config, self._generators, self._methods["selectors"], rate,
+            job, writer, config, self._generators, self._methods["selectors"], set_up, rate,
             reference_cell(config, self._run), scorer,
             *((None, None) if workers else (retrainer, board.add_point)),
         )  # fmt: skip
@@ -111,7 +114,9 @@ class _Run:
             testing = run_testing(job, config, self._run, self._methods, original, scored, workers)
         job.warn(*job.classifier.notes, *(note for cell in cells for note in cell.notes))
         job.warn(*_about_feedback(config, cells, len(job.subject().train)))
-        job.understood["training"] = f"Adam at {rate:g}, in batches of {config.batch_size}"
+        job.understood["training"] = (
+            f"{set_up.optimiser.describe()} at {rate:g}, in batches of {config.batch_size}"
+        )
         result = self._conclude(job, scorer, cells, testing)
         board.finish(result)
         self._store(job, result)

@@ -13,6 +13,7 @@ from robot.data.archives import save_arrays
 from robot.experiments.cells import CellRunner
 from robot.experiments.scoring import CellScorer
 from robot.hardening.retraining import Retrainer
+from robot.hardening.set_up import SetUp
 from robot.results import Cell, CellResult
 from robot.results.comparison import Point
 from robot.workflows.job import Job
@@ -28,6 +29,7 @@ class ComparisonRunner:
     config: Config
     generators: Mapping[str, Any]
     selectors: Mapping[str, Any]
+    set_up: SetUp
     rate: float
     reference: Cell | None
     """The cell whose model the methods go on to test."""
@@ -42,7 +44,7 @@ class ComparisonRunner:
         if not self._cells:
             subject = job.subject()
             retrainer = self.retrainer or Retrainer(
-                job.classifier, subject.train, self.config, job.emit
+                job.classifier, subject.train, self.config, job.emit, self.set_up
             )
             self._cells = CellRunner(
                 subject, self.config, self.generators, self.selectors, retrainer, self.rate,

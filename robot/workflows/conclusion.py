@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,17 +12,20 @@ from robot.base.records import Array, Arrays
 from robot.classifier import loading
 from robot.classifier.saving import ModelWriter, export_saved_model, remember_convention
 from robot.config.schema import Config
+from robot.data.dataset import Split
 from robot.engine.keras_internals import all_layers
 from robot.evaluation import scorecard
 from robot.evaluation.measure import Measured
 from robot.hardening import stopping
 from robot.hardening.checkpoint import Checkpoint
+from robot.hardening.pacing import Clock
 from robot.reporting import verdicts
 from robot.reporting.html import write_report
 from robot.results import Audit, Hardening, Round, StopReason
 from robot.results.events import Stage
 from robot.store import rundir
-from robot.workflows.job import REPORT_SAMPLES, Job, gallery
+from robot.workflows.closing_plan import ClosingPlan, ClosingSizes
+from robot.workflows.job import Job, gallery
 
 INTERIM_MODEL = "best-so-far"
 _MOST_ROBUST = "most-robust"
@@ -39,6 +43,8 @@ class Conclusion:
     run: rundir.RunFolder
     writer: ModelWriter
     resume: str
+    plan: ClosingPlan
+    clock: Clock
 
     def reach(
         self, reason: StopReason, state: Checkpoint, original: Sequence[Array], by_frozen_set: bool
@@ -48,24 +54,34 @@ class Conclusion:
         confirmed = met if config.level.steps else None
         if config.confirms_by_cascade:
             confirmed = reason == "met"
+        deadline = time.perf_counter() + self.clock.for_closing()
         paths = self._write_models(final, state, met)
 
+        sizes = self.plan.sizes(deadline - time.perf_counter())
         test = job.splits["test"]
+        if sizes.tested < min(
+            len(test), config.strong_samples if config.level.steps else len(test)
+        ):
+            job.warn(f"There was time to attack {sizes.tested:,} of the {len(test):,} test images.")
+            test = test.sample(4 * sizes.tested)
         with job.classifier.holding(original):
-            before, fol_before = self._measure("testing the original", freeze=True)
+            before, fol_before = self._measure("testing the original", sizes, freeze=True)
             assert before.frozen
             frozen_before = before.frozen.accuracy(job.classifier)
-            answers_before = scorecard.probabilities(job.classifier, test)
+            answers_before = self._answers(test)
         after, fol_after = before, fol_before
-        answers_after = scorecard.probabilities(job.classifier, test)
+        answers_after = self._answers(test)
         if best_round:
-            after, fol_after = self._measure("testing the result")
+            after, fol_after = self._measure("testing the result", sizes)
         figures = after.figures.but(frozen_accuracy=before.frozen.accuracy(job.classifier))
         job.warn(*verdicts.sacrificed_classes(before.figures, figures, config.max_class_drop))
-        audit = self._audit(met)
+        audit = self._audit(met, self.plan.audit_seconds(deadline - time.perf_counter()))
 
         judged_by = "frozen-set" if by_frozen_set else config.level.label
         advice = self._advice(reason, history, met)
+        forecast = None if reason == "met" else state.progress.forecast
+        if forecast and reason in ("max_rounds", "max_minutes", "plateau"):
+            advice.append(verdicts.of_forecast(forecast))
         if met and not best_round:
             advice.append("The model met the requirement as it came, and is saved unchanged.")
         elif history[-1].round and not best_round:
@@ -92,6 +108,7 @@ class Conclusion:
             audit=audit,
             changes=scorecard.of_retraining(answers_before, answers_after, test.labels),
             history=history,
+            forecast=forecast,
             warnings=tuple(job.warnings),
             data=job.data_use,
             understood=job.understood,
@@ -103,6 +120,7 @@ class Conclusion:
             model=job.classifier.model,
         )
         evidence = {**gallery(after.failures), "fol_before": fol_before, "fol_after": fol_after}
+        job.emit(Stage("writing the report"))
         self.run.save_evidence(job.class_names, evidence)
         write_report(self.run, result)
         write_file(self.run / rundir.SUMMARY, result.to_json())
@@ -151,21 +169,27 @@ class Conclusion:
             with writing(path):
                 path.unlink()
 
-    def _measure(self, title: str, freeze: bool = False) -> tuple[Measured, Array]:
-        evaluator, test = replace(self.job.evaluator, title=title), self.job.splits["test"]
-        few, level = test.sample(REPORT_SAMPLES), self.config.level
-        test = test.sample(self.config.strong_samples if level.steps else None)
-        measured = evaluator.measure(test, level, freeze=freeze)
+    def _answers(self, test: Split) -> Array:
+        self.job.emit(Stage("comparing answers", len(test), True))
+        return scorecard.probabilities(self.job.classifier, test)
+
+    def _measure(
+        self, title: str, sizes: ClosingSizes, freeze: bool = False
+    ) -> tuple[Measured, Array]:
+        evaluator = replace(self.job.evaluator, title=title, probe_images=sizes.probed)
+        test = self.job.splits["test"]
+        few = test.sample(sizes.charted)
+        measured = evaluator.measure(test.sample(sizes.tested), self.config.level, freeze=freeze)
         figures = measured.figures.but(curve=evaluator.curve(few, self.job.report_radii()))
         return measured._replace(figures=figures), evaluator.fol_of_attacks(few)
 
-    def _audit(self, met: bool) -> Audit | None:
+    def _audit(self, met: bool, seconds: float) -> Audit | None:
         """None where the figures already come from the cascade or the strong attacks."""
         config = self.config
         if not config.audit or config.level.steps:
             return None
         images = self.job.splits["test"].sample(config.audit_samples)
-        audit = self.job.evaluator.audit(images, config.audit_seconds)
+        audit = self.job.evaluator.audit(images, seconds)
         if audit.robustness is None or audit.robustness >= config.target:
             return audit
         is_frozen = config.rules.judges_by_frozen_set
@@ -182,10 +206,16 @@ class Conclusion:
 
     def _audit_advice(self, audit: Audit | None) -> list[str]:
         if audit and not audit.samples:
-            seconds = math.ceil(10 * self.config.audit_seconds)
+            seconds = math.ceil(10 * max(self.config.audit_seconds, audit.seconds))
+            command = f"{self.resume} --set audit_seconds={seconds}"
+            if self.config.max_minutes:
+                model, settings = (
+                    shlex.quote(str(self.run / name)) for name in ("model.keras", rundir.CONFIG)
+                )
+                command = f"robot evaluate --config {settings} --model {model} --attack cascade"
             return [
                 "The cascade ran out of time before it finished any test image. Give it longer: "
-                f"{self.resume} --set audit_seconds={seconds}"
+                + command
             ]
         if not audit or not audit.next_command:
             return []

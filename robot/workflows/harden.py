@@ -1,5 +1,6 @@
 """`harden`: set up the loop, keep its progress safe, and hand over to the closing measurements."""
 
+import math
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +9,22 @@ from typing import Any
 from robot import engine
 from robot.base.errors import Interrupted, RobotError, amount
 from robot.base.intervals import samples_to_prove
+from robot.classifier import hub
 from robot.classifier.loading import is_architecture
 from robot.classifier.saving import ModelWriter
+from robot.classifier.speed import Speed
 from robot.config import layers
 from robot.config.resuming import resume_harden
 from robot.config.schema import Config
+from robot.data.splits import Splits
 from robot.evaluation.validation import Validator
+from robot.hardening.callbacks import RoundCallbacks, checked, unhonoured
 from robot.hardening.checkpoint import Checkpoint
 from robot.hardening.cycle import Cycle
 from robot.hardening.loop import Loop
+from robot.hardening.pacing import Clock, Sizes, attacked_images, planned_seconds, probed_images
 from robot.hardening.retraining import Retrainer
+from robot.hardening.set_up import SetUp
 from robot.methods.generators import Traits
 from robot.methods.subject import bound
 from robot.reporting.tensorboard import TensorBoardLog
@@ -25,16 +32,20 @@ from robot.reporting.verdicts import goal, share
 from robot.results import Hardening
 from robot.results.events import Event, Notice, Understood
 from robot.store import rundir
+from robot.workflows.closing_plan import ClosingPlan
 from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
 from robot.workflows.idle_settings import MethodsInUse
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import Job, prepare
 from robot.workflows.methods import check_level, check_threat, settle
+from robot.workflows.new_head import save_with_head
 from robot.workflows.runs import open_run
+from robot.workflows.set_up import describe_training, set_up_for
 from robot.workflows.train import train
 
 _SAVE_EVERY_SECONDS = 60
 _FEW_FROZEN_TESTS = 50
+_SHARE_FOR_CLEAN_TRAINING, _SHARE_FOR_PROBES = 0.3, 0.02
 
 
 def harden(inputs: Inputs, out: Path | None, resume_with: layers.Values | None = None) -> Hardening:
@@ -58,6 +69,10 @@ def _with_methods(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     return replace(inputs, config=config.but(eps=config.threat.eps)), methods
 
 
+def _needs_first_training(config: Config) -> bool:
+    return is_architecture(config.model) or hub.is_preset(config.model)
+
+
 def _check_settings(config: Config) -> None:
     check_threat(config, "harden")
     check_level(config, "harden")
@@ -65,11 +80,13 @@ def _check_settings(config: Config) -> None:
         raise RobotError(
             f"--protocol paper judges by the frozen set; it cannot --attack {config.attack}."
         )
-    for key in OF_A_TRAINED_MODEL if is_architecture(config.model) else ():
+    for key in OF_A_TRAINED_MODEL if _needs_first_training(config) else ():
         if getattr(config, key):
+            kind = "an architecture, which is trained anew on pixels in 0..1"
+            kind = kind if is_architecture(config.model) else "a preset, with its own preprocessor"
             raise RobotError(
-                f"--{key.replace('_', '-')} describes a trained model, but {config.model} is an "
-                "architecture, which is trained anew on pixels in 0..1."
+                f"--{key.replace('_', '-')} describes a trained model, but {config.model} is "
+                f"{kind}."
             )
     if config.export and not engine.is_installed("tensorflow"):
         raise RobotError("--export writes a SavedModel, which needs TensorFlow installed.")
@@ -95,8 +112,7 @@ def _check_provable(config: Config, available: int) -> None:
 class _Run:
     def __init__(self, inputs: Inputs, methods: dict[str, Any], run: rundir.RunFolder) -> None:
         self._inputs, self._config, self._run, self._methods = inputs, inputs.config, run, methods
-        self._config_text = layers.dump(self._config, "harden")
-        self._board = TensorBoardLog(run / "tensorboard", self._config_text, self._config.target)
+        self._clock = Clock.of(self._config.max_minutes, started=inputs.started)
         self._resume_command = resume_command(run.path, inputs.trust_model)
         self._latest: Checkpoint | None = None
         self._saved_at = time.monotonic()
@@ -105,10 +121,14 @@ class _Run:
     def to_the_end(self, eps_is_default: bool) -> Hardening:
         try:
             job = prepare(self._with_model(), "validation", eps_is_default, reported="test")
-            self._check_and_brief(job)
-            writer = job.ready_to_retrain(self._config.unfreeze)
+            set_up, sizes = self._check_and_brief(job)
+            began, writer = time.perf_counter(), job.ready_to_retrain(self._config.unfreeze)
+            plan = ClosingPlan(
+                self._config, job.speed, len(job.splits["test"]), time.perf_counter() - began
+            )
+            self._clock.reserve = plan.reserve()
             try:
-                return self._work(job, writer)
+                return self._work(job, writer, set_up, sizes, plan)
             except KeyboardInterrupt:
                 self._save_on_interrupt(job, writer)
                 raise
@@ -117,25 +137,31 @@ class _Run:
             raise Interrupted(self._run.path, self._resume_command, is_saved) from None
 
     def _with_model(self) -> Inputs:
-        """An architecture is first trained on clean images, once for the life of the run."""
+        """An architecture, or a preset's head, is first trained, once for the life of the run."""
         inputs, config, original = self._inputs, self._config, self._run / rundir.ORIGINAL
-        if not is_architecture(config.model):
+        if not _needs_first_training(config):
             return inputs
 
         def emit(event: Event) -> None:
             if not isinstance(event, Understood):  # The job says all that, and more.
                 inputs.emit(event)
 
-        if not original.exists():
+        def check(splits: Splits) -> None:
+            _check_provable(config, len(splits["validation"]))
+
+        if not original.exists() and is_architecture(config.model):
             recipe = config.train.but(architecture=config.model)
             clean = replace(inputs, config=config.but(train=recipe), emit=emit)
-            train(
-                clean, original, lambda splits: _check_provable(config, len(splits["validation"]))
-            )
+            train(clean, original, check, _SHARE_FOR_CLEAN_TRAINING * self._clock.limit)
+        elif not original.exists():
+            save_with_head(inputs, original, check)
         return replace(inputs, objects={**inputs.objects, "model": original})
 
-    def _check_and_brief(self, job: Job) -> None:
-        config = self._config
+    def _check_and_brief(self, job: Job) -> tuple[SetUp, Sizes]:
+        tuning = self._config.fine_tuning
+        if self._inputs.source("optimizer") is not None and tuning.warmup is None:
+            tuning = tuning.but(warmup=0)  # The user's optimiser has the last word on the rate.
+        config = self._config = self._config.but(fine_tuning=tuning.settled(job.classifier.model))
         job.splits.require("train", "test")
         _check_provable(config, len(job.scored))
         self._identity = job.identity()
@@ -147,16 +173,45 @@ class _Run:
                 f"Always answering with the commonest class has a robustness of "
                 f"{job.scored.majority_share():.1%}, so this target proves little."
             )
+        set_up = set_up_for(self._inputs, job, not config.rules.keeps_all_tests)
+        notes += unhonoured(checked(self._inputs.objects.get("callbacks", ())))
+        sizes, train = self._sizes(job), job.splits["train"]
+        per_round = math.prod(sizes.applied_to(config).cycles(len(train)))
+        attacked = attacked_images(config, job.speed, sizes.validation_samples)
+        is_cut = attacked < min(len(job.scored), config.validation_samples)
+        pace = (
+            f"about {1 / job.speed.pass_seconds:,.0f} passes a second, so a round has "
+            f"{per_round:,} seeds, and its validation attacks {attacked:,} images"
+        )
         wider = f" at {config.radius_factor:g} times the radius" if config.radius_factor > 1 else ""
         job.brief(
             notes,
             goal=goal(config),
             method=f"{config.generator} and {config.selector}{wider}, in {self._run.path}",
+            training=describe_training(config, set_up, train.weights is not None),
+            **({"pace": pace} if is_cut or sizes.round_seeds != config.round_seeds else {}),
         )
+        return set_up, sizes
 
-    def _work(self, job: Job, writer: ModelWriter) -> Hardening:
-        config, original = self._config, job.classifier.get_state()
-        self._run.replace_config(self._config_text)
+    def _sizes(self, job: Job) -> Sizes:
+        """A resumed run keeps its own. One that has none stored was never cut down."""
+        config, speed = self._config, Speed(1e-12, 0) if self._latest else job.speed
+        options = config.generators.get(config.generator, {})
+        steps = options.get("steps") or options.get("iterations")
+        images = len(job.splits["train"]), min(len(job.scored), config.validation_samples)
+        fitting = Sizes.fitting(config, speed, steps if isinstance(steps, int) else 1, *images)
+        return (self._latest and self._latest.progress.sizes) or fitting
+
+    def _work(
+        self, job: Job, writer: ModelWriter, set_up: SetUp, sizes: Sizes, plan: ClosingPlan
+    ) -> Hardening:
+        config, original, text = (
+            self._config,
+            job.classifier.get_state(),
+            layers.dump(self._config, "harden"),
+        )
+        board = TensorBoardLog(self._run / "tensorboard", text, config.target)
+        self._run.replace_config(text)
         self._run.write_events(self._latest.progress.history if self._latest else ())
         if self._latest:
             done = self._latest.progress.history[-1].round
@@ -165,28 +220,47 @@ class _Run:
         def emit(event: Event) -> None:
             job.emit(event)
             self._run.log(event)
-            self._board(event)
+            board(event)
 
         generator, selector = (bound(method, job.subject()) for method in self._methods.values())
         if Traits.of(generator).leaves_ball:
             emit(Notice(f"{config.generator} trains on tests outside the ball.", is_warning=False))
-        validation = job.scored.sample(config.validation_samples)
-        validator = Validator(job.evaluator, validation, config.rules.judges_by_frozen_set)
+        recipe, validator = sizes.applied_to(config), self._validator(job, sizes)
+        retrainer = Retrainer(
+            job.classifier, job.splits["train"], recipe, emit, set_up, sizes.class_probe
+        )
+        cycle = Cycle(retrainer, generator, selector, logs_fol=True)
+        given = self._inputs.objects.get("callbacks", ())
+        callbacks = RoundCallbacks(given, job.classifier, config.max_rounds)
+        loop = Loop(
+            recipe, cycle, validator, config.threat, self._on_checkpoint, self._clock, sizes,
+            callbacks,
+        )  # fmt: skip
+        with callbacks.running():
+            reason, state = loop.run(self._latest)
+        job.warn(*job.classifier.notes)
+        conclusion = Conclusion(
+            job, config, self._run, writer, self._resume_command, plan, self._clock
+        )
+        result = conclusion.reach(reason, state, original, validator.by_frozen_set)
+        board.finish(result)
+        return result
+
+    def _validator(self, job: Job, sizes: Sizes) -> Validator:
+        config, images = self._config, job.scored.sample(sizes.validation_samples)
+        probed = probed_images(job.speed, _SHARE_FOR_PROBES * planned_seconds(config.max_minutes))
+        validator = Validator(
+            replace(job.evaluator, probe_images=probed),
+            images,
+            config.rules.judges_by_frozen_set,
+            attacked_images(config, job.speed, len(images)),
+        )
         if config.rules.judges_by_frozen_set and validator.frozen_tests < _FEW_FROZEN_TESTS:
             job.warn(
                 f"The frozen set has only {amount(validator.frozen_tests, 'test')}, since few "
-                "attacks "
-                "succeed on the original model. Its accuracy says little."
+                "attacks succeed on the original model. Its accuracy says little."
             )
-        retrainer = Retrainer(job.classifier, job.splits["train"], config, emit)
-        cycle = Cycle(retrainer, generator, selector, logs_fol=True)
-        loop = Loop(config, cycle, validator, config.threat, self._on_checkpoint)
-        reason, state = loop.run(self._latest)
-        job.warn(*job.classifier.notes)
-        conclusion = Conclusion(job, config, self._run, writer, self._resume_command)
-        result = conclusion.reach(reason, state, original, validator.by_frozen_set)
-        self._board.finish(result)
-        return result
+        return validator
 
     def _on_checkpoint(self, state: Checkpoint) -> None:
         self._latest = state

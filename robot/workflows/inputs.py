@@ -1,6 +1,7 @@
 """What the user handed over, read and checked: the start of every job."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,7 +12,7 @@ from robot import engine
 from robot.base import usercode
 from robot.base.errors import RobotError, blame, list_names, missing
 from robot.base.guesses import Doubt
-from robot.classifier import fitting
+from robot.classifier import fitting, hub
 from robot.classifier.inputs import InputConvention
 from robot.classifier.loading import (
     LoadedModel,
@@ -22,18 +23,24 @@ from robot.classifier.loading import (
 )
 from robot.classifier.saving import stored_convention
 from robot.classifier.shapes import InputShape
+from robot.classifier.speed import Speed, speed_of
 from robot.config.named_code import announcements
 from robot.config.schema import IN_MEMORY, Config
 from robot.data import named
 from robot.data.dataset import Dataset, Request, Split, SplitName
 from robot.data.loading import load_dataset
-from robot.results.events import Advanced, Listener, Notice, Stage
+from robot.engine.keras_internals import is_from_applications
+from robot.hardening.pacing import planned_seconds
+from robot.results.events import Advanced, Listener, Notice, Passes, Stage
 from robot.store.suitefile import Origin
 from robot.workers import Placement
 
 OF_A_TRAINED_MODEL = ("weights", "input_range", "mean", "std", "preprocess", "channel_order")
 ENOUGH_TO_JUDGE = 50
 """Fewer images than this say little about how a model should be fed."""
+_CONVENTIONS = 9
+"""The most that a trial tries."""
+_OPENING_SHARE = 0.025
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class Inputs:
     """The suite whose seeds stand in for the data."""
 
     placement: Placement = field(default_factory=Placement)
+    started: float = field(default_factory=lambda: time.perf_counter())
+    """When the command did."""
 
     def __post_init__(self) -> None:
         engine.prefer(self.config.backend, self.config.accelerate)
@@ -85,13 +94,21 @@ class Inputs:
     def read_model(self) -> LoadedModel:
         self.emit(Stage("loading the model"))
         config = self.config
-        return load_model(self.source("model"), config.weights, config.imports, self.trust_model)
+        options = config.weights, config.imports, self.trust_model, config.image_size
+        return load_model(self.source("model"), *options)
+
+    @property
+    def data_size(self) -> tuple[int, int] | None:
+        """For a preset, `--image-size` is that of its preprocessor, and not of the data."""
+        is_preset = hub.is_preset(self.config.model)
+        return None if is_preset else self.config.image_size
 
     def read_data(self, shape: InputShape) -> Dataset:
         config = self.config
         if isinstance(dataset := self.source("data"), Dataset):
             return dataset
-        if config.image_size and shape.size and config.image_size != shape.size:
+        size = self.data_size if shape.resizing else config.image_size
+        if size and shape.size and size != shape.size:
             raise RobotError("--image-size must be the model's own, {}x{}.".format(*shape.size))
         stage = None
 
@@ -106,11 +123,12 @@ class Inputs:
             advance(f"downloading {name}", received, size)
 
         request = Request(
-            size=config.image_size or shape.size,
+            size=size or shape.size,
             channels=shape.channels,
             flat=shape.flat,
             outputs=shape.outputs,
-            resize_arrays=config.image_size is not None,
+            resize_arrays=size is not None,
+            resizing=shape.resizing,
             value_range=config.data_range,
             model_range=config.input_range,
             mean=config.mean,
@@ -139,7 +157,8 @@ class Inputs:
             if self.config.weights:
                 load_weights(model, Path(self.config.weights))
         fitted = fitting.fit_head(model, convention, images)
-        _check_classes(dataset, fitted)
+        _check_classes(dataset, fitted, hub.is_preset(self.source("model")), loaded)
+        speed = speed_of(fitted.classifier, images)
         if not origin and self.seed_suite and len(sample) < ENOUGH_TO_JUDGE:
             raise RobotError(
                 "The suite has too few seeds to find this model's input range from. Pass "
@@ -147,9 +166,21 @@ class Inputs:
             )
         if not origin:
             freedoms = self.config.guess_standardisation, not self.config.channel_order
-            fitted = fitting.fit_convention(fitted, images, sample.labels, *freedoms)
+            count = self.affordable(speed, _CONVENTIONS, len(images))
+            self.emit(Stage("finding the model's input range", _CONVENTIONS * count, True))
+            fitted.classifier.runner.on_batch = lambda done: self.emit(Passes(done))
+            fitted = fitting.fit_convention(
+                fitted, images[:count], sample.labels[:count], *freedoms
+            )
             origin = "found by clean loss"
-        return fitted, origin
+        if hub.preprocessor_of(model) is not None and (convention.std or convention.preprocess):
+            fitted.notes.append("The model's own preprocessor runs after the one that you stated.")
+        return replace(fitted, speed=speed), origin
+
+    def affordable(self, speed: Speed, passes: int, usual: int) -> int:
+        """Images for one of the opening checks, which takes so many `passes` for each."""
+        seconds = _OPENING_SHARE * planned_seconds(self.config.max_minutes)
+        return speed.affords(seconds, passes, usual, 32)
 
     def _convention(self, loaded: LoadedModel, shape: InputShape) -> tuple[InputConvention, str]:
         config, preprocess = self.config, self.source("preprocess")
@@ -170,6 +201,15 @@ class Inputs:
                     "stored in the suite",
                 )
         low, high = config.input_range or (0, 1)
+        if not origin and not (config.mean or config.std):
+            is_8_bit = (
+                is_from_applications(preprocess)
+                if preprocess
+                else hub.takes_8_bit_range(loaded.model)
+            )
+            (low, high), origin = (
+                ((0, 255), "as its preprocessing takes") if is_8_bit else ((0, 1), "")
+            )
         given = InputConvention(
             low=low, high=high, mean=config.mean, std=config.std, preprocess=preprocess
         )
@@ -179,8 +219,15 @@ class Inputs:
         return convention, origin
 
 
-def _check_classes(dataset: Dataset, fitted: fitting.Fitted) -> None:
+def _check_classes(
+    dataset: Dataset, fitted: fitting.Fitted, is_preset: bool, loaded: LoadedModel
+) -> None:
     names, outputs = dataset.class_names, fitted.classes
+    if is_preset and (not loaded.has_head or (dataset.named_classes and len(names) != outputs)):
+        raise RobotError(
+            f"{loaded.name} has no head for these {len(names)} classes. robot harden fits one; "
+            "with --max-rounds 0 it does only that, and saves it as original.keras."
+        )
     doubts = " ".join(note for note in dataset.notes if isinstance(note, Doubt))
     highest = max(int(split.labels.max()) for split in dataset.given.values())
     if fitted.classifier.head == "one logit" and highest > 1:

@@ -1,5 +1,6 @@
 """A model and its data, ready for work, and the lines that say how they were understood."""
 
+import hashlib
 import math
 import platform
 from collections.abc import Sequence
@@ -11,12 +12,13 @@ import numpy as np
 from robot import engine
 from robot.base.errors import RobotError, list_names
 from robot.base.records import Array
-from robot.classifier import loading
+from robot.classifier import hub, loading
 from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
 from robot.classifier.saving import ModelWriter, was_trained_on
 from robot.classifier.shapes import input_shape
+from robot.classifier.speed import Speed
 from robot.config.schema import Config, DefaultRadii
 from robot.data.dataset import Dataset, Split, SplitName
 from robot.data.splits import Splits, lacking_classes, three_splits
@@ -57,6 +59,7 @@ class Job:
     dataset: Dataset
     threat: Threat
     data_use: DataUse
+    speed: Speed
     warnings: list[str] = field(default_factory=list)
 
     def subject(self) -> Subject:
@@ -69,6 +72,11 @@ class Job:
         found = {
             name: self.provenance[key] for name, key in hashes.items() if key in self.provenance
         }
+        train = self.splits.parts.get("train")
+        if train and train.weights is not None:
+            found["set of sample weights"] = hashlib.sha256(train.weights.tobytes()).hexdigest()
+        if resizing := input_shape(self.classifier.model).resizing:
+            found["preprocessor"] = resizing.rule
         layers = loading.layer_fingerprint(self.classifier.model)
         return found | {
             "architecture": layers,
@@ -80,7 +88,9 @@ class Job:
             raise RobotError("Every layer of the model is frozen. Pass --unfreeze to train them.")
         self.classifier.trained_on = self.provenance["data_sha256"]
         self.emit(Stage("checking that the model saves and reloads"))
-        writer = ModelWriter(self.loaded, self.classifier, self.scored.images(slice(16)))
+        writer = ModelWriter(
+            self.loaded, self.classifier, self.scored.images(slice(self.speed.affords(0, 3, 16, 2)))
+        )
         self.warn(*writer.notes)
         for layer in all_layers(self.classifier.model) if unfreeze else []:
             layer.trainable = True
@@ -129,8 +139,13 @@ def prepare(
     fitted, range_origin = inputs.fit(loaded, shape, dataset, seen.sample(count))
     names = dataset.class_names[: fitted.classes]
     names += tuple(map(str, range(len(names), fitted.classes)))
+    assert fitted.speed
+    classifier = fitted.classifier
+    classifier.runner.on_batch = lambda images: inputs.emit(Passes(images))
     enough = max(count, min(10 * fitted.classes, 4 * count))  # To see two classes swapped.
+    enough = inputs.affordable(fitted.speed, 2, enough)
     sample = (scored if len(scored) >= 50 else max(scored, seen, key=len)).sample(enough)
+    inputs.emit(Stage("measuring clean accuracy", len(sample) * (1 + (scored.shape[2] == 3)), True))
     if inputs.seed_suite and len(sample) < ENOUGH_TO_JUDGE:  # A suite may hold only hard seeds.
         accuracy = float(np.mean(fitted.classifier.predict(sample.images()) == sample.labels))
     else:
@@ -139,15 +154,13 @@ def prepare(
     account = data_use.account(dataset, chosen.parts, chosen.sources, reported or name)
     notes = [*loaded.notes, *dataset.notes, *chosen.notes, *fitted.notes]
     notes += lacking_classes(chosen.parts, names) if reported else []
-    classifier = fitted.classifier
-    classifier.runner.on_batch = lambda images: inputs.emit(Passes(images))
     classifier.mixed_precision = config.mixed_precision
     layout = "" if shape.layout == "channels last" else f", {shape.layout}"
     weights = loaded.model.count_params()
     understood = {
         "model": f"{loaded.name}: {weights:,} weights, output {classifier.head}",
         "input": f"{'x'.join(map(str, scored.shape))}{layout}, range "
-        f"{classifier.inputs.describe()} ({range_origin})",
+        f"{classifier.inputs.describe()} ({range_origin}){hub.describe_preprocessor(loaded.model)}",
         **data_use.opening_lines(config, account, chosen.origin),
         "classes": f"{len(names)}: {list_names(names)}",
         "threat": describe_threat(config, eps_is_default),
@@ -175,7 +188,7 @@ def prepare(
     return Job(
         loaded, classifier, splits, scored, name, evaluator, names, understood, provenance,
         inputs.emit, seen, tuple(peer for _, peer in peers), config.fol_form, dataset,
-        config.threat, account, notes,
+        config.threat, account, fitted.speed, notes,
     )  # fmt: skip
 
 

@@ -19,6 +19,7 @@ from robot.workflows import suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.methods import check_threat
+from robot.workflows.set_up import set_up_for
 
 
 def retrain(inputs: Inputs, out: Path | None) -> Retraining:
@@ -34,6 +35,7 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     job.splits.require("train", "test")
     suites.check_fits(job, stored)
     stored = _without_test_seeds(job, stored)
+    set_up = set_up_for(inputs, job, knows_seeds=False)
     job.brief(
         method=f"{amount(config.epochs, 'epoch')} on the training images and "
         + amount(len(stored.suite), "test")
@@ -49,10 +51,10 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     frozen_before = before.frozen.accuracy(classifier)
     answers_before = scorecard.probabilities(classifier, test)
     retrainer, began = (
-        Retrainer(classifier, job.splits["train"], config, job.emit),
+        Retrainer(classifier, job.splits["train"], config, job.emit, set_up),
         time.perf_counter(),
     )
-    rate, rng = config.learning_rate or retrainer.safe_rate(), stream(config.seed, "retraining")
+    rate, rng = retrainer.first_rate(), stream(config.seed, "retraining")
     classifier.reseed(rng)
     check_losses(retrainer.with_everything((stored.suite.tests, stored.suite.labels), rate, rng))
     classifier.set_state(retrainer.trainer.result())

@@ -59,6 +59,9 @@ def _with_methods(inputs: Inputs) -> tuple[Inputs, StudyRunner]:
         raise RobotError(f"study takes --attack standard or cascade, not '{config.attack}'.")
     if config.split == "train":
         raise RobotError("study trains on the train split. Measure on validation or test.")
+    for key in ("optimizer", "optimizer_options", "class_weight", "augmentation"):
+        if getattr(config, key):
+            raise RobotError(f"study trains every model in its own way, so it takes no {key}.")
     if config.model != type(config)().model:
         raise RobotError("study takes its models from --models, or the key study.models.")
     for key in () if own else OF_A_TRAINED_MODEL:

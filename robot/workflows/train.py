@@ -1,5 +1,6 @@
 """`train`: an ordinary, unhardened model to start from."""
 
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,19 +20,26 @@ from robot.config.schema import TrainRecipe
 from robot.data.dataset import Split
 from robot.data.splits import Splits, lacking_classes, three_splits
 from robot.engine import keras
+from robot.evaluation.deadline import at_most
 from robot.evaluation.trial import correct
 from robot.hardening.retraining import check_losses
-from robot.hardening.training import Trainer, batches
+from robot.hardening.set_up import sample_weights
+from robot.hardening.training import Batch, Trainer, batches
 from robot.results import Training
 from robot.results.events import Advanced, Listener, Notice, Stage, Understood
 from robot.workflows import data_use
 from robot.workflows.inputs import Inputs
 
+_LEAST_SECONDS = 10
+
 
 def train(
-    inputs: Inputs, out: Path | None, check: Callable[[Splits], None] | None = None
+    inputs: Inputs,
+    out: Path | None,
+    check: Callable[[Splits], None] | None = None,
+    seconds: float = math.inf,
 ) -> Training:
-    """`check` may refuse the data before any time is spent on it."""
+    """`check` may refuse the data before any time is spent on it. Training ends after `seconds`."""
     config, emit = inputs.config, inputs.emit
     recipe = config.train.named(config.train.architecture)
     if recipe.architecture not in architectures.ARCHITECTURES:
@@ -72,11 +80,16 @@ def train(
     classifier.mixed_precision = config.mixed_precision
     classifier.trained_on = dataset.fingerprint()
     trainer, accuracy = Trainer(classifier), 0.0
-    for epoch in range(recipe.epochs):
-        loss = _epoch(trainer, splits["train"], recipe, epoch, stream(config.seed, epoch), emit)
-        accuracy = float(correct(classifier, splits["validation"]).mean())
-        line = f"Epoch {epoch + 1:<4}loss {loss:.4f}  validation accuracy {accuracy:.1%}"
-        emit(Notice(line, is_warning=False))
+    epochs = 0
+    with at_most(max(seconds, _LEAST_SECONDS), classifier):
+        for epoch in range(recipe.epochs):
+            loss = _epoch(trainer, splits["train"], recipe, epoch, stream(config.seed, epoch), emit)
+            accuracy, epochs = float(correct(classifier, splits["validation"]).mean()), epoch + 1
+            line = f"Epoch {epochs:<4}loss {loss:.4f}  validation accuracy {accuracy:.1%}"
+            emit(Notice(line, is_warning=False))
+    if epochs < recipe.epochs:
+        emit(Notice(f"--max-minutes cut the clean training short, in epoch {epochs + 1}."))
+    test = splits["test"].sample(None if seconds == math.inf else 32)  # harden tests it again.
     remember_convention(classifier)
     if out:
         write_file(out, keras_archive(classifier))
@@ -84,8 +97,8 @@ def train(
         architecture=recipe.architecture,
         epochs=recipe.epochs,
         validation_accuracy=accuracy,
-        clean_accuracy=float(correct(classifier, splits["test"]).mean()),
-        samples=len(splits["test"]),
+        clean_accuracy=float(correct(classifier, test).mean()),
+        samples=len(test),
         seconds=time.perf_counter() - began,
         warnings=tuple(warnings),
         data=account,
@@ -98,11 +111,16 @@ def _epoch(
     trainer: Trainer, data: Split, recipe: TrainRecipe, epoch: int, rng: Rng, emit: Listener
 ) -> float:
     decays = sum(epoch >= share * recipe.epochs for share in recipe.decay_at)
-    plan, losses = batches(len(data), recipe.batch_size, rng), []
+    plan, losses, weights = (
+        batches(len(data), recipe.batch_size, rng),
+        [],
+        sample_weights(data, None),
+    )
     emit(Stage(f"epoch {epoch + 1} of {recipe.epochs}", len(plan)))
     for rows in plan:
         images = recipe.augment.apply(data.images(rows), rng)
-        losses.append(trainer.update(images, data.labels[rows], recipe.learning_rate / 10**decays))
+        batch = Batch(images, data.labels[rows], weights=None if weights is None else weights[rows])
+        losses += trainer.updates([batch], recipe.learning_rate / 10**decays)
         emit(Advanced(len(losses)))
     check_losses(losses)
     return float(np.mean(losses))

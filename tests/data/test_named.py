@@ -68,9 +68,11 @@ def test_a_failed_download_leaves_nothing_and_says_what_to_put_where(serve, faul
 
 
 def test_hashes_and_file_names_are_those_of_keras():
+    import keras
     from keras.src import datasets
 
-    for name in ("mnist", "fashion-mnist", "cifar10"):
+    has_all = not keras.__version__.startswith("3.15.")  # That one has none for Fashion-MNIST.
+    for name in ("mnist", "cifar10", *["fashion-mnist"] * has_all):
         source = Path(datasets.__file__).with_name(f"{name.replace('-', '_')}.py").read_text()
         for download in named.DOWNLOADS[name]:
             after_name = source.rpartition(download.url.rpartition("/")[2] + '"')[2]

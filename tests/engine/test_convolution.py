@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from robot import engine
+from robot.classifier.tracing import tuned_convolutions
 from robot.engine import keras, ops
 from tests.helpers import rng, wrap
 
@@ -45,3 +46,12 @@ def test_a_narrow_convolution_has_the_derivatives_of_keras_own(shape, size, stri
 
     found = engine.Compiler()(lambda x: of_kernel(classifier.logits, x), images)
     np.testing.assert_allclose(found, of_kernel(model, images), atol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "size", "stride"), [(2, 3, 1), (1, 3, 2), (2, 3, 2), (3, 4, 2)])
+def test_a_map_smaller_than_its_kernel_gives_the_same_values(side, size, stride):
+    layer = keras.layers.Conv2D(3, size, stride, "same")
+    features = rng().random((2, side, side + 1, 8), np.float32)
+    expected = np.asarray(layer(features))
+    with tuned_convolutions(layer):
+        np.testing.assert_allclose(layer(features), expected, atol=1e-5)

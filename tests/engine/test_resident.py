@@ -105,8 +105,8 @@ def cycles(generator, selector=be_st, **settings):
     corpus, tests = Corpus(recipe.corpus, generator, classifier, retrainer.draw), []
     for number in range(3):
         random = rng(number)
-        seeds, _, suite = corpus.fuzz(16, THREAT, random, "exact")
-        retrainer.on_fresh(select(selector, suite, 8, random), seeds, 1, 0.01, random)
+        seeds, rows, suite = corpus.fuzz(16, THREAT, random, "exact")
+        retrainer.on_fresh(select(selector, suite, 8, random), seeds, rows, 1, 0.01, random)
         assert not THREAT.excludes(suite.tests, seeds[suite.seed_indices]).any()
         tests.append(suite.tests)
     return np.concatenate(tests), classifier.model.get_weights()[0]

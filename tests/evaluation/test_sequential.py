@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from robot.evaluation.measure import Evaluator
+from robot.evaluation.sequences import CASCADE
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.validation import Validator
 from robot.methods.attacks.gradient import PGD
@@ -60,7 +61,6 @@ def test_a_check_attacks_only_the_images_that_it_needs(truth, passed, samples, m
     split = split_of(problem.images, problem.labels).take(np.argsort(places))
     validator = Validator(Evaluator(problem.classifier, Threat("linf", eps)), split, False)
     assert validator.check(1).robustness == 1
-    check = validator.cascade(1, 0.6, 500, seconds=np.inf)
+    check = validator.confirm(1, CASCADE, 0.6, 500)
     assert (check.passed, check.samples) == (passed, samples)
     assert check.robustness == pytest.approx(truth, abs=0.02)
-    assert validator.cascade(1, 0.6, 500, seconds=0) is None

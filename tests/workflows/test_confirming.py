@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import robot
-from robot.evaluation.validation import Validator
 from tests.helpers import blobs
 from tests.workflows.test_harden import harden, weights
 
@@ -62,6 +61,8 @@ def test_going_on_never_loses_a_target_that_was_met(monkeypatch):
 
 
 def test_a_check_stops_when_time_is_up(monkeypatch):
+    left = iter([60.0])  # For the check under FGSM+PGD, and then no more.
+    monkeypatch.setattr("robot.hardening.pacing.Clock.utmost", lambda _: next(left, 0.0))
     monkeypatch.setattr("robot.hardening.loop.Loop._minutes", lambda _: 2.0)
     result = harden(eps=0.01, max_minutes=1, confirm=True)
     assert (result.status, result.confirmed, result.rounds) == ("met", False, 0)
@@ -73,8 +74,7 @@ def test_a_run_that_did_not_confirm_may_be_resumed_to_confirm():
     assert harden(eps=0.01, confirm=True, out="run", resume=True).confirmed
 
 
-def test_under_attack_cascade_the_cascade_is_the_requirement(monkeypatch):
-    monkeypatch.setattr(Validator, "cascade", lambda *_: pytest.fail("It checked twice."))
+def test_under_attack_cascade_the_cascade_is_the_requirement():
     short = harden(**SLOWLY, attack="cascade", max_rounds=1, out="run")
     assert (short.status, short.confirmed, short.judged_by) == ("not_met", False, "cascade")
     assert any("but the cascade left at most" in line for line in short.advice)
@@ -82,4 +82,5 @@ def test_under_attack_cascade_the_cascade_is_the_requirement(monkeypatch):
         harden(**SLOWLY, attack="standard", out="run", resume=True)
     result = harden(**SLOWLY, max_rounds=30, out="run", resume=True)
     assert (result.status, result.confirmed, result.audit) == ("met", True, None)
+    assert not any(report.cascade for report in result.history)  # It is not checked twice.
     assert (result.after.attack, result.after.robustness >= 0.6) == ("cascade", True)

@@ -21,9 +21,9 @@ def _search_only_where_it_is_tested(request):
         request.getfixturevalue("_no_short_searches")
 
 
-def harden(model=None, **settings):
+def harden(model=None, data=None, **settings):
     usual = {"eps": 0.1, "learning_rate": 0.05, "input_range": (0, 1)}
-    return robot.harden(model or fragile_model(), blobs(), **usual | QUICK | settings)
+    return robot.harden(model or fragile_model(), data or blobs(), **usual | QUICK | settings)
 
 
 def weights(result):
@@ -309,6 +309,7 @@ def test_the_default_search_differs_from_resumed_pgd_by_fol_alone():
             harden(two_layers(), max_rounds=1, target=0.3, learning_rate=0.2, **settings)
         )
 
-    pgd = trained(generator="pgd", generators={"pgd": {"steps": 1, "step_size": 1.0}})
+    one_step = {"pgd": {"steps": 1, "step_size": 1.0}}
+    pgd = trained(generator="pgd", generators=one_step, corpus={"feedback": False})
     np.testing.assert_array_equal(trained(generators={"fol-fuzz": {"paced": False}}), pgd)
     assert not np.allclose(trained(), pgd, atol=1e-3)

@@ -17,6 +17,7 @@ from robot.data.readers.file_cache import cached_rows
 from robot.data.readers.pictures import STATE_THE_RANGE, Picture, Traits
 from robot.engine import spill
 
+_MOST_OVERSIZE = 4
 _TRANSPARENCY = (
     "Pass --transparency white or black for a background, mask to read the transparency as the "
     "image, or drop to ignore it"
@@ -52,6 +53,10 @@ def _with_shape(request: Request, traits: Traits, source: str) -> Request:
     """Fill in the size and channels that the model leaves free."""
     sizes = Counter(zip(traits.height.tolist(), traits.width.tolist(), strict=True))
     size = request.size or max(sizes, key=lambda size: (sizes[size], size))
+    if request.resizing and not request.size:
+        # Files of one size reach the preprocessor as they are, unless they are far too large.
+        is_modest = math.prod(size) <= _MOST_OVERSIZE * math.prod(request.resizing.size)
+        size = size if len(sizes) == 1 and is_modest else request.resizing.size
     channels = request.channels or (3 if traits.is_colour.any() else 1)
     if request.flat and not request.channels:
         channels = 3 if request.flat == 3 * math.prod(size) else 1
@@ -70,6 +75,7 @@ def _notes(files: Array, traits: Traits, request: Request, size_is_free: bool) -
     notes, (height, width) = [], request.size
     if resized := int(((traits.height != height) | (traits.width != width)).sum()):
         chosen = " (the commonest size; --image-size sets another)" if size_is_free else ""
+        chosen = " as the model's preprocessor resizes" if request.resizing else chosen
         notes.append(
             f"{resized:,} of {len(files):,} images were resized to {height}x{width}{chosen}; "
             "the radius applies after that."
@@ -102,10 +108,11 @@ def _decoded(raw: Raw, traits: Traits, request: Request) -> Array:
 
     def one(picture: Picture) -> Array:
         pixels = pictures.pixels(picture, request)
-        pixels = resize(pixels if channels == 4 else to_channels(pixels, channels), size)
+        pixels = resize(pixels if channels == 4 else to_channels(pixels, channels), size, request)
         return pixels / np.float32(255) if as_floats and pixels.dtype == np.uint8 else pixels
 
-    purpose = size, channels, stated, request.transparency, as_floats
+    purpose: tuple[object, ...] = size, channels, stated, request.transparency, as_floats
+    purpose = (*purpose, request.resizing.rule) if request.resizing else purpose
     images = cached_rows(list(raw.images), one, purpose, request.on_decoded)
     rows = np.flatnonzero(traits.is_deep | traits.is_deep_colour | is_scaled)
     peak = max((float(images[row, ..., :3].max()) for row in rows), default=np.inf)

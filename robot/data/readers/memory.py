@@ -1,11 +1,14 @@
 """Data passed from Python: arrays, `tf.data.Dataset` and `keras.utils.PyDataset`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from robot.base.errors import RobotError, blame
+from robot.base.randomness import image_keys
+from robot.base.records import Array
 from robot.data.accounting import Ledger
 from robot.data.dataset import SPLIT_NAMES, Raw, RawSplits, SplitName
 from robot.data.names import assign_splits, role_of
@@ -15,6 +18,10 @@ from robot.engine import spill
 _FORMS = (
     "Pass a path, (images, labels), a tf.data.Dataset or a PyDataset; or two or three of those, "
     "as (train, test), (train, validation, test) or a dict; or a dict like {'x_train': ...}."
+)
+_VARIES = (
+    "In {}, the images change from one pass to the next, as under augmentation. robot reads them "
+    "once. Pass plain images, and the random changes as augmentation=."
 )
 
 
@@ -51,34 +58,76 @@ def _is_stream(data: Any) -> bool:
 
 
 def _is_split(data: Any) -> bool:
-    return _is_stream(data) or (isinstance(data, tuple | list) and len(data) == 2)
+    """A stream, `(images, labels)`, or those with sample weights."""
+    if _is_stream(data) or not isinstance(data, tuple | list):
+        return _is_stream(data)
+    return len(data) == 2 or (len(data) == 3 and all(hasattr(one, "shape") for one in data))
 
 
 def _read(data: Any, source: str) -> Raw:
     if not _is_stream(data):
-        return Raw(np.asarray(data[0]), np.asarray(data[1]), source)
-    if hasattr(data, "as_numpy_iterator"):
-        endless, items = int(data.cardinality()) == -1, data.as_numpy_iterator()
+        images, labels, *weights = map(np.asarray, data)
+        return Raw(images, labels, source, weights=_checked(weights, len(labels), source))
+    return _read_stream(data, source)
+
+
+def _read_stream(data: Any, source: str) -> Raw:
+    pile, labels, weights, is_batched = spill.Pile(), list[Array](), list[Array](), False
+    for item in _items(data, source):
+        is_batched = is_batched if labels else _is_batched(*item[:2])
+        image, label, *weight = (part if is_batched else part[None] for part in item)
+        pile.add(image)
+        labels.append(label)
+        weights += weight
+    if not labels:
+        raise RobotError(f"{source} holds no images.")
+    names, images = tuple(getattr(data, "class_names", None) or ()), pile.whole()
+    return Raw(
+        images,
+        np.concatenate(labels),
+        source,
+        class_names=names,
+        weights=_checked(weights, len(images), source),
+        notes=(_VARIES.format(source),) * _varies(data, source, images, is_batched),
+    )
+
+
+def _items(stream: Any, source: str) -> Iterator[list[Array]]:
+    """Images and labels, and sample weights if it has them."""
+    if hasattr(stream, "as_numpy_iterator"):
+        endless, items = int(stream.cardinality()) == -1, stream.as_numpy_iterator()
     else:
-        count = data.num_batches if hasattr(data, "num_batches") else len(data)
-        endless, items = count is None, (data[index] for index in range(count or 0))
+        count = stream.num_batches if hasattr(stream, "num_batches") else len(stream)
+        endless, items = count is None, (stream[index] for index in range(count or 0))
     if endless:
         raise RobotError(f"{source} never ends. Pass it without .repeat(), or with a length.")
-    images, labels, is_batched = spill.Pile(), list[Any](), False
     for item in items:
         if isinstance(item, Mapping):
             by_role = {role_of(key): value for key, value in item.items()}
-            item = by_role["images"], by_role["labels"]
-        if not isinstance(item, tuple | list) or len(item) < 2:
-            raise RobotError(f"{source} must yield (images, labels).")
-        image, label = np.asarray(item[0]), np.asarray(item[1])
-        is_batched = is_batched if labels else _is_batched(image, label)
-        images.add(image if is_batched else image[None])
-        labels.append(label if is_batched else label[None])
-    if not labels:
-        raise RobotError(f"{source} holds no images.")
-    names = tuple(getattr(data, "class_names", None) or ())
-    return Raw(images.whole(), np.concatenate(labels), source, class_names=names)
+            weights = [value for key, value in item.items() if "weight" in key.lower()]
+            item = by_role["images"], by_role["labels"], *weights
+        if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+            raise RobotError(f"{source} must yield (images, labels), or those and sample weights.")
+        yield [np.asarray(part) for part in item if part is not None]
+
+
+def _checked(parts: Sequence[Array], count: int, source: str) -> Array | None:
+    if not parts:
+        return None
+    weights = np.concatenate([part.ravel() for part in parts])
+    if len(weights) != count or weights.dtype.kind not in "buif":
+        raise RobotError(f"{source} must have one number for each image as its sample weight.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise RobotError(f"{source}: sample weights must be finite, 0 or more, and not all 0.")
+    return weights.astype(np.float32)
+
+
+def _varies(stream: Any, source: str, images: Array, is_batched: bool) -> bool:
+    """Whether the start of a second pass has mostly images that the first did not."""
+    again = [item[0] if is_batched else item[0][None] for item in islice(_items(stream, source), 4)]
+    return bool(
+        again and np.isin(image_keys(np.concatenate(again)), image_keys(images)).mean() < 0.8
+    )
 
 
 def _is_batched(images: Any, labels: Any) -> bool:

@@ -1,0 +1,167 @@
+"""KerasHub's image classifiers, whose `predict` runs a preprocessor that calling them does not."""
+
+import os
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robot import engine
+from robot.base.errors import RobotError, blame
+from robot.base.records import Array, Tensor
+from robot.engine import keras, ops
+
+_HUGGING_FACE = "hf://"
+_SCHEMES = (_HUGGING_FACE, "kaggle://")
+_INSTALL = "Install robot with the extra hub: pip install '.[hub]' in its folder."
+_UNIT_SCALE = 0.1
+"""A preprocessor that scales by less than this takes pixels in 0..255."""
+
+
+def is_preset(source: object) -> bool:
+    """An address on a model hub, or a folder that was downloaded or saved as a preset."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    return str(source).startswith(_SCHEMES) or os.path.isfile(Path(source, "config.json"))
+
+
+def check_installed(what: object) -> None:
+    if not find_spec("keras_hub"):
+        raise RobotError(f"{what} needs KerasHub. {_INSTALL}")
+
+
+def library() -> Any:
+    engine.start()
+    with blame(f"KerasHub does not import beside Keras {keras.__version__}", _INSTALL):
+        import keras_hub
+    return keras_hub
+
+
+def load_preset(preset: str, image_size: tuple[int, int] | None) -> tuple[Any, bool]:
+    """The classifier, and whether the preset has a head of its own."""
+    from_preset = library().models.ImageClassifier.from_preset
+    if preset.startswith(_HUGGING_FACE):
+        _check_offered(preset)
+    with blame(f"KerasHub cannot load {preset} as an image classifier"):
+        try:
+            task, has_head = from_preset(preset), True
+        except TypeError:  # A backbone alone, which leaves the number of classes open.
+            task, has_head = from_preset(preset, num_classes=2), False
+    if image_size and (converter := _converter(task)):
+        if (fixed := tuple(task.input.shape[1:3])) not in (image_size, (None, None)):
+            raise RobotError("{} takes only {}x{}. Leave out --image-size.".format(preset, *fixed))
+        converter.image_size = image_size
+    return task, has_head
+
+
+def _check_offered(preset: str) -> None:
+    """KerasHub reports a hub that does not answer as a preset without its files."""
+    with blame("hf:// needs huggingface-hub", _INSTALL):
+        from huggingface_hub import errors, hf_hub_download, logging
+
+    logging.set_verbosity_error()  # It announces every retry.
+    absent = f"The hub does not offer {preset}. Check its name, and whether it needs a login."
+    try:
+        hf_hub_download(preset.removeprefix(_HUGGING_FACE), "config.json")
+    except errors.LocalEntryNotFoundError as error:
+        if (
+            isinstance(error.__cause__, errors.HfHubHTTPError)
+            and error.__cause__.response.is_client_error
+        ):
+            raise RobotError(absent) from error
+        raise RobotError(
+            f"The hub of {preset} cannot be reached. Check the connection, or pass a folder that "
+            "holds the preset's files."
+        ) from error
+    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
+        raise RobotError(absent) from error
+
+
+def with_new_head(task: Any, classes: int) -> Any:
+    """The same backbone and preprocessor, with a last layer for so many classes."""
+    if not isinstance(getattr(task, "output_dense", None), keras.layers.Dense):
+        raise RobotError(
+            f"robot cannot fit a head for a {type(task).__name__}. Fit one in KerasHub, and pass "
+            "the saved .keras file."
+        )
+    shared = {"backbone": task.backbone, "preprocessor": task.preprocessor}
+    new = type(task).from_config(task.get_config() | shared | {"num_classes": classes})
+    for weight, old in zip(new.weights, task.weights, strict=True):
+        if weight is not old and weight.shape == old.shape:
+            weight.assign(old)
+    return new
+
+
+def preprocessor_of(model: Any) -> Any:
+    """`None` for any model but a KerasHub task that has one."""
+    hub = sys.modules.get("keras_hub")
+    return model.preprocessor if hub and isinstance(model, hub.models.Task) else None
+
+
+def _converter(model: Any) -> Any:
+    """The task's `ImageConverter`, if that is all that its preprocessor does."""
+    preprocessor = preprocessor_of(model)
+    parts = [preprocessor, getattr(preprocessor, "image_converter", None)]
+    is_stock = all(
+        type(one).__module__.startswith("keras_hub.") for one in parts if one is not None
+    )
+    return next((one for one in parts if is_stock and hasattr(one, "resizing")), None)
+
+
+def preprocessed(model: Any, images: Tensor) -> Tensor:
+    """What `model.predict` would feed the network, in operations that both engines can trace."""
+    if (preprocessor := preprocessor_of(model)) is None:
+        return images
+    if (converter := _converter(model)) is None:
+        return preprocessor(images)
+    if converter.image_size and tuple(converter.image_size) != tuple(images.shape[1:3]):
+        images = ops.image.resize(images, converter.image_size, **resizing_options(model))
+    if converter.scale is not None:
+        images = images * np.array(converter.scale, np.float32)
+    return images if converter.offset is None else images + np.array(converter.offset, np.float32)
+
+
+def resizing_options(model: Any) -> dict[str, Any]:
+    keys = ("interpolation", "antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio")
+    return {key: getattr(_converter(model).resizing, key) for key in keys}
+
+
+def check_preprocessing(model: Any, images: Array) -> None:
+    """Refuse a task whose own preprocessor gives anything else than `preprocessed`."""
+    ours = engine.Compiler()(lambda batch: preprocessed(model, batch), images)
+    theirs = np.asarray(model.preprocess_samples(images), np.float32)
+    if ours.shape != theirs.shape or not np.allclose(
+        ours, theirs, atol=0.02 * np.abs(theirs).max()
+    ):
+        raise RobotError(
+            "The model's preprocessor is random, or does more than robot can follow, so the "
+            "figures would describe another pipeline. Give it a plain ImageConverter."
+        )
+
+
+def size_after_preprocessing(model: Any) -> tuple[int, int] | None:
+    size = getattr(_converter(model), "image_size", None)
+    return (int(size[0]), int(size[1])) if size else None
+
+
+def resizer(model: Any) -> Callable[[Array, tuple[int, int]], Array]:
+    """From one image and a size to what the preprocessor's way of resizing makes of them."""
+    options = resizing_options(model)
+    return lambda image, size: np.asarray(
+        ops.image.resize(image[None].astype(np.float32), size, **options)
+    )[0]
+
+
+def takes_8_bit_range(model: Any) -> bool:
+    scale = getattr(_converter(model), "scale", None)
+    return scale is not None and bool(np.max(np.abs(scale)) < _UNIT_SCALE)
+
+
+def describe_preprocessor(model: Any) -> str:
+    if preprocessor_of(model) is None:
+        return ""
+    size = size_after_preprocessing(model)
+    return ", then the model's preprocessor" + (" to {}x{}".format(*size) if size else "")

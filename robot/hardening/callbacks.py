@@ -1,0 +1,115 @@
+"""The user's Keras callbacks, for which a round is an epoch."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from robot.base.errors import RobotError, blame
+from robot.base.records import Arrays
+from robot.classifier.adapter import Classifier
+from robot.engine import keras
+from robot.hardening.checkpoint import Progress
+
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+LOGGED = ("loss", "val_robustness", "val_accuracy", "learning_rate")
+
+
+class _Trained:
+    """The model as callbacks see it: with an optimiser whose rate they may change."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self.optimizer, self.stop_training = model, keras.optimizers.SGD(), False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return self._model(*inputs, **options)
+
+
+class RoundCallbacks:
+    """They see the weights that were validated. Whatever they do to those is undone."""
+
+    def __init__(
+        self, given: Any = (), classifier: Classifier | None = None, rounds: int = 0
+    ) -> None:
+        self._given, self._classifier = checked(given), classifier
+        if self._given and classifier:
+            self._model = _Trained(classifier.model)
+            self._list = keras.callbacks.CallbackList(
+                self._given, model=self._model, epochs=rounds, verbose=0
+            )
+
+    @property
+    def wants_to_stop(self) -> bool:
+        return bool(self._given and self._model.stop_training)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._call(lambda: self._list.on_train_begin())
+        yield
+        self._call(lambda: self._list.on_train_end())
+
+    def before_round(self, progress: Progress) -> Progress:
+        return self._with_rate(
+            progress, lambda: self._list.on_epoch_begin(len(progress.history) - 1)
+        )
+
+    def after_round(self, progress: Progress, weights: Arrays) -> Progress:
+        report = progress.history[-1]
+        loss = math.nan if report.loss is None else report.loss
+        figures = loss, report.robustness, report.clean_accuracy, report.learning_rate
+        logs = dict(zip(LOGGED, figures, strict=True))
+        return self._with_rate(
+            progress, lambda: self._list.on_epoch_end(report.round - 1, logs), weights
+        )
+
+    def _with_rate(
+        self, progress: Progress, hook: Callable[[], None], weights: Arrays | None = None
+    ) -> Progress:
+        if not self._given:
+            return progress
+        self._model.optimizer.learning_rate = progress.learning_rate
+        self._call(hook, weights)
+        rate = float(np.asarray(self._model.optimizer.learning_rate))
+        is_same = math.isclose(rate, progress.learning_rate, rel_tol=1e-6)
+        return progress if is_same else progress.but(learning_rate=rate)
+
+    def _call(self, hook: Callable[[], None], weights: Arrays | None = None) -> None:
+        if self._given and self._classifier:
+            with self._classifier.holding(weights), blame("A callback failed"):
+                hook()
+
+
+def checked(given: Any) -> list[Any]:
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    for one in listed:
+        if not isinstance(one, keras.callbacks.Callback):
+            raise RobotError(f"callbacks takes Keras 3 callbacks, not a {type(one).__name__}.")
+        if isinstance(one, keras.callbacks.BackupAndRestore | keras.callbacks.SwapEMAWeights):
+            raise RobotError(
+                f"{type(one).__name__} needs Keras' own training. A run of robot keeps its own "
+                "checkpoints and its own average of the weights."
+            )
+    return listed
+
+
+def unhonoured(callbacks: Sequence[Any]) -> Iterator[str]:
+    """A sentence for each thing that they ask and do not get."""
+    for one in callbacks:
+        name, monitor = type(one).__name__, getattr(one, "monitor", None)
+        is_own = not type(one).__module__.startswith("keras.")
+        hooks = {*vars(one), *(vars(type(one)) if is_own else ())} & {*_BATCH_HOOKS}
+        if (
+            hooks
+            or getattr(one, "save_freq", "epoch") != "epoch"
+            or isinstance(getattr(one, "update_freq", ""), int)
+        ):
+            yield f"{name} is called at each round, and never for a batch."
+        if monitor and monitor not in LOGGED and getattr(one, "save_best_only", True):
+            yield f"{name} monitors {monitor}, but a round logs only {', '.join(LOGGED)}."
+        if getattr(one, "restore_best_weights", False):
+            yield f"{name} cannot restore weights. robot itself saves the best round."

@@ -1,0 +1,46 @@
+"""How long the target will take. Robustness grows about linearly in the logarithm of the work."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from robot.base.intervals import lower_bound
+from robot.hardening import stopping
+from robot.hardening.recipe import Recipe
+from robot.results.core import Forecast, Round
+
+_FEWEST_ROUNDS, _FEWEST_TO_GIVE_UP = 2, 3
+_LATEST_ROUNDS = 8
+_FURTHEST = 30
+"""Times the work so far. A line through a few rounds says nothing beyond that."""
+
+
+def forecast(history: Sequence[Round], recipe: Recipe, images: int, pace: float) -> Forecast | None:
+    """`None` while it is too early to say. Validation attacks so many `images`, and the clock has
+    so far run `pace` seconds for each second of training."""
+    restart = max(report.round for report in history if report.setback or not report.round)
+    rounds = history[restart + 1 :]
+    work = np.cumsum([report.tests_made for report in rounds])
+    if len(rounds) < _FEWEST_ROUNDS or not work[0]:
+        return None
+    figures = [stopping.judged(report, recipe) for report in rounds]
+    slope, level = np.polyfit(
+        np.log(work / work[-1])[-_LATEST_ROUNDS:], figures[-_LATEST_ROUNDS:], 1
+    )
+    checks = [(r, check) for r in rounds if (check := r.cascade or r.confirmation)]
+    overstated = checks[-1][0].robustness - checks[-1][1].robustness if checks else 0.0
+    shares = np.linspace(recipe.target, 1, 200)
+    needed = next((s for s in shares if lower_bound(s, images) >= recipe.target), 1.0) + overstated
+    is_possible = needed <= max(report.clean_accuracy for report in history)
+    if is_possible and needed - level <= max(slope, 0) * math.log(_FURTHEST):
+        growth = math.exp((needed - level) / slope) if needed > level else 1.0
+        training = max((growth - 1) * sum(report.seconds for report in rounds), rounds[-1].seconds)
+        knows_gap = any(check.attack != "standard" for _, check in checks)
+        wants_more = recipe.confirms_by_cascade or bool(recipe.level.steps)
+        return Forecast(
+            round=history[-1].round,
+            seconds=pace * training,
+            before_stronger_attacks=wants_more and not knows_gap,
+        )
+    return Forecast(round=history[-1].round) if len(rounds) >= _FEWEST_TO_GIVE_UP else None

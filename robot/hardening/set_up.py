@@ -1,0 +1,145 @@
+"""The user's own training set-up: an optimiser, weights for the classes, and augmentation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from robot.base.errors import RobotError, blame
+from robot.base.records import Array, Rng, Tensor
+from robot.classifier.inputs import InputConvention
+from robot.data.dataset import Split
+from robot.engine import keras, ops
+from robot.engine.keras_internals import all_layers, undecayed
+
+_SCHEDULE_STEPS = np.r_[0, np.geomspace(1, 1e5, 40)].astype(np.int32)
+_MIX_LABELS = ("MixUp", "CutMix")
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """The recipe for a Keras optimiser with no state yet. The user's own object is never used."""
+
+    kind: Any = None
+    config: dict[str, Any] = field(default_factory=dict)
+    rate: float | None = None
+    """The user's learning rate, or the peak of their schedule."""
+    schedule: Callable[[Tensor], Tensor] | None = None
+    undecayed_names: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def like(cls, given: Any, has_own_rate: bool = True) -> Self:
+        optimizer = getattr(given, "inner_optimizer", given)  # Gradients here are never float16.
+        if not isinstance(optimizer, keras.optimizers.Optimizer):
+            raise RobotError(f"optimizer takes a Keras 3 optimiser, not a {type(given).__name__}.")
+        config, (names, has_list) = optimizer.get_config(), undecayed(optimizer)
+        rate, schedule = config.pop("learning_rate"), None
+        if not isinstance(rate, float):
+            with blame("The optimiser's learning rate is no number, nor a schedule of Keras"):
+                schedule = keras.optimizers.schedules.deserialize(rate)
+                rate = max(float(schedule(step)) for step in _SCHEDULE_STEPS)
+        if not rate > 0:
+            raise RobotError("The optimiser's learning rate must be above 0.")
+        notes = [_OWN_AVERAGE] * bool(config.get("use_ema")) + [_BY_NAME] * has_list
+        config |= {"use_ema": False, "loss_scale_factor": None}
+        rate = float(f"{rate:.6g}") if has_own_rate else None
+        return cls(type(optimizer), config, rate, schedule, names, tuple(notes))
+
+    def new(self) -> Any:
+        if not self.kind:
+            return keras.optimizers.Adam()
+        optimizer = self.kind.from_config(self.config | {"learning_rate": 1e-3})
+        if self.undecayed_names:
+            optimizer.exclude_from_weight_decay(var_names=[self.undecayed_names])
+        return optimizer
+
+    def share_of_rate(self, step: Tensor) -> Tensor:
+        """In a kernel: where the schedule stands, as a share of its peak."""
+        return ops.cast(self.schedule(step), "float32") / self.rate if self.schedule else 1.0
+
+    def describe(self) -> str:
+        keys = ("weight_decay", "clipnorm", "global_clipnorm", "clipvalue")
+        options = [f"{key} {self.config[key]:g}" for key in keys if self.config.get(key)]
+        options += [type(self.schedule).__name__] if self.schedule else []
+        name = self.kind.__name__ if self.kind else "Adam"
+        return f"{name} ({', '.join(options)})" if options else name
+
+
+_OWN_AVERAGE = "The optimiser's use_ema is not honoured. The setting averaging does that job."
+_BY_NAME = (
+    "The optimiser's exclude_from_weight_decay(var_list) is not honoured, since robot trains a "
+    "copy of the model. Use var_names."
+)
+
+
+class UsersAugmentation:
+    """A layer or a function on a batch, which gets pixels in the model's input range."""
+
+    def __init__(self, given: Any, inputs: InputConvention, example: Array) -> None:
+        if isinstance(given, list | tuple):
+            given = keras.layers.Pipeline(list(given))
+        self._is_layer = isinstance(given, keras.Layer)
+        self._change, self._low, self._span = given, inputs.low, inputs.high - inputs.low
+        for layer in all_layers(given) if self._is_layer else ():
+            if type(layer).__name__ in _MIX_LABELS:
+                raise RobotError(
+                    f"{type(layer).__name__} mixes labels, and a test needs one true label. Leave "
+                    "it out of the augmentation."
+                )
+        self(example, np.random.default_rng(0))
+
+    def __call__(self, images: Array, rng: Rng) -> Array:
+        if not len(images):
+            return images
+        for variable in self._change.variables if self._is_layer else ():
+            if variable.name == "seed_generator_state":
+                variable.assign([int(rng.integers(2**30)), 0])
+        options = {"training": True} if self._is_layer else {}
+        with blame("The augmentation fails on a batch of images"):
+            changed = np.asarray(
+                self._change(images * self._span + self._low, **options), np.float32
+            )
+        if changed.shape != images.shape:
+            raise RobotError(
+                f"The augmentation turns {images.shape} into {changed.shape}. It must keep "
+                "the shape."
+            )
+        changed = (changed - self._low) / self._span
+        if (
+            not np.isfinite(changed).all()
+            or changed.std() < 0.02 * images.std()
+            or changed.mean() > 1.5
+        ):
+            raise RobotError(
+                "The augmentation wipes out the images. It gets pixels in "
+                f"{self._low:g}..{self._low + self._span:g}, and must return that range: check "
+                "each layer's value_range, and leave out any Rescaling."
+            )
+        return np.asarray(changed.clip(0, 1), np.float32)
+
+
+@dataclass(frozen=True)
+class SetUp:
+    optimiser: Optimiser = field(default_factory=Optimiser)
+    class_weight: Array | None = None
+    augmentation: UsersAugmentation | None = None
+
+
+def sample_weights(train: Split, class_weight: Array | None) -> Array | None:
+    """Each training image's own weight times its class's, scaled to a mean of 1."""
+    if train.weights is None and class_weight is None:
+        return None
+    weights = np.ones(len(train)) if train.weights is None else train.weights
+    weights = weights if class_weight is None else weights * class_weight[train.labels]
+    if not weights.any():
+        raise RobotError("Every training image has a weight of 0.")
+    return np.asarray(weights / weights.mean(), np.float32)
+
+
+def class_means(weights: Array, labels: Array, wanted: Array) -> Array:
+    """For tests of the classes `wanted` whose seeds are not known: each class's mean weight."""
+    sizes = np.bincount(labels, minlength=wanted.max(initial=0) + 1)
+    means = np.where(sizes, np.bincount(labels, weights, len(sizes)) / np.maximum(sizes, 1), 1.0)
+    return np.asarray(means[wanted])

@@ -1,0 +1,120 @@
+"""The user's training set-up, from the settings, with a word about whatever is not honoured."""
+
+from typing import Any
+
+import numpy as np
+
+from robot.base import usercode
+from robot.base.errors import RobotError, blame, suggest
+from robot.base.records import Array
+from robot.config.schema import Config
+from robot.engine import keras
+from robot.hardening.set_up import Optimiser, SetUp, UsersAugmentation
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import Job
+
+_MOSTLY = 0.9
+_CROSS_ENTROPY = "crossentropy"
+
+
+def set_up_for(inputs: Inputs, job: Job, knows_seeds: bool) -> SetUp:
+    """`knows_seeds` says whether each test is trained on while its seed is still at hand.
+
+    The warnings wait in `job.warnings` for its briefing.
+    """
+    config, train = inputs.config, job.splits["train"]
+    augmentation = _imported(inputs.source("augmentation"))
+    if augmentation is not None:
+        example = train.images(slice(8))
+        augmentation = UsersAugmentation(augmentation, job.classifier.inputs, example)
+    optimiser = _optimiser(_imported(inputs.source("optimizer")), config)
+    job.warnings += [*optimiser.notes, *_of_compiling(inputs.source("model"))]
+    if train.weights is not None and not knows_seeds:
+        job.warnings.append("Each test gets its class's mean sample weight, and not its seed's.")
+    if any(part.weights is not None for name, part in job.splits.parts.items() if name != "train"):
+        job.warnings.append(
+            "Sample weights count in training. In every figure, each image counts once."
+        )
+    model = job.classifier.model
+    frozen = 1 - sum(np.prod(w.shape) for w in model.trainable_weights) / max(
+        model.count_params(), 1
+    )
+    if 1 > frozen > _MOSTLY and not config.unfreeze:
+        job.warnings.append(
+            f"{frozen:.1%} of the weights are frozen, and a new head cannot make frozen features "
+            "robust. Pass --unfreeze to train them."
+        )
+    return SetUp(optimiser, class_weight_of(config, job.class_names, train.labels), augmentation)
+
+
+def describe_training(config: Config, set_up: SetUp, has_sample_weights: bool) -> str:
+    tuning, rate = config.fine_tuning, config.learning_rate or set_up.optimiser.rate
+    parts = {
+        set_up.optimiser.describe() + (f" at {rate:g}" if rate else ""): True,
+        f"warm-up of {tuning.warmup} updates": tuning.warmup,
+        "BatchNorm frozen": tuning.batchnorm == "frozen",
+        f"first layer at {tuning.first_rate or 1:g} of the rate": tuning.first_rate != 1,
+        f"first {tuning.frozen_share or 0:.0%} of the layers frozen": tuning.frozen_share,
+        f"distillation {tuning.distillation or 0:g}": tuning.distillation,
+        "sample weights": has_sample_weights,
+        "class weights": set_up.class_weight is not None,
+        "your augmentation": set_up.augmentation,
+    }
+    return ", ".join(text for text, applies in parts.items() if applies)
+
+
+def _imported(source: Any) -> Any:
+    is_code = isinstance(source, str) and usercode.is_reference(source)
+    return usercode.import_object(source) if is_code else source
+
+
+def _optimiser(given: Any, config: Config) -> Optimiser:
+    options = config.optimizer_options
+    if given is None and not options:
+        return Optimiser()
+    if given is not None and not isinstance(given, str):
+        if options:
+            raise RobotError("optimizer_options is for an optimiser given by name, not an object.")
+        return Optimiser.like(given)
+    kinds = {
+        name.lower(): kind
+        for name, kind in vars(keras.optimizers).items()
+        if isinstance(kind, type) and hasattr(kind, "update_step") and "Optimizer" not in name
+    }
+    if (name := (given or "adam").lower()) not in kinds:
+        raise RobotError(f"Unknown optimiser '{given}'. {suggest(name, kinds)}")
+    with blame(f"optimizer_options do not suit {name}"):
+        made = kinds[name](**options)
+    # The rates that robot chooses are for Adam's kind of step.
+    return Optimiser.like(made, "learning_rate" in options or name not in ("adam", "adamw"))
+
+
+def class_weight_of(config: Config, names: tuple[str, ...], labels: Array) -> Array | None:
+    """As in Keras, a class that is not named has weight 1. A name goes before a number."""
+    if not config.class_weight:
+        return None
+    if config.class_weight == "balanced":
+        return np.asarray(1 / np.maximum(np.bincount(labels, minlength=len(names)), 1))
+    places = {str(at): at for at in range(len(names))} | {n: at for at, n in enumerate(names)}
+    weights = np.ones(len(names))
+    for name, weight in config.class_weight:
+        if name not in places:
+            raise RobotError(f"--class-weight names no class '{name}'. {suggest(name, names)}")
+        weights[places[name]] = weight
+    return weights
+
+
+def _of_compiling(model: Any) -> list[str]:
+    """Of a model that was passed from Python."""
+    loss = getattr(model, "loss", None) if getattr(model, "compiled", False) else None
+    name = str(
+        loss if isinstance(loss, str) else getattr(loss, "name", getattr(loss, "__name__", ""))
+    )
+    is_plain = (
+        _CROSS_ENTROPY in name and "focal" not in name and not getattr(loss, "label_smoothing", 0)
+    )
+    note = (
+        f"The model's compiled loss, {name}, is not used: robot trains on plain cross-entropy. "
+        "robot.RobustModel keeps it."
+    )
+    return [note] * bool(loss and not is_plain)

@@ -1,0 +1,215 @@
+"""KerasHub's tasks and `keras.applications`: the figure is that of the user's own pipeline."""
+
+import socket
+from pathlib import Path
+
+import keras_hub
+import numpy as np
+import pytest
+from PIL import Image
+
+import robot
+from robot.classifier import hub
+from robot.classifier.heads import fit_linear
+from robot.classifier.inputs import InputConvention
+from robot.classifier.plain import as_classifier
+from robot.engine import keras
+from robot.hardening.fine_tuning import is_deep
+from tests.helpers import rng
+
+SCALING = {"scale": [1 / 58.4, 1 / 57.1, 1 / 57.4], "offset": [-2.12, -2.04, -1.8]}
+CLASSES = ("blue", "green", "red")
+
+
+def task(kind="resnet", classes=3, size=16, **converter):
+    keras.utils.set_random_seed(0)
+    models, options = keras_hub.models, {"image_size": (size, size), **SCALING, **converter}
+    if kind == "vit":
+        backbone = models.ViTBackbone((size, size, 3), (8, 8), 1, 2, 8, 8)
+        converter = keras_hub.layers.ViTImageConverter(**options)
+        preprocessor = models.ViTImageClassifierPreprocessor(converter)
+        return models.ViTImageClassifier(backbone, classes, preprocessor)
+    backbone = models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block")
+    converter = keras_hub.layers.ResNetImageConverter(**options)
+    preprocessor = models.ResNetImageClassifierPreprocessor(converter)
+    return models.ResNetImageClassifier(backbone, classes, preprocessor)
+
+
+def photographs(count, shape=(10, 12), seed=0):
+    """Noise, with a faint tint that tells the class. They are floats, as Keras' loaders give."""
+    labels = np.arange(count) % 3
+    tint = 12 * np.eye(3)[2 - labels][:, None, None]
+    return (rng(seed).uniform(40, 200, (count, *shape, 3)) + tint).round().astype(
+        np.float32
+    ), labels
+
+
+def write_folders(split, images, labels):
+    for at, (image, label) in enumerate(zip(images, labels, strict=True)):
+        Path("photos", split, CLASSES[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.astype(np.uint8)).save(f"photos/{split}/{CLASSES[label]}/{at}.png")
+
+
+def with_fitted_head(model, inputs, labels, last):
+    features = keras.Model(model.input, last.input).predict_on_batch(inputs)
+    last.set_weights(fit_linear(features, labels, 3))
+    return model
+
+
+def fitted(kind="resnet", **converter):
+    model, (images, labels) = task(kind, **converter), photographs(150, seed=1)
+    return with_fitted_head(model, model.preprocessor(images), labels, model.output_dense)
+
+
+@pytest.mark.parametrize(
+    ("kind", "converter"),
+    [
+        ("resnet", {"interpolation": "bicubic"}),
+        ("resnet", {"crop_to_aspect_ratio": False, "pad_to_aspect_ratio": True, "antialias": True}),
+        ("vit", {}),
+    ],
+)
+def test_a_task_is_fed_through_its_preprocessor(kind, converter):
+    model, (images, _) = task(kind, **converter), photographs(8)
+    logits = as_classifier(model, images / np.float32(255)).predict_logits(images / np.float32(255))
+    np.testing.assert_allclose(logits, model.predict_on_batch(images), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["resnet", "vit"])
+@pytest.mark.usefixtures("_no_short_searches")
+def test_the_figures_are_those_of_predict_on_the_same_files(kind):
+    model, (images, labels) = fitted(kind, interpolation="bicubic"), photographs(90)
+    write_folders("test", images, labels)
+    model.save("task.keras")
+    result = robot.evaluate("task.keras", "photos", eps="2/255", verbose=False, out="run")
+    assert 0.5 < result.clean_accuracy < 1
+    assert result.clean_accuracy == np.mean(model.predict_on_batch(images).argmax(1) == labels)
+    assert result.robustness < result.clean_accuracy
+    assert result.understood["input"].startswith("10x12x3, range 0..255")
+    with np.load("run/evidence.npz") as failures:  # Each failure also fools the user's pipeline.
+        assert np.abs(failures["tests"] - failures["seeds"]).max() < 2.001 / 255
+        assert (
+            model.predict_on_batch(255 * failures["tests"]).argmax(1) != failures["labels"]
+        ).all()
+
+
+@pytest.mark.usefixtures("_no_short_searches")
+def test_files_of_many_sizes_are_cropped_and_resized_as_the_preprocessor_does():
+    model, parts = fitted(), [photographs(30, shape) for shape in ((8, 30), (30, 8))]
+    write_folders("test", [*parts[0][0], *parts[1][0]], np.r_[parts[0][1], parts[1][1]])
+    result = robot.evaluate(model, "photos", eps=0, verbose=False)
+    right = [model.predict_on_batch(images).argmax(1) == labels for images, labels in parts]
+    assert result.clean_accuracy == pytest.approx(np.mean(right), abs=1 / 60)  # For the rounding.
+    assert "resized to 16x16 as the model's preprocessor resizes" in result.warnings[0]
+
+
+def test_a_preprocessor_that_cannot_be_followed_is_refused():
+    class Jittery(keras_hub.layers.ImageConverter):
+        def call(self, images):
+            return super().call(images) + keras.random.normal(())
+
+    model = task()
+    model.preprocessor = Jittery(image_size=(16, 16), scale=1 / 255)
+    with pytest.raises(robot.RobotError, match="preprocessor is random"):
+        as_classifier(model, photographs(8)[0] / np.float32(255))
+    with pytest.raises(robot.RobotError, match="cannot see into the model's preprocessor"):
+        robot.metrics.lipschitz(task())
+
+
+@pytest.mark.usefixtures("_no_short_searches")
+def test_a_preset_gets_a_head_and_the_result_is_a_task_with_its_preprocessor(command):
+    task(classes=7, size=32).save_to_preset("preset")
+    write_folders("train", *photographs(150, seed=1))
+    write_folders("test", *(test := photographs(90)))
+    flags = ["--model", "preset", "--data", "photos", "--image-size", 16, "--eps", "2/255"]
+    assert "robot harden fits one" in command("evaluate", *flags)[1]["error"]
+    short = ["--max-rounds", 1, "--no-audit", "--max-accuracy-drop", 1, "--set", "round_seeds=256"]
+    _, result, shown = command("harden", *flags, *short, "--target", 0.9, "--out", "run")
+    assert "Fitted a new head for 3 classes" in shown
+    assert result["before"]["clean_accuracy"] > 0.6
+    saved = keras.saving.load_model("run/model.keras")
+    assert isinstance(saved, keras_hub.models.ResNetImageClassifier)
+    assert tuple(saved.preprocessor.image_size) == (16, 16)
+    whole = np.mean(saved.predict_on_batch(test[0]).argmax(1) == test[1])
+    validation = result["history"][result["best_round"]]["clean_accuracy"]
+    assert whole == pytest.approx((validation + result["after"]["clean_accuracy"]) / 2)
+
+
+def test_logistic_regression_agrees_with_scikit_learn(monkeypatch):
+    from sklearn.linear_model import LogisticRegression
+
+    monkeypatch.setattr("robot.classifier.heads._PENALTIES", (0.1,))
+    labels = np.arange(90) % 3
+    features = 5 * (rng().normal(size=(90, 6)) + np.eye(6)[labels]) + 3
+    kernel, bias = fit_linear(features, labels, 3)
+    strength = 0.1 * 90 * features.std(axis=0).mean() ** 2
+    theirs = LogisticRegression(C=1 / strength, tol=1e-8).fit(features, labels)
+    np.testing.assert_allclose(kernel.T, theirs.coef_, atol=1e-3)
+    np.testing.assert_allclose(bias - bias.mean(), theirs.intercept_, atol=1e-2)
+
+
+APPLICATIONS = ("resnet50", "mobilenet_v2", "densenet", "efficientnet")
+"""One for each convention: caffe, tf, torch, and none."""
+
+
+@pytest.mark.parametrize("name", APPLICATIONS)
+@pytest.mark.usefixtures("_no_short_searches")
+def test_each_preprocess_input_is_followed_and_stored(name):
+    preprocess, layers = getattr(keras.applications, name).preprocess_input, keras.layers
+    keras.utils.set_random_seed(0)
+    raw = keras.Input((10, 12, 3))
+    last, hidden = layers.Dense(3), layers.Conv2D(8, 3, activation="relu")(raw)
+    model = keras.Model(raw, last(layers.GlobalAveragePooling2D()(hidden)))
+    images, labels = photographs(90)
+    fed = np.asarray(preprocess(images.astype(np.float32)))
+    expected = np.mean(
+        with_fitted_head(model, fed, labels, last).predict_on_batch(fed).argmax(1) == labels
+    )
+    outside = robot.evaluate(
+        model, (images, labels), preprocess=preprocess, eps=0.01, verbose=False
+    )
+    keras.Model(raw := keras.Input((10, 12, 3)), model(preprocess(raw))).save("inside.keras")
+    inside = robot.evaluate("inside.keras", (images, labels), eps=0.01, verbose=False)
+    assert outside.clean_accuracy == inside.clean_accuracy == expected
+    assert outside.robustness == pytest.approx(inside.robustness, abs=0.03)
+    stored = InputConvention.from_stored(
+        InputConvention(high=255, preprocess=preprocess).as_stored()
+    )
+    np.testing.assert_allclose(stored.apply(images / np.float32(255)), fed, atol=1e-3)
+
+
+def test_a_missing_extra_is_named(command, monkeypatch):
+    task().save("task.keras")
+    monkeypatch.setattr(hub, "find_spec", lambda name: None)
+    for model in ("task.keras", "hf://timm/resnet18.a1_in1k"):
+        status, result, _ = command("harden", "--model", model)
+        assert (status, "extra hub" in result["error"]) == (2, True)
+
+
+def test_an_unreachable_hub_gets_one_message(command, monkeypatch, caplog):
+    with socket.socket() as closed:  # Bound and not listening, so it refuses every connection.
+        closed.bind(("127.0.0.1", 0))
+        address = (
+            f"http://127.0.0.1:{closed.getsockname()[1]}/{{repo_id}}/{{revision}}/{{filename}}"
+        )
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", address)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "cache")
+        monkeypatch.setattr("time.sleep", lambda _: None)
+        status, _, shown = command("harden", "--model", "hf://timm/resnet18.a1_in1k")
+    [line] = shown.splitlines()
+    assert (status, "cannot be reached" in line, caplog.text) == (2, True, "")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.slow
+def test_the_real_resnet_18():
+    try:
+        model, has_head = hub.load_preset("hf://timm/resnet18.a1_in1k", (64, 64))
+    except robot.RobotError as error:
+        if "The hub" not in str(error):
+            raise
+        pytest.skip(str(error))
+    images = photographs(4, (32, 32))[0]
+    logits = as_classifier(model, images / np.float32(255)).predict_logits(images / np.float32(255))
+    assert (has_head, logits.shape, is_deep(model)) == (True, (4, 1000), True)
+    np.testing.assert_allclose(logits, model.predict_on_batch(images), atol=2e-3)

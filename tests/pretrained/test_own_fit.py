@@ -1,0 +1,98 @@
+"""`RobustModel` and `RobustnessCallback`, on a linear model whose robustness has a closed form."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robot
+from robot.engine import keras
+from tests.helpers import blobs, fragile_model
+
+pytestmark = pytest.mark.core
+DATA = blobs()
+TRAIN, VALIDATION = ((DATA[f"x_{s}"][..., None] / 255, DATA[f"y_{s}"]) for s in ("train", "val"))
+
+
+def exact_robustness(model, eps=0.1):
+    (kernel, bias), (images, labels) = model.get_weights(), VALIDATION
+    pixels, towards = images.reshape(-1, 1, 36), kernel.T[None] - kernel.T[labels][:, None]
+    worst = (pixels + eps * np.sign(towards)).clip(0, 1) - 0.47
+    return np.mean(((worst * towards).sum(axis=2) + bias - bias[labels, None] <= 0).all(axis=1))
+
+
+def compiled(loss="sparse_categorical_crossentropy"):
+    (model := fragile_model()).compile(keras.optimizers.Adam(0.03), loss, metrics=["accuracy"])
+    return model
+
+
+def test_fit_trains_the_users_model_on_tests_and_keras_callbacks_follow_its_robustness():
+    model, callbacks = compiled("categorical_crossentropy"), keras.callbacks
+    given = [
+        robot.RobustnessCallback(VALIDATION, eps=0.1, attack="cascade"),
+        callbacks.ModelCheckpoint("best.keras", "val_robustness", mode="max", save_best_only=True),
+        callbacks.EarlyStopping("val_robustness", mode="max", patience=2),
+    ]
+    one_hot = [(images, np.eye(3)[labels]) for images, labels in (TRAIN, VALIDATION)]
+    logs = robot.RobustModel(model, eps=0.1).fit(
+        *one_hot[0], epochs=30, validation_data=one_hot[1], callbacks=given, verbose=0
+    ).history  # fmt: skip
+    assert {"loss", "accuracy", "val_loss", "val_accuracy"} < logs.keys()
+    assert len(logs["loss"]) < 30
+    assert int(model.optimizer.iterations) == 3 * 4 * len(logs["loss"])
+    assert (
+        exact_robustness(keras.saving.load_model("best.keras"))
+        == max(logs["val_robustness"])
+        > 0.95
+    )
+
+
+def test_the_callback_measures_each_epochs_weights_in_keras_own_fit():
+    model, exact = compiled(), []
+    model.optimizer.learning_rate = 0.004
+
+    class Exact(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            exact.append(exact_robustness(self.model, 0.06))
+
+    given = [robot.RobustnessCallback(VALIDATION, 0.06, "cascade"), Exact()]
+    given += [keras.callbacks.TensorBoard("board")] * (keras.backend.backend() == "tensorflow")
+    logs = model.fit(*TRAIN, epochs=4, callbacks=given, verbose=0).history
+    assert logs["val_robustness"] == exact
+    assert len(set(exact)) > 1
+    for events in Path("board/validation").glob("*"):
+        assert b"epoch_robustness" in events.read_bytes()
+
+
+def test_the_radius_is_on_pixels_whatever_scale_the_data_has():
+    def robustness(scale, offset, **settings):
+        model = keras.Sequential(
+            [
+                keras.Input((6, 6, 1)),
+                keras.layers.Rescaling(1 / scale, -offset / scale),
+                fragile_model(),
+            ]
+        )
+        callback = robot.RobustnessCallback(
+            (VALIDATION[0] * scale + offset, VALIDATION[1]), 0.04, **settings
+        )
+        callback.set_model(model)
+        callback.on_train_begin()
+        callback.on_epoch_end(0, logs := {})
+        return logs["val_robustness"]
+
+    usual = exact_robustness(fragile_model(), 0.04)
+    assert 0.1 < usual < 0.9
+    found = robustness(255, 0), robustness(2, -1), robustness(4, -2, mean=0.5, std=0.25)
+    assert found == pytest.approx([usual] * 3, abs=0.02)
+    with pytest.raises(robot.RobotError, match="a radius has no meaning yet"):
+        robustness(4, -2)
+
+
+def test_what_fit_cannot_honour_is_refused():
+    with pytest.raises(robot.RobotError, match="takes no 'averaging'"):
+        robot.RobustModel(compiled(), 0.1, averaging=0.9)
+    with pytest.raises(robot.RobotError, match="takes no validation_split"):
+        robot.RobustModel(compiled(), 0.1).fit(*TRAIN, validation_split=0.1)
+    with pytest.raises(robot.RobotError, match="Compile the model"):
+        robot.RobustModel(fragile_model(), 0.1).fit(*TRAIN)

@@ -1,0 +1,108 @@
+"""Budgets, on a clock that only the model's passes advance."""
+
+import math
+import time
+
+import pytest
+
+from robot.classifier.runner import Runner
+from robot.classifier.speed import Speed
+from robot.hardening.forecast import forecast
+from robot.hardening.recipe import Recipe
+from robot.results import Confirmation, Round
+from tests.helpers import blobs
+from tests.workflows.test_harden import harden
+
+
+@pytest.fixture
+def slow_model(monkeypatch):
+    """Every pass takes the seconds that the test sets. Returns the clock."""
+    clock = {"now": 0.0, "pass": 0.0}
+
+    def count(self, passes):
+        clock["now"] += clock["pass"] * (passes - vars(self).get("counted", 0))
+        self.counted = passes
+
+    monkeypatch.setattr(Runner, "passes", property(lambda self: self.counted, count), raising=False)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock["now"] + 1e-9 * time.monotonic())
+    return clock
+
+
+HOPELESS = {
+    "target": 0.9,
+    "learning_rate": 1e-6,
+    "audit": True,
+    "round_seeds": None,
+    "patience": 99,
+}
+
+
+@pytest.mark.parametrize(("seconds", "minutes"), [(0.004, 5), (0.05, 20)])
+def test_the_budget_bounds_the_whole_command(slow_model, seconds, minutes):
+    slow_model["pass"] = seconds
+    result = harden(
+        data=blobs((120, 400, 400)), max_minutes=minutes, eps=0.03, **HOPELESS | {"target": 0.97}
+    )
+    assert 0.85 * 60 * minutes < slow_model["now"] < 1.1 * 60 * minutes
+    assert (result.stop_reason, result.rounds >= 4, result.audit.samples > 0) == (
+        "max_minutes",
+        True,
+        True,
+    )
+    assert f"There was time to attack {result.after.samples} of the 1,200" in result.warnings[-1]
+    assert "passes a second" in result.understood["pace"]
+
+
+def test_a_cycle_that_outlasts_the_budget_is_given_up(slow_model):
+    slow_model["pass"] = 0.004
+    result = harden(max_minutes=2, protocol="paper", epochs=1000, **HOPELESS)
+    assert (result.stop_reason, result.rounds) == ("max_minutes", 0)
+    assert slow_model["now"] < 150
+
+
+@pytest.mark.usefixtures("_no_short_searches")
+def test_a_resumed_run_keeps_its_sizes_at_another_speed(slow_model):
+    slow_model["pass"] = 0.5
+    first = harden(max_rounds=1, out="run", **HOPELESS | {"audit": False})
+    slow_model["pass"] = 0.0001
+    later = harden(max_rounds=2, out="run", resume=True, **HOPELESS | {"audit": False})
+    assert first.history[1].tests_made == later.history[2].tests_made < 100
+
+
+@pytest.mark.usefixtures("_no_short_searches")
+def test_a_target_out_of_reach_is_said_with_a_radius_that_is_not():
+    result = harden(max_rounds=3, **HOPELESS | {"audit": False, "round_seeds": 64})
+    assert (result.forecast.seconds, result.forecast.radius) == (None, pytest.approx(0.025))
+    assert "out of reach at this radius. At --eps 0.025 the model has it" in result.advice[-1]
+
+
+def test_the_forecast_extends_the_line_in_the_logarithm_of_the_work():
+    def rounds(figures):
+        usual = {"clean_accuracy": 0.9, "fgsm_accuracy": 0, "pgd_accuracy": 0, "lower_bound": 0}
+        usual |= {"frozen_accuracy": None, "beats_constant": True, "tests_made": 50, "seconds": 10}
+        return [Round(round=n, robustness=one, **usual) for n, one in enumerate([0, *figures])]
+
+    def seconds(history, target):
+        return forecast(history, Recipe(target=target), 10**9, pace=2).seconds
+
+    history = rounds([0.2 + 0.1 * math.log(n) for n in (1, 2, 3)])
+    assert seconds(history, 0.2 + 0.1 * math.log(12)) == pytest.approx(2 * 10 * 9, rel=0.05)
+    assert seconds(history, 0.8) is seconds(rounds([0.3, 0.3, 0.3]), 0.4) is None
+    assert forecast(history[:2], Recipe(), 100, 1) is None
+    check = Confirmation(
+        robustness=history[3].robustness - 0.1 * math.log(2), attack="cascade", target=0.3,
+        passed=False, lower_bound=0, samples=1, reliable=True, dead_gradients=0,
+    )  # fmt: skip
+    history[3] = history[3].but(cascade=check)
+    assert seconds(history, 0.2 + 0.1 * math.log(12)) == pytest.approx(2 * 10 * 21, rel=0.05)
+
+
+def test_counts_are_rounded_down_and_never_exceed_the_usual():
+    speed = Speed(pass_seconds=0.01, compile_seconds=0)
+    assert [speed.affords(seconds, 10, 100, 16) for seconds in (1, 4, 6, 7, 99)] == [
+        16,
+        32,
+        48,
+        64,
+        100,
+    ]

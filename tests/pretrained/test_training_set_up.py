@@ -1,0 +1,203 @@
+"""Fine-tuning's options and the user's own set-up, against Keras' own training."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robot
+from robot.data.dataset import Request
+from robot.data.loading import load_dataset
+from robot.engine import keras
+from robot.hardening.fine_tuning import DEEP, PLAIN, FineTuning
+from robot.hardening.set_up import Optimiser
+from robot.hardening.training import Batch, Trainer
+from tests.helpers import SHAPE, blobs, linear, rng, wrap
+from tests.workflows.test_harden import harden, weights
+
+layers, optimizers = keras.layers, keras.optimizers
+pytestmark = pytest.mark.usefixtures("_no_short_searches")
+ONE_ROUND = {"max_rounds": 1, "target": 0.97, "max_accuracy_drop": 1}
+
+
+def stack(blocks=1):
+    keras.utils.set_random_seed(0)
+    parts = [one for _ in range(blocks) for one in (layers.Dense(5), layers.BatchNormalization())]
+    return keras.Sequential([keras.Input(SHAPE), layers.Flatten(), *parts, layers.Dense(3)])
+
+
+def changes(tuning, optimizer=None, updates=1, **columns):
+    """The largest change of each weight, at a rate of 0.01."""
+    problem, model = linear(3), stack()
+    before = model.get_weights()
+    trainer = Trainer(
+        wrap(model), 0.5, PLAIN.but(**tuning), optimizer and Optimiser.like(optimizer)
+    )
+    trainer.updates([Batch(problem.images, problem.labels, **columns)] * updates, 0.01)
+    trainer.classifier.set_state(trainer.result())
+    return [np.abs(new - old).max() for new, old in zip(model.get_weights(), before, strict=True)]
+
+
+@pytest.mark.core
+def test_rates_by_depth_warm_up_and_freezing():
+    """Adam's first step moves a weight by the rate. The order is dense, BatchNorm, dense."""
+    kernel, _, gamma, _, mean, _, head, _ = changes({"first_rate": 0.01, "warmup": 5})
+    assert (kernel, gamma, head) == pytest.approx((2e-5, 2e-4, 2e-3), rel=0.02)
+    assert mean > 0
+    _, _, gamma, _, mean, variance, *_ = changes({"batchnorm": "frozen"})
+    assert (gamma, mean, variance) == (pytest.approx(0.01, rel=0.02), 0, 0)
+    *frozen, head, _ = changes({"frozen_share": 0.7})
+    assert (frozen, head) == ([0] * 6, pytest.approx(0.01, rel=0.02))
+
+
+def test_distillation_from_the_model_itself_changes_nothing():
+    teacher = keras.ops.softmax(stack()(linear(3).images)).numpy()
+    own = {"batchnorm": "frozen", "distillation": 1.0}
+    whole, half = (
+        changes(own | {"distillation": s}, optimizers.SGD(), teacher=teacher) for s in (1, 0.5)
+    )
+    assert max(whole) < 1e-7
+    np.testing.assert_allclose(half, np.divide(changes(own, optimizers.SGD()), 2), atol=1e-7)
+
+
+def test_the_defaults_follow_the_model():
+    assert FineTuning().settled(stack()) == PLAIN
+    deep = stack(10)
+    assert FineTuning(warmup=3).settled(deep) == DEEP.but(warmup=3)
+    deep.set_weights([np.full(one.shape, 0.2) for one in deep.weights])
+    rates = DEEP.usual_rate(deep), DEEP.but(batchnorm="frozen").usual_rate(deep)
+    assert rates == (0.004, 0.0003)
+
+
+def decayed():
+    optimizer = optimizers.AdamW(optimizers.schedules.CosineDecay(0.02, 4), weight_decay=0.5)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma"])
+    return optimizer
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("make", [decayed, lambda: optimizers.SGD(0.1, 0.9, global_clipnorm=0.05)])
+def test_the_users_optimiser_and_sample_weights_train_as_in_keras(make):
+    problem, ours, theirs = linear(3), stack(0), stack(0)
+    batch = Batch(problem.images, problem.labels, weights=rng().uniform(0, 2, 64))
+    optimiser = Optimiser.like(make())
+    Trainer(wrap(ours), optimiser=optimiser).updates([batch] * 3, optimiser.rate)
+    theirs.compile(make(), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    for _ in range(3):
+        theirs.train_on_batch(batch.images, batch.labels, batch.weights)
+    for one, other in zip(ours.get_weights(), theirs.get_weights(), strict=True):
+        np.testing.assert_allclose(one, other, atol=2e-5)
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self, *columns):
+        super().__init__()
+        self.columns = columns
+
+    def __len__(self):
+        return len(self.columns[0]) // 40
+
+    def __getitem__(self, at):
+        return tuple(column[40 * at : 40 * at + 40] for column in self.columns)
+
+
+def test_sample_weights_stay_with_their_images_in_every_form():
+    import tensorflow as tf
+
+    images, labels = blobs()["x_train"], blobs()["y_train"]
+    columns = images, labels, images.reshape(360, -1).sum(axis=1).astype(np.float32)
+    stream = tf.data.Dataset.from_tensor_slices(columns)
+    for data in (columns, Batches(*columns), stream, stream.shuffle(360).batch(50)):
+        dataset = load_dataset(data, Request())
+        part = dataset.given[None].take(slice(5, 100, 3))
+        np.testing.assert_array_equal(part.weights, part.stored.sum(axis=(1, 2, 3)))
+        assert dataset.notes == []
+    random = rng()
+    noisy = tf.data.Dataset.from_generator(
+        lambda: [(images // 2 + random.integers(9, size=images.shape, dtype=np.uint8), labels)],
+        (tf.uint8, tf.int64),
+    )
+    assert "as under augmentation" in load_dataset(noisy, Request()).notes[0]
+    with pytest.raises(robot.RobotError, match="sample weights must be finite, 0 or more"):
+        load_dataset((images, labels, -columns[2]), Request())
+
+
+def with_weights(by_class):
+    data = blobs()
+    train = Batches(data["x_train"], data["y_train"], np.array(by_class)[data["y_train"]])
+    return train, (data["x_val"], data["y_val"]), (data["x_test"], data["y_test"])
+
+
+def test_a_class_weight_is_a_sample_weight_for_each_of_the_class():
+    options = ONE_ROUND | {"class_floor": 0}
+    by_sample = harden(data=with_weights([3.0, 1, 0]), **options)
+    by_class = harden(class_weight={0: 3, "2": 0}, **options)
+    np.testing.assert_array_equal(weights(by_sample), weights(by_class))
+    assert not np.allclose(weights(by_class), weights(harden(**options)), atol=0.01)
+    assert "sample weights" in by_sample.understood["training"]
+    with pytest.raises(robot.RobotError, match="names no class 'cat'"):
+        harden(class_weight="cat=2")
+
+
+def test_an_optimiser_by_name_is_stored_and_resumed(command, toy):
+    flags = ["--optimizer", "SGD", "--set", "optimizer_options.learning_rate=0.5", "--no-audit"]
+    flags += ["--set", "optimizer_options.clipnorm=2", "--set", "round_seeds=128", "--target", 0.97]
+    command("harden", *toy, *flags, "--max-rounds", 1, "--out", "run")
+    result = command("harden", "--resume", "--out", "run", "--max-rounds", 2)[1]
+    assert result["understood"]["training"] == "SGD (clipnorm 2) at 0.5"
+    assert [report["learning_rate"] for report in result["history"][1:]] == [0.5, 0.5]
+    assert "Did you mean 'adamw'" in command("harden", *toy, "--optimizer", "adammw")[1]["error"]
+
+
+def test_augmentation_gets_the_models_range_and_comes_before_the_fuzzing():
+    seen = []
+
+    class Watching:
+        def generate(self, classifier, seeds, *_):
+            seen.append(seeds)
+            return seeds
+
+    def blank_last_row(images):
+        assert images.max() > 1.5
+        return np.concatenate([images[:, :-1], 0 * images[:, -1:]], axis=1)
+
+    harden(generator=Watching(), augmentation=blank_last_row, input_range=(0, 2), **ONE_ROUND)
+    assert not np.concatenate(seen)[:, -1].any()
+    assert np.concatenate(seen).max() == pytest.approx(0.95, abs=0.01)
+    for given, cause in (
+        (layers.MixUp(), "mixes labels"),
+        (layers.RandomCrop(3, 3), "keep the shape"),
+        ([layers.Rescaling(1 / 255)], "wipes out the images"),
+    ):
+        with pytest.raises(robot.RobotError, match=cause):
+            harden(augmentation=given)
+
+
+def test_callbacks_follow_the_rounds_set_the_rate_and_stop_the_run():
+    callbacks = keras.callbacks
+    given = [
+        history := callbacks.History(),
+        callbacks.LearningRateScheduler(lambda epoch: 1e-7 / (1 + epoch)),
+        callbacks.EarlyStopping(
+            "val_robustness", mode="max", patience=2, restore_best_weights=True
+        ),
+        callbacks.ModelCheckpoint("round-{epoch}.keras"),
+        callbacks.TensorBoard("board"),
+        callbacks.LambdaCallback(on_train_batch_end=lambda *_: None),
+    ]
+    result = harden(callbacks=given)
+    assert (result.stop_reason, result.rounds) == ("callback", 3)
+    assert history.history["val_robustness"] == [report.robustness for report in result.history[1:]]
+    rates = [report.learning_rate for report in result.history[1:]]
+    assert rates == pytest.approx([1e-7, 1e-7 / 2, 1e-7 / 3])
+    assert keras.saving.load_model("round-3.keras").count_params() == 111
+    assert list(Path("board/validation").iterdir())
+    assert [text.split()[0] for text in result.warnings] == ["EarlyStopping", "LambdaCallback"]
+
+
+def test_a_result_shows_in_a_notebook_and_its_text_stays_text():
+    result = harden(eps=0.01).but(warnings=("<script>",))
+    page = result._repr_html_()
+    assert f"<td>{result.after.robustness:.1%}</td>" in page
+    assert result.verdict in page
+    assert "&lt;script&gt;" in page
