@@ -122,9 +122,9 @@ class Loop:
             enough = stopping.range_for_quick_check(progress.history, recipe)
             report = self._check(len(progress.history), enough)
         setback = stopping.setback(report, progress.history, self.validator.majority_share, recipe)
-        report = progress.current.added_to(
-            report.but(learning_rate=self._rate(progress), setback=setback), state.weights
-        )
+        rate = self._retrainer.trainer.scheduled(self._rate(progress))
+        report = report.but(learning_rate=rate, setback=setback)
+        report = progress.current.added_to(report, state.weights)
         history = (*progress.history, report)
         ratio = stopping.next_clean_ratio(history, progress.clean_ratio, recipe)
         progress = progress.but(history=history, current=RoundSoFar(), clean_ratio=ratio)

@@ -14,7 +14,9 @@ from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers, undecayed
 
 _SCHEDULE_STEPS = np.r_[0, np.geomspace(1, 1e5, 40)].astype(np.int32)
-_MIX_LABELS = ("MixUp", "CutMix")
+_UNFIT = dict.fromkeys(("MixUp", "CutMix"), "mixes labels, and a test needs one true label") | (
+    dict.fromkeys(("Rescaling", "Normalization"), "changes the range of the pixels")
+)
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,19 @@ class Optimiser:
         """In a kernel: where the schedule stands, as a share of its peak."""
         return ops.cast(self.schedule(step), "float32") / self.rate if self.schedule else 1.0
 
+    def fingerprint(self) -> str:
+        schedule = getattr(self.schedule, "get_config", dict)()
+        options = {key: value for key, value in self.config.items() if key != "name"}
+        return repr((self.describe(), self.rate, options, schedule, self.undecayed_names))
+
     def describe(self) -> str:
-        keys = ("weight_decay", "clipnorm", "global_clipnorm", "clipvalue")
+        keys = (
+            "weight_decay",
+            "clipnorm",
+            "global_clipnorm",
+            "clipvalue",
+            "gradient_accumulation_steps",
+        )
         options = [f"{key} {self.config[key]:g}" for key in keys if self.config.get(key)]
         options += [type(self.schedule).__name__] if self.schedule else []
         name = self.kind.__name__ if self.kind else "Adam"
@@ -82,12 +95,10 @@ class UsersAugmentation:
             given = keras.layers.Pipeline(list(given))
         self._is_layer = isinstance(given, keras.Layer)
         self._change, self._low, self._span = given, inputs.low, inputs.high - inputs.low
-        for layer in all_layers(given) if self._is_layer else ():
-            if type(layer).__name__ in _MIX_LABELS:
-                raise RobotError(
-                    f"{type(layer).__name__} mixes labels, and a test needs one true label. Leave "
-                    "it out of the augmentation."
-                )
+        parts = all_layers(given) if self._is_layer else [given]
+        self.names = [getattr(part, "__name__", type(part).__name__) for part in parts]
+        for name in _UNFIT.keys() & self.names:
+            raise RobotError(f"{name} {_UNFIT[name]}. Leave it out of the augmentation.")
         self(example, np.random.default_rng(0))
 
     def __call__(self, images: Array, rng: Rng) -> Array:
@@ -110,12 +121,12 @@ class UsersAugmentation:
         if (
             not np.isfinite(changed).all()
             or changed.std() < 0.02 * images.std()
-            or changed.mean() > 1.5
+            or np.abs(changed - changed.clip(0, 1)).mean() > 0.15
         ):
             raise RobotError(
                 "The augmentation wipes out the images. It gets pixels in "
                 f"{self._low:g}..{self._low + self._span:g}, and must return that range: check "
-                "each layer's value_range, and leave out any Rescaling."
+                "each layer's value_range."
             )
         return np.asarray(changed.clip(0, 1), np.float32)
 
@@ -125,6 +136,11 @@ class SetUp:
     optimiser: Optimiser = field(default_factory=Optimiser)
     class_weight: Array | None = None
     augmentation: UsersAugmentation | None = None
+
+    def identity(self) -> dict[str, str]:
+        """What a resumed run must find unchanged, and settings do not hold for Python objects."""
+        names = self.augmentation.names if self.augmentation else []
+        return {"optimiser": self.optimiser.fingerprint(), "augmentation": " ".join(names)}
 
 
 def sample_weights(train: Split, class_weight: Array | None) -> Array | None:

@@ -175,6 +175,10 @@ class Trainer:
             average.assign_add(ops.cast(share, average.dtype) * ops.subtract(weight, average))
         return value
 
+    def scheduled(self, rate: float) -> float:
+        """Where the user's schedule has brought this peak `rate` by now."""
+        return rate * float(self._optimiser.share_of_rate(self._optimizer.iterations))
+
     def result(self) -> list[Array]:
         """The classifier's state, with the averages in place of the weights that have one."""
         has_average = int(np.asarray(self._optimizer.iterations)) > 0

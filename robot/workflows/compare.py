@@ -93,8 +93,8 @@ class _Run:
         tuning, split = self._config.fine_tuning, self._config.split or "test"
         config = self._config = self._config.but(fine_tuning=tuning.settled(job.classifier.model))
         job.splits.require("train", split)
-        self._run.check_claim(job.identity())
         set_up = set_up_for(self._inputs, job, not config.rules.keeps_all_tests)
+        self._run.check_claim(identity := job.identity() | set_up.identity())
         self._check_and_brief(job, workers)
         writer, original = job.ready_to_retrain(config.unfreeze), job.classifier.get_state()
         self._run.replace_config(layers.dump(config, "compare"))
@@ -108,7 +108,7 @@ class _Run:
             reference_cell(config, self._run), scorer,
             *((None, None) if workers else (retrainer, board.add_point)),
         )  # fmt: skip
-        self._run.claim(job.identity(), config)
+        self._run.claim(identity, config)
         cells, testing = self._retrain(job, runner, board, workers), None
         if config.compare.testing.share:
             testing = run_testing(job, config, self._run, self._methods, original, scored, workers)

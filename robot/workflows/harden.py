@@ -164,7 +164,8 @@ class _Run:
         config = self._config = self._config.but(fine_tuning=tuning.settled(job.classifier.model))
         job.splits.require("train", "test")
         _check_provable(config, len(job.scored))
-        self._identity = job.identity()
+        set_up = set_up_for(self._inputs, job, not config.rules.keeps_all_tests)
+        self._identity = job.identity() | set_up.identity()
         self._latest = self._run.load_checkpoint(self._identity)
         named = ({getattr(config, kind): self._methods[kind]} for kind in ("generator", "selector"))
         notes = MethodsInUse("harden", config, job.subject(), *named).warnings()
@@ -173,7 +174,6 @@ class _Run:
                 f"Always answering with the commonest class has a robustness of "
                 f"{job.scored.majority_share():.1%}, so this target proves little."
             )
-        set_up = set_up_for(self._inputs, job, not config.rules.keeps_all_tests)
         notes += unhonoured(checked(self._inputs.objects.get("callbacks", ())))
         sizes, train = self._sizes(job), job.splits["train"]
         per_round = math.prod(sizes.applied_to(config).cycles(len(train)))

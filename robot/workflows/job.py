@@ -73,8 +73,8 @@ class Job:
             name: self.provenance[key] for name, key in hashes.items() if key in self.provenance
         }
         train = self.splits.parts.get("train")
-        if train and train.weights is not None:
-            found["set of sample weights"] = hashlib.sha256(train.weights.tobytes()).hexdigest()
+        weights = b"" if not train or train.weights is None else train.weights.tobytes()
+        found["set of sample weights"] = hashlib.sha256(weights).hexdigest()
         if resizing := input_shape(self.classifier.model).resizing:
             found["preprocessor"] = resizing.rule
         layers = loading.layer_fingerprint(self.classifier.model)

@@ -1,5 +1,6 @@
 """The user's own Keras model, not a copy, with data as their `model.fit` takes it."""
 
+import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -48,6 +49,9 @@ def attach(model: Any, data: Any, config: Config) -> Live:
     if more or raw.images.dtype.kind not in "buif" or not raw.images.size:
         raise RobotError("Pass one set of images and labels, as model.fit takes them.")
     bounds = config.input_range or _range_of(raw.images, config)
+    if not config.input_range:
+        guess = "robot reads the pixels as {}..{}, on which the radius depends.".format(*bounds)
+        print(f"{guess} input_range states another.", file=sys.stderr)
     is_standardised = bool(config.mean or config.std)
     config = config.but(input_range=bounds, data_range=None if is_standardised else bounds)
     arrays = (raw.images, raw.labels, *[raw.weights] * (raw.weights is not None))
@@ -66,13 +70,13 @@ def _range_of(images: Array, config: Config) -> tuple[float, float]:
     if config.mean or config.std:
         lowest, highest = 0, highest * max(config.std or [1]) + max(config.mean or [0])
         return (0, 255) if highest > 32 else (0, 1)
-    for low, high in ((0, 1), (0, 255), (-0.5, 0.5), (-1, 1)):
-        slack = 0.01 * (high - low)
-        if (
-            low - slack <= lowest
-            and (low + high) / 2 - 0.4 * (high - low) < highest <= high + slack
-        ):
-            return low, high
+    # The images must come near both ends, or another range would hold them as well.
+    if -0.01 <= lowest < 0.25 and 0.75 < highest <= 1.01:
+        return 0, 1
+    if -1.02 <= lowest < -0.75 and 0.75 < highest <= 1.02:
+        return -1, 1
+    if lowest >= -3 and 32 < highest <= 258:
+        return 0, 255
     raise RobotError(
         f"The pixels run from {lowest:.4g} to {highest:.4g}, so a radius has no meaning yet. State "
         "input_range=(black, white), and mean and std if the images are standardised."

@@ -89,10 +89,10 @@ class RobustModel:
     ) -> Any:
         """As Keras' `fit`, and returns its `History`. An epoch fuzzes as many seeds as there are
         images, drawn at random. `validation_data` is evaluated clean."""
-        if unknown := others.keys() - {"shuffle"}:
-            raise RobotError(f"RobustModel.fit takes no {', '.join(sorted(unknown))}.")
-        if not (model := self.model).compiled:
-            raise RobotError("Compile the model before fit, as Keras asks.")
+        model = self.model
+        _check_arguments(model, others, batch_size, callbacks)
+        if y is None and sample_weight is not None:
+            raise RobotError("With a data set, have that yield the sample weights, as Keras asks.")
         given = x if y is None else (x, y, *[sample_weight] * (sample_weight is not None))
         live = attach(model, given if y is None else tuple(map(np.asarray, given)), self._config)
         cycle = self._cycle(
@@ -101,6 +101,7 @@ class RobustModel:
         config, hooks = cycle.retrainer.recipe, _hooks(model, callbacks, verbose, epochs, cycle)
         trainer = vars(cycle.retrainer)["trainer"] = _OwnTrainer(live, hooks)
         model.stop_training = False
+        self._cycles = max(self._cycles, initial_epoch * cycle.per_round)
         hooks.on_train_begin()
         for epoch in range(initial_epoch, epochs):
             trainer.begin_epoch(epoch)
@@ -140,6 +141,21 @@ class RobustModel:
         return Cycle(retrainer, generator, selector, logs_fol=False)
 
 
+def _check_arguments(
+    model: Any, others: Mapping[str, Any], batch_size: int | None, callbacks: Sequence[Any] | None
+) -> None:
+    if unknown := others.keys() - {"shuffle"}:
+        hint = " Pass validation_data." * ("validation_split" in unknown)
+        raise RobotError(f"RobustModel.fit takes no {', '.join(sorted(unknown))}.{hint}")
+    if not model.compiled:
+        raise RobotError("Compile the model before fit, as Keras asks.")
+    if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
+        raise RobotError(f"batch_size takes a positive whole number, not {batch_size}.")
+    for callback in keras.tree.flatten(callbacks):
+        if isinstance(callback, keras.callbacks.BackupAndRestore):
+            raise RobotError("RobustModel cannot use BackupAndRestore. Pass initial_epoch.")
+
+
 def _batch_size_of(x: Any, y: Any, images: int) -> int:
     """About that of a data set which comes in batches."""
     try:
@@ -161,6 +177,8 @@ class _OwnTrainer:
     def __init__(self, live: Live, hooks: Any) -> None:
         self._live, self._model, self._hooks = live, live.classifier.model, hooks
         self._step, self.logs = 0, dict[str, Any]()
+        if live.given_labels.dtype.kind == "f" and (live.given_labels % 1).any():
+            raise RobotError("A test needs one true label. For soft ones, smooth in the loss.")
 
     def begin_epoch(self, epoch: int) -> None:
         self._model.reset_metrics()

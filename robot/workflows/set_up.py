@@ -1,5 +1,6 @@
 """The user's training set-up, from the settings, with a word about whatever is not honoured."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from robot.base import usercode
 from robot.base.errors import RobotError, blame, suggest
 from robot.base.records import Array
+from robot.classifier.loading import LoadedModel
+from robot.classifier.recognise import recognise
 from robot.config.schema import Config
 from robot.engine import keras
 from robot.hardening.set_up import Optimiser, SetUp, UsersAugmentation
@@ -28,7 +31,7 @@ def set_up_for(inputs: Inputs, job: Job, knows_seeds: bool) -> SetUp:
         example = train.images(slice(8))
         augmentation = UsersAugmentation(augmentation, job.classifier.inputs, example)
     optimiser = _optimiser(_imported(inputs.source("optimizer")), config)
-    job.warnings += [*optimiser.notes, *_of_compiling(inputs.source("model"))]
+    job.warnings += [*optimiser.notes, *_of_own_loss(inputs.source("model"), job.loaded)]
     if train.weights is not None and not knows_seeds:
         job.warnings.append("Each test gets its class's mean sample weight, and not its seed's.")
     if any(part.weights is not None for name, part in job.splits.parts.items() if name != "train"):
@@ -104,17 +107,25 @@ def class_weight_of(config: Config, names: tuple[str, ...], labels: Array) -> Ar
     return weights
 
 
-def _of_compiling(model: Any) -> list[str]:
-    """Of a model that was passed from Python."""
-    loss = getattr(model, "loss", None) if getattr(model, "compiled", False) else None
-    name = str(
-        loss if isinstance(loss, str) else getattr(loss, "name", getattr(loss, "__name__", ""))
-    )
-    is_plain = (
-        _CROSS_ENTROPY in name and "focal" not in name and not getattr(loss, "label_smoothing", 0)
-    )
-    note = (
-        f"The model's compiled loss, {name}, is not used: robot trains on plain cross-entropy. "
+def _of_own_loss(source: Any, loaded: LoadedModel) -> list[str]:
+    """A model is loaded without its compiling, so that is read from the file or the original."""
+    if loaded.file:
+        compiling = recognise(loaded.file).config.get("compile_config") or {}
+    else:
+        compiling = {"loss": getattr(source, "loss", None)}
+    loss, kind = compiling.get("loss"), type(loaded.model)
+    text = f"{loss} {getattr(loss, '__dict__', '')}".lower()
+    smoothing = re.search(r"'label_smoothing': 0\.0*[1-9]", text)
+    own = [
+        n for n in ("compute_loss", "train_step") if getattr(kind, n) is not getattr(keras.Model, n)
+    ]
+    if own or smoothing:
+        what = f"own {own[0]}" if own else "label smoothing"
+    elif loss and (_CROSS_ENTROPY not in text or "focal" in text):
+        what = "compiled loss"
+    else:
+        return []
+    return [
+        f"The model's {what} is not used: robot trains on plain cross-entropy. "
         "robot.RobustModel keeps it."
-    )
-    return [note] * bool(loss and not is_plain)
+    ]

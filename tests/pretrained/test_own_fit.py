@@ -85,8 +85,9 @@ def test_the_radius_is_on_pixels_whatever_scale_the_data_has():
     assert 0.1 < usual < 0.9
     found = robustness(255, 0), robustness(2, -1), robustness(4, -2, mean=0.5, std=0.25)
     assert found == pytest.approx([usual] * 3, abs=0.02)
-    with pytest.raises(robot.RobotError, match="a radius has no meaning yet"):
-        robustness(4, -2)
+    for unclear in ((4, -2), (0.8, -0.4), (0.5, 0.5)):
+        with pytest.raises(robot.RobotError, match="a radius has no meaning yet"):
+            robustness(*unclear)
 
 
 def test_what_fit_cannot_honour_is_refused():
@@ -94,5 +95,7 @@ def test_what_fit_cannot_honour_is_refused():
         robot.RobustModel(compiled(), 0.1, averaging=0.9)
     with pytest.raises(robot.RobotError, match="takes no validation_split"):
         robot.RobustModel(compiled(), 0.1).fit(*TRAIN, validation_split=0.1)
+    with pytest.raises(robot.RobotError, match="one true label"):
+        robot.RobustModel(compiled(), 0.1).fit(TRAIN[0], 0.7 * np.eye(3)[TRAIN[1]] + 0.1)
     with pytest.raises(robot.RobotError, match="Compile the model"):
         robot.RobustModel(fragile_model(), 0.1).fit(*TRAIN)

@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 import robot
+from robot.classifier.loading import load_model
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.engine import keras
 from robot.hardening.fine_tuning import DEEP, PLAIN, FineTuning
 from robot.hardening.set_up import Optimiser
 from robot.hardening.training import Batch, Trainer
-from tests.helpers import SHAPE, blobs, linear, rng, wrap
+from robot.workflows.set_up import _of_own_loss
+from tests.helpers import SHAPE, blobs, fragile_model, linear, rng, wrap
 from tests.workflows.test_harden import harden, weights
 
 layers, optimizers = keras.layers, keras.optimizers
@@ -149,6 +151,37 @@ def test_an_optimiser_by_name_is_stored_and_resumed(command, toy):
     assert "Did you mean 'adamw'" in command("harden", *toy, "--optimizer", "adammw")[1]["error"]
 
 
+def test_a_schedule_is_logged_and_another_optimiser_cannot_resume_the_run():
+    def falling(steps):
+        schedule = optimizers.schedules.PolynomialDecay(1e-3, steps, 0)
+        return {"optimizer": optimizers.Adam(schedule), "learning_rate": None, "out": "run"}
+
+    result = harden(**falling(16), **ONE_ROUND)
+    assert result.history[1].learning_rate == pytest.approx(5e-4)  # After eight updates.
+    with pytest.raises(robot.RobotError, match="The optimiser is not the one"):
+        harden(**falling(99), **ONE_ROUND, resume=True)
+    with pytest.raises(robot.RobotError, match="The set of sample weights is not the one"):
+        harden(data=with_weights([1.0, 2, 3]), **falling(16), **ONE_ROUND, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("loss", "named"),
+    [
+        (keras.losses.CategoricalFocalCrossentropy(), "compiled loss"),
+        (keras.losses.CategoricalCrossentropy(label_smoothing=0.1), "label smoothing"),
+        (keras.losses.CategoricalCrossentropy(), None),
+    ],
+)
+def test_a_loss_that_is_not_used_is_named(loss, named):
+    (model := fragile_model()).compile(loss=loss)
+    model.save("model.keras")
+    for source in (model, Path("model.keras")):
+        found = _of_own_loss(source, load_model(source))
+        assert [text.split(" is not")[0] for text in found] == [f"The model's {named}"] * bool(
+            named
+        )
+
+
 def test_augmentation_gets_the_models_range_and_comes_before_the_fuzzing():
     seen = []
 
@@ -167,7 +200,8 @@ def test_augmentation_gets_the_models_range_and_comes_before_the_fuzzing():
     for given, cause in (
         (layers.MixUp(), "mixes labels"),
         (layers.RandomCrop(3, 3), "keep the shape"),
-        ([layers.Rescaling(1 / 255)], "wipes out the images"),
+        ([layers.Rescaling(2, -1)], "changes the range"),
+        (lambda images: images / 255, "wipes out the images"),
     ):
         with pytest.raises(robot.RobotError, match=cause):
             harden(augmentation=given)
