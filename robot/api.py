@@ -419,8 +419,6 @@ class _Call:
         self._command, self._file, self._trusted, self._verbose = command, file, trusted, verbose
         places = settings.keys() & (_PLACES if command in _TAKE_WORKERS else ())
         self._placement = Placement(**{key: settings.pop(key) for key in places})
-        if isinstance(weights := settings.get("class_weight"), Mapping):
-            settings["class_weight"] = [[str(key), float(one)] for key, one in weights.items()]
         self.objects = {
             key: value
             for key, value in settings.items()

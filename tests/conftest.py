@@ -12,8 +12,18 @@ from robot.methods.attacks.square import Square
 from tests.helpers import blobs, fragile_model
 
 ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
+
+
+class WithoutTensorFlow:
+    """`None` in `sys.modules` would not do: Keras 3.15 takes any entry there for TensorFlow."""
+
+    def find_spec(self, name, *_):
+        if name == "tensorflow":
+            raise ModuleNotFoundError(f"No module named '{name}'", name=name)
+
+
 if ON_JAX:
-    sys.modules["tensorflow"] = None  # Any import of it now fails.
+    sys.meta_path.insert(0, WithoutTensorFlow())
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each has one core, on which more threads only contend.
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
 engine.start()

@@ -193,3 +193,10 @@ def test_the_paper_protocol_drops_the_recipe_of_a_stored_run_and_refuses_its_key
     assert (config.corpus.seeds, config.averaging, config.batch_size) == (0, 0, 64)
     with pytest.raises(RobotError, match="without 'trades_weight'"):
         layers.resolve_for("harden", {"protocol": "paper", "trades_weight": 6})
+
+
+def test_the_names_of_classes_with_weights_stay_as_they_are():
+    Path("weights.yaml").write_text("class_weight: {007: 2, no: 3, st. bernard: 4}")
+    values = layers.user_values("weights.yaml", {}, ["class_weight.t-shirt=5"])
+    expected = ("007", 2), ("no", 3), ("st. bernard", 4), ("t-shirt", 5)
+    assert layers.resolve(values).class_weight == expected

@@ -111,7 +111,9 @@ def nested(values: Mapping[Any, Any], by_name: bool = False, depth: int = 0) -> 
             head = f"{module}:{head}"
         head = head if by_name else head.replace("-", "_")
         inner = {rest: value} if dot else value
-        if isinstance(inner, Mapping):
+        if isinstance(inner, Mapping) and head == "class_weight" and not depth:
+            inner = {str(name): weight for name, weight in inner.items()}  # Classes, not keys.
+        elif isinstance(inner, Mapping):
             inner = nested(inner, head in _BY_NAME, depth + 1)
         if head in result and _overlap(result[head], inner):
             raise RobotError(f"'{key}' is set twice, in two spellings.")

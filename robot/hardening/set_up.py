@@ -62,7 +62,7 @@ class Optimiser:
         return ops.cast(self.schedule(step), "float32") / self.rate if self.schedule else 1.0
 
     def fingerprint(self) -> str:
-        schedule = getattr(self.schedule, "get_config", dict)()
+        schedule: Any = getattr(self.schedule, "get_config", dict)()
         options = {key: value for key, value in self.config.items() if key != "name"}
         return repr((self.describe(), self.rate, options, schedule, self.undecayed_names))
 
