@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt, ValidationInfo
@@ -108,6 +109,14 @@ def class_weights(value: Any) -> Any:
     return found
 
 
+def _as_number(value: Any) -> Any:
+    """YAML takes `3e-4` for text."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+Arguments = dict[str, Annotated[Any, BeforeValidator(_as_number)]]
 ClassWeight = Annotated[
     Literal["balanced"] | tuple[tuple[str, float], ...], BeforeValidator(class_weights)
 ]

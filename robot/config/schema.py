@@ -17,6 +17,7 @@ from robot.base.errors import RobotError
 from robot.base.records import Record, as_items, merged
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.fields import (
+    Arguments,
     ClassWeight,
     Encoding,
     Names,
@@ -166,7 +167,7 @@ class Config(Recipe):
 
     optimizer: str | None = None
     """A name from `keras.optimizers`, or `module:object`. By default Adam."""
-    optimizer_options: dict[str, Any] = Field(default_factory=dict)
+    optimizer_options: Arguments = Field(default_factory=dict)
     class_weight: ClassWeight | None = None
     augmentation: str | None = None
     """A Keras layer or a function on a batch, as `module:object`."""

@@ -142,7 +142,7 @@ def test_a_class_weight_is_a_sample_weight_for_each_of_the_class():
 
 
 def test_an_optimiser_by_name_is_stored_and_resumed(command, toy):
-    flags = ["--optimizer", "SGD", "--set", "optimizer_options.learning_rate=0.5", "--no-audit"]
+    flags = ["--optimizer", "SGD", "--set", "optimizer_options.learning_rate=5e-1", "--no-audit"]
     flags += ["--set", "optimizer_options.clipnorm=2", "--set", "round_seeds=128", "--target", 0.97]
     command("harden", *toy, *flags, "--max-rounds", 1, "--out", "run")
     result = command("harden", "--resume", "--out", "run", "--max-rounds", 2)[1]
