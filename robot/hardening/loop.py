@@ -156,7 +156,8 @@ class Loop:
             if found.round in _ROUNDS_THAT_TRY_RADII:
                 with self.classifier.holding(state.result), at_most(left, self.classifier):
                     found = found.but(radius=self.validator.radius_within_reach(recipe.target))
-        if not is_last:
+        is_known = progress.forecast and progress.forecast.but(round=found.round) == found
+        if not is_last and not is_known:
             self._emit(Forecasted(found))
         return replace(state, progress=progress.but(forecast=found))
 
