@@ -13,6 +13,7 @@ from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import Head, logits_of
 from robot.classifier.tracing import in_precision, tuned_convolutions
 from robot.engine import ops
+from robot.engine.keras_internals import reseed_random_layers
 
 _INSET = 2e-7
 
@@ -92,6 +93,4 @@ class Classifier(Differentiable):
 
     def reseed(self, rng: Rng) -> None:
         """Seed dropout and the other random layers, which Keras seeds anew at every load."""
-        for variable in self.model.variables:
-            if variable.name == "seed_generator_state":
-                variable.assign([int(rng.integers(2**30)), 0])
+        reseed_random_layers(self.model, rng)

@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Iterator
 from typing import IO, Any
 
-from robot.base.records import Tensor
+from robot.base.records import Rng, Tensor
 from robot.engine.startup import keras, start
 
 
@@ -114,3 +114,10 @@ def undecayed(optimizer: Any) -> tuple[str | None, bool]:
 def is_from_applications(preprocess: Any) -> bool:
     """Whether it is a `preprocess_input` of `keras.applications`, which all take 0..255."""
     return str(getattr(preprocess, "__module__", "")).startswith("keras.src.applications.")
+
+
+def reseed_random_layers(layer: Any, rng: Rng) -> None:
+    """Give each random layer in `layer`, such as dropout, a seed drawn from `rng`."""
+    for variable in layer.variables:
+        if variable.name == "seed_generator_state":
+            variable.assign([int(rng.integers(2**30)), 0])

@@ -11,7 +11,7 @@ from robot.base.records import Array, Rng, Tensor
 from robot.classifier.inputs import InputConvention
 from robot.data.dataset import Split
 from robot.engine import keras, ops
-from robot.engine.keras_internals import all_layers, undecayed
+from robot.engine.keras_internals import all_layers, reseed_random_layers, undecayed
 
 _SCHEDULE_STEPS = np.r_[0, np.geomspace(1, 1e5, 40)].astype(np.int32)
 _UNFIT = dict.fromkeys(("MixUp", "CutMix"), "mixes labels, and a test needs one true label") | (
@@ -104,9 +104,8 @@ class UsersAugmentation:
     def __call__(self, images: Array, rng: Rng) -> Array:
         if not len(images):
             return images
-        for variable in self._change.variables if self._is_layer else ():
-            if variable.name == "seed_generator_state":
-                variable.assign([int(rng.integers(2**30)), 0])
+        if self._is_layer:
+            reseed_random_layers(self._change, rng)
         options = {"training": True} if self._is_layer else {}
         with blame("The augmentation fails on a batch of images"):
             changed = np.asarray(
