@@ -116,6 +116,14 @@ def is_from_applications():
     return list(map(hooks.is_from_applications, functions)) == [True, False]
 
 
+def reseed_random_layers():
+    dropout, masks = layers.Dropout(0.5), []
+    for seed in (0, 0, 1):
+        hooks.reseed_random_layers(dropout, np.random.default_rng(seed))
+        masks.append(np.asarray(dropout(np.ones(64), training=True)).tolist())
+    return masks[0] == masks[1] != masks[2]
+
+
 def call_unchecked():
     if (tf := engine.start()).__name__ != "tensorflow":
         pytest.skip("For TensorFlow.")
