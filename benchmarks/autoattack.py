@@ -18,8 +18,8 @@ from robot.classifier.loading import load_model
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.splits import three_splits
+from robot.evaluation.levels import LEVELS, run_standard
 from robot.evaluation.measure import Evaluator
-from robot.evaluation.sequences import LEVELS, run_standard
 from robot.threats.balls import Threat
 
 

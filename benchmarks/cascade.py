@@ -10,7 +10,8 @@ import numpy as np
 
 from robot.config import layers
 from robot.evaluation.checks import self_check
-from robot.evaluation.sequences import CASCADE, run_autoattack, run_standard
+from robot.evaluation.levels import CASCADE, run_standard
+from robot.evaluation.sequences import run_autoattack
 from robot.results.events import ignore
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare

@@ -10,7 +10,7 @@ import time
 
 from robot.base.randomness import stream
 from robot.config import layers
-from robot.evaluation.sequences import run_standard
+from robot.evaluation.levels import run_standard
 from robot.evaluation.trial import correct
 from robot.hardening.checkpoint import ramp
 from robot.hardening.cycle import Cycle
@@ -63,7 +63,7 @@ def main() -> None:
         )
         began, rate = time.perf_counter(), retrainer.first_rate()
         for number in range(arguments.cycles):
-            threat = config.threat.scaled(ramp(number, config.ramp_rounds * arguments.cycles))
+            threat = config.threat_model.scaled(ramp(number, config.ramp_rounds * arguments.cycles))
             cycle.run(threat, config.keep, config.clean_ratio, rate, stream(0, "cycle", number))
         seconds = time.perf_counter() - began
         classifier.set_state(retrainer.trainer.result())

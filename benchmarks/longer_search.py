@@ -6,7 +6,7 @@ uv run python benchmarks/longer_search.py MODEL DATA --eps 0.3 [--samples N] [--
 import argparse
 
 from robot.config import layers
-from robot.evaluation.sequences import STRONG, run_standard
+from robot.evaluation.levels import STRONG, run_standard
 from robot.methods.attacks.square import Square
 from robot.results.events import ignore
 from robot.workflows.inputs import Inputs

@@ -9,7 +9,7 @@ import numpy as np
 from robot.base.records import Array
 from robot.config.schema import Config
 from robot.engine import keras
-from robot.evaluation.sequences import CASCADE
+from robot.evaluation.levels import CASCADE
 from robot.evaluation.validation import Validator
 from robot.hardening.checkpoint import Checkpoint, ramp
 from robot.hardening.cycle import Cycle
@@ -70,7 +70,7 @@ class Race:
         cycle = Cycle(
             Retrainer(classifier, job.splits["train"], config, ignore), generator, selector, True
         )
-        loop = CountingLoop(config, cycle, self._validator, config.threat, keep)
+        loop = CountingLoop(config, cycle, self._validator, config.threat_model, keep)
         # A cycle that is thrown away compiles the kernels.
         start = loop._begin()
         loop._cycle(start)
@@ -87,7 +87,11 @@ class Race:
         from art.defences.trainer import AdversarialTrainerMadryPGD
         from art.estimators.classification import TensorFlowV2Classifier
 
-        classifier, train, eps = self.job.classifier, self.job.splits["train"], config.threat.eps
+        classifier, train, eps = (
+            self.job.classifier,
+            self.job.splits["train"],
+            config.threat_model.eps,
+        )
         classifier.set_state(self._original)
         retrainer, pgd = Retrainer(classifier, train, config, ignore), config.generators["pgd"]
         keras.utils.set_random_seed(config.seed)

@@ -43,6 +43,7 @@ from robot.workflows.inputs import Inputs
 _MAY_BE_OBJECTS = (
     "model", "preprocess", "data", "validation_data", "test_data",
     "generator", "selector", "attack", "suite", "original", "optimizer", "augmentation",
+    "source", "baseline", "baseline_source", "baseline_preprocess",
 )  # fmt: skip
 _PLACES = ("jobs", "scheduler", "executor")
 _TAKE_WORKERS = ("evaluate", "compare", "study", "fuzz")
@@ -105,7 +106,8 @@ def harden(
         config: A preset or a YAML file, which the other arguments override.
         trust_model: Let the model's file run code, as Lambda layers do.
         verbose: Print the progress and the result.
-        **settings: Any other setting, by its key.
+        **settings: Any other setting by its key, such as `threat="rotate=30,shift=0.1"` or
+            `export="tflite-int8"`.
 
     Returns:
         The figures `before` and `after`, and the hardened `model`. A missed target is no error:
@@ -133,6 +135,8 @@ def evaluate(
     *,
     out: _Place = None,
     export_images: _Place = None,
+    junit: _Place = None,
+    markdown: _Place = None,
     config: _Place = None,
     trust_model: bool = False,
     verbose: bool = True,
@@ -141,13 +145,17 @@ def evaluate(
     """Measure the robustness of `model`.
 
     Args:
-        model, data, config, trust_model, verbose: As for `harden`.
+        model: As for `harden`, or the path of a TFLite or an ONNX file.
+        data, config, trust_model, verbose: As for `harden`.
         out: A new folder for the result and its report. Without one, nothing is written.
         export_images: A new folder for the tests of the setting `suite`, as PNG files.
-        **settings: Such as `eps`, `attack`, `samples`, `require` and `jobs`.
+        junit, markdown: Files for a CI system: the requirements as tests, and a summary.
+        **settings: Such as `eps` or `threat`, `attack`, `samples`, `require` and `jobs`; the
+            Keras `source` of a deployed file; and a `baseline` that it must not be worse than.
 
     Returns:
-        `robustness` with its `interval`, `clean_accuracy`, and the self-checks.
+        `robustness` with its `interval`, `clean_accuracy`, the self-checks, and the
+        `requirements`. A missed one is no error: read `status`.
 
     Raises:
         RobotError: For bad input.
@@ -156,8 +164,8 @@ def evaluate(
         >>> robot.evaluate("my.keras", "test.npz", eps=0.1, attack="cascade").robustness
     """
     call = _Call("evaluate", config, trust_model, verbose, model=model, data=data, **settings)
-    work = partial(evaluating.evaluate, out=_path(out), images=_path(export_images))
-    return call.run(work, closing.print_evaluation)
+    files = evaluating.Files(*map(_path, (out, export_images, junit, markdown)))
+    return call.run(partial(evaluating.evaluate, files=files), closing.print_evaluation)
 
 
 def compare(

@@ -49,7 +49,7 @@ def test_set_beats_flags_which_beat_the_file_which_beats_the_preset():
     settings = config("my.yaml", ["seed=3", "augment.flip=true"], seed=2, max_rounds=6)
     assert (settings.seed, settings.max_rounds, settings.keep) == (3, 6, 0.5)
     assert settings.augment.flip
-    assert settings.threat.eps == 0.1
+    assert settings.ball.eps == 0.1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -64,7 +64,7 @@ def test_a_file_from_windows_names_paths_beside_itself(encoding):
 def test_a_local_folder_stands_in_for_the_data_set_of_its_name():
     Path("fashion-mnist/train").mkdir(parents=True)
     settings = config(data="fashion-mnist")
-    assert (settings.data, settings.threat.eps) == (str(Path.cwd() / "fashion-mnist"), 0.1)
+    assert (settings.data, settings.ball.eps) == (str(Path.cwd() / "fashion-mnist"), 0.1)
     Path("fashion-mnist/config.yaml").touch()
     assert config(data="fashion-mnist").data == "fashion-mnist"
 

@@ -1,13 +1,15 @@
 """Atomic writes: a reader sees the old file or the new one, whenever the process dies."""
 
 import errno
+import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from robot.base.errors import RobotError
+from robot.base.errors import RobotError, blame
 
 PARTIAL_PREFIX = ".partial-"
 
@@ -69,3 +71,22 @@ def write_file(path: Path, content: bytes | str) -> None:
         partial.write_bytes(
             content.encode(errors="backslashreplace") if isinstance(content, str) else content
         )
+
+
+@contextmanager
+def muted_stderr() -> Iterator[None]:
+    """For native code that logs to the descriptor, whatever its log level says."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def sha256_of(path: Path) -> str:
+    with blame(f"{path} cannot be read"), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,4 +1,4 @@
-"""Wilson score bounds for a share of successes."""
+"""Score bounds for a share of successes, and for the difference of two paired shares."""
 
 import math
 from statistics import NormalDist
@@ -29,3 +29,21 @@ def lower_bound(share: float, samples: int, strictness: float = 1.0) -> float:
 def samples_to_prove(target: float) -> int:
     """The fewest images whose lower bound reaches `target` when every one is robust."""
     return math.ceil(_ONE_SIDED**2 * target / (1 - target))
+
+
+def paired_interval(gained: int, lost: int, samples: int) -> tuple[float, float]:
+    """The 95% score interval of (gained - lost) / samples, for pairs (Tango, Stat. Med. 1998)."""
+    from scipy.optimize import brentq
+
+    def excess(difference: float, z: float) -> float:
+        """Zero where the score statistic of this true difference is `z`."""
+        b = (2 * samples - gained + lost) * difference - gained - lost
+        c = -lost * difference * (1 - difference)
+        losing = (math.sqrt(max(b * b - 8 * samples * c, 0)) - b) / (4 * samples)
+        variance = samples * max(2 * losing + difference * (1 - difference), 0)
+        return gained - lost - samples * difference - z * math.sqrt(variance)
+
+    found = (gained - lost) / samples
+    low = -1.0 if lost == samples else brentq(excess, -1, found - 1e-12, (_TWO_SIDED,))
+    high = 1.0 if gained == samples else brentq(excess, found + 1e-12, 1, (-_TWO_SIDED,))
+    return float(low), float(high)

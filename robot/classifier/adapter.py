@@ -65,6 +65,10 @@ class Classifier(Differentiable):
         view.runner, view.draws = self.runner, draws
         return view
 
+    def as_deployed(self) -> "Classifier":
+        """What a search by queries asks: the model with no scores but its own."""
+        return self
+
     def batch_size(self, values_per_image: int) -> int:
         return batching.batch_for(self.model, values_per_image, self.draws)
 

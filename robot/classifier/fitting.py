@@ -54,7 +54,7 @@ def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
             "has one label, so it is judged by its largest output. Retraining keeps that rule, "
             "but not the meaning of a threshold such as 0.5."
         )
-    if head == "probabilities":
+    if head == "probabilities" and model.weights:  # A deployed file has no gradient to lose.
         notes.append(
             "The model returns probabilities whose logits cannot be recovered, so attacks use "
             "log-probabilities. Their gradient vanishes where a probability rounds to zero."

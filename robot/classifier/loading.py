@@ -15,7 +15,7 @@ from typing import Any
 from robot import engine
 from robot.base import usercode
 from robot.base.errors import RobotError, blame, brief, missing
-from robot.base.files import writing
+from robot.base.files import sha256_of, writing
 from robot.base.resources import bundled
 from robot.classifier import hub
 from robot.classifier.architectures import ARCHITECTURES
@@ -25,8 +25,10 @@ from robot.classifier.custom import (
     objects_of_model,
     operations,
 )
+from robot.classifier.deployed import as_keras_model
 from robot.classifier.legacy import changed_meanings, mend
 from robot.classifier.recognise import ModelFile, check_sizes, objects_in, recognise, refuse_code
+from robot.classifier.runtimes import DeployedFile, check_installed, deployed_kind
 from robot.engine import keras
 from robot.engine.keras_internals import all_layers, save_to_buffer
 
@@ -45,7 +47,7 @@ class LoadedModel:
     model: Any
     name: str
     file: Path | None = None
-    """The `.keras` file that it came from."""
+    """The `.keras` or deployed file that it came from."""
     h5_file: Path | None = None
     """The Keras 2 file that it, or its weights, came from."""
     rebuild: Callable[[], Any] | None = None
@@ -55,9 +57,13 @@ class LoadedModel:
     notes: tuple[str, ...] = ()
     has_head: bool = True
     """False for a preset of a backbone alone, whose last layer is random."""
+    deployed: DeployedFile | None = None
+    """The TFLite or ONNX file that `model` calls."""
 
 
-def check_model_source(source: object, weights: str | None, trusted: bool) -> None:
+def check_model_source(
+    source: object, weights: str | None, trusted: bool, may_be_deployed: bool = False
+) -> None:
     """Every refusal that needs no engine, which takes seconds to start."""
     if is_architecture(source):
         raise RobotError(
@@ -70,12 +76,31 @@ def check_model_source(source: object, weights: str | None, trusted: bool) -> No
         check_sizes(Path(weights))
     if hub.is_preset(source):
         hub.check_installed(source)
-    elif path := _path(source):
+    elif path := file_of(source):
         if not os.path.exists(path):
             raise missing("model", str(path), [*BUNDLED_MODELS, *ARCHITECTURES])
+        if kind := deployed_kind(path):
+            _check_deployed(path, kind, weights, may_be_deployed)
+            return
         refuse_code(config := recognise(path).config, path, trusted)
         if _needs_hub(config):
             hub.check_installed(path)
+
+
+def _check_deployed(path: Path, kind: type[DeployedFile], weights: object, allowed: bool) -> None:
+    if not allowed:
+        raise RobotError(
+            f"{path} is a deployed {kind.kind} file, which has no gradients. Pass the Keras model "
+            "that it was converted from, as a .keras or .h5 file. robot evaluate takes the file "
+            "itself, and robot harden --export writes a hardened one."
+        )
+    if weights:
+        raise RobotError(f"{path} holds its own weights. Leave out --weights.")
+    check_installed(path, *kind.modules)
+
+
+def is_deployed(source: object) -> bool:
+    return bool((path := file_of(source)) and deployed_kind(path))
 
 
 def _needs_hub(config: Any) -> bool:
@@ -90,7 +115,7 @@ def _is_bundled(source: object) -> bool:
     return isinstance(source, str) and source in BUNDLED_MODELS
 
 
-def _path(source: object) -> Path | None:
+def file_of(source: object) -> Path | None:
     if _is_bundled(source):
         return bundled("models") / f"{source}.keras"
     if isinstance(source, str) and usercode.is_reference(source) and not os.path.exists(source):
@@ -115,7 +140,10 @@ def load_model(
     if hub.is_preset(source):
         task, has_head = hub.load_preset(str(source), image_size)
         loaded = LoadedModel(task, str(source), has_head=has_head or bool(weights))
-    elif path := _path(source):
+    elif (path := file_of(source)) and (kind := deployed_kind(path)):
+        file = kind(path)
+        loaded = LoadedModel(as_keras_model(file), str(path), path, deployed=file)
+    elif path := file_of(source):
         found = recognise(path)
         refuse_code(found.config, path, trusted)
         if _needs_hub(found.config):
@@ -263,6 +291,15 @@ def fingerprint(model: Any) -> str:
     for weight in model.weights:
         digest.update(weight.numpy().tobytes())
     return digest.hexdigest()
+
+
+def hashes(loaded: LoadedModel, prefix: str = "") -> dict[str, str]:
+    """Of its weights, and of its file as `sha256sum` gives it; and the version of its runtime."""
+    file, deployed = loaded.file or loaded.h5_file, loaded.deployed
+    found = {"file_sha256": sha256_of(file)} if file else {}
+    found["weights_sha256"] = deployed.fingerprint() if deployed else fingerprint(loaded.model)
+    versions = deployed.versions() if deployed else {}
+    return versions | {prefix + name: value for name, value in found.items()}
 
 
 def layer_fingerprint(model: Any) -> str:

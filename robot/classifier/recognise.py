@@ -52,10 +52,6 @@ def recognise(path: Path) -> ModelFile:
         if start.startswith(b"\x89HDF"):
             return _from_hdf5(path)
     suffix = path.suffix.lower()
-    if start[4:8] == b"TFL3" or suffix == ".tflite":
-        raise RobotError(f"{path} is a TFLite model, which has no gradients. {_CONVERTED}")
-    if suffix == ".onnx" or start[:1] + start[2:3] == b"\x08\x12":
-        raise RobotError(f"{path} is an ONNX model, which Keras cannot retrain. {_CONVERTED}")
     if start.startswith(b"\x80") or suffix in (".pt", ".pth", ".pkl"):
         raise RobotError(f"{path} {_PYTORCH}")
     if start == b"version ":

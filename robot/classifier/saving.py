@@ -19,11 +19,13 @@ from robot.base.records import FORMAT_VERSION, Array, check_format
 from robot.classifier.adapter import Classifier
 from robot.classifier.custom import objects_of_model
 from robot.classifier.inputs import InputConvention
-from robot.classifier.loading import LoadedModel, load_file, load_weights, model_to_bytes
+from robot.classifier.loading import LoadedModel, file_of, load_file, load_weights, model_to_bytes
 from robot.classifier.recognise import recognise
+from robot.classifier.runtimes import OnnxFile, deployed_kind, onnx_note
 
 _NOTE = "robot.json"
-"""An extra member of the `.keras` archive, which Keras ignores: the input convention."""
+"""The input convention. It is an extra member of a `.keras` archive, which Keras ignores; a
+TFLite file ends in such an archive, as for its own labels; an ONNX file has it as metadata."""
 _DATA_NOTE = "robot-data.json"
 """Another: the fingerprint of the data on which robot trained the model."""
 
@@ -35,41 +37,59 @@ def remember_convention(classifier: Classifier) -> None:
     _RETURNED[classifier.model] = classifier.inputs, classifier.trained_on
 
 
-def was_trained_on(source: Any, path: Path | None, data_fingerprint: str) -> bool | None:
+def _note(path: Path | None, name: str) -> Any:
+    if path is None or not path.is_file():
+        return None
+    with blame(f"{path} cannot be read"):
+        if deployed_kind(path) is OnnxFile:
+            return onnx_note(path, name)
+        if not zipfile.is_zipfile(path):
+            return None
+        with zipfile.ZipFile(path) as archive:
+            return json.loads(archive.read(name)) if name in archive.namelist() else None
+
+
+def was_trained_on(source: Any, data_fingerprint: str) -> bool | None:
     """Whether robot trained this model on that data; `None` if it wrote it without a record."""
     if hasattr(source, "weights") and source in _RETURNED:
         return _RETURNED[source][1] == data_fingerprint
-    if path is None:
-        return False
-    with blame(f"{path} cannot be read"), zipfile.ZipFile(path) as archive:
-        if _DATA_NOTE in archive.namelist():
-            return bool(json.loads(archive.read(_DATA_NOTE))["data_sha256"] == data_fingerprint)
-        return None if _NOTE in archive.namelist() else False
+    if note := _note(path := file_of(source), _DATA_NOTE):
+        with blame(f"{path} cannot be read"):
+            return bool(note["data_sha256"] == data_fingerprint)
+    return None if _note(path, _NOTE) else False
 
 
 def stored_convention(source: Any, path: Path | None) -> InputConvention | None:
     """How robot fed a model that it returned or saved. A file holds no custom `preprocess`."""
     if hasattr(source, "weights") and source in _RETURNED:
         return _RETURNED[source][0]
-    if path is None:
+    if not (note := _note(path, _NOTE)):
         return None
-    with blame(f"{path} cannot be read"), zipfile.ZipFile(path) as archive:
-        if _NOTE not in archive.namelist():
-            return None
-        note = json.loads(archive.read(_NOTE))
+    with blame(f"{path} cannot be read"):
         check_format(note["format_version"], path)
         return InputConvention.from_stored(note)
 
 
+def notes_of(classifier: Classifier) -> dict[str, str]:
+    data = {"data_sha256": classifier.trained_on} if classifier.trained_on else None
+    return {
+        name: json.dumps({"format_version": FORMAT_VERSION, **note})
+        for name, note in ((_NOTE, classifier.inputs.as_stored()), (_DATA_NOTE, data))
+        if note
+    }
+
+
+def with_notes(content: bytes, classifier: Classifier) -> bytes:
+    """Added to the archive that `content` is, or in a new one at its end."""
+    with zipfile.ZipFile(buffer := io.BytesIO(content), "a") as archive:
+        for name, note in notes_of(classifier).items():
+            archive.writestr(zipfile.ZipInfo(name), note)
+    return buffer.getvalue()
+
+
 def keras_archive(classifier: Classifier) -> bytes:
     """The `.keras` file, with the input convention in it."""
-    buffer = io.BytesIO(model_to_bytes(classifier.model))
-    data = {"data_sha256": classifier.trained_on} if classifier.trained_on else None
-    with zipfile.ZipFile(buffer, "a") as archive:
-        for name, note in ((_NOTE, classifier.inputs.as_stored()), (_DATA_NOTE, data)):
-            if note:
-                archive.writestr(name, json.dumps({"format_version": FORMAT_VERSION, **note}))
-    return buffer.getvalue()
+    return with_notes(model_to_bytes(classifier.model), classifier)
 
 
 class ModelWriter:

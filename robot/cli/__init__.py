@@ -55,8 +55,9 @@ def _root(
 
 def _with_bare_flags_filled(arguments: list[str]) -> list[str]:
     """Typer has no flag whose value may be left out."""
+    bare = {"--metrics": "--metrics=all", "--export": "--export=true"}
     return [
-        "--metrics=all" if word == "--metrics" and following.startswith("-") else word
+        bare.get(word, word) if following.startswith("-") else word
         for word, following in zip(arguments, [*arguments[1:], "-"], strict=False)
     ]
 

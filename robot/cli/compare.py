@@ -56,6 +56,7 @@ def compare(
     controls: Controls = None,
     eps: o.Eps = None,
     norm: o.Norm = None,
+    threat: o.Threat = None,
     attack: Attack = None,
     model: o.ModelFlags = None,
     data: o.DataFlags = None,

@@ -36,7 +36,10 @@ Audit = Annotated[
     bool | None,
     flag("Run", None, "Test the result with the cascade. Default: on.", "--audit/--no-audit"),
 ]
-Export = Annotated[bool | None, flag("Run", None, "Also write a SavedModel.", "--export")]
+Export = Annotated[
+    Text,
+    flag("Run", "[KIND,...]", "Write and measure tflite, tflite-int8 or onnx. Bare: a SavedModel."),
+]
 Optimizer = Annotated[
     Text,
     flag("Method", "NAME", "A Keras optimiser. Its options: --set optimizer_options.KEY=VALUE."),
@@ -50,6 +53,7 @@ def harden(
     target: Target = None,
     eps: o.Eps = None,
     norm: o.Norm = None,
+    threat: o.Threat = None,
     max_accuracy_drop: Drop = None,
     max_class_drop: ClassDrop = None,
     attack: Attack = None,

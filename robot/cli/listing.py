@@ -13,7 +13,7 @@ def list_names(as_json: o.Json = False) -> None:
     from robot.classifier.loading import BUNDLED_MODELS
     from robot.config.layers import presets
     from robot.data import named
-    from robot.evaluation.sequences import LEVELS
+    from robot.evaluation.levels import LEVELS
     from robot.methods import registry
     from robot.reporting.closing import table
 

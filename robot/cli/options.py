@@ -18,6 +18,8 @@ _NOT_SETTINGS = (
     "resume",
     "trust_model",
     "export_images",
+    "junit",
+    "markdown",
     "jobs",
     "scheduler",
 )
@@ -80,6 +82,7 @@ Model = Annotated[
         "PATH",
         "A .keras or .h5 file, module:function, or a name from 'robot list'. harden also takes "
         "an architecture, or a KerasHub preset as hf://OWNER/NAME, and trains it first. "
+        "evaluate also takes a .tflite or .onnx file. "
         "Default: bundled LeNet-5.",
     ),
 ]
@@ -130,6 +133,15 @@ Eps = Annotated[
     ),
 ]
 Norm = Annotated[Text, flag("Goal", "linf|l2", "The norm of the radius. Default: linf.")]
+Threat = Annotated[
+    Text,
+    flag(
+        "Goal",
+        "KIND=SIZE,...",
+        "Natural changes in place of --eps, as rotate=30,shift=0.1. Also scale, brightness, "
+        "contrast and blur.",
+    ),
+]
 
 Seed = Annotated[int | None, flag("Run", "N", "The seed of every random choice. Default: 0.")]
 Backend = Annotated[Text, flag("Run", "tensorflow|jax", "Default: KERAS_BACKEND, else tensorflow.")]

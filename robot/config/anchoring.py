@@ -10,8 +10,12 @@ from robot.config.schema import IN_MEMORY
 from robot.config.yaml_text import Values
 from robot.data import named
 
-_PATHS = ("model", "weights", "data", "validation_data", "test_data", "suite", "original")
-_CODE = ("model", "original", "preprocess", "generator", "selector", "optimizer", "augmentation")
+_MODELS = ("model", "original", "source", "baseline", "baseline_source")
+_PATHS = (*_MODELS, "weights", "data", "validation_data", "test_data", "suite")
+_CODE = (
+    *_MODELS, "preprocess", "baseline_preprocess", "generator", "selector", "optimizer",
+    "augmentation",
+)  # fmt: skip
 _NOT_PATHS = (IN_MEMORY, *named.NAMES)
 
 
@@ -22,9 +26,9 @@ def anchored(values: Values, folder: Path) -> Values:
         value = values[key]
         if not isinstance(value, str | Path) or value in _NOT_PATHS:
             continue
-        if key in ("model", "original") and (value in BUNDLED_MODELS or is_architecture(value)):
+        if key in _MODELS and (value in BUNDLED_MODELS or is_architecture(value)):
             continue
-        if key in ("model", "original") and "://" in str(value):
+        if key in _MODELS and "://" in str(value):
             continue
         if key in _CODE and usercode.is_reference(str(value)):
             options = values.get(f"{key}s")

@@ -8,9 +8,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+)
 
+from robot.base.errors import suggest
 from robot.base.records import as_items
+from robot.classifier.converting import FILES, SAVED_MODEL
 
 _DECIMAL_COMMA = re.compile(r"(?<![\d.,/])(0,\d+|\d,(?:0\d+|5|25|75))(?![\d.,/])|^0,\d+(?=,0,\d)")
 """Two whole numbers that more likely are one: `0,1` and `1,5`, but not `1,2` or `0,8/255`."""
@@ -107,6 +117,17 @@ def class_weights(value: Any) -> Any:
             "--class-weight takes balanced, or classes with weights of 0 or more: cat=2,dog=1."
         )
     return found
+
+
+def export_kinds(value: Any) -> bool | tuple[str, ...]:
+    """Names, or whether to write a SavedModel."""
+    with suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(value)
+    kinds = tuple(dict.fromkeys(str(one).lower().replace("_", "-") for one in as_items(value)))
+    for kind in kinds:
+        if kind not in (known := (*FILES, SAVED_MODEL)):
+            raise ValueError(f"--export knows no format '{kind:.40}'. {suggest(kind, known)}")
+    return kinds
 
 
 def _as_number(value: Any) -> Any:

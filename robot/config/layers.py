@@ -31,6 +31,7 @@ _REPLACED_IN_A_GRID = {
     "generators": ("methods",),
 }
 """A flag, and the keys of a file that it takes the place of."""
+_TAKE_A_THREAT = ("evaluate", "harden", "compare")
 _USUAL: dict[str, Values] = {"select": {"keep": 0.1}, "retrain": {"epochs": 10}}
 
 
@@ -53,6 +54,8 @@ def user_values(
     earlier_norm = norm_name(values.get("norm", "linf"))
     if "eps" not in given and norm_name(given.get("norm", earlier_norm)) != earlier_norm:
         values.pop("eps", None)  # A radius means nothing under another norm.
+    for key in ("eps", "norm") if given.get("threat") else ("threat",) * ("eps" in given):
+        values.pop(key, None)
     earlier_protocol = values.get("protocol", "fresh")
     if given.get("protocol", earlier_protocol) != earlier_protocol and "protocol" in values:
         for key in (*read_config("paper"), "round_seeds", *FRESH_ONLY):
@@ -89,8 +92,13 @@ def resolve_for(command: str, values: Values, resume: bool = False) -> Config:
     """
     if resume:
         return Config()
-    has_preset = command in presets() and not _protocol_preset(values)
-    return resolve(values, read_config(command) if has_preset else _USUAL.get(command))
+    if values.get("threat") and command not in _TAKE_A_THREAT:
+        raise RobotError(
+            f"robot {command} takes no threat. That is for {', '.join(_TAKE_A_THREAT)}."
+        )
+    preset = f"{command}-threat" if values.get("threat") else command
+    has_preset = preset in presets() and not _protocol_preset(values)
+    return resolve(values, read_config(preset) if has_preset else _USUAL.get(command))
 
 
 def _protocol_preset(values: Values) -> str | None:

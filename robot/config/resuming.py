@@ -8,7 +8,7 @@ from robot.base.errors import RobotError
 from robot.base.records import merged
 from robot.config.layers import Values, prefer_local_data
 from robot.config.schema import Config
-from robot.evaluation.sequences import LEVELS
+from robot.evaluation.levels import LEVELS
 
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
 _FREE = ("confirm", "audit", "audit_samples", "audit_seconds", "export", "backend", "accelerate")
@@ -30,6 +30,8 @@ def resume_harden(stored: Values, asked: Values) -> Config:
             continue
         allowed = "raise the target or the budget, or ask for a stronger --attack"
         raise refusal(key, old[key], new[key], allowed)
+    if before.converted_to and after.export:  # Each file must describe the model beside it.
+        return after.but(export=tuple(dict.fromkeys((*before.exported_as, *after.exported_as))))
     return after
 
 

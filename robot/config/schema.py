@@ -15,6 +15,7 @@ from pydantic import (
 
 from robot.base.errors import RobotError
 from robot.base.records import Record, as_items, merged
+from robot.classifier.converting import SAVED_MODEL
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.config.fields import (
     Arguments,
@@ -29,22 +30,27 @@ from robot.config.fields import (
     Range,
     Size,
     Text,
+    export_kinds,
     norm_name,
 )
 from robot.config.study import StudyPlan
 from robot.data.dataset import SplitName, Transparency
 from robot.data.named import SAMPLE
 from robot.engine import Backend
-from robot.evaluation.sequences import LEVELS
+from robot.evaluation.levels import LEVELS, Level, level_named
 from robot.hardening.recipe import PositiveShare, Recipe, Share
 from robot.hardening.training import Augmentation
 from robot.methods.registry import base_name
 from robot.metrics.clever_score import CleverOptions
 from robot.metrics.criteria import CoverageOptions, Criterion
 from robot.threats.balls import Norm, Threat
+from robot.threats.natural import NaturalChanges
+from robot.threats.spelling import as_text, read_threat
 
 IN_MEMORY = "<Python object>"
 """Stands in a stored configuration for what was passed from Python."""
+CONVENTION = ("input_range", "mean", "std", "preprocess", "channel_order")
+"""The settings that say how a model is fed."""
 _SMALLEST_STD = 1e-12
 
 
@@ -164,6 +170,8 @@ class Config(Recipe):
     norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
     eps: Radii | None = None
     default_eps: DefaultRadii = DefaultRadii()
+    threat: Annotated[str, BeforeValidator(as_text)] | None = None
+    """Natural changes, in place of the ball."""
 
     optimizer: str | None = None
     """A name from `keras.optimizers`, or `module:object`. By default Adam."""
@@ -181,11 +189,26 @@ class Config(Recipe):
     audit: bool = True
     audit_samples: PositiveInt = 300
     audit_seconds: PositiveFloat = 30.0
-    export: bool = False
+    export: Annotated[bool | tuple[str, ...], BeforeValidator(export_kinds)] = False
+    """`true` is a SavedModel."""
 
     split: SplitName | None = None
     samples: PositiveInt | None = None
     require: Share | None = None
+    require_class: Share | None = None
+    """The least robustness of any one class."""
+    source: Text | None = None
+    """The Keras model that a deployed file was converted from."""
+    baseline: Text | None = None
+    """The model that this one must not be worse than."""
+    tolerance: Share = 0.01
+    baseline_source: Text | None = None
+    baseline_input_range: Range | None = None
+    baseline_mean: Numbers = ()
+    baseline_std: Numbers = ()
+    baseline_preprocess: str | None = None
+    baseline_channel_order: Literal["rgb", "bgr"] | None = None
+    corruptions: bool = False
     suite: Text | None = None
     suite_range: Range | None = None
     """The stored values of black and white in another tool's suite."""
@@ -215,9 +238,29 @@ class Config(Recipe):
         return self.eps if isinstance(self.eps, tuple) else (self.eps,)
 
     @property
-    def threat(self) -> Threat:
+    def ball(self) -> Threat:
         """At the largest radius."""
         return Threat(self.norm, float(self.radii[-1]))
+
+    @property
+    def threat_model(self) -> Threat | NaturalChanges:
+        return read_threat(self.threat) if self.threat else self.ball
+
+    @property
+    def level(self) -> Level:
+        return level_named(self.attack, self.threat_model)
+
+    @property
+    def exported_as(self) -> tuple[str, ...]:
+        return (SAVED_MODEL,) * self.export if isinstance(self.export, bool) else self.export
+
+    @property
+    def converted_to(self) -> list[str]:
+        return [kind for kind in self.exported_as if kind != SAVED_MODEL]
+
+    def with_radius(self) -> Self:
+        """With a default radius written out, so that the stored settings keep it."""
+        return self if self.threat or self.eps is not None else self.but(eps=self.ball.eps)
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -226,9 +269,22 @@ class Config(Recipe):
                 f"--eps {eps:g} exceeds the whole pixel range, since radii are measured on pixels "
                 f"in 0..1. Did you mean {eps:g}/255?"
             )
+        if self.threat and (self.eps is not None or self.norm != "linf"):
+            raise ValueError("--threat takes the place of --eps and --norm. Give one or the other.")
+        if self.threat and self.rules.judges_by_frozen_set:
+            raise ValueError("--protocol paper is for pixel noise. It takes no --threat.")
+        if self.threat and (self.suite or self.metrics or self.compare.replay):
+            raise ValueError(
+                "Suites, replays and --metrics are for pixel noise. They take no --threat."
+            )
+        if self.threat and self.attack not in LEVELS:
+            raise ValueError(
+                f"--attack {self.attack} changes single pixels. --threat is searched by a grid, "
+                "and by a denser one with --attack strong."
+            )
         for level in self.attacks.keys() & LEVELS.keys():
             raise ValueError(f"--attack {level} has fixed settings, so attacks.{level} takes none.")
-        if any(value < _SMALLEST_STD for value in self.std):
+        if any(value < _SMALLEST_STD for value in (*self.std, *self.baseline_std)):
             raise ValueError(f"--std must be positive, and at least {_SMALLEST_STD:g}.")
         return self
 
@@ -240,7 +296,7 @@ def text_settings(section: type[Record] = Config) -> frozenset[str]:
     for name, field in section.model_fields.items():
         if isinstance(field.default, Record):
             keys |= {f"{name}.{inner}" for inner in text_settings(type(field.default))}
-        elif _holds_text(field.annotation) and name != "metrics":  # That one also takes `true`.
+        elif _holds_text(field.annotation) and name not in ("metrics", "export"):  # Or `true`.
             keys.add(name)
     return frozenset(keys)
 

@@ -78,7 +78,7 @@ class Raw:
     weights: Array | None = None
 
     def place(self, row: int) -> str:
-        return f"{self.source}, {self.places[row] if len(self.places) else f'row {row}'}"
+        return _place(self.source, self.places, row)
 
     def rows(self, chosen: Sequence[int], source: str) -> Self:
         images, labels = self.images[list(chosen)], self.labels[list(chosen)]
@@ -87,6 +87,18 @@ class Raw:
 
     def files(self) -> list[Path]:
         return [one for one in self.images if isinstance(one, Path)] if self.are_files else []
+
+
+def _place(source: str, places: Sequence[str], row: int) -> str:
+    return f"{source}, {places[row] if len(places) else f'row {row}'}"
+
+
+class Origins(NamedTuple):
+    """The `source` and `places` of a `Raw`, and the rows in it of a split's images."""
+
+    source: str
+    places: Sequence[str]
+    rows: Array
 
 
 RawSplits: TypeAlias = dict[SplitName | None, Raw]
@@ -122,6 +134,7 @@ class Split:
     """A hash of each image. Splits are sorted by it, so a file's order never changes a score."""
     weights: Array | None = None
     """The user's sample weights, which count in training alone."""
+    origins: "Origins | None" = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -146,7 +159,14 @@ class Split:
         )
         labels, keys = self.labels[rows], self.keys[rows]
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, stored=taken, labels=labels, keys=keys, weights=weights)
+        origins = self.origins and self.origins._replace(rows=self.origins.rows[rows])
+        return type(self)(taken, labels, keys, weights, origins)
+
+    def place(self, row: int) -> str:
+        """Where the user finds this image."""
+        if not self.origins:
+            return f"image {row}"
+        return _place(self.origins.source, self.origins.places, int(self.origins.rows[row]))
 
     def sample(self, count: int | None) -> Self:
         """At most `count` images. The order of hashes makes this a fixed random sample."""

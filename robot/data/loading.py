@@ -11,7 +11,7 @@ from robot.base.errors import RobotError, blame
 from robot.base.randomness import image_keys
 from robot.data import named
 from robot.data.accounting import Ledger
-from robot.data.dataset import Dataset, RawSplits, Request, Split, SplitName
+from robot.data.dataset import Dataset, Origins, RawSplits, Request, Split, SplitName
 from robot.data.labels import encode_labels, lacks_labels
 from robot.data.names import split_of
 from robot.data.pixels import prepare_images
@@ -105,7 +105,9 @@ def _prepare(raws: RawSplits, request: Request) -> Dataset:
                     f"{raws[other_name].source} has {other.shape}. Pass --image-size."
                 )
         keys = image_keys(images)
-        given[name] = Split(images, labels, keys, raw.weights).take(np.lexsort((labels, keys)))
+        origins = Origins(raw.source, raw.places, np.arange(len(labels)))
+        split = Split(images, labels, keys, raw.weights, origins)
+        given[name] = split.take(np.lexsort((labels, keys)))
         notes += _conflicts(given[name], raw.source)
     raw, labels = max(zip(raws.values(), encoded, strict=True), key=lambda pair: pair[1].max())
     return Dataset(

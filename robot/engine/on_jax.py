@@ -191,6 +191,13 @@ def with_final_activation(
     return output, last[:2] if last and is_final else None
 
 
+def call_on_host(
+    function: Callable[[Array], Array], batch: Tensor, shape: tuple[int, ...]
+) -> Tensor:
+    rows = jax.ShapeDtypeStruct((len(batch), *shape), "float32")
+    return jax.pure_callback(function, rows, jax.lax.stop_gradient(batch))
+
+
 def is_readable(tensor: Tensor) -> bool:
     return not isinstance(tensor, jax.core.Tracer) or is_still_traced(tensor)
 

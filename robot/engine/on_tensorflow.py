@@ -109,6 +109,13 @@ def with_final_activation(
     return output, (name, operation.inputs[0]) if name else None
 
 
+def call_on_host(
+    function: Callable[[Array], Array], batch: Tensor, shape: tuple[int, ...]
+) -> Tensor:
+    rows = tf.numpy_function(function, [tf.stop_gradient(batch)], tf.float32)
+    return tf.stop_gradient(tf.ensure_shape(rows, (None, *shape)))
+
+
 def is_readable(tensor: Tensor) -> bool:
     return bool(tf.executing_eagerly() or tensor.graph is tf.compat.v1.get_default_graph())
 

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias, get_args
 
 from robot.base.errors import RobotError
+from robot.base.files import muted_stderr
 from robot.base.records import Array, Tensor
 
 Backend: TypeAlias = Literal["tensorflow", "jax"]
@@ -68,6 +68,11 @@ class Engine(Protocol):
         That is a candidate only: the caller checks it against the model's outputs.
         """
 
+    def call_on_host(
+        self, function: Callable[[Array], Array], batch: Tensor, shape: tuple[int, ...]
+    ) -> Tensor:
+        """In a kernel: a NumPy function, without a gradient, that gives float32 rows of `shape`."""
+
     def is_readable(self, tensor: Tensor) -> bool:
         """False for a tensor from inside a loop or a branch that has ended."""
 
@@ -116,20 +121,6 @@ def _check_installed(backend: str) -> None:
 
 
 @contextmanager
-def _muted_stderr() -> Iterator[None]:
-    """TensorFlow's native code logs to the descriptor before it reads any log level."""
-    sys.stderr.flush()
-    saved = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as sink:
-            os.dup2(sink.fileno(), 2)
-            yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-
-
-@contextmanager
 def _spared_by_the_collector() -> Iterator[None]:
     """Keras brings millions of objects that live to the end. Each collection would walk them."""
     is_worthwhile = gc.isenabled() and "keras" not in sys.modules
@@ -156,7 +147,7 @@ def current() -> Engine:
             installed = filter(is_installed, get_args(Backend))
             os.environ["KERAS_BACKEND"] = next(installed, "tensorflow")
         _check_installed(os.environ["KERAS_BACKEND"])
-    with _muted_stderr(), _spared_by_the_collector():
+    with muted_stderr(), _spared_by_the_collector():
         backend = importlib.import_module("keras").backend.backend()
         if backend not in get_args(Backend):
             raise RobotError(

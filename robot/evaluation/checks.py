@@ -16,6 +16,7 @@ from robot.methods.attacks.square import Square
 from robot.metrics.loss import log_odds_gradient, margin
 from robot.results import Check
 from robot.threats.balls import PIXEL_AXES, Threat, finite, random_start
+from robot.threats.natural import NaturalChanges
 from robot.threats.protocol import ThreatModel
 
 _PROBE_QUERIES = 250
@@ -40,6 +41,8 @@ class Findings(NamedTuple):
 
 def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings:
     """Run after the attacks. Unless those were strong ones, short searches `probe` survivors."""
+    if trial.by_queries or isinstance(trial.threat, NaturalChanges):
+        return _without_gradients(trial)
     gradient_checks, dead = _gradients(trial)
     flat = _flat(trial, dead & trial.robust)
     randomness, lead = randomness_of(trial), _lead_of_one_step(trial)
@@ -85,6 +88,32 @@ def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings
         *searches,
     )
     return Findings(checks, reliable, float(dead.sum() / max(trial.clean.sum(), 1)))
+
+
+def _without_gradients(trial: Trial) -> Findings:
+    """A grid, and RayS under L-infinity, can search where the scores are flat."""
+    randomness, survivors = randomness_of(trial), int(trial.robust.sum())
+    checks = [
+        _check(
+            "random_outputs",
+            randomness,
+            randomness > 0,
+            "The model gives the same output on every pass.",
+            "The model is random at inference. A search of many tries finds its unlucky draws, so "
+            "the figure errs low.",
+        )
+    ]
+    is_blind = False
+    if isinstance(trial.threat, Threat) and trial.threat.norm == "l2":
+        flat = int(_flat(trial, trial.robust).sum())
+        is_blind = flat >= max(_BLIND_SURVIVORS * survivors, 2)
+        fault = (
+            f"Around {flat:,} of {survivors:,} robust-looking images the scores hardly ever change,"
+            " and under L2 a search by the class alone is weak. Pass the Keras model as --source."
+        )
+        fine = "The model's scores give a search something to follow."
+        checks.append(_check("flat_scores", flat / max(survivors, 1), is_blind, fine, fault))
+    return Findings(tuple(checks), not is_blind, 0.0)
 
 
 def _check(name: str, share: float, failed: bool, fine: str, fault: str) -> Check:

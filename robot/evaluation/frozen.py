@@ -7,7 +7,7 @@ import numpy as np
 from robot.classifier.abilities import Predictor
 from robot.data.dataset import Split
 from robot.engine import spill
-from robot.evaluation.sequences import run_standard
+from robot.evaluation.levels import run_standard
 from robot.evaluation.trial import Trial, correct
 
 
@@ -17,7 +17,7 @@ class FrozenSet:
 
     @classmethod
     def from_standard_attacks(cls, trial: Trial, random_fgsm: bool) -> Self:
-        """Run FGSM and PGD in `trial`, and keep the tests that they get misclassified."""
+        """Run the opening in `trial`, and keep the tests that it gets misclassified."""
         trial.collected = piles = spill.Pile(), spill.Pile()
         piles[0].add(trial.split.images(slice(0)))
         piles[1].add(np.empty(0, np.int64))

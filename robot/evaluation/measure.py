@@ -12,20 +12,27 @@ from robot.base.intervals import interval
 from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.classifier.adapter import Classifier
+from robot.classifier.speed import speed_of
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.deadline import at_most
 from robot.evaluation.frozen import FrozenSet
-from robot.evaluation.sequences import CASCADE, STANDARD, Level, run_single, run_standard
+from robot.evaluation.levels import (
+    CASCADE,
+    STANDARD,
+    Level,
+    Opening,
+    alone,
+    level_named,
+    run_standard,
+)
+from robot.evaluation.sequences import run_single
 from robot.evaluation.trial import PROBE_IMAGES, Failure, Spread, Trial, steps_of
-from robot.methods.attacks.gradient import FGSM, PGD
+from robot.methods.registry import usual_attack
 from robot.methods.suite import Generator, Suite
 from robot.results import Audit, CurvePoint, Measurement, SingleAttack
 from robot.results.events import Advanced, Listener, Stage, ignore
 from robot.threats.protocol import ThreatModel
-
-AUDIT_PASSES = 700
-"""Of an image that withstands the audit, in forward passes."""
 
 
 class Measured(NamedTuple):
@@ -49,10 +56,15 @@ class Evaluator:
     random_fgsm: bool = False
     spread: Spread | None = None
     probe_images: int = PROBE_IMAGES
+    by_queries: bool = False
+
+    @property
+    def opening(self) -> Opening:
+        return level_named(STANDARD.name, self.threat, self.by_queries).opening
 
     def trial(self, split: Split) -> Trial:
         task = self.classifier, split, self.threat, self.seed
-        return Trial(*task, self.emit, self.title, self.spread, self.probe_images)
+        return Trial(*task, self.emit, self.title, self.spread, self.probe_images, self.by_queries)
 
     def measure(
         self,
@@ -63,7 +75,7 @@ class Evaluator:
         freeze: bool = False,
         probe: bool = True,
     ) -> Measured:
-        """Robustness under FGSM and PGD and then `level`, which may stand for `single`.
+        """Robustness under the opening and then `level`, which may stand for `single`.
 
         Without `probe`, the self-checks of FGSM+PGD leave out their short searches.
         """
@@ -75,19 +87,19 @@ class Evaluator:
         if not freeze:
             run_standard(trial, self.random_fgsm)
         level.run(trial)
-        alone = run_single(trial, level.name, single) if single else None
+        by_itself = run_single(trial, level.name, single) if single else None
         findings = self_check(trial, after_strong=bool(level.steps), probe=probe)
         figures = trial.measurement(level.label, self.class_names).but(
             checks=findings.checks,
             reliable=findings.reliable,
             curve=(*curve, _point(trial, level)) if curve else (),
         )
-        return Measured(figures, alone, list(trial.failures.values()), frozen, trial)
+        return Measured(figures, by_itself, list(trial.failures.values()), frozen, trial)
 
     def curve(
-        self, split: Split, radii: Sequence[float], level: Level = STANDARD
+        self, split: Split, radii: Sequence[float], level: Level | None = None
     ) -> tuple[CurvePoint, ...]:
-        return self._curve(split, level, None, radii)[0]
+        return self._curve(split, level or alone(self.opening), None, radii)[0]
 
     def _curve(
         self, split: Split, level: Level, single: Generator | None, radii: Sequence[float]
@@ -99,8 +111,7 @@ class Evaluator:
             trial = replace(self, threat=threat, title=title).trial(split)
             trial.remove("smaller radii", carried)
             if eps:
-                trial.apply("fgsm", FGSM(random_start=self.random_fgsm), 1)
-                trial.apply("pgd", PGD(), 10)
+                run_standard(trial, self.random_fgsm)
                 level.run(trial)
             if eps and single:
                 trial.apply(level.name, single)
@@ -109,10 +120,11 @@ class Evaluator:
         return tuple(points), carried
 
     def fol_of_attacks(self, split: Split) -> Array:
-        """The FOL of PGD tests: the distribution that the paper's Fig. 5 shows shrinking."""
+        """The FOL of an attack's tests: what the paper's Fig. 5 shows shrinking."""
         self.emit(Stage(f"{self.title}: FOL", 12 * len(split), True))
         seeds, rng = split.images(), stream(self.seed, "fol")
-        found = PGD().generate(self.classifier, seeds, split.labels, self.threat, rng)
+        attack = usual_attack(self.threat)
+        found = attack.generate(self.classifier, seeds, split.labels, self.threat, rng)
         return Suite.score(self.classifier, found, seeds, split.labels, self.threat).fol
 
     def audit(self, split: Split, seconds: float) -> Audit:
@@ -121,7 +133,8 @@ class Evaluator:
         began = time.perf_counter()
         quiet, trials, done = replace(self, emit=ignore), [], 0
         # Small batches are slow, so start with as many as are sure to fit.
-        size = max(int(0.7 * seconds / (AUDIT_PASSES * self._seconds_per_pass(split))), 2)
+        speed = speed_of(self.classifier, split.images(slice(32)))
+        size = max(int(0.9 * seconds / (CASCADE.passes * speed.pass_seconds)), 2)
         with at_most(seconds, self.classifier, lambda spent: self.emit(Advanced(int(spent)))):
             while done < len(split) and size:
                 portion_began = time.perf_counter()
@@ -135,17 +148,6 @@ class Evaluator:
                 per_image = (now - portion_began) / max(trial.robust.sum(), len(trial.split) / 2)
                 size = max(int(0.8 * (seconds - (now - began)) / per_image), 0)
         return _audit_of(trials, round(time.perf_counter() - began, 1))
-
-    def _seconds_per_pass(self, split: Split) -> float:
-        images, timings = (
-            split.images(slice(self.classifier.batch_size(math.prod(split.shape)))),
-            [],
-        )
-        for _ in range(3):
-            began = time.perf_counter()
-            self.classifier.predict(images)
-            timings.append(time.perf_counter() - began)
-        return min(timings) / len(images)
 
 
 def _point(trial: Trial, level: Level) -> CurvePoint:

@@ -1,8 +1,6 @@
-"""The attack levels, as sequences of steps after FGSM and PGD; and one named attack alone."""
+"""Sequences of attacks on a trial, and one named attack alone."""
 
 import time
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +13,8 @@ from robot.methods.attacks.cascade import Cascade
 from robot.methods.attacks.fab import TargetedFAB
 from robot.methods.attacks.gradient import FGSM, PGD
 from robot.methods.attacks.minimal import MinimalAttack
+from robot.methods.attacks.natural import GridSearch
+from robot.methods.attacks.rays import RayS
 from robot.methods.attacks.square import Square
 from robot.methods.generators import propose
 from robot.methods.suite import Candidates, Generator
@@ -24,23 +24,41 @@ from robot.threats.balls import Threat, distance
 
 _USUAL_CASCADE_STEPS = 400
 """Steps and queries for an average image, for the progress bar alone."""
+_FLIPS, _QUERIES = 500, 500
 RANDOM_DRAWS = 20
 """Passes over which the gradient of a model that is random at inference is averaged."""
 
 
-def run_standard(trial: Trial, random_fgsm: bool = False) -> None:
+def run_fgsm_and_pgd(trial: Trial, random_fgsm: bool = False) -> None:
     """FGSM and PGD-10, whose settings nothing may change."""
     trial.apply("fgsm", FGSM(random_start=random_fgsm), 1, alone=True)
     trial.apply("pgd", PGD(), 10, alone=True)
 
 
-def _run_cascade(trial: Trial, give_up_below: int) -> None:
+def run_queries(trial: Trial, give_up_below: int = 0, effort: int = 1) -> None:
+    """Searches that read nothing but the model's own answers: its class, and then its scores."""
+    again, own = " again" * ("rays" in trial.tallies), trial.classifier.as_deployed()
+    flips, queries = effort * _FLIPS, effort * _QUERIES
+    for name, attack, passes in (
+        ("rays", RayS(flips=flips), flips),
+        ("square by queries", Square(queries=queries, rescale=True), queries),
+    ):
+        if trial.robust.sum() >= give_up_below:
+            trial.apply(name + again, attack, passes, through=own)
+
+
+def run_grid(name: str, search: GridSearch, trial: Trial, give_up_below: int = 0) -> None:
+    if trial.robust.sum() >= give_up_below:
+        trial.apply(name, search, search.points + search.starts * search.steps)
+
+
+def run_cascade(trial: Trial, give_up_below: int) -> None:
     if (to_spare := int(trial.robust.sum()) - give_up_below) >= 0:
         cascade = Cascade(most_broken=to_spare if give_up_below else None)
         trial.apply("cascade", cascade, _USUAL_CASCADE_STEPS)
 
 
-def _run_where_margins_mislead(trial: Trial, give_up_below: int) -> None:
+def run_where_margins_mislead(trial: Trial, give_up_below: int) -> None:
     """The cascade steers by margins and gradients, which a model can randomise or distort."""
     if randomness_of(trial):
         run_autoattack(trial, give_up_below)
@@ -73,46 +91,6 @@ def run_autoattack(trial: Trial, give_up_below: int = 0, short: bool = False) ->
     for name, attack, passes in suite:
         if trial.robust.sum() >= give_up_below:
             trial.apply(name, attack, passes, through=None if name == "square" else averaged)
-
-
-class Level(NamedTuple):
-    """A value of `--attack`."""
-
-    name: str
-    label: str
-    """What a result calls it."""
-    title: str
-    """What a sentence calls it."""
-    summary: str
-    steps: tuple[Callable[[Trial, int], None], ...] = ()
-    """What follows FGSM and PGD."""
-    is_sequential: bool = False
-    """Whether it confirms a target by a sequential test, which stops once the answer is clear."""
-
-    def run(self, trial: Trial, give_up_below: int = 0) -> None:
-        """Its steps, until fewer than `give_up_below` images are robust."""
-        for step in self.steps:
-            step(trial, give_up_below)
-
-
-STANDARD = Level("standard", "fgsm+pgd", "FGSM+PGD", "FGSM and 10 steps of PGD.")
-CASCADE = Level(
-    "cascade", "cascade", "the cascade",
-    "Those, then gradient steps and Square queries wherever an image may still fall.",
-    (_run_cascade, _run_where_margins_mislead), is_sequential=True,
-)  # fmt: skip
-STRONG = Level(
-    "strong", "strong", "the strong attacks",
-    "Those, then apgd-ce, apgd-t, fab-t and square: AutoAttack's standard suite.",
-    (_run_cascade, run_autoattack),
-)  # fmt: skip
-LEVELS = {level.name: level for level in (STANDARD, CASCADE, STRONG)}
-"""From the weakest to the strongest. Every command takes each of them."""
-
-
-def level_named(name: str) -> Level:
-    """Any other name is that of a single attack, which follows FGSM and PGD."""
-    return LEVELS.get(name) or Level(name, f"fgsm+pgd+{name}", f"FGSM+PGD+{name}", "")
 
 
 def run_single(trial: Trial, name: str, attack: Generator) -> SingleAttack:

@@ -11,7 +11,7 @@ from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.trial import ShardResult, Trial
 from robot.methods.suite import Generator
-from robot.threats.balls import Threat
+from robot.threats.protocol import ThreatModel
 from robot.workers import Workers
 
 _SHARDS = 16
@@ -26,7 +26,7 @@ class _Attacker:
     averaged: dict[int, Classifier] = field(default_factory=dict)
 
     def __call__(
-        self, name: str, attack: Generator, threat: Threat, seed: int, draws: int, rows: Array
+        self, name: str, attack: Generator, threat: ThreatModel, seed: int, draws: int, rows: Array
     ) -> ShardResult:
         trial = Trial(self.classifier, self.split.take(rows), threat, seed)
         through = self.averaged.setdefault(draws, self.classifier.averaged(draws))

@@ -75,6 +75,8 @@ class Trial:
     title: str = "attacking"
     spread: Spread | None = None
     probe_images: int = PROBE_IMAGES
+    by_queries: bool = False
+    """Whether the attacks must do without gradients."""
     tallies: dict[str, Tally] = field(default_factory=dict)
     alone: dict[str, Array] = field(default_factory=dict)
     """For attacks that ran on every correct image: which images survived that one."""
@@ -88,13 +90,15 @@ class Trial:
         self.emit(Stage(f"{self.title}: clean images", len(self.split), True))
         self.clean = correct(self.classifier, self.split)
         self.robust = self.clean.copy()
+        self.opened = self.robust
+        """The images that the opening has left."""
 
     def part(self, rows: slice, title: str) -> "Trial":
         """A trial of some of the images, which goes on from what the attacks have found so far."""
         fresh: dict[str, Any] = {"tallies": {}, "failures": {}, "spread": None}
         alone = {name: survived[rows] for name, survived in self.alone.items()}
         part = replace(self, split=self.split.take(rows), title=title, alone=alone, **fresh)
-        part.robust = self.robust[rows]
+        part.robust, part.opened = self.robust[rows], self.opened[rows]
         return part
 
     def survivors(
@@ -126,7 +130,7 @@ class Trial:
         return survived
 
     def broken_by(self, proposed: Candidates, rows: Array) -> Array:
-        """The rows that these proposals break, once they are projected into the ball."""
+        """The rows that these proposals break, once they are projected into the threat."""
         if not len(proposed.images):
             return rows[:0]
         origins = rows[proposed.seed_indices]
@@ -170,8 +174,14 @@ class Trial:
     def robustness(self) -> float:
         return float(self.robust.mean())
 
+    @property
+    def standard_robustness(self) -> float:
+        """Under the opening alone. FGSM and PGD each attack every correct image."""
+        return float(np.all(list(self.alone.values()) or [self.opened], axis=0).mean())
+
     def measurement(self, attack: str, class_names: Sequence[str] = ()) -> Measurement:
         count, clean = len(self.split), float(self.clean.mean())
+        alone = {name: float(survived.mean()) for name, survived in self.alone.items()}
         return Measurement(
             attack=attack,
             samples=count,
@@ -179,9 +189,9 @@ class Trial:
             clean_interval=interval(clean, count),
             robustness=self.robustness,
             interval=interval(self.robustness, count),
-            standard_robustness=float((self.alone["fgsm"] & self.alone["pgd"]).mean()),
-            fgsm_accuracy=float(self.alone["fgsm"].mean()),
-            pgd_accuracy=float(self.alone["pgd"].mean()),
+            standard_robustness=self.standard_robustness,
+            fgsm_accuracy=alone.get("fgsm"),
+            pgd_accuracy=alone.get("pgd"),
             steps=steps_of([self]),
             classes=tuple(self._by_class(class_names)),
         )

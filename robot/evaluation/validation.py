@@ -9,8 +9,8 @@ from robot.base.randomness import stream
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.frozen import FrozenSet
+from robot.evaluation.levels import Level, run_standard
 from robot.evaluation.measure import Evaluator
-from robot.evaluation.sequences import Level, run_standard
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.trial import Trial, correct
 from robot.results import Confirmation, Round
@@ -49,7 +49,7 @@ class Validator:
         return trial
 
     def _in_full(self, number: int) -> Trial:
-        """FGSM and PGD on every image. The latest round's are kept for its confirmation."""
+        """The opening on every image. The latest round's is kept for its confirmation."""
         if not self._latest or self._latest[0] != number:
             self._latest = number, self._attacked(self._split, number, "validating")
         return self._latest[1]
@@ -67,7 +67,7 @@ class Validator:
         classifier = self._evaluator.classifier
         self._latest = None if number else (0, self._original)
         trial = (self._quick_estimate(number, *enough) if number else None) or self._in_full(number)
-        figures = trial.measurement("fgsm+pgd")
+        figures = trial.measurement(self._evaluator.opening.label)
         # The limits on clean accuracy are always judged in full.
         self._evaluator.emit(Stage("validating: clean images", len(self._whole), True))
         right = trial.clean if trial.split is self._whole else correct(classifier, self._whole)

@@ -130,7 +130,9 @@ class CellRunner:
     ) -> None:
         """`done` is the share of the budget that has been spent."""
         config, rng = self.config, stream(cell.seed, "cycle", number)
-        threat = config.threat.scaled(config.radius_factor * ramp(done, config.compare.ramp_share))
+        threat = config.threat_model.scaled(
+            config.radius_factor * ramp(done, config.compare.ramp_share)
+        )
         rate = self.rate * (annealed(done) if config.anneal_rounds else 1)
 
         def count_broken(rows: Array, suite: Suite) -> None:
@@ -180,7 +182,7 @@ class CellRunner:
                 config.round_seeds or Traits.of(generator).paper_seeds or len(train), len(train)
             )
             largest = max(plan.budgets(config), key=lambda one: one.seconds or one.passes or 0)
-            maker = FixedModelFuzzer(self.subject, config.threat, config.fol_form, self.emit, True)
+            maker = FixedModelFuzzer(self.subject, config.ball, config.fol_form, self.emit, True)
             self._pools[key] = maker.make(
                 generator, train, None if largest.is_limited else count, largest, cell.seed
             )

@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from robot.base.errors import amount
-from robot.evaluation.sequences import STANDARD, Level
+from robot.evaluation.levels import Level
 from robot.experiments import paired, summary
 from robot.results import Row
 from robot.results.comparison import Contrast, Figures, Method
@@ -146,10 +146,11 @@ def _change_of_order(rows: Sequence[Row], measure: Measure) -> tuple[str, ...]:
         if weak[lower.name] > weak[upper.name] + 1e-9
         and not _is_level(getattr(upper, measure.key), getattr(lower, measure.key))
     ]
+    opening = measure.level.opening.title
     if not swapped:
-        return (f"{STANDARD.title} gives the same order.",) * (len(known) > 1)
+        return (f"{opening[0].upper()}{opening[1:]} gives the same order.",) * (len(known) > 1)
     return (
-        f"The order changes: unlike {measure.level.title}, {STANDARD.title} puts "
+        f"The order changes: unlike {measure.level.title}, {opening} puts "
         f"{_listed(swapped, 'pair')}.",
     )
 

@@ -15,8 +15,11 @@ _DEFAULT_METHODS = (
     "fol-fuzz@harden/converged", "fol-fuzz/all", "adapt/all", "dlfuzz/all", "deepxplore/all",
     "pgd/deepgini",
 )  # fmt: skip
+_METHODS_FOR_A_THREAT = ("worst-of-k/all", "worst-of-k/be-st", "worst-of-k@published/all")
 _USUAL_GENERATORS, _USUAL_SELECTORS = ("fol-fuzz", "adapt", "dlfuzz"), ("be-st",)
 _PGD, _PLAIN_PGD = ("pgd", "all"), ("pgd@plain", "all")
+_RANDOM_CHANGES = ("worst-of-k@random", "all")
+"""Plain augmentation: the control under natural changes, as PGD training is under a ball."""
 
 
 def with_defaults(config: Config) -> Config:
@@ -25,12 +28,12 @@ def with_defaults(config: Config) -> Config:
     if is_fresh and not grid.seconds and not grid.passes:
         grid = grid.but(passes=(_DEFAULT_PASSES,))
     if grid.generators or grid.selectors or not (is_fresh or grid.methods):
-        generators, selectors = grid.generators, grid.selectors
+        usual = (config.generator,) if config.threat else _USUAL_GENERATORS
         grid = grid.but(
-            generators=generators or _USUAL_GENERATORS, selectors=selectors or _USUAL_SELECTORS
+            generators=grid.generators or usual, selectors=grid.selectors or _USUAL_SELECTORS
         )
     elif not grid.methods:
-        grid = grid.but(methods=_DEFAULT_METHODS)
+        grid = grid.but(methods=_METHODS_FOR_A_THREAT if config.threat else _DEFAULT_METHODS)
     return config.but(compare=grid)
 
 
@@ -50,7 +53,8 @@ def _pairs(config: Config) -> list[tuple[str, ...]]:
     selecting = [generator for generator, selector in named if selector != "all"]
     has_plain = named and config.corpus.follows_feedback and _PLAIN_PGD[0] in config.generators
     chance = [(generator, "random") for generator in selecting[:1]]
-    return [*pairs, *chance, _PGD, *[_PLAIN_PGD] * bool(has_plain)]
+    plain = [_RANDOM_CHANGES] if config.threat else [_PGD, *[_PLAIN_PGD] * bool(has_plain)]
+    return [*pairs, *chance, *plain]
 
 
 def methods(config: Config) -> list[Method]:
@@ -78,7 +82,8 @@ def names_in_use(config: Config) -> dict[str, list[str]]:
 
 
 def is_control(method: Method) -> bool:
-    return method.selector == "random" or (method.generator, method.selector) in (_PGD, _PLAIN_PGD)
+    plain = _PGD, _PLAIN_PGD, _RANDOM_CHANGES
+    return method.selector == "random" or (method.generator, method.selector) in plain
 
 
 def reference_cell(config: Config) -> Cell:

@@ -9,8 +9,8 @@ from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.evaluation.checks import FAR_TOO_HIGH, self_check
 from robot.evaluation.frozen import FrozenSet
+from robot.evaluation.levels import CASCADE, STANDARD, Level
 from robot.evaluation.measure import Evaluator, Measured
-from robot.evaluation.sequences import CASCADE, STANDARD, Level
 from robot.evaluation.trial import correct
 from robot.evaluation.validation import Validator
 from robot.methods.attacks.gradient import FGSM, PGD
@@ -81,7 +81,7 @@ class CellScorer:
             attack=level.label,
             samples=len(trial.split),
             robustness=trial.robustness,
-            standard_robustness=float((trial.alone["fgsm"] & trial.alone["pgd"]).mean()),
+            standard_robustness=trial.standard_robustness,
             reliable=reliable,
             survivors=np.packbits(trial.robust).tobytes().hex(),
         )
@@ -104,7 +104,8 @@ class CellScorer:
 
     def _fol_percentiles(self) -> dict[str, tuple[float, ...]]:
         evaluator, few, found = self._evaluator, self._scored.sample(_FOL_SAMPLES), {}
-        for name, attack in (("fgsm", FGSM(random_start=evaluator.random_fgsm)), ("pgd", PGD())):
+        attacks = ("fgsm", FGSM(random_start=evaluator.random_fgsm)), ("pgd", PGD())
+        for name, attack in () if self._config.threat else attacks:
             suite = make_suite(
                 attack, evaluator.classifier, few.images(), few.labels, evaluator.threat,
                 stream(evaluator.seed, "fol"), self._config.fol_form,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from robot.evaluation.sequences import CASCADE
+from robot.evaluation.levels import CASCADE
 from robot.experiments.plan import is_control
 from robot.results import CellResult, Interval, Row
 from robot.results.comparison import Figures, Method, Verdicts

@@ -23,7 +23,7 @@ from robot.data.dataset import Split
 from robot.evaluation.trial import correct
 from robot.hardening.budget import Budget, Meter
 from robot.hardening.corpus import Corpus
-from robot.methods.attacks.gradient import PGD
+from robot.methods.registry import usual_attack
 from robot.methods.selectors import chosen_rows
 from robot.methods.subject import Subject, bound
 from robot.methods.suite import Candidates, Suite
@@ -73,7 +73,9 @@ class TestingRunner:
         budget, meter = Budget(cell.seconds, cell.passes), Meter(classifier)
         count, tally = min(config.cycle_seeds, len(seeds)), _Found(self._profile(cell.model))
         if budget.seconds and cell.name not in self._compiled:  # That is no part of the cost.
-            self._corpus(cell, seeds).fuzz(count, config.threat, stream(cell.seed, "compile"), None)
+            self._corpus(cell, seeds).fuzz(
+                count, config.threat_model, stream(cell.seed, "compile"), None
+            )
             self._compiled.add(cell.name)
         tally.start(self._observer(), seeds, self.criteria)
         with meter.running():
@@ -81,7 +83,7 @@ class TestingRunner:
         while not corpus.visited or meter.share_of(budget) < 1:
             before, rng = meter.share_of(budget), stream(cell.seed, "testing", corpus.visited)
             with meter.running():
-                images, rows, suite = corpus.fuzz(count, config.threat, rng, None)
+                images, rows, suite = corpus.fuzz(count, config.threat_model, rng, None)
             if meter.share_of(budget) == before:
                 raise RobotError(f"{cell.name} makes no tests, so it cannot spend its budget.")
             # A cycle's cost is shared evenly among its seeds, so that every budget ends alike.
@@ -89,7 +91,7 @@ class TestingRunner:
             paid = np.argsort(spent, kind="stable")[: np.count_nonzero(spent <= 1 + 1e-9)]
             if len(paid):
                 tests, origins = suite.tests[paid], suite.seed_indices[paid]
-                outside = config.threat.excludes(tests, images[origins])
+                outside = config.threat_model.excludes(tests, images[origins])
                 tally.add(spent[paid], rows[origins], outside, *self._observer()(tests))
         return tally.outcome()
 
@@ -136,14 +138,24 @@ class TestingRunner:
         return figures | {"apfd": score}, {"failures_found": tuple(curve.tolist())}
 
     def _pool(self, seed: int) -> Suite:
-        """A test for each image: the image itself, or PGD's at a share of the radius."""
-        classifier, threat, rng = self.subject.classifier, self.config.threat, stream(seed, "pool")
+        """A test for each image: the image itself, or an attack's at a share of the radius."""
+        classifier, threat, rng = (
+            self.subject.classifier,
+            self.config.threat_model,
+            stream(seed, "pool"),
+        )
         seeds, labels = self.images.images(), self.images.labels
-        tests, lots = seeds.copy(), rng.permutation(len(seeds)) % len(_POOL_RADII)
+        unchanged = np.zeros((len(seeds), *threat.member_shape(seeds.shape[1:])), np.float32)
+        tests, lots = (
+            threat.proposal(unchanged, seeds),
+            rng.permutation(len(seeds)) % len(_POOL_RADII),
+        )
         for lot, share in enumerate(_POOL_RADII):
             if share and (rows := lots == lot).any():
                 task = seeds[rows], labels[rows], threat.scaled(share)
-                tests[rows] = PGD().generate(classifier, *task, rng).images
+                tests[rows] = usual_attack(threat).generate(classifier, *task, rng).images
+                if self.config.threat:  # A member is relative to the size of its threat.
+                    tests[rows] *= share
         found = Candidates.one_per_seed(tests)
         return Suite.score(classifier, found, seeds, labels, threat, self.config.fol_form)
 

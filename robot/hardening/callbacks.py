@@ -72,6 +72,7 @@ class RoundCallbacks:
     ) -> Progress:
         if not self._given:
             return progress
+        progress = progress.but(had_callbacks=True)
         self._model.optimizer.learning_rate = progress.learning_rate
         self._call(hook, weights)
         rate = float(np.asarray(self._model.optimizer.learning_rate))

@@ -73,6 +73,7 @@ class Progress(Record):
     learning_rate: float
     clean_ratio: float
     ramp_cycles: float
+    had_callbacks: bool = False
     ramp_done: int = 0
     current: RoundSoFar = RoundSoFar()
     wall_seconds: float = 0.0

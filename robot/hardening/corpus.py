@@ -94,7 +94,7 @@ class Corpus:
             return self._afresh(count, threat, rng, form)
         method = self._generator, self._classifier
         seeds = self._next(count, threat, rng)
-        starts = threat.apply(seeds.changes, seeds.images)
+        starts = threat.proposal(seeds.changes, seeds.images)
         form = form or ("exact" if self._ranks and self._options.retire else None)
         if self._options.feedback:
             task = seeds.memory, starts, seeds.images, seeds.labels
@@ -131,9 +131,11 @@ class Corpus:
 
     def _new(self, count: int, threat: ThreatModel, rng: Rng) -> Seeds:
         images, labels, rows = self._draw(count, rng)
-        shape, is_random = images.shape, self._traits.random_start
-        changes = threat.draw(shape, rng) if is_random else threat.members_of(images, images)
-        changes = engine.as_resident(changes) if engine.is_resident(images) else changes
+        shape = count, *threat.member_shape(images.shape[1:])
+        is_random = self._traits.random_start
+        changes = threat.draw(images.shape, rng) if is_random else np.zeros(shape, np.float32)
+        if engine.is_resident(images) and shape == images.shape:
+            changes = engine.as_resident(changes)
         return self._unvisited(images, labels, rows, changes, np.zeros(count, np.int64))
 
     def _unvisited(self, *columns: Array) -> Seeds:
@@ -148,7 +150,7 @@ class Corpus:
             staying = seeds.take(rows)
             if not self._traits.leaves_ball:
                 staying = staying._replace(
-                    changes=threat.members_of(suite.tests[last], staying.images)
+                    changes=threat.members_of(suite.proposals[last], staying.images)
                 )
             self._queue.append(staying._replace(visits=staying.visits + 1))
         self.dropped += int(np.sum(seeds.visits + 1 < self._options.visits)) - len(rows)

@@ -17,7 +17,7 @@ import numpy as np
 
 from robot.base.randomness import stream
 from robot.evaluation.deadline import at_most
-from robot.evaluation.sequences import CASCADE
+from robot.evaluation.levels import CASCADE
 from robot.evaluation.validation import Validator
 from robot.hardening import stopping
 from robot.hardening.callbacks import RoundCallbacks

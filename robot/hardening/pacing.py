@@ -19,8 +19,6 @@ from robot.hardening.recipe import Recipe
 
 NOMINAL_SECONDS = 3600
 """What the sizes are made for, when there is no budget."""
-STANDARD_PASSES = 28
-"""For one image under FGSM and PGD, with its self-checks."""
 CLOSING_SHARE = 0.2
 _ROUND_SHARE, _CHECK_SHARE, _RATE_SHARE = 0.08, 0.015, 0.05
 _LONGEST_CYCLE, _GRACE = 12.0, 15.0
@@ -118,7 +116,7 @@ def attacked_images(recipe: Recipe, speed: Speed, available: int) -> int:
     """In each validation."""
     seconds = _CHECK_SHARE * planned_seconds(recipe.max_minutes)
     fewest = max(_FEWEST_IMAGES, samples_to_prove(recipe.target))
-    return speed.affords(seconds, STANDARD_PASSES, available, fewest)
+    return speed.affords(seconds, recipe.level.opening.passes, available, fewest)
 
 
 def probed_images(speed: Speed, seconds: float) -> int:

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from robot.base.records import Record
-from robot.evaluation.sequences import STANDARD, Level, level_named
+from robot.evaluation.levels import STANDARD, Level, level_named
 from robot.hardening.fine_tuning import FineTuning
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS, Protocol, ProtocolName
 from robot.hardening.training import Augmentation

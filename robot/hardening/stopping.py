@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from robot.evaluation.sequences import CASCADE
+from robot.evaluation.levels import CASCADE, GRID
 from robot.hardening.recipe import Recipe
 from robot.results import Confirmation, Round, StopReason
 
@@ -53,7 +53,7 @@ def _reaches_target(report: Round, original: Round, recipe: Recipe) -> bool:
 def _current_confirmation(report: Round, recipe: Recipe) -> Confirmation | None:
     """None if it was taken under another attack or target, before the run was resumed."""
     earlier = report.confirmation
-    is_current = earlier and (earlier.attack, earlier.target) == (recipe.attack, recipe.target)
+    is_current = earlier and (earlier.attack, earlier.target) == (recipe.level.name, recipe.target)
     return earlier if is_current else None
 
 
@@ -116,8 +116,11 @@ def setback(
     is_worse = report.clean_accuracy < history[0].clean_accuracy
     if is_worse and report.clean_accuracy <= majority_share + 0.1 * lead:
         return "collapse"
-    peak = max(earlier.pgd_accuracy for earlier in history if not earlier.setback)
-    fell = report.pgd_accuracy < min(peak / 2, peak - 0.1)
+    *earlier, latest = (
+        one.robustness if one.pgd_accuracy is None else one.pgd_accuracy
+        for one in (*(past for past in history if not past.setback), report)
+    )
+    fell = latest < min(max(earlier) / 2, max(earlier) - 0.1)
     return "pgd_fall" if fell and not recipe.rules.judges_by_frozen_set else None
 
 
@@ -170,7 +173,8 @@ def _on_plateau(history: Sequence[Round], recipe: Recipe) -> bool:
     scores = [judged(r, recipe) - 2 * _worst_excess(r, history[0], recipe) for r in rounds]
     # FGSM and PGD may have nothing left to find while the cascade's figure still rises.
     checks = [report.cascade or report.confirmation for report in rounds]
-    by_cascade = [one.robustness if one and one.attack == CASCADE.name else 0.0 for one in checks]
+    names = CASCADE.name, GRID.name
+    by_cascade = [one.robustness if one and one.attack in names else 0.0 for one in checks]
     return all(
         max(figures[-recipe.patience :]) < max(figures[: -recipe.patience]) + _PROGRESS
         for figures in (scores, by_cascade)

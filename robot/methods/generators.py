@@ -48,6 +48,8 @@ class Traits(NamedTuple):
     """Without a feedback rule, the corpus goes on from every test, or else from none."""
     random_start: bool = True
     """Whether the corpus starts a new seed at a random point of the threat."""
+    proposes_members: bool = False
+    """It works under `--threat`, and there alone: it proposes changes in place of images."""
     leaves_ball: bool = False
     """Its tests are only clipped to the pixel range. An evaluation projects them regardless."""
     paper_seeds: int | None = None
@@ -91,7 +93,7 @@ def propose(
 ) -> Candidates:
     """`generator.generate` on copies, with the shape of its answer checked."""
     found = generator.generate(classifier, _copy_for(generator, seeds), labels.copy(), threat, rng)
-    return _checked(found, generator, seeds)
+    return _checked(found, generator, seeds, threat)
 
 
 def make_suite(
@@ -159,8 +161,9 @@ def _scored(
         has_fol = form == "exact" and not np.isnan(found.fol).all()
         if form is None or has_fol:
             return found
-    found, traits = _checked(found, generator, seeds), Traits.of(generator)
-    if _STRAYS not in classifier.notes and not engine.per_row(_is_near_range, found.images).all():
+    found, traits = _checked(found, generator, seeds, threat), Traits.of(generator)
+    is_watched = _STRAYS not in classifier.notes and not traits.proposes_members
+    if is_watched and not engine.per_row(_is_near_range, found.images).all():
         classifier.warn(_STRAYS)
     # The other forms of FOL maximise over a ball, and mean nothing outside one.
     form = "norm" if form and traits.leaves_ball else form
@@ -173,16 +176,18 @@ def _copy_for(generator: Generator, images: Array) -> Array:
     return images.copy() if stays else np.array(images)
 
 
-def _checked(found: Any, generator: Generator, seeds: Array) -> Candidates:
+def _checked(found: Any, generator: Generator, seeds: Array, threat: ThreatModel) -> Candidates:
     found = (found.tests, found.seed_indices) if isinstance(found, Suite) else found
     images, rows = found if isinstance(found, tuple) else (found, np.arange(len(seeds)))
     images, rows = engine.as_images(images), np.asarray(rows, np.int64)
     if not images.size and not rows.size:
         return Candidates(seeds[:0], rows.reshape(0))
-    if images.shape != (rows.size, *seeds.shape[1:]) or ((rows < 0) | (rows >= len(seeds))).any():
+    shape = threat.member_shape(seeds.shape[1:])
+    if images.shape != (rows.size, *shape) or ((rows < 0) | (rows >= len(seeds))).any():
         raise RobotError(
             f"{type(generator).__name__}.generate must return Candidates(images, seed_indices): "
-            f"images of shape {seeds.shape[1:]}, each with the row of its seed."
+            f"{'images' if shape[1:] else 'members'} of shape {shape}, each with the row of its "
+            "seed."
         )
     return Candidates(images, rows)
 

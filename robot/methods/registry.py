@@ -18,6 +18,8 @@ from robot.methods.attacks.carlini_wagner import CarliniWagnerL0, CarliniWagnerL
 from robot.methods.attacks.fab import TargetedFAB
 from robot.methods.attacks.gradient import FGSM, PGD, FGSMAndPGD
 from robot.methods.attacks.jsma import JSMA
+from robot.methods.attacks.natural import GridSearch, WorstOfK
+from robot.methods.attacks.rays import RayS
 from robot.methods.attacks.square import Square
 from robot.methods.fuzzers.adapt import Adapt
 from robot.methods.fuzzers.deephunter import DeepHunter
@@ -26,6 +28,9 @@ from robot.methods.fuzzers.dlfuzz import DLFuzz
 from robot.methods.fuzzers.fol_fuzz import FolFuzz
 from robot.methods.generators import Traits
 from robot.methods.selectors.by_neurons import CoverageSelector, SurpriseSelector
+from robot.methods.suite import Generator
+from robot.threats.natural import NaturalChanges
+from robot.threats.protocol import ThreatModel
 
 Kind: TypeAlias = Literal["generator", "selector", "attack"]
 
@@ -54,6 +59,8 @@ def _built_in(kind: Kind) -> dict[str, Any]:
             "fgsm": FGSM(),
             "pgd": PGD(),
             "fgsm+pgd": FGSMAndPGD(),
+            "worst-of-k": WorstOfK(),
+            "grid": GridSearch(points=30, steps=0),
             "jsma": JSMA(),
             "cw-l2": CarliniWagnerL2(iterations=30, search_steps=2, learning_rate=0.5, initial_c=5),
             "cw-l0": CarliniWagnerL0(iterations=20, learning_rate=0.5, initial_c=10, largest_c=40),
@@ -69,6 +76,7 @@ def _built_in(kind: Kind) -> dict[str, Any]:
         "apgd-t": TargetedAPGD(),
         "fab-t": TargetedFAB(),
         "square": Square(),
+        "rays": RayS(),
         "jsma": JSMA(),
         "cw-l2": CarliniWagnerL2(),
         "cw-l0": CarliniWagnerL0(),
@@ -180,3 +188,8 @@ def unused_options(kind: Kind, name: str) -> RobotError:
         f"{kind}s.{name} applies only with --{kind} {name}. The levels standard, cascade and "
         "strong have fixed settings."
     )
+
+
+def usual_attack(threat: ThreatModel) -> Generator:
+    """The one whose tests stand for a threat, where no figure of robustness rests on them."""
+    return WorstOfK(k=10) if isinstance(threat, NaturalChanges) else PGD()

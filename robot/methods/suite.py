@@ -13,11 +13,15 @@ from robot.engine import ops, spill
 from robot.metrics import loss
 from robot.metrics.uncertainty import gini
 from robot.threats.balls import finite, predictions
+from robot.threats.natural import NaturalChanges
 from robot.threats.protocol import ThreatModel
 
 
 class Candidates(NamedTuple):
-    """Proposed images, and for each the row of its seed."""
+    """Proposed images, and for each the row of its seed.
+
+    Under natural changes, `images` holds the members that are proposed, of shape (n, axes).
+    """
 
     images: Array
     seed_indices: Array
@@ -70,6 +74,11 @@ class Suite:
         return replace(self, seed_indices=seed_indices)
 
     @property
+    def proposals(self) -> Array:
+        """What a search goes on from."""
+        return self.tests
+
+    @property
     def failing(self) -> Array:
         return np.asarray(self.predictions != self.labels)
 
@@ -96,7 +105,7 @@ class Suite:
         threat: ThreatModel,
         form: loss.FolForm | None = "exact",
         project: bool = True,
-    ) -> Self:
+    ) -> "Suite":
         """Project the candidates, or only clip them, and score them in one pass.
 
         Without a `form` no gradient is taken, and FOL is NaN.
@@ -106,6 +115,13 @@ class Suite:
             nothing = np.empty(0)
             return cls(seeds[:0], rows, labels[:0], labels[:0], nothing, nothing, nothing)
         images = engine.as_images(candidates.images)
+        if isinstance(threat, NaturalChanges):
+            members = threat.members_of(images, seeds)
+            task = members, np.asarray(spill.take(seeds, rows)), labels[rows]
+            tests, *seen = classifier.run(_score_members, threat, bool(form), *task)
+            return NaturalSuite(
+                **vars(cls.of(Candidates(tests, rows), labels, *seen)), members=members
+            )
         tests, logits, odds, gap = classifier.run(
             _score, threat, form, project, images, spill.take(seeds, rows), labels[rows]
         )
@@ -123,6 +139,38 @@ class Suite:
         is_label = np.arange(logits.shape[1]) == labels[found.seed_indices, None]
         odds = np.logaddexp.reduce(np.where(is_label, -np.inf, logits), axis=1) - logits[is_label]
         return cls.of(found, labels, logits, odds, odds * np.nan)
+
+
+@dataclass(frozen=True)
+class NaturalSuite(Suite):
+    members: Array
+    """The change that made each test."""
+
+    @property
+    def proposals(self) -> Array:
+        return self.members
+
+
+def _score_members(
+    classifier: Classifier,
+    threat: NaturalChanges,
+    with_fol: bool,
+    members: Tensor,
+    seeds: Tensor,
+    labels: Tensor,
+) -> tuple[Tensor, ...]:
+    """Here FOL is the most that the linearised loss could gain within the range of the members."""
+
+    def odds_at(changes: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        logits = classifier.logits(tests := threat.changed(ops, changes, seeds))
+        return loss.log_odds(logits, labels), (tests, logits)
+
+    if not with_fol:
+        odds, seen = odds_at(members)
+        return *seen, odds, odds * np.nan
+    odds, gradient, seen = engine.input_gradient(odds_at, members)
+    corner = threat.within_range(threat.direction(gradient))
+    return *seen, odds, ops.sum((corner - members) * finite(gradient), axis=1)
 
 
 def _score(

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from robot.base.records import Array
-from robot.evaluation.sequences import STANDARD
+from robot.evaluation.levels import STANDARD
 from robot.reporting.text import plain
 from robot.results import CurvePoint, Hardening
 
@@ -79,7 +79,7 @@ def rounds(result: Hardening) -> bytes:
         for label, key, colour in (
             ("Clean", "clean_accuracy", "#1a7f37"),
             ("Frozen set", "frozen_accuracy", "#8a8f98"),
-            ("FGSM+PGD", "robustness", "#1f6feb"),
+            ("Coarse grid" if result.threat else "FGSM+PGD", "robustness", "#1f6feb"),
         ):
             values = np.array([getattr(report, key) for report in result.history], float)
             drawn.axes.plot(numbers, values, "o-", color=colour, label=label, markersize=4)
@@ -88,7 +88,11 @@ def rounds(result: Hardening) -> bytes:
             n: check for n, check in checks.items() if check and check.attack != STANDARD.name
         }
         for number, check in stronger.items():
-            label = check.attack.capitalize() if number == max(stronger) else ""
+            label = (
+                check.attack.capitalize().replace("Grid", "Refined")
+                if number == max(stronger)
+                else ""
+            )
             marker = "D" if check.passed else "v"
             drawn.axes.plot(number, check.robustness, marker, color="#8250df", label=label)
         drawn.axes.axhline(result.target, color="#cf222e", linestyle="--", label="Target")
@@ -96,15 +100,17 @@ def rounds(result: Hardening) -> bytes:
     return drawn.svg
 
 
-def radius_curves(curves: Mapping[str, Sequence[CurvePoint]], eps: float) -> bytes:
-    with chart("Radius", "Robustness") as drawn:
+def radius_curves(curves: Mapping[str, Sequence[CurvePoint]], eps: float | None) -> bytes:
+    """Without an `eps`, over the shares of a range of natural changes."""
+    with chart("Share of the range" if eps is None else "Radius", "Robustness") as drawn:
         for label, points in curves.items():
             radii, colour = [point.eps for point in points], _COLOURS[label]
             shares = [point.robustness for point in points]
             drawn.axes.plot(radii, shares, "o-", color=colour, label=label, markersize=4)
             lows, highs = zip(*(point.interval for point in points), strict=True)
             drawn.axes.fill_between(radii, lows, highs, color=colour, alpha=0.15, linewidth=0)
-        drawn.axes.axvline(eps, color="#57606a", linestyle=":", label="Radius of the verdict")
+        if eps is not None:
+            drawn.axes.axvline(eps, color="#57606a", linestyle=":", label="Radius of the verdict")
     return drawn.svg
 
 

@@ -9,6 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from robot.base.errors import amount
+from robot.evaluation.levels import level_of
+from robot.reporting import release_tables, tables
 from robot.reporting.console import say
 from robot.reporting.text import number, percent, plain
 from robot.reporting.verdicts import attack_name, changes_in_words, span
@@ -20,25 +22,35 @@ _PATH_LABELS = {
     "model": "Model",
     "keras2_model": "Keras 2",
     "saved_model": "Export",
+    "tflite": "TFLite",
+    "tflite-int8": "Int8",
+    "onnx": "ONNX",
     "most_robust_model": "Also",
     "suite": "Suite",
     "images": "Images",
     "rows": "Table",
     "latex": "LaTeX",
     "figures": "Figures",
+    "changed": "Changed",
+    "junit": "JUnit",
+    "markdown": "Markdown",
     "report": "Report",
 }
 
 
 def table(
-    console: Console, heads: Sequence[str], rows: Iterable[Sequence[object]], narrow: bool = False
+    console: Console,
+    heads: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    narrow: bool = False,
+    spaced: bool = True,
 ) -> None:
     drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=narrow)
     for head in heads:
         drawn.add_column(Text(plain(head)), overflow="fold")
     for row in rows:
         drawn.add_row(*(Text(plain(cell)) for cell in row))
-    console.print()
+    console.line(int(spaced))
     console.print(drawn)
 
 
@@ -52,13 +64,10 @@ def figure_rows(measured: Measurement) -> list[tuple[str, str]]:
         ("Clean accuracy", _bounded(measured.clean_accuracy, measured.clean_interval)),
         (f"Robustness, {attack_name(measured.attack)}", robustness),
     ]
-    if measured.attack != "fgsm+pgd":
-        rows.append(("  under FGSM+PGD alone", percent(measured.standard_robustness)))
-    return [
-        *rows,
-        ("  under FGSM alone", percent(measured.fgsm_accuracy)),
-        ("  under PGD alone", percent(measured.pgd_accuracy)),
-    ]
+    if measured.attack != (opening := level_of(measured.attack).opening).label:
+        rows.append((f"  under {opening.title} alone", percent(measured.standard_robustness)))
+    singly = {"FGSM": measured.fgsm_accuracy, "PGD": measured.pgd_accuracy}
+    return rows + [(f"  under {n} alone", percent(v)) for n, v in singly.items() if v is not None]
 
 
 def evaluation_rows(result: Evaluation) -> list[tuple[str, str]]:
@@ -111,9 +120,17 @@ def print_changes(console: Console, changes: Changes | None) -> None:
         say(console, changes_in_words(changes))
 
 
+def _print_titled(console: Console, titled: Iterable[tables.Table]) -> None:
+    for one in titled:
+        console.print()
+        say(console, one.title, "bold")
+        table(console, one.heads, one.rows, spaced=False)
+
+
 def print_hardening(console: Console, result: Hardening) -> None:
     heads = f"{result.after.samples:,} test images (95% interval)", "Before", "After"
     table(console, heads, comparison_rows(result))
+    _print_titled(console, release_tables.beside_others(result))
     print_changes(console, result.changes)
     conclude(console, result, result.after)
     folder = shlex.quote(result.paths["tensorboard"])
@@ -147,7 +164,10 @@ def print_evaluation(console: Console, result: Evaluation) -> None:
         points = [(f"{p.eps:.4g}", _bounded(p.robustness, p.interval)) for p in result.curve]
         table(
             console,
-            ("Radius", f"Under {attack_name(first.attack)}, {first.samples:,} images"),
+            (
+                "Share of the range" if result.threat else "Radius",
+                f"Under {attack_name(first.attack)}, {first.samples:,} images",
+            ),
             points,
         )
     weakest = sorted(result.classes, key=lambda one: one.robustness)[:_CLASSES_SHOWN]
@@ -161,6 +181,9 @@ def print_evaluation(console: Console, result: Evaluation) -> None:
         console.print()
         for note in metric_notes(result):
             say(console, note)
+    _print_titled(console, release_tables.beside_others(result))
+    if len(result.requirements) > 1:
+        table(console, *release_tables.requirements(result)[1:])
     conclude(console, result, result)
 
 
@@ -170,7 +193,8 @@ def conclude(console: Console, result: Result, measured: Measurement) -> None:
     for check in failed:
         say(console, check.message, "yellow", "Check     ")
     if not failed:
-        say(console, "No sign of hidden gradients or random outputs.", label="Checks    ")
+        signs = "hidden gradients or " * (measured.pgd_accuracy is not None) + "random outputs"
+        say(console, f"No sign of {signs}.", label="Checks    ")
     print_warnings(console, result)
     is_good = getattr(result, "status", None) != "not_met" and measured.reliable
     colour = "red" if not is_good else "yellow" if result.calls_for_caution else "green"

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from robot.base.errors import amount
 from robot.config.schema import Config
-from robot.evaluation.sequences import CASCADE, STANDARD
+from robot.evaluation.levels import CASCADE, STANDARD
 from robot.experiments import plan, summary
 from robot.reporting.tables import Table, as_csv, estimate
 from robot.reporting.testing import OUTSIDE
@@ -86,6 +86,8 @@ def _estimate(row: Row, key: str, scale: int = 100, form: str = ".1f") -> str:
 
 def robustness_columns(result: Comparison) -> dict[str, str]:
     """From a row's key to the attack that it is under, with the strongest last."""
+    if result.threat:
+        return {"standard_robustness": "Coarse grid", "robustness": "Refined grid"}
     strongest, standard = result.strongest_before, {"standard_robustness": STANDARD.title}
     if not strongest or strongest.attack == STANDARD.label:
         return {"robustness": STANDARD.title if result.attack == STANDARD.label else "Robust"}
@@ -157,6 +159,8 @@ def detail_tables(result: Comparison) -> list[Table]:
             [["no retraining", "", "", "", *original], *lines],
         )
     ]
+    if result.threat:  # No test can lie outside it, and neither FGSM nor PGD applies.
+        found = [Table("Tests", heads[:3], [line[:3] for line in lines])]
     if names := list(result.before.replay):
         replays = [[label(r, rows), *(percent(r.replay.get(name)) for name in names)] for r in rows]
         found.append(Table("Accuracy on other generators' tests", ("Method", *names), replays))

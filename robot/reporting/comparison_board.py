@@ -23,7 +23,7 @@ from robot.results.comparison import Method, Point
 from robot.results.testing import STEPS, TestingRow
 
 _ON_THE_WAY = {
-    "robustness": "robustness under FGSM+PGD",
+    "robustness": "robustness",
     "clean_accuracy": "clean accuracy",
     "frozen_accuracy": "frozen-set accuracy",
 }
@@ -41,8 +41,10 @@ _Steps = Iterable[tuple[int, list[Any]]]
 
 
 class ComparisonBoard:
-    def __init__(self, folder: Path, methods: Sequence[Method], start: Point) -> None:
+    def __init__(self, folder: Path, methods: Sequence[Method], start: Point, opening: str) -> None:
+        """`opening` names the attacks behind the points of the curves."""
         self._folder, self._start = folder, start
+        self._tags = _ON_THE_WAY | {"robustness": f"robustness under {opening}"}
         names = _folder_names([label(method, methods) for method in methods])
         self._runs = dict(zip(methods, names, strict=True))
         self._begun: set[Cell] = set()
@@ -60,7 +62,7 @@ class ComparisonBoard:
 
     def _write_points(self, cell: Cell, points: Sequence[Point], replaces: bool) -> None:
         section = f"hardening, seed {cell.seed}"
-        steps = [_step(section, point.done, dict(point), _ON_THE_WAY) for point in points]
+        steps = [_step(section, point.done, dict(point), self._tags) for point in points]
         self._write(self._runs[Method.of(cell)], f"seed{cell.seed}", steps, replaces)
 
     def finish(self, result: Comparison) -> None:
@@ -71,7 +73,7 @@ class ComparisonBoard:
         for row in (row for row in result.rows if row.seeds):
             method = Method.of(row)
             curves = zip(*((self._start, *cell.curve) for cell in groups[method]), strict=True)
-            steps = [_mean_step(points) for points in curves]
+            steps = [_mean_step(points, self._tags) for points in curves]
             settings = {
                 key: plain(value) if isinstance(value, str) else value
                 for key, value in method.model_dump(exclude_none=True).items()
@@ -108,10 +110,10 @@ def _step(
     return round(100 * done), scalars(tagged)
 
 
-def _mean_step(points: Sequence[Point]) -> tuple[int, list[Any]]:
+def _mean_step(points: Sequence[Point], tags: Mapping[str, str]) -> tuple[int, list[Any]]:
     columns = {key: [getattr(point, key) for point in points] for key in _ON_THE_WAY}
     means = {key: float(np.mean(column)) for key, column in columns.items() if None not in column}
-    return _step("hardening, mean of the seeds", points[0].done, means, _ON_THE_WAY)
+    return _step("hardening, mean of the seeds", points[0].done, means, tags)
 
 
 def _folder_names(labels: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robot.evaluation.levels import level_of
 from robot.experiments import summary
 from robot.hardening.protocols import PROTOCOLS
 from robot.reporting import charts, testing
@@ -84,7 +85,8 @@ class _Charts:
         for key, name in final.items():
             note = f"On {split} images: each seed, the mean and its 95% interval."
             yield Figure(name, note, self._dots(key, name))
-        note = "On validation images, under FGSM+PGD: the mean and the range of the seeds."
+        opening = level_of(self._result.attack).opening.title
+        note = f"On validation images, under {opening}: the mean and the range of the seeds."
         if len(self._fullest) < len(self._rows):
             note = f"Each method at its largest budget and share kept. {note}"
         for key, name in _ON_THE_WAY.items():

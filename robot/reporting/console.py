@@ -15,7 +15,7 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from robot.evaluation.sequences import STANDARD
+from robot.evaluation.levels import STANDARD
 from robot.reporting.text import percent, plain
 from robot.reporting.verdicts import attack_name, of_forecast
 from robot.results import Round
@@ -36,7 +36,7 @@ _QUIET_SECONDS = 10
 _SETBACKS = {
     "collapse": "The model collapsed towards a constant answer",
     "nan_loss": "The loss became NaN",
-    "pgd_fall": "Accuracy under PGD fell suddenly",
+    "pgd_fall": "Accuracy under attack fell suddenly",
 }
 
 
@@ -83,7 +83,7 @@ class ConsoleProgress:
         match event:
             case Understood(lines):
                 for label, text in lines.items():
-                    self._say(text, label=f"{label.capitalize():<10}")
+                    self._say(text, label=f"{label.capitalize():<9} ")
             case Notice(text, is_warning):
                 self._say(text, *(("yellow", "Warning   ") if is_warning else ()))
             case Stage():
@@ -148,9 +148,10 @@ class ConsoleProgress:
 
 
 def round_line(report: Round) -> str:
+    parts = f"FGSM {percent(report.fgsm_accuracy):>5}, PGD {percent(report.pgd_accuracy):>5}"
     line = (
         f"clean {percent(report.clean_accuracy):>5}  robust {percent(report.robustness):>5} "
-        f"(FGSM {percent(report.fgsm_accuracy):>5}, PGD {percent(report.pgd_accuracy):>5})  "
+        f"({'coarse grid' if report.pgd_accuracy is None else parts})  "
         f"frozen {percent(report.frozen_accuracy):>5}"
     )
     return f"{line} {report.seconds:3.0f} s" if report.round else line

@@ -7,7 +7,7 @@ from typing import Any
 from robot.base.errors import RobotError, blame
 from robot.base.files import write_file
 from robot.base.records import Array, check_format
-from robot.reporting import charts, closing, pictures
+from robot.reporting import charts, closing, pictures, plain_words, release_tables
 from robot.reporting.comparison_page import write_comparison_report
 from robot.reporting.page import data_uri, render
 from robot.reporting.study_page import write_study_report
@@ -51,7 +51,7 @@ def write_report(
     measured = result.after if isinstance(result, Hardening) else result
     stages = {"Before": hardening.before, "After": measured} if hardening else {"Model": measured}
     curves = {label: one.curve for label, one in stages.items() if one.curve}
-    fol = {label: evidence[f"fol_{label.lower()}"] for label in stages}
+    fol = {label: evidence[key] for label in stages if (key := f"fol_{label.lower()}") in evidence}
     audit = hardening.audit if hardening else None
     page = render(
         "report",
@@ -66,8 +66,11 @@ def write_report(
         audit=audit if audit and audit.samples else None,
         rounds_chart=hardening and data_uri("svg+xml", charts.rounds(hardening)),
         curve_chart=curves and data_uri("svg+xml", charts.radius_curves(curves, result.eps)),
-        fol_chart=data_uri("svg+xml", charts.fol_distributions(fol)),
-        fol_samples=len(next(iter(fol.values()))),
+        fol_chart=fol and data_uri("svg+xml", charts.fol_distributions(fol)),
+        fol_samples=max(map(len, fol.values()), default=0),
+        summary=plain_words.summary(result),
+        requirements=release_tables.requirements(result),
+        beside_others=list(release_tables.beside_others(result)),
         weakest=sorted(measured.classes, key=lambda one: one.robustness)[:_WEAKEST],
         gallery=_gallery(evidence, class_names),
         metrics=_metrics(result),
@@ -106,6 +109,7 @@ def _gallery(evidence: dict[str, Array], class_names: list[str]) -> list[dict[st
                 data_uri("png", pictures.png(i))
                 for i in (seed, test, pictures.difference(seed, test))
             ],
+            "is_unchanged": bool((seed == test).all()),
             "label": name(label),
             "prediction": name(prediction),
         }

@@ -33,17 +33,22 @@ def estimate(mean: float | None, span: Interval | None, scale: int, form: str) -
     return f"{scale * mean:{form}}{half}"
 
 
-def as_markdown(table: Table, notes: Sequence[str] = ()) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", plain(text))
+def markdown_text(text: str) -> str:
+    """Without markup, links or mentions."""
+    escaped = re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", plain(text))
+    return re.sub(r"(?<!\w)@|:(?=//)|(?<=www)\.", "\\g<0>\N{WORD JOINER}", escaped)
 
+
+def as_markdown(table: Table, notes: Sequence[str] = ()) -> str:
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
     rule = [":---", *["---:"] * (len(table.heads) - 1)]
-    head, *rows = (line(map(escaped, cells)) for cells in (table.heads, *table.rows))
+    head, *rows = (line(map(markdown_text, cells)) for cells in (table.heads, *table.rows))
     grid = "\n".join([head, line(rule), *rows])
-    return "\n\n".join([f"**{escaped(table.title)}**", grid, *map(escaped, notes)]) + "\n"
+    return (
+        "\n\n".join([f"**{markdown_text(table.title)}**", grid, *map(markdown_text, notes)]) + "\n"
+    )
 
 
 def as_latex(table: Table, notes: Sequence[str] = ()) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from robot.base.files import write_file
 from robot.base.records import Array
-from robot.evaluation.sequences import STANDARD
+from robot.evaluation.levels import STANDARD
 from robot.reporting import pictures
 from robot.reporting.text import plain
 from robot.results import Hardening, Round

@@ -4,21 +4,22 @@ import math
 from collections.abc import Sequence
 
 from robot.base.errors import amount
-from robot.evaluation.sequences import LEVELS, STANDARD
+from robot.evaluation.levels import STANDARD, level_of
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
 from robot.results import Audit, Interval, Measurement, Round, StopReason
 from robot.results.core import Forecast
 from robot.results.metrics import Changes
-from robot.threats.balls import Threat
+from robot.results.release import Difference, Export
+from robot.threats.natural import NaturalChanges
+from robot.threats.protocol import ThreatModel
 
 _BLIND = "the self-checks show that those attacks cannot search this model"
 
 
 def attack_name(attack: str) -> str:
     """For a sentence, from the `label` of a level or of a single attack."""
-    titles = {level.label: level.title for level in LEVELS.values()}
-    return titles.get(attack) or attack.replace(STANDARD.label, STANDARD.title)
+    return level_of(attack).title
 
 
 def span(interval: Interval) -> str:
@@ -30,14 +31,49 @@ def share(value: float) -> str:
     return f"{100 * value:.6g}%"
 
 
-def figure(measured: Measurement, threat: Threat, split: str) -> str:
+def points(change: Difference) -> str:
+    low, high = change.interval
+    return f"{100 * change.difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
+def figure(measured: Measurement, threat: ThreatModel, split: str) -> str:
+    level, images = level_of(measured.attack), f"{measured.samples:,} {split} images"
+    under = f"{level.title} at {threat.describe()}"
+    if isinstance(threat, NaturalChanges):
+        under = f"{threat.describe()}, searched by {level.title}"
+    elif level.opening.label == "queries":
+        under += ", which is a weaker test than one with gradients"
+    return f"{measured.robustness:.1%} of {images} stay correct under {under}"
+
+
+def of_export(export: Export) -> str:
+    robustness = export.conversion.robustness
+    doubt = "" if export.reliable else f", but {_BLIND}"
     return (
-        f"{measured.robustness:.1%} of {measured.samples:,} {split} images stay correct under "
-        f"{attack_name(measured.attack)} at {threat.describe()}"
+        f"The {export.kind} file keeps {robustness.model:.1%} of {export.conversion.samples:,} "
+        f"test images under {attack_name(export.attack)}, and the Keras model "
+        f"{robustness.other:.1%} of the same{doubt}."
     )
 
 
-def of_evaluation(measured: Measurement, threat: Threat, split: str, require: float | None) -> str:
+def short_exports(exports: Sequence[Export], target: float) -> list[str]:
+    """For each file that conversion has taken below the target, or has made surely worse."""
+    advice = []
+    for one in exports:
+        robustness, clean = one.conversion.robustness, one.conversion.clean_accuracy
+        if min(robustness.interval[1], clean.interval[1]) < 0 or (
+            robustness.model < target <= robustness.other
+        ):
+            advice.append(
+                f"Conversion to {one.kind} changed robustness by {points(robustness)} points and "
+                f"clean accuracy by {points(clean)}. Gate that file on more images before it ships."
+            )
+    return advice
+
+
+def of_evaluation(
+    measured: Measurement, threat: ThreatModel, split: str, require: float | None
+) -> str:
     stated = figure(measured, threat, split)
     if not measured.reliable:
         opening = "Unreliable" if require is None else f"Requirement of {share(require)} not met"
@@ -65,7 +101,7 @@ def of_hardening(
     judged_by: str,
     target: float,
     after: Measurement,
-    threat: Threat,
+    threat: ThreatModel,
     audit: Audit | None,
 ) -> str:
     """The outcome, and then the test figures, that of the strongest attack first."""
@@ -144,8 +180,9 @@ def obstacles(
         number, level_check = doubted[-1]
         if level_check.reliable:
             advice.append(
-                f"Round {number} passed under FGSM+PGD, but {attack_name(level_check.attack)} left "
-                f"at most {level_check.robustness:.1%} of the validation images."
+                f"Round {number} passed under {recipe.level.opening.title}, but "
+                f"{attack_name(level_check.attack)} left at most {level_check.robustness:.1%} of "
+                "the validation images."
             )
         else:
             advice.insert(0, _distrust(number, recipe, resume))
@@ -209,20 +246,24 @@ def duration(seconds: float) -> str:
 
 
 def of_forecast(forecast: Forecast) -> str:
+    size, opening = "radius", level_of(forecast.attack).title
+    smaller = f"--eps {forecast.radius or 0:.3g}"
+    if forecast.attack != STANDARD.label:
+        size, smaller = "range", f"{forecast.radius or 0:.0%} of the range"
     if forecast.seconds is None:
-        text = "By the trend so far, the target is out of reach at this radius."
+        text = f"By the trend so far, the target is out of reach at this {size}."
     else:
         under = (
-            " under FGSM+PGD, and stronger attacks will ask for more"
+            f" under {opening}, and stronger attacks will ask for more"
             * forecast.before_stronger_attacks
         )
         beyond = "" if forecast.within_budget else " That is beyond the budget."
         away = f"about {duration(forecast.seconds)} away"
         text = f"By the trend so far, the target is {away}{under}.{beyond}"
     if forecast.radius:
-        text += f" At --eps {forecast.radius:.3g} the model has it already, under FGSM+PGD."
+        text += f" At {smaller} the model has it already, under {opening}."
     elif forecast.seconds is None:
-        text += " Nor has the model shown it at an eighth of the radius."
+        text += f" Nor has the model shown it at an eighth of the {size}."
     return text
 
 
@@ -249,16 +290,18 @@ def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str
             f"The budget of {minutes:g} minute(s) ran out. To go on: {resume} "
             f"--max-minutes {max(2 * minutes, 5):g}"
         )
+    is_a_ball = recipe.level.opening is STANDARD.opening
+    size = "--eps" if is_a_ball else "--threat"
     if reason == "plateau":
         return (
-            f"There was no progress in {amount(recipe.patience, 'round')}. Try a smaller --eps, "
+            f"There was no progress in {amount(recipe.patience, 'round')}. Try a smaller {size}, "
             "a lower "
             f"--learning-rate or more data, or go on: {resume} --set patience={3 * recipe.patience}"
         )
     if reason == "unstable":
         return (
             f"Training broke down {recipe.max_setbacks + 1} time(s), even with gentler settings. "
-            "Try a smaller --eps, or --generator pgd for tests with more steps."
+            f"Try a smaller {size}{', or --generator pgd for tests with more steps' * is_a_ball}."
         )
     return _distrust(last.round, recipe, resume)
 

@@ -10,6 +10,7 @@ from robot.base.records import FORMAT_VERSION, Record
 from robot.data.accounting import LeftOut
 from robot.results import notebook
 from robot.results.metrics import Changes, Values
+from robot.results.release import Baseline, Conversion, Corruptions, Export, Requirement
 from robot.threats.balls import Norm
 
 Interval: TypeAlias = tuple[float, float]
@@ -81,9 +82,10 @@ class Measurement(Record):
     """The share of images that are correct when clean and under every attack that ran."""
     interval: Interval
     standard_robustness: float
-    """The same under FGSM and PGD alone."""
-    fgsm_accuracy: float
-    pgd_accuracy: float
+    """The same under the opening alone: FGSM and PGD, a coarse grid, or a few queries."""
+    fgsm_accuracy: float | None
+    pgd_accuracy: float | None
+    """These two are `None` where no attack follows a gradient."""
     frozen_accuracy: float | None = None
     steps: tuple[AttackStep, ...] = ()
     classes: tuple[ClassResult, ...] = ()
@@ -114,8 +116,8 @@ class Round(Record):
     round: int
     clean_accuracy: float
     robustness: float
-    fgsm_accuracy: float
-    pgd_accuracy: float
+    fgsm_accuracy: float | None
+    pgd_accuracy: float | None
     frozen_accuracy: float | None
     lower_bound: float
     """One-sided, of the figure that the protocol judges by."""
@@ -149,7 +151,9 @@ class Forecast(Record):
     """It is to the target under FGSM+PGD, since no stronger attack has yet shown its gap."""
     within_budget: bool = False
     radius: float | None = None
-    """A smaller one at which the model had the target's robustness under FGSM+PGD."""
+    """A smaller one at which the model had the target's robustness; or a share of the range."""
+    attack: str = "fgsm+pgd"
+    """What the rounds were measured under."""
 
 
 class Replay(Record):
@@ -181,8 +185,10 @@ class DataUse(Record):
 class Result(Record):
     format_version: int = FORMAT_VERSION
     verdict: str
-    norm: Norm
-    eps: float
+    norm: Norm | None
+    eps: float | None
+    threat: dict[str, float | str] | None = None
+    """The size of each natural change, if those take the place of the norm and the radius."""
     advice: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     understood: dict[str, str]
@@ -191,6 +197,10 @@ class Result(Record):
     provenance: dict[str, str]
     """Versions, and hashes of the weights and the data."""
     paths: dict[str, str] = Field(default_factory=dict)
+    requirements: tuple[Requirement, ...] = ()
+    """Of `evaluate` and `harden`, as is `repeat`."""
+    repeat: str | None = None
+    """The command that repeats the run, unless an input was a Python object."""
     rests_on_a_guess: bool = False
     """Whether some of the `warnings` are about a doubtful guess, as the verdict then says."""
 
@@ -236,13 +246,25 @@ class Evaluation(Result, Measurement):
     single: SingleAttack | None = None
     success_rate: float | None = None
     median_distance: float | None = None
+    require_class: float | None = None
+    deployed: str | None = None
+    """What kind of file the model is, if it is a TFLite or an ONNX one."""
+    conversion: Conversion | None = None
+    baseline: Baseline | None = None
+    corruptions: Corruptions | None = None
     suite: Replay | None = None
     metrics: Values = Field(default_factory=dict)
     metric_notes: dict[str, str] = Field(default_factory=dict)
     """By metric or group: what the values rest on, or why they are undefined."""
 
     def _short_table(self) -> notebook.Rows:
-        return figures_table({"Model": self})
+        rows = figures_table({"Model": self})
+        for title, other in (("Source", self.conversion), ("Baseline", self.baseline)):
+            if other:
+                rows[0].append(title)
+                rows[1].append(other.clean_accuracy.other)
+                rows[2].append(other.robustness.other)
+        return rows
 
 
 class Audit(Record):
@@ -276,6 +298,7 @@ class Hardening(Result):
     before: Measurement
     after: Measurement
     audit: Audit | None
+    exports: tuple[Export, ...] = ()
     changes: Changes | None = None
     history: tuple[Round, ...]
     forecast: Forecast | None = None
@@ -294,6 +317,7 @@ class Hardening(Result):
     def is_doubtful(self) -> bool:
         """Whether a stronger measure than the one that judged may refute a met target."""
         falls_short = bool(self.audit and self.audit.below_target)
+        falls_short |= any(one.conversion.robustness.model < self.target for one in self.exports)
         return falls_short or self.confirmed is False or self.judged_by == "frozen-set"
 
     @property

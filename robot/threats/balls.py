@@ -85,6 +85,12 @@ class Threat(NamedTuple):
         """clip(seed + eps * member), where a member is a point of the ball of radius 1."""
         return engine.per_row(_changed, seeds, members, np.float32(self.eps))
 
+    def member_shape(self, image_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return image_shape
+
+    def proposal(self, members: Array, seeds: Array) -> Array:
+        return self.apply(members, seeds)
+
     def members_of(self, tests: Array, seeds: Array) -> Array:
         return engine.per_row(_change, seeds, tests, np.float32(self.eps))
 

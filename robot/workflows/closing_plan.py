@@ -6,19 +6,17 @@ from typing import NamedTuple
 from robot.classifier.speed import Speed
 from robot.config.schema import Config
 from robot.evaluation.checks import PROBE_PASSES
-from robot.evaluation.measure import AUDIT_PASSES
+from robot.evaluation.levels import CASCADE
 from robot.evaluation.trial import PROBE_IMAGES
 from robot.hardening.pacing import (
     CLOSING_SHARE,
-    STANDARD_PASSES,
     planned_seconds,
     probed_images,
 )
 from robot.workflows.job import REPORT_SAMPLES
+from robot.workflows.shipping import level_for_exports
 
-_LEVEL_PASSES = {"standard": 0, "strong": 10_000}
-"""For an image that withstands the level. Any other costs about what the cascade does."""
-_CURVE_PASSES = 6 * STANDARD_PASSES
+_CURVE_POINTS = 6
 _NEW_KERNELS = 12
 """Compiled for the first time at the end, as forward kernels would count."""
 _REPORT_SECONDS, _LEAST_SECONDS = 2.0, 10.0
@@ -32,6 +30,8 @@ class ClosingSizes(NamedTuple):
     charted: int
     """Those behind the report's radius curve and its FOL."""
     probed: int
+    exported: int
+    """Those on which each exported file is attacked."""
 
 
 @dataclass(frozen=True)
@@ -47,24 +47,38 @@ class ClosingPlan:
         return self.config.audit and not self.config.level.steps
 
     @property
-    def _usual_images(self) -> int:
+    def usual_images(self) -> int:
         limit = self.config.strong_samples if self.config.level.steps else self.test_images
         return min(self.test_images, limit)
 
     @property
     def _passes_per_image(self) -> int:
         """An original has few images left for the attacks after FGSM and PGD."""
-        return 2 * (STANDARD_PASSES + 3) + _LEVEL_PASSES.get(self.config.attack, AUDIT_PASSES)
+        level = self.config.level
+        return 2 * (level.opening.passes + 3) + level.passes
+
+    @property
+    def _curve_passes(self) -> int:
+        return _CURVE_POINTS * self.config.level.opening.passes
+
+    @property
+    def _passes_for_exports(self) -> int:
+        """For one image: the Keras model once, and each file beside it."""
+        level, files = level_for_exports(self.config), len(self.config.converted_to)
+        return (level.opening.passes + level.passes) * (2 * files + bool(files))
 
     @property
     def _compiling_seconds(self) -> float:
-        return _NEW_KERNELS * self.speed.compile_seconds
+        return _NEW_KERNELS * self.speed.compile_seconds * (1 + len(self.config.converted_to))
 
     def reserve(self) -> float:
         """The seconds to keep from training."""
-        passes = self._usual_images * self._passes_per_image + PROBE_IMAGES * PROBE_PASSES
-        passes += 2 * min(REPORT_SAMPLES, self.test_images) * _CURVE_PASSES
-        passes += self._has_audit * min(self.config.audit_samples, self.test_images) * AUDIT_PASSES
+        passes = self.usual_images * self._passes_per_image + PROBE_IMAGES * PROBE_PASSES
+        passes += 2 * min(REPORT_SAMPLES, self.test_images) * self._curve_passes
+        passes += (
+            self._has_audit * min(self.config.audit_samples, self.test_images) * CASCADE.passes
+        )
+        passes += min(self.config.audit_samples, self.test_images) * self._passes_for_exports
         share = CLOSING_SHARE * planned_seconds(self.config.max_minutes)
         fixed = self.saving_seconds + self._compiling_seconds + _REPORT_SECONDS
         return fixed + min(passes * self.speed.pass_seconds, share)
@@ -72,18 +86,23 @@ class ClosingPlan:
     def sizes(self, seconds: float) -> ClosingSizes:
         """For so many `seconds` after the model is saved. The audit gets over half of them."""
         seconds = max(seconds - self._compiling_seconds - _REPORT_SECONDS, _LEAST_SECONDS)
+        exported = 0
+        if passes := self._passes_for_exports:
+            seconds /= 2
+            exported = self.speed.affords(seconds, passes, self.config.audit_samples, _FEWEST)
         share, affords = 0.33 if self._has_audit else 0.8, self.speed.affords
         return ClosingSizes(
-            affords(share * seconds, self._passes_per_image, self._usual_images, _FEWEST),
-            affords(0.06 * seconds, 2 * _CURVE_PASSES, REPORT_SAMPLES, 2),
+            affords(share * seconds, self._passes_per_image, self.usual_images, _FEWEST),
+            affords(0.06 * seconds, 2 * self._curve_passes, REPORT_SAMPLES, 2),
             probed_images(self.speed, 0.06 * seconds),
+            exported,
         )
 
     def audit_seconds(self, left: float) -> float:
         """A slow model gets more than the usual time, unless the user has set another."""
         config, needed = (
             self.config,
-            self.config.audit_samples * AUDIT_PASSES * self.speed.pass_seconds,
+            self.config.audit_samples * CASCADE.passes * self.speed.pass_seconds,
         )
         wanted = config.audit_seconds
         if wanted == USUAL_AUDIT_SECONDS:

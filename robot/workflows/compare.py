@@ -36,7 +36,7 @@ from robot.workflows.compare_testing import reference_cell, run_testing
 from robot.workflows.conclusion import resume_command
 from robot.workflows.idle_settings import MethodsInUse
 from robot.workflows.inputs import Inputs
-from robot.workflows.job import Job, describe_workers, prepare
+from robot.workflows.job import Job, describe_workers, prepare, threat_keys
 from robot.workflows.methods import check_level, check_threat, settle
 from robot.workflows.runs import open_run
 from robot.workflows.set_up import set_up_for
@@ -68,7 +68,7 @@ def _with_methods(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     names = plan.names_in_use(config)
     config, generators = settle(replace(inputs, config=config), "generator", names["generators"])
     config, selectors = settle(replace(inputs, config=config), "selector", names["selectors"])
-    settled = replace(inputs, config=config.but(eps=config.threat.eps))
+    settled = replace(inputs, config=config.with_radius())
     return settled, {"generators": generators, "selectors": selectors}
 
 
@@ -102,7 +102,8 @@ class _Run:
         rate, scored = retrainer.first_rate(), job.splits[split]
         replays = {name: self._replay_suite(job, name, scored) for name in config.compare.replay}
         scorer = CellScorer(job.evaluator, config, job.scored, scored, replays)
-        board = ComparisonBoard(self._run / _BOARD, plan.methods(config), scorer.start)
+        opening = config.level.opening.title
+        board = ComparisonBoard(self._run / _BOARD, plan.methods(config), scorer.start, opening)
         runner = ComparisonRunner(
             job, writer, config, self._generators, self._methods["selectors"], set_up, rate,
             reference_cell(config, self._run), scorer,
@@ -129,7 +130,7 @@ class _Run:
         for name in {cell.selector for cell in self._cells}:
             bound(selectors[name], subject)
         job.brief(
-            [*in_use.warnings(), *_idle_in_grid(config)],
+            [*in_use.warnings(), *in_use.idle_in_grid()],
             grid=tables.describe_grid(config, len(self._cells)),
             corpus=in_use.describe_corpus(),
             **describe_workers(workers),
@@ -166,7 +167,7 @@ class _Run:
         config, number = self._config, self._config.compare.replay.index(name)
         path = self._run / rundir.CELLS / f"replay-{number}.npz"
         if not path.exists():
-            maker = FixedModelFuzzer(job.subject(), config.threat, config.fol_form, job.emit, True)
+            maker = FixedModelFuzzer(job.subject(), config.ball, config.fol_form, job.emit, True)
             count, generator = (
                 min(config.compare.replay_seeds, len(seeds)),
                 self._generators[name],
@@ -198,8 +199,7 @@ class _Run:
             protocol=config.protocol,
             attack=config.level.label,
             split=config.split or "test",
-            norm=config.norm,
-            eps=config.threat.eps,
+            **threat_keys(config.threat_model),
             decided_by=measure.key,
             contrasts=found.contrasts,
             seeds_needed=found.seeds_needed,
@@ -231,14 +231,6 @@ def _deciding_measure(config: Config, before: Figures) -> Measure:
         return Measure("frozen_accuracy", config.level)
     level = strongest_level(config)
     return Measure("robustness" if level is config.level else "cascade_robustness", level)
-
-
-def _idle_in_grid(config: Config) -> Iterator[str]:
-    grid, usual = config.compare, layers.resolve_for("compare", {"protocol": config.protocol})
-    if grid.keep != (usual.keep,) and all(m.selector == "all" for m in plan.methods(config)):
-        yield "No effect without a selector other than all: --keep."
-    if config.level.steps and grid.cascade_samples not in (0, usual.compare.cascade_samples):
-        yield f"No effect under --attack {config.attack}: compare.cascade_samples. Pass --samples."
 
 
 def _about_feedback(config: Config, cells: Sequence[CellResult], images: int) -> Iterator[str]:

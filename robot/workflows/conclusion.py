@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from robot.base.files import write_file, writing
+from robot.base.files import sha256_of, write_file, writing
 from robot.base.records import Array, Arrays
-from robot.classifier import loading
+from robot.classifier import converting, loading
 from robot.classifier.saving import ModelWriter, export_saved_model, remember_convention
 from robot.config.schema import Config
 from robot.data.dataset import Split
@@ -19,13 +19,14 @@ from robot.evaluation.measure import Measured
 from robot.hardening import stopping
 from robot.hardening.checkpoint import Checkpoint
 from robot.hardening.pacing import Clock
-from robot.reporting import verdicts
+from robot.reporting import requirements, verdicts
 from robot.reporting.html import write_report
 from robot.results import Audit, Hardening, Round, StopReason
 from robot.results.events import Stage
 from robot.store import rundir
+from robot.workflows import shipping
 from robot.workflows.closing_plan import ClosingPlan, ClosingSizes
-from robot.workflows.job import Job, gallery
+from robot.workflows.job import Job, gallery, threat_keys
 
 INTERIM_MODEL = "best-so-far"
 _MOST_ROBUST = "most-robust"
@@ -43,6 +44,8 @@ class Conclusion:
     run: rundir.RunFolder
     writer: ModelWriter
     resume: str
+    repeat: str | None
+    """`None` if an input was a Python object."""
     plan: ClosingPlan
     clock: Clock
 
@@ -59,9 +62,7 @@ class Conclusion:
 
         sizes = self.plan.sizes(deadline - time.perf_counter())
         test = job.splits["test"]
-        if sizes.tested < min(
-            len(test), config.strong_samples if config.level.steps else len(test)
-        ):
+        if sizes.tested < self.plan.usual_images:
             job.warn(f"There was time to attack {sizes.tested:,} of the {len(test):,} test images.")
             test = test.sample(4 * sizes.tested)
         with job.classifier.holding(original):
@@ -75,6 +76,8 @@ class Conclusion:
             after, fol_after = self._measure("testing the result", sizes)
         figures = after.figures.but(frozen_accuracy=before.frozen.accuracy(job.classifier))
         job.warn(*verdicts.sacrificed_classes(before.figures, figures, config.max_class_drop))
+        exports = shipping.export(job, config, self.run.path, sizes.exported)
+        paths |= {one.kind: Path(one.path) for one in exports}
         audit = self._audit(met, self.plan.audit_seconds(deadline - time.perf_counter()))
 
         judged_by = "frozen-set" if by_frozen_set else config.level.label
@@ -88,18 +91,27 @@ class Conclusion:
             advice.insert(
                 1, "No round beat the original within the accuracy limit, so it is saved unchanged."
             )
+        advice += [*self._audit_advice(audit), *verdicts.short_exports(exports, config.target)]
+        if not self.repeat and any(self.resume in line for line in advice):
+            advice.append(
+                "An input was a Python object, so go on from Python: pass the same objects to "
+                "robot.harden, with resume=True and those flags as keywords."
+            )
+        verdict = verdicts.of_hardening(
+            met, confirmed, judged_by, config.target, figures, config.threat_model, audit
+        )
         result = Hardening(
             status="met" if met else "not_met",
             judged_by=judged_by,
             confirmed=confirmed,
             stop_reason="met" if met else reason,
-            verdict=verdicts.of_hardening(
-                met, confirmed, judged_by, config.target, figures, config.threat, audit
-            ),
-            advice=(*advice, *self._audit_advice(audit)),
+            verdict=" ".join([verdict, *map(verdicts.of_export, exports)]),
+            advice=tuple(advice),
+            requirements=requirements.of_hardening(history, best_round, config, met, confirmed),
+            repeat=self.repeat,
+            exports=exports,
             target=config.target,
-            norm=config.norm,
-            eps=config.threat.eps,
+            **threat_keys(config.threat_model),
             rounds=history[-1].round,
             best_round=best_round,
             loop_seconds=sum(report.seconds for report in history),
@@ -114,6 +126,8 @@ class Conclusion:
             understood=job.understood,
             provenance={
                 **job.provenance,
+                "hardened_file_sha256": sha256_of(paths["model"]),
+                **{f"{one.kind}_file_sha256": one.sha256 for one in exports},
                 "hardened_weights_sha256": loading.fingerprint(job.classifier.model),
             },
             paths={key: str(path) for key, path in paths.items()},
@@ -150,11 +164,11 @@ class Conclusion:
     ) -> dict[str, Path]:
         run, classifier, history = self.run, self.job.classifier, state.progress.history
         self.job.emit(Stage("saving the model"))
-        # An earlier summary must never stand beside a model that it does not describe.
-        self._remove(rundir.SUMMARY, rundir.REPORT)
+        # An earlier summary or export must never stand beside a model that it does not describe.
+        self._remove(rundir.SUMMARY, rundir.REPORT, *converting.FILES.values())
         classifier.set_state(final)
         paths = {"run": run.path, **self.writer.write(run.path, "model")}
-        if self.config.export:
+        if converting.SAVED_MODEL in self.config.exported_as:
             paths["saved_model"] = run / "saved_model"
             export_saved_model(classifier, paths["saved_model"])
         self._remove(f"{INTERIM_MODEL}.*", f"{_MOST_ROBUST}.*")

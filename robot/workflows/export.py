@@ -35,7 +35,7 @@ def check_exportable(job: Job) -> None:
 
 def export(job: Job, stored: SuiteFile, folder: Path) -> SuiteFile:
     """Write the tests as images, and return the suite as those files hold it."""
-    tests, seeds, threat = stored.suite.tests, stored.seed_of_each(), job.threat
+    tests, seeds, threat = stored.suite.tests, stored.seed_of_each(), job.ball
     pixels = spill.by_pieces(
         lambda rows: to_8_bit(tests[rows], None if seeds is None else seeds[rows], threat),
         tests.shape,

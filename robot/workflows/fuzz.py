@@ -37,7 +37,7 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
         job = prepare(replace(inputs, config=config), config.split, config.eps is None, "train")
         if images:
             export.check_exportable(job)
-        split, threat = job.scored, config.threat
+        split, threat = job.scored, config.ball
         count = min(config.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
         limit = f"up to {count:,}" if seconds else f"{count:,}"
         method = f"{config.generator} on {limit} {job.scored_name} images"

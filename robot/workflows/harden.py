@@ -6,14 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robot import engine
 from robot.base.errors import Interrupted, RobotError, amount
 from robot.base.intervals import samples_to_prove
 from robot.classifier import hub
+from robot.classifier.converting import check_convertible
 from robot.classifier.loading import is_architecture
 from robot.classifier.saving import ModelWriter
 from robot.classifier.speed import Speed
 from robot.config import layers
+from robot.config.command_line import as_command
 from robot.config.resuming import resume_harden
 from robot.config.schema import Config
 from robot.data.splits import Splits
@@ -41,6 +42,7 @@ from robot.workflows.methods import check_level, check_threat, settle
 from robot.workflows.new_head import save_with_head
 from robot.workflows.runs import open_run
 from robot.workflows.set_up import describe_training, set_up_for
+from robot.workflows.shipping import try_exports
 from robot.workflows.train import train
 
 _SAVE_EVERY_SECONDS = 60
@@ -66,7 +68,7 @@ def _with_methods(inputs: Inputs) -> tuple[Inputs, dict[str, Any]]:
     methods = {"generator": generators[config.generator], "selector": selectors[config.selector]}
     if config.rules.keeps_all_tests and not config.round_seeds:
         config = config.but(round_seeds=Traits.of(methods["generator"]).paper_seeds)
-    return replace(inputs, config=config.but(eps=config.threat.eps)), methods
+    return replace(inputs, config=config.with_radius()), methods
 
 
 def _needs_first_training(config: Config) -> bool:
@@ -88,8 +90,8 @@ def _check_settings(config: Config) -> None:
                 f"--{key.replace('_', '-')} describes a trained model, but {config.model} is "
                 f"{kind}."
             )
-    if config.export and not engine.is_installed("tensorflow"):
-        raise RobotError("--export writes a SavedModel, which needs TensorFlow installed.")
+    for kind in config.exported_as:
+        check_convertible(kind)
     if config.target == 1:
         raise RobotError("No validation set can prove a --target of 100%. Choose a lower one.")
 
@@ -123,6 +125,7 @@ class _Run:
             job = prepare(self._with_model(), "validation", eps_is_default, reported="test")
             set_up, sizes = self._check_and_brief(job)
             began, writer = time.perf_counter(), job.ready_to_retrain(self._config.unfreeze)
+            try_exports(job, self._config)
             plan = ClosingPlan(
                 self._config, job.speed, len(job.splits["test"]), time.perf_counter() - began
             )
@@ -174,7 +177,9 @@ class _Run:
                 f"Always answering with the commonest class has a robustness of "
                 f"{job.scored.majority_share():.1%}, so this target proves little."
             )
-        notes += unhonoured(checked(self._inputs.objects.get("callbacks", ())))
+        notes += unhonoured(callbacks := checked(self._inputs.objects.get("callbacks", ())))
+        if self._latest and self._latest.progress.had_callbacks and not callbacks:
+            notes.append("The run began with callbacks, and goes on without. Pass them again.")
         sizes, train = self._sizes(job), job.splits["train"]
         per_round = math.prod(sizes.applied_to(config).cycles(len(train)))
         attacked = attacked_images(config, job.speed, sizes.validation_samples)
@@ -233,14 +238,15 @@ class _Run:
         given = self._inputs.objects.get("callbacks", ())
         callbacks = RoundCallbacks(given, job.classifier, config.max_rounds)
         loop = Loop(
-            recipe, cycle, validator, config.threat, self._on_checkpoint, self._clock, sizes,
+            recipe, cycle, validator, config.threat_model, self._on_checkpoint, self._clock, sizes,
             callbacks,
         )  # fmt: skip
         with callbacks.running():
             reason, state = loop.run(self._latest)
         job.warn(*job.classifier.notes)
+        repeat = as_command("harden", self._inputs.config, self._inputs.trust_model)
         conclusion = Conclusion(
-            job, config, self._run, writer, self._resume_command, plan, self._clock
+            job, config, self._run, writer, self._resume_command, repeat, plan, self._clock
         )
         result = conclusion.reach(reason, state, original, validator.by_frozen_set)
         board.finish(result)

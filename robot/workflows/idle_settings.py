@@ -7,6 +7,7 @@ from typing import Any, Literal
 from robot.base.errors import list_names
 from robot.config import layers
 from robot.config.schema import Config
+from robot.experiments import plan
 from robot.hardening.corpus import can_resume
 from robot.hardening.recipe import CorpusOptions
 from robot.methods import registry
@@ -31,7 +32,8 @@ class MethodsInUse:
         selectors: Mapping[str, Any],
     ) -> None:
         self._config, self._has_peers = config, bool(subject.peers)
-        self._usual = layers.resolve_for(command, {"protocol": config.protocol})
+        basis = {"protocol": config.protocol, "threat": config.threat}
+        self._usual = layers.resolve_for(command, basis)
         self._methods: dict[_Kind, Mapping[str, Any]] = {"generator": generators}
         self._methods |= {"selector": selectors} if selectors else {}
         working = {name: bound(method, subject) for name, method in generators.items()}
@@ -74,6 +76,14 @@ class MethodsInUse:
         for key, need in sorted(idle.items()):
             by_need.setdefault(need, []).append(key)
         return [f"No effect without {need}: {', '.join(keys)}." for need, keys in by_need.items()]
+
+    def idle_in_grid(self) -> Iterator[str]:
+        config, grid, usual = self._config, self._config.compare, self._usual
+        if grid.keep != (usual.keep,) and all(m.selector == "all" for m in plan.methods(config)):
+            yield "No effect without a selector other than all: --keep."
+        if config.level.steps and grid.cascade_samples not in (0, usual.compare.cascade_samples):
+            cause = "--threat" if config.threat else f"--attack {config.attack}"
+            yield f"No effect under {cause}: compare.cascade_samples. Pass --samples."
 
     def _corpus_needs(self) -> _Needs:
         corpus, resuming = self._config.corpus, self._resuming.values()

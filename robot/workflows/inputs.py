@@ -25,7 +25,7 @@ from robot.classifier.saving import stored_convention
 from robot.classifier.shapes import InputShape
 from robot.classifier.speed import Speed, speed_of
 from robot.config.named_code import announcements
-from robot.config.schema import IN_MEMORY, Config
+from robot.config.schema import CONVENTION, IN_MEMORY, Config
 from robot.data import named
 from robot.data.dataset import Dataset, Request, Split, SplitName
 from robot.data.loading import load_dataset
@@ -35,7 +35,7 @@ from robot.results.events import Advanced, Listener, Notice, Passes, Stage
 from robot.store.suitefile import Origin
 from robot.workers import Placement
 
-OF_A_TRAINED_MODEL = ("weights", "input_range", "mean", "std", "preprocess", "channel_order")
+OF_A_TRAINED_MODEL = ("weights", *CONVENTION)
 ENOUGH_TO_JUDGE = 50
 """Fewer images than this say little about how a model should be fed."""
 _CONVENTIONS = 9
@@ -74,14 +74,15 @@ class Inputs:
             raise RobotError(f"The {key} was a Python object. Pass it again, from Python.")
         return self.objects.get(key, value)
 
-    def check_sources(self, with_model: bool = True) -> None:
+    def check_sources(self, with_model: bool = True, may_be_deployed: bool = False) -> None:
         """Whatever can be refused in an instant is, before the engine starts."""
         for key in ("data", "validation_data", "test_data"):
             source = self.source(key)
             if isinstance(source, str) and source not in named.NAMES and not os.path.exists(source):
                 raise missing("data", source, named.NAMES)
         if with_model:
-            check_model_source(self.source("model"), self.config.weights, self.trust_model)
+            model, weights = self.source("model"), self.config.weights
+            check_model_source(model, weights, self.trust_model, may_be_deployed)
             for peer in self.peer_sources():
                 check_model_source(peer, None, self.trust_model)
 
@@ -201,6 +202,8 @@ class Inputs:
                     "stored in the suite",
                 )
         low, high = config.input_range or (0, 1)
+        if not origin and not stated and loaded.deployed and loaded.deployed.input_range:
+            (low, high), origin = loaded.deployed.input_range, "as its integer input spans"
         if not origin and not (config.mean or config.std):
             is_8_bit = (
                 is_from_applications(preprocess)

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +31,11 @@ from robot.metrics.loss import FolForm
 from robot.results.core import DataUse
 from robot.results.events import Listener, Notice, Passes, Stage, Understood
 from robot.threats.balls import Threat
+from robot.threats.natural import NaturalChanges
 from robot.workers import Workers
 from robot.workflows import data_use
 from robot.workflows.inputs import ENOUGH_TO_JUDGE, Inputs
-from robot.workflows.peers import load_peers
+from robot.workflows.peers import describe_model, load_peers
 
 REPORT_SAMPLES = 200
 """Images behind the report's radius curve and FOL distribution."""
@@ -57,7 +59,7 @@ class Job:
     peers: tuple[Classifier, ...]
     fol_form: FolForm
     dataset: Dataset
-    threat: Threat
+    threat: Threat | NaturalChanges
     data_use: DataUse
     speed: Speed
     warnings: list[str] = field(default_factory=list)
@@ -109,9 +111,15 @@ class Job:
         self.warn(*pending)
 
     def report_radii(self) -> list[float]:
-        norm, eps = self.threat
-        radii = {eps * share for share in (0, 0.25, 0.5, 0.75, 1, 1.25)}
-        return sorted(radius for radius in radii if radius <= 1 or norm == "l2")
+        radii = {self.threat.eps * share for share in (0, 0.25, 0.5, 0.75, 1, 1.25)}
+        is_capped = isinstance(self.threat, NaturalChanges) or self.threat.norm == "linf"
+        return sorted(radius for radius in radii if radius <= 1 or not is_capped)
+
+    @property
+    def ball(self) -> Threat:
+        """For the commands and options that take no other threat."""
+        assert isinstance(self.threat, Threat)
+        return self.threat
 
 
 def prepare(
@@ -130,10 +138,13 @@ def prepare(
     dataset = inputs.read_data(shape)
     splits = three_splits(dataset)
     data_sha256 = dataset.fingerprint()
-    robot_trained_on_it = was_trained_on(inputs.source("model"), loaded.file, data_sha256)
+    # Images that robot trained any of the models on must not be among those scored.
+    models = ("model",) if reported else ("model", "source", "baseline", "baseline_source")
+    records = [was_trained_on(inputs.source(key), data_sha256) for key in models]
+    robot_trained_on_it = any(records) or (None if None in records else False)
     chosen = data_use.choose(dataset, splits, scored_name, usual, robot_trained_on_it, reported)
     scored, name = chosen.parts[chosen.scored], chosen.scored
-    config.threat.check_fits(scored.shape)
+    config.threat_model.check_fits(scored.shape)
     count = 4 * max(batch_size(math.prod(scored.shape)), 32)
     seen = splits.parts.get("train", scored) if len(dataset.given) > 1 else _only(dataset)
     fitted, range_origin = inputs.fit(loaded, shape, dataset, seen.sample(count))
@@ -156,9 +167,8 @@ def prepare(
     notes += lacking_classes(chosen.parts, names) if reported else []
     classifier.mixed_precision = config.mixed_precision
     layout = "" if shape.layout == "channels last" else f", {shape.layout}"
-    weights = loaded.model.count_params()
     understood = {
-        "model": f"{loaded.name}: {weights:,} weights, output {classifier.head}",
+        "model": describe_model(loaded, classifier),
         "input": f"{'x'.join(map(str, scored.shape))}{layout}, range "
         f"{classifier.inputs.describe()} ({range_origin}){hub.describe_preprocessor(loaded.model)}",
         **data_use.opening_lines(config, account, chosen.origin),
@@ -169,7 +179,7 @@ def prepare(
     }
     provenance = {
         **versions(),
-        "weights_sha256": loading.fingerprint(loaded.model),
+        **loading.hashes(loaded),
         "data_sha256": data_sha256,
     }
     peers = load_peers(inputs, dataset, seen.sample(count), names, notes)
@@ -178,7 +188,7 @@ def prepare(
         provenance["peers_sha256"] = " ".join(loading.fingerprint(peer.model) for _, peer in peers)
     evaluator = Evaluator(
         classifier,
-        config.threat,
+        config.threat_model,
         config.seed,
         names,
         inputs.emit,
@@ -188,7 +198,7 @@ def prepare(
     return Job(
         loaded, classifier, splits, scored, name, evaluator, names, understood, provenance,
         inputs.emit, seen, tuple(peer for _, peer in peers), config.fol_form, dataset,
-        config.threat, account, fitted.speed, notes,
+        config.threat_model, account, fitted.speed, notes,
     )  # fmt: skip
 
 
@@ -197,9 +207,18 @@ def _only(dataset: Dataset) -> Split:
 
 
 def describe_threat(config: Config, eps_is_default: bool) -> str:
-    usual = getattr(DefaultRadii(), config.norm) == config.threat.eps
+    if config.threat:
+        return f"{config.threat_model.describe()}, searched by {config.level.title}"
+    usual = getattr(DefaultRadii(), config.norm) == config.ball.eps
     origin = f", the {'default' if usual else 'preset radius'}; --eps sets another"
-    return config.threat.describe() + origin * eps_is_default
+    return config.threat_model.describe() + origin * eps_is_default
+
+
+def threat_keys(threat: Threat | NaturalChanges) -> dict[str, Any]:
+    """Those of a result."""
+    if isinstance(threat, NaturalChanges):
+        return {"norm": None, "eps": None, "threat": threat.as_mapping()}
+    return {"norm": threat.norm, "eps": threat.eps}
 
 
 def describe_workers(workers: Workers | None) -> dict[str, str]:

@@ -7,8 +7,9 @@ from typing import Any, Literal
 from robot.base import usercode
 from robot.base.errors import RobotError
 from robot.config.schema import IN_MEMORY, Config
-from robot.evaluation.sequences import LEVELS
+from robot.evaluation.levels import LEVELS
 from robot.methods import registry
+from robot.methods.generators import Traits
 from robot.workflows.inputs import Inputs
 
 
@@ -32,9 +33,21 @@ def settle(
                 f"{name} has no options of its own. Give some: --set {kind}s.{name}.KEY=VALUE"
             )
         methods[name], sections[name] = registry.resolve(kind, name, config.options_of(kind, name))
+    for name, method in methods.items() if kind == "generator" else ():
+        _check_suits_threat(config, name, method)
     if kind == "generator" and config.peer_models and all(map(_ignores_peers, names)):
         raise RobotError("--peer-model is for the generator deepxplore.")
     return config.but(**{f"{kind}s": sections}), methods
+
+
+def _check_suits_threat(config: Config, name: str, generator: Any) -> None:
+    if (proposes_members := Traits.of(generator).proposes_members) and not config.threat:
+        raise RobotError(f"The generator {name} is for natural changes. Name them with --threat.")
+    if config.threat and not proposes_members:
+        raise RobotError(
+            f"The generator {name} changes single pixels, which --threat does not allow. Use "
+            "worst-of-k or grid."
+        )
 
 
 def _with_plug_in_files(config: Config, names: Sequence[str]) -> Config:
@@ -65,7 +78,7 @@ def check_threat(config: Config, command: str) -> None:
         raise RobotError(
             f"{command} takes one --eps, with a decimal point. For a curve, use evaluate."
         )
-    if config.threat.eps == 0:
+    if config.threat_model.eps == 0:
         raise RobotError("--eps 0 allows no attack, so there is nothing to harden against.")
-    if config.threat == ("linf", 1):
+    if config.threat_model == ("linf", 1):
         raise RobotError("--eps 1 lets an attack replace the whole image. Did you mean 1/255?")

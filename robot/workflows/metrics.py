@@ -50,16 +50,10 @@ class Metrics:
 
     def attach(self, job: Job) -> None:
         if (source := self._inputs.source("original")) is not None:
-            sample = job.seen.sample(256)
-            job.understood["original"], self._original = load_companion(
-                self._inputs,
-                source,
-                "--original",
-                job.dataset,
-                sample,
-                job.class_names,
-                job.warnings,
-            )
+            task = job.dataset, job.seen.sample(256), job.class_names
+            original = load_companion(self._inputs, source, "--original", *task)
+            job.understood["original"], self._original = original.loaded.name, original.classifier
+            job.warnings += original.notes
         if "lipschitz" in self._wanted:
             try:
                 bound = metrics.lipschitz(job.classifier, job.scored.images(slice(1)))
@@ -98,7 +92,7 @@ class Metrics:
             suite, seeds = stored.suite, stored.seed_of_each()
             return Tests(suite.tests, suite.labels, seeds, stored.origin.seconds_each), "the suite"
         subject = replace(job.subject(), peers=())
-        maker = FixedModelFuzzer(subject, job.threat, None, job.emit)
+        maker = FixedModelFuzzer(subject, job.ball, None, job.emit)
         split = job.scored.sample(self._config.metric_samples)
         tests = maker.against_correct(PGD() if attack is None else attack, split, self._config.seed)
         return tests, f"{'pgd' if attack is None else name} on the correct images"

@@ -1,26 +1,53 @@
 """Other models beside the main one, each fitted to the data as that is."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from robot.base.errors import RobotError
 from robot.base.guesses import concerning
 from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
-from robot.classifier.shapes import input_shape
+from robot.classifier.loading import LoadedModel
+from robot.classifier.shapes import InputShape, input_shape
+from robot.config.schema import CONVENTION, Config
 from robot.data.dataset import Dataset, Split
+from robot.results.events import Passes
 from robot.workflows.inputs import Inputs
+
+if TYPE_CHECKING:
+    from robot.workflows.job import Job
+
+_SAMPLE = 512
+
+
+class Companion(NamedTuple):
+    loaded: LoadedModel
+    classifier: Classifier
+    range_origin: str
+    accuracy: float
+    notes: list[str]
+
+    def describe(self) -> str:
+        model, fed = describe_model(self.loaded, self.classifier), self.classifier.inputs.describe()
+        return f"{model}, range {fed} ({self.range_origin})"
+
+
+def describe_model(loaded: LoadedModel, classifier: Classifier) -> str:
+    if loaded.deployed:
+        return f"{loaded.name}: {loaded.deployed.describe()}, giving {classifier.head}"
+    return f"{loaded.name}: {loaded.model.count_params():,} weights, output {classifier.head}"
 
 
 def load_peers(
     inputs: Inputs, dataset: Dataset, sample: Split, class_names: tuple[str, ...], notes: list[str]
 ) -> list[tuple[str, Classifier]]:
-    """The models of a differential test."""
-    return [
-        load_companion(inputs, source, "--peer-model", dataset, sample, class_names, notes)
-        for source in inputs.peer_sources()
-    ]
+    """The models of a differential test. Warnings about them are added to `notes`."""
+    task = dataset, sample, class_names
+    peers = [load_companion(inputs, one, "--peer-model", *task) for one in inputs.peer_sources()]
+    notes += [note for peer in peers for note in peer.notes]
+    return [(peer.loaded.name, peer.classifier) for peer in peers]
 
 
 def load_companion(
@@ -30,19 +57,63 @@ def load_companion(
     dataset: Dataset,
     sample: Split,
     class_names: tuple[str, ...],
-    notes: list[str],
-) -> tuple[str, Classifier]:
-    """Its name and its adapter. Warnings about it are added to `notes`."""
+) -> Companion:
     config, objects = inputs.config.but(weights=None), {**inputs.objects, "model": source}
     own = replace(inputs, config=config, objects=objects)
+    name = source if isinstance(source, str | Path) else getattr(source, "name", "object")
     try:
         loaded = own.read_model()
-        fitted, _ = own.fit(loaded, input_shape(loaded.model), dataset, sample)
-        if fitted.classes != len(class_names):
-            raise RobotError(f"It has {fitted.classes} classes, not {len(class_names)}.")
-        clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, class_names)
+        _check_comparable(shape := input_shape(loaded.model), sample, len(class_names))
+        fitted, origin = own.fit(loaded, shape, dataset, sample)
+        _check_comparable(shape._replace(outputs=fitted.classes), sample, len(class_names))
+        accuracy = clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, class_names)
     except RobotError as error:
-        name = source if isinstance(source, str | Path) else getattr(source, "name", "object")
-        raise RobotError(f"{flag} {name}: {error}") from None
-    notes += [concerning(f"{flag} {loaded.name}", note) for note in (*loaded.notes, *fitted.notes)]
-    return loaded.name, fitted.classifier
+        raise RobotError(f"{flag} {name}: {str(error).removeprefix(f'{name} ')}") from None
+    notes = [concerning(f"{flag} {loaded.name}", note) for note in (*loaded.notes, *fitted.notes)]
+    fitted.classifier.runner.on_batch = lambda images: inputs.emit(Passes(images))
+    return Companion(loaded, fitted.classifier, origin, accuracy, notes)
+
+
+def _check_comparable(shape: InputShape, sample: Split, classes: int) -> None:
+    if shape.outputs not in (None, classes):
+        raise RobotError(f"It has {shape.outputs} classes, not {classes} as --model has.")
+    if shape.size not in (None, sample.shape[:2]):
+        raise RobotError(
+            "It takes images of {}x{}, and --model of {}x{}. Put a Resizing layer into one of "
+            "them, so that both get the same images.".format(*shape.size, *sample.shape)
+        )
+
+
+def load_beside(inputs: Inputs, job: "Job", key: str) -> Companion:
+    """The model of the setting `key`, fed in its own way.
+
+    That is as the `baseline_` settings say, or as it stores, or else as found by trial. A trial
+    cannot find every convention, so the model's own wins if it is stated and does as well.
+    """
+    config, source, flag = inputs.config, inputs.source(key), "--" + key.replace("_", "-")
+    task = job.dataset, job.seen.sample(inputs.affordable(job.speed, 12, _SAMPLE)), job.class_names
+    own = {name: Config.model_fields[name].default for name in CONVENTION}
+    if is_stated := key == "baseline" and any(getattr(config, f"baseline_{n}") for n in own):
+        own = {name: getattr(config, f"baseline_{name}") for name in own}
+    objects = {name: value for name, value in inputs.objects.items() if name != "preprocess"}
+    if is_stated and "baseline_preprocess" in objects:
+        objects["preprocess"] = objects["baseline_preprocess"]
+    by_itself = replace(inputs, config=config.but(**own), objects=objects)
+    is_same = source is inputs.source("model") or source == inputs.source("model")
+    is_unusual = any(getattr(config, name) for name in CONVENTION if name != "input_range")
+    ways = (
+        [by_itself] if is_stated else [inputs] if is_same else [inputs] * is_unusual + [by_itself]
+    )
+    found: list[Companion] = []
+    for way in ways:
+        try:
+            found.append(load_companion(way, source, flag, *task))
+        except RobotError as error:
+            if not found and way is ways[-1]:
+                own_flags = re.sub(
+                    r"--(?=input-range|mean|std|prep|channel)", "--baseline-", str(error)
+                )
+                raise RobotError(own_flags if key == "baseline" else error) from None
+    best = max(found, key=lambda one: (one.range_origin.startswith("stored"), one.accuracy))
+    job.warnings += best.notes
+    return best

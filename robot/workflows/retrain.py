@@ -64,9 +64,9 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     after = replace(job.evaluator, title="testing the result").measure(test).figures
     remember_convention(classifier)
     return Retraining(
-        verdict=f"After retraining, {verdicts.figure(after, config.threat, 'test')}.",
+        verdict=f"After retraining, {verdicts.figure(after, config.ball, 'test')}.",
         norm=config.norm,
-        eps=config.threat.eps,
+        eps=config.ball.eps,
         epochs=config.epochs,
         seconds=seconds,
         before=before.figures.but(frozen_accuracy=frozen_before),

@@ -110,9 +110,7 @@ class RobustModel:
                     self._cycles, config.ramp_rounds * cycle.per_round
                 )
                 rng, self._cycles = stream(config.seed, "fit", self._cycles), self._cycles + 1
-                cycle.run(
-                    self._config.threat.scaled(share), config.keep, config.clean_ratio, 0, rng
-                )
+                cycle.run(self._config.ball.scaled(share), config.keep, config.clean_ratio, 0, rng)
                 if model.stop_training:
                     break
             trainer.end_epoch(epoch, validation_data)

@@ -6,8 +6,8 @@ from typing import Any
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.engine import keras
+from robot.evaluation.levels import run_standard
 from robot.evaluation.measure import Evaluator
-from robot.evaluation.sequences import run_standard
 from robot.workflows.live import attach, settings_of
 from robot.workflows.methods import check_level
 
@@ -57,7 +57,7 @@ class RobustnessCallback(keras.callbacks.Callback):  # type: ignore[misc]
             )
         live, config = attach(self.model, self._data, self._config), self._config
         self._images = live.images.sample(config.samples)
-        self._evaluator = Evaluator(live.classifier, config.threat)
+        self._evaluator = Evaluator(live.classifier, config.ball)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         seed = int(stream(self._config.seed, "callback", epoch).integers(2**62))

@@ -95,8 +95,8 @@ def _check_history(progress: Progress, config: Config) -> None:
         eps = (
             last_radius / ramp(progress.ramp_done - 1, progress.ramp_cycles) / config.radius_factor
         )
-        if not math.isclose(eps, config.threat.eps, rel_tol=1e-6):
-            raise refusal("eps", f"{eps:g}", f"{config.threat.eps:g}")
+        if not math.isclose(eps, config.threat_model.eps, rel_tol=1e-6):
+            raise refusal("eps", f"{eps:g}", f"{config.threat_model.eps:g}")
     rate = config.learning_rate
     if rounds and rate and not config.anneal_rounds and rounds[0].learning_rate != rate:
         raise refusal("learning_rate", rounds[0].learning_rate, rate)

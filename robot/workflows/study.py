@@ -13,7 +13,7 @@ from robot.classifier.shapes import InputShape, input_shape
 from robot.config import layers
 from robot.config.resuming import resume_study
 from robot.data.splits import lacking_classes, three_splits
-from robot.evaluation.sequences import CASCADE, STANDARD
+from robot.evaluation.levels import CASCADE, STANDARD
 from robot.experiments import grid
 from robot.experiments.study import analyses, findings, plan
 from robot.reporting import study as tables
@@ -77,7 +77,7 @@ def _with_methods(inputs: Inputs) -> tuple[Inputs, StudyRunner]:
         inputs_for(inputs, model).check_sources()
     config, generators = settle(inputs, "generator", plan.generators_in_use(config))
     config, selectors = settle(replace(inputs, config=config), "selector", [config.selector])
-    settled = replace(inputs, config=config.but(eps=config.threat.eps))
+    settled = replace(inputs, config=config.but(eps=config.ball.eps))
     return settled, StudyRunner({}, settled, generators, selectors[config.selector])
 
 
@@ -194,7 +194,7 @@ class _Run:
             split=config.split or "test",
             samples=self._samples,
             norm=config.norm,
-            eps=config.threat.eps,
+            eps=config.ball.eps,
             analyses=found,
             cells=tuple(cells),
             warnings=tuple(dict.fromkeys([*self._warnings, *notes])),

@@ -93,7 +93,7 @@ def check_fits(job: Job, stored: SuiteFile) -> None:
 def scored(job: Job, stored: SuiteFile) -> SuiteFile:
     """With this model's predictions and scores. A FOL that came without seeds is kept."""
     job.emit(Stage("scoring the tests"))
-    old, threat, rows = stored.suite, job.threat, np.arange(len(stored.suite))
+    old, threat, rows = stored.suite, job.ball, np.arange(len(stored.suite))
     seeds = old.tests if (own := stored.seed_of_each()) is None else own
     in_ball = stored.seeds is not None and not threat.excludes(old.tests, seeds).any()
     suite = Suite.score(
@@ -117,7 +117,7 @@ def judged(job: Job, suite: Suite) -> Suite:
 
 def replay(job: Job, stored: SuiteFile) -> Replay:
     job.emit(Stage("replaying the suite"))
-    suite, seeds, threat = judged(job, stored.suite), stored.seed_of_each(), job.threat
+    suite, seeds, threat = judged(job, stored.suite), stored.seed_of_each(), job.ball
     outside = None if seeds is None else threat.excludes(suite.tests, seeds)
     return Replay(
         tests=len(suite),

@@ -4,8 +4,9 @@ import pytest
 import robot
 from robot.engine import keras, ops
 from robot.evaluation.checks import misleading_gradients
+from robot.evaluation.levels import CASCADE, LEVELS, run_standard
 from robot.evaluation.measure import Evaluator
-from robot.evaluation.sequences import CASCADE, LEVELS, run_autoattack, run_standard
+from robot.evaluation.sequences import run_autoattack
 from robot.methods.attacks.apgd import APGD
 from robot.methods.attacks.cascade import Cascade
 from robot.threats.balls import Threat

@@ -6,8 +6,9 @@ import pytest
 import robot
 from robot.engine import keras, ops
 from robot.evaluation import trial as trial_module
+from robot.evaluation.levels import STRONG, run_standard
 from robot.evaluation.measure import Evaluator
-from robot.evaluation.sequences import STRONG, run_autoattack, run_standard
+from robot.evaluation.sequences import run_autoattack
 from robot.threats.balls import Threat
 from tests.helpers import SHAPE, blobs, fragile_model, linear, smooth_model, split_of, wrap
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from robot.evaluation.levels import CASCADE
 from robot.evaluation.measure import Evaluator
-from robot.evaluation.sequences import CASCADE
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.validation import Validator
 from robot.methods.attacks.gradient import PGD

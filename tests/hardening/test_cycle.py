@@ -6,8 +6,8 @@ import numpy as np
 
 import robot
 from robot.engine import ops
+from robot.evaluation.levels import LEVELS, Level
 from robot.evaluation.measure import Evaluator
-from robot.evaluation.sequences import LEVELS, Level
 from robot.evaluation.validation import Validator
 from robot.hardening.cycle import Cycle
 from robot.hardening.loop import Loop
@@ -35,6 +35,12 @@ class Brightness(NamedTuple):
 
     def apply(self, members, seeds):
         return seeds + np.float32(self.eps) * members
+
+    def member_shape(self, image_shape):
+        return image_shape
+
+    def proposal(self, members, seeds):
+        return self.apply(members, seeds)
 
     def members_of(self, tests, seeds):
         return (tests - seeds).mean(axis=(1, 2, 3), keepdims=True) / np.float32(self.eps)

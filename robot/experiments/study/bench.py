@@ -62,7 +62,7 @@ class StudiedModel:
 
     def tests(self, generator: str, seeds: Split, threat: Threat | None = None) -> Tests:
         """One search from each of the seeds that the model gets right."""
-        maker = FixedModelFuzzer(self.subject, threat or self.config.threat, None, self.emit)
+        maker = FixedModelFuzzer(self.subject, threat or self.config.ball, None, self.emit)
         return maker.against_correct(self.generators[generator], seeds, self.config.seed)
 
     def tracker(self) -> Tracker:
@@ -72,7 +72,7 @@ class StudiedModel:
 
     def under_attack(self) -> Values:
         """Clean accuracy, and robustness under attacks made anew for the current weights."""
-        count, eps = self.config.study.area_radii, self.config.threat.eps
+        count, eps = self.config.study.area_radii, self.config.ball.eps
         radii = [eps * (n + 1) / count for n in range(count)]
         curve = self.evaluator.curve(self.held_out, radii, self.config.level)
         return {
@@ -106,7 +106,7 @@ class StudiedModel:
     def _losses(self) -> Values:
         config, split = self.config, self.held_out
         suite = make_suite(
-            PGD(), self.classifier, split.images(), split.labels, config.threat,
+            PGD(), self.classifier, split.images(), split.labels, config.ball,
             stream(config.seed, "fol"), config.fol_form,
         )  # fmt: skip
         return {"fol": mean(suite.fol), "zol": mean(suite.zol)}
@@ -148,7 +148,7 @@ class StudiedModel:
         methods = bound(self.generators[generator], self.subject), bound(selector, self.subject)
         retrainer = Retrainer(self.classifier, self.train, recipe, self.emit)
         cycle = Cycle(retrainer, *methods, logs_fol=True)
-        Loop(recipe, cycle, validator, recipe.threat, keep).run()
+        Loop(recipe, cycle, validator, recipe.ball, keep).run()
         if lost := recipe.max_rounds - len(rounds):
             self.notes.append(
                 f"{lost} of {recipe.max_rounds} rounds with {generator} went wrong, as by a "

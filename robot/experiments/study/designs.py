@@ -8,8 +8,9 @@ import numpy as np
 from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.evaluation import scorecard
+from robot.evaluation.levels import run_standard
 from robot.evaluation.scorecard import Tests
-from robot.evaluation.sequences import run_autoattack, run_standard
+from robot.evaluation.sequences import run_autoattack
 from robot.experiments.study.bench import StudiedModel
 from robot.methods import selectors
 from robot.methods.attacks.minimal import MinimalAttack
@@ -59,8 +60,8 @@ def drtest(bench: StudiedModel, attack: str) -> Iterator[Observation]:
 def _sweep(bench: StudiedModel, name: str) -> list[tuple[str, Threat]]:
     attack, radii = bench.generators[name], bench.config.study.drtest.radii
     if isinstance(attack, MinimalAttack) or Traits.of(attack).leaves_ball or not radii:
-        return [(name, bench.config.threat)]
-    return [(f"{name} {eps:.3g}", bench.config.threat.with_size(eps)) for eps in radii]
+        return [(name, bench.config.ball)]
+    return [(f"{name} {eps:.3g}", bench.config.ball.with_size(eps)) for eps in radii]
 
 
 def growth(bench: StudiedModel) -> Iterator[Observation]:

@@ -1,0 +1,179 @@
+"""Searches among natural changes, for which gradients are a poor guide.
+
+Both follow Engstrom et al. (ICML 2019): a grid to measure, and the worst of k draws to train. They
+propose members of the threat, of shape (n, axes), and need nothing of a model but its scores.
+"""
+
+import itertools
+import math
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from robot.base.randomness import draw_per_image
+from robot.base.records import Array, Record, Rng, Tensor
+from robot.classifier.adapter import Classifier
+from robot.engine import ops
+from robot.methods.suite import Candidates
+from robot.metrics.loss import margin
+from robot.threats.natural import KINDS, NaturalChanges
+
+_VALUES_AT_ONCE = 2_000_000
+_MOST_ON_AN_AXIS = 121
+_NARROWING = 0.15
+"""The last steps of a refinement over its first."""
+_NEAR = 0.25
+"""An image is refined again while it keeps less than this share of its typical margin."""
+_NEIGHBOURHOOD = 0.3
+"""The deviation of a draw near a seed's kept member, in halves of the range."""
+
+
+def margins(
+    classifier: Classifier, threat: NaturalChanges, members: Array, seeds: Array, labels: Array
+) -> Array:
+    """For members of shape (n, k, axes), the margins (n, k): above 0 where the label loses."""
+    count, tries, axes = members.shape
+    group, found = max(_VALUES_AT_ONCE // seeds.size, 1), []
+    for some in np.split(members.astype(np.float32), range(group, tries, group), axis=1):
+        repeated = (np.repeat(one, some.shape[1], axis=0) for one in (seeds, labels))
+        found.append(classifier.run(_margin, threat, some.reshape(-1, axes), *repeated))
+    return np.concatenate([part.reshape(count, -1) for part in found], axis=1)
+
+
+def _margin(
+    classifier: Classifier, threat: NaturalChanges, members: Tensor, seeds: Tensor, labels: Tensor
+) -> Tensor:
+    logits = classifier.logits(threat.project(members, seeds), deployed=True)
+    found = margin(logits, labels)
+    # NaN is a wrong answer too, and so is a tie that the label loses.
+    is_wrong = ops.logical_or(ops.isnan(found), ops.argmax(logits, 1) != ops.cast(labels, "int32"))
+    return ops.where(ops.logical_and(is_wrong, ops.logical_not(found > 0)), 1e-6, found)
+
+
+def grid_counts(threat: NaturalChanges, points: int) -> list[int]:
+    """Points on each axis: at least its two ends, and more where a step changes an image most."""
+    sizes = dict(zip(threat.kinds, threat.sizes, strict=True))
+    demands = [sizes[kind] / KINDS[kind].noticeable for kind in threat.axes]
+    counts = [2] * len(demands)
+    while growing := [
+        at
+        for at, count in enumerate(counts)
+        if count < _MOST_ON_AN_AXIS and math.prod(counts) // count * (count + 1) <= points
+    ]:
+        counts[max(growing, key=lambda at: demands[at] / (counts[at] - 1))] += 1
+    return counts
+
+
+class GridSearch(Record):
+    """For --threat: a grid over the whole range, then a local search from its worst points."""
+
+    proposes_members: ClassVar[bool] = True
+
+    points: PositiveInt = 300
+    """The most in the grid, which always has every corner of the range."""
+    starts: PositiveInt = 4
+    """The worst grid points of an image, from which it is refined."""
+    steps: NonNegativeInt = 25
+    """Of each refinement: random moves within about a cell of the grid, which shrink."""
+    repeats: NonNegativeInt = 3
+    """Further refinements, each from the next worst points, of an image that nearly falls."""
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: NaturalChanges, rng: Rng
+    ) -> Candidates:
+        counts = grid_counts(threat, self.points)
+        ticks = [np.linspace(low, 1, count) for low, count in zip(threat.lows, counts, strict=True)]
+        grid = np.array(list(itertools.product(*ticks)), np.float32)
+        grid = grid[np.argsort(-np.abs(grid).sum(axis=1), kind="stable")]  # Most fall at a corner.
+        seen, rows = np.full((len(seeds), len(grid)), -np.inf, np.float32), np.arange(len(seeds))
+        for some in np.array_split(np.arange(len(grid)), math.ceil(len(grid) / 8)):
+            members = np.broadcast_to(grid[some], (len(rows), *grid[some].shape))
+            seen[rows[:, None], some] = margins(
+                classifier, threat, members, seeds[rows], labels[rows]
+            )
+            if not len(rows := rows[seen[rows].max(axis=1) <= 0]):
+                break
+        ranked = np.argsort(-seen, axis=1, kind="stable")
+        worst, highest = grid[ranked[:, 0]], seen.max(axis=1)
+        cell, typical = (1 - threat.lows) / (np.array(counts) - 1), np.median(seen, axis=1)
+        for first in range(0, len(grid), self.starts)[: (1 + self.repeats) * bool(self.steps)]:
+            if not len(rows):
+                break
+            starts = ranked[rows, first : first + self.starts]
+            points, found = self._refined(
+                (classifier, threat, seeds[rows], labels[rows]),
+                grid[starts], seen[rows[:, None], starts], cell, rng,
+            )  # fmt: skip
+            is_worse = found > highest[rows]
+            worst[rows[is_worse]], highest[rows[is_worse]] = points[is_worse], found[is_worse]
+            rows = rows[(highest[rows] <= 0) & (highest[rows] >= _NEAR * typical[rows])]
+        return Candidates.one_per_seed(worst)
+
+    def _refined(
+        self,
+        task: tuple[Classifier, NaturalChanges, Array, Array],
+        points: Array,
+        found: Array,
+        cell: Array,
+        rng: Rng,
+    ) -> tuple[Array, Array]:
+        """Each image's worst member and its margin. All images share the random moves."""
+        classifier, threat, seeds, labels = task
+        rows = np.arange(len(seeds))
+        moves = rng.uniform(-1, 1, (self.steps, *points.shape[1:])) * cell
+        for move, reach in zip(moves, np.geomspace(1, _NARROWING, self.steps), strict=True):
+            tried = np.clip(points[rows] + reach * move, threat.lows, 1)
+            new = margins(classifier, threat, tried, seeds[rows], labels[rows])
+            is_taken = new >= found[rows]  # Ties too, or rounded scores would stop the search.
+            points[rows] = np.where(is_taken[..., None], tried, points[rows])
+            found[rows] = np.maximum(new, found[rows])
+            if not len(rows := rows[found[rows].max(axis=1) <= 0]):
+                break
+        return points[np.arange(len(seeds)), found.argmax(axis=1)], found.max(axis=1)
+
+
+class WorstOfK(Record):
+    """For --threat: the worst of k random changes. In a corpus, a seed's last one is among them."""
+
+    proposes_members: ClassVar[bool] = True
+
+    k: PositiveInt = 5
+    near: float = Field(0.0, ge=0, le=1)
+    """In a corpus, the share of the new draws that lie near the seed's last change."""
+    resume: bool = True
+    """In a corpus with feedback: go on from every test, or as published from none."""
+
+    def idle_options(self, in_corpus: bool) -> dict[str, str]:
+        return {} if in_corpus else dict.fromkeys(("resume", "near"), "a corpus with feedback")
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: NaturalChanges, rng: Rng
+    ) -> Candidates:
+        draws = draw_per_image(seeds, rng, lambda own: threat.draw((self.k,), own))
+        return _worst(classifier, threat, draws, seeds, labels)
+
+    def generate_from(
+        self,
+        starts: Array,
+        classifier: Classifier,
+        seeds: Array,
+        labels: Array,
+        threat: NaturalChanges,
+        rng: Rng,
+    ) -> Candidates:
+        shape = len(seeds), self.k - 1, len(threat.axes)
+        anywhere = threat.draw((shape[0] * shape[1],), rng).reshape(shape)
+        nearby = np.clip(starts[:, None] + rng.normal(0, _NEIGHBOURHOOD, shape), threat.lows, 1)
+        others = np.where(rng.random((*shape[:2], 1)) < self.near, nearby, anywhere)
+        tried = np.concatenate([starts[:, None], others], axis=1)
+        return _worst(classifier, threat, tried, seeds, labels)
+
+
+def _worst(
+    classifier: Classifier, threat: NaturalChanges, members: Array, seeds: Array, labels: Array
+) -> Candidates:
+    chosen = np.zeros(len(seeds), np.int64)
+    if members.shape[1] > 1:
+        chosen = margins(classifier, threat, members, seeds, labels).argmax(axis=1)
+    return Candidates.one_per_seed(members[np.arange(len(seeds)), chosen].astype(np.float32))

@@ -1,0 +1,98 @@
+"""What a release is signed off by: requirements, and one model beside another."""
+
+from typing import Literal, TypeAlias
+
+from robot.base.records import Record
+
+Fate: TypeAlias = Literal["robust", "broken", "wrong"]
+"""Correct under every attack; correct only when clean; wrong even then."""
+
+
+class Requirement(Record):
+    name: str
+    """The same in every run, for a CI system to follow."""
+    demand: str
+    found: str
+    passed: bool
+
+
+class Difference(Record):
+    """Of a share of the same images: the model's less the other's."""
+
+    model: float
+    other: float
+    difference: float
+    interval: tuple[float, float]
+    """Two-sided, 95%, by Tango's score method for pairs."""
+    gained: int
+    lost: int
+
+
+class ClassDifference(Record):
+    name: str
+    samples: int
+    clean_accuracy: Difference
+    robustness: Difference
+
+
+class ChangedImage(Record):
+    place: str
+    """In the user's data: a file, a line or a row."""
+    label: str
+    model: Fate
+    other: Fate
+
+
+class Paired(Record):
+    """The model beside another, under the same attacks on the same images."""
+
+    name: str
+    """Of the other."""
+    samples: int
+    clean_accuracy: Difference
+    robustness: Difference
+    classes: tuple[ClassDifference, ...]
+    changed: tuple[ChangedImage, ...]
+    """Those that got worse come first."""
+    reliable: bool
+    """Whether the other's figure passed its self-checks."""
+
+
+class Baseline(Paired):
+    tolerance: float
+
+    def is_worse(self, figure: Difference) -> bool:
+        """Beyond chance and the tolerance: the whole interval lies below it."""
+        return figure.interval[1] < -self.tolerance
+
+
+class Conversion(Paired):
+    """A deployed file beside the Keras model that it was converted from."""
+
+    agreement: float
+    """The share of clean images on which the two give the same class."""
+    agreement_under_attack: float
+    """The share of tests made against the source on which both are right or both wrong."""
+
+
+class Export(Record):
+    """A file that `harden` converted its result to, measured on test images."""
+
+    kind: str
+    path: str
+    sha256: str
+    attack: str
+    interval: tuple[float, float]
+    """Of its robustness."""
+    reliable: bool
+    conversion: Conversion
+
+
+class Corruptions(Record):
+    """Accuracy under common corruptions. These are averages, and no worst case."""
+
+    samples: int
+    accuracy: dict[str, tuple[float, ...]]
+    """For each corruption, at the severities 1 to 5."""
+    mean: float
+    baseline_mean: float | None = None

@@ -1,0 +1,86 @@
+"""Five common corruptions, at the five severities of Hendrycks and Dietterich (ICLR 2019).
+
+Small images get the strengths of CIFAR-10-C, and others those of ImageNet-C. Unlike there, light is
+added to every channel, and the corrupted images are not stored as JPEG files.
+"""
+
+import io
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from robot.base.randomness import draw_per_image
+from robot.base.records import Array, Rng
+from robot.threats.natural import NaturalChanges
+
+SEVERITIES = range(1, 6)
+_SMALL_SIDE = 64
+
+
+def _noise(images: Array, deviation: float, rng: Rng) -> Array:
+    return images + draw_per_image(
+        images, rng, lambda own: own.normal(0, deviation, images.shape[1:])
+    )
+
+
+def _blur(images: Array, deviation: float, rng: Rng) -> Array:
+    whole = np.ones((len(images), 1), np.float32)
+    return NaturalChanges(("blur",), (float(deviation),)).apply(whole, images)
+
+
+def _through_pillow(images: Array, change: Callable[[Image.Image], Image.Image]) -> Array:
+    """A colour image as one picture; any other, a channel at a time."""
+    pixels = np.rint(images * 255).astype(np.uint8)
+    if is_colour := images.shape[3] == 3:
+        pictures = pixels
+    else:
+        pictures = pixels.transpose(0, 3, 1, 2).reshape(-1, *images.shape[1:3])
+    changed = np.stack([np.asarray(change(Image.fromarray(one))) for one in pictures])
+    if not is_colour:
+        changed = changed.reshape(len(images), -1, *images.shape[1:3]).transpose(0, 2, 3, 1)
+    return np.asarray(changed / np.float32(255))
+
+
+def _jpeg(images: Array, quality: float, rng: Rng) -> Array:
+    def compressed(picture: Image.Image) -> Image.Image:
+        picture.save(buffer := io.BytesIO(), "JPEG", quality=int(quality))
+        return Image.open(buffer)
+
+    return _through_pillow(images, compressed)
+
+
+def _pixelation(images: Array, share: float, rng: Rng) -> Array:
+    def coarse(picture: Image.Image) -> Image.Image:
+        width, height = (max(int(side * share), 1) for side in picture.size)
+        box = Image.Resampling.BOX
+        return picture.resize((width, height), box).resize(picture.size, box)
+
+    return _through_pillow(images, coarse)
+
+
+class Corruption(NamedTuple):
+    change: Callable[[Array, float, Rng], Array]
+    for_small_images: tuple[float, ...]
+    for_large_images: tuple[float, ...]
+
+    def apply(self, images: Array, severity: int, rng: Rng) -> Array:
+        is_small = min(images.shape[1:3]) <= _SMALL_SIDE
+        strength = (self.for_small_images if is_small else self.for_large_images)[severity - 1]
+        return np.clip(self.change(images, strength, rng), 0, 1).astype(np.float32)
+
+
+CORRUPTIONS = {
+    "noise": Corruption(_noise, (0.04, 0.06, 0.08, 0.09, 0.1), (0.08, 0.12, 0.18, 0.26, 0.38)),
+    "blur": Corruption(_blur, (0.4, 0.6, 0.7, 0.8, 1), (1, 2, 3, 4, 6)),
+    "jpeg": Corruption(_jpeg, (80, 65, 58, 50, 40), (25, 18, 15, 10, 7)),
+    "light": Corruption(
+        lambda images, gain, _: images + gain,
+        (0.05, 0.1, 0.15, 0.2, 0.3),
+        (0.1, 0.2, 0.3, 0.4, 0.5),
+    ),
+    "pixelation": Corruption(
+        _pixelation, (0.95, 0.9, 0.85, 0.75, 0.65), (0.6, 0.5, 0.4, 0.3, 0.25)
+    ),
+}

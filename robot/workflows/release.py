@@ -1,0 +1,148 @@
+"""`evaluate` on a release: a deployed file with its source, and the baseline that it replaces."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from robot.base.errors import RobotError, list_names
+from robot.classifier import loading
+from robot.classifier.adapter import Classifier
+from robot.classifier.deployed import Steered
+from robot.config.schema import CONVENTION
+from robot.evaluation.levels import Level, level_named
+from robot.evaluation.measure import Evaluator, Measured
+from robot.evaluation.side_by_side import agreement, paired
+from robot.methods.attacks.rays import RayS
+from robot.methods.attacks.square import Square
+from robot.results.release import Baseline, Conversion
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import Job
+from robot.workflows.peers import Companion, load_beside
+
+_ALIKE = 0.85
+"""With less agreement than this, the source's gradients say too little about the file."""
+
+
+class Side(NamedTuple):
+    """A model, and if it is a deployed file, perhaps its source."""
+
+    name: str
+    classifier: Classifier
+    is_deployed: bool
+    source: Companion | None = None
+
+    @property
+    def has_gradients(self) -> bool:
+        return not self.is_deployed or self.source is not None
+
+    def attacked(self) -> Classifier:
+        return Steered(self.classifier, self.source.classifier) if self.source else self.classifier
+
+
+def check_release(inputs: Inputs, single: Any) -> None:
+    """Whatever can be refused before the engine starts."""
+    config, is_blind = inputs.config, False
+    for key, its_source in (("model", "source"), ("baseline", "baseline_source")):
+        model, source, flag = inputs.source(key), inputs.source(its_source), _flag(its_source)
+        if key == "baseline" and model is not None:
+            loading.check_model_source(model, None, inputs.trust_model, may_be_deployed=True)
+        if source is not None and not loading.is_deployed(model):
+            raise RobotError(f"{flag} is for a {_flag(key)} that is a TFLite or an ONNX file.")
+        if loading.is_deployed(source):
+            raise RobotError(f"{flag} takes the Keras model that {model} was converted from.")
+        if source is not None:
+            loading.check_model_source(source, None, inputs.trust_model)
+        is_blind |= loading.is_deployed(model) and source is None
+    if inputs.source("baseline") is None:
+        for key in ("tolerance", *(f"baseline_{key}" for key in CONVENTION)):
+            if getattr(config, key) != type(config).model_fields[key].default:
+                raise RobotError(f"{_flag(key)} has no effect without --baseline.")
+    if is_blind and single and not isinstance(single, Square | RayS):
+        raise RobotError(
+            f"--attack {config.attack} needs gradients, which a deployed file lacks. Pass its "
+            "Keras model with --source, or use --attack square or rays."
+        )
+    if loading.is_deployed(inputs.source("model")) and (config.metrics or config.original):
+        raise RobotError("--metrics and --original are for Keras models. Compare with --baseline.")
+    if inputs.placement and any(
+        loading.is_deployed(inputs.source(k)) for k in ("model", "baseline")
+    ):
+        raise RobotError("Workers take Keras models. For a deployed file, leave out --jobs.")
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+class Release:
+    """Create it before the job's briefing, to which it adds."""
+
+    def __init__(self, inputs: Inputs, job: Job) -> None:
+        self._inputs, self._job = inputs, job
+        is_deployed, self.baseline = job.loaded.deployed is not None, None
+        self.model = Side(job.loaded.name, job.classifier, is_deployed, self._load("source"))
+        if old := self._load("baseline"):
+            is_deployed = old.loaded.deployed is not None
+            source = self._load("baseline_source")
+            self.baseline = Side(old.loaded.name, old.classifier, is_deployed, source)
+        self._sides = [side for side in (self.model, self.baseline) if side]
+        self.by_queries = not inputs.config.threat and not all(s.has_gradients for s in self._sides)
+        if self.by_queries and any(side.has_gradients for side in self._sides):
+            job.warnings.append(
+                "One of the two models has no gradients, so both get the same weaker test, by "
+                "queries. For a stronger one, pass --source or --baseline-source."
+            )
+        self._agreements: dict[str, tuple[float, float]] = {}
+
+    def _load(self, key: str) -> Companion | None:
+        if self._inputs.source(key) is None:
+            return None
+        job, found = self._job, load_beside(self._inputs, self._job, key)
+        job.understood[key.replace("_source", " source")] = found.describe()
+        job.provenance |= loading.hashes(found.loaded, f"{key}_")
+        return found
+
+    def level(self, name: str) -> Level:
+        """One for all sides, so that no difference between them is one between attacks."""
+        job, level = self._job, level_named(name, self._job.threat, self.by_queries)
+        for side in self._sides:
+            if side.source:
+                task = side.source.classifier, job.scored, job.threat, self._inputs.config.seed
+                self._agreements[side.name] = agreement(side.classifier, *task)
+        if unlike := [name for name, shares in self._agreements.items() if min(shares) < _ALIKE]:
+            adds_queries = not self._inputs.config.threat and not self.by_queries
+            job.warn(
+                f"{list_names(unlike)} agrees with its source on under {_ALIKE:.0%} of the images "
+                "or tests: it was converted badly, or from another model."
+                + " Queries follow the gradient attacks, which may still overstate."
+                * adds_queries
+            )
+            return level.then_queries() if adds_queries else level
+        return level
+
+    def evaluator(self, classifier: Classifier, title: str = "testing") -> Evaluator:
+        changes: dict[str, Any] = {"by_queries": self.by_queries, "title": title}
+        return replace(self._job.evaluator, classifier=classifier, **changes)
+
+    def conversion(self, file: Measured, level: Level, single: Any) -> Conversion | None:
+        if not (source := self.model.source):
+            return None
+        evaluator = self.evaluator(source.classifier, "testing the source")
+        measured = evaluator.measure(self._job.scored, level, single)
+        beside = paired(file, measured, source.loaded.name, self._job.class_names)
+        clean, attacked = self._agreements[self.model.name]
+        return Conversion(**dict(beside), agreement=clean, agreement_under_attack=attacked)
+
+    def against_baseline(self, model: Measured, old: Measured) -> Baseline:
+        assert self.baseline
+        job, tolerance = self._job, self._inputs.config.tolerance
+        beside = paired(model, old, self.baseline.name, job.class_names)
+        result = Baseline(**dict(beside), tolerance=tolerance)
+        if not result.reliable:
+            job.warn(
+                "The baseline's figure fails its self-checks, and may be too high. Pass --attack "
+                "cascade."
+            )
+        for what, key in (("Clean accuracy", "clean_accuracy"), ("Robustness", "robustness")):
+            if worse := [one.name for one in result.classes if result.is_worse(getattr(one, key))]:
+                job.warn(f"{what} is below the baseline's in these classes: {list_names(worse)}.")
+        return result

@@ -1,0 +1,73 @@
+"""`harden --export`: the result as the files that ship, each measured beside the Keras model."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from robot.base.errors import RobotError
+from robot.base.files import sha256_of, write_file
+from robot.classifier import converting, fitting, loading
+from robot.classifier.adapter import Classifier
+from robot.classifier.deployed import Steered
+from robot.config.schema import Config
+from robot.evaluation.levels import CASCADE, Level
+from robot.evaluation.side_by_side import agreement, paired
+from robot.results.events import Stage
+from robot.results.release import Conversion, Export
+from robot.workflows.job import Job
+
+_CALIBRATION_IMAGES = 256
+_CALIBRATION_SECONDS = 3
+
+
+def level_for_exports(config: Config) -> Level:
+    """The strongest attack that the run puts its Keras model to."""
+    return CASCADE if config.audit and not config.level.steps else config.level
+
+
+def try_exports(job: Job, config: Config) -> None:
+    """Convert and run the original, so that a model that cannot be is refused before the work."""
+    for kind in config.converted_to:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, converting.FILES[kind])
+            try:
+                _written(job, kind, path, 4)
+            except RobotError as error:
+                raise RobotError(str(error).replace(str(path), f"Its {kind} file")) from None
+
+
+def _written(job: Job, kind: str, path: Path, calibration_images: int) -> Classifier:
+    job.emit(Stage(f"converting to {kind}"))
+    images, source = job.splits["train"].images(slice(calibration_images)), job.classifier
+    write_file(path, converting.converted(source, kind, images))
+    file = fitting.fit_head(loading.load_model(path).model, source.inputs, images).classifier
+    file.runner.on_batch = source.runner.on_batch
+    return file
+
+
+def export(job: Job, config: Config, folder: Path, images: int) -> tuple[Export, ...]:
+    """Write each file, and attack it through the Keras model's gradients on so many test images."""
+    if not config.converted_to:
+        return ()
+    test, level, found = job.splits["test"].sample(images), level_for_exports(config), []
+    evaluator = replace(job.evaluator, title="testing the Keras model again", probe_images=0)
+    source = evaluator.measure(test, level)
+    calibration = job.speed.affords(_CALIBRATION_SECONDS, 1, _CALIBRATION_IMAGES, 32)
+    for kind in config.converted_to:
+        file = _written(job, kind, path := folder / converting.FILES[kind], calibration)
+        steered, title = Steered(file, job.classifier), f"testing the {kind} file"
+        measured = replace(evaluator, classifier=steered, title=title).measure(test, level)
+        clean, attacked = agreement(file, job.classifier, test, job.threat, config.seed)
+        beside = dict(paired(measured, source, "model.keras", job.class_names))
+        found.append(
+            Export(
+                kind=kind,
+                path=str(path),
+                sha256=sha256_of(path),
+                attack=level.label,
+                interval=measured.figures.interval,
+                reliable=measured.figures.reliable,
+                conversion=Conversion(**beside, agreement=clean, agreement_under_attack=attacked),
+            )
+        )
+    return tuple(found)
