@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -218,6 +219,6 @@ def deployed_kind(path: Path) -> type[DeployedFile] | None:
         return None
     if start[4:8] == b"TFL3":
         return TFLiteFile
-    if start[:1] + start[2:3] == b"\x08\x12":
+    if re.match(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a]", start):  # A version, then a field.
         return OnnxFile
     return {".tflite": TFLiteFile, ".onnx": OnnxFile}.get(suffix)

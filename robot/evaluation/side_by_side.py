@@ -1,6 +1,7 @@
 """Two models' trials of the same images, compared image by image."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,15 @@ from robot.data.dataset import Split
 from robot.evaluation.measure import Measured
 from robot.evaluation.trial import chunks
 from robot.methods.registry import usual_attack
-from robot.results.release import ChangedImage, ClassDifference, Difference, Fate, Paired
+from robot.metrics.arguments import softmax
+from robot.results.release import (
+    ChangedImage,
+    ClassDifference,
+    Conversion,
+    Difference,
+    Fate,
+    Paired,
+)
 from robot.threats.protocol import ThreatModel
 
 _FATES: tuple[Fate, ...] = ("wrong", "broken", "robust")
@@ -66,16 +75,37 @@ def paired(model: Measured, other: Measured, name: str, class_names: Sequence[st
     )
 
 
-def agreement(
+class Likeness(NamedTuple):
+    """Of a deployed file and its source."""
+
+    agreement: float
+    agreement_under_attack: float
+    score_gap: float
+
+    @property
+    def is_close(self) -> bool:
+        """Whether the source's gradients can stand for the file's.
+
+        Agreement alone does not show that: no test made against a sturdier model fools either.
+        """
+        return min(self.agreement, self.agreement_under_attack) >= 0.85 and self.score_gap <= 0.05
+
+    def beside(self, figures: Paired) -> Conversion:
+        return Conversion(**dict(figures), **self._asdict())
+
+
+def likeness(
     file: Classifier, source: Classifier, split: Split, threat: ThreatModel, seed: int
-) -> tuple[float, float]:
+) -> Likeness:
     """On clean images, and on tests that were made against the source."""
     portions = (split.images(rows) for rows in chunks(split, np.arange(len(split))))
     is_same = [file.predict(images) == source.predict(images) for images in portions]
-    few, is_alike = split.sample(_ATTACKED_FOR_AGREEMENT), []
+    few, is_alike, gaps = split.sample(_ATTACKED_FOR_AGREEMENT), [], []
     for rows in chunks(few, np.arange(len(few))):
         seeds, labels, rng = few.images(rows), few.labels[rows], stream(seed, "agreement")
         proposed = usual_attack(threat).generate(source, seeds, labels, threat, rng).images
-        ours, theirs = (one.judge(proposed, seeds, threat)[1] == labels for one in (file, source))
-        is_alike.append(ours == theirs)
-    return float(np.concatenate(is_same).mean()), float(np.concatenate(is_alike).mean())
+        tests, _ = source.judge(proposed, seeds, threat)
+        ours, theirs = (softmax(one.predict_logits(tests)) for one in (file, source))
+        is_alike.append((ours.argmax(axis=1) == labels) == (theirs.argmax(axis=1) == labels))
+        gaps.append(np.nan_to_num(np.abs(ours - theirs).sum(axis=1) / 2, nan=1))
+    return Likeness(*(float(np.concatenate(one).mean()) for one in (is_same, is_alike, gaps)))

@@ -15,7 +15,7 @@ _DEFAULT_METHODS = (
     "fol-fuzz@harden/converged", "fol-fuzz/all", "adapt/all", "dlfuzz/all", "deepxplore/all",
     "pgd/deepgini",
 )  # fmt: skip
-_METHODS_FOR_A_THREAT = ("worst-of-k/all", "worst-of-k/be-st", "worst-of-k@published/all")
+_METHODS_FOR_A_THREAT = ("worst-of-k/zol", "worst-of-k/be-st", "worst-of-k@published/all")
 _USUAL_GENERATORS, _USUAL_SELECTORS = ("fol-fuzz", "adapt", "dlfuzz"), ("be-st",)
 _PGD, _PLAIN_PGD = ("pgd", "all"), ("pgd@plain", "all")
 _RANDOM_CHANGES = ("worst-of-k@random", "all")

@@ -151,11 +151,12 @@ class Loop:
             return state
         left = self._clock.limit - 60 * self._minutes()
         found = found.but(within_budget=found.seconds is not None and found.seconds <= left)
-        if not found.within_budget:
-            found = found.but(radius=progress.forecast.radius if progress.forecast else None)
-            if found.round in _ROUNDS_THAT_TRY_RADII:
-                with self.classifier.holding(state.result), at_most(left, self.classifier):
-                    found = found.but(radius=self.validator.radius_within_reach(recipe.target))
+        if earlier := progress.forecast:
+            found = found.but(radius=earlier.radius, tried_radii=earlier.tried_radii)
+        if not found.within_budget and found.round in _ROUNDS_THAT_TRY_RADII:
+            with self.classifier.holding(state.result), at_most(left, self.classifier):
+                radius = self.validator.radius_within_reach(recipe.target)
+                found = found.but(radius=radius, tried_radii=True)
         is_known = progress.forecast and progress.forecast.but(round=found.round) == found
         if not is_last and not is_known:
             self._emit(Forecasted(found))

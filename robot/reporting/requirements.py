@@ -81,16 +81,16 @@ def verdict(
         parts[f"The floor of {share(floor)} for every class {outcome}."] = bool(short)
     if len(parts) == 1:
         return opening
-    return " ".join(["Failed." if missed else "Passed.", *sorted(parts, key=lambda p: not parts[p])])
+    return " ".join(
+        ["Failed." if missed else "Passed.", *sorted(parts, key=lambda p: not parts[p])]
+    )
 
 
 def _of_baseline(baseline: Baseline) -> str:
     figures = {"clean accuracy": baseline.clean_accuracy, "robustness": baseline.robustness}
     changes = " and ".join(f"{name} changes by {points(one)}" for name, one in figures.items())
     if worse := [name for name, one in figures.items() if baseline.is_worse(one)]:
-        return (
-            f"It is worse than the baseline in {' and '.join(worse)}: {changes} points."
-        )
+        return f"It is worse than the baseline in {' and '.join(worse)}: {changes} points."
     return f"It is not shown to be worse than the baseline: {changes} points."
 
 

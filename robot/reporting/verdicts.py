@@ -260,9 +260,9 @@ def of_forecast(forecast: Forecast) -> str:
         beyond = "" if forecast.within_budget else " That is beyond the budget."
         away = f"about {duration(forecast.seconds)} away"
         text = f"By the trend so far, the target is {away}{under}.{beyond}"
-    if forecast.radius:
+    if forecast.radius and not forecast.within_budget:
         text += f" At {smaller} the model has it already, under {opening}."
-    elif forecast.seconds is None:
+    elif forecast.seconds is None and forecast.tried_radii:
         text += f" Nor has the model shown it at an eighth of the {size}."
     return text
 

@@ -152,6 +152,7 @@ class Forecast(Record):
     within_budget: bool = False
     radius: float | None = None
     """A smaller one at which the model had the target's robustness; or a share of the range."""
+    tried_radii: bool = False
     attack: str = "fgsm+pgd"
     """What the rounds were measured under."""
 

@@ -73,6 +73,8 @@ class Conversion(Paired):
     """The share of clean images on which the two give the same class."""
     agreement_under_attack: float
     """The share of tests made against the source on which both are right or both wrong."""
+    score_gap: float
+    """On those tests, the mean total variation between their probabilities, from 0 to 1."""
 
 
 class Export(Record):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from robot.classifier.speed import Speed
 from robot.config.schema import Config
 from robot.evaluation.checks import PROBE_PASSES
-from robot.evaluation.levels import CASCADE
+from robot.evaluation.levels import CASCADE, Level, alone
 from robot.evaluation.trial import PROBE_IMAGES
 from robot.hardening.pacing import (
     CLOSING_SHARE,
@@ -14,7 +14,6 @@ from robot.hardening.pacing import (
     probed_images,
 )
 from robot.workflows.job import REPORT_SAMPLES
-from robot.workflows.shipping import level_for_exports
 
 _CURVE_POINTS = 6
 _NEW_KERNELS = 12
@@ -32,6 +31,7 @@ class ClosingSizes(NamedTuple):
     probed: int
     exported: int
     """Those on which each exported file is attacked."""
+    level_for_exports: Level
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,12 @@ class ClosingPlan:
         return _CURVE_POINTS * self.config.level.opening.passes
 
     @property
-    def _passes_for_exports(self) -> int:
+    def _strongest(self) -> Level:
+        return CASCADE if self._has_audit else self.config.level
+
+    def _passes_for_exports(self, level: Level) -> int:
         """For one image: the Keras model once, and each file beside it."""
-        level, files = level_for_exports(self.config), len(self.config.converted_to)
+        files = len(self.config.converted_to)
         return (level.opening.passes + level.passes) * (2 * files + bool(files))
 
     @property
@@ -78,7 +81,8 @@ class ClosingPlan:
         passes += (
             self._has_audit * min(self.config.audit_samples, self.test_images) * CASCADE.passes
         )
-        passes += min(self.config.audit_samples, self.test_images) * self._passes_for_exports
+        exported = min(self.config.audit_samples, self.test_images)
+        passes += exported * self._passes_for_exports(self._strongest)
         share = CLOSING_SHARE * planned_seconds(self.config.max_minutes)
         fixed = self.saving_seconds + self._compiling_seconds + _REPORT_SECONDS
         return fixed + min(passes * self.speed.pass_seconds, share)
@@ -86,9 +90,12 @@ class ClosingPlan:
     def sizes(self, seconds: float) -> ClosingSizes:
         """For so many `seconds` after the model is saved. The audit gets over half of them."""
         seconds = max(seconds - self._compiling_seconds - _REPORT_SECONDS, _LEAST_SECONDS)
-        exported = 0
-        if passes := self._passes_for_exports:
+        exported, level = 0, self._strongest
+        if self.config.converted_to:
             seconds /= 2
+            if self.speed.affords(seconds, self._passes_for_exports(level), _FEWEST, 0) < _FEWEST:
+                level = alone(level.opening)
+            passes = self._passes_for_exports(level)
             exported = self.speed.affords(seconds, passes, self.config.audit_samples, _FEWEST)
         share, affords = 0.33 if self._has_audit else 0.8, self.speed.affords
         return ClosingSizes(
@@ -96,6 +103,7 @@ class ClosingPlan:
             affords(0.06 * seconds, 2 * self._curve_passes, REPORT_SAMPLES, 2),
             probed_images(self.speed, 0.06 * seconds),
             exported,
+            level,
         )
 
     def audit_seconds(self, left: float) -> float:

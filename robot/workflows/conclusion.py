@@ -76,7 +76,9 @@ class Conclusion:
             after, fol_after = self._measure("testing the result", sizes)
         figures = after.figures.but(frozen_accuracy=before.frozen.accuracy(job.classifier))
         job.warn(*verdicts.sacrificed_classes(before.figures, figures, config.max_class_drop))
-        exports = shipping.export(job, config, self.run.path, sizes.exported)
+        exports = shipping.export(
+            job, config, self.run.path, sizes.exported, sizes.level_for_exports
+        )
         paths |= {one.kind: Path(one.path) for one in exports}
         audit = self._audit(met, self.plan.audit_seconds(deadline - time.perf_counter()))
 

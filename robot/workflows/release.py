@@ -10,16 +10,13 @@ from robot.classifier.deployed import Steered
 from robot.config.schema import CONVENTION
 from robot.evaluation.levels import Level, level_named
 from robot.evaluation.measure import Evaluator, Measured
-from robot.evaluation.side_by_side import agreement, paired
+from robot.evaluation.side_by_side import Likeness, likeness, paired
 from robot.methods.attacks.rays import RayS
 from robot.methods.attacks.square import Square
 from robot.results.release import Baseline, Conversion
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.peers import Companion, load_beside
-
-_ALIKE = 0.85
-"""With less agreement than this, the source's gradients say too little about the file."""
 
 
 class Side(NamedTuple):
@@ -91,7 +88,7 @@ class Release:
                 "One of the two models has no gradients, so both get the same weaker test, by "
                 "queries. For a stronger one, pass --source or --baseline-source."
             )
-        self._agreements: dict[str, tuple[float, float]] = {}
+        self._likeness: dict[str, Likeness] = {}
 
     def _load(self, key: str) -> Companion | None:
         if self._inputs.source(key) is None:
@@ -107,12 +104,12 @@ class Release:
         for side in self._sides:
             if side.source:
                 task = side.source.classifier, job.scored, job.threat, self._inputs.config.seed
-                self._agreements[side.name] = agreement(side.classifier, *task)
-        if unlike := [name for name, shares in self._agreements.items() if min(shares) < _ALIKE]:
+                self._likeness[side.name] = likeness(side.classifier, *task)
+        if unlike := [name for name, found in self._likeness.items() if not found.is_close]:
             adds_queries = not self._inputs.config.threat and not self.by_queries
             job.warn(
-                f"{list_names(unlike)} agrees with its source on under {_ALIKE:.0%} of the images "
-                "or tests: it was converted badly, or from another model."
+                f"{list_names(unlike)} answers markedly unlike its source: it was converted "
+                "coarsely, or from another model."
                 + " Queries follow the gradient attacks, which may still overstate."
                 * adds_queries
             )
@@ -129,8 +126,7 @@ class Release:
         evaluator = self.evaluator(source.classifier, "testing the source")
         measured = evaluator.measure(self._job.scored, level, single)
         beside = paired(file, measured, source.loaded.name, self._job.class_names)
-        clean, attacked = self._agreements[self.model.name]
-        return Conversion(**dict(beside), agreement=clean, agreement_under_attack=attacked)
+        return self._likeness[self.model.name].beside(beside)
 
     def against_baseline(self, model: Measured, old: Measured) -> Baseline:
         assert self.baseline

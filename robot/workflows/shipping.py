@@ -10,19 +10,14 @@ from robot.classifier import converting, fitting, loading
 from robot.classifier.adapter import Classifier
 from robot.classifier.deployed import Steered
 from robot.config.schema import Config
-from robot.evaluation.levels import CASCADE, Level
-from robot.evaluation.side_by_side import agreement, paired
+from robot.evaluation.levels import Level
+from robot.evaluation.side_by_side import likeness, paired
 from robot.results.events import Stage
-from robot.results.release import Conversion, Export
+from robot.results.release import Export
 from robot.workflows.job import Job
 
 _CALIBRATION_IMAGES = 256
 _CALIBRATION_SECONDS = 3
-
-
-def level_for_exports(config: Config) -> Level:
-    """The strongest attack that the run puts its Keras model to."""
-    return CASCADE if config.audit and not config.level.steps else config.level
 
 
 def try_exports(job: Job, config: Config) -> None:
@@ -45,11 +40,11 @@ def _written(job: Job, kind: str, path: Path, calibration_images: int) -> Classi
     return file
 
 
-def export(job: Job, config: Config, folder: Path, images: int) -> tuple[Export, ...]:
+def export(job: Job, config: Config, folder: Path, images: int, level: Level) -> tuple[Export, ...]:
     """Write each file, and attack it through the Keras model's gradients on so many test images."""
     if not config.converted_to:
         return ()
-    test, level, found = job.splits["test"].sample(images), level_for_exports(config), []
+    test, found = job.splits["test"].sample(images), []
     evaluator = replace(job.evaluator, title="testing the Keras model again", probe_images=0)
     source = evaluator.measure(test, level)
     calibration = job.speed.affords(_CALIBRATION_SECONDS, 1, _CALIBRATION_IMAGES, 32)
@@ -57,8 +52,12 @@ def export(job: Job, config: Config, folder: Path, images: int) -> tuple[Export,
         file = _written(job, kind, path := folder / converting.FILES[kind], calibration)
         steered, title = Steered(file, job.classifier), f"testing the {kind} file"
         measured = replace(evaluator, classifier=steered, title=title).measure(test, level)
-        clean, attacked = agreement(file, job.classifier, test, job.threat, config.seed)
-        beside = dict(paired(measured, source, "model.keras", job.class_names))
+        alike = likeness(file, job.classifier, test, job.threat, config.seed)
+        if not alike.is_close:
+            job.warn(
+                f"The {kind} file answers markedly unlike the Keras model, whose gradients may "
+                "therefore flatter it. robot evaluate with --source adds queries."
+            )
         found.append(
             Export(
                 kind=kind,
@@ -67,7 +66,7 @@ def export(job: Job, config: Config, folder: Path, images: int) -> tuple[Export,
                 attack=level.label,
                 interval=measured.figures.interval,
                 reliable=measured.figures.reliable,
-                conversion=Conversion(**beside, agreement=clean, agreement_under_attack=attacked),
+                conversion=alike.beside(paired(measured, source, "model.keras", job.class_names)),
             )
         )
     return tuple(found)

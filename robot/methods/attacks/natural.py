@@ -25,8 +25,6 @@ _NARROWING = 0.15
 """The last steps of a refinement over its first."""
 _NEAR = 0.25
 """An image is refined again while it keeps less than this share of its typical margin."""
-_NEIGHBOURHOOD = 0.3
-"""The deviation of a draw near a seed's kept member, in halves of the range."""
 
 
 def margins(
@@ -139,19 +137,22 @@ class WorstOfK(Record):
     proposes_members: ClassVar[bool] = True
 
     k: PositiveInt = 5
-    near: float = Field(0.0, ge=0, le=1)
-    """In a corpus, the share of the new draws that lie near the seed's last change."""
+    overshoot: float = Field(0.0, ge=0, le=10)
+    """Draws come from a range wider by this share, and are cut back, so more lie on its edges."""
     resume: bool = True
     """In a corpus with feedback: go on from every test, or as published from none."""
 
     def idle_options(self, in_corpus: bool) -> dict[str, str]:
-        return {} if in_corpus else dict.fromkeys(("resume", "near"), "a corpus with feedback")
+        return {} if in_corpus else {"resume": "a corpus with feedback"}
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: NaturalChanges, rng: Rng
     ) -> Candidates:
-        draws = draw_per_image(seeds, rng, lambda own: threat.draw((self.k,), own))
+        draws = draw_per_image(seeds, rng, lambda own: self._draw(threat, self.k, own))
         return _worst(classifier, threat, draws, seeds, labels)
+
+    def _draw(self, threat: NaturalChanges, count: int, rng: Rng) -> Array:
+        return np.asarray((threat.draw((count,), rng) * (1 + self.overshoot)).clip(-1, 1))
 
     def generate_from(
         self,
@@ -163,9 +164,7 @@ class WorstOfK(Record):
         rng: Rng,
     ) -> Candidates:
         shape = len(seeds), self.k - 1, len(threat.axes)
-        anywhere = threat.draw((shape[0] * shape[1],), rng).reshape(shape)
-        nearby = np.clip(starts[:, None] + rng.normal(0, _NEIGHBOURHOOD, shape), threat.lows, 1)
-        others = np.where(rng.random((*shape[:2], 1)) < self.near, nearby, anywhere)
+        others = self._draw(threat, shape[0] * shape[1], rng).reshape(shape)
         tried = np.concatenate([starts[:, None], others], axis=1)
         return _worst(classifier, threat, tried, seeds, labels)
 
