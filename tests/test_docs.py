@@ -58,9 +58,9 @@ def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch,
         request.addfinalizer(partial(sys.modules.pop, name.removesuffix(".py"), None))
     for flag, value in zip(["", *arguments], arguments, strict=False):
         for name in value.split(","):
-            if flag != "--out" and name.endswith((".keras", ".h5")):
+            if flag != "--out" and name.endswith((".keras", ".h5", ".tflite")):
                 Path(name).parent.mkdir(exist_ok=True)
-                Path(name).write_bytes(BUNDLED.read_bytes())
+                Path(name).write_bytes(b"" if name.endswith(".tflite") else BUNDLED.read_bytes())
         if flag == "--data" and value not in ("mnist", "fashion-mnist", "cifar10", "svhn"):
             Path(value).mkdir()
     with pytest.raises(_WorkBeginsError):

@@ -33,6 +33,10 @@ class Speed(NamedTuple):
         return min(max(int(count // step * step), fewest), usual)
 
 
+UNLIMITED = Speed(1e-12, 0)
+"""At which nothing is cut down."""
+
+
 def speed_of(classifier: Differentiable, images: Array) -> Speed:
     """Call it before the classifier has predicted anything, or it misses the compiling."""
     some, timings = images[: min(classifier.batch_size(images[0].size), _TIMED_IMAGES)], []

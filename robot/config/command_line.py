@@ -48,6 +48,8 @@ def _changes(values: Mapping[str, Any], usual: Any, prefix: str = "") -> Iterato
 
 
 def _words(key: str, value: Any) -> list[str]:
+    if key == "corruptions":
+        return ["--corruptions"]
     if key not in _FLAGS or value is None:
         is_word = isinstance(value, str) and value.replace("-", "").isidentifier()
         return ["--set", f"{key}={value if is_word else json.dumps(value)}"]

@@ -46,7 +46,7 @@ class Retrainer:
         self._weights = sample_weights(self.train, self.set_up.class_weight)
         self.class_weights = None
         if recipe.weighs_classes:
-            self.emit(Stage("measuring each class", min(self.probe_images, FIRST_PROBE), True))
+            self.emit(Stage("measuring each class", self.probe_images, True))
             classifier.reseed(stream(recipe.seed, "class weights"))
             self.class_weights = ClassWeights(classifier, self.train, recipe, self.probe_images)
 

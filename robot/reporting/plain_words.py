@@ -69,7 +69,7 @@ def _found(result: Evaluation | Hardening) -> str:
         elif missed:
             parts.append(f"Requirements not met: {missed} of {count}.")
         else:
-            parts.append(f"All {count} requirements are met.")
+            parts.append("Every requirement is met.")
     return " ".join(parts)
 
 

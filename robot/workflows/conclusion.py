@@ -30,6 +30,10 @@ from robot.workflows.job import Job, gallery, threat_keys
 
 INTERIM_MODEL = "best-so-far"
 _MOST_ROBUST = "most-robust"
+_FROM_PYTHON = (
+    "An input was a Python object, so no command can resume this run. In place of that one, "
+    "pass the same objects to robot.harden, with resume=True and its flags as keywords."
+)
 
 
 def resume_command(folder: Path, trust_model: bool, command: str = "harden") -> str:
@@ -94,11 +98,9 @@ class Conclusion:
                 1, "No round beat the original within the accuracy limit, so it is saved unchanged."
             )
         advice += [*self._audit_advice(audit), *verdicts.short_exports(exports, config.target)]
-        if not self.repeat and any(self.resume in line for line in advice):
-            advice.append(
-                "An input was a Python object, so go on from Python: pass the same objects to "
-                "robot.harden, with resume=True and those flags as keywords."
-            )
+        resuming = [at for at, line in enumerate(advice) if self.resume in line]
+        if resuming and not self.repeat:
+            advice.insert(resuming[0] + 1, _FROM_PYTHON)
         verdict = verdicts.of_hardening(
             met, confirmed, judged_by, config.target, figures, config.threat_model, audit
         )

@@ -12,7 +12,7 @@ from robot.classifier import hub
 from robot.classifier.converting import check_convertible
 from robot.classifier.loading import is_architecture
 from robot.classifier.saving import ModelWriter
-from robot.classifier.speed import Speed
+from robot.classifier.speed import UNLIMITED
 from robot.config import layers
 from robot.config.command_line import as_command
 from robot.config.resuming import resume_harden
@@ -188,7 +188,8 @@ class _Run:
             f"about {1 / job.speed.pass_seconds:,.0f} passes a second, so a round has "
             f"{per_round:,} seeds, and its validation attacks {attacked:,} images"
         )
-        wider = f" at {config.radius_factor:g} times the radius" if config.radius_factor > 1 else ""
+        size = "range" if config.threat else "radius"
+        wider = f" at {config.radius_factor:g} times the {size}" if config.radius_factor > 1 else ""
         job.brief(
             notes,
             goal=goal(config),
@@ -200,12 +201,13 @@ class _Run:
 
     def _sizes(self, job: Job) -> Sizes:
         """A resumed run keeps its own. One that has none stored was never cut down."""
-        config, speed = self._config, Speed(1e-12, 0) if self._latest else job.speed
+        if self._latest and self._latest.progress.sizes:
+            return self._latest.progress.sizes
+        config, speed = self._config, UNLIMITED if self._latest else job.speed
         options = config.generators.get(config.generator, {})
         steps = options.get("steps") or options.get("iterations")
         images = len(job.splits["train"]), min(len(job.scored), config.validation_samples)
-        fitting = Sizes.fitting(config, speed, steps if isinstance(steps, int) else 1, *images)
-        return (self._latest and self._latest.progress.sizes) or fitting
+        return Sizes.fitting(config, speed, steps if isinstance(steps, int) else 1, *images)
 
     def _work(
         self, job: Job, writer: ModelWriter, set_up: SetUp, sizes: Sizes, plan: ClosingPlan

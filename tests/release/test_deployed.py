@@ -121,7 +121,7 @@ def test_a_source_that_is_another_model_is_noticed_and_cannot_flatter_the_file(t
     result = robot.evaluate("f.tflite", "blobs.npz", source="other.keras", eps=0.2, verbose=False)
     assert (result.robustness, result.conversion.robustness.other) == (0, 1)
     assert result.standard_robustness > 0.5
-    assert "unlike its source" in result.warnings[0]
+    assert "unlike its source" in result.warnings[-1]
 
 
 @pytest.mark.parametrize("ends", ["uint8", "float32"])
