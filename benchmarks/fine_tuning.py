@@ -63,7 +63,7 @@ def main() -> None:
         )
         began, rate = time.perf_counter(), retrainer.first_rate()
         for number in range(arguments.cycles):
-            threat = config.threat_model.scaled(ramp(number, config.ramp_rounds * arguments.cycles))
+            threat = config.threat.scaled(ramp(number, config.ramp_rounds * arguments.cycles))
             cycle.run(threat, config.keep, config.clean_ratio, rate, stream(0, "cycle", number))
         seconds = time.perf_counter() - began
         classifier.set_state(retrainer.trainer.result())

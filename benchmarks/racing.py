@@ -70,7 +70,7 @@ class Race:
         cycle = Cycle(
             Retrainer(classifier, job.splits["train"], config, ignore), generator, selector, True
         )
-        loop = CountingLoop(config, cycle, self._validator, config.threat_model, keep)
+        loop = CountingLoop(config, cycle, self._validator, config.threat, keep)
         # A cycle that is thrown away compiles the kernels.
         start = loop._begin()
         loop._cycle(start)
@@ -90,7 +90,7 @@ class Race:
         classifier, train, eps = (
             self.job.classifier,
             self.job.splits["train"],
-            config.threat_model.eps,
+            config.threat.eps,
         )
         classifier.set_state(self._original)
         retrainer, pgd = Retrainer(classifier, train, config, ignore), config.generators["pgd"]

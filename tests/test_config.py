@@ -37,6 +37,7 @@ def test_every_preset_resolves(name):
         "generator", "fol-fuzz", settings.generators.get("fol-fuzz", {})
     )
     on_harden = dict.fromkeys(("harden", "study", "pgd-training", "fol-steering"), 0.0)
+    on_harden |= dict.fromkeys(("harden-threat", "compare-threat"), 0.0)
     weight = {"eq8": 1.0, "compare": 1.0, **on_harden}.get(name, 0.1)
     published = (
         ("raw", "flips", 1.0) if settings.protocol == "paper" else ("steepest", "last", weight)
@@ -49,7 +50,7 @@ def test_set_beats_flags_which_beat_the_file_which_beats_the_preset():
     settings = config("my.yaml", ["seed=3", "augment.flip=true"], seed=2, max_rounds=6)
     assert (settings.seed, settings.max_rounds, settings.keep) == (3, 6, 0.5)
     assert settings.augment.flip
-    assert settings.ball.eps == 0.1
+    assert settings.threat.eps == 0.1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -64,7 +65,7 @@ def test_a_file_from_windows_names_paths_beside_itself(encoding):
 def test_a_local_folder_stands_in_for_the_data_set_of_its_name():
     Path("fashion-mnist/train").mkdir(parents=True)
     settings = config(data="fashion-mnist")
-    assert (settings.data, settings.ball.eps) == (str(Path.cwd() / "fashion-mnist"), 0.1)
+    assert (settings.data, settings.threat.eps) == (str(Path.cwd() / "fashion-mnist"), 0.1)
     Path("fashion-mnist/config.yaml").touch()
     assert config(data="fashion-mnist").data == "fashion-mnist"
 

@@ -36,7 +36,7 @@ def keys_of(kind, prefix=""):
     return [
         key
         for name, field in kind.model_fields.items()
-        for key in (prefix + name, *keys_of(field.annotation, f"{prefix}{name}."))
+        for key in (prefix + (field.alias or name), *keys_of(field.annotation, f"{prefix}{name}."))
     ]
 
 

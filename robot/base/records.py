@@ -74,7 +74,7 @@ class Record(BaseModel):
 def _keys(record: type[Record]) -> list[str]:
     keys = []
     for name, field in record.model_fields.items():
-        keys.append(name)
+        keys.append(field.alias or name)
         if isinstance(field.default, Record):
             keys += [f"{name}.{inner}" for inner in _keys(type(field.default))]
     return keys

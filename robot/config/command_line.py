@@ -26,7 +26,9 @@ def as_command(command: str, config: Config, trust_model: bool) -> str | None:
         return None
     usual = layers.resolve_for(command, {key: values[key] for key in _CHOOSE_PRESETS})
     defaults = usual.model_dump(mode="json")
-    defaults |= {key: Config.model_fields[key].default for key in _CHOOSE_PRESETS}
+    defaults |= {
+        key: value for key, value in Config().model_dump().items() if key in _CHOOSE_PRESETS
+    }
     for kind in ("generator", "selector", "attack"):
         for name in filter(lambda one: registry.is_built_in(kind, one), values[f"{kind}s"]):
             options = defaults[f"{kind}s"].get(name, {})

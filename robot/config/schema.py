@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     NonNegativeInt,
     PositiveFloat,
@@ -139,6 +140,8 @@ class Grid(Record):
 
 
 class Config(Recipe):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     model: Text = BUNDLED_MODEL
     weights: Text | None = None
     imports: Names = ()
@@ -170,8 +173,8 @@ class Config(Recipe):
     norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
     eps: Radii | None = None
     default_eps: DefaultRadii = DefaultRadii()
-    threat: Annotated[str, BeforeValidator(as_text)] | None = None
-    """Natural changes, in place of the ball."""
+    natural_changes: Annotated[str, BeforeValidator(as_text)] | None = Field(None, alias="threat")
+    """In place of the ball. Users write it as `threat`, which here names whichever applies."""
 
     optimizer: str | None = None
     """A name from `keras.optimizers`, or `module:object`. By default Adam."""
@@ -243,12 +246,12 @@ class Config(Recipe):
         return Threat(self.norm, float(self.radii[-1]))
 
     @property
-    def threat_model(self) -> Threat | NaturalChanges:
-        return read_threat(self.threat) if self.threat else self.ball
+    def threat(self) -> Threat | NaturalChanges:
+        return read_threat(self.natural_changes) if self.natural_changes else self.ball
 
     @property
     def level(self) -> Level:
-        return level_named(self.attack, self.threat_model)
+        return level_named(self.attack, self.threat)
 
     @property
     def exported_as(self) -> tuple[str, ...]:
@@ -260,7 +263,7 @@ class Config(Recipe):
 
     def with_radius(self) -> Self:
         """With a default radius written out, so that the stored settings keep it."""
-        return self if self.threat or self.eps is not None else self.but(eps=self.ball.eps)
+        return self if self.natural_changes or self.eps is not None else self.but(eps=self.ball.eps)
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -269,15 +272,15 @@ class Config(Recipe):
                 f"--eps {eps:g} exceeds the whole pixel range, since radii are measured on pixels "
                 f"in 0..1. Did you mean {eps:g}/255?"
             )
-        if self.threat and (self.eps is not None or self.norm != "linf"):
+        if self.natural_changes and (self.eps is not None or self.norm != "linf"):
             raise ValueError("--threat takes the place of --eps and --norm. Give one or the other.")
-        if self.threat and self.rules.judges_by_frozen_set:
+        if self.natural_changes and self.rules.judges_by_frozen_set:
             raise ValueError("--protocol paper is for pixel noise. It takes no --threat.")
-        if self.threat and (self.suite or self.metrics or self.compare.replay):
+        if self.natural_changes and (self.suite or self.metrics or self.compare.replay):
             raise ValueError(
                 "Suites, replays and --metrics are for pixel noise. They take no --threat."
             )
-        if self.threat and self.attack not in LEVELS:
+        if self.natural_changes and self.attack not in LEVELS:
             raise ValueError(
                 f"--attack {self.attack} changes single pixels. --threat is searched by a grid, "
                 "and by a denser one with --attack strong."
@@ -297,7 +300,7 @@ def text_settings(section: type[Record] = Config) -> frozenset[str]:
         if isinstance(field.default, Record):
             keys |= {f"{name}.{inner}" for inner in text_settings(type(field.default))}
         elif _holds_text(field.annotation) and name not in ("metrics", "export"):  # Or `true`.
-            keys.add(name)
+            keys.add(field.alias or name)
     return frozenset(keys)
 
 

@@ -130,9 +130,7 @@ class CellRunner:
     ) -> None:
         """`done` is the share of the budget that has been spent."""
         config, rng = self.config, stream(cell.seed, "cycle", number)
-        threat = config.threat_model.scaled(
-            config.radius_factor * ramp(done, config.compare.ramp_share)
-        )
+        threat = config.threat.scaled(config.radius_factor * ramp(done, config.compare.ramp_share))
         rate = self.rate * (annealed(done) if config.anneal_rounds else 1)
 
         def count_broken(rows: Array, suite: Suite) -> None:

@@ -28,12 +28,14 @@ def with_defaults(config: Config) -> Config:
     if is_fresh and not grid.seconds and not grid.passes:
         grid = grid.but(passes=(_DEFAULT_PASSES,))
     if grid.generators or grid.selectors or not (is_fresh or grid.methods):
-        usual = (config.generator,) if config.threat else _USUAL_GENERATORS
+        usual = (config.generator,) if config.natural_changes else _USUAL_GENERATORS
         grid = grid.but(
             generators=grid.generators or usual, selectors=grid.selectors or _USUAL_SELECTORS
         )
     elif not grid.methods:
-        grid = grid.but(methods=_METHODS_FOR_A_THREAT if config.threat else _DEFAULT_METHODS)
+        grid = grid.but(
+            methods=_METHODS_FOR_A_THREAT if config.natural_changes else _DEFAULT_METHODS
+        )
     return config.but(compare=grid)
 
 
@@ -53,7 +55,7 @@ def _pairs(config: Config) -> list[tuple[str, ...]]:
     selecting = [generator for generator, selector in named if selector != "all"]
     has_plain = named and config.corpus.follows_feedback and _PLAIN_PGD[0] in config.generators
     chance = [(generator, "random") for generator in selecting[:1]]
-    plain = [_RANDOM_CHANGES] if config.threat else [_PGD, *[_PLAIN_PGD] * bool(has_plain)]
+    plain = [_RANDOM_CHANGES] if config.natural_changes else [_PGD, *[_PLAIN_PGD] * bool(has_plain)]
     return [*pairs, *chance, *plain]
 
 

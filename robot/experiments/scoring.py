@@ -105,7 +105,7 @@ class CellScorer:
     def _fol_percentiles(self) -> dict[str, tuple[float, ...]]:
         evaluator, few, found = self._evaluator, self._scored.sample(_FOL_SAMPLES), {}
         attacks = ("fgsm", FGSM(random_start=evaluator.random_fgsm)), ("pgd", PGD())
-        for name, attack in () if self._config.threat else attacks:
+        for name, attack in () if self._config.natural_changes else attacks:
             suite = make_suite(
                 attack, evaluator.classifier, few.images(), few.labels, evaluator.threat,
                 stream(evaluator.seed, "fol"), self._config.fol_form,

@@ -73,9 +73,7 @@ class TestingRunner:
         budget, meter = Budget(cell.seconds, cell.passes), Meter(classifier)
         count, tally = min(config.cycle_seeds, len(seeds)), _Found(self._profile(cell.model))
         if budget.seconds and cell.name not in self._compiled:  # That is no part of the cost.
-            self._corpus(cell, seeds).fuzz(
-                count, config.threat_model, stream(cell.seed, "compile"), None
-            )
+            self._corpus(cell, seeds).fuzz(count, config.threat, stream(cell.seed, "compile"), None)
             self._compiled.add(cell.name)
         tally.start(self._observer(), seeds, self.criteria)
         with meter.running():
@@ -83,7 +81,7 @@ class TestingRunner:
         while not corpus.visited or meter.share_of(budget) < 1:
             before, rng = meter.share_of(budget), stream(cell.seed, "testing", corpus.visited)
             with meter.running():
-                images, rows, suite = corpus.fuzz(count, config.threat_model, rng, None)
+                images, rows, suite = corpus.fuzz(count, config.threat, rng, None)
             if meter.share_of(budget) == before:
                 raise RobotError(f"{cell.name} makes no tests, so it cannot spend its budget.")
             # A cycle's cost is shared evenly among its seeds, so that every budget ends alike.
@@ -91,7 +89,7 @@ class TestingRunner:
             paid = np.argsort(spent, kind="stable")[: np.count_nonzero(spent <= 1 + 1e-9)]
             if len(paid):
                 tests, origins = suite.tests[paid], suite.seed_indices[paid]
-                outside = config.threat_model.excludes(tests, images[origins])
+                outside = config.threat.excludes(tests, images[origins])
                 tally.add(spent[paid], rows[origins], outside, *self._observer()(tests))
         return tally.outcome()
 
@@ -141,7 +139,7 @@ class TestingRunner:
         """A test for each image: the image itself, or an attack's at a share of the radius."""
         classifier, threat, rng = (
             self.subject.classifier,
-            self.config.threat_model,
+            self.config.threat,
             stream(seed, "pool"),
         )
         seeds, labels = self.images.images(), self.images.labels
@@ -154,7 +152,7 @@ class TestingRunner:
             if share and (rows := lots == lot).any():
                 task = seeds[rows], labels[rows], threat.scaled(share)
                 tests[rows] = usual_attack(threat).generate(classifier, *task, rng).images
-                if self.config.threat:  # A member is relative to the size of its threat.
+                if self.config.natural_changes:  # A member is relative to the size of its threat.
                     tests[rows] *= share
         found = Candidates.one_per_seed(tests)
         return Suite.score(classifier, found, seeds, labels, threat, self.config.fol_form)

@@ -199,7 +199,7 @@ class _Run:
             protocol=config.protocol,
             attack=config.level.label,
             split=config.split or "test",
-            **threat_keys(config.threat_model),
+            **threat_keys(config.threat),
             decided_by=measure.key,
             contrasts=found.contrasts,
             seeds_needed=found.seeds_needed,

@@ -102,7 +102,7 @@ class Conclusion:
         if resuming and not self.repeat:
             advice.insert(resuming[0] + 1, _FROM_PYTHON)
         verdict = verdicts.of_hardening(
-            met, confirmed, judged_by, config.target, figures, config.threat_model, audit
+            met, confirmed, judged_by, config.target, figures, config.threat, audit
         )
         result = Hardening(
             status="met" if met else "not_met",
@@ -115,7 +115,7 @@ class Conclusion:
             repeat=self.repeat,
             exports=exports,
             target=config.target,
-            **threat_keys(config.threat_model),
+            **threat_keys(config.threat),
             rounds=history[-1].round,
             best_round=best_round,
             loop_seconds=sum(report.seconds for report in history),

@@ -188,7 +188,7 @@ class _Run:
             f"about {1 / job.speed.pass_seconds:,.0f} passes a second, so a round has "
             f"{per_round:,} seeds, and its validation attacks {attacked:,} images"
         )
-        size = "range" if config.threat else "radius"
+        size = "range" if config.natural_changes else "radius"
         wider = f" at {config.radius_factor:g} times the {size}" if config.radius_factor > 1 else ""
         job.brief(
             notes,
@@ -240,7 +240,7 @@ class _Run:
         given = self._inputs.objects.get("callbacks", ())
         callbacks = RoundCallbacks(given, job.classifier, config.max_rounds)
         loop = Loop(
-            recipe, cycle, validator, config.threat_model, self._on_checkpoint, self._clock, sizes,
+            recipe, cycle, validator, config.threat, self._on_checkpoint, self._clock, sizes,
             callbacks,
         )  # fmt: skip
         with callbacks.running():

@@ -32,7 +32,7 @@ class MethodsInUse:
         selectors: Mapping[str, Any],
     ) -> None:
         self._config, self._has_peers = config, bool(subject.peers)
-        basis = {"protocol": config.protocol, "threat": config.threat}
+        basis = {"protocol": config.protocol, "threat": config.natural_changes}
         self._usual = layers.resolve_for(command, basis)
         self._methods: dict[_Kind, Mapping[str, Any]] = {"generator": generators}
         self._methods |= {"selector": selectors} if selectors else {}
@@ -82,7 +82,7 @@ class MethodsInUse:
         if grid.keep != (usual.keep,) and all(m.selector == "all" for m in plan.methods(config)):
             yield "No effect without a selector other than all: --keep."
         if config.level.steps and grid.cascade_samples not in (0, usual.compare.cascade_samples):
-            cause = "--threat" if config.threat else f"--attack {config.attack}"
+            cause = "--threat" if config.natural_changes else f"--attack {config.attack}"
             yield f"No effect under {cause}: compare.cascade_samples. Pass --samples."
 
     def _corpus_needs(self) -> _Needs:

@@ -144,7 +144,7 @@ def prepare(
     robot_trained_on_it = any(records) or (None if None in records else False)
     chosen = data_use.choose(dataset, splits, scored_name, usual, robot_trained_on_it, reported)
     scored, name = chosen.parts[chosen.scored], chosen.scored
-    config.threat_model.check_fits(scored.shape)
+    config.threat.check_fits(scored.shape)
     count = 4 * max(batch_size(math.prod(scored.shape)), 32)
     seen = splits.parts.get("train", scored) if len(dataset.given) > 1 else _only(dataset)
     fitted, range_origin = inputs.fit(loaded, shape, dataset, seen.sample(count))
@@ -188,7 +188,7 @@ def prepare(
         provenance["peers_sha256"] = " ".join(loading.fingerprint(peer.model) for _, peer in peers)
     evaluator = Evaluator(
         classifier,
-        config.threat_model,
+        config.threat,
         config.seed,
         names,
         inputs.emit,
@@ -198,7 +198,7 @@ def prepare(
     return Job(
         loaded, classifier, splits, scored, name, evaluator, names, understood, provenance,
         inputs.emit, seen, tuple(peer for _, peer in peers), config.fol_form, dataset,
-        config.threat_model, account, fitted.speed, notes,
+        config.threat, account, fitted.speed, notes,
     )  # fmt: skip
 
 
@@ -207,11 +207,11 @@ def _only(dataset: Dataset) -> Split:
 
 
 def describe_threat(config: Config, eps_is_default: bool) -> str:
-    if config.threat:
-        return f"{config.threat_model.describe()}, searched by {config.level.title}"
+    if config.natural_changes:
+        return f"{config.threat.describe()}, searched by {config.level.title}"
     usual = getattr(DefaultRadii(), config.norm) == config.ball.eps
     origin = f", the {'default' if usual else 'preset radius'}; --eps sets another"
-    return config.threat_model.describe() + origin * eps_is_default
+    return config.threat.describe() + origin * eps_is_default
 
 
 def threat_keys(threat: Threat | NaturalChanges) -> dict[str, Any]:

@@ -41,9 +41,9 @@ def settle(
 
 
 def _check_suits_threat(config: Config, name: str, generator: Any) -> None:
-    if (proposes_members := Traits.of(generator).proposes_members) and not config.threat:
+    if (proposes_members := Traits.of(generator).proposes_members) and not config.natural_changes:
         raise RobotError(f"The generator {name} is for natural changes. Name them with --threat.")
-    if config.threat and not proposes_members:
+    if config.natural_changes and not proposes_members:
         raise RobotError(
             f"The generator {name} changes single pixels, which --threat does not allow. Use "
             "worst-of-k or grid."
@@ -78,7 +78,7 @@ def check_threat(config: Config, command: str) -> None:
         raise RobotError(
             f"{command} takes one --eps, with a decimal point. For a curve, use evaluate."
         )
-    if config.threat_model.eps == 0:
+    if config.threat.eps == 0:
         raise RobotError("--eps 0 allows no attack, so there is nothing to harden against.")
-    if config.threat_model == ("linf", 1):
+    if config.threat == ("linf", 1):
         raise RobotError("--eps 1 lets an attack replace the whole image. Did you mean 1/255?")

@@ -82,7 +82,9 @@ class Release:
             source = self._load("baseline_source")
             self.baseline = Side(old.loaded.name, old.classifier, is_deployed, source)
         self._sides = [side for side in (self.model, self.baseline) if side]
-        self.by_queries = not inputs.config.threat and not all(s.has_gradients for s in self._sides)
+        self.by_queries = not inputs.config.natural_changes and not all(
+            s.has_gradients for s in self._sides
+        )
         if self.by_queries and any(side.has_gradients for side in self._sides):
             job.warnings.append(
                 "One of the two models has no gradients, so both get the same weaker test, by "
@@ -106,7 +108,7 @@ class Release:
                 task = side.source.classifier, job.scored, job.threat, self._inputs.config.seed
                 self._likeness[side.name] = likeness(side.classifier, *task)
         if unlike := [name for name, found in self._likeness.items() if not found.is_close]:
-            adds_queries = not self._inputs.config.threat and not self.by_queries
+            adds_queries = not self._inputs.config.natural_changes and not self.by_queries
             job.warn(
                 f"{list_names(unlike)} answers markedly unlike its source: it was converted "
                 "coarsely, or from another model."

@@ -83,7 +83,7 @@ def _from_outputs(run: rundir.RunFolder) -> dict[str, Any]:
             known |= {key: summary[key] for key in ("norm", "eps", "protocol") if key in summary}
     with suppress(RobotError), blame("The logged configuration is damaged"):
         logged = parse_yaml(logged_configuration(run / "tensorboard"), "TensorBoard")
-        known |= layers.as_it_ran({k: v for k, v in logged.items() if k in Config.model_fields})
+        known |= layers.as_it_ran({k: v for k, v in logged.items() if k in Config().model_dump()})
     return known
 
 
@@ -95,8 +95,8 @@ def _check_history(progress: Progress, config: Config) -> None:
         eps = (
             last_radius / ramp(progress.ramp_done - 1, progress.ramp_cycles) / config.radius_factor
         )
-        if not math.isclose(eps, config.threat_model.eps, rel_tol=1e-6):
-            raise refusal("eps", f"{eps:g}", f"{config.threat_model.eps:g}")
+        if not math.isclose(eps, config.threat.eps, rel_tol=1e-6):
+            raise refusal("eps", f"{eps:g}", f"{config.threat.eps:g}")
     rate = config.learning_rate
     if rounds and rate and not config.anneal_rounds and rounds[0].learning_rate != rate:
         raise refusal("learning_rate", rounds[0].learning_rate, rate)

@@ -187,7 +187,7 @@ def test_release_1s_comparison_is_a_preset():
 )
 def test_the_papers_presets(name, cells):
     config = plan.with_defaults(layers.resolve_for("compare", layers.user_values(name, {})))
-    assert (len(plan.cells(config)), config.epochs, config.threat_model.eps) == (cells, 10, 0.3)
+    assert (len(plan.cells(config)), config.epochs, config.threat.eps) == (cells, 10, 0.3)
 
 
 def test_a_smaller_budget_buys_the_earlier_seeds():

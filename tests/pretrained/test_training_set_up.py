@@ -151,6 +151,13 @@ def test_an_optimiser_by_name_is_stored_and_resumed(command, toy):
     assert "Did you mean 'adamw'" in command("harden", *toy, "--optimizer", "adammw")[1]["error"]
 
 
+def test_a_run_from_objects_says_how_to_resume_and_misses_its_callbacks():
+    result = harden(callbacks=[keras.callbacks.History()], out="run", **ONE_ROUND)
+    assert "pass the same objects to robot.harden" in result.advice[1]
+    assert result.repeat is None
+    assert "goes on without" in " ".join(harden(out="run", resume=True, **ONE_ROUND).warnings)
+
+
 def test_a_schedule_is_logged_and_another_optimiser_cannot_resume_the_run():
     def falling(steps):
         schedule = optimizers.schedules.PolynomialDecay(1e-3, steps, 0)

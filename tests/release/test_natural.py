@@ -75,8 +75,9 @@ def test_a_file_may_hold_it_as_a_section_and_a_flag_takes_the_place_of_the_other
     def settings(file, **flags):
         return layers.resolve_for("harden", layers.user_values(file, flags))
 
-    assert settings("t.yaml").threat == "rotate=30,shift=0.1"
-    assert settings("t.yaml", eps=0.1).threat_model == ("linf", 0.1)
+    assert settings("t.yaml").natural_changes == "rotate=30,shift=0.1"
+    assert settings("t.yaml", eps=0.1).threat == ("linf", 0.1)
+    assert settings("t.yaml").threat == read_threat("rotate=30,shift=0.1")
     assert settings("e.yaml", threat="blur=1").generator == "worst-of-k"
 
 

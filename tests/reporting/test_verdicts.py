@@ -1,6 +1,8 @@
 from types import SimpleNamespace
 
 from robot.reporting import verdicts
+from robot.reporting.verdicts import of_forecast
+from robot.results.core import Forecast
 
 
 def measured(*accuracies):
@@ -17,3 +19,10 @@ def test_a_class_that_was_given_up_is_named():
         "Clean accuracy on class 'shirt' fell from 70.0% to 17.0% of its 100 test images."
     ]
     assert len(verdicts.sacrificed_classes(measured(0.7, 0.99), measured(0.17, 0.8), 0.15)) == 2
+
+
+def test_a_forecast_speaks_of_smaller_radii_only_once_they_were_tried():
+    assert "eighth" not in of_forecast(Forecast(round=4))
+    assert "eighth of the range" in of_forecast(
+        Forecast(round=4, tried_radii=True, attack="coarse-grid")
+    )

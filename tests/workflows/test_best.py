@@ -27,7 +27,7 @@ def test_a_bundled_model_has_the_architecture_of_its_preset(name):
 @pytest.mark.parametrize(("name", "eps"), [("mnist-best", 0.3), ("fashion-best", 0.1)])
 def test_each_preset_has_its_radius_and_time_to_anneal(name, eps):
     config = layers.resolve_for("harden", layers.read_config(name))
-    assert (config.threat_model.eps, config.train.epochs) == (eps, 1)
+    assert (config.threat.eps, config.train.epochs) == (eps, 1)
     assert config.ramp_rounds < config.anneal_rounds <= config.max_rounds
 
 
@@ -51,7 +51,7 @@ def test_a_preset_trains_a_new_network_through_all_its_rounds():
 )
 def test_a_bundled_model_implies_its_data_and_radius(values, data, eps):
     config = layers.resolve(values)
-    assert (config.data, config.threat_model.eps) == (data, eps)
+    assert (config.data, config.threat.eps) == (data, eps)
 
 
 @pytest.mark.parametrize("name", [*NAMES, "pgd-training", "eq8", "three-steps"])
