@@ -11,7 +11,7 @@ from robot import engine
 from robot.base.errors import RobotError, blame
 from robot.base.files import muted_stderr
 from robot.base.records import Array, Tensor
-from robot.classifier import runtimes
+from robot.classifier import hub, runtimes
 from robot.classifier.adapter import Classifier
 from robot.classifier.outputs import call_model
 from robot.classifier.saving import notes_of, with_notes
@@ -38,8 +38,10 @@ def converted(classifier: Classifier, kind: str, images: Array) -> bytes:
         )
     from robot.engine.tensorflow_conversion import to_onnx, to_tflite
 
+    resized = hub.resizing_in_products(classifier.model, images.shape[1:3])
+
     def network(batch: Tensor) -> Tensor:
-        return call_model(classifier.model, batch, training=False)
+        return call_model(classifier.model, resized(batch), training=False)
 
     # With one image that spans the range, so that the file can take every pixel value.
     spanning = images[:1].copy()
@@ -47,7 +49,7 @@ def converted(classifier: Classifier, kind: str, images: Array) -> bytes:
     examples = np.asarray(classifier.inputs.apply(np.concatenate([images, spanning])), np.float32)
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     with (
-        blame(f"The model cannot be converted to {kind}"),
+        blame(f"The model cannot be converted to {kind}", "Try another kind of --export."),
         muted_stderr(),
         redirect_stdout(io.StringIO()),
         warnings.catch_warnings(action="ignore"),

@@ -155,6 +155,27 @@ def resizer(model: Any) -> Callable[[Array, tuple[int, int]], Array]:
     )[0]
 
 
+def resizing_in_products(model: Any, own: tuple[int, ...]) -> Callable[[Tensor], Tensor]:
+    """The preprocessor's resizing from the size `own`, if it is of a kind that TFLite lacks."""
+    size = size_after_preprocessing(model)
+    options = resizing_options(model) if size else {}
+    is_plain = options.get("interpolation") in ("bilinear", "nearest") and not options["antialias"]
+    if not size or size == own or is_plain:
+        return lambda images: images
+    # Resizing is linear along each axis, so an image of one lit row or column gives its weights.
+    rows, columns = (
+        np.asarray(ops.image.resize(lit[..., None] * np.ones((*own, 1), "f"), size, **options))
+        for lit in (np.eye(own[0], dtype="f")[:, :, None], np.eye(own[1], dtype="f")[:, None])
+    )
+
+    def resized(images: Tensor) -> Tensor:
+        planes = ops.matmul(ops.transpose(images, (0, 3, 1, 2)), columns[:, size[0] // 2, :, 0])
+        planes = ops.matmul(ops.swapaxes(planes, 2, 3), rows[:, :, size[1] // 2, 0])
+        return ops.transpose(planes, (0, 3, 2, 1))
+
+    return resized
+
+
 def takes_8_bit_range(model: Any) -> bool:
     scale = getattr(_converter(model), "scale", None)
     return scale is not None and bool(np.max(np.abs(scale)) < _UNIT_SCALE)

@@ -59,4 +59,11 @@ def _words(key: str, value: Any) -> list[str]:
         list(map(str, value if isinstance(value, list) else [value])),
         key.replace("_", "-"),
     )
+    if key == "eps":
+        items = list(map(_as_typed, items))
     return [f"--{flag}", *(items if key.endswith("range") else [",".join(items)])]
+
+
+def _as_typed(radius: str) -> str:
+    levels = round(255 * float(radius))
+    return f"{levels}/255" if len(radius) > 8 and levels / 255 == float(radius) else radius

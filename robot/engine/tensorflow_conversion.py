@@ -1,5 +1,6 @@
 """From a traced function to the bytes of a TFLite or an ONNX file."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,12 @@ def to_tflite(network: Callable[[Tensor], Tensor], examples: Array, int8: bool) 
         converter.representative_dataset = lambda: ([one[None]] for one in examples)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = converter.inference_output_type = tf.int8
-    return bytes(converter.convert())
+    try:
+        return bytes(converter.convert())
+    except Exception as error:
+        if lacking := dict.fromkeys(re.findall(r"'tf\.(\w+)' op is neither", str(error))):
+            raise ValueError(f"TFLite has no operation {', '.join(lacking)}") from None
+        raise
 
 
 def to_onnx(network: Callable[[Tensor], Tensor], examples: Array, notes: dict[str, str]) -> bytes:

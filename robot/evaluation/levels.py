@@ -29,6 +29,7 @@ _COARSE_GRID = Opening(
     lambda trial, _: sequences.run_grid("coarse grid", _COARSE, trial),
 )  # fmt: skip
 _FEW_QUERIES = Opening("queries", "queries", 1200, lambda trial, _: sequences.run_queries(trial))
+_THEN_QUERIES = "+queries"
 
 
 class Level(NamedTuple):
@@ -53,7 +54,8 @@ class Level(NamedTuple):
 
     def then_queries(self) -> "Level":
         """For a deployed file that its source's gradients describe badly."""
-        return self._replace(steps=(*self.steps, sequences.run_queries))
+        label, title = self.label + _THEN_QUERIES, f"{self.title} and queries"
+        return self._replace(label=label, title=title, steps=(*self.steps, sequences.run_queries))
 
 
 STANDARD = Level("standard", GRADIENTS.label, GRADIENTS.title, "FGSM and 10 steps of PGD.")
@@ -106,6 +108,8 @@ def level_of(label: str) -> Level:
     """From what a result calls it, or calls an opening alone."""
     if label == _COARSE_GRID.label:
         return alone(_COARSE_GRID)
+    if label.endswith(_THEN_QUERIES):
+        return level_of(label.removesuffix(_THEN_QUERIES)).then_queries()
     first, _, single = label.rpartition("+")
     return _BY_LABEL.get(label) or level_named(single, by_queries=first == QUERIES.label)
 

@@ -52,7 +52,7 @@ def paired(model: Measured, other: Measured, name: str, class_names: Sequence[st
 
     members = {name: split.labels == label for label, name in enumerate(class_names)}
     new, old = (trial.clean.astype(int) + trial.robust for trial in (ours, theirs))
-    changed = [row for row in np.argsort(new - old, kind="stable") if new[row] != old[row]]
+    changed = [row for row in np.lexsort((new, new - old)) if new[row] != old[row]]
     return Paired(
         name=name,
         samples=len(split),
@@ -84,11 +84,13 @@ class Likeness(NamedTuple):
 
     @property
     def is_close(self) -> bool:
-        """Whether the source's gradients can stand for the file's.
+        """Whether the source's gradients alone can stand for the file's."""
+        return self.is_related and self.score_gap <= 0.05
 
-        Agreement alone does not show that: no test made against a sturdier model fools either.
-        """
-        return min(self.agreement, self.agreement_under_attack) >= 0.85 and self.score_gap <= 0.05
+    @property
+    def is_related(self) -> bool:
+        """Agreement alone does not show it: no test made against a sturdier model fools either."""
+        return min(self.agreement, self.agreement_under_attack) >= 0.85 and self.score_gap <= 0.15
 
     def beside(self, figures: Paired) -> Conversion:
         return Conversion(**dict(figures), **self._asdict())

@@ -109,6 +109,7 @@ def radius_curves(curves: Mapping[str, Sequence[CurvePoint]], eps: float | None)
             drawn.axes.plot(radii, shares, "o-", color=colour, label=label, markersize=4)
             lows, highs = zip(*(point.interval for point in points), strict=True)
             drawn.axes.fill_between(radii, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        drawn.axes.locator_params(axis="x", nbins=5)
         if eps is not None:
             drawn.axes.axvline(eps, color="#57606a", linestyle=":", label="Radius of the verdict")
     return drawn.svg

@@ -32,7 +32,9 @@ def _strongest(result: Evaluation | Hardening) -> tuple[str, int, float, tuple[f
     """The attack, the number of images, the robustness and its interval."""
     if isinstance(result, Evaluation):
         return result.attack, result.samples, result.robustness, result.interval
-    if (audit := result.audit) and audit.robustness is not None and audit.interval:
+    # A small audit can, by chance, lie above the figure of the weaker attack on more images.
+    audit, most = result.audit, result.after.robustness
+    if audit and audit.interval and audit.robustness is not None and audit.robustness <= most:
         return "cascade", audit.samples, audit.robustness, audit.interval
     return result.after.attack, result.after.samples, result.after.robustness, result.after.interval
 
@@ -55,7 +57,7 @@ def _found(result: Evaluation | Hardening) -> str:
     _, _, robustness, (low, high) = _strongest(result)
     parts = [
         f"The model is right on {measured.clean_accuracy:.1%} of unchanged images. On "
-        f"{robustness:.1%} it stayed right whatever the search tried; on other images like these, "
+        f"{robustness:.1%} it stayed right under this search; on other images like these, "
         f"expect {low:.0%} to {high:.0%}."
     ]
     if isinstance(result, Hardening):
@@ -92,6 +94,10 @@ def _not_shown(result: Evaluation | Hardening) -> str:
         parts.append("This search could only ask the model for answers, which is the weaker test.")
     elif level.opening is GRADIENTS and not level.steps:
         parts.append("This search was a quick one, which often flatters by ten points or more.")
+    if level.label == measured.attack and any(
+        check.share for check in measured.checks if check.name == "better_gradient_attack"
+    ):
+        parts.append("A spot check with another search did find more.")
     if isinstance(result, Evaluation) and (old := result.baseline):
         loss = -min(old.clean_accuracy.interval[0], old.robustness.interval[0])
         if loss > old.tolerance and result.status == "met":

@@ -76,8 +76,10 @@ def verdict(
     if baseline:
         parts[_of_baseline(baseline)] = any(name.endswith(_AGAINST) for name in missed)
     if (floor := config.require_class) is not None:
-        short = [name.removeprefix("class ") for name in missed if name.startswith("class ")]
-        outcome = f"is not met by {list_names(short)}" if short else "is met"
+        short = [
+            f"class '{name.removeprefix('class ')}'" for name in missed if name.startswith("class ")
+        ]
+        outcome = f"is not met in {list_names(short)}" if short else "is met"
         parts[f"The floor of {share(floor)} for every class {outcome}."] = bool(short)
     if len(parts) == 1:
         return opening

@@ -39,10 +39,10 @@ def as_text(value: Any) -> str:
 def _pairs(value: Any) -> list[tuple[str, str]]:
     if isinstance(value, Mapping):
         value = [f"{name}={size}" for name, size in value.items()]
-    pairs = []
+    pairs: list[tuple[str, str]] = []
     for item in map(str, as_items(value)):
         name, equals, size = (part.strip().lower() for part in item.partition("="))
-        if name.isdigit():
+        if name.isdigit() and pairs:
             raise ValueError(f"--threat takes sizes with a decimal point, {_EXAMPLE}.")
         if name in ("linf", "l2", "eps"):
             raise ValueError("--threat is for natural changes. For pixel noise, pass --eps.")

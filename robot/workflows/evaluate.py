@@ -13,7 +13,7 @@ from robot.config.layers import dump
 from robot.config.schema import Config
 from robot.data.splits import lacking_classes
 from robot.evaluation.corrupted import under_corruptions
-from robot.evaluation.levels import LEVELS, Level
+from robot.evaluation.levels import GRADIENTS, LEVELS, Level
 from robot.evaluation.measure import Evaluator, Measured
 from robot.evaluation.shards import Shards
 from robot.evaluation.trial import Failure
@@ -72,12 +72,12 @@ def evaluate(inputs: Inputs, files: Files) -> Evaluation:
             release.evaluator(release.model.attacked()),
             job.classifier.passes,
         )
-        measured = measure(evaluator)
+        measured = release.checked(release.model, measure(evaluator))
         found: dict[str, Any] = {"passes": job.classifier.passes - earlier_passes, "suite": replay}
         found["conversion"] = release.conversion(measured, level, single)
         if old := release.baseline:
             baseline = measure(release.evaluator(old.attacked(), "testing the baseline"))
-            found["baseline"] = release.against_baseline(measured, baseline)
+            found["baseline"] = release.against_baseline(measured, release.checked(old, baseline))
             measured = _showing_new_failures(measured, baseline)
         if config.corruptions:
             found["corruptions"] = _corruptions(job, old.classifier if old else None, config.seed)
@@ -171,7 +171,7 @@ def _result(
     baseline = found.get("baseline")
     listed = requirements.of_evaluation(figures, config, baseline, job.class_names)
     advice = ["For a figure that holds, pass --attack strong"] * (
-        not figures.reliable and not level.steps and not measured.trial.by_queries
+        not figures.reliable and not level.steps and level.opening is GRADIENTS
     )
     if measured.trial.by_queries and deployed and not found["conversion"]:
         advice.append("For a stronger test, pass the file's Keras model: --source MODEL.keras")

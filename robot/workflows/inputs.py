@@ -173,7 +173,8 @@ class Inputs:
             fitted = fitting.fit_convention(
                 fitted, images[:count], sample.labels[:count], *freedoms
             )
-            origin = "found by clean loss"
+            is_stated = convention.mean or convention.std or convention.preprocess
+            origin = "its range found by clean loss" if is_stated else "found by clean loss"
         if hub.preprocessor_of(model) is not None and (convention.std or convention.preprocess):
             fitted.notes.append("The model's own preprocessor runs after the one that you stated.")
         return replace(fitted, speed=speed), origin

@@ -1,9 +1,8 @@
 """Other models beside the main one, each fitted to the data as that is."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from robot.base.errors import RobotError
 from robot.base.guesses import concerning
@@ -11,15 +10,9 @@ from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
 from robot.classifier.loading import LoadedModel
 from robot.classifier.shapes import InputShape, input_shape
-from robot.config.schema import CONVENTION, Config
 from robot.data.dataset import Dataset, Split
 from robot.results.events import Passes
 from robot.workflows.inputs import Inputs
-
-if TYPE_CHECKING:
-    from robot.workflows.job import Job
-
-_SAMPLE = 512
 
 
 class Companion(NamedTuple):
@@ -82,38 +75,3 @@ def _check_comparable(shape: InputShape, sample: Split, classes: int) -> None:
             "It takes images of {}x{}, and --model of {}x{}. Put a Resizing layer into one of "
             "them, so that both get the same images.".format(*shape.size, *sample.shape)
         )
-
-
-def load_beside(inputs: Inputs, job: "Job", key: str) -> Companion:
-    """The model of the setting `key`, fed in its own way.
-
-    That is as the `baseline_` settings say, or as it stores, or else as found by trial. A trial
-    cannot find every convention, so the model's own wins if it is stated and does as well.
-    """
-    config, source, flag = inputs.config, inputs.source(key), "--" + key.replace("_", "-")
-    task = job.dataset, job.seen.sample(inputs.affordable(job.speed, 12, _SAMPLE)), job.class_names
-    own = {name: Config.model_fields[name].default for name in CONVENTION}
-    if is_stated := key == "baseline" and any(getattr(config, f"baseline_{n}") for n in own):
-        own = {name: getattr(config, f"baseline_{name}") for name in own}
-    objects = {name: value for name, value in inputs.objects.items() if name != "preprocess"}
-    if is_stated and "baseline_preprocess" in objects:
-        objects["preprocess"] = objects["baseline_preprocess"]
-    by_itself = replace(inputs, config=config.but(**own), objects=objects)
-    is_same = source is inputs.source("model") or source == inputs.source("model")
-    is_unusual = any(getattr(config, name) for name in CONVENTION if name != "input_range")
-    ways = (
-        [by_itself] if is_stated else [inputs] if is_same else [inputs] * is_unusual + [by_itself]
-    )
-    found: list[Companion] = []
-    for way in ways:
-        try:
-            found.append(load_companion(way, source, flag, *task))
-        except RobotError as error:
-            if not found and way is ways[-1]:
-                own_flags = re.sub(
-                    r"--(?=input-range|mean|std|prep|channel)", "--baseline-", str(error)
-                )
-                raise RobotError(own_flags if key == "baseline" else error) from None
-    best = max(found, key=lambda one: (one.range_origin.startswith("stored"), one.accuracy))
-    job.warnings += best.notes
-    return best

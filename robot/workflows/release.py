@@ -13,10 +13,12 @@ from robot.evaluation.measure import Evaluator, Measured
 from robot.evaluation.side_by_side import Likeness, likeness, paired
 from robot.methods.attacks.rays import RayS
 from robot.methods.attacks.square import Square
+from robot.results import Check
 from robot.results.release import Baseline, Conversion
+from robot.workflows.beside import load_beside
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
-from robot.workflows.peers import Companion, load_beside
+from robot.workflows.peers import Companion
 
 
 class Side(NamedTuple):
@@ -40,6 +42,9 @@ def check_release(inputs: Inputs, single: Any) -> None:
     config, is_blind = inputs.config, False
     for key, its_source in (("model", "source"), ("baseline", "baseline_source")):
         model, source, flag = inputs.source(key), inputs.source(its_source), _flag(its_source)
+        for name, given in ((key, model), (its_source, source)) if key == "baseline" else ():
+            if isinstance(given, int | float | list | tuple | dict):
+                raise RobotError(f"{name} takes a model or its path, not {given!r:.40}.")
         if key == "baseline" and model is not None:
             loading.check_model_source(model, None, inputs.trust_model, may_be_deployed=True)
         if source is not None and not loading.is_deployed(model):
@@ -107,16 +112,38 @@ class Release:
             if side.source:
                 task = side.source.classifier, job.scored, job.threat, self._inputs.config.seed
                 self._likeness[side.name] = likeness(side.classifier, *task)
-        if unlike := [name for name, found in self._likeness.items() if not found.is_close]:
-            adds_queries = not self._inputs.config.natural_changes and not self.by_queries
-            job.warn(
-                f"{list_names(unlike)} answers markedly unlike its source: it was converted "
-                "coarsely, or from another model."
-                + " Queries follow the gradient attacks, which may still overstate."
-                * adds_queries
+        unlike = [name for name, found in self._likeness.items() if not found.is_close]
+        if not unlike or self._inputs.config.natural_changes or self.by_queries:
+            return level
+        job.warn(
+            f"{list_names(unlike)} answers somewhat unlike its source, so queries follow the "
+            "gradient attacks."
+        )
+        return level.then_queries()
+
+    def checked(self, side: Side, measured: Measured) -> Measured:
+        """With the self-check of its source, whose failure makes the figure unreliable."""
+        if not (found := self._likeness.get(side.name)):
+            return measured
+        message = (
+            f"{side.name} and its source agree on {found.agreement:.1%} of the images and "
+            f"{found.agreement_under_attack:.1%} of the tests, and their probabilities differ by "
+            f"{found.score_gap:.2g}"
+        )
+        if not found.is_related:
+            message += (
+                ": it was converted coarsely, or from another model. Pass the right source, or "
+                "leave it out to attack by queries"
             )
-            return level.then_queries() if adds_queries else level
-        return level
+        check = Check(
+            name="source_matches", passed=found.is_related, share=found.agreement,
+            message=f"{message}.",
+        )  # fmt: skip
+        figures = measured.figures
+        figures = figures.but(
+            checks=(*figures.checks, check), reliable=figures.reliable and check.passed
+        )
+        return measured._replace(figures=figures)
 
     def evaluator(self, classifier: Classifier, title: str = "testing") -> Evaluator:
         changes: dict[str, Any] = {"by_queries": self.by_queries, "title": title}
@@ -136,10 +163,8 @@ class Release:
         beside = paired(model, old, self.baseline.name, job.class_names)
         result = Baseline(**dict(beside), tolerance=tolerance)
         if not result.reliable:
-            job.warn(
-                "The baseline's figure fails its self-checks, and may be too high. Pass --attack "
-                "cascade."
-            )
+            faults = " ".join(check.message for check in old.figures.checks if not check.passed)
+            job.warn(f"The baseline's figure fails its self-checks, and may be too high. {faults}")
         for what, key in (("Clean accuracy", "clean_accuracy"), ("Robustness", "robustness")):
             if worse := [one.name for one in result.classes if result.is_worse(getattr(one, key))]:
                 job.warn(f"{what} is below the baseline's in these classes: {list_names(worse)}.")

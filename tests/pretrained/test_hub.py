@@ -10,9 +10,12 @@ from PIL import Image
 
 import robot
 from robot.classifier import hub
+from robot.classifier.adapter import Classifier
+from robot.classifier.converting import converted
 from robot.classifier.heads import fit_linear
 from robot.classifier.inputs import InputConvention
 from robot.classifier.plain import as_classifier
+from robot.classifier.runtimes import TFLiteFile
 from robot.engine import keras
 from robot.hardening.fine_tuning import is_deep
 from tests.helpers import rng
@@ -213,3 +216,12 @@ def test_the_real_resnet_18():
     logits = as_classifier(model, images / np.float32(255)).predict_logits(images / np.float32(255))
     assert (has_head, logits.shape, is_deep(model)) == (True, (4, 1000), True)
     np.testing.assert_allclose(logits, model.predict_on_batch(images), atol=2e-3)
+
+
+@pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
+def test_a_tflite_file_includes_the_preprocessor(interpolation):
+    model, (images, _) = task(interpolation=interpolation), photographs(6)
+    classifier = Classifier(model, InputConvention(high=255.0), "logits")
+    Path("m.tflite").write_bytes(converted(classifier, "tflite", images / 255))
+    expected = model.predict(images, verbose=0)
+    np.testing.assert_allclose(TFLiteFile(Path("m.tflite"))(images), expected, atol=1e-3)

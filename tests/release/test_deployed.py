@@ -118,10 +118,13 @@ def test_a_source_that_is_another_model_is_noticed_and_cannot_flatter_the_file(t
     sturdy = np.eye(36, 3) * 20
     linear_model(sturdy, np.zeros(3)).save("other.keras")
     Path("f.tflite").write_bytes(to_tflite(keras.saving.load_model("fragile.keras"), batch=1))
-    result = robot.evaluate("f.tflite", "blobs.npz", source="other.keras", eps=0.2, verbose=False)
+    result = robot.evaluate(
+        "f.tflite", "blobs.npz", source="other.keras", eps=0.2, require=0, verbose=False
+    )
     assert (result.robustness, result.conversion.robustness.other) == (0, 1)
     assert result.standard_robustness > 0.5
-    assert "unlike its source" in result.warnings[-1]
+    assert (result.attack, result.reliable, result.status) == ("fgsm+pgd+queries", False, "not_met")
+    assert "FGSM+PGD and queries" in result.verdict
 
 
 @pytest.mark.parametrize("ends", ["uint8", "float32"])

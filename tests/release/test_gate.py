@@ -87,6 +87,28 @@ def test_each_side_has_its_own_input_convention(sturdy, command):
     assert "without --baseline" in command("evaluate", "--tolerance", 0.1)[1]["error"]
 
 
+def test_a_stated_convention_holds_for_a_baseline_that_does_as_well_with_it(sturdy, command):
+    fragile_model().save("again.keras")
+    Path("copy.keras").write_bytes(Path("fragile.keras").read_bytes())
+    stated = "--model", "fragile.keras", "--input-range", 0, 1, "--mean", 0.1, "--std", 0.5
+    for name, is_a_guess in (("copy.keras", False), ("again.keras", True)):
+        result = command("evaluate", *stated, *sturdy, "--baseline", name)[1]
+        assert "mean 0.1, std 0.5" in result["understood"]["baseline"]
+        assert result["rests_on_a_guess"] == is_a_guess
+    assert "--baseline-input-range" in result["warnings"][0]
+
+
+def test_a_baseline_with_another_class_order_is_refused(sturdy, command):
+    labels = np.arange(300) % 5
+    np.savez("five.npz", x=np.eye(36)[labels].reshape(-1, 6, 6), y=labels)
+    for name, order in (("a.keras", [0, 1, 2, 3, 4]), ("b.keras", [1, 0, 2, 3, 4])):
+        linear_model(np.eye(36, 5)[:, order] * 9, np.zeros(5)).save(name)
+    status, result, _ = command(
+        "evaluate", "--model", "a.keras", "--baseline", "b.keras", "--data", "five.npz"
+    )
+    assert (status, "another order" in result["error"]) == (2, True)
+
+
 def test_a_floor_holds_for_every_class_and_a_class_without_images_misses_it(sturdy):
     data = blobs()
     images, labels = data["x_test"], data["y_test"]
@@ -156,9 +178,9 @@ def test_the_command_gives_the_same_settings(preset, command, monkeypatch):
     monkeypatch.setattr("robot.workflows.harden.harden", record)
     command(*shlex.split(as_command("harden", config, False))[1:])
     assert seen[0].but(generators={}) == config.but(generators={})
-    for name, options in config.generators.items():
+    for name in config.generators:
         again = registry.resolve("generator", name, seen[0].options_of("generator", name))
-        assert again == registry.resolve("generator", name, options)
+        assert again == registry.resolve("generator", name, config.options_of("generator", name))
 
 
 def test_a_report_never_overwrites_a_model(sturdy, command):
