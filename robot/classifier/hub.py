@@ -1,5 +1,6 @@
 """KerasHub's image classifiers, whose `predict` runs a preprocessor that calling them does not."""
 
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from robot.engine import keras, ops
 _HUGGING_FACE = "hf://"
 _SCHEMES = (_HUGGING_FACE, "kaggle://")
 _INSTALL = "Install robot with the extra hub: pip install '.[hub]' in its folder."
+_FIT_IT_YOURSELF = "Give it a preprocessor in KerasHub, and pass the saved .keras file."
+_TRANSFORMERS_CONFIG = "preprocessor_config.json"
 _UNIT_SCALE = 0.1
 """A preprocessor that scales by less than this takes pixels in 0..255."""
 
@@ -50,11 +53,36 @@ def load_preset(preset: str, image_size: tuple[int, int] | None) -> tuple[Any, b
             task, has_head = from_preset(preset), True
         except TypeError:  # A backbone alone, which leaves the number of classes open.
             task, has_head = from_preset(preset, num_classes=2), False
+    add_published_converter(task, preset)
     if image_size and (converter := _converter(task)):
         if (fixed := tuple(task.input.shape[1:3])) not in (image_size, (None, None)):
             raise RobotError("{} takes only {}x{}. Leave out --image-size.".format(preset, *fixed))
         converter.image_size = image_size
     return task, has_head
+
+
+def add_published_converter(task: Any, preset: str) -> None:
+    """KerasHub leaves a model of the Transformers library without its resizing and scaling."""
+    preprocessor = task.preprocessor
+    if getattr(preprocessor, "image_converter", True) is not None:
+        return
+    with blame(f"{preset} does not say how its images are prepared", _FIT_IT_YOURSELF):
+        file = Path(preset, _TRANSFORMERS_CONFIG)
+        if preset.startswith(_HUGGING_FACE):
+            from huggingface_hub import hf_hub_download
+
+            file = Path(hf_hub_download(preset.removeprefix(_HUGGING_FACE), _TRANSFORMERS_CONFIG))
+        config = json.loads(file.read_bytes())
+        mean, std = (np.array(config[key]) for key in ("image_mean", "image_std"))
+        if not config.get("do_normalize", True):
+            mean, std = 0 * mean, 0 * std + 1
+        preprocessor.image_converter = preprocessor.image_converter_cls(
+            image_size=tuple(map(int, task.input.shape[1:3])),
+            scale=(config.get("rescale_factor", 1 / 255) / std).tolist(),
+            offset=(-mean / std).tolist(),
+            interpolation={2: "bilinear", 3: "bicubic"}[config.get("resample", 2)],
+            crop_to_aspect_ratio=bool(config.get("do_center_crop")),
+        )
 
 
 def _check_offered(preset: str) -> None:

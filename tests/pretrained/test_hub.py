@@ -13,6 +13,7 @@ from robot.classifier import hub
 from robot.classifier.adapter import Classifier
 from robot.classifier.converting import converted
 from robot.classifier.heads import fit_linear
+from robot.classifier.hub import add_published_converter
 from robot.classifier.inputs import InputConvention
 from robot.classifier.plain import as_classifier
 from robot.classifier.runtimes import TFLiteFile
@@ -225,3 +226,14 @@ def test_a_tflite_file_includes_the_preprocessor(interpolation):
     Path("m.tflite").write_bytes(converted(classifier, "tflite", images / 255))
     expected = model.predict(images, verbose=0)
     np.testing.assert_allclose(TFLiteFile(Path("m.tflite"))(images), expected, atol=1e-3)
+
+
+def test_a_transformers_model_gets_the_preprocessing_that_it_publishes():
+    model = task("vit")
+    model.preprocessor.image_converter = None
+    with pytest.raises(robot.RobotError, match="does not say how its images are prepared"):
+        add_published_converter(model, ".")
+    Path("preprocessor_config.json").write_text('{"image_mean": [0.5], "image_std": [0.25]}')
+    add_published_converter(model, ".")
+    prepared = np.asarray(model.preprocess_samples(np.full((1, 9, 9, 3), 255, np.float32)))
+    np.testing.assert_allclose(prepared, np.full((1, 16, 16, 3), 2), rtol=1e-5)
