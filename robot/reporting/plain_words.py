@@ -101,7 +101,7 @@ def _not_shown(result: Evaluation | Hardening) -> str:
     if isinstance(result, Evaluation) and (old := result.baseline):
         loss = -min(old.clean_accuracy.interval[0], old.robustness.interval[0])
         if loss > old.tolerance and result.status == "met":
-            parts.append(f"So few images cannot rule out a loss of up to {100 * loss:.1f} points.")
+            parts.append(f"A real loss of up to {100 * loss:.1f} points is not ruled out.")
     if result.rests_on_a_guess:
         parts.append("How the model takes its input was partly guessed: see the warnings.")
     other = "deliberate noise" if result.threat else "tilt or blur"

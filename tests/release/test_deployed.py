@@ -15,7 +15,7 @@ import robot
 from robot.classifier.deployed import Steered
 from robot.classifier.loading import load_model
 from robot.engine import keras
-from robot.evaluation.levels import CASCADE
+from robot.evaluation.levels import CASCADE, STANDARD
 from robot.evaluation.measure import Evaluator
 from robot.methods.attacks.rays import RayS
 from robot.threats.balls import Threat
@@ -69,11 +69,10 @@ def test_a_plain_lenet_in_int8_scores_nothing_at_the_usual_radius(int8_lenet, so
     assert not result.warnings
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     ("scale", "options"),
     [
-        (1, {}),
+        pytest.param(1, {}, marks=pytest.mark.core),
         (1, {"shape": (1, 1, 6, 6), "last": "Softmax"}),
         (1, {"shape": (4, 36), "save_as_external_data": True, "size_threshold": 0}),
         (255, {"kind": "uint8"}),
@@ -101,15 +100,19 @@ def test_rays_needs_nothing_but_the_class():
     assert broken[case.distances("linf") < 0.95 * threat.eps].all()
 
 
-@pytest.mark.core
-def test_with_a_source_the_verdict_is_the_files_and_the_search_goes_on_to_its_boundary():
+@pytest.mark.parametrize("level", [pytest.param(STANDARD, marks=pytest.mark.core), CASCADE])
+def test_with_a_source_the_verdict_is_the_files_and_the_search_goes_on_to_its_boundary(level):
     """The file's boundary lies 1.0 logits from the source's, on the far side for class 0."""
     case = linear(2)
     file = wrap(load_model(save_onnx("m.onnx", case.weights, case.bias + np.array([1, 0]))).model)
     lead = (case.logits[:, 0] + 1 - case.logits[:, 1]) * (1 - 2 * case.labels)
     distances = lead / np.abs(np.diff(case.weights)).sum()
     threat, steered = Threat("linf", float(np.median(distances))), Steered(file, case.classifier)
-    trial = Evaluator(steered, threat).measure(split_of(case.images, case.labels), CASCADE).trial
+    trial = (
+        Evaluator(steered, threat)
+        .measure(split_of(case.images, case.labels), level, probe=False)
+        .trial
+    )
     np.testing.assert_array_equal(trial.clean, distances > 0)
     np.testing.assert_array_equal(trial.robust, distances > threat.eps)
 

@@ -41,7 +41,6 @@ def by_scipy(
     return np.clip(moved + gain * (moved - moved.mean(axis=(0, 1))) + light, 0, 1)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(("fill", "mode"), [("black", "grid-constant"), ("edge", "nearest")])
 def test_every_change_is_scipys_on_the_host_and_in_a_kernel(fill, mode):
     threat = read_threat(f"{EVERYTHING},fill={fill}").scaled(0.9)
@@ -153,6 +152,7 @@ def test_refinement_finds_a_fault_between_the_points_of_the_grid():
         assert (classifier.judge(found.images, task[0], task[2])[1] == is_found).all()
 
 
+@pytest.mark.core
 def test_fol_is_the_gain_that_is_left_within_the_range():
     case, threat = linear(2), read_threat("brightness=0.1")
     task = case.classifier, case.images, case.labels, threat, rng()
@@ -162,8 +162,9 @@ def test_fol_is_the_gain_that_is_left_within_the_range():
     np.testing.assert_allclose(suite.fol, (1 - np.exp(-suite.zol)) * left, rtol=0.01, atol=1e-5)
 
 
+@pytest.mark.core
 def test_seeds_keep_their_parameters_in_the_corpus_so_their_tests_get_worse():
-    case, threat = linear(5), read_threat("rotate=20,brightness=0.1")
+    case, threat = linear(5), read_threat("rotate=20,blur=1,brightness=0.1")
     seeds = case.images, case.labels, np.arange(64)
 
     def worst_margins(generator):
