@@ -19,7 +19,7 @@ _CURVE_POINTS = 6
 _NEW_KERNELS = 12
 """Compiled for the first time at the end, as forward kernels would count."""
 _REPORT_SECONDS, _LEAST_SECONDS = 2.0, 10.0
-_FEWEST = 8
+_FEWEST, _FEWEST_CHARTED = 8, 2
 USUAL_AUDIT_SECONDS = Config.model_fields["audit_seconds"].default
 
 
@@ -87,6 +87,11 @@ class ClosingPlan:
         fixed = self.saving_seconds + self._compiling_seconds + _REPORT_SECONDS
         return fixed + min(passes * self.speed.pass_seconds, share)
 
+    def least_seconds(self) -> float:
+        """With the fewest images, for an original that no round has changed."""
+        passes = _FEWEST * (self._passes_per_image // 2 + 8) + _FEWEST_CHARTED * self._curve_passes
+        return self.saving_seconds + self._compiling_seconds + passes * self.speed.pass_seconds
+
     def sizes(self, seconds: float) -> ClosingSizes:
         """For so many `seconds` after the model is saved. The audit gets over half of them."""
         seconds = max(seconds - self._compiling_seconds - _REPORT_SECONDS, _LEAST_SECONDS)
@@ -100,7 +105,7 @@ class ClosingPlan:
         share, affords = 0.33 if self._has_audit else 0.8, self.speed.affords
         return ClosingSizes(
             affords(share * seconds, self._passes_per_image, self.usual_images, _FEWEST),
-            affords(0.06 * seconds, 2 * self._curve_passes, REPORT_SAMPLES, 2),
+            affords(0.06 * seconds, 2 * self._curve_passes, REPORT_SAMPLES, _FEWEST_CHARTED),
             probed_images(self.speed, 0.06 * seconds),
             exported,
             level,

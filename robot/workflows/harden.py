@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ from robot.hardening.set_up import SetUp
 from robot.methods.generators import Traits
 from robot.methods.subject import bound
 from robot.reporting.tensorboard import TensorBoardLog
-from robot.reporting.verdicts import goal, share
+from robot.reporting.verdicts import duration, goal, share
 from robot.results import Hardening
 from robot.results.events import Event, Notice, Understood
 from robot.store import rundir
@@ -130,6 +131,7 @@ class _Run:
                 self._config, job.speed, len(job.splits["test"]), time.perf_counter() - began
             )
             self._clock.reserve = plan.reserve()
+            job.warn(*self._too_slow(job, sizes, plan))
             try:
                 return self._work(job, writer, set_up, sizes, plan)
             except KeyboardInterrupt:
@@ -198,6 +200,21 @@ class _Run:
             **({"pace": pace} if is_cut or sizes.round_seeds != config.round_seeds else {}),
         )
         return set_up, sizes
+
+    def _too_slow(self, job: Job, sizes: Sizes, plan: ClosingPlan) -> Iterator[str]:
+        """A warning if the measurements alone, at their smallest, will outlast the budget."""
+        config, speed = self._config, job.speed
+        attacked = attacked_images(config, speed, sizes.validation_samples)
+        passes = (
+            sizes.validation_samples + sizes.class_probe + attacked * config.level.opening.passes
+        )
+        least = self._clock.spent() + passes * speed.pass_seconds + plan.least_seconds()
+        if not self._latest and least > max(1.1 * self._clock.limit, self._clock.limit + 30):
+            yield (
+                f"The model is too slow for --max-minutes {config.max_minutes:g}: measuring it on "
+                f"the fewest images takes about {duration(least)}, and leaves no time to train. "
+                "Raise the budget, or use smaller images, a smaller model or a GPU."
+            )
 
     def _sizes(self, job: Job) -> Sizes:
         """A resumed run keeps its own. One that has none stored was never cut down."""

@@ -1,6 +1,7 @@
 """Budgets, on a clock that only the model's passes advance."""
 
 import math
+import re
 import time
 
 import pytest
@@ -51,6 +52,16 @@ def test_the_budget_bounds_the_whole_command(slow_model, seconds, minutes):
     )
     assert f"There was time to attack {result.after.samples} of the 1,200" in result.warnings[-1]
     assert "passes a second" in result.understood["pace"]
+    assert "too slow" not in " ".join(result.warnings)
+
+
+def test_a_budget_that_cannot_be_kept_is_said_to_be_so_with_the_time_needed(slow_model):
+    slow_model["pass"] = 0.8
+    result = harden(max_minutes=8, eps=0.03, **HOPELESS | {"target": 0.6})
+    [minutes] = re.findall(
+        r"too slow for --max-minutes 8.* about (\d+) min", " ".join(result.warnings)
+    )
+    assert 60 * int(minutes) == pytest.approx(slow_model["now"], rel=0.3)
 
 
 def test_a_cycle_that_outlasts_the_budget_is_given_up(slow_model):
