@@ -64,3 +64,8 @@ def blame(what: str, advice: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         raise RobotError(f"{what}: {brief(error).rstrip('.')}. {advice}".strip()) from error
+
+
+def flag_of(key: str) -> str:
+    """The command-line flag of a setting."""
+    return "--" + key.replace("_", "-")

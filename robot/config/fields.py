@@ -18,7 +18,7 @@ from pydantic import (
     ValidationInfo,
 )
 
-from robot.base.errors import suggest
+from robot.base.errors import flag_of, suggest
 from robot.base.records import as_items
 from robot.classifier.converting import FILES, SAVED_MODEL
 
@@ -27,7 +27,7 @@ _DECIMAL_COMMA = re.compile(r"(?<![\d.,/])(0,\d+|\d,(?:0\d+|5|25|75))(?![\d.,/])
 
 
 def _flag(info: ValidationInfo) -> str:
-    return "--" + str(info.field_name).replace("_", "-")
+    return flag_of(str(info.field_name))
 
 
 def _number(text: str, flag: str) -> float:

@@ -115,14 +115,15 @@ def level_of(label: str) -> Level:
 
 
 def alone(opening: Opening) -> Level:
+    """The level that runs this opening, and nothing after it."""
     return Level(opening.label, opening.label, opening.title, "", opening=opening)
 
 
-def opening_of(trial: Trial) -> Opening:
-    return level_named(STANDARD.name, trial.threat, trial.by_queries).opening
+def opening_for(threat: ThreatModel, by_queries: bool) -> Opening:
+    return level_named(STANDARD.name, threat, by_queries).opening
 
 
 def run_standard(trial: Trial, random_fgsm: bool = False) -> None:
     """The opening that suits the trial's threat and model."""
-    opening_of(trial).run(trial, random_fgsm)
+    opening_for(trial.threat, trial.by_queries).run(trial, random_fgsm)
     trial.opened = trial.robust

@@ -23,7 +23,7 @@ from robot.evaluation.levels import (
     Level,
     Opening,
     alone,
-    level_named,
+    opening_for,
     run_standard,
 )
 from robot.evaluation.sequences import run_single
@@ -60,7 +60,7 @@ class Evaluator:
 
     @property
     def opening(self) -> Opening:
-        return level_named(STANDARD.name, self.threat, self.by_queries).opening
+        return opening_for(self.threat, self.by_queries)
 
     def trial(self, split: Split) -> Trial:
         task = self.classifier, split, self.threat, self.seed

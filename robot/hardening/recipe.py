@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from robot.base.errors import flag_of
 from robot.base.records import Record
 from robot.evaluation.levels import STANDARD, Level, level_named
 from robot.hardening.fine_tuning import FineTuning
@@ -24,7 +25,7 @@ from robot.metrics.loss import FolForm
 def _share(value: Any, info: ValidationInfo) -> float:
     """`0.6` or `60%`."""
     key = str(info.field_name)
-    flag = {"retire": "corpus.retire", "class_floor": key}.get(key, "--" + key.replace("_", "-"))
+    flag = {"retire": "corpus.retire", "class_floor": key}.get(key, flag_of(key))
     text = str(value).strip().replace(",", ".")
     try:
         share = float(text[:-1]) / 100 if text.endswith("%") else float(text)

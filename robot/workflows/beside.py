@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import replace
 
-from robot.base.errors import RobotError
+from robot.base.errors import RobotError, flag_of
 from robot.base.files import sha256_of
 from robot.base.guesses import Doubt, concerning
 from robot.classifier.loading import file_of
@@ -24,7 +24,7 @@ def load_beside(inputs: Inputs, job: Job, key: str) -> Companion:
     It is fed as the `baseline_` settings say, or as it stores, or else as found by trial. A trial
     cannot find every convention, so one that is stated for the model holds unless clearly worse.
     """
-    source, flag = inputs.source(key), "--" + key.replace("_", "-")
+    source, flag = inputs.source(key), flag_of(key)
     sample = job.seen.sample(inputs.affordable(job.speed, _PASSES, _SAMPLE))
     ways, found = _ways_to_feed(inputs, job, key), list[Companion]()
     for way in ways:

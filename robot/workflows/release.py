@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from robot.base.errors import RobotError, list_names
+from robot.base.errors import RobotError, flag_of, list_names
 from robot.classifier import loading
 from robot.classifier.adapter import Classifier
 from robot.classifier.deployed import Steered
@@ -41,14 +41,14 @@ def check_release(inputs: Inputs, single: Any) -> None:
     """Whatever can be refused before the engine starts."""
     config, is_blind = inputs.config, False
     for key, its_source in (("model", "source"), ("baseline", "baseline_source")):
-        model, source, flag = inputs.source(key), inputs.source(its_source), _flag(its_source)
+        model, source, flag = inputs.source(key), inputs.source(its_source), flag_of(its_source)
         for name, given in ((key, model), (its_source, source)) if key == "baseline" else ():
             if isinstance(given, int | float | list | tuple | dict):
                 raise RobotError(f"{name} takes a model or its path, not {given!r:.40}.")
         if key == "baseline" and model is not None:
             loading.check_model_source(model, None, inputs.trust_model, may_be_deployed=True)
         if source is not None and not loading.is_deployed(model):
-            raise RobotError(f"{flag} is for a {_flag(key)} that is a TFLite or an ONNX file.")
+            raise RobotError(f"{flag} is for a {flag_of(key)} that is a TFLite or an ONNX file.")
         if loading.is_deployed(source):
             raise RobotError(f"{flag} takes the Keras model that {model} was converted from.")
         if source is not None:
@@ -57,7 +57,7 @@ def check_release(inputs: Inputs, single: Any) -> None:
     if inputs.source("baseline") is None:
         for key in ("tolerance", *(f"baseline_{key}" for key in CONVENTION)):
             if getattr(config, key) != type(config).model_fields[key].default:
-                raise RobotError(f"{_flag(key)} has no effect without --baseline.")
+                raise RobotError(f"{flag_of(key)} has no effect without --baseline.")
     if is_blind and single and not isinstance(single, Square | RayS):
         raise RobotError(
             f"--attack {config.attack} needs gradients, which a deployed file lacks. Pass its "
@@ -69,10 +69,6 @@ def check_release(inputs: Inputs, single: Any) -> None:
         loading.is_deployed(inputs.source(k)) for k in ("model", "baseline")
     ):
         raise RobotError("Workers take Keras models. For a deployed file, leave out --jobs.")
-
-
-def _flag(key: str) -> str:
-    return "--" + key.replace("_", "-")
 
 
 class Release:
