@@ -13,6 +13,7 @@ import numpy as np
 from robot import engine
 from robot.base.errors import RobotError, blame
 from robot.base.records import Array, Tensor
+from robot.classifier.resampling import Resampling
 from robot.engine import keras, ops
 
 _HUGGING_FACE = "hf://"
@@ -190,18 +191,7 @@ def resizing_in_products(model: Any, own: tuple[int, ...]) -> Callable[[Tensor],
     is_plain = options.get("interpolation") in ("bilinear", "nearest") and not options["antialias"]
     if not size or size == own or is_plain:
         return lambda images: images
-    # Resizing is linear along each axis, so an image of one lit row or column gives its weights.
-    rows, columns = (
-        np.asarray(ops.image.resize(lit[..., None] * np.ones((*own, 1), "f"), size, **options))
-        for lit in (np.eye(own[0], dtype="f")[:, :, None], np.eye(own[1], dtype="f")[:, None])
-    )
-
-    def resized(images: Tensor) -> Tensor:
-        planes = ops.matmul(ops.transpose(images, (0, 3, 1, 2)), columns[:, size[0] // 2, :, 0])
-        planes = ops.matmul(ops.swapaxes(planes, 2, 3), rows[:, :, size[1] // 2, 0])
-        return ops.transpose(planes, (0, 3, 2, 1))
-
-    return resized
+    return Resampling.of(lambda images: ops.image.resize(images, size, **options), own).apply
 
 
 def takes_8_bit_range(model: Any) -> bool:

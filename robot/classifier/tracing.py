@@ -1,7 +1,7 @@
 """Changes to a model that last only while a kernel is traced."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
@@ -73,33 +73,63 @@ def in_inference_mode(layers: Sequence[Any]) -> Iterator[None]:
             layer, *inputs, **options | {"training": False}
         )
 
+    with _replacing("call", {layer: calling(layer) for layer in layers}):
+        yield
+
+
+@contextmanager
+def recording_batchnorm(model: Any, fixed: Sequence[Any]) -> Iterator[dict[Any, Tensor]]:
+    """Yields the input of each BatchNorm layer that trains on its batch's own statistics."""
+    batches: dict[Any, Tensor] = {}
+
+    def calling(layer: Any) -> Callable[..., Tensor]:
+        def call(inputs: Tensor, *more: Any, **options: Any) -> Tensor:
+            if options.get("training"):
+                batches[layer] = ops.cast(inputs, "float32")
+            return type(layer).call(layer, inputs, *more, **options)
+
+        return call
+
+    with _replacing("call", {layer: calling(layer) for layer in live_batchnorm(model, fixed)}):
+        yield batches
+
+
+def live_batchnorm(model: Any, fixed: Sequence[Any]) -> list[Any]:
+    """The layers whose statistics training changes: neither frozen nor `fixed`."""
+    return [
+        layer
+        for layer in all_layers(model)
+        if isinstance(layer, keras.layers.BatchNormalization)
+        and layer.trainable
+        and layer not in fixed
+    ]
+
+
+@contextmanager
+def _replacing(method: str, replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
+    """For each layer among the keys, past the tracking of attributes that Keras does."""
     try:
-        for layer in layers:
-            vars(layer)["call"] = calling(layer)
+        for layer, replacement in replacements.items():
+            vars(layer)[method] = replacement
         yield
     finally:
-        for layer in layers:
-            vars(layer).pop("call", None)
+        for layer in replacements:
+            vars(layer).pop(method, None)
 
 
 @contextmanager
 def tuned_convolutions(model: Any) -> Iterator[None]:
     """Compute some convolutions in another way, which gives the same values."""
-    replaced = [
-        (layer, convolve)
+    replaced = {
+        layer: functools.partial(convolve, layer)
         for layer in all_layers(model)
         if type(layer) is keras.layers.Conv2D
         and layer.data_format == "channels_last"
         and layer.built
         and (convolve := _replacement(layer))
-    ]
-    try:
-        for layer, convolve in replaced:
-            vars(layer)["convolution_op"] = functools.partial(convolve, layer)
+    }
+    with _replacing("convolution_op", replaced):
         yield
-    finally:
-        for layer, _ in replaced:
-            vars(layer).pop("convolution_op", None)
 
 
 def _replacement(layer: Any) -> Callable[[Any, Tensor, Tensor], Tensor] | None:

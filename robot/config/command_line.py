@@ -24,11 +24,10 @@ def as_command(command: str, config: Config, trust_model: bool) -> str | None:
     values = config.model_dump(mode="json")
     if IN_MEMORY in json.dumps(values):
         return None
-    usual = layers.resolve_for(command, {key: values[key] for key in _CHOOSE_PRESETS})
+    choices = (*_CHOOSE_PRESETS, *["attack"] * config.proves)
+    usual = layers.resolve_for(command, {key: values[key] for key in choices})
     defaults = usual.model_dump(mode="json")
-    defaults |= {
-        key: value for key, value in Config().model_dump().items() if key in _CHOOSE_PRESETS
-    }
+    defaults |= {key: value for key, value in Config().model_dump().items() if key in choices}
     for kind in ("generator", "selector", "attack"):
         for name in filter(lambda one: registry.is_built_in(kind, one), values[f"{kind}s"]):
             options = defaults[f"{kind}s"].get(name, {})

@@ -19,6 +19,7 @@ from robot.config.schema import Config
 from robot.config.yaml_text import Values as Values
 from robot.config.yaml_text import nested, parse_value, parse_yaml
 from robot.data import named
+from robot.evaluation.levels import CASCADE, PROOF
 from robot.hardening.fine_tuning import PLAIN
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS
 
@@ -32,7 +33,11 @@ _REPLACED_IN_A_GRID = {
 }
 """A flag, and the keys of a file that it takes the place of."""
 _TAKE_A_THREAT = ("evaluate", "harden", "compare")
-_USUAL: dict[str, Values] = {"select": {"keep": 0.1}, "retrain": {"epochs": 10}}
+_USUAL: dict[str, Values] = {
+    "select": {"keep": 0.1},
+    "retrain": {"epochs": 10},
+    "certify": {"attack": CASCADE.name},
+}
 
 
 def presets() -> dict[str, Path]:
@@ -58,7 +63,7 @@ def user_values(
         values.pop(key, None)
     earlier_protocol = values.get("protocol", "fresh")
     if given.get("protocol", earlier_protocol) != earlier_protocol and "protocol" in values:
-        for key in (*read_config("paper"), "round_seeds", *FRESH_ONLY):
+        for key in (*read_config("paper"), "round_seeds", "bound_share", *FRESH_ONLY):
             values.pop(key, None)
     if isinstance(earlier := values.get("compare"), dict) and isinstance(
         given.get("compare"), dict
@@ -97,6 +102,8 @@ def resolve_for(command: str, values: Values, resume: bool = False) -> Config:
             f"robot {command} takes no threat. That is for {', '.join(_TAKE_A_THREAT)}."
         )
     preset = f"{command}-threat" if values.get("threat") else command
+    if preset == "harden" and values.get("attack") == PROOF.name:
+        preset = "harden-proof"
     has_preset = preset in presets() and not _protocol_preset(values)
     return resolve(values, read_config(preset) if has_preset else _USUAL.get(command))
 

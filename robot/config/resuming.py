@@ -11,7 +11,10 @@ from robot.config.schema import Config
 from robot.evaluation.levels import LEVELS
 
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
-_FREE = ("confirm", "audit", "audit_samples", "audit_seconds", "export", "backend", "accelerate")
+_FREE = (
+    "confirm", "audit", "audit_samples", "audit_seconds", "proof_seconds", "export", "backend",
+    "accelerate",
+)  # fmt: skip
 _AXES = ("generators", "selectors", "methods", "seconds", "passes", "keep")
 
 
@@ -21,6 +24,8 @@ def resume_harden(stored: Values, asked: Values) -> Config:
     for key in old:
         if old[key] == new[key] or key in _FREE:
             continue
+        if key == "attack" and (before.proves or after.proves):  # Its rounds are judged otherwise.
+            raise refusal(key, old[key], new[key])
         # A name that is no level at all gets the usual message later.
         if key == "attack" and new[key] not in list(LEVELS)[: list(LEVELS).index(old[key])]:
             continue

@@ -192,6 +192,8 @@ class Config(Recipe):
     audit: bool = True
     audit_samples: PositiveInt = 300
     audit_seconds: PositiveFloat = 30.0
+    proof_seconds: PositiveFloat = 120.0
+    """For CROWN and its slopes; and as many again for the search for the largest proved radius."""
     export: Annotated[bool | tuple[str, ...], BeforeValidator(export_kinds)] = False
     """`true` is a SavedModel."""
 
@@ -280,6 +282,8 @@ class Config(Recipe):
             raise ValueError(
                 "Suites, replays and --metrics are for pixel noise. They take no --threat."
             )
+        if self.natural_changes and self.share_for_bounds:
+            raise ValueError("Bounds and proofs are for pixel noise. They take no --threat.")
         if self.natural_changes and self.attack not in LEVELS:
             raise ValueError(
                 f"--attack {self.attack} changes single pixels. --threat is searched by a grid, "

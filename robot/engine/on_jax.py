@@ -120,6 +120,12 @@ def value_and_gradient(
     return values, gradient, extra
 
 
+def pull_back(
+    function: Callable[..., Tensor], at: Sequence[Tensor], upstream: Tensor
+) -> list[Tensor]:
+    return list(jax.vjp(function, *at)[1](upstream))
+
+
 def weight_gradients(
     loss: Callable[[], Tensor], variables: Sequence[Any]
 ) -> tuple[Tensor, list[Tensor]]:

@@ -79,6 +79,16 @@ def value_and_gradient(
     return values, None if gradient is None else tf.convert_to_tensor(gradient), extra
 
 
+def pull_back(
+    function: Callable[..., Tensor], at: Sequence[Tensor], upstream: Tensor
+) -> list[Tensor]:
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(at)
+        output = function(*at)
+    gradients = tape.gradient(output, list(at), upstream, unconnected_gradients="zero")
+    return list(map(tf.convert_to_tensor, gradients))
+
+
 def weight_gradients(
     loss: Callable[[], Tensor], variables: Sequence[Any]
 ) -> tuple[Tensor, list[Tensor]]:

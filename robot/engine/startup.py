@@ -56,6 +56,11 @@ class Engine(Protocol):
     ) -> tuple[Tensor, Tensor | None, Any]:
         """`(values, the gradient of their sum if there is one, extra)`."""
 
+    def pull_back(
+        self, function: Callable[..., Tensor], at: Sequence[Tensor], upstream: Tensor
+    ) -> list[Tensor]:
+        """`upstream` times the Jacobian, for each argument. The function changes no variable."""
+
     def weight_gradients(
         self, loss: Callable[[], Tensor], variables: Sequence[Any]
     ) -> tuple[Tensor, list[Tensor]]: ...

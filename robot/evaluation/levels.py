@@ -71,6 +71,8 @@ STRONG = Level(
 )  # fmt: skip
 LEVELS = {level.name: level for level in (STANDARD, CASCADE, STRONG)}
 """From the weakest to the strongest. Every command takes each of them."""
+PROOF = CASCADE._replace(name="proof", summary="For harden: train against bounds, until proved.")
+"""A target for the proved share. The cascade gives the upper bound that stands beside it."""
 
 _REFINED = partial(sequences.run_grid, "refined grid", GridSearch())
 _DENSE = partial(sequences.run_grid, "dense grid", GridSearch(points=3000, starts=10, steps=50))
@@ -98,6 +100,8 @@ def level_named(name: str, threat: ThreatModel | None = None, by_queries: bool =
     """
     if isinstance(threat, NaturalChanges):
         return DENSE_GRID if name == STRONG.name else GRID
+    if name == PROOF.name:
+        return PROOF
     if name in LEVELS:
         return (MANY_QUERIES if LEVELS[name].steps else QUERIES) if by_queries else LEVELS[name]
     opening = _FEW_QUERIES if by_queries else GRADIENTS

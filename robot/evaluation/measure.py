@@ -41,6 +41,7 @@ class Measured(NamedTuple):
     failures: list[Failure]
     frozen: FrozenSet | None
     trial: Trial
+    at_smaller_radii: Sequence[Trial] = ()
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,10 @@ class Evaluator:
 
         Without `probe`, the self-checks of FGSM+PGD leave out their short searches.
         """
-        curve, carried = self._curve(split, level, single, smaller_radii)
+        smaller = self._at_radii(split, level, single, smaller_radii)
         trial = self.trial(split)
-        if curve:
-            trial.remove("smaller radii", carried)
+        if smaller:
+            trial.remove("smaller radii", smaller[-1].robust)
         frozen = FrozenSet.from_standard_attacks(trial, self.random_fgsm) if freeze else None
         if not freeze:
             run_standard(trial, self.random_fgsm)
@@ -92,20 +93,21 @@ class Evaluator:
         figures = trial.measurement(level.label, self.class_names).but(
             checks=findings.checks,
             reliable=findings.reliable,
-            curve=(*curve, _point(trial, level)) if curve else (),
+            curve=tuple(_point(one, level) for one in (*smaller, trial)) if smaller else (),
         )
-        return Measured(figures, by_itself, list(trial.failures.values()), frozen, trial)
+        return Measured(figures, by_itself, list(trial.failures.values()), frozen, trial, smaller)
 
     def curve(
         self, split: Split, radii: Sequence[float], level: Level | None = None
     ) -> tuple[CurvePoint, ...]:
-        return self._curve(split, level or alone(self.opening), None, radii)[0]
+        level = level or alone(self.opening)
+        return tuple(_point(trial, level) for trial in self._at_radii(split, level, None, radii))
 
-    def _curve(
+    def _at_radii(
         self, split: Split, level: Level, single: Generator | None, radii: Sequence[float]
-    ) -> tuple[tuple[CurvePoint, ...], Array]:
-        """An image broken at one radius is broken at every larger one, so the curve never rises."""
-        points, carried = [], np.ones(len(split), bool)
+    ) -> list[Trial]:
+        """An image broken at one radius is broken at every larger one, so a curve never rises."""
+        trials, carried = [], np.ones(len(split), bool)
         for eps in sorted(radii):
             threat, title = self.threat.with_size(float(eps)), f"radius {eps:.3g}"
             trial = replace(self, threat=threat, title=title).trial(split)
@@ -115,9 +117,9 @@ class Evaluator:
                 level.run(trial)
             if eps and single:
                 trial.apply(level.name, single)
-            points.append(_point(trial, level))
+            trials.append(trial)
             carried = trial.robust
-        return tuple(points), carried
+        return trials
 
     def fol_of_attacks(self, split: Split) -> Array:
         """The FOL of an attack's tests: what the paper's Fig. 5 shows shrinking."""

@@ -6,11 +6,13 @@ import numpy as np
 
 from robot.base.intervals import interval, lower_bound, samples_to_prove
 from robot.base.randomness import stream
+from robot.bounds.prover import Prover
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.frozen import FrozenSet
-from robot.evaluation.levels import Level, run_standard
+from robot.evaluation.levels import PROOF, Level, run_standard
 from robot.evaluation.measure import Evaluator
+from robot.evaluation.proofs import proved_by_intervals
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.trial import Trial, correct
 from robot.results import Confirmation, Round
@@ -25,10 +27,18 @@ class Validator:
     """Create it while the classifier still holds the original weights."""
 
     def __init__(
-        self, evaluator: Evaluator, split: Split, by_frozen_set: bool, attacked: int | None = None
+        self,
+        evaluator: Evaluator,
+        split: Split,
+        by_frozen_set: bool,
+        attacked: int | None = None,
+        prover: Prover | None = None,
     ) -> None:
-        """Only the first `attacked` images are attacked. Clean accuracy is judged on all."""
-        self._evaluator, self._whole = evaluator, split
+        """Only the first `attacked` images are attacked. Clean accuracy is judged on all.
+
+        With a `prover`, the figure that counts is the share of those that intervals prove.
+        """
+        self._evaluator, self._whole, self._prover = evaluator, split, prover
         self._split = split.sample(attacked) if attacked and attacked < len(split) else split
         self.attacked = len(self._split)
         self._original = self._trial(self._split, 0, "validating")
@@ -56,7 +66,8 @@ class Validator:
 
     def _quick_estimate(self, number: int, low: float, high: float) -> Trial | None:
         """The attacks on a few images, if those put robustness surely between `low` and `high`."""
-        if self.by_frozen_set or len(self._split) < 3 * _FEW or high - low < 2 * _LEAST_MARGIN:
+        is_close = high - low < 2 * _LEAST_MARGIN
+        if self.by_frozen_set or self._prover or len(self._split) < 3 * _FEW or is_close:
             return None
         trial = self._attacked(self._split.sample(_FEW), number, "validating")
         least, most = interval(trial.robustness, _FEW)
@@ -74,7 +85,8 @@ class Validator:
         clean, labels = float(right.mean()), self._whole.labels
         by_class = zip(np.bincount(labels, right), np.bincount(labels), strict=True)
         frozen = self._frozen.accuracy(classifier)
-        judged = figures.robustness, figures.samples
+        proved = self._proved(trial)
+        judged = figures.robustness if proved is None else proved, figures.samples
         if self.by_frozen_set and frozen is not None:
             judged = frozen, len(self._frozen.tests)
         clean_bound = lower_bound(clean, len(self._whole))
@@ -89,7 +101,11 @@ class Validator:
             beats_constant=clean_bound > self.majority_share,
             attacked_samples=figures.samples,
             class_accuracy=tuple(float(hits / n) if n else None for hits, n in by_class),
+            proved=proved,
         )
+
+    def _proved(self, trial: Trial) -> float | None:
+        return float(proved_by_intervals(self._prover, trial).mean()) if self._prover else None
 
     def confirm(
         self, number: int, level: Level, target: float, samples: int, probe: bool = True
@@ -98,6 +114,8 @@ class Validator:
 
         Without `probe`, the self-checks of FGSM+PGD leave out their short searches.
         """
+        if self._prover:
+            return self._by_proof(self._in_full(number), target)
         if level.is_sequential:  # Enough for its stricter bound to reach a high target.
             samples = max(samples, 3 * samples_to_prove(target))
         whole, samples = self._in_full(number), min(samples, len(self._split))
@@ -124,6 +142,20 @@ class Validator:
             dead_gradients=dead,
         )
 
+    def _by_proof(self, trial: Trial, target: float) -> Confirmation:
+        """No attack can lower a proved share, and no self-check of an attack bears on it."""
+        bound = lower_bound(self._proved(trial) or 0, len(trial.split))
+        return Confirmation(
+            attack=PROOF.name,
+            target=target,
+            passed=bound >= target,
+            robustness=trial.robustness,
+            lower_bound=bound,
+            samples=len(trial.split),
+            reliable=True,
+            dead_gradients=0,
+        )
+
     def radius_within_reach(self, target: float) -> float | None:
         """The largest of some smaller radii at which the model has the target's robustness now."""
         few, threat, found = self._split.sample(_FEW_FOR_RADIUS), self._evaluator.threat, None
@@ -134,6 +166,7 @@ class Validator:
                 few
             )
             run_standard(trial, self._evaluator.random_fgsm)
-            holds, step = trial.robustness >= target, step / 2
+            proved = self._proved(trial)
+            holds, step = (trial.robustness if proved is None else proved) >= target, step / 2
             found, share = (smaller.eps, share + step) if holds else (found, share - step)
         return found

@@ -76,7 +76,7 @@ class Cycle:
             self.all_kept = joined(self.all_kept, kept.tests, kept.labels)
             losses = retrainer.with_everything(self.all_kept, rate, rng)
         else:
-            losses = retrainer.on_fresh(kept, seeds, rows, clean_ratio, rate, rng)
+            losses = retrainer.on_fresh(kept, seeds, rows, clean_ratio, rate, rng, threat)
 
         outside = threat.excludes(suite.tests, spill.take(seeds, suite.seed_indices))
         return CycleResult(seeds, rows, suite, kept, outside, losses, seconds)

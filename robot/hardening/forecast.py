@@ -32,13 +32,14 @@ def forecast(history: Sequence[Round], recipe: Recipe, images: int, pace: float)
     overstated = checks[-1][0].robustness - checks[-1][1].robustness if checks else 0.0
     shares = np.linspace(recipe.target, 1, 200)
     needed = next((s for s in shares if lower_bound(s, images) >= recipe.target), 1.0) + overstated
-    found = Forecast(round=history[-1].round, attack=recipe.level.opening.label)
+    measure = recipe.attack if recipe.proves else recipe.level.opening.label
+    found = Forecast(round=history[-1].round, attack=measure)
     is_possible = needed <= max(report.clean_accuracy for report in history)
     if is_possible and needed - level <= max(slope, 0) * math.log(_FURTHEST):
         growth = math.exp((needed - level) / slope) if needed > level else 1.0
         training = max((growth - 1) * sum(report.seconds for report in rounds), rounds[-1].seconds)
         knows_gap = any(check.attack != "standard" for _, check in checks)
-        wants_more = recipe.confirms_by_cascade or bool(recipe.level.steps)
+        wants_more = recipe.confirms_by_cascade or (bool(recipe.level.steps) and not recipe.proves)
         return found.but(
             seconds=pace * training,
             before_stronger_attacks=wants_more and not knows_gap,

@@ -1,11 +1,15 @@
 """What the trainer minimises. Each gives one value for each test of a batch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from robot.base.records import Tensor
+from robot.bounds.network import Network
+from robot.bounds.propagation import margins_by_intervals
 from robot.engine import ops
 from robot.metrics.loss import log_odds
+from robot.threats.balls import Threat
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,33 @@ class Trades:
         return CrossEntropy()(logits[:count], labels) + self.beta * divergence
 
 
-Loss: TypeAlias = CrossEntropy | Trades
+class Bounded(NamedTuple):
+    """Cross-entropy on margins between those of a test and their interval bounds around its seed.
+
+        margins = of_test - a * (of_test - bound),  a = min(1, share * mean(of_test) / mean(gap))
+
+    This is CC-IBP (De Palma et al., ICLR 2024), where `a` is a constant and the radius has a long
+    ramp. Here `a` follows each batch, so that the bounds take at most a `share` of the margin. An
+    ordinary network, whose bounds are thousands of margins wide, then does not collapse.
+    """
+
+    network: Network
+    threat: Threat
+    share: float
+
+    def __call__(
+        self, logits: Tensor, labels: Tensor, seeds: Tensor, batchnorm_inputs: Mapping[Any, Tensor]
+    ) -> Tensor:
+        network = self.network.in_training(batchnorm_inputs)
+        bounds = margins_by_intervals(network, seeds, labels, self.threat, for_training=True)
+        of_tests = ops.take_along_axis(logits, labels[:, None], axis=1) - logits
+        gaps = of_tests - bounds
+        weight = self.share * ops.mean(of_tests) / ops.maximum(ops.mean(gaps), 1e-12)
+        margins = of_tests - ops.stop_gradient(ops.clip(weight, 0.0, 1.0)) * gaps
+        return CrossEntropy()(-margins, labels)
+
+
+Loss: TypeAlias = CrossEntropy | Trades | Bounded
 
 
 def distilled(losses: Tensor, logits: Tensor, teacher: Tensor, share: float) -> Tensor:

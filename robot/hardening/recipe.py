@@ -15,11 +15,13 @@ from pydantic import (
 
 from robot.base.errors import flag_of
 from robot.base.records import Record
-from robot.evaluation.levels import STANDARD, Level, level_named
+from robot.evaluation.levels import PROOF, STANDARD, Level, level_named
 from robot.hardening.fine_tuning import FineTuning
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS, Protocol, ProtocolName
 from robot.hardening.training import Augmentation
 from robot.metrics.loss import FolForm
+
+_USUAL_BOUND_SHARE = 0.45
 
 
 def _share(value: Any, info: ValidationInfo) -> float:
@@ -106,6 +108,8 @@ class Recipe(Record):
     """The decay, for each update, of a moving average of the weights, which is the result."""
     trades_weight: NonNegativeFloat = 0.0
     """Above zero, the loss is that of TRADES with this beta."""
+    bound_share: PositiveShare | None = None
+    """Train against interval bounds, which may take this share of the margin: see `Bounded`."""
     anneal_rounds: NonNegativeInt = 0
     """Rounds over which the learning rate falls. They are run even if the target is met."""
 
@@ -118,6 +122,10 @@ class Recipe(Record):
                 raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
         if self.fine_tuning.distillation and self.rules.keeps_all_tests:
             raise ValueError("--protocol paper retrains as published, without distillation.")
+        if self.share_for_bounds and self.rules.keeps_all_tests:
+            raise ValueError("--protocol paper retrains as published, without bounds or proofs.")
+        if self.share_for_bounds and self.trades_weight:
+            raise ValueError("Bounds take the place of TRADES' loss. Add --set trades_weight=0.")
         return self
 
     @property
@@ -127,6 +135,15 @@ class Recipe(Record):
     @property
     def level(self) -> Level:
         return level_named(self.attack)
+
+    @property
+    def proves(self) -> bool:
+        """Whether the target is for the proved share."""
+        return self.attack == PROOF.name
+
+    @property
+    def share_for_bounds(self) -> float | None:
+        return self.bound_share or (_USUAL_BOUND_SHARE if self.proves else None)
 
     @property
     def confirms_by_cascade(self) -> bool:

@@ -10,18 +10,21 @@ from robot import engine
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays, Rng
+from robot.bounds.network import Network, network_of
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.engine import spill
 from robot.hardening.class_weights import FIRST_PROBE, ClassWeights
-from robot.hardening.losses import CrossEntropy, Trades
+from robot.hardening.losses import Bounded, CrossEntropy, Loss, Trades
 from robot.hardening.recipe import Recipe
 from robot.hardening.set_up import SetUp, class_means, sample_weights
 from robot.hardening.teacher import Teacher
 from robot.hardening.training import Batch, Trainer, batches
 from robot.methods.suite import Suite
 from robot.results.events import Advanced, Listener, Stage
+from robot.threats.balls import Threat
+from robot.threats.protocol import ThreatModel
 
 _PROBE_BATCH = 64
 """A few updates on smaller batches lose accuracy by chance, which says nothing of the rate."""
@@ -86,11 +89,18 @@ class Retrainer:
         return rng.choice(len(self.train), count, replace=count > len(self.train))
 
     def on_fresh(
-        self, kept: Suite, seeds: Array, rows: Array, clean_ratio: float, rate: float, rng: Rng
+        self,
+        kept: Suite,
+        seeds: Array,
+        rows: Array,
+        clean_ratio: float,
+        rate: float,
+        rng: Rng,
+        threat: ThreatModel | None = None,
     ) -> list[float]:
         """On tests of the `seeds`, with `clean_ratio` clean images for each. Returns the losses.
 
-        `rows` are those of the seeds in the training set.
+        `rows` are those of the seeds in the training set. Bounds are taken over the `threat`.
         """
         recipe, clean = self.recipe, self.draw(round(clean_ratio * len(kept)), rng)
         images, labels, rows = joined(clean, kept.tests, kept.labels, rows[kept.seed_indices])
@@ -102,8 +112,7 @@ class Retrainer:
         whole = Batch(
             images, labels, weights=None if self._weights is None else self._weights[rows]
         )
-        loss = Trades(recipe.trades_weight) if recipe.trades_weight else CrossEntropy()
-        if recipe.trades_weight:
+        if not isinstance(loss := self._loss(threat), CrossEntropy):
             whole = whole._replace(seeds=np.concatenate([clean[0], seeds[kept.seed_indices]]))
         if self._teacher:
             whole = whole._replace(teacher=self._teacher.probabilities(rows))
@@ -112,6 +121,16 @@ class Retrainer:
         if self.class_weights:
             self.class_weights.after_cycle(rng)
         return losses
+
+    def _loss(self, threat: ThreatModel | None) -> Loss:
+        if share := self.recipe.share_for_bounds:
+            assert isinstance(threat, Threat)
+            return Bounded(self._network, threat, share)
+        return Trades(self.recipe.trades_weight) if self.recipe.trades_weight else CrossEntropy()
+
+    @functools.cached_property
+    def _network(self) -> Network:
+        return network_of(self.classifier, self.train.shape)
 
     def with_everything(self, tests: Arrays, rate: float, rng: Rng) -> list[float]:
         """The paper's D + tests."""

@@ -15,7 +15,11 @@ def judged(report: Round, recipe: Recipe) -> float:
     """The figure that the protocol judges by."""
     if recipe.rules.judges_by_frozen_set and report.frozen_accuracy is not None:
         return report.frozen_accuracy
-    return report.robustness
+    return _proved_or_robust(report)
+
+
+def _proved_or_robust(report: Round) -> float:
+    return report.robustness if report.proved is None else report.proved
 
 
 def excess_drop(report: Round, original: Round, recipe: Recipe) -> float:
@@ -75,7 +79,8 @@ def candidate(history: Sequence[Round], recipe: Recipe) -> Round:
     checks = _current_confirmation(best, recipe), cascade_check(best, recipe)
     if not recipe.anneal_rounds or any(check and not check.passed for check in checks):
         return last
-    is_better = not _reaches_target(last, original, recipe) or best.lower_bound > last.robustness
+    is_better = best.lower_bound > _proved_or_robust(last)
+    is_better |= not _reaches_target(last, original, recipe)
     return best if is_better and _reaches_target(best, original, recipe) else last
 
 
@@ -95,7 +100,7 @@ def best_met_round(history: Sequence[Round], recipe: Recipe) -> int | None:
     rounds = [
         report for report in reversed(history) if _passed_level_check(report, history[0], recipe)
     ]
-    return max(rounds, key=lambda report: report.robustness).round if rounds else None
+    return max(rounds, key=_proved_or_robust).round if rounds else None
 
 
 def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = True) -> int:
@@ -121,7 +126,8 @@ def setback(
         for one in (*(past for past in history if not past.setback), report)
     )
     fell = latest < min(max(earlier) / 2, max(earlier) - 0.1)
-    return "pgd_fall" if fell and not recipe.rules.judges_by_frozen_set else None
+    is_judged_otherwise = recipe.rules.judges_by_frozen_set or recipe.proves
+    return "pgd_fall" if fell and not is_judged_otherwise else None
 
 
 def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> float:

@@ -11,11 +11,16 @@ from robot import engine
 from robot.base.records import Array, Record, Rng, Tensor
 from robot.classifier import batching
 from robot.classifier.adapter import Classifier
-from robot.classifier.tracing import fast_batchnorm_momentum, in_inference_mode
+from robot.classifier.tracing import (
+    fast_batchnorm_momentum,
+    in_inference_mode,
+    live_batchnorm,
+    recording_batchnorm,
+)
 from robot.engine import keras, ops
-from robot.engine.keras_internals import all_layers, variable_index
+from robot.engine.keras_internals import variable_index
 from robot.hardening.fine_tuning import PLAIN, FineTuning
-from robot.hardening.losses import CrossEntropy, Loss, distilled
+from robot.hardening.losses import Bounded, CrossEntropy, Loss, distilled
 from robot.hardening.set_up import Optimiser
 
 _RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
@@ -51,7 +56,7 @@ class Batch(NamedTuple):
     images: Array
     labels: Array
     seeds: Array | None = None
-    """The clean image behind each, for TRADES' loss."""
+    """The clean image behind each, for TRADES' loss and for bounds."""
     weights: Array | None = None
     """The user's, for each image."""
     teacher: Array | None = None
@@ -155,10 +160,19 @@ class Trainer:
         teacher: Tensor | None = None,
     ) -> Tensor:
         def loss() -> Tensor:
-            with fast_batchnorm_momentum(self.classifier.model), in_inference_mode(self._fixed):
-                logits = self.classifier.logits(images, training=True)
-            penalties = [ops.sum(ops.cast(p, "float32")) for p in self.classifier.model.losses]
-            losses = losses_of(logits, labels)
+            model, count = self.classifier.model, ops.shape(labels)[0]
+            with (
+                fast_batchnorm_momentum(model),
+                in_inference_mode(self._fixed),
+                recording_batchnorm(model, self._fixed) as batchnorm_inputs,
+            ):
+                fed = images[count:] if isinstance(losses_of, Bounded) else images
+                logits = self.classifier.logits(fed, training=True)
+            penalties = [ops.sum(ops.cast(penalty, "float32")) for penalty in model.losses]
+            if isinstance(losses_of, Bounded):
+                losses = losses_of(logits, labels, images[:count], batchnorm_inputs)
+            else:
+                losses = losses_of(logits, labels)
             if teacher is not None:
                 losses = distilled(losses, logits, teacher, self._tuning.distillation or 0)
             return ops.mean(weights * losses) + sum(penalties)
@@ -228,14 +242,8 @@ def _scale_rates(optimizer: Any, factors: Sequence[float]) -> None:
 
 def _moving_statistics(model: Any, fixed: Sequence[Any]) -> list[Any]:
     """Those that training changes. A frozen one must stay as it is, to the last bit."""
-    return [
-        weight
-        for layer in all_layers(model)
-        if isinstance(layer, keras.layers.BatchNormalization)
-        and layer.trainable
-        and layer not in fixed
-        for weight in (layer.moving_mean, layer.moving_variance)
-    ]
+    layers = live_batchnorm(model, fixed)
+    return [weight for layer in layers for weight in (layer.moving_mean, layer.moving_variance)]
 
 
 def batches(count: int, batch_size: int, rng: Rng) -> list[Array]:

@@ -6,12 +6,8 @@ from typing import Any
 import numpy as np
 
 from robot.base.records import Array
+from robot.classifier.graphs import NoRuleError
 from robot.engine import keras
-
-
-class UnboundedError(Exception):
-    """Carries the reason."""
-
 
 _STEEPEST = {
     "linear": 1, "relu": 1, "relu6": 1, "leaky_relu": 1, "elu": 1, "tanh": 1, "hard_tanh": 1,
@@ -54,13 +50,13 @@ def activation_of(operation: Any) -> str:
         return "linear"
     name = getattr(function, "__name__", type(function).__name__)
     if name not in _STEEPEST or not function.__module__.startswith("keras."):
-        raise UnboundedError(f"no bound is known for its activation, {name}")
+        raise NoRuleError(f"no bound is known for its activation, {name}")
     return str(name)
 
 
 def activation_bound(operation: Any) -> float:
     if getattr(operation, "threshold", 0):
-        raise UnboundedError("it jumps at its threshold")
+        raise NoRuleError("it jumps at its threshold")
     slopes = [getattr(operation, key, None) for key in ("negative_slope", "alpha")]
     steepest = max((_largest(slope) for slope in slopes if slope is not None), default=0.0)
     return max(_STEEPEST[activation_of(operation)], steepest)
@@ -77,13 +73,13 @@ def bound_before_activation(
     if kind in _MERGES and (is_layer or kind != "Average"):
         return _MERGES[kind](inputs)
     if len(inputs) > 1:
-        raise UnboundedError("no bound is known for this way of merging branches")
+        raise NoRuleError("no bound is known for this way of merging branches")
     return inputs[0] * _stretch(operation, kind)
 
 
 def _stretch(layer: Any, kind: str) -> float:
     if getattr(layer, "quantization_mode", None):
-        raise UnboundedError("it is quantised")
+        raise NoRuleError("it is quantised")
     if kind in ("Dense", "Conv1D", "Conv2D", "Conv3D") and hasattr(layer, "kernel"):
         return _largest_sum(_values(layer.kernel))
     if kind.startswith("Conv") and kind.endswith("DTranspose"):
@@ -101,18 +97,18 @@ def _stretch(layer: Any, kind: str) -> float:
     if kind == "Rescaling":
         return _largest(layer.scale)
     if kind in ("Resizing", "UpSampling2D") and layer.interpolation not in ("nearest", "bilinear"):
-        raise UnboundedError(f"{layer.interpolation} interpolation can overshoot")
+        raise NoRuleError(f"{layer.interpolation} interpolation can overshoot")
     is_activation = kind.lower() in _ACTIVATION_CLASSES or kind == "PReLU"
     is_listed = kind in ONLY_MOVING or kind in _NEVER_STRETCHING_OPERATIONS
     if is_activation or is_listed or kind.startswith(_NEVER_STRETCHING):
         return 1.0
-    raise UnboundedError("no bound is known for its kind")
+    raise NoRuleError("no bound is known for its kind")
 
 
 def _constant_factor(kind: str, varying: int, arguments: Sequence[Any]) -> float:
     constants = [one for one in arguments if not isinstance(one, keras.KerasTensor)]
     if varying > 1 or len(constants) != 1 or (kind != "Multiply" and constants[0] is arguments[0]):
-        raise UnboundedError("it multiplies or divides by a value that depends on the image")
+        raise NoRuleError("it multiplies or divides by a value that depends on the image")
     factor = _values(constants[0])
     return _largest(factor if kind == "Multiply" else 1 / factor)
 

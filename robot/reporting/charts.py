@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 
 from robot.base.records import Array
-from robot.evaluation.levels import STANDARD
 from robot.reporting.text import plain
 from robot.results import CurvePoint, Hardening
 
@@ -78,15 +77,14 @@ def rounds(result: Hardening) -> bytes:
     with chart("Round", "Share of validation images") as drawn:
         for label, key, colour in (
             ("Clean", "clean_accuracy", "#1a7f37"),
-            ("Frozen set", "frozen_accuracy", "#8a8f98"),
+            ("Proved", "proved", "#8250df")
+            if result.after.proof
+            else ("Frozen set", "frozen_accuracy", "#8a8f98"),
             ("Coarse grid" if result.threat else "FGSM+PGD", "robustness", "#1f6feb"),
         ):
             values = np.array([getattr(report, key) for report in result.history], float)
             drawn.axes.plot(numbers, values, "o-", color=colour, label=label, markersize=4)
-        checks = {r.round: r.cascade or r.confirmation for r in result.history}
-        stronger = {
-            n: check for n, check in checks.items() if check and check.attack != STANDARD.name
-        }
+        stronger = {r.round: check for r in result.history if (check := r.stronger_check)}
         for number, check in stronger.items():
             label = (
                 check.attack.capitalize().replace("Grid", "Refined")

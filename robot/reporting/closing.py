@@ -64,6 +64,8 @@ def figure_rows(measured: Measurement) -> list[tuple[str, str]]:
         ("Clean accuracy", _bounded(measured.clean_accuracy, measured.clean_interval)),
         (f"Robustness, {attack_name(measured.attack)}", robustness),
     ]
+    if proof := measured.proof:
+        rows.insert(1, ("Proved correct", _bounded(proof.proved, proof.proved_interval)))
     if measured.attack != (opening := level_of(measured.attack).opening).label:
         rows.append((f"  under {opening.title} alone", percent(measured.standard_robustness)))
     singly = {"FGSM": measured.fgsm_accuracy, "PGD": measured.pgd_accuracy}
@@ -196,7 +198,8 @@ def conclude(console: Console, result: Result, measured: Measurement) -> None:
         signs = "hidden gradients or " * (measured.pgd_accuracy is not None) + "random outputs"
         say(console, f"No sign of {signs}.", label="Checks    ")
     print_warnings(console, result)
-    is_good = getattr(result, "status", None) != "not_met" and measured.reliable
+    is_good = getattr(result, "status", None) != "not_met"
+    is_good &= measured.reliable or bool(measured.proof)  # A proof rests on no attack.
     colour = "red" if not is_good else "yellow" if result.calls_for_caution else "green"
     say(console, result.verdict, f"bold {colour}")
     for line in result.advice:

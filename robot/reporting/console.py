@@ -15,7 +15,6 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from robot.evaluation.levels import STANDARD
 from robot.reporting.text import percent, plain
 from robot.reporting.verdicts import attack_name, of_forecast
 from robot.results import Round
@@ -139,7 +138,7 @@ class ConsoleProgress:
         if check and not check.reliable:
             text = f"The figure of round {report.round} does not count: it fails the self-checks."
             self._say(text, "yellow", "Warning   ")
-        elif check and check.attack != STANDARD.name:
+        elif check := report.stronger_check:
             self._say(
                 f"          {attack_name(check.attack)} on {check.samples:,} images: "
                 f"{'' if check.passed else 'at most '}{percent(check.robustness)}, lower bound "
@@ -152,6 +151,9 @@ def round_line(report: Round) -> str:
     line = (
         f"clean {percent(report.clean_accuracy):>5}  robust {percent(report.robustness):>5} "
         f"({'coarse grid' if report.pgd_accuracy is None else parts})  "
-        f"frozen {percent(report.frozen_accuracy):>5}"
     )
+    if report.proved is None:
+        line += f"frozen {percent(report.frozen_accuracy):>5}"
+    else:
+        line += f"proved {percent(report.proved):>5}"
     return f"{line} {report.seconds:3.0f} s" if report.round else line

@@ -101,10 +101,12 @@ def of_hardening(
 ) -> tuple[Requirement, ...]:
     """Of the round that was `saved`. They are judged on validation images, as the run was."""
     original, report = history[0], history[saved]
-    check = report.confirmation if config.level.steps else None
+    check = report.confirmation if config.level.steps and not config.proves else None
     figure = check or report
     measure = "Frozen-set accuracy" if config.rules.judges_by_frozen_set else "Robustness"
     under = config.level.title if check else config.level.opening.title
+    if config.proves:
+        measure, under = "A proved share", "interval bounds"
     reached = check.robustness if check else stopping.judged(report, config)
     found = [
         Requirement(

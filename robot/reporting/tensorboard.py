@@ -11,7 +11,6 @@ import numpy as np
 
 from robot.base.files import write_file
 from robot.base.records import Array
-from robot.evaluation.levels import STANDARD
 from robot.reporting import pictures
 from robot.reporting.text import plain
 from robot.results import Hardening, Round
@@ -25,8 +24,7 @@ class TensorBoardLog:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Confirmed):
-            check = event.report.cascade or event.report.confirmation
-            if check and check.attack != STANDARD.name:
+            if check := event.report.stronger_check:
                 values = scalars({f"validation/{check.attack}_robustness": check.robustness})
                 _write(self._folder, event.report.round, "b", values)
         elif isinstance(event, RoundFinished):
@@ -43,6 +41,7 @@ class TensorBoardLog:
     def finish(self, result: Hardening) -> None:
         figures = {
             "test/robustness": result.after.robustness,
+            "test/proved": result.after.proof.proved if result.after.proof else None,
             "test/clean_accuracy": result.after.clean_accuracy,
             "test/audit_robustness": result.audit.robustness if result.audit else None,
         }
@@ -101,6 +100,7 @@ def _file(folder: Path, step: int, part: str) -> Path:
 def _figures(report: Round) -> dict[str, float | None]:
     figures = {
         "validation/robustness": report.robustness,
+        "validation/proved": report.proved,
         "validation/lower_bound": report.lower_bound,
         "validation/fgsm_accuracy": report.fgsm_accuracy,
         "validation/pgd_accuracy": report.pgd_accuracy,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from robot.base.errors import amount
-from robot.evaluation.levels import STANDARD, level_of
+from robot.evaluation.levels import PROOF, STANDARD, level_of
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
 from robot.results import Audit, Interval, Measurement, Round, StopReason
@@ -44,6 +44,15 @@ def figure(measured: Measurement, threat: ThreatModel, split: str) -> str:
     elif level.opening.label == "queries":
         under += ", which is a weaker test than one with gradients"
     return f"{measured.robustness:.1%} of {images} stay correct under {under}"
+
+
+def bracket(measured: Measurement, threat: ThreatModel, split: str) -> str:
+    assert measured.proof
+    return (
+        f"{measured.proof.proved:.1%} of {measured.samples:,} {split} images are proved correct at "
+        f"{threat.describe()}; {measured.proof.broken:.1%} are wrong or fall to "
+        f"{attack_name(measured.attack)}, and {measured.proof.undecided:.1%} are undecided"
+    )
 
 
 def of_export(export: Export) -> str:
@@ -92,6 +101,8 @@ def goal(recipe: Recipe) -> str:
     limits = f"{100 * recipe.max_accuracy_drop:g} points of clean accuracy"
     if recipe.max_class_drop is not None:
         limits += f", and {100 * recipe.max_class_drop:g} in any one class"
+    if recipe.proves:
+        return f"{share(recipe.target)} of the images proved correct, losing at most {limits}"
     return f"{share(recipe.target)} {judge} under {attack}{confirmed}, losing at most {limits}"
 
 
@@ -106,6 +117,9 @@ def of_hardening(
 ) -> str:
     """The outcome, and then the test figures, that of the strongest attack first."""
     outcome, stated = "met" if met else "not met", figure(after, threat, "test")
+    if after.proof:
+        outcome += " on the validation split" * (met == (after.proof.proved < target))
+        return f"Target of {share(target)} {outcome}: {bracket(after, threat, 'test')}."
     by_cascade = audit.robustness if audit else None
     if judged_by == "frozen-set":
         outcome += " by frozen-set accuracy, which is not robustness"
@@ -246,9 +260,10 @@ def duration(seconds: float) -> str:
 
 
 def of_forecast(forecast: Forecast) -> str:
-    size, opening = "radius", level_of(forecast.attack).title
+    is_proved = forecast.attack == PROOF.name
+    size, opening = "radius", "a proof" if is_proved else level_of(forecast.attack).title
     smaller = f"--eps {forecast.radius or 0:.3g}"
-    if forecast.attack != STANDARD.label:
+    if forecast.attack != STANDARD.label and not is_proved:
         size, smaller = "range", f"{forecast.radius or 0:.0%} of the range"
     if forecast.seconds is None:
         text = f"By the trend so far, the target is out of reach at this {size}."

@@ -4,6 +4,7 @@ from robot.results.comparison import Cell, CellResult, Comparison, Row
 from robot.results.core import (
     AttackStep,
     Audit,
+    Certification,
     Check,
     ClassResult,
     Confirmation,
@@ -23,7 +24,8 @@ from robot.results.steps import Coverage, Fuzzing, Retraining, Selection
 from robot.results.study import Study
 
 __all__ = [
-    "AttackStep", "Audit", "Cell", "CellResult", "Check", "ClassResult", "Comparison",
+    "AttackStep", "Audit", "Cell", "CellResult", "Certification", "Check", "ClassResult",
+    "Comparison",
     "Confirmation", "Coverage", "CurvePoint", "Evaluation", "Fuzzing", "Hardening", "Interval",
     "Measurement", "Replay", "Result", "Retraining", "Round", "Row", "Selection", "SingleAttack",
     "StopReason", "Study", "Training",

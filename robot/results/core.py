@@ -10,6 +10,7 @@ from robot.base.records import FORMAT_VERSION, Record
 from robot.data.accounting import LeftOut
 from robot.results import notebook
 from robot.results.metrics import Changes, Values
+from robot.results.proofs import Bracket, ImageOutcome, ProvedRadius
 from robot.results.release import Baseline, Conversion, Corruptions, Export, Requirement
 from robot.threats.balls import Norm
 
@@ -93,6 +94,8 @@ class Measurement(Record):
     checks: tuple[Check, ...] = ()
     reliable: bool = True
     """False when the self-checks show that the attacks could not search this model."""
+    proof: Bracket | None = None
+    """On the same images, where proofs were sought."""
 
 
 class Confirmation(Record):
@@ -139,6 +142,14 @@ class Round(Record):
     """The cascade's check of a round that meets a requirement under FGSM+PGD."""
     class_accuracy: tuple[float | None, ...] = ()
     """Clean accuracy for each class, or `None` for a class without validation images."""
+    proved: float | None = None
+    """By intervals, of the images that were attacked. Only under `--attack proof`."""
+
+    @property
+    def stronger_check(self) -> Confirmation | None:
+        """By other attacks than those of the round itself."""
+        check = self.cascade or self.confirmation
+        return check if check and check.attack not in ("standard", "proof") else None
 
 
 class Forecast(Record):
@@ -228,11 +239,14 @@ class Result(Record):
 def figures_table(models: Mapping[str, Measurement]) -> list[list[str | float | None]]:
     """For a notebook, with a column for each of the `models`."""
     *_, last = measured = list(models.values())
-    return [
+    rows: list[list[str | float | None]] = [
         [f"{last.samples:,} images", *models],
         ["Clean accuracy", *(one.clean_accuracy for one in measured)],
         [f"Robustness ({last.attack})", *(one.robustness for one in measured)],
     ]
+    if last.proof:
+        rows.append(["Proved", *(one.proof.proved if one.proof else None for one in measured)])
+    return rows
 
 
 class Evaluation(Result, Measurement):
@@ -268,6 +282,27 @@ class Evaluation(Result, Measurement):
         return rows
 
 
+class Certification(Result, Measurement):
+    """The result of `certify`. `robustness` is the attacks' upper bound, `proved` the lower one."""
+
+    command: Literal["certify"] = "certify"
+    status: Literal["measured", "met", "not_met"]
+    require: float | None
+    split: str
+    proved: float
+    broken: float
+    undecided: float
+    """These three are shares of the images at the largest radius, and sum to 1."""
+    brackets: tuple[Bracket, ...]
+    """One for each radius, from the smallest."""
+    proved_radius: ProvedRadius | None
+    """`None` without a requirement."""
+    images: tuple[ImageOutcome, ...] = Field(default=(), exclude=True, repr=False)
+
+    def _short_table(self) -> notebook.Rows:
+        return figures_table({"Model": self})
+
+
 class Audit(Record):
     """The cascade, on as many test images as its time allowed."""
 
@@ -288,7 +323,7 @@ class Hardening(Result):
     command: Literal["harden"] = "harden"
     status: Literal["met", "not_met"]
     judged_by: str
-    """`fgsm+pgd`, the name of a stronger level, or `frozen-set`."""
+    """`fgsm+pgd`, the name of a stronger level, `proof`, or `frozen-set`."""
     confirmed: bool | None = None
     """Whether the target holds under the cascade on validation images; `None` if not asked."""
     stop_reason: StopReason

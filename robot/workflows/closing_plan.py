@@ -32,6 +32,8 @@ class ClosingSizes(NamedTuple):
     exported: int
     """Those on which each exported file is attacked."""
     level_for_exports: Level
+    proof_seconds: float
+    """For CROWN and its slopes, on the original and again on the result."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,8 @@ class ClosingPlan:
         passes += exported * self._passes_for_exports(self._strongest)
         share = CLOSING_SHARE * planned_seconds(self.config.max_minutes)
         fixed = self.saving_seconds + self._compiling_seconds + _REPORT_SECONDS
-        return fixed + min(passes * self.speed.pass_seconds, share)
+        proofs = self.config.proves * self.config.proof_seconds
+        return fixed + min(passes * self.speed.pass_seconds + proofs, share)
 
     def least_seconds(self) -> float:
         """With the fewest images, for an original that no round has changed."""
@@ -102,6 +105,8 @@ class ClosingPlan:
                 level = alone(level.opening)
             passes = self._passes_for_exports(level)
             exported = self.speed.affords(seconds, passes, self.config.audit_samples, _FEWEST)
+        proofs = self.config.proves * min(self.config.proof_seconds, seconds / 5)
+        seconds -= proofs
         share, affords = 0.33 if self._has_audit else 0.8, self.speed.affords
         return ClosingSizes(
             affords(share * seconds, self._passes_per_image, self.usual_images, _FEWEST),
@@ -109,6 +114,7 @@ class ClosingPlan:
             probed_images(self.speed, 0.06 * seconds),
             exported,
             level,
+            proofs,
         )
 
     def audit_seconds(self, left: float) -> float:

@@ -16,6 +16,7 @@ from robot.data.dataset import Split
 from robot.engine.keras_internals import all_layers
 from robot.evaluation import scorecard
 from robot.evaluation.measure import Measured
+from robot.evaluation.proofs import Proofs
 from robot.hardening import stopping
 from robot.hardening.checkpoint import Checkpoint
 from robot.hardening.pacing import Clock
@@ -87,6 +88,7 @@ class Conclusion:
         audit = self._audit(met, self.plan.audit_seconds(deadline - time.perf_counter()))
 
         judged_by = "frozen-set" if by_frozen_set else config.level.label
+        judged_by = config.attack if config.proves else judged_by
         advice = self._advice(reason, history, met)
         forecast = None if reason == "met" else state.progress.forecast
         if forecast and reason in ("max_rounds", "max_minutes", "plateau"):
@@ -199,6 +201,9 @@ class Conclusion:
         few = test.sample(sizes.charted)
         measured = evaluator.measure(test.sample(sizes.tested), self.config.level, freeze=freeze)
         figures = measured.figures.but(curve=evaluator.curve(few, self.job.report_radii()))
+        if self.config.proves:
+            proofs = Proofs(self.job.prover, measured.trial.split, self.job.ball, self.job.emit)
+            figures = figures.but(proof=proofs.brackets([measured.trial], sizes.proof_seconds)[0])
         return measured._replace(figures=figures), evaluator.fol_of_attacks(few)
 
     def _audit(self, met: bool, seconds: float) -> Audit | None:

@@ -110,6 +110,8 @@ def _check_files(files: Files) -> None:
 def _with_attack(inputs: Inputs, config: Config) -> tuple[Config, str, Any]:
     """The settings with every default written out; the attack's name; and it, if it is no level."""
     config, single = config.with_radius(), None
+    if config.proves:
+        raise RobotError("evaluate proves nothing. Use robot certify, or pass --attack cascade.")
     for name, options in config.attacks.items():
         registry.resolve("attack", name, options)
         if name != config.attack:

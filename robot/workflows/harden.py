@@ -9,6 +9,7 @@ from typing import Any
 
 from robot.base.errors import Interrupted, RobotError, amount
 from robot.base.intervals import samples_to_prove
+from robot.bounds.prover import Prover
 from robot.classifier import hub
 from robot.classifier.converting import check_convertible
 from robot.classifier.loading import is_architecture
@@ -120,6 +121,7 @@ class _Run:
         self._latest: Checkpoint | None = None
         self._saved_at = time.monotonic()
         self._identity: dict[str, str] = {}
+        self._prover: Prover | None = None
 
     def to_the_end(self, eps_is_default: bool) -> Hardening:
         try:
@@ -169,6 +171,7 @@ class _Run:
         config = self._config = self._config.but(fine_tuning=tuning.settled(job.classifier.model))
         job.splits.require("train", "test")
         _check_provable(config, len(job.scored))
+        self._prover = job.prover if config.share_for_bounds else None
         set_up = set_up_for(self._inputs, job, not config.rules.keeps_all_tests)
         self._identity = job.identity() | set_up.identity()
         self._latest = self._run.load_checkpoint(self._identity)
@@ -279,6 +282,7 @@ class _Run:
             images,
             config.rules.judges_by_frozen_set,
             attacked_images(config, job.speed, len(images)),
+            self._prover if config.proves else None,
         )
         if config.rules.judges_by_frozen_set and validator.frozen_tests < _FEW_FROZEN_TESTS:
             job.warn(

@@ -33,6 +33,7 @@ class MethodsInUse:
     ) -> None:
         self._config, self._has_peers = config, bool(subject.peers)
         basis = {"protocol": config.protocol, "threat": config.natural_changes}
+        basis |= {"attack": config.attack} if config.proves else {}
         self._usual = layers.resolve_for(command, basis)
         self._methods: dict[_Kind, Mapping[str, Any]] = {"generator": generators}
         self._methods |= {"selector": selectors} if selectors else {}

@@ -1,5 +1,6 @@
 """A model and its data, ready for work, and the lines that say how they were understood."""
 
+import functools
 import hashlib
 import math
 import platform
@@ -13,6 +14,7 @@ import numpy as np
 from robot import engine
 from robot.base.errors import RobotError, list_names
 from robot.base.records import Array
+from robot.bounds.prover import Prover
 from robot.classifier import hub, loading
 from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
@@ -114,6 +116,13 @@ class Job:
         radii = {self.threat.eps * share for share in (0, 0.25, 0.5, 0.75, 1, 1.25)}
         is_capped = isinstance(self.threat, NaturalChanges) or self.threat.norm == "linf"
         return sorted(radius for radius in radii if radius <= 1 or not is_capped)
+
+    @functools.cached_property
+    def prover(self) -> Prover:
+        """Raises `RobotError` for a model that cannot be bounded."""
+        prover, few = Prover(self.classifier, self.scored.shape), self.scored.sample(8)
+        prover.by_intervals(few.images(), few.labels, self.ball)
+        return prover
 
     @property
     def ball(self) -> Threat:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from robot.base import usercode
 from robot.base.errors import RobotError
 from robot.config.schema import IN_MEMORY, Config
-from robot.evaluation.levels import LEVELS
+from robot.evaluation.levels import LEVELS, PROOF
 from robot.methods import registry
 from robot.methods.generators import Traits
 from robot.workflows.inputs import Inputs
@@ -66,8 +66,8 @@ def _ignores_peers(name: str) -> bool:
 
 
 def check_level(config: Config, command: str) -> None:
-    *weaker, strongest = LEVELS
-    if config.attack not in LEVELS:
+    *weaker, strongest = names = [*LEVELS, *[PROOF.name] * (command in ("harden", "certify"))]
+    if config.attack not in names:
         raise RobotError(
             f"{command} takes --attack {', '.join(weaker)} or {strongest}, not '{config.attack}'."
         )

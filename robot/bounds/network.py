@@ -1,0 +1,165 @@
+"""A classifier as a list of bounded operations, from raw pixels to logits."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robot.base.errors import RobotError, brief
+from robot.base.records import Array, Tensor
+from robot.bounds import rules
+from robot.bounds.curves import CURVES
+from robot.bounds.operations import Affine, Operation
+from robot.classifier import hub
+from robot.classifier.adapter import Classifier
+from robot.classifier.graphs import Call, NoRuleError, walk
+from robot.engine import keras, ops
+
+PIXELS = 0
+"""The place of the first node, which has no operation and stands for the image."""
+_PROBES = 3
+
+
+class Node(NamedTuple):
+    operation: Operation
+    inputs: tuple[int, ...]
+    shape: rules.Shape
+    """Of its output for one image."""
+    layer: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Its operations read the model's weights whenever they run, so it follows training."""
+
+    nodes: tuple[Node, ...]
+    """Each after those that feed it."""
+    logits: int
+    scores: int
+    """What decides the class: the logits, or their sigmoids, several of which may round to 1."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        values = [images]
+        for node in self.nodes[1 : self.logits + 1]:
+            values.append(node.operation.forward(*(values[at] for at in node.inputs)))
+        return values[-1]
+
+    def in_training(self, batches: Mapping[Any, Tensor]) -> "Network":
+        """With each BatchNorm layer among the keys normalising by the statistics of that batch."""
+
+        def fitted(node: Node) -> Node:
+            fitted_to = node.operation.fitted_to if isinstance(node.operation, Affine) else None
+            if not fitted_to or node.layer not in batches:
+                return node
+            return node._replace(operation=fitted_to(batches[node.layer]))
+
+        return replace(self, nodes=tuple(map(fitted, self.nodes)))
+
+    def kernels_before(self) -> list[int]:
+        """For each node, the most dense layers and convolutions on a way to it, itself included."""
+        depths: list[int] = []
+        for operation, inputs, *_ in self.nodes:
+            has_kernel = isinstance(operation, Affine) and operation.has_kernel
+            depths.append(max((depths[at] for at in inputs), default=0) + has_kernel)
+        return depths
+
+
+def agree(ours: Array, theirs: Array) -> bool:
+    """Whether two results of one computation differ by no more than rounding."""
+    largest = np.abs(theirs).max(initial=0.1, where=np.isfinite(theirs))
+    return np.allclose(ours, theirs, rtol=0, atol=1e-3 * largest, equal_nan=True)
+
+
+class _Value(NamedTuple):
+    node: int
+    logits: int | None = None
+    """The input of the softmax or sigmoid that this comes straight from."""
+    ending: Any = None
+    """That layer, if it is a softmax. `node` is then its input too."""
+
+
+class _Builder:
+    """Runs each new operation on a few random images, for its shape and to check it."""
+
+    def __init__(self, shape: rules.Shape) -> None:
+        self.nodes = [Node(rules.weightless(lambda x: x), (), shape)]
+        probes = np.random.default_rng(0).random((_PROBES, *shape), np.float32)
+        self._values = [ops.convert_to_tensor(probes)]
+
+    def add(self, operation: Operation, inputs: Sequence[int], layer: Any = None) -> int:
+        given = [self._values[at] for at in inputs]
+        output = np.asarray(operation.forward(*given))
+        alone = np.asarray(operation.forward(*(values[:2] for values in given)))
+        is_by_image = output.shape[:1] == (_PROBES,) and alone.shape == output[:2].shape
+        if not is_by_image or not agree(alone, output[:2]):
+            raise NoRuleError("it mixes the images of a batch")
+        if isinstance(operation, Affine):
+            if np.asarray(operation.linear(ops.abs, *map(ops.zeros_like, given))).any():
+                raise NoRuleError("it brings in a constant other than zero")
+            if operation.has_weights and output.size != math.prod(given[0].shape):  # It broadcasts.
+                operation = replace(operation, is_one_to_one=False)
+        self.nodes.append(Node(operation, tuple(inputs), output.shape[1:], layer))
+        self._values.append(ops.convert_to_tensor(output))
+        return len(self.nodes) - 1
+
+    def __call__(self, call: Call, values: Sequence[_Value]) -> list[_Value]:
+        inputs, name = [value.node for value in values], rules.activation_of(call)
+        steps = rules.before_activation(call, self.nodes[inputs[0]].shape)
+        only_reshapes = name == "linear" and (not steps or call.kind in rules.RESHAPE)
+        for value in values:
+            if value.ending and not only_reshapes:
+                raise NoRuleError(f"it follows the softmax '{value.ending.name}'")
+        for step in steps:
+            inputs = [self.add(step, inputs, call.operation)]
+        if len(inputs) > 1:
+            raise NoRuleError("it takes a mask")
+        if name == "linear":
+            return [values[0]._replace(node=inputs[0]) if only_reshapes else _Value(*inputs)]
+        if name in rules.ENDINGS:
+            return [_Value(inputs[0], inputs[0], call.operation)]
+        output = self.add(rules.activation(call, name), inputs, call.operation)
+        return [_Value(output, inputs[0] if name == "sigmoid" else None)]
+
+
+def network_of(classifier: Classifier, shape: rules.Shape) -> Network:
+    """For images of this shape, with the classifier's preprocessing.
+
+    Raises `RobotError`, which names the first layer that has no rule.
+    """
+    builder, model, head = _Builder(shape), classifier.model, classifier.head
+    pixels, fed = keras.Input(shape), _fed(classifier)
+    try:
+        preparation = keras.Function(pixels, fed(pixels))
+    except Exception as error:
+        raise RobotError(
+            f"A proof cannot see into the preprocessing ({brief(error)[:80]}). Write it in "
+            "keras.ops, or give it as --input-range, --mean and --std."
+        ) from error
+    if (dtype := getattr(model, "inputs", None) and model.inputs[0].dtype) not in (None, "float32"):
+        raise RobotError(f"The model takes {dtype} images, and a proof assumes float32.")
+    try:
+        start = walk(preparation, builder, [_Value(PIXELS)], ())
+        [end] = walk(model, builder, start, tuple(preparation.outputs))
+    except NoRuleError as error:
+        raise RobotError(f"No proof can pass {error.describe()}.") from error
+    logits = end.logits if head in ("softmax", "sigmoid", "sigmoids") else end.node
+    if logits is None or head == "probabilities":
+        raise RobotError("A proof needs logits, and cannot find them in this model.")
+    logits = builder.add(rules.weightless(_as_classes, is_one_to_one=True), [logits])
+    scores = builder.add(CURVES["sigmoid"](ops.sigmoid, None), [logits])
+    nodes = builder.nodes if head == "sigmoids" else builder.nodes[:scores]
+    return Network(tuple(nodes), logits, len(nodes) - 1)
+
+
+def _fed(classifier: Classifier) -> Any:
+    return lambda pixels: ops.cast(
+        hub.preprocessed(classifier.model, classifier.inputs.apply(pixels)), "float32"
+    )
+
+
+def _as_classes(outputs: Tensor) -> Tensor:
+    """A single unit z becomes the pair (0, z)."""
+    rows = ops.reshape(outputs, (-1, math.prod(outputs.shape[1:])))
+    return ops.pad(rows, ((0, 0), (1, 0))) if rows.shape[1] == 1 else rows

@@ -1,0 +1,231 @@
+"""The three kinds of operation that every layer is made of, and how bounds pass through each.
+
+Forwards, `interval` maps a box around each input to one around the output. Backwards, `relax`
+takes coefficients A of shape (n, S, *output), for S linear functions of each of n images, and gives
+coefficients B for each input and a constant c, such that A . output >= sum(B . input) + c.
+
+`rounding` is the error that one operation may make, over the sum of the magnitudes of its terms.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from robot import engine
+from robot.base.records import Tensor
+from robot.engine import ops
+
+Relaxed: TypeAlias = tuple[list[Tensor], Tensor]
+
+
+class Box(NamedTuple):
+    lower: Tensor
+    upper: Tensor
+    slack: Tensor | None = None
+    """The most that rounding in the operation which gave these values can have moved them."""
+
+    @property
+    def magnitude(self) -> Tensor:
+        return ops.maximum(ops.abs(self.lower), ops.abs(self.upper))
+
+    def widened(self, slack: Tensor) -> "Box":
+        return Box(self.lower - slack, self.upper + slack, slack)
+
+    def within(self, lower: Tensor, upper: Tensor) -> "Box":
+        return Box(ops.maximum(self.lower, lower), ops.minimum(self.upper, upper), self.slack)
+
+
+def dot(coefficients: Tensor, values: Tensor) -> Tensor:
+    """Shape (n, S), from (n, S, ...) and values that are the same for all S: (n, 1, ...)."""
+    count, size = ops.shape(coefficients)[0], math.prod(coefficients.shape[2:])
+    rows = ops.reshape(coefficients, (count, -1, size))
+    if values.shape[1] != 1:  # Each has its own, once their slopes are optimised.
+        return ops.sum(rows * ops.reshape(values, (count, -1, size)), axis=2)
+    return ops.matmul(rows, ops.reshape(values, (count, size, 1)))[:, :, 0]
+
+
+def _transposed(
+    linear: Callable[..., Tensor], inputs: Sequence[Box], coefficients: Tensor
+) -> list[Tensor]:
+    """Coefficients for the inputs of a linear function. Its gradient is its transpose."""
+    count, shapes = ops.shape(coefficients)[0], [tuple(box.lower.shape[1:]) for box in inputs]
+    rows = ops.reshape(coefficients, (-1, *coefficients.shape[2:]))
+    anywhere = [ops.zeros((ops.shape(rows)[0], *shape), "float32") for shape in shapes]
+    found = engine.current().pull_back(linear, anywhere, rows)
+    return [ops.reshape(one, (count, -1, *shape)) for one, shape in zip(found, shapes, strict=True)]
+
+
+def _unchanged(weights: Tensor) -> Tensor:
+    return weights
+
+
+@dataclass(frozen=True)
+class Affine:
+    """y = linear(x) + bias. The centre of a box passes through the weights W, its radius through
+    |W| (Gowal et al., 2018)."""
+
+    linear: Callable[..., Tensor]
+    """`linear(change, *inputs)` uses `change(W)` for its weights."""
+    bias: Callable[[], Tensor] | None = None
+    has_weights: bool = True
+    """Without any, it only moves, adds and averages values."""
+    has_kernel: bool = False
+    """It is a dense layer or a convolution."""
+    is_one_to_one: bool = False
+    """Each output follows at most one input, and no two follow the same."""
+    fitted_to: Callable[[Tensor], "Affine"] | None = None
+    """For BatchNorm: the operation as it is in training, on this batch."""
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        output = self.linear(_unchanged, *inputs)
+        return output + self.bias() if self.bias else output
+
+    def interval(self, inputs: Sequence[Box], rounding: float) -> Box:
+        if self.has_weights:
+            radius = self.linear(ops.abs, *((one.upper - one.lower) / 2 for one in inputs))
+            centre = self.forward(*((one.upper + one.lower) / 2 for one in inputs))
+            box = Box(centre - radius, centre + radius)
+        else:
+            box = Box(*(self.forward(*(one[end] for one in inputs)) for end in (0, 1)))
+        if not rounding or (self.is_one_to_one and not self.has_weights):
+            return box
+        terms = self.linear(ops.abs, *(one.magnitude for one in inputs))
+        return box.widened(rounding * (terms + ops.abs(self.bias()) if self.bias else terms))
+
+    def relax(self, coefficients: Tensor, inputs: Sequence[Box], output: Box) -> Relaxed:
+        constant = 0.0
+        if self.bias:
+            constant += dot(coefficients, (ops.zeros_like(output.lower) + self.bias())[:, None])
+        if output.slack is not None:
+            constant -= dot(ops.abs(coefficients), output.slack[:, None])
+        linear = functools.partial(self.linear, _unchanged)
+        return _transposed(linear, inputs, coefficients), constant
+
+
+class Slopes(NamedTuple):
+    """For the line under a curve, and then for the line over it, the slopes worth trying."""
+
+    least: tuple[Tensor, Tensor]
+    range: tuple[Tensor, Tensor]
+    shares: tuple[Tensor, Tensor]
+    """How far along its range each slope lies, from 0 to 1."""
+
+    def chosen(self) -> list[Tensor]:
+        return [least + share * span for least, span, share in zip(*self, strict=True)]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """y = f(x) for each value by itself, which lies between two lines on an interval [l, u].
+
+    A line of any slope k bounds f, once it is shifted to the least or the greatest of f(x) - kx.
+    The slope is f's at the middle of the interval, or the chord's where that is tighter. For a
+    ReLU that is CROWN's rule (Zhang et al., 2018): the chord above, and below 1 if u > -l, else 0.
+    """
+
+    forward: Callable[[Tensor], Tensor]
+    turning_points: Callable[[Tensor, Tensor, Tensor], Sequence[Tensor | float]]
+    """From l, u and k: every x, apart from l and u, at which f(x) - kx may be least or greatest."""
+    is_rising: bool = True
+    is_smooth: bool = False
+    """It is computed by an approximation, whose error does not shrink with its value."""
+    missed: Callable[[Tensor, Tensor], Tensor] | None = None
+    """From l and u: by how much the true extremes may exceed those at the `turning_points`."""
+
+    def _offsets(self, box: Box, slope: Tensor) -> Box:
+        """The range of f(x) - slope * x."""
+        lower, upper, _ = box
+        inside = self.turning_points(lower, upper, ops.stop_gradient(slope))
+        points = [lower, upper, *(ops.minimum(ops.maximum(lower, x), upper) for x in inside)]
+        values = [self.forward(x) - slope * x for x in points]
+        found = Box(functools.reduce(ops.minimum, values), functools.reduce(ops.maximum, values))
+        return found.widened(self.missed(lower, upper)) if self.missed else found
+
+    def interval(self, inputs: Sequence[Box], rounding: float) -> Box:
+        [box] = inputs
+        if self.is_rising:
+            found = Box(self.forward(box.lower), self.forward(box.upper))
+        else:
+            found = self._offsets(box, ops.zeros_like(box.lower))
+        if not rounding:
+            return found
+        lower, upper = (rounding * (ops.abs(end) + float(self.is_smooth)) for end in found[:2])
+        return Box(found.lower - lower, found.upper + upper, ops.maximum(lower, upper))
+
+    def slopes(self, box: Box) -> Slopes:
+        def derivative(at: Tensor) -> Tensor:
+            return engine.current().pull_back(self.forward, [at], ops.ones_like(at))[0]
+
+        lower, upper, _ = box
+        first, middle, last = map(derivative, (lower, (lower + upper) / 2, upper))
+        rise = self.forward(upper) - self.forward(lower)
+        chord = ops.where(upper > lower, rise / ops.maximum(upper - lower, 1e-30), middle)
+        least = ops.minimum(first, chord), ops.minimum(last, chord)
+        spans = ops.maximum(last, chord) - least[0], ops.maximum(first, chord) - least[1]
+        under, over = (
+            ops.clip((middle - low) / ops.maximum(span, 1e-30), 0.0, 1.0)
+            for low, span in zip(least, spans, strict=True)
+        )
+        return Slopes(least, spans, (under, over))
+
+    def gap(self, box: Box) -> Tensor:
+        """Between its two lines, at the middle of the interval."""
+        under, over = self.slopes(box).chosen()
+        offsets = self._offsets(box, over).upper - self._offsets(box, under).lower
+        return offsets + (over - under) * (box.lower + box.upper) / 2
+
+    def relax(
+        self,
+        coefficients: Tensor,
+        inputs: Sequence[Box],
+        output: Box,
+        shares: tuple[Tensor, Tensor] | None = None,
+    ) -> Relaxed:
+        """`shares`, shaped like the coefficients, choose other `Slopes` than the usual ones."""
+        box = Box(inputs[0].lower[:, None], inputs[0].upper[:, None])
+        slopes = self.slopes(box)
+        under, over = (slopes._replace(shares=shares) if shares else slopes).chosen()
+        below, above = self._offsets(box, under).lower, self._offsets(box, over).upper
+        if output.slack is not None:
+            below, above = below - output.slack[:, None], above + output.slack[:, None]
+        positive = ops.relu(coefficients)
+        negative = coefficients - positive
+        return [positive * under + negative * over], dot(positive, below) + dot(negative, above)
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """y = the largest value of each window.
+
+    It is at least the value whose interval has the highest middle. With x the value whose upper
+    end is highest, and t the next such end, it is at most t + relu(x - t), so under that chord.
+    """
+
+    forward: Callable[..., Tensor]
+    windows: Callable[..., Tensor]
+    """A linear function, which lays the values of each window along a new last axis."""
+
+    def interval(self, inputs: Sequence[Box], rounding: float) -> Box:
+        box = Box(*(self.forward(*(one[end] for one in inputs)) for end in (0, 1)))
+        return box._replace(slack=rounding * box.magnitude if rounding else None)
+
+    def relax(self, coefficients: Tensor, inputs: Sequence[Box], output: Box) -> Relaxed:
+        lower, upper = (self.windows(*(one[end] for one in inputs))[:, None] for end in (0, 1))
+        under, top = (
+            ops.one_hot(ops.argmax(key, axis=-1), lower.shape[-1], dtype="float32")
+            for key in (lower + upper, upper)
+        )
+        low, high = ops.sum(top * lower, axis=-1), ops.max(upper, axis=-1)
+        kink = ops.max(ops.where(top > 0, lower, upper), axis=-1)
+        slope = ops.where(kink > low, (high - kink) / ops.maximum(high - low, 1e-30), 1.0)
+        above = kink - slope * low
+        positive = ops.relu(coefficients)
+        negative = coefficients - positive
+        spread = positive[..., None] * under + negative[..., None] * (slope[..., None] * top)
+        constant = dot(negative, above if output.slack is None else above + output.slack[:, None])
+        return _transposed(self.windows, inputs, spread), constant
+
+
+Operation: TypeAlias = Affine | Curve | Maximum

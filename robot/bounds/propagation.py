@@ -1,0 +1,149 @@
+"""Kernels that carry bounds through a network: intervals forwards, linear bounds backwards."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from robot.base.records import Tensor
+from robot.bounds.network import PIXELS, Network
+from robot.bounds.operations import Affine, Box, Curve, dot
+from robot.engine import ops
+from robot.threats.balls import Threat
+
+ROUNDING = 2.0**-17
+"""A proof allows each operation this error, over the sum of the magnitudes of its terms.
+
+That is 128 roundings of float32, for the model's own arithmetic and that of the bounds together.
+"""
+_PIXEL_ROUNDING = 2.0**-23
+_NEWTON_STEPS = 6
+
+
+def intervals(
+    network: Network,
+    images: Tensor,
+    threat: Threat,
+    rounding: float = ROUNDING,
+    known: Mapping[int, Sequence[Tensor]] | None = None,
+) -> list[Box]:
+    """A box for each node, over the ball around each image, cut by the pixel range.
+
+    This is interval bound propagation (Gowal et al., 2018). `known` holds lower and upper bounds
+    that other means have found for some nodes.
+    """
+    radius = _radius(threat) + _PIXEL_ROUNDING
+    boxes = [Box(ops.maximum(images - radius, 0.0), ops.minimum(images + radius, 1.0))]
+    # Under L2, up to the first kernel: a value at the image, its squared gradient, its error.
+    exact = {PIXELS: (images, ops.ones_like(images[:1]), ops.zeros_like(images))}
+    for at, (operation, inputs, *_) in enumerate(network.nodes[1:], start=1):
+        box = operation.interval([boxes[one] for one in inputs], rounding)
+        is_simple = isinstance(operation, Affine) and len(inputs) == 1 and inputs[0] in exact
+        if threat.norm == "l2" and is_simple and isinstance(operation, Affine):
+            value, squares, error = exact[inputs[0]]
+            value, squares = operation.forward(value), operation.linear(ops.square, squares)
+            error = operation.linear(ops.abs, error) + (0.0 if box.slack is None else box.slack)
+            if operation.is_one_to_one:
+                exact[at] = value, squares, error
+            elif operation.has_kernel:
+                reach = radius * ops.sqrt(squares + 1e-30) + error
+                box = box.within(value - reach, value + reach)
+        box = _without_nan(box) if rounding else box
+        boxes.append(box.within(*known[at]) if known and at in known else box)
+    return boxes
+
+
+def _radius(threat: Threat) -> Tensor:
+    """An attack's projection may round outwards."""
+    return threat.eps * (1 + ROUNDING)
+
+
+def _without_nan(box: Box) -> Box:
+    """Intervals overflow in a deep network, and an engine's ReLU may turn NaN into zero."""
+    lower = ops.where(ops.isfinite(box.lower), box.lower, -math.inf)
+    return Box(lower, ops.where(ops.isfinite(box.upper), box.upper, math.inf), box.slack)
+
+
+def lower_bounds(
+    network: Network,
+    boxes: Sequence[Box],
+    images: Tensor,
+    threat: Threat,
+    start: int,
+    coefficients: Tensor,
+    stop: int = PIXELS,
+    shares: Mapping[int, tuple[Tensor, Tensor]] | None = None,
+) -> Tensor:
+    """Shape (n, S): the least of `coefficients` (n, S, ...) times the node `start`, over the balls.
+
+    This is CROWN (Zhang et al., 2018): each operation in turn, from the last, is replaced by linear
+    bounds on its inputs. At the node `stop` and before it, the boxes end that. `shares` are the
+    `Slopes` of some curves.
+    """
+    pending, total = {start: coefficients}, 0.0
+    while pending:
+        coefficients = pending.pop(at := max(pending))
+        if at <= stop:
+            least = _least_in_box(coefficients, boxes[at])
+            if at == PIXELS and threat.norm == "l2":
+                least = ops.maximum(least, _least_in_ball(coefficients, images, threat))
+            total += least
+            continue
+        operation, inputs, *_ = network.nodes[at]
+        task = coefficients, [boxes[one] for one in inputs], boxes[at]
+        if shares and isinstance(operation, Curve):
+            earlier, constant = operation.relax(*task, shares[at])
+        else:
+            earlier, constant = operation.relax(*task)
+        total += constant
+        for one, part in zip(inputs, earlier, strict=True):
+            pending[one] = pending[one] + part if one in pending else part
+    return total
+
+
+def _least_in_box(coefficients: Tensor, box: Box) -> Tensor:
+    centre, radius = (box.upper + box.lower) / 2, (box.upper - box.lower) / 2
+    return dot(coefficients, centre[:, None]) - dot(ops.abs(coefficients), radius[:, None])
+
+
+def _least_in_ball(coefficients: Tensor, images: Tensor, threat: Threat) -> Tensor:
+    """The least a . (x + d) for |d| <= eps and x + d in [0, 1], from below, by duality.
+
+    For any t > 0, and d = -t a cut by the pixel range, a . d + (|d|^2 - eps^2) / 2t is no larger.
+    It is equal when |d| = eps, which a few steps on t approach.
+    """
+    count, size = ops.shape(images)[0], math.prod(images.shape[1:])
+    a, x = ops.reshape(coefficients, (count, -1, size)), ops.reshape(images, (count, 1, size))
+    squared_radius = ops.square(_radius(threat) + _PIXEL_ROUNDING * math.sqrt(size))
+    fixed = ops.stop_gradient(a)
+    room, is_cut = ops.where(fixed > 0, x, 1 - x), ops.zeros_like(fixed)
+    for _ in range(_NEWTON_STEPS):
+        left = squared_radius - ops.sum(is_cut * ops.square(room), axis=2, keepdims=True)
+        free = ops.sum((1 - is_cut) * ops.square(fixed), axis=2, keepdims=True)
+        t = ops.sqrt(ops.maximum(left, 1e-6 * squared_radius) / ops.maximum(free, 1e-20))
+        is_cut = ops.cast(t * ops.abs(fixed) > room, "float32")
+    d = ops.minimum(ops.maximum(-t * fixed, -x), 1 - x)
+    penalty = (ops.sum(ops.square(d), axis=2) - squared_radius) / (2 * t[:, :, 0])
+    return ops.sum(a * (x + d), axis=2) + penalty
+
+
+def class_differences(labels: Tensor, classes: int) -> Tensor:
+    """Shape (n, classes, classes): the coefficients of z[label] - z[k], for each class k."""
+    return ops.one_hot(labels, classes, dtype="float32")[:, None] - ops.eye(
+        classes, dtype="float32"
+    )
+
+
+def last_kernel_input(network: Network) -> int:
+    """The node that feeds the last dense layer or convolution."""
+    depths = network.kernels_before()
+    return network.nodes[depths.index(depths[-1])].inputs[0] if depths[-1] else PIXELS
+
+
+def margins_by_intervals(
+    network: Network, images: Tensor, labels: Tensor, threat: Threat, for_training: bool = False
+) -> Tensor:
+    """Shape (n, classes): lower bounds on z[label] - z[k], with the last layer folded into them."""
+    boxes = intervals(network, images, threat, 0.0 if for_training else ROUNDING)
+    start = network.logits if for_training else network.scores
+    differences = class_differences(labels, *network.nodes[start].shape)
+    stop = last_kernel_input(network)
+    return lower_bounds(network, boxes, images, threat, start, differences, stop)

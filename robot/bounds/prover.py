@@ -1,0 +1,284 @@
+"""Lower bounds on an image's margin over its whole ball, by three methods of rising cost.
+
+An image is proved when its margin, the least of z[label] - z[k], is bounded above `LEAST_MARGIN`.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robot import engine
+from robot.base.errors import RobotError
+from robot.base.records import Array, Tensor
+from robot.bounds import propagation
+from robot.bounds.network import Network, agree, network_of
+from robot.bounds.operations import Affine, Box, Curve, Maximum
+from robot.classifier import batching
+from robot.classifier.adapter import Classifier
+from robot.engine import ops
+from robot.threats.balls import Threat
+
+LEAST_MARGIN = 1e-4
+"""Enough for a softmax in float32 to keep the classes apart."""
+_LEAST_GAP = 1e-4
+"""A neuron whose two lines lie closer together is not bounded again."""
+_VALUES_PER_BLOCK, _VALUES_PER_BATCH = 1_000_000, 20_000_000
+_SLOPE_STEPS, _SLOPE_RATE, _SLOPE_DECAY, _RIVALS_AT_ONCE = 30, 0.3, 0.93, 16
+
+
+class Relaxation(NamedTuple):
+    """What CROWN found for one image."""
+
+    image: Array
+    label: int
+    threat: Threat
+    boxes: list[Box]
+    margins: Array
+    """Against each class. Infinite for the image's own."""
+
+    @property
+    def margin(self) -> float:
+        return float(self.margins.min())
+
+
+class Prover:
+    """Bounds whatever weights the classifier holds at the time."""
+
+    def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
+        self.classifier, self.network = classifier, network_of(classifier, shape)
+        self._compiler = engine.Compiler()
+        sizes = [math.prod(node.shape) for node in self.network.nodes]
+        self.bytes_per_image, self._classes = 12 * sum(sizes), sizes[-1]
+        self._block = 1 << min(max(_VALUES_PER_BLOCK // max(sizes), 16), 256).bit_length() - 1
+        folded = max(sizes[propagation.last_kernel_input(self.network) :]) * self._classes
+        self._batch = int(np.clip(_VALUES_PER_BATCH // (folded + sum(sizes)), 2, 256))
+
+    def _run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        """The results stay on the device. Deadlines and signals get their turn."""
+        results = self._compiler.launch(kernel, self.network, *arguments)
+        self.classifier.runner.on_batch(0)
+        return results
+
+    def by_intervals(self, images: Array, labels: Array, threat: Threat) -> Array:
+        """A bound on the margin of each image.
+
+        Raises `RobotError` if the network that is bounded gives other logits than the model.
+        """
+        margins, logits = [], []
+        for rows, count in _blocks(len(images), self._batch):
+            found = self._run(_by_intervals, images[rows], labels[rows], threat)
+            margins.append(np.asarray(found[0])[:count])
+            logits.append(np.asarray(found[1])[:count])
+        _check_same(np.concatenate(logits), self.classifier.run(_logits, images))
+        return np.asarray(_against_rivals(np.concatenate(margins), labels).min(axis=1))
+
+    def by_crown(self, image: Array, label: int, threat: Threat) -> Relaxation:
+        """Layer by layer, each undecided neuron is bounded again, and keeps the tighter bounds."""
+        images, nodes = image[None], self.network.nodes
+        known = {
+            at: np.full((2, 1, *nodes[at].shape), np.inf, np.float32)
+            for at in _worth_tightening(self.network, threat.norm)
+        }
+
+        def boxes_so_far() -> tuple[list[Box], list[Tensor]]:
+            ends = tuple((at, -both[0], both[1]) for at, both in known.items())
+            boxes, undecided = self._run(_boxes, images, threat, ends)
+            return [Box(*box) for box in boxes], undecided
+
+        boxes, undecided = boxes_so_far()
+        for place, at in enumerate(known):
+            if len(neurons := np.flatnonzero(np.asarray(undecided[place]))):
+                signs = np.repeat(np.array([1, -1], np.float32), len(neurons))
+                least = self._least(boxes, images, threat, at, np.tile(neurons, 2), signs)
+                known[at].reshape(2, -1)[:, neurons] = -least.reshape(2, -1)
+                boxes, undecided = boxes_so_far()
+        classes = np.arange(self._classes)
+        margins = self._least(boxes, images, threat, None, classes, np.full_like(classes, label))
+        return Relaxation(image, label, threat, boxes, _against_rivals(margins[None], [label])[0])
+
+    def _least(
+        self, boxes: list[Box], images: Array, threat: Threat, at: int | None, *columns: Array
+    ) -> Array:
+        """Of signed neurons of the node `at`, or else of the margins against some classes."""
+        kernel, needed = (_by_crown, boxes) if at is None else (_of_neurons, boxes[: at + 1])
+        parts = [
+            np.asarray(self._run(kernel, needed, images, threat, at, *(c[rows] for c in columns)))
+            [:count]
+            for rows, count in _blocks(len(columns[0]), self._block)
+        ]  # fmt: skip
+        return _finite(np.concatenate(parts))
+
+    def by_slopes(self, relaxation: Relaxation) -> float:
+        """CROWN's margin, raised by Adam on the slopes of its lines (Xu et al., 2021).
+
+        Each rival class gets its own slopes. Unlike in alpha-CROWN, the bounds on the neurons stay
+        as CROWN left them. It stops once the image is proved, or plainly will not be.
+        """
+        margins = relaxation.margins.copy()
+        if not _curves(self.network) or not np.isfinite(relaxation.margin):
+            return relaxation.margin
+        rivals = np.argsort(margins)[: int((margins <= LEAST_MARGIN).sum())]
+        # The worst rival goes alone: most images that fail, fail there.
+        for some in np.split(rivals, range(1, len(rivals), _RIVALS_AT_ONCE)):
+            if len(some):
+                margins[some] = self.with_best_slopes(relaxation, some)
+            if (margins[some] <= LEAST_MARGIN).any():
+                break
+        return float(margins.min())
+
+    def with_best_slopes(
+        self, relaxation: Relaxation, rivals: Array, enough: float = LEAST_MARGIN
+    ) -> Array:
+        """The margins against a few `rivals`, optimised until they are `enough`."""
+        image, label, threat, boxes, margins = relaxation
+        count, rivals = len(rivals), rivals[batching.padded(0, len(rivals), _RIVALS_AT_ONCE)]
+        shares = np.repeat(np.asarray(self._run(_usual_shares, boxes)), len(rivals), axis=0)
+        best, mean, squares = [margins[rivals]], 0.0, 0.0
+        task = boxes, image[None], threat, rivals, np.full_like(rivals, label)
+        for step in range(1, _SLOPE_STEPS + 1):
+            found, gradient = map(np.asarray, self._run(_with_gradient, *task, shares))
+            best.append(np.maximum(best[-1], _finite(found)))
+            pace = (best[-1] - best[max(step - 4, 0)]) / 4
+            is_hopeless = step > 5 and (best[-1] + (_SLOPE_STEPS - step) * pace < 0).any()
+            if is_hopeless or best[-1].min() > enough:
+                break
+            gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
+            mean, squares = 0.8 * mean + 0.2 * gradient, 0.99 * squares + 0.01 * gradient**2
+            direction = mean / (1 - 0.8**step) / (np.sqrt(squares / (1 - 0.99**step)) + 1e-8)
+            shares = (shares + _SLOPE_RATE * _SLOPE_DECAY**step * direction).clip(0, 1)
+        return np.asarray(best[-1][:count])
+
+
+def _blocks(count: int, size: int) -> Iterator[tuple[slice | Array, int]]:
+    """The rows of each, padded to a size that the engine likes, and how many of them count."""
+    for start in range(0, count, size):
+        stop = min(start + size, count)
+        yield batching.padded(start, stop, size), stop - start
+
+
+def _finite(bounds: Array) -> Array:
+    """A bound that has overflowed says nothing."""
+    return np.where(np.isfinite(bounds), bounds, -np.inf)
+
+
+def _against_rivals(margins: Array, labels: Sequence[int] | Array) -> Array:
+    is_own = np.arange(margins.shape[1]) == np.asarray(labels)[:, None]
+    return np.where(is_own, np.inf, _finite(margins))
+
+
+def _check_same(ours: Array, theirs: Array) -> None:
+    if not agree(*(z - z.mean(axis=1, keepdims=True) for z in (ours, theirs))):
+        raise RobotError(
+            "The model gives other answers than its layers do by robot's rules, so a proof would "
+            "describe another model. One of its own layers may be random, or bypass keras.ops."
+        )
+
+
+def _curves(network: Network) -> dict[int, Curve]:
+    operations = (node.operation for node in network.nodes)
+    return {at: one for at, one in enumerate(operations) if isinstance(one, Curve)}
+
+
+def _worth_tightening(network: Network, norm: str) -> list[int]:
+    """The inputs of curves and maxima, unless their intervals are exact already."""
+    nodes, depths = network.nodes, network.kernels_before()
+    feeding = {at for node in nodes if not isinstance(node.operation, Affine) for at in node.inputs}
+    return [
+        at
+        for at in sorted(feeding)
+        if isinstance(nodes[at].operation, Affine) and depths[at] > (norm == "linf")
+    ]
+
+
+def _logits(model: Classifier, images: Tensor) -> Tensor:
+    return model.logits(images, deployed=model.head != "sigmoids")
+
+
+def _by_intervals(
+    network: Network, images: Tensor, labels: Tensor, threat: Threat
+) -> tuple[Tensor, Tensor]:
+    margins = propagation.margins_by_intervals(network, images, labels, threat)
+    return margins, network.forward(images)
+
+
+def _boxes(
+    network: Network, images: Tensor, threat: Threat, known: Sequence[tuple[int, Tensor, Tensor]]
+) -> tuple[list[tuple[Tensor, ...]], list[Tensor]]:
+    """Also, for each `known` node, the neurons whose tighter bounds would tighten what follows."""
+    boxes = propagation.intervals(network, images, threat, known={at: ends for at, *ends in known})
+    nodes, undecided = network.nodes, {at: ops.zeros_like(lower) for at, lower, _ in known}
+    pooled = {at for node in nodes if isinstance(node.operation, Maximum) for at in node.inputs}
+    for at in pooled & undecided.keys():
+        undecided[at] += boxes[at].upper - boxes[at].lower
+    for at, curve in _curves(network).items():
+        if (source := nodes[at].inputs[0]) in undecided:
+            width = boxes[at].upper - boxes[at].lower
+            undecided[source] += width if at in pooled else curve.gap(boxes[source])
+    masks = [ops.logical_not(gap < _LEAST_GAP) for gap in undecided.values()]
+    return [box[:2] if box.slack is None else tuple(box) for box in boxes], masks
+
+
+def _of_neurons(
+    network: Network,
+    boxes: list[Box],
+    images: Tensor,
+    threat: Threat,
+    at: int,
+    neurons: Tensor,
+    signs: Tensor,
+) -> Tensor:
+    shape = network.nodes[at].shape
+    rows = ops.one_hot(neurons, math.prod(shape), dtype="float32") * signs[:, None]
+    coefficients = ops.reshape(rows, (1, -1, *shape))
+    return propagation.lower_bounds(network, boxes, images, threat, at, coefficients)[0]
+
+
+def _by_crown(
+    network: Network,
+    boxes: list[Box],
+    images: Tensor,
+    threat: Threat,
+    shares: dict[int, tuple[Tensor, Tensor]] | None,
+    rivals: Tensor,
+    labels: Tensor,
+) -> Tensor:
+    """The better of the bounds from the pixels and from the box before the last layer."""
+    [classes] = network.nodes[network.scores].shape
+    own, other = (ops.one_hot(one, classes, dtype="float32") for one in (labels, rivals))
+    task = network, boxes, images, threat, network.scores, (own - other)[None]
+    from_pixels = propagation.lower_bounds(*task, shares=shares)[0]
+    if shares:
+        return from_pixels
+    from_box = propagation.lower_bounds(*task, stop=propagation.last_kernel_input(network))[0]
+    return ops.where(from_box > from_pixels, from_box, from_pixels)
+
+
+def _usual_shares(network: Network, boxes: list[Box]) -> Tensor:
+    """CROWN's slopes for all curves, in one row."""
+    pairs = (c.slopes(boxes[network.nodes[at].inputs[0]]) for at, c in _curves(network).items())
+    return ops.concatenate([ops.reshape(one, (1, -1)) for pair in pairs for one in pair.shares], 1)
+
+
+def _with_gradient(
+    network: Network,
+    boxes: list[Box],
+    images: Tensor,
+    threat: Threat,
+    rivals: Tensor,
+    labels: Tensor,
+    flat_shares: Tensor,
+) -> tuple[Tensor, Tensor]:
+    shapes = [network.nodes[at].shape for at in _curves(network) for _ in range(2)]
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+
+    def margins(flat: Tensor) -> tuple[Tensor, None]:
+        parts = zip(ops.split(flat, ends[:-1], axis=1), shapes, strict=True)
+        sides = [ops.reshape(part, (1, -1, *shape)) for part, shape in parts]
+        pairs = zip(sides[::2], sides[1::2], strict=True)
+        shares = dict(zip(_curves(network), pairs, strict=True))
+        return _by_crown(network, boxes, images, threat, shares, rivals, labels), None
+
+    return engine.input_gradient(margins, flat_shares)[:2]

@@ -1,0 +1,287 @@
+"""For each Keras layer and operation, the bounded operations that compute the same."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from robot.base.records import Tensor
+from robot.bounds.curves import CURVES, piecewise_linear
+from robot.bounds.operations import Affine, Maximum, Operation
+from robot.classifier.graphs import Call, NoRuleError
+from robot.classifier.resampling import Resampling
+from robot.classifier.tracing import tuned_convolutions
+from robot.engine import keras, ops
+
+Shape: TypeAlias = tuple[int, ...]
+"""Of one image's values, as it enters the layer."""
+_Rule: TypeAlias = Callable[[Call, Shape], list[Operation]]
+
+ENDINGS = ("softmax", "logsoftmax")
+"""They keep the order of the classes, so a model that ends in one is bounded without it."""
+_DO_NOTHING = (
+    "Activation", "Identity", "ActivityRegularization", "Dropout", "SpatialDropout2D",
+    "AlphaDropout", "GaussianDropout", "GaussianNoise", "RandomFlip", "RandomRotation",
+    "RandomZoom", "RandomTranslation", "RandomContrast", "RandomBrightness", "RandomShear",
+)  # fmt: skip
+RESHAPE = ("Flatten", "Reshape", "Squeeze", "ExpandDims")
+_MOVE = (*RESHAPE, "Permute", "Transpose", "Flip", "ZeroPadding2D", "Cropping2D")
+_GATHER_OR_ADD = (
+    "Concatenate", "Stack", "GetItem", "Pad", "Sum", "Mean", "AveragePooling2D", "AveragePool",
+    "GlobalAveragePooling2D", "GlobalAveragePooling1D",
+)  # fmt: skip
+
+
+def scaling(factor: Callable[[], Any], shift: Callable[[], Any] | None = None) -> Affine:
+    """y = factor * x + shift. These are functions, since training changes what they read."""
+    return Affine(
+        lambda change, x: x * change(_floats(factor())),
+        shift and (lambda: _floats(shift())),
+        is_one_to_one=True,
+    )
+
+
+def weightless(function: Callable[..., Tensor], is_one_to_one: bool = False) -> Affine:
+    return Affine(lambda _, *xs: function(*xs), has_weights=False, is_one_to_one=is_one_to_one)
+
+
+def _floats(values: Any) -> Tensor:
+    return ops.cast(ops.convert_to_tensor(values), "float32")
+
+
+def _with_kernel(
+    layer: Any, apply: Callable[[Tensor, Tensor], Tensor], kernel: str = "kernel", last: bool = True
+) -> Affine:
+    """The layer's bias follows its `last` kernel."""
+
+    def linear(change: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        with tuned_convolutions(layer):
+            return apply(x, change(_floats(getattr(layer, kernel))))
+
+    shape = (-1, 1, 1) if _has_channels_first(layer) else (-1,)
+    bias = (lambda: ops.reshape(layer.bias, shape)) if last and layer.use_bias else None
+    return Affine(linear, bias, has_kernel=True)
+
+
+def _has_channels_first(layer: Any) -> bool:
+    return getattr(layer, "data_format", None) == "channels_first"
+
+
+def _convolution(call: Call, shape: Shape) -> list[Operation]:
+    return [
+        _with_kernel(call.operation, lambda x, kernel: call.operation.convolution_op(x, kernel))
+    ]
+
+
+def _depthwise(call: Call, shape: Shape) -> list[Operation]:
+    layer = call.operation
+
+    def by_channel(x: Tensor, kernel: Tensor) -> Tensor:
+        options = layer.strides, layer.padding, layer.data_format, layer.dilation_rate
+        return ops.depthwise_conv(x, kernel, *options)
+
+    def across_channels(x: Tensor, kernel: Tensor) -> Tensor:
+        return ops.conv(x, kernel, data_format=layer.data_format)
+
+    if call.kind == "DepthwiseConv2D":
+        return [_with_kernel(layer, by_channel)]
+    first = _with_kernel(layer, by_channel, "depthwise_kernel", last=False)
+    return [first, _with_kernel(layer, across_channels, "pointwise_kernel")]
+
+
+def _batch_normalisation(call: Call, shape: Shape) -> list[Operation]:
+    layer, axis = call.operation, call.operation.axis % (len(shape) + 1)
+    along = [-1 if at == axis else 1 for at in range(len(shape) + 1)]
+
+    def by(mean: Any, variance: Any) -> Affine:
+        def factor() -> Tensor:
+            return ops.multiply(
+                layer.gamma if layer.scale else 1.0, ops.rsqrt(variance + layer.epsilon)
+            )
+
+        def shift() -> Tensor:
+            return ops.subtract(layer.beta if layer.center else 0.0, ops.multiply(mean, factor()))
+
+        return scaling(lambda: ops.reshape(factor(), along), lambda: ops.reshape(shift(), along))
+
+    def in_training(batch: Tensor) -> Affine:
+        return by(*ops.moments(batch, [at for at in range(len(along)) if at != axis]))
+
+    return [replace(by(layer.moving_mean, layer.moving_variance), fitted_to=in_training)]
+
+
+def _normalisation(call: Call, shape: Shape) -> list[Operation]:
+    layer, mean = call.operation, np.asarray(call.operation.mean)
+    deviation = np.maximum(np.sqrt(np.asarray(layer.variance)), keras.config.epsilon())
+    factor, shift = (deviation, mean) if layer.invert else (1 / deviation, -mean / deviation)
+    return [scaling(lambda: factor, lambda: shift)]
+
+
+def _arithmetic(call: Call, shape: Shape) -> list[Operation]:
+    """Sums of values that depend on the image, and any of the four operations with a constant."""
+    given = [*call.arguments, *call.options.values()]
+    operands = keras.tree.flatten(call.arguments) if _is_layer(call) else given
+    constants = [one for one in operands if not isinstance(one, keras.KerasTensor)]
+    if not constants and call.kind in ("Add", "Average"):
+        return [weightless(call.on)]
+    if not constants and call.kind == "Subtract":
+        return [Affine(lambda change, a, b: a + change(_floats(-1)) * b)]
+    comes_first = bool(constants) and constants[0] is operands[0]
+    if len(operands) != 2 or not constants or (comes_first and "Divide" in call.kind):
+        raise NoRuleError("it multiplies or divides by a value that depends on the image")
+    [constant], sign = constants, -1 if comes_first else 1
+    if call.kind == "Add":
+        return [scaling(lambda: 1, lambda: constant)]
+    if call.kind == "Subtract":
+        return [scaling(lambda: sign, lambda: -sign * _floats(constant))]
+    if call.kind == "Average":
+        raise NoRuleError("it averages with a constant")
+    return [scaling(lambda: constant if call.kind == "Multiply" else 1 / _floats(constant))]
+
+
+def _product(call: Call, shape: Shape) -> list[Operation]:
+    kernel = call.arguments[-1]
+    if isinstance(kernel, keras.KerasTensor) or len(kernel.shape) != 2:
+        raise NoRuleError("its second factor is no fixed matrix")
+    return [Affine(lambda change, x: ops.matmul(x, change(_floats(kernel))), has_kernel=True)]
+
+
+def _resizing(call: Call, shape: Shape) -> list[Operation]:
+    if _has_channels_first(call.operation):
+        raise NoRuleError("it resizes images whose channels come first")
+    found = Resampling.of(call.on, shape[:2])
+    return [Affine(lambda change, x: Resampling(*map(change, map(_floats, found))).apply(x))]
+
+
+def _max_pooling(call: Call, shape: Shape) -> list[Operation]:
+    pool = call.operation
+    sizes, strides = (
+        np.broadcast_to(v, 2) for v in (pool.pool_size, pool.strides or pool.pool_size)
+    )
+    axes = (2, 3) if _has_channels_first(pool) else (1, 2)
+
+    def along(x: Tensor, axis: int, size: int, stride: int) -> Tensor:
+        """Padding repeats the edge, which is in the window anyway."""
+        length = x.shape[axis]
+        count = math.ceil((length if pool.padding == "same" else length - size + 1) / stride)
+        extra = max((count - 1) * stride + size - length, 0)
+
+        def cut(*place: int | None) -> Tensor:
+            return x[(slice(None),) * axis + (slice(*place),)]
+
+        if extra:
+            edges = [cut(1)] * (extra // 2), [cut(-1, None)] * (extra - extra // 2)
+            x = ops.concatenate([*edges[0], x, *edges[1]], axis)
+        if size == stride:
+            split = (-1, *x.shape[1:axis], count, size, *x.shape[axis + 1 :])
+            return ops.moveaxis(ops.reshape(cut(count * size), split), axis + 1, -1)
+        return ops.stack([cut(at, at + (count - 1) * stride + 1, stride) for at in range(size)], -1)
+
+    def windows(x: Tensor) -> Tensor:
+        for axis, size, stride in zip(axes, sizes.tolist(), strides.tolist(), strict=True):
+            x = along(x, axis, size, stride)
+        return ops.reshape(x, (-1, *x.shape[1:4], math.prod(x.shape[4:])))
+
+    return [Maximum(call.on, windows)]
+
+
+def _global_max_pooling(call: Call, shape: Shape) -> list[Operation]:
+    def windows(x: Tensor) -> Tensor:
+        planes = x if _has_channels_first(call.operation) else ops.transpose(x, (0, 3, 1, 2))
+        return ops.reshape(planes, (-1, *call.on(x).shape[1:], math.prod(planes.shape[2:])))
+
+    return [Maximum(call.on, windows)]
+
+
+def _maximum(call: Call, shape: Shape) -> list[Operation]:
+    operands = keras.tree.flatten(call.arguments)
+    if limits := [one for one in operands if not isinstance(one, keras.KerasTensor)]:
+        return _clipping(call, limits)
+    if call.kind == "Minimum":
+        raise NoRuleError("it takes the least of several branches")
+    return [Maximum(call.on, lambda *xs: ops.stack(xs, -1))]
+
+
+def _clipping(call: Call, limits: Sequence[Any]) -> list[Operation]:
+    if not all(isinstance(one, int | float) for one in limits):
+        raise NoRuleError("its limits are not plain numbers")
+    return [piecewise_linear(call.on, *limits)]
+
+
+def _prelu(call: Call, shape: Shape) -> list[Operation]:
+    return [piecewise_linear(call.on, 0, is_rising=False)]
+
+
+def _cast(call: Call, shape: Shape) -> list[Operation]:
+    if call.operation.dtype != "float32":
+        raise NoRuleError(f"it rounds to {call.operation.dtype}")
+    return []
+
+
+RULES: dict[str, _Rule] = {
+    "Dense": lambda call, _: [_with_kernel(call.operation, ops.matmul)],
+    "Matmul": _product,
+    "Conv2D": _convolution,
+    "DepthwiseConv2D": _depthwise,
+    "SeparableConv2D": _depthwise,
+    "BatchNormalization": _batch_normalisation,
+    "Normalization": _normalisation,
+    "Rescaling": lambda call, _: [
+        scaling(lambda: call.operation.scale, lambda: call.operation.offset)
+    ],
+    "Negative": lambda *_: [scaling(lambda: -1)],
+    "MaxPooling2D": _max_pooling,
+    "GlobalMaxPooling2D": _global_max_pooling,
+    "Maximum": _maximum,
+    "Minimum": _maximum,
+    "Clip": lambda call, _: _clipping(call, (call.operation.x_min, call.operation.x_max)),
+    "PReLU": _prelu,
+    "Cast": _cast,
+    **dict.fromkeys(("Add", "Subtract", "Multiply", "Divide", "TrueDivide"), _arithmetic),
+    **dict.fromkeys(("Resizing", "Resize", "UpSampling2D", "CenterCrop"), _resizing),
+    **dict.fromkeys(_MOVE, lambda call, _: [weightless(call.on, is_one_to_one=True)]),
+    **dict.fromkeys(_GATHER_OR_ADD, lambda call, _: [weightless(call.on)]),
+    **dict.fromkeys(_DO_NOTHING, lambda *_: []),
+}
+"""By class name. The activation that a layer ends in is a step of its own."""
+
+
+def _is_layer(call: Call) -> bool:
+    return isinstance(call.operation, keras.layers.Layer)
+
+
+def activation_of(call: Call) -> str:
+    """The key in `CURVES` or `ENDINGS` of what the call ends in, or `linear`."""
+    if call.kind.lower() in (*CURVES, *ENDINGS):
+        return call.kind.lower()
+    if (function := getattr(call.operation, "activation", None)) is None:
+        return "linear"
+    name = str(getattr(function, "__name__", type(function).__name__))
+    key = name.replace("_", "")
+    is_stock = hasattr(function, "__name__") and function.__module__.startswith("keras.")
+    if not is_stock or key not in (*CURVES, *ENDINGS, "linear"):
+        raise NoRuleError(f"there is no rule for its activation, {name}")
+    return key
+
+
+def before_activation(call: Call, shape: Shape) -> list[Operation]:
+    """Steps in sequence, of which the first takes every input of the call."""
+    if _is_layer(call) and (policy := call.operation.dtype_policy.name) != "float32":
+        raise NoRuleError(f"it computes in {policy}, and a proof assumes float32")
+    if call.kind.lower() in (*CURVES, *ENDINGS):
+        return []
+    if call.kind == "Average" and _is_layer(call):
+        return _arithmetic(call, shape)
+    if call.kind not in RULES:
+        raise NoRuleError("there is no rule for its kind")
+    return RULES[call.kind](call, shape)
+
+
+def activation(call: Call, name: str) -> Operation:
+    if call.kind.lower() != name:
+        return CURVES[name](call.operation.activation, None)
+    if getattr(call.operation, "threshold", 0):
+        raise NoRuleError("it jumps at its threshold")
+    return CURVES[name](call.on, call.operation)

@@ -1,0 +1,110 @@
+"""A walk over a model's graph, through nested models and the user's own layers."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from robot.base.errors import brief
+from robot.engine import keras, keras_internals
+
+_Value = TypeVar("_Value")
+
+
+class NoRuleError(Exception):
+    """Whoever walks the graph cannot get past a layer. A rule need only give the reason."""
+
+    def __init__(self, reason: str, operation: Any = None) -> None:
+        super().__init__(reason)
+        self.operation = operation
+
+    def describe(self) -> str:
+        return f"the layer '{self.operation.name}' ({type(self.operation).__name__}): {self}"
+
+
+class Call(NamedTuple):
+    """One use of a layer or an operation that Keras itself defines."""
+
+    operation: Any
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    """Those of these two that depend on the image are `KerasTensor`s."""
+    outputs: int
+
+    @property
+    def kind(self) -> str:
+        return type(self.operation).__name__
+
+    def on(self, *tensors: Any) -> Any:
+        """The same call, with `tensors` in the place of the symbolic ones."""
+        given = iter(tensors)
+        arguments, options = keras.tree.map_structure(
+            lambda leaf: next(given) if isinstance(leaf, keras.KerasTensor) else leaf,
+            (self.arguments, self.options),
+        )
+        return self.operation.call(*arguments, **options)
+
+
+Rule = Callable[[Call, Sequence[_Value]], Sequence[_Value]]
+"""From a value for each input of a call to a value for each of its outputs."""
+
+
+def walk(
+    block: Any,
+    rule: Rule[_Value],
+    values: Sequence[_Value],
+    arguments: tuple[Any, ...],
+    options: dict[str, Any] | None = None,
+) -> list[_Value]:
+    """The values of a model's or a layer's outputs, from those of its inputs.
+
+    A block without a graph of its own is traced, by a call on the symbolic `arguments`.
+    """
+    is_plain = isinstance(block, keras.Sequential) and type(block).call is keras.Sequential.call
+    graph = (keras_internals.graph_of(block) or block) if is_plain else block
+    if not has_own_graph(graph):
+        graph = _traced(block, arguments, options or {})
+    known = {id(tensor): value for tensor, value in zip(graph.inputs, values, strict=True)}
+    for node in keras_internals.calls_in_order(graph):
+        if node.input_tensors and id(node.outputs[0]) not in known:
+            found = _through(node, rule, [known[id(tensor)] for tensor in node.input_tensors])
+            known |= dict(zip(map(id, node.outputs), found, strict=True))
+    return [known[id(tensor)] for tensor in graph.outputs]
+
+
+def has_own_graph(block: Any) -> bool:
+    """Unless a subclass has put other code in its place."""
+    return keras_internals.has_graph(block) and type(block).call.__module__.startswith("keras.")
+
+
+def _traced(block: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    starts = []
+
+    def anew(value: Any) -> Any:
+        if not isinstance(value, keras.KerasTensor):
+            return value
+        starts.append(keras.Input(batch_shape=value.shape, dtype=value.dtype))
+        return starts[-1]
+
+    arguments, options = keras.tree.map_structure(anew, (arguments, options))
+    try:
+        return keras.Function(starts, keras.tree.flatten(block.call(*arguments, **options)))
+    except Exception as error:
+        reason = f"it does more than call Keras layers and operations ({brief(error)[:60]})"
+        raise NoRuleError(reason, block) from error
+
+
+def _through(node: Any, rule: Rule[_Value], values: Sequence[_Value]) -> Sequence[_Value]:
+    operation, kind = node.operation, type(node.operation)
+    arguments, options = tuple(node.arguments.args), dict(node.arguments.kwargs)
+    # Keras records the default of `training` too, which for its image layers is True.
+    training = inspect.signature(operation.call).parameters.get("training")
+    if options.get("training") and not (training and training.default is True):
+        raise NoRuleError("it runs in training mode", operation)
+    options |= {"training": False} if "training" in options else {}
+    is_own = not kind.__module__.startswith("keras.") or kind.__name__ == "Lambda"
+    if is_own or isinstance(operation, keras.Model):
+        return walk(operation, rule, values, arguments, options)
+    try:
+        return rule(Call(operation, arguments, options, len(node.outputs)), values)
+    except NoRuleError as error:
+        raise NoRuleError(str(error), operation) from None

@@ -1,0 +1,194 @@
+"""Proofs for a set of images, from cheap to dear, beside what the attacks have broken."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from robot.base.errors import amount
+from robot.base.intervals import interval
+from robot.base.records import Array
+from robot.bounds.prover import LEAST_MARGIN, Prover, Relaxation
+from robot.data.dataset import Split
+from robot.evaluation.deadline import at_most
+from robot.evaluation.trial import Trial, chunks
+from robot.results.events import Advanced, Listener, Stage
+from robot.results.proofs import Bracket, Method, ProvedRadius
+from robot.threats.balls import Threat
+
+_METHODS: tuple[Method, ...] = get_args(Method)
+_UNPROVED = -1
+_CONTROLS = 3
+"""Broken images that also go through CROWN and its slopes, which must fail to prove them."""
+_KEPT_BYTES = 300_000_000
+_SMALLEST_RADIUS, _CLOSE_ENOUGH = 1e-7, 1.05
+
+
+class UnsoundError(RuntimeError):
+    """An image is both proved and broken: a fault in robot, after which no proof counts."""
+
+
+def _check_sound(split: Split, rows: Array, threat: Threat) -> None:
+    if len(rows):
+        raise UnsoundError(
+            f"{amount(len(rows), 'image')} proved and broken at {threat.describe()}, first "
+            f"{split.place(int(rows[0]))}. Trust no proof of this model, and report this fault."
+        )
+
+
+def _interval_margins(prover: Prover, split: Split, threat: Threat) -> Array:
+    portions = chunks(split, np.arange(len(split)))
+    return np.concatenate(
+        [prover.by_intervals(split.images(rows), split.labels[rows], threat) for rows in portions]
+    )
+
+
+def proved_by_intervals(prover: Prover, trial: Trial) -> Array:
+    """Which of the trial's images. Raises `UnsoundError` if its attacks broke one of those."""
+    assert isinstance(trial.threat, Threat)
+    trial.emit(Stage(f"{trial.title}: intervals", len(trial.split), True))
+    proved = _interval_margins(prover, trial.split, trial.threat) > LEAST_MARGIN
+    _check_sound(trial.split, np.flatnonzero(proved & ~trial.robust), trial.threat)
+    return proved
+
+
+@dataclass
+class Proofs:
+    """What is known of each image. A proof holds at every smaller radius too."""
+
+    prover: Prover
+    split: Split
+    threat: Threat
+    emit: Listener
+
+    def __post_init__(self) -> None:
+        count = len(self.split)
+        self.proved_at = np.full(count, -math.inf)
+        """The largest radius."""
+        self._broken_at, self._failed_at = np.full((2, count), math.inf)
+        """The smallest at which an attack succeeded, and at which every method failed."""
+        self._method = np.full(count, _UNPROVED)
+
+    def brackets(self, trials: Sequence[Trial], seconds: float) -> list[Bracket]:
+        """For attacked trials at rising radii. CROWN and its slopes share the `seconds`."""
+        for trial in reversed(trials):
+            self._broken_at[~trial.robust] = trial.threat.eps
+        found, deadline = [], time.perf_counter() + seconds
+        for left, trial in reversed(list(enumerate(trials, start=1))):
+            found.append(self._bracket(trial.threat.eps, (deadline - time.perf_counter()) / left))
+        return found[::-1]
+
+    def _bracket(self, eps: float, seconds: float) -> Bracket:
+        began, threat = time.perf_counter(), self.threat.with_size(eps)
+        self.emit(Stage(f"radius {eps:.3g}: intervals", len(self.split), True))
+        margins = self._try_intervals(threat)
+        if len(rows := self._open(eps, margins)):
+            with at_most(seconds, self.prover.classifier):
+                self._try_controls(threat, margins)
+                self._try_crown_and_then_slopes(rows, threat)
+        proved, count = self.proved_at >= eps, len(self.split)
+        shares = proved.mean(), np.mean(self._broken_at <= eps)
+        return Bracket(
+            eps=eps,
+            samples=count,
+            proved=shares[0],
+            broken=shares[1],
+            undecided=np.mean(~proved & (self._broken_at > eps)),
+            proved_interval=interval(float(shares[0]), count),
+            proved_by={m: int(np.sum(self._method[proved] == at)) for at, m in enumerate(_METHODS)},
+            unfinished=len(self._open(eps, margins)),
+            seconds=round(time.perf_counter() - began, 2),
+        )
+
+    def _open(self, eps: float, margins: Array) -> Array:
+        """The rows that are still worth an attempt at this radius, the most promising first."""
+        is_open = (self.proved_at < eps) & (np.minimum(self._broken_at, self._failed_at) > eps)
+        return np.flatnonzero(is_open)[np.argsort(-margins[is_open], kind="stable")]
+
+    def _note(self, rows: Array, threat: Threat, method: Method) -> None:
+        """These rows are proved."""
+        _check_sound(self.split, rows[self._broken_at[rows] <= threat.eps], threat)
+        new = rows[self.proved_at[rows] < threat.eps]
+        self.proved_at[new], self._method[new] = threat.eps, _METHODS.index(method)
+
+    def _try_intervals(self, threat: Threat) -> Array:
+        margins = _interval_margins(self.prover, self.split, threat)
+        self._note(np.flatnonzero(margins > LEAST_MARGIN), threat, "intervals")
+        return margins
+
+    def _try_crown(self, row: int, threat: Threat) -> Relaxation:
+        image, label = self.split.images(np.array([row]))[0], int(self.split.labels[row])
+        relaxation = self.prover.by_crown(image, label, threat)
+        if relaxation.margin > LEAST_MARGIN:
+            self._note(np.array([row]), threat, "crown")
+        return relaxation
+
+    def _try_slopes(self, row: int, relaxation: Relaxation) -> None:
+        if self.prover.by_slopes(relaxation) > LEAST_MARGIN:
+            self._note(np.array([row]), relaxation.threat, "slopes")
+        else:
+            self._failed_at[row] = min(self._failed_at[row], relaxation.threat.eps)
+
+    def _try_controls(self, threat: Threat, margins: Array) -> None:
+        broken = np.flatnonzero(self._broken_at <= threat.eps)
+        for row in broken[np.argsort(-margins[broken])][:_CONTROLS]:
+            self._try_slopes(row, self._try_crown(row, threat))
+
+    def _try_crown_and_then_slopes(self, rows: Array, threat: Threat) -> None:
+        self.emit(
+            Stage(f"radius {threat.eps:.3g}: CROWN on {amount(len(rows), 'image')}", len(rows))
+        )
+        margins, kept = dict[int, float](), dict[int, Relaxation]()
+        for done, row in enumerate(rows, start=1):
+            if (relaxation := self._try_crown(row, threat)).margin <= LEAST_MARGIN:
+                margins[row] = relaxation.margin
+                if len(kept) * self.prover.bytes_per_image < _KEPT_BYTES:
+                    kept[row] = relaxation
+            self.emit(Advanced(done))
+        title = f"radius {threat.eps:.3g}: optimised slopes on {amount(len(margins), 'image')}"
+        self.emit(Stage(title, len(margins)))
+        for done, row in enumerate(sorted(margins, key=lambda one: -margins[one]), start=1):
+            self._try_slopes(row, kept.pop(row) if row in kept else self._try_crown(row, threat))
+            self.emit(Advanced(done))
+
+    def largest_radius(self, share: float, clean: Array, seconds: float) -> ProvedRadius:
+        """At which this `share` is proved, by bisection: with intervals, and then with all methods.
+
+        `clean` tells which images the model gets right.
+        """
+        needed = max(int(np.searchsorted(np.arange(len(clean) + 1) / len(clean), share)), 1)
+        self._broken_at[~clean] = 0.0
+        if clean.sum() < needed:
+            return ProvedRadius(eps=None, is_finished=True)
+        most = 1.0 if self.threat.norm == "linf" else math.sqrt(math.prod(self.split.shape))
+
+        def best() -> float:
+            return float(np.sort(self.proved_at)[-needed])
+
+        def bisect(in_full: bool) -> None:
+            high = min(most, np.sort(np.minimum(self._broken_at, self._failed_at))[-needed])
+            while high > _CLOSE_ENOUGH * (low := max(best(), _SMALLEST_RADIUS)):
+                eps = float(f"{math.sqrt(low * high):.3g}")
+                self._try_for(needed, self.threat.with_size(eps), in_full)
+                high = high if best() >= eps else eps
+
+        is_finished = False
+        with at_most(seconds, self.prover.classifier):
+            bisect(in_full=False)
+            bisect(in_full=True)
+            is_finished = True
+        return ProvedRadius(eps=best() if best() > 0 else None, is_finished=is_finished)
+
+    def _try_for(self, needed: int, threat: Threat, in_full: bool) -> None:
+        """Until so many images are proved, or can no longer be."""
+        self.emit(Stage(f"seeking the largest proved radius: {threat.eps:.3g}"))
+        rows = self._open(threat.eps, self._try_intervals(threat))
+        for done, row in enumerate(rows if in_full else ()):
+            proved = int(np.sum(self.proved_at >= threat.eps))
+            if not proved < needed <= proved + len(rows) - done:
+                return
+            if (relaxation := self._try_crown(row, threat)).margin <= LEAST_MARGIN:
+                self._try_slopes(row, relaxation)
