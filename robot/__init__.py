@@ -11,11 +11,23 @@ from robot.base.moved import MOVED, OldNames
 
 if TYPE_CHECKING:
     from robot import metrics
-    from robot.api import compare, coverage, evaluate, fuzz, harden, retrain, select, study, train
+    from robot.api import (
+        certify,
+        compare,
+        coverage,
+        evaluate,
+        fuzz,
+        harden,
+        retrain,
+        select,
+        study,
+        train,
+    )
     from robot.base.errors import RobotError
     from robot.methods.subject import Subject
     from robot.methods.suite import Candidates, Generator, Suite
     from robot.results import (
+        Certification,
         Comparison,
         Coverage,
         Evaluation,
@@ -32,6 +44,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Candidates",
+    "Certification",
     "Comparison",
     "Coverage",
     "Evaluation",
@@ -48,6 +61,7 @@ __all__ = [
     "Suite",
     "Threat",
     "Training",
+    "certify",
     "compare",
     "coverage",
     "evaluate",

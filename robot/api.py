@@ -17,6 +17,7 @@ from robot.metrics.criteria import CoverageOptions
 from robot.reporting import closing, steps
 from robot.reporting.console import ConsoleProgress
 from robot.results import (
+    Certification,
     Comparison,
     Coverage,
     Evaluation,
@@ -29,6 +30,7 @@ from robot.results import (
 )
 from robot.results.events import ignore
 from robot.workers import Placement
+from robot.workflows import certify as certifying
 from robot.workflows import compare as comparing
 from robot.workflows import coverage as covering
 from robot.workflows import evaluate as evaluating
@@ -88,7 +90,8 @@ def harden(
         target: The robustness to reach on validation images, as 0.6 (the default) or "60%".
         eps: The radius on pixels in 0..1, as 0.3 or "8/255". Default: the data set's, else 8/255.
         norm: The norm of the radius. Default: "linf".
-        attack: What the target must hold under: "standard" (the default), "cascade" or "strong".
+        attack: What the target must hold under: "standard" (the default), "cascade" or "strong";
+            or "proof", which trains against bounds until that share is proved.
         confirm: Whether to go on until the cascade confirms the target. Default: yes.
         max_accuracy_drop: The clean accuracy that may be lost. Default: 0.05.
         max_rounds: The budget in rounds. Default: 30.
@@ -166,6 +169,41 @@ def evaluate(
     call = _Call("evaluate", config, trust_model, verbose, model=model, data=data, **settings)
     files = evaluating.Files(*map(_path, (out, export_images, junit, markdown)))
     return call.run(partial(evaluating.evaluate, files=files), closing.print_evaluation)
+
+
+def certify(
+    model: Any = None,
+    data: Any = None,
+    *,
+    out: _Place = None,
+    junit: _Place = None,
+    markdown: _Place = None,
+    config: _Place = None,
+    trust_model: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Certification:
+    """Prove on which images no attack within the radius can change the answer of `model`.
+
+    Args:
+        model, data, config, trust_model, verbose: As for `harden`.
+        out, junit, markdown: As for `evaluate`.
+        **settings: Such as `eps` (one radius or several), `norm`, `samples`, `proof_seconds`, and
+            `require`, the share that must be proved.
+
+    Returns:
+        The shares `proved`, `broken` and `undecided`, and the outcome of each of the `images`.
+        With `require`, also `status` and the `proved_radius`, the largest that meets it.
+
+    Raises:
+        RobotError: For bad input, or a layer that has no rule. The message names it.
+
+    Example:
+        >>> robot.certify("my.keras", "test.npz", eps=[0.01, 0.03], require=0.8).proved
+    """
+    call = _Call("certify", config, trust_model, verbose, model=model, data=data, **settings)
+    files = evaluating.Files(*map(_path, (out, None, junit, markdown)))
+    return call.run(partial(certifying.certify, files=files), closing.print_certification)
 
 
 def compare(

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from robot.cli import (
+    certify,
     compare,
     coverage,
     evaluate,
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 app.command()(harden.harden)
 app.command()(evaluate.evaluate)
+app.command()(certify.certify)
 app.command()(compare.compare)
 app.command()(study.study)
 app.command()(fuzz.fuzz)

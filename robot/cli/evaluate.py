@@ -7,7 +7,7 @@ import typer
 
 from robot.cli import options as o
 from robot.cli.options import Text, flag
-from robot.cli.outcome import conclude, working
+from robot.cli.outcome import conclude, point_to_hardened_model, working
 
 Radii = Annotated[
     Text, flag("Goal", "RADIUS,...", "On pixels in 0..1, as 0.3 or 8/255. Several give a curve.")
@@ -85,14 +85,9 @@ def evaluate(
     settings = layers.resolve_for("evaluate", o.user_values(context))
 
     from robot.reporting.closing import print_evaluation
-    from robot.results.events import Notice
     from robot.workflows import evaluate as workflow
 
-    config = context.params["config"]
     with working(context, settings) as inputs:
-        hardened = Path(config or "preset").with_name("model.keras")
-        if config and not context.params["model"] and hardened.exists():
-            advice = f"This measures {settings.model}. For the result, pass --model {hardened}"
-            inputs.emit(Notice(advice))
+        point_to_hardened_model(context, inputs)
         result = workflow.evaluate(inputs, workflow.Files(out, export_images, junit, markdown))
     return conclude(context, result, print_evaluation)

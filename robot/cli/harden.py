@@ -18,7 +18,8 @@ Attack = Annotated[
     flag(
         "Goal",
         "LEVEL",
-        "What the target must hold under: standard (FGSM+PGD, the default), cascade or strong.",
+        "What the target must hold under: standard (FGSM+PGD, the default), cascade or strong; "
+        "or proof, which trains against bounds until that share is proved.",
     ),
 ]
 Confirm = Annotated[

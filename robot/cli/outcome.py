@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import typer
@@ -91,6 +92,17 @@ def working(context: typer.Context, settings: "Config") -> Iterator["Inputs"]:
     finally:
         for kind, handler in earlier.items():
             signal.signal(kind, handler)
+
+
+def point_to_hardened_model(context: typer.Context, inputs: "Inputs") -> None:
+    """A run's stored settings name the model that it began with."""
+    from robot.results.events import Notice
+
+    config = context.params["config"]
+    hardened = Path(config or "preset").with_name("model.keras")
+    if config and not context.params["model"] and hardened.exists():
+        advice = f"This measures {inputs.config.model}. For the result, pass --model {hardened}"
+        inputs.emit(Notice(advice))
 
 
 def conclude(

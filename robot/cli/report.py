@@ -10,9 +10,7 @@ from robot.cli import options as o
 
 
 def report(
-    run: Annotated[
-        Path, typer.Argument(help="The folder of a finished harden, evaluate, compare or study.")
-    ],
+    run: Annotated[Path, typer.Argument(help="The folder of a finished run.")],
     as_json: o.Json = False,
 ) -> None:
     """Build a run's report.html again, from its folder alone."""

@@ -138,9 +138,8 @@ class Proofs:
             self._try_slopes(row, self._try_crown(row, threat))
 
     def _try_crown_and_then_slopes(self, rows: Array, threat: Threat) -> None:
-        self.emit(
-            Stage(f"radius {threat.eps:.3g}: CROWN on {amount(len(rows), 'image')}", len(rows))
-        )
+        title = f"radius {threat.eps:.3g}: CROWN on {amount(len(rows), 'image')}"
+        self.emit(Stage(title, len(rows)))
         margins, kept = dict[int, float](), dict[int, Relaxation]()
         for done, row in enumerate(rows, start=1):
             if (relaxation := self._try_crown(row, threat)).margin <= LEAST_MARGIN:

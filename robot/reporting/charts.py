@@ -12,6 +12,7 @@ import numpy as np
 from robot.base.records import Array
 from robot.reporting.text import plain
 from robot.results import CurvePoint, Hardening
+from robot.results.proofs import Bracket
 
 _COLOURS = {"Before": "#8a8f98", "After": "#1f6feb", "Model": "#1f6feb"}
 
@@ -110,6 +111,23 @@ def radius_curves(curves: Mapping[str, Sequence[CurvePoint]], eps: float | None)
         drawn.axes.locator_params(axis="x", nbins=5)
         if eps is not None:
             drawn.axes.axvline(eps, color="#57606a", linestyle=":", label="Radius of the verdict")
+    return drawn.svg
+
+
+def brackets(found: Sequence[Bracket]) -> bytes:
+    """A bar for each radius. True robustness ends somewhere in its grey part."""
+    places, left = np.arange(len(found)), np.zeros(len(found))
+    height = 1.3 + 0.4 * len(found)
+    with chart("Share of the images", "Radius", "x", height, width=9.6) as drawn:
+        for key, colour in (("proved", "#1a7f37"), ("undecided", "#d0d4da"), ("broken", "#cf222e")):
+            shares = np.array([getattr(one, key) for one in found])
+            bars = drawn.axes.barh(places, shares, 0.7, left, color=colour, label=key.capitalize())
+            labels = [f"{share:.1%}" * int(share > 0.055) for share in shares]
+            ink = "black" if key == "undecided" else "white"
+            drawn.axes.bar_label(bars, labels, label_type="center", color=ink)
+            left = left + shares
+        drawn.axes.set_yticks(places, [f"{one.eps:.4g}" for one in found])
+        drawn.axes.invert_yaxis()
     return drawn.svg
 
 

@@ -14,7 +14,15 @@ from robot.reporting import release_tables, tables
 from robot.reporting.console import say
 from robot.reporting.text import number, percent, plain
 from robot.reporting.verdicts import attack_name, changes_in_words, span
-from robot.results import Evaluation, Hardening, Interval, Measurement, Result, Training
+from robot.results import (
+    Certification,
+    Evaluation,
+    Hardening,
+    Interval,
+    Measurement,
+    Result,
+    Training,
+)
 from robot.results.metrics import LABELS, Changes
 
 _CLASSES_SHOWN = 10
@@ -32,6 +40,7 @@ _PATH_LABELS = {
     "latex": "LaTeX",
     "figures": "Figures",
     "changed": "Changed",
+    "outcomes": "Images",
     "junit": "JUnit",
     "markdown": "Markdown",
     "report": "Report",
@@ -72,9 +81,9 @@ def figure_rows(measured: Measurement) -> list[tuple[str, str]]:
     return rows + [(f"  under {n} alone", percent(v)) for n, v in singly.items() if v is not None]
 
 
-def evaluation_rows(result: Evaluation) -> list[tuple[str, str]]:
+def evaluation_rows(result: Evaluation | Certification) -> list[tuple[str, str]]:
     rows = figure_rows(result)
-    if suite := result.suite:
+    if isinstance(result, Evaluation) and (suite := result.suite):
         details = {
             "failures": suite.failures,
             "failures before rounding to 8 bits": suite.failures_before_rounding,
@@ -186,6 +195,13 @@ def print_evaluation(console: Console, result: Evaluation) -> None:
     _print_titled(console, release_tables.beside_others(result))
     if len(result.requirements) > 1:
         table(console, *release_tables.requirements(result)[1:])
+    conclude(console, result, result)
+
+
+def print_certification(console: Console, result: Certification) -> None:
+    heads = f"{result.samples:,} {result.split} images", "Share (95% interval)"
+    table(console, heads, figure_rows(result)[:3])
+    _print_titled(console, release_tables.beside_others(result))
     conclude(console, result, result)
 
 

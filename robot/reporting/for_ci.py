@@ -1,12 +1,14 @@
-"""An evaluation for a CI system: JUnit XML, a Markdown summary, and the images that changed."""
+"""A result for a CI system: JUnit XML, a Markdown summary, and lists of images."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from robot.reporting import closing, release_tables
 from robot.reporting.tables import Table, as_csv, as_markdown, markdown_text
 from robot.reporting.text import plain
-from robot.results import Evaluation
+from robot.results import Certification, Evaluation
+from robot.results.proofs import ImageOutcome
 from robot.results.release import Paired
 
 _TEXT_SUFFIXES = ("", ".xml", ".md", ".markdown", ".txt")
@@ -17,7 +19,7 @@ def may_replace(path: Path) -> bool:
     return not path.exists() or (path.is_file() and path.suffix.lower() in _TEXT_SUFFIXES)
 
 
-def junit(result: Evaluation) -> str:
+def junit(result: Evaluation | Certification) -> str:
     """A test case for each requirement. Without any, there is one that is skipped."""
 
     def add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
@@ -26,7 +28,7 @@ def junit(result: Evaluation) -> str:
 
     root, listed = ElementTree.Element("testsuites"), result.requirements
     suite = add(
-        root, "testsuite", name="robot evaluate", tests=len(listed) or 1, errors=0,
+        root, "testsuite", name=f"robot {result.command}", tests=len(listed) or 1, errors=0,
         failures=sum(not one.passed for one in listed), skipped=int(not listed),
         time=round(sum(step.seconds for step in result.steps), 2),
     )  # fmt: skip
@@ -52,7 +54,7 @@ def _xml_text(value: object) -> str:
     return plain(value).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
 
 
-def markdown(result: Evaluation) -> str:
+def markdown(result: Evaluation | Certification) -> str:
     title = {"met": "passed", "not_met": "FAILED", "measured": "measured"}[result.status]
     notes = [*(f"Warning: {text}" for text in result.warnings), *result.advice]
     notes += [f"Check: {check.message}" for check in result.checks if not check.passed]
@@ -73,3 +75,7 @@ def changed(paired: Paired) -> str:
         for one in paired.changed
     ]
     return as_csv(rows) if rows else "image,class,baseline,model\r\n"
+
+
+def outcomes(images: Sequence[ImageOutcome]) -> str:
+    return as_csv([{"image": i.place, "class": i.label, "outcome": i.outcome} for i in images])

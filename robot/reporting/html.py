@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from robot.base.errors import RobotError, blame
 from robot.base.files import write_file
@@ -12,14 +12,15 @@ from robot.reporting.comparison_page import write_comparison_report
 from robot.reporting.page import data_uri, render
 from robot.reporting.study_page import write_study_report
 from robot.reporting.verdicts import changes_in_words
-from robot.results import Comparison, Evaluation, Hardening, Study
+from robot.results import Certification, Comparison, Evaluation, Hardening, Study
 from robot.results.metrics import GROUPS
 from robot.store import rundir
 
 _WEAKEST = 10
+_Reported: TypeAlias = Hardening | Evaluation | Certification | Comparison | Study
 
 
-def read_result(folder: Path) -> Hardening | Evaluation | Comparison | Study:
+def read_result(folder: Path) -> _Reported:
     path = folder / rundir.SUMMARY
     if not path.is_file():
         unfinished = (folder / rundir.CONFIG).is_file()
@@ -36,12 +37,12 @@ def read_result(folder: Path) -> Hardening | Evaluation | Comparison | Study:
             return Comparison.model_validate(stored)
         if stored["command"] == "harden":
             return Hardening.model_validate(stored)
+        if stored["command"] == "certify":
+            return Certification.model_validate(stored)
         return Evaluation.model_validate(stored)
 
 
-def write_report(
-    run: rundir.RunFolder, result: Hardening | Evaluation | Comparison | Study
-) -> Path:
+def write_report(run: rundir.RunFolder, result: _Reported) -> Path:
     if isinstance(result, Study):
         return write_study_report(run, result)
     if isinstance(result, Comparison):
@@ -52,6 +53,8 @@ def write_report(
     stages = {"Before": hardening.before, "After": measured} if hardening else {"Model": measured}
     curves = {label: one.curve for label, one in stages.items() if one.curve}
     fol = {label: evidence[key] for label in stages if (key := f"fol_{label.lower()}") in evidence}
+    curve_chart = curves and charts.radius_curves(curves, result.eps)
+    brackets = result.brackets if isinstance(result, Certification) else ()
     audit = hardening.audit if hardening else None
     page = render(
         "report",
@@ -59,13 +62,14 @@ def write_report(
         result=result,
         hardening=hardening,
         measured=measured,
-        tone=_tone(result, measured.reliable),
+        tone=_tone(result, measured.reliable or bool(measured.proof)),
         rows=closing.comparison_rows(result)
         if isinstance(result, Hardening)
         else closing.evaluation_rows(result),
         audit=audit if audit and audit.samples else None,
         rounds_chart=hardening and data_uri("svg+xml", charts.rounds(hardening)),
-        curve_chart=curves and data_uri("svg+xml", charts.radius_curves(curves, result.eps)),
+        curve_chart=curve_chart and not brackets and data_uri("svg+xml", curve_chart),
+        bracket_chart=brackets and data_uri("svg+xml", charts.brackets(brackets)),
         fol_chart=fol and data_uri("svg+xml", charts.fol_distributions(fol)),
         fol_samples=max(map(len, fol.values()), default=0),
         summary=plain_words.summary(result),
@@ -79,10 +83,10 @@ def write_report(
     return run / rundir.REPORT
 
 
-def _metrics(result: Hardening | Evaluation) -> dict[str, Any] | None:
+def _metrics(result: Hardening | Evaluation | Certification) -> dict[str, Any] | None:
     if isinstance(result, Evaluation):
         title, values, notes = "Metrics", result.metrics, closing.metric_notes(result)
-    elif changes := result.changes:
+    elif isinstance(result, Hardening) and (changes := result.changes):
         title, notes = "What changed on clean images", [changes_in_words(changes)]
         values = {name: getattr(changes, name) for name in GROUPS["retraining"]}
     else:
@@ -90,7 +94,7 @@ def _metrics(result: Hardening | Evaluation) -> dict[str, Any] | None:
     return {"title": title, "rows": closing.metric_rows(values), "notes": notes} if values else None
 
 
-def _tone(result: Hardening | Evaluation, reliable: bool) -> str:
+def _tone(result: Hardening | Evaluation | Certification, reliable: bool) -> str:
     if result.status == "not_met" or not reliable:
         return "bad"
     if result.calls_for_caution:

@@ -1,14 +1,17 @@
 """A result for a reader who knows no attack by name: what was tested, found, and not shown."""
 
 from pathlib import PurePath
+from typing import TypeAlias
 
 from robot.evaluation.levels import GRADIENTS, level_of
-from robot.results import Evaluation, Hardening
+from robot.results import Certification, Evaluation, Hardening, Measurement
 from robot.results.release import Baseline
 from robot.threats.spelling import read_threat
 
+_Result: TypeAlias = Evaluation | Hardening | Certification
 
-def summary(result: Evaluation | Hardening) -> dict[str, str]:
+
+def summary(result: _Result) -> dict[str, str]:
     return {
         "What was tested": _tested(result),
         "What was found": _found(result),
@@ -16,7 +19,11 @@ def summary(result: Evaluation | Hardening) -> dict[str, str]:
     }
 
 
-def _allowed(result: Evaluation | Hardening) -> str:
+def _measured(result: _Result) -> Measurement:
+    return result.after if isinstance(result, Hardening) else result
+
+
+def _allowed(result: _Result) -> str:
     if result.threat:
         return read_threat(result.threat).describe()
     if result.norm == "linf":
@@ -28,9 +35,9 @@ def _allowed(result: Evaluation | Hardening) -> str:
     )
 
 
-def _strongest(result: Evaluation | Hardening) -> tuple[str, int, float, tuple[float, float]]:
+def _strongest(result: _Result) -> tuple[str, int, float, tuple[float, float]]:
     """The attack, the number of images, the robustness and its interval."""
-    if isinstance(result, Evaluation):
+    if not isinstance(result, Hardening):
         return result.attack, result.samples, result.robustness, result.interval
     # A small audit can, by chance, lie above the figure of the weaker attack on more images.
     audit, most = result.audit, result.after.robustness
@@ -39,21 +46,23 @@ def _strongest(result: Evaluation | Hardening) -> tuple[str, int, float, tuple[f
     return result.after.attack, result.after.samples, result.after.robustness, result.after.interval
 
 
-def _tested(result: Evaluation | Hardening) -> str:
+def _tested(result: _Result) -> str:
     if isinstance(result, Hardening):
         model, images = "The model was retrained, and then given", "that took no part in that"
     else:
         name = PurePath(result.understood["model"].rpartition(": ")[0]).name
-        model = f"The {'file' if result.deployed else 'model'} {name} was given"
+        is_file = isinstance(result, Evaluation) and result.deployed
+        model = f"The {'file' if is_file else 'model'} {name} was given"
         images = "from its training data" if result.split == "train" else "with known answers"
+    proofs = " Where it found none, it tried to prove that there is none."
     return (
         f"{model} {_strongest(result)[1]:,} images {images}. For each, a program searched for a "
         f"version that the model gets wrong. It was allowed {_allowed(result)}."
-    )
+    ) + proofs * bool(_measured(result).proof)
 
 
-def _found(result: Evaluation | Hardening) -> str:
-    measured = result.after if isinstance(result, Hardening) else result
+def _found(result: _Result) -> str:
+    measured = _measured(result)
     _, _, robustness, (low, high) = _strongest(result)
     parts = [
         f"The model is right on {measured.clean_accuracy:.1%} of unchanged images. On "
@@ -62,8 +71,10 @@ def _found(result: Evaluation | Hardening) -> str:
     ]
     if isinstance(result, Hardening):
         parts.append(f"Before retraining, that was at most {result.before.robustness:.1%}.")
-    elif result.baseline:
+    elif isinstance(result, Evaluation) and result.baseline:
         parts.append(_against(result.baseline))
+    if proof := measured.proof:
+        parts.append(f"On {proof.proved:.1%} it is proved that no allowed change can mislead it.")
     if count := len(result.requirements):
         missed = sum(not one.passed for one in result.requirements)
         if count == 1:
@@ -84,10 +95,16 @@ def _against(baseline: Baseline) -> str:
     )
 
 
-def _not_shown(result: Evaluation | Hardening) -> str:
-    measured = result.after if isinstance(result, Hardening) else result
+def _not_shown(result: _Result) -> str:
+    measured = _measured(result)
     level = level_of(_strongest(result)[0])
     parts = ["This is no proof: a better search may find more mistakes, and never fewer."]
+    if measured.proof:
+        parts = [
+            f"On {measured.proof.undecided:.1%} of the images nothing is settled: a better search "
+            "may find mistakes there. The proofs are for the Keras model in 32-bit arithmetic, and "
+            "not for a converted file."
+        ]
     if not measured.reliable and level.label == measured.attack:
         parts.append("Checks show that this search did not work here, so do not rely on it.")
     elif level.opening.label == "queries":

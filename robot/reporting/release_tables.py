@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from statistics import fmean
 
+from robot.reporting import proofs
 from robot.reporting.tables import Table
 from robot.reporting.text import percent
 from robot.reporting.verdicts import attack_name, points
-from robot.results import Evaluation, Hardening
+from robot.results import Certification, Evaluation, Hardening, Result
 from robot.results.release import Conversion, Corruptions, Paired
 
 _MOST_CLASSES = 10
@@ -15,7 +16,7 @@ _FATES = {"robust": "robust", "broken": "falls to attack", "wrong": "wrong when 
 _CHANGE = "Change in points (95% interval)"
 
 
-def requirements(result: Evaluation | Hardening) -> Table:
+def requirements(result: Result) -> Table:
     """Of many classes that pass, only the number."""
     listed = result.requirements
     passing = [one for one in listed if one.passed and one.name.startswith("class ")]
@@ -30,8 +31,11 @@ def requirements(result: Evaluation | Hardening) -> Table:
     return Table("Requirements", ("Requirement", "Found", "Result"), rows)
 
 
-def beside_others(result: Evaluation | Hardening) -> Iterator[Table]:
-    """The model beside its source and its baseline; or the exported files beside the model."""
+def beside_others(result: Evaluation | Hardening | Certification) -> Iterator[Table]:
+    """The model beside its source and its baseline, exported files beside it, or its proofs."""
+    if isinstance(result, Certification):
+        yield proofs.table(result.brackets)
+        return
     if isinstance(result, Hardening):
         for one in result.exports:
             under = f"{one.conversion.samples:,} test images under {attack_name(one.attack)}"

@@ -20,7 +20,7 @@ from robot.evaluation.trial import Failure
 from robot.methods import registry
 from robot.reporting import for_ci, requirements
 from robot.reporting.html import write_report
-from robot.results import Evaluation, Replay
+from robot.results import Certification, Evaluation, Replay
 from robot.results.release import Corruptions
 from robot.store import rundir
 from robot.store.suitefile import SuiteFile
@@ -39,10 +39,29 @@ class Files(NamedTuple):
     junit: Path | None = None
     markdown: Path | None = None
 
+    def check(self) -> None:
+        if self.images:
+            export.check_export(self.images)
+        for flag, path in (("--junit", self.junit), ("--markdown", self.markdown)):
+            if path and (path.is_dir() or path == self.out or not for_ci.may_replace(path)):
+                raise RobotError(f"{flag} {path} would overwrite something else. Name a new file.")
+            if path:
+                check_writable(path)
+        if self.junit and self.junit == self.markdown:
+            raise RobotError("--junit and --markdown name the same file.")
+
+    def named(self) -> dict[str, str]:
+        return {key: str(path) for key, path in self._asdict().items() if path and key != "out"}
+
+    def write_for_ci(self, result: Evaluation | Certification) -> None:
+        for path, text in ((self.junit, for_ci.junit), (self.markdown, for_ci.markdown)):
+            if path:
+                write_file(path, text(result))
+
 
 def evaluate(inputs: Inputs, files: Files) -> Evaluation:
     inputs.check_sources(may_be_deployed=True)
-    _check_files(files)
+    files.check()
     stored, notes = None, list[str]()
     if inputs.config.suite or files.images:
         inputs, stored = suites.opened(inputs)
@@ -56,7 +75,10 @@ def evaluate(inputs: Inputs, files: Files) -> Evaluation:
         rundir.new_run(files.out) if files.out else nullcontext() as run,
         inputs.placement.workers(inputs.emit) as workers,
     ):
-        job = _sampled(inputs, suites.prepared(inputs, config.split), stored)
+        job = suites.prepared(inputs, config.split)
+        if stored:
+            suites.check_fits(job, stored)
+        job = sampled(inputs, job)
         metrics.attach(job)
         release = Release(inputs, job)
         job.brief(notes, **describe_workers(workers))
@@ -84,27 +106,12 @@ def evaluate(inputs: Inputs, files: Files) -> Evaluation:
         found["metrics"] = metrics.measure(job, stored, single, name)
         found["metric_notes"] = metrics.notes
         found["repeat"] = as_command("evaluate", config, inputs.trust_model)
-        named = {key: str(path) for key, path in files._asdict().items() if path and key != "out"}
-        result = _result(job, measured, level, config, found).but(paths=named)
+        result = _result(job, measured, level, config, found).but(paths=files.named())
         if run:
             write_file(run / rundir.CONFIG, dump(config, "evaluate"))
             result = _store(run, job, evaluator, measured, result)
-        for path, text in ((files.junit, for_ci.junit), (files.markdown, for_ci.markdown)):
-            if path:
-                write_file(path, text(result))
+        files.write_for_ci(result)
         return result
-
-
-def _check_files(files: Files) -> None:
-    if files.images:
-        export.check_export(files.images)
-    for flag, path in (("--junit", files.junit), ("--markdown", files.markdown)):
-        if path and (path.is_dir() or path == files.out or not for_ci.may_replace(path)):
-            raise RobotError(f"{flag} {path} would overwrite something else. Name a new file.")
-        if path:
-            check_writable(path)
-    if files.junit and files.junit == files.markdown:
-        raise RobotError("--junit and --markdown name the same file.")
 
 
 def _with_attack(inputs: Inputs, config: Config) -> tuple[Config, str, Any]:
@@ -129,9 +136,7 @@ def _with_attack(inputs: Inputs, config: Config) -> tuple[Config, str, Any]:
     return config, name, single
 
 
-def _sampled(inputs: Inputs, job: Job, stored: SuiteFile | None) -> Job:
-    if stored:
-        suites.check_fits(job, stored)
+def sampled(inputs: Inputs, job: Job) -> Job:
     split = job.scored.sample(asked := inputs.config.samples)
     if asked and asked > len(split):
         job.warnings.append(f"--samples asks for {asked:,} images, but there are {len(split):,}.")

@@ -1,0 +1,86 @@
+"""The result of `certify` in words and tables. A proof is never worded as an attack's figure."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from robot.base.errors import amount
+from robot.config.schema import Config
+from robot.reporting import verdicts
+from robot.reporting.tables import Table
+from robot.reporting.text import percent
+from robot.reporting.verdicts import share
+from robot.results import Measurement
+from robot.results.proofs import Bracket, ProvedRadius
+from robot.results.release import Requirement
+from robot.threats.protocol import ThreatModel
+
+_WIDE_GAP = 0.2
+"""A share of undecided images that calls for an explanation."""
+
+
+def requirements(bracket: Bracket, require: float | None) -> tuple[Requirement, ...]:
+    if require is None:
+        return ()
+    requirement = Requirement(
+        name="proved",
+        demand=f"At least {share(require)} proved",
+        found=f"{bracket.proved:.1%} of {bracket.samples:,} images",
+        passed=bracket.proved >= require,
+    )
+    return (requirement,)
+
+
+def verdict(
+    measured: Measurement,
+    threat: ThreatModel,
+    split: str,
+    listed: Sequence[Requirement],
+    require: float | None,
+    radius: ProvedRadius | None,
+) -> str:
+    stated = f"{verdicts.bracket(measured, threat, split)}."
+    if require is None:
+        return stated
+    stated = f"Requirement of {share(require)} {'met' if listed[0].passed else 'not met'}: {stated}"
+    if radius and radius.eps:
+        least = "" if radius.is_finished else " at least"
+        return f"{stated} It is proved up to{least} {threat.with_size(radius.eps).describe()}."
+    if measured.clean_accuracy < require:
+        return f"{stated} No radius meets it: clean accuracy is {measured.clean_accuracy:.1%}."
+    return f"{stated} It was proved at no radius." if radius else stated
+
+
+def advice(
+    brackets: Sequence[Bracket], radius: ProvedRadius | None, config: Config
+) -> Iterator[str]:
+    if brackets[-1].undecided > _WIDE_GAP:
+        yield (
+            "Undecided is not broken: a network that was not trained against bounds proves little "
+            "at the radii that it resists. To train one: robot harden --attack proof"
+        )
+        if config.require is None:
+            yield "For the largest radius at which a share is proved, pass --require SHARE."
+    unfinished = max(one.unfinished for one in brackets)
+    more = f"--proof-seconds {math.ceil(4 * config.proof_seconds)}, or fewer --samples"
+    if unfinished:
+        yield (
+            f"Time ran out before {amount(unfinished, 'undecided image')} had been through every "
+            f"method. More may be proved with {more}."
+        )
+    elif radius and not radius.is_finished:
+        yield f"Time ran out in the search for the largest radius. To finish it, pass {more}."
+
+
+def table(brackets: Sequence[Bracket]) -> Table:
+    rows = [
+        (
+            f"{one.eps:.4g}",
+            *map(percent, (one.proved, one.undecided, one.broken)),
+            *(f"{count:,}" for count in one.proved_by.values()),
+        )
+        for one in brackets
+    ]
+    heads = "Radius", "Proved", "Undecided", "Broken", "By intervals", "By CROWN", "By slopes"
+    return Table(
+        f"Each of {brackets[0].samples:,} images is proved, broken or neither", heads, rows
+    )
