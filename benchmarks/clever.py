@@ -12,7 +12,7 @@ IMAGES = 30
 
 def main() -> None:
     print("| Model | Norm | Median CLEVER | Median attack | Attack succeeds | Nearer than CLEVER |")
-    for model in ("lenet5-mnist", "mnist-best"):
+    for model in ("lenet5-mnist", "mnist-strided"):
         own = subject(model)
         images = own.train.sample(IMAGES).images()
         classes = own.classifier.predict(images)

@@ -1,5 +1,5 @@
 # A long run on all of Fashion-MNIST from a new network, which made the model of this name.
-extends: [mnist-best, fashion-mnist]
+extends: [mnist-strided, fashion-mnist]
 target: 0.75
 anneal_rounds: 16
 ramp_rounds: 2

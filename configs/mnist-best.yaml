@@ -1,21 +1,22 @@
 # A long run on all of MNIST from a new network, which made the model of this name.
 extends: mnist
 protocol: fresh
-model: strided-cnn
+model: threshold-cnn
 train: {epochs: 1}
-target: 0.92
-confirm: false
+target: 0.93
+attack: cascade
 class_floor: 0
 round_seeds: 131072
-anneal_rounds: 19
-ramp_rounds: 2.5
-learning_rate: 0.002
+anneal_rounds: 16
+ramp_rounds: 0.3
+learning_rate: 0.003
 batch_size: 64
 averaging: 0.999
-radius_factor: 1.2
-# With cross-entropy, Square breaks many images that withstand every gradient attack.
-trades_weight: 6
+radius_factor: 1.15
 clean_ratio: 0
 selector: all
+strong_samples: 2000
+# Two full steps from a new start: behind the threshold, the worst points are corners.
+corpus: {seeds: 0, feedback: false}
 generators:
-  fol-fuzz: {iterations: 2, step_size: 0.5, paced: false, jitter: true}
+  fol-fuzz: {iterations: 2, step_size: 1.0, paced: false, jitter: true}

@@ -26,7 +26,9 @@ LEAST_MARGIN = 1e-4
 _LEAST_GAP = 1e-4
 """A neuron whose two lines lie closer together is not bounded again."""
 _VALUES_PER_BLOCK, _VALUES_PER_BATCH = 1_000_000, 20_000_000
-_SLOPE_STEPS, _SLOPE_RATE, _SLOPE_DECAY, _RIVALS_AT_ONCE = 30, 0.3, 0.93, 16
+_SLOPE_STEPS, _SLOPE_RATE, _SLOPE_DECAY, _RIVALS_AT_ONCE = 40, 0.15, 0.96, 16
+_SETTLING_STEPS = 12
+"""The first steps leave CROWN's slopes and lower the bound, so their pace says nothing."""
 
 
 class Relaxation(NamedTuple):
@@ -38,6 +40,8 @@ class Relaxation(NamedTuple):
     boxes: list[Box]
     margins: Array
     """Against each class. Infinite for the image's own."""
+    is_complete: bool
+    """Whether every undecided neuron was bounded again."""
 
     @property
     def margin(self) -> float:
@@ -75,8 +79,13 @@ class Prover:
         _check_same(np.concatenate(logits), self.classifier.run(_logits, images))
         return np.asarray(_against_rivals(np.concatenate(margins), labels).min(axis=1))
 
-    def by_crown(self, image: Array, label: int, threat: Threat) -> Relaxation:
-        """Layer by layer, each undecided neuron is bounded again, and keeps the tighter bounds."""
+    def by_crown(
+        self, image: Array, label: int, threat: Threat, most: int | None = None
+    ) -> Relaxation:
+        """Layer by layer, each undecided neuron is bounded again, and keeps the tighter bounds.
+
+        With `most`, only so many of each layer are: those whose lines lie furthest apart.
+        """
         images, nodes = image[None], self.network.nodes
         known = {
             at: np.full((2, 1, *nodes[at].shape), np.inf, np.float32)
@@ -88,16 +97,20 @@ class Prover:
             boxes, undecided = self._run(_boxes, images, threat, ends)
             return [Box(*box) for box in boxes], undecided
 
-        boxes, undecided = boxes_so_far()
+        (boxes, gaps), is_complete = boxes_so_far(), True
         for place, at in enumerate(known):
-            if len(neurons := np.flatnonzero(np.asarray(undecided[place]))):
+            gap = np.nan_to_num(np.ravel(gaps[place]), nan=np.inf)
+            undecided = np.argsort(-gap)[: np.sum(gap > _LEAST_GAP)]
+            is_complete &= len(neurons := undecided[:most]) == len(undecided)
+            if len(neurons):
                 signs = np.repeat(np.array([1, -1], np.float32), len(neurons))
                 least = self._least(boxes, images, threat, at, np.tile(neurons, 2), signs)
                 known[at].reshape(2, -1)[:, neurons] = -least.reshape(2, -1)
-                boxes, undecided = boxes_so_far()
+                boxes, gaps = boxes_so_far()
         classes = np.arange(self._classes)
         margins = self._least(boxes, images, threat, None, classes, np.full_like(classes, label))
-        return Relaxation(image, label, threat, boxes, _against_rivals(margins[None], [label])[0])
+        margins = _against_rivals(margins[None], [label])[0]
+        return Relaxation(image, label, threat, boxes, margins, is_complete)
 
     def _least(
         self, boxes: list[Box], images: Array, threat: Threat, at: int | None, *columns: Array
@@ -133,23 +146,25 @@ class Prover:
         self, relaxation: Relaxation, rivals: Array, enough: float = LEAST_MARGIN
     ) -> Array:
         """The margins against a few `rivals`, optimised until they are `enough`."""
-        image, label, threat, boxes, margins = relaxation
+        image, label, threat, boxes, margins, _ = relaxation
         count, rivals = len(rivals), rivals[batching.padded(0, len(rivals), _RIVALS_AT_ONCE)]
         shares = np.repeat(np.asarray(self._run(_usual_shares, boxes)), len(rivals), axis=0)
-        best, mean, squares = [margins[rivals]], 0.0, 0.0
+        best, trail, mean, squares = margins[rivals], [], 0.0, 0.0
         task = boxes, image[None], threat, rivals, np.full_like(rivals, label)
         for step in range(1, _SLOPE_STEPS + 1):
             found, gradient = map(np.asarray, self._run(_with_gradient, *task, shares))
-            best.append(np.maximum(best[-1], _finite(found)))
-            pace = (best[-1] - best[max(step - 4, 0)]) / 4
-            is_hopeless = step > 5 and (best[-1] + (_SLOPE_STEPS - step) * pace < 0).any()
-            if is_hopeless or best[-1].min() > enough:
+            trail.append(_finite(found))
+            if (best := np.maximum(best, trail[-1])).min() > enough:
                 break
+            if step > _SETTLING_STEPS:
+                at_this_pace = (_SLOPE_STEPS - step) * np.abs(found - trail[-5]) / 4
+                if not np.all(best + at_this_pace > 0):
+                    break
             gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
             mean, squares = 0.8 * mean + 0.2 * gradient, 0.99 * squares + 0.01 * gradient**2
             direction = mean / (1 - 0.8**step) / (np.sqrt(squares / (1 - 0.99**step)) + 1e-8)
             shares = (shares + _SLOPE_RATE * _SLOPE_DECAY**step * direction).clip(0, 1)
-        return np.asarray(best[-1][:count])
+        return np.asarray(best[:count])
 
 
 def _blocks(count: int, size: int) -> Iterator[tuple[slice | Array, int]]:
@@ -207,8 +222,10 @@ def _by_intervals(
 def _boxes(
     network: Network, images: Tensor, threat: Threat, known: Sequence[tuple[int, Tensor, Tensor]]
 ) -> tuple[list[tuple[Tensor, ...]], list[Tensor]]:
-    """Also, for each `known` node, the neurons whose tighter bounds would tighten what follows."""
-    boxes = propagation.intervals(network, images, threat, known={at: ends for at, *ends in known})
+    """Also, for each `known` node, how loose each neuron's bounds make what follows."""
+    twice = ops.repeat(images, 2, axis=0)  # oneDNN is ten times as slow on a lone image.
+    boxes = propagation.intervals(network, twice, threat, known={at: ends for at, *ends in known})
+    boxes = [Box(*(None if part is None else part[:1] for part in box)) for box in boxes]
     nodes, undecided = network.nodes, {at: ops.zeros_like(lower) for at, lower, _ in known}
     pooled = {at for node in nodes if isinstance(node.operation, Maximum) for at in node.inputs}
     for at in pooled & undecided.keys():
@@ -217,8 +234,7 @@ def _boxes(
         if (source := nodes[at].inputs[0]) in undecided:
             width = boxes[at].upper - boxes[at].lower
             undecided[source] += width if at in pooled else curve.gap(boxes[source])
-    masks = [ops.logical_not(gap < _LEAST_GAP) for gap in undecided.values()]
-    return [box[:2] if box.slack is None else tuple(box) for box in boxes], masks
+    return [box[:2] if box.slack is None else tuple(box) for box in boxes], [*undecided.values()]
 
 
 def _of_neurons(

@@ -36,6 +36,8 @@ BUNDLED_MODEL = "lenet5-mnist"
 BUNDLED_MODELS = {
     BUNDLED_MODEL: "LeNet-5 trained on the MNIST sample, bundled.",
     "mnist-best": "Hardened on MNIST by the preset of that name, bundled.",
+    "mnist-proved": "Trained against bounds on MNIST by the preset of that name, bundled.",
+    "mnist-strided": "Hardened on MNIST by the preset of that name; release 1's mnist-best.",
     "fashion-best": "Hardened on Fashion-MNIST by the preset of that name, bundled.",
 }
 

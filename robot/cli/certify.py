@@ -15,7 +15,7 @@ Attack = Annotated[
 ]
 Seconds = Annotated[
     float | None,
-    flag("Run", "T", "For CROWN and its slopes, and again for the largest radius. Default: 120."),
+    flag("Run", "T", "For CROWN and its slopes, and again for the largest radius. Default: 300."),
 ]
 
 

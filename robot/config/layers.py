@@ -23,7 +23,10 @@ from robot.evaluation.levels import CASCADE, PROOF
 from robot.hardening.fine_tuning import PLAIN
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS
 
-_HARDENED_ON = {"mnist-best": "mnist", "fashion-best": "fashion-mnist"}
+_HARDENED_ON = {
+    **dict.fromkeys(("mnist-best", "mnist-proved", "mnist-strided"), "mnist"),
+    "fashion-best": "fashion-mnist",
+}
 """The preset that each of these bundled models implies, for its data and its radius."""
 _REPLACED_IN_A_GRID = {
     "seconds": ("passes",),
@@ -171,6 +174,7 @@ def as_it_ran(stored: Values) -> Values:
     off |= {"guess_standardisation": False, "corpus": {"seeds": 0, "feedback": False}}
     off["fine_tuning"] = {} if "fine_tuning" in stored else PLAIN.model_dump()
     off["compare"] = {"cascade_samples": 0, "testing": {"share": 0.0}}
+    off["former_mnist_best"] = "proof_seconds" not in stored and "mnist-best" in str(stored)
     fuzzer: Values = {} if "confirm" in stored else {"paced": False}
     fuzzer |= {} if "corpus" in stored else {"objective": "eq8"}
     if isinstance(sections := stored.get("generators"), dict) and "fol-fuzz" in sections:

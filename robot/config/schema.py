@@ -154,6 +154,8 @@ class Config(Recipe):
     """Whether the search for the input range may also settle on a `mean` and `std`."""
     unfreeze: bool = False
     peer_models: Names = ()
+    former_mnist_best: bool = False
+    """The name `mnist-best` means `mnist-strided`, as it did when a stored run was made."""
 
     backend: Backend | None = None
     accelerate: bool | None = None
@@ -192,7 +194,7 @@ class Config(Recipe):
     audit: bool = True
     audit_samples: PositiveInt = 300
     audit_seconds: PositiveFloat = 30.0
-    proof_seconds: PositiveFloat = 120.0
+    proof_seconds: PositiveFloat = 300.0
     """For CROWN and its slopes; and as many again for the search for the largest proved radius."""
     export: Annotated[bool | tuple[str, ...], BeforeValidator(export_kinds)] = False
     """`true` is a SavedModel."""

@@ -16,15 +16,16 @@ from robot.data.dataset import Split
 from robot.evaluation.deadline import at_most
 from robot.evaluation.trial import Trial, chunks
 from robot.results.events import Advanced, Listener, Stage
-from robot.results.proofs import Bracket, Method, ProvedRadius
+from robot.results.proofs import Bracket, Method
 from robot.threats.balls import Threat
 
 _METHODS: tuple[Method, ...] = get_args(Method)
 _UNPROVED = -1
 _CONTROLS = 3
 """Broken images that also go through CROWN and its slopes, which must fail to prove them."""
+_QUICK_NEURONS, _QUICK_CREDIT = 256, 8
+"""CROWN first tightens so few of each layer, until that has failed so much more often than not."""
 _KEPT_BYTES = 300_000_000
-_SMALLEST_RADIUS, _CLOSE_ENOUGH = 1e-7, 1.05
 
 
 class UnsoundError(RuntimeError):
@@ -71,6 +72,7 @@ class Proofs:
         self._broken_at, self._failed_at = np.full((2, count), math.inf)
         """The smallest at which an attack succeeded, and at which every method failed."""
         self._method = np.full(count, _UNPROVED)
+        self._quick_credit = _QUICK_CREDIT
 
     def brackets(self, trials: Sequence[Trial], seconds: float) -> list[Bracket]:
         """For attacked trials at rising radii. CROWN and its slopes share the `seconds`."""
@@ -116,12 +118,18 @@ class Proofs:
 
     def _try_intervals(self, threat: Threat) -> Array:
         margins = _interval_margins(self.prover, self.split, threat)
+        self._quick_credit = _QUICK_CREDIT
         self._note(np.flatnonzero(margins > LEAST_MARGIN), threat, "intervals")
         return margins
 
     def _try_crown(self, row: int, threat: Threat) -> Relaxation:
         image, label = self.split.images(np.array([row]))[0], int(self.split.labels[row])
-        relaxation = self.prover.by_crown(image, label, threat)
+        most = _QUICK_NEURONS if self._quick_credit > 0 else None
+        relaxation = self.prover.by_crown(image, label, threat, most)
+        if not relaxation.is_complete:
+            has_paid = relaxation.margin > LEAST_MARGIN
+            self._quick_credit = min(self._quick_credit + (1 if has_paid else -1), _QUICK_CREDIT)
+            relaxation = relaxation if has_paid else self.prover.by_crown(image, label, threat)
         if relaxation.margin > LEAST_MARGIN:
             self._note(np.array([row]), threat, "crown")
         return relaxation
@@ -153,41 +161,25 @@ class Proofs:
             self._try_slopes(row, kept.pop(row) if row in kept else self._try_crown(row, threat))
             self.emit(Advanced(done))
 
-    def largest_radius(self, share: float, clean: Array, seconds: float) -> ProvedRadius:
-        """At which this `share` is proved, by bisection: with intervals, and then with all methods.
-
-        `clean` tells which images the model gets right.
-        """
-        needed = max(int(np.searchsorted(np.arange(len(clean) + 1) / len(clean), share)), 1)
-        self._broken_at[~clean] = 0.0
-        if clean.sum() < needed:
-            return ProvedRadius(eps=None, is_finished=True)
-        most = 1.0 if self.threat.norm == "linf" else math.sqrt(math.prod(self.split.shape))
-
-        def best() -> float:
-            return float(np.sort(self.proved_at)[-needed])
-
-        def bisect(in_full: bool) -> None:
-            high = min(most, np.sort(np.minimum(self._broken_at, self._failed_at))[-needed])
-            while high > _CLOSE_ENOUGH * (low := max(best(), _SMALLEST_RADIUS)):
-                eps = float(f"{math.sqrt(low * high):.3g}")
-                self._try_for(needed, self.threat.with_size(eps), in_full)
-                high = high if best() >= eps else eps
-
-        is_finished = False
-        with at_most(seconds, self.prover.classifier):
-            bisect(in_full=False)
-            bisect(in_full=True)
-            is_finished = True
-        return ProvedRadius(eps=best() if best() > 0 else None, is_finished=is_finished)
-
-    def _try_for(self, needed: int, threat: Threat, in_full: bool) -> None:
-        """Until so many images are proved, or can no longer be."""
-        self.emit(Stage(f"seeking the largest proved radius: {threat.eps:.3g}"))
-        rows = self._open(threat.eps, self._try_intervals(threat))
-        for done, row in enumerate(rows if in_full else ()):
-            proved = int(np.sum(self.proved_at >= threat.eps))
+    def try_for(self, needed: int, eps: float, intervals_only: bool) -> bool:
+        """Whether so many images are proved at this radius. It stops once that is settled."""
+        threat = self.threat.with_size(eps)
+        rows = self._open(eps, self._try_intervals(threat))
+        self.emit(Stage(f"seeking the largest proved radius, at {eps:.3g}", len(rows)))
+        for done, row in enumerate(() if intervals_only else rows):
+            proved = int(np.sum(self.proved_at >= eps))
             if not proved < needed <= proved + len(rows) - done:
-                return
+                break
             if (relaxation := self._try_crown(row, threat)).margin <= LEAST_MARGIN:
                 self._try_slopes(row, relaxation)
+            self.emit(Advanced(done + 1))
+        return bool(np.sum(self.proved_at >= eps) >= needed)
+
+    def range_for(self, needed: int) -> tuple[float, float]:
+        """The largest radius at which so many are proved, and the least at which they cannot be."""
+        hopeless_at = np.minimum(self._broken_at, self._failed_at)
+        return float(np.sort(self.proved_at)[-needed]), float(np.sort(hopeless_at)[-needed])
+
+    def rule_out(self, rows: Array) -> None:
+        """Images that are wrong when clean."""
+        self._broken_at[rows] = 0.0

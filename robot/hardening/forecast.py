@@ -24,6 +24,9 @@ def forecast(history: Sequence[Round], recipe: Recipe, images: int, pace: float)
     work = np.cumsum([report.tests_made for report in rounds])
     if len(rounds) < _FEWEST_ROUNDS or not work[0]:
         return None
+    last = rounds[-1]
+    if last.lower_bound >= recipe.target and not stopping.keeps_accuracy(last, history[0], recipe):
+        return None  # What is missing is clean accuracy, of which this trend says nothing.
     figures = [stopping.judged(report, recipe) for report in rounds]
     slope, level = np.polyfit(
         np.log(work / work[-1])[-_LATEST_ROUNDS:], figures[-_LATEST_ROUNDS:], 1

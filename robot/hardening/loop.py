@@ -148,7 +148,7 @@ class Loop:
         """`seconds` have passed in this command's rounds, their checks included."""
         progress, recipe, pace = state.progress, self.recipe, seconds / self._training_seconds
         if not (found := forecast(progress.history, recipe, self.validator.attacked, pace)):
-            return state
+            return replace(state, progress=progress.but(forecast=None))
         left = self._clock.limit - 60 * self._minutes()
         found = found.but(within_budget=found.seconds is not None and found.seconds <= left)
         if earlier := progress.forecast:

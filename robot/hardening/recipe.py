@@ -21,7 +21,7 @@ from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS, Protocol, ProtocolN
 from robot.hardening.training import Augmentation
 from robot.metrics.loss import FolForm
 
-_USUAL_BOUND_SHARE = 0.45
+_USUAL_BOUND_SHARE = 0.25
 
 
 def _share(value: Any, info: ValidationInfo) -> float:

@@ -43,17 +43,21 @@ def verdict(
         return stated
     stated = f"Requirement of {share(require)} {'met' if listed[0].passed else 'not met'}: {stated}"
     if radius and radius.eps:
-        least = "" if radius.is_finished else " at least"
-        return f"{stated} It is proved up to{least} {threat.with_size(radius.eps).describe()}."
+        hurried = "" if radius.is_finished else ", where the search ran out of time"
+        return f"{stated} It is proved up to {threat.with_size(radius.eps).describe()}{hurried}."
     if measured.clean_accuracy < require:
         return f"{stated} No radius meets it: clean accuracy is {measured.clean_accuracy:.1%}."
-    return f"{stated} It was proved at no radius." if radius else stated
+    hurried = "" if not radius or radius.is_finished else " before time ran out"
+    return f"{stated} It was proved at no radius{hurried}." if radius else stated
 
 
 def advice(
     brackets: Sequence[Bracket], radius: ProvedRadius | None, config: Config
 ) -> Iterator[str]:
-    if brackets[-1].undecided > _WIDE_GAP:
+    last = brackets[-1]
+    if last.undecided - last.unfinished / last.samples > _WIDE_GAP or (
+        last.undecided > _WIDE_GAP > last.proved
+    ):
         yield (
             "Undecided is not broken: a network that was not trained against bounds proves little "
             "at the radii that it resists. To train one: robot harden --attack proof"

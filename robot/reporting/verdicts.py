@@ -48,10 +48,11 @@ def figure(measured: Measurement, threat: ThreatModel, split: str) -> str:
 
 def bracket(measured: Measurement, threat: ThreatModel, split: str) -> str:
     assert measured.proof
+    hurried = f" (time ran out on {measured.proof.unfinished:,})" * bool(measured.proof.unfinished)
     return (
         f"{measured.proof.proved:.1%} of {measured.samples:,} {split} images are proved correct at "
         f"{threat.describe()}; {measured.proof.broken:.1%} are wrong or fall to "
-        f"{attack_name(measured.attack)}, and {measured.proof.undecided:.1%} are undecided"
+        f"{attack_name(measured.attack)}, and {measured.proof.undecided:.1%} are undecided{hurried}"
     )
 
 

@@ -10,6 +10,7 @@ from robot.config.layers import dump
 from robot.config.schema import Config
 from robot.evaluation.measure import Measured
 from robot.evaluation.proofs import Proofs
+from robot.evaluation.proved_radius import largest_radius
 from robot.reporting import for_ci, proofs
 from robot.reporting.html import write_report
 from robot.results import Certification
@@ -70,7 +71,7 @@ def _result(job: Job, config: Config, measured: Measured, known: Proofs) -> Cert
         )
         for row, label in enumerate(job.scored.labels)
     )
-    radius = known.largest_radius(require, trial.clean, config.proof_seconds) if require else None
+    radius = largest_radius(known, require, trial.clean, config.proof_seconds) if require else None
     listed = proofs.requirements(last, require)
     return Certification(
         **dict(figures),

@@ -91,7 +91,7 @@ def test_it_leaves_nothing_to_autoattack_and_takes_under_a_tenth_of_its_passes()
 
 
 def test_it_breaks_digits_of_a_hardened_network_that_apgd_leaves():
-    classifier = wrap(keras.saving.load_model(ROOT / "models/mnist-best.keras"), "softmax")
+    classifier = wrap(keras.saving.load_model(ROOT / "models/mnist-strided.keras"), "softmax")
     trial = attacked(classifier, split_of(*mnist(32)), Threat("linf", 0.34), "standard")
     trial.apply("apgd", APGD())
     left = trial.robust.sum()

@@ -54,6 +54,7 @@ ARCHITECTURES = {
     "svhn-cnn": Architecture(small.svhn_cnn, "Three convolutions and two dense layers, for SVHN."),
     "cw-cnn": Architecture(small.carlini_wagner_cnn, "The network of Carlini and Wagner (2017)."),
     "strided-cnn": Architecture(small.strided_cnn, "Small, and quick to harden on a CPU."),
+    "threshold-cnn": Architecture(small.threshold_cnn, "The same for black-and-white images."),
 }
 
 

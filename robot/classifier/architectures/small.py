@@ -55,3 +55,18 @@ def strided_cnn(images: Tensor, width: float) -> Tensor:
     for size, stride in ((5, 2), (3, 2), (3, 1)):
         features = _convolve(features, 32, width, size, stride, "same")
     return _dense(layers.Flatten()(features), 128, width)
+
+
+def threshold_cnn(images: Tensor, width: float) -> Tensor:
+    """For nearly black-and-white images. A steep sigmoid flattens all noise that does not carry a
+    pixel towards mid-grey; its gradient is still above zero in float32 over the whole range."""
+    layers = keras.layers
+    features = layers.Activation("sigmoid")(layers.Rescaling(30.0, -15.0)(images))
+
+    def normalised(values: Tensor) -> Tensor:
+        return layers.ReLU()(layers.BatchNormalization(momentum=0.9)(values))
+
+    for size, stride in ((5, 2), (3, 2), (3, 1)):
+        convolution = layers.Conv2D(scaled(32, width), size, stride, "same", use_bias=False)
+        features = normalised(convolution(features))
+    return normalised(layers.Dense(scaled(128, width), use_bias=False)(layers.Flatten()(features)))

@@ -1,0 +1,66 @@
+"""The search for the largest radius at which a share of the images is proved."""
+
+import math
+
+import numpy as np
+
+from robot.base.records import Array
+from robot.evaluation.deadline import at_most
+from robot.evaluation.proofs import Proofs
+from robot.results.proofs import ProvedRadius
+
+_SMALLEST_RADIUS, _CLOSE_ENOUGH = 1e-7, 1.05
+_PILOT_IMAGES, _PILOT_CLOSE_ENOUGH, _FIRST_STRIDE = 24, 1.25, 1.1
+
+
+def largest_radius(known: Proofs, share: float, clean: Array, seconds: float) -> ProvedRadius:
+    """`clean` tells which images the model gets right.
+
+    Intervals give a floor. A proof at one radius serves every smaller one but no larger, so the
+    costly methods start where a pilot search on a few images ended, and not from that floor.
+    """
+    needed, is_finished = _fewest(share, len(clean)), False
+    known.rule_out(~clean)
+    if clean.sum() < needed:
+        return ProvedRadius(eps=None, is_finished=True)
+    with at_most(seconds, known.prover.classifier):
+        _search(known, needed, intervals_only=True)
+        guess = None
+        if clean.sum() > 2 * _PILOT_IMAGES:
+            few = known.split.take(np.flatnonzero(clean)[:_PILOT_IMAGES])
+            pilot = Proofs(known.prover, few, known.threat, known.emit)
+            of_few = _fewest(needed / clean.sum(), _PILOT_IMAGES)
+            floor, ceiling = known.range_for(needed)
+            guess = _search(pilot, of_few, within=(floor, ceiling), ratio=_PILOT_CLOSE_ENOUGH)
+        _search(known, needed, guess=guess)
+        is_finished = True
+    best, _ = known.range_for(needed)
+    return ProvedRadius(eps=best if best > 0 else None, is_finished=is_finished)
+
+
+def _fewest(share: float, images: int) -> int:
+    """That make up this share."""
+    return max(int(np.searchsorted(np.arange(images + 1) / images, share)), 1)
+
+
+def _search(
+    known: Proofs,
+    needed: int,
+    intervals_only: bool = False,
+    guess: float | None = None,
+    within: tuple[float, float] = (0, math.inf),
+    ratio: float = _CLOSE_ENOUGH,
+) -> float:
+    """Bisection of the radius' logarithm, after growing strides away from any `guess`."""
+    diameter = 1.0 if known.threat.norm == "linf" else math.sqrt(math.prod(known.split.shape))
+    low, high = known.range_for(needed)
+    low, high = max(low, within[0], _SMALLEST_RADIUS), min(high, within[1], diameter)
+    stride = _FIRST_STRIDE
+    while high > ratio * low:
+        is_inside = guess is not None and 1.01 * low < guess < high / 1.01
+        eps = float(f"{guess if is_inside else math.sqrt(low * high):.3g}")  # As a user types it.
+        holds = known.try_for(needed, eps, intervals_only)
+        low, high = (eps, high) if holds else (low, eps)
+        guess, stride = (eps * stride if holds else eps / stride) if is_inside else None, stride**2
+        stride = min(stride, 4.0)
+    return low
