@@ -1,5 +1,6 @@
 """What the trainer minimises. Each gives one value for each test of a batch."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -10,6 +11,8 @@ from robot.bounds.propagation import margins_by_intervals
 from robot.engine import ops
 from robot.metrics.loss import log_odds
 from robot.threats.balls import Threat
+
+_AMPLE_MARGIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,9 @@ class Bounded(NamedTuple):
         margins = of_test - a * (of_test - bound),  a = min(1, share * mean(of_test) / mean(gap))
 
     This is CC-IBP (De Palma et al., ICLR 2024), where `a` is a constant and the radius has a long
-    ramp. Here `a` follows each batch, so that the bounds take at most a `share` of the margin. An
-    ordinary network, whose bounds are thousands of margins wide, then does not collapse.
+    ramp. Here `a` follows each batch, so that the bounds take a `share` of the margin. An
+    ordinary network, whose bounds are thousands of margins wide, then does not collapse. They take
+    more only if every test has a margin to spare, or the loss would vanish with nothing proved.
     """
 
     network: Network
@@ -58,7 +62,10 @@ class Bounded(NamedTuple):
         bounds = margins_by_intervals(network, seeds, labels, self.threat, for_training=True)
         of_tests = ops.take_along_axis(logits, labels[:, None], axis=1) - logits
         gaps = of_tests - bounds
-        weight = self.share * ops.mean(of_tests) / ops.maximum(ops.mean(gaps), 1e-12)
+        is_own = ops.one_hot(labels, logits.shape[1]) > 0
+        surplus = ops.min(ops.where(is_own, math.inf, of_tests)) - _AMPLE_MARGIN
+        taken = ops.maximum(self.share * ops.mean(of_tests), surplus)
+        weight = taken / ops.maximum(ops.mean(gaps), 1e-12)
         margins = of_tests - ops.stop_gradient(ops.clip(weight, 0.0, 1.0)) * gaps
         return CrossEntropy()(-margins, labels)
 

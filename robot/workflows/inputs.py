@@ -72,9 +72,9 @@ class Inputs:
         value = getattr(self.config, key)
         if value == IN_MEMORY and key not in self.objects:
             raise RobotError(f"The {key} was a Python object. Pass it again, from Python.")
-        if self.config.former_mnist_best and value == "mnist-best":
-            value = "mnist-strided"
-        return self.objects.get(key, value)
+        source = self.objects.get(key, value)
+        is_former = self.config.former_mnist_best and isinstance(source, str)
+        return "mnist-strided" if is_former and source == "mnist-best" else source
 
     def check_sources(self, with_model: bool = True, may_be_deployed: bool = False) -> None:
         """Whatever can be refused in an instant is, before the engine starts."""

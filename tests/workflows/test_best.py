@@ -1,20 +1,50 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+import yaml
 
 import robot
+from robot.bounds.prover import Prover
 from robot.classifier import architectures
 from robot.classifier.loading import load_model
 from robot.config import layers
-from tests.helpers import QUICK, blobs
+from robot.results.events import ignore
+from robot.threats.balls import Threat
+from robot.workflows.inputs import Inputs
+from tests.helpers import QUICK, blobs, mnist, wrap
 
-NAMES = ["mnist-best", "fashion-best"]
+NAMES = ["mnist-best", "mnist-proved", "mnist-strided", "fashion-best"]
 
 
+@pytest.mark.usefixtures("_no_short_searches")
 def test_the_bundled_mnist_model_is_as_robust_as_its_card_says():
     result = robot.evaluate("mnist-best", samples=200)
     assert result.eps == 0.3
-    assert result.clean_accuracy >= 0.97
-    assert result.robustness >= 0.92
+    assert result.clean_accuracy >= 0.98
+    assert result.robustness >= 0.94
+
+
+def test_intervals_prove_as_much_of_mnist_proved_as_its_card_says():
+    classifier = wrap(load_model("mnist-proved").model, "softmax")
+    margins = Prover(classifier, (28, 28, 1)).by_intervals(*mnist(500), Threat("linf", 0.3))
+    assert np.mean(margins > 0) >= 0.88
+
+
+@pytest.mark.parametrize(
+    ("stored", "meant"),
+    [
+        ({"command": "harden"}, "mnist-strided"),
+        ({"command": "harden", "proof_seconds": 9}, "mnist-best"),
+        ({}, "mnist-best"),
+    ],
+)
+def test_a_run_stored_by_release_1_keeps_the_model_that_it_began_with(stored, meant):
+    Path("config.yaml").write_text(yaml.safe_dump(stored | {"model": "mnist-best"}))
+    config = layers.resolve_for("harden", layers.read_config("config.yaml"))
+    Path("config.yaml").write_text(layers.dump(config, "harden"))  # As resuming it does.
+    for one in (config, layers.resolve_for("harden", layers.read_config("config.yaml"))):
+        assert Inputs(one, ignore).source("model") == meant
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -24,7 +54,7 @@ def test_a_bundled_model_has_the_architecture_of_its_preset(name):
     assert list(map(np.shape, shipped.get_weights())) == list(map(np.shape, built.get_weights()))
 
 
-@pytest.mark.parametrize(("name", "eps"), [("mnist-best", 0.3), ("fashion-best", 0.1)])
+@pytest.mark.parametrize(("name", "eps"), list(zip(NAMES, (0.3, 0.3, 0.3, 0.1), strict=True)))
 def test_each_preset_has_its_radius_and_time_to_anneal(name, eps):
     config = layers.resolve_for("harden", layers.read_config(name))
     assert (config.threat.eps, config.train.epochs) == (eps, 1)
@@ -33,7 +63,7 @@ def test_each_preset_has_its_radius_and_time_to_anneal(name, eps):
 
 def test_a_preset_trains_a_new_network_through_all_its_rounds():
     short = QUICK | {"anneal_rounds": 2, "max_rounds": 2, "target": 0.5, "eps": 0.05}
-    result = robot.harden(data=blobs(), config="mnist-best", **short)
+    result = robot.harden(data=blobs(), config="mnist-strided", **short)
     assert [report.round for report in result.history] == [0, 1, 2]
     assert result.history[2].learning_rate < result.history[1].learning_rate < 0.002
     assert result.after.robustness > 0.5
@@ -54,7 +84,9 @@ def test_a_bundled_model_implies_its_data_and_radius(values, data, eps):
     assert (config.data, config.threat.eps) == (data, eps)
 
 
-@pytest.mark.parametrize("name", [*NAMES, "pgd-training", "eq8", "three-steps"])
+@pytest.mark.parametrize(
+    "name", ["mnist-strided", "fashion-best", "pgd-training", "eq8", "three-steps"]
+)
 def test_the_papers_protocol_replaces_a_presets_recipe(name):
     config = layers.resolve_for("harden", layers.user_values(name, {"protocol": "paper"}))
     assert (config.ramp_rounds, config.corpus.seeds, config.epochs) == (0, 0, 10)
