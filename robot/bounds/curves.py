@@ -84,5 +84,5 @@ CURVES: dict[str, Callable[[_Function, Any], Curve]] = {
 }
 """By the name of a function, a layer or an operation, in lower case and without underscores.
 
-Each takes the function, and the layer or operation whose attributes are its parameters, if any.
+Each takes the function, and whatever has its parameters as attributes.
 """

@@ -11,7 +11,7 @@ from robot.base.errors import RobotError, brief
 from robot.base.records import Array, Tensor
 from robot.bounds import rules
 from robot.bounds.curves import CURVES
-from robot.bounds.operations import Affine, Operation
+from robot.bounds.operations import Affine, Maximum, Operation
 from robot.classifier import hub
 from robot.classifier.adapter import Classifier
 from robot.classifier.graphs import Call, NoRuleError, walk
@@ -90,8 +90,16 @@ class _Builder:
 
     def add(self, operation: Operation, inputs: Sequence[int], layer: Any = None) -> int:
         given = [self._values[at] for at in inputs]
-        output = np.asarray(operation.forward(*given))
-        alone = np.asarray(operation.forward(*(values[:2] for values in given)))
+        try:
+            output = np.asarray(operation.forward(*given))
+            alone = np.asarray(operation.forward(*(values[:2] for values in given)))
+            laid_out = operation.windows(*given) if isinstance(operation, Maximum) else None
+        except Exception as error:
+            raise NoRuleError(
+                f"its rule does not fit this use of it ({brief(error)[:60]})"
+            ) from error
+        if laid_out is not None and not np.array_equal(np.max(laid_out, axis=-1), output, True):
+            raise NoRuleError("its windows are not those of its rule")
         is_by_image = output.shape[:1] == (_PROBES,) and alone.shape == output[:2].shape
         if not is_by_image or not agree(alone, output[:2]):
             raise NoRuleError("it mixes the images of a batch")

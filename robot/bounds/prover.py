@@ -3,7 +3,6 @@
 An image is proved when its margin, the least of z[label] - z[k], is bounded above `LEAST_MARGIN`.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,12 +12,11 @@ import numpy as np
 from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Tensor
-from robot.bounds import propagation
+from robot.bounds import crown, propagation
 from robot.bounds.network import Network, agree, network_of
-from robot.bounds.operations import Affine, Box, Curve, Maximum
+from robot.bounds.operations import Box
 from robot.classifier import batching
 from robot.classifier.adapter import Classifier
-from robot.engine import ops
 from robot.threats.balls import Threat
 
 LEAST_MARGIN = 1e-4
@@ -89,12 +87,12 @@ class Prover:
         images, nodes = image[None], self.network.nodes
         known = {
             at: np.full((2, 1, *nodes[at].shape), np.inf, np.float32)
-            for at in _worth_tightening(self.network, threat.norm)
+            for at in crown.worth_tightening(self.network, threat.norm)
         }
 
         def boxes_so_far() -> tuple[list[Box], list[Tensor]]:
             ends = tuple((at, -both[0], both[1]) for at, both in known.items())
-            boxes, undecided = self._run(_boxes, images, threat, ends)
+            boxes, undecided = self._run(crown.boxes_and_gaps, images, threat, ends)
             return [Box(*box) for box in boxes], undecided
 
         (boxes, gaps), is_complete = boxes_so_far(), True
@@ -116,7 +114,9 @@ class Prover:
         self, boxes: list[Box], images: Array, threat: Threat, at: int | None, *columns: Array
     ) -> Array:
         """Of signed neurons of the node `at`, or else of the margins against some classes."""
-        kernel, needed = (_by_crown, boxes) if at is None else (_of_neurons, boxes[: at + 1])
+        kernel, needed = (
+            (crown.bound_margins, boxes) if at is None else (crown.bound_neurons, boxes[: at + 1])
+        )
         parts = [
             np.asarray(self._run(kernel, needed, images, threat, at, *(c[rows] for c in columns)))
             [:count]
@@ -131,7 +131,7 @@ class Prover:
         as CROWN left them. It stops once the image is proved, or plainly will not be.
         """
         margins = relaxation.margins.copy()
-        if not _curves(self.network) or not np.isfinite(relaxation.margin):
+        if not crown.curves_of(self.network) or not np.isfinite(relaxation.margin):
             return relaxation.margin
         rivals = np.argsort(margins)[: int((margins <= LEAST_MARGIN).sum())]
         # The worst rival goes alone: most images that fail, fail there.
@@ -148,11 +148,11 @@ class Prover:
         """The margins against a few `rivals`, optimised until they are `enough`."""
         image, label, threat, boxes, margins, _ = relaxation
         count, rivals = len(rivals), rivals[batching.padded(0, len(rivals), _RIVALS_AT_ONCE)]
-        shares = np.repeat(np.asarray(self._run(_usual_shares, boxes)), len(rivals), axis=0)
+        shares = np.repeat(np.asarray(self._run(crown.usual_shares, boxes)), len(rivals), axis=0)
         best, trail, mean, squares = margins[rivals], [], 0.0, 0.0
         task = boxes, image[None], threat, rivals, np.full_like(rivals, label)
         for step in range(1, _SLOPE_STEPS + 1):
-            found, gradient = map(np.asarray, self._run(_with_gradient, *task, shares))
+            found, gradient = map(np.asarray, self._run(crown.margins_and_gradient, *task, shares))
             trail.append(_finite(found))
             if (best := np.maximum(best, trail[-1])).min() > enough:
                 break
@@ -192,22 +192,6 @@ def _check_same(ours: Array, theirs: Array) -> None:
         )
 
 
-def _curves(network: Network) -> dict[int, Curve]:
-    operations = (node.operation for node in network.nodes)
-    return {at: one for at, one in enumerate(operations) if isinstance(one, Curve)}
-
-
-def _worth_tightening(network: Network, norm: str) -> list[int]:
-    """The inputs of curves and maxima, unless their intervals are exact already."""
-    nodes, depths = network.nodes, network.kernels_before()
-    feeding = {at for node in nodes if not isinstance(node.operation, Affine) for at in node.inputs}
-    return [
-        at
-        for at in sorted(feeding)
-        if isinstance(nodes[at].operation, Affine) and depths[at] > (norm == "linf")
-    ]
-
-
 def _logits(model: Classifier, images: Tensor) -> Tensor:
     return model.logits(images, deployed=model.head != "sigmoids")
 
@@ -217,84 +201,3 @@ def _by_intervals(
 ) -> tuple[Tensor, Tensor]:
     margins = propagation.margins_by_intervals(network, images, labels, threat)
     return margins, network.forward(images)
-
-
-def _boxes(
-    network: Network, images: Tensor, threat: Threat, known: Sequence[tuple[int, Tensor, Tensor]]
-) -> tuple[list[tuple[Tensor, ...]], list[Tensor]]:
-    """Also, for each `known` node, how loose each neuron's bounds make what follows."""
-    twice = ops.repeat(images, 2, axis=0)  # oneDNN is ten times as slow on a lone image.
-    boxes = propagation.intervals(network, twice, threat, known={at: ends for at, *ends in known})
-    boxes = [Box(*(None if part is None else part[:1] for part in box)) for box in boxes]
-    nodes, undecided = network.nodes, {at: ops.zeros_like(lower) for at, lower, _ in known}
-    pooled = {at for node in nodes if isinstance(node.operation, Maximum) for at in node.inputs}
-    for at in pooled & undecided.keys():
-        undecided[at] += boxes[at].upper - boxes[at].lower
-    for at, curve in _curves(network).items():
-        if (source := nodes[at].inputs[0]) in undecided:
-            width = boxes[at].upper - boxes[at].lower
-            undecided[source] += width if at in pooled else curve.gap(boxes[source])
-    return [box[:2] if box.slack is None else tuple(box) for box in boxes], [*undecided.values()]
-
-
-def _of_neurons(
-    network: Network,
-    boxes: list[Box],
-    images: Tensor,
-    threat: Threat,
-    at: int,
-    neurons: Tensor,
-    signs: Tensor,
-) -> Tensor:
-    shape = network.nodes[at].shape
-    rows = ops.one_hot(neurons, math.prod(shape), dtype="float32") * signs[:, None]
-    coefficients = ops.reshape(rows, (1, -1, *shape))
-    return propagation.lower_bounds(network, boxes, images, threat, at, coefficients)[0]
-
-
-def _by_crown(
-    network: Network,
-    boxes: list[Box],
-    images: Tensor,
-    threat: Threat,
-    shares: dict[int, tuple[Tensor, Tensor]] | None,
-    rivals: Tensor,
-    labels: Tensor,
-) -> Tensor:
-    """The better of the bounds from the pixels and from the box before the last layer."""
-    [classes] = network.nodes[network.scores].shape
-    own, other = (ops.one_hot(one, classes, dtype="float32") for one in (labels, rivals))
-    task = network, boxes, images, threat, network.scores, (own - other)[None]
-    from_pixels = propagation.lower_bounds(*task, shares=shares)[0]
-    if shares:
-        return from_pixels
-    from_box = propagation.lower_bounds(*task, stop=propagation.last_kernel_input(network))[0]
-    return ops.where(from_box > from_pixels, from_box, from_pixels)
-
-
-def _usual_shares(network: Network, boxes: list[Box]) -> Tensor:
-    """CROWN's slopes for all curves, in one row."""
-    pairs = (c.slopes(boxes[network.nodes[at].inputs[0]]) for at, c in _curves(network).items())
-    return ops.concatenate([ops.reshape(one, (1, -1)) for pair in pairs for one in pair.shares], 1)
-
-
-def _with_gradient(
-    network: Network,
-    boxes: list[Box],
-    images: Tensor,
-    threat: Threat,
-    rivals: Tensor,
-    labels: Tensor,
-    flat_shares: Tensor,
-) -> tuple[Tensor, Tensor]:
-    shapes = [network.nodes[at].shape for at in _curves(network) for _ in range(2)]
-    ends = list(itertools.accumulate(map(math.prod, shapes)))
-
-    def margins(flat: Tensor) -> tuple[Tensor, None]:
-        parts = zip(ops.split(flat, ends[:-1], axis=1), shapes, strict=True)
-        sides = [ops.reshape(part, (1, -1, *shape)) for part, shape in parts]
-        pairs = zip(sides[::2], sides[1::2], strict=True)
-        shares = dict(zip(_curves(network), pairs, strict=True))
-        return _by_crown(network, boxes, images, threat, shares, rivals, labels), None
-
-    return engine.input_gradient(margins, flat_shares)[:2]

@@ -1,6 +1,5 @@
 """For each Keras layer and operation, the bounded operations that compute the same."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from robot.base.records import Tensor
+from robot.bounds import pooling
 from robot.bounds.curves import CURVES, piecewise_linear
 from robot.bounds.operations import Affine, Maximum, Operation
 from robot.classifier.graphs import Call, NoRuleError
@@ -119,10 +119,15 @@ def _normalisation(call: Call, shape: Shape) -> list[Operation]:
     return [scaling(lambda: factor, lambda: shift)]
 
 
+def _operands(call: Call) -> list[Any]:
+    if _is_layer(call):
+        return list(keras.tree.flatten(call.arguments or call.options["inputs"]))
+    return [*call.arguments, *call.options.values()]
+
+
 def _arithmetic(call: Call, shape: Shape) -> list[Operation]:
     """Sums of values that depend on the image, and any of the four operations with a constant."""
-    given = [*call.arguments, *call.options.values()]
-    operands = keras.tree.flatten(call.arguments) if _is_layer(call) else given
+    operands = _operands(call)
     constants = [one for one in operands if not isinstance(one, keras.KerasTensor)]
     if not constants and call.kind in ("Add", "Average"):
         return [weightless(call.on)]
@@ -155,49 +160,8 @@ def _resizing(call: Call, shape: Shape) -> list[Operation]:
     return [Affine(lambda change, x: Resampling(*map(change, map(_floats, found))).apply(x))]
 
 
-def _max_pooling(call: Call, shape: Shape) -> list[Operation]:
-    pool = call.operation
-    sizes, strides = (
-        np.broadcast_to(v, 2) for v in (pool.pool_size, pool.strides or pool.pool_size)
-    )
-    axes = (2, 3) if _has_channels_first(pool) else (1, 2)
-
-    def along(x: Tensor, axis: int, size: int, stride: int) -> Tensor:
-        """Padding repeats the edge, which is in the window anyway."""
-        length = x.shape[axis]
-        count = math.ceil((length if pool.padding == "same" else length - size + 1) / stride)
-        extra = max((count - 1) * stride + size - length, 0)
-
-        def cut(*place: int | None) -> Tensor:
-            return x[(slice(None),) * axis + (slice(*place),)]
-
-        if extra:
-            edges = [cut(1)] * (extra // 2), [cut(-1, None)] * (extra - extra // 2)
-            x = ops.concatenate([*edges[0], x, *edges[1]], axis)
-        if size == stride:
-            split = (-1, *x.shape[1:axis], count, size, *x.shape[axis + 1 :])
-            return ops.moveaxis(ops.reshape(cut(count * size), split), axis + 1, -1)
-        return ops.stack([cut(at, at + (count - 1) * stride + 1, stride) for at in range(size)], -1)
-
-    def windows(x: Tensor) -> Tensor:
-        for axis, size, stride in zip(axes, sizes.tolist(), strides.tolist(), strict=True):
-            x = along(x, axis, size, stride)
-        return ops.reshape(x, (-1, *x.shape[1:4], math.prod(x.shape[4:])))
-
-    return [Maximum(call.on, windows)]
-
-
-def _global_max_pooling(call: Call, shape: Shape) -> list[Operation]:
-    def windows(x: Tensor) -> Tensor:
-        planes = x if _has_channels_first(call.operation) else ops.transpose(x, (0, 3, 1, 2))
-        return ops.reshape(planes, (-1, *call.on(x).shape[1:], math.prod(planes.shape[2:])))
-
-    return [Maximum(call.on, windows)]
-
-
 def _maximum(call: Call, shape: Shape) -> list[Operation]:
-    operands = keras.tree.flatten(call.arguments)
-    if limits := [one for one in operands if not isinstance(one, keras.KerasTensor)]:
+    if limits := [one for one in _operands(call) if not isinstance(one, keras.KerasTensor)]:
         return _clipping(call, limits)
     if call.kind == "Minimum":
         raise NoRuleError("it takes the least of several branches")
@@ -232,8 +196,8 @@ RULES: dict[str, _Rule] = {
         scaling(lambda: call.operation.scale, lambda: call.operation.offset)
     ],
     "Negative": lambda *_: [scaling(lambda: -1)],
-    "MaxPooling2D": _max_pooling,
-    "GlobalMaxPooling2D": _global_max_pooling,
+    "MaxPooling2D": pooling.max_pooling,
+    "GlobalMaxPooling2D": pooling.global_max_pooling,
     "Maximum": _maximum,
     "Minimum": _maximum,
     "Clip": lambda call, _: _clipping(call, (call.operation.x_min, call.operation.x_max)),
@@ -252,16 +216,23 @@ def _is_layer(call: Call) -> bool:
     return isinstance(call.operation, keras.layers.Layer)
 
 
+def _activator(call: Call) -> Any:
+    """The layer or operation that is an activation, or else the layer's own activation, if any."""
+    is_itself = call.kind.lower() in (*CURVES, *ENDINGS)
+    return call.operation if is_itself else getattr(call.operation, "activation", None)
+
+
 def activation_of(call: Call) -> str:
     """The key in `CURVES` or `ENDINGS` of what the call ends in, or `linear`."""
-    if call.kind.lower() in (*CURVES, *ENDINGS):
-        return call.kind.lower()
-    if (function := getattr(call.operation, "activation", None)) is None:
+    if (activator := _activator(call)) is None:
         return "linear"
-    name = str(getattr(function, "__name__", type(function).__name__))
-    key = name.replace("_", "")
-    is_stock = hasattr(function, "__name__") and function.__module__.startswith("keras.")
-    if not is_stock or key not in (*CURVES, *ENDINGS, "linear"):
+    name = str(getattr(activator, "__name__", type(activator).__name__))
+    key = name.lower().replace("_", "")
+    if not getattr(activator, "__module__", "").startswith("keras.") or key not in (
+        *CURVES,
+        *ENDINGS,
+        "linear",
+    ):
         raise NoRuleError(f"there is no rule for its activation, {name}")
     return key
 
@@ -280,8 +251,7 @@ def before_activation(call: Call, shape: Shape) -> list[Operation]:
 
 
 def activation(call: Call, name: str) -> Operation:
-    if call.kind.lower() != name:
-        return CURVES[name](call.operation.activation, None)
-    if getattr(call.operation, "threshold", 0):
+    if getattr(activator := _activator(call), "threshold", 0):
         raise NoRuleError("it jumps at its threshold")
-    return CURVES[name](call.on, call.operation)
+    function = call.on if activator is call.operation else getattr(activator, "call", activator)
+    return CURVES[name](function, activator)

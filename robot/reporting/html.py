@@ -53,8 +53,9 @@ def write_report(run: rundir.RunFolder, result: _Reported) -> Path:
     stages = {"Before": hardening.before, "After": measured} if hardening else {"Model": measured}
     curves = {label: one.curve for label, one in stages.items() if one.curve}
     fol = {label: evidence[key] for label in stages if (key := f"fol_{label.lower()}") in evidence}
-    curve_chart = curves and charts.radius_curves(curves, result.eps)
-    brackets = result.brackets if isinstance(result, Certification) else ()
+    brackets = [measured.proof] if measured.proof else []
+    if isinstance(result, Certification):  # Its brackets show the curve.
+        brackets, curves = list(result.brackets), {}
     audit = hardening.audit if hardening else None
     page = render(
         "report",
@@ -68,7 +69,7 @@ def write_report(run: rundir.RunFolder, result: _Reported) -> Path:
         else closing.evaluation_rows(result),
         audit=audit if audit and audit.samples else None,
         rounds_chart=hardening and data_uri("svg+xml", charts.rounds(hardening)),
-        curve_chart=curve_chart and not brackets and data_uri("svg+xml", curve_chart),
+        curve_chart=curves and data_uri("svg+xml", charts.radius_curves(curves, result.eps)),
         bracket_chart=brackets and data_uri("svg+xml", charts.brackets(brackets)),
         fol_chart=fol and data_uri("svg+xml", charts.fol_distributions(fol)),
         fol_samples=max(map(len, fol.values()), default=0),

@@ -43,12 +43,13 @@ def verdict(
         return stated
     stated = f"Requirement of {share(require)} {'met' if listed[0].passed else 'not met'}: {stated}"
     if radius and radius.eps:
+        largest = threat.with_size(radius.eps).describe()
         hurried = "" if radius.is_finished else ", where the search ran out of time"
-        return f"{stated} It is proved up to {threat.with_size(radius.eps).describe()}{hurried}."
+        return f"{stated} A share of {share(require)} is proved up to {largest}{hurried}."
     if measured.clean_accuracy < require:
         return f"{stated} No radius meets it: clean accuracy is {measured.clean_accuracy:.1%}."
     hurried = "" if not radius or radius.is_finished else " before time ran out"
-    return f"{stated} It was proved at no radius{hurried}." if radius else stated
+    return f"{stated} That share was proved at no radius{hurried}." if radius else stated
 
 
 def advice(

@@ -59,6 +59,7 @@ def describe_training(config: Config, set_up: SetUp, has_sample_weights: bool) -
         f"first layer at {tuning.first_rate or 1:g} of the rate": tuning.first_rate != 1,
         f"first {tuning.frozen_share or 0:.0%} of the layers frozen": tuning.frozen_share,
         f"distillation {tuning.distillation or 0:g}": tuning.distillation,
+        f"bounds on {config.share_for_bounds or 0:.0%} of the margin": config.share_for_bounds,
         "sample weights": has_sample_weights,
         "class weights": set_up.class_weight is not None,
         "your augmentation": set_up.augmentation,

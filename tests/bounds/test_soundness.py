@@ -35,7 +35,7 @@ class Residual(layers.Layer):
 def convolutional(x):
     x = layers.Conv2D(4, 3, padding="same", activation="relu")(layers.Rescaling(-2, 1)(x))
     x = layers.ZeroPadding2D(((1, 0), (0, 1)))(layers.MaxPooling2D(3, 2, "same")(x))
-    x = layers.BatchNormalization()(layers.Conv2D(3, 2, 2)(x))
+    x = layers.BatchNormalization()(layers.Conv2D(3, 2, 2, activation=layers.ReLU(0.7))(x))
     return layers.Flatten()(layers.LeakyReLU(0.3)(layers.Dropout(0.5)(x)))
 
 
@@ -51,7 +51,7 @@ def branching(x):
 def pooling_first(x):
     x = layers.MaxPooling2D()(layers.SeparableConv2D(3, 2)(layers.Cropping2D(((1, 0), (0, 0)))(x)))
     x = layers.Reshape((-1,))(layers.Permute((2, 1, 3))(layers.PReLU(shared_axes=(1, 2))(x)))
-    return layers.Maximum()([layers.Dense(4, "gelu")(x), layers.Dense(4)(x)])
+    return layers.Maximum()([layers.Dense(4, "gelu")(x), ops.maximum(layers.Dense(4)(x), x2=0.1)])
 
 
 def random_model(features, shape=COLOUR, seed=0):
