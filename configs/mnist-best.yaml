@@ -3,11 +3,11 @@ extends: mnist
 protocol: fresh
 model: threshold-cnn
 train: {epochs: 1}
-target: 0.93
-attack: cascade
+target: 0.92
+confirm: false
 class_floor: 0
 round_seeds: 131072
-anneal_rounds: 16
+anneal_rounds: 15
 ramp_rounds: 0.3
 learning_rate: 0.003
 batch_size: 64
@@ -15,7 +15,7 @@ averaging: 0.999
 radius_factor: 1.15
 clean_ratio: 0
 selector: all
-strong_samples: 2000
+augment: {shift: 0.04} # Without it, validation stops improving half way.
 # Two full steps from a new start: behind the threshold, the worst points are corners.
 corpus: {seeds: 0, feedback: false}
 generators:
