@@ -88,6 +88,7 @@ class Loop:
         rng = stream(recipe.seed, "cycle", len(progress.history), progress.current.cycles)
         share = recipe.radius_factor * progress.radius_share
         threat, done = self.threat.with_size(self.threat.eps * share), None
+        self._retrainer.emphasis_on_bounds = stopping.emphasis_on_bounds(progress.history, recipe)
         with at_most(self._clock.utmost(), self.classifier):
             rate = self._rate(progress)
             done = self.cycle.run(threat, recipe.keep, progress.clean_ratio, rate, rng)

@@ -41,6 +41,8 @@ class Retrainer:
     set_up: SetUp = field(default_factory=SetUp)
     probe_images: int = FIRST_PROBE
     """The most on which the class floors are first measured."""
+    emphasis_on_bounds: float = 1.0
+    """A factor on the recipe's share for them."""
 
     def __post_init__(self) -> None:
         recipe, classifier = self.recipe, self.classifier
@@ -125,7 +127,7 @@ class Retrainer:
     def _loss(self, threat: ThreatModel | None) -> Loss:
         if share := self.recipe.share_for_bounds:
             assert isinstance(threat, Threat)
-            return Bounded(self._network, threat, share)
+            return Bounded(self._network, threat, min(share * self.emphasis_on_bounds, 1.0))
         return Trades(self.recipe.trades_weight) if self.recipe.trades_weight else CrossEntropy()
 
     @functools.cached_property

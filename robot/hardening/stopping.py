@@ -9,6 +9,7 @@ from robot.results import Confirmation, Round, StopReason
 
 _PROGRESS = 0.005
 _MAX_CLEAN_RATIO = 4.0
+_ROUNDS_TO_TIGHTEN, _MORE_EMPHASIS = 3, 1.1
 
 
 def judged(report: Round, recipe: Recipe) -> float:
@@ -137,6 +138,19 @@ def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> 
     if len(excess) == 2 and excess[0] and excess[1] > 0.6 * excess[0]:
         return max(min(2 * ratio, _MAX_CLEAN_RATIO), ratio)
     return ratio
+
+
+def emphasis_on_bounds(history: Sequence[Round], recipe: Recipe) -> float:
+    """A factor on `bound_share`, which rises while proofs lag far behind what resists attack.
+
+    Below a share that differs from network to network, the bounds never become tight.
+    """
+    lagging = sum(
+        report.proved < report.robustness / 2 and keeps_accuracy(report, history[0], recipe)
+        for report in history[_ROUNDS_TO_TIGHTEN:]
+        if report.proved is not None
+    )
+    return float(_MORE_EMPHASIS**lagging)
 
 
 def is_annealing(history: Sequence[Round], minutes: float, recipe: Recipe) -> bool:

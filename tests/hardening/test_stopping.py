@@ -109,3 +109,11 @@ def test_a_rising_figure_under_the_cascade_is_progress(last, reason):
         for report, figure in zip(rounds, (0.3, 0.29, last), strict=True)
     ]
     assert stopping.stop_reason([original, *rounds], 0, Recipe(patience=2)) == reason
+
+
+@pytest.mark.parametrize(
+    ("clean", "proved", "factor"), [(0.95, 0.1, 1.21), (0.95, 0.5, 1), (0.9, 0.1, 1)]
+)
+def test_bounds_count_for_more_while_proofs_lag_and_accuracy_allows(clean, proved, factor):
+    rounds = [report.but(proved=proved) for report in history(*[(clean, 0.8)] * 4)]
+    assert stopping.emphasis_on_bounds(rounds, RECIPE) == pytest.approx(factor)
