@@ -38,18 +38,21 @@ class Twin(torch.nn.Module):
             if kind == "Conv2D":
                 x = convolve(x, options, *weights)
             elif kind == "Dense":
-                x = x @ weights[0] + weights[1]
+                x = functional.linear(x, weights[0].T, *weights[1:])
+            elif kind == "BatchNormalization":
+                x = functional.batch_norm(x, *weights[2:], *weights[:2], eps=options["epsilon"])
             elif kind == "MaxPooling2D":
                 x = functional.max_pool2d(x, options["pool_size"])
             elif kind == "Flatten" and x.ndim == 4:
                 x = x.permute(0, 2, 3, 1).flatten(1)
             elif kind == "Rescaling":
                 x = x * options["scale"] + options["offset"]
-            x = x.relu() if options.get("activation") == "relu" else x
+            activation = "relu" if kind == "ReLU" else options.get("activation")
+            x = getattr(x, activation)() if activation in ("relu", "sigmoid") else x
         return x
 
 
-def convolve(x: torch.Tensor, options: Any, kernel: torch.Tensor, bias: torch.Tensor) -> Any:
+def convolve(x: torch.Tensor, options: Any, kernel: torch.Tensor, bias: Any = None) -> Any:
     size, stride = kernel.shape[0], options["strides"][0]
     if options["padding"] == "same":  # Keras puts an odd pixel of padding at the end.
         margin = size - (x.shape[2] % stride or stride)

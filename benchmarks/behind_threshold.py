@@ -1,11 +1,11 @@
-"""An attack made for `threshold-cnn`, in plain Keras and TensorFlow, with no code of robot's.
+"""An attack made for `threshold-cnn`, in plain Keras and TensorFlow. robot only reads the data.
 
-    uv run python benchmarks/behind_threshold.py MODEL.keras IMAGES.npz --samples 1000
+uv run python benchmarks/behind_threshold.py MODEL.keras DATA --samples 1000
 
 The network's first sigmoid is flat for most pixel values, which could hide gradients. It rises in
 each pixel by itself, so it maps the ball onto a box. This searches that box, behind the sigmoid,
 towards each wrong class from several starts; maps each point back to an image within the ball; and
-asks the whole model. The file holds `x`, in 0..1 or 0..255, and `y`.
+asks the whole model. The images are those that `robot evaluate` takes.
 """
 
 import argparse
@@ -14,19 +14,23 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from robot.data.dataset import Request
+from robot.data.loading import load_dataset
+from robot.data.splits import three_splits
 
-def main():
+
+def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("model")
-    parser.add_argument("images")
+    parser.add_argument("data")
     parser.add_argument("--eps", type=float, default=0.3)
     parser.add_argument("--samples", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--restarts", type=int, default=3)
     options = parser.parse_args()
-    model, data = keras.saving.load_model(options.model), np.load(options.images)
-    images, labels = data["x"][: options.samples], data["y"][: options.samples]
-    images = (images / (255 if images.max() > 1 else 1)).astype("f").reshape(-1, 28, 28, 1)
+    model, splits = keras.saving.load_model(options.model), load_dataset(options.data, Request())
+    test = three_splits(splits)["test"].sample(options.samples)
+    images, labels = test.images(), test.labels
     _, scaling, sigmoid, *_ = model.layers
     behind = keras.Model(sigmoid.output, model.layers[-1].input)
     darkest, brightest = ((images + sign * options.eps).clip(0, 1) for sign in (-1, 1))

@@ -20,6 +20,7 @@ import robot
 from robot import cli
 from robot.base.moved import MOVED
 from robot.classifier.architectures import ARCHITECTURES
+from robot.classifier.loading import BUNDLED_MODELS
 from robot.config import layers
 from robot.config.layers import presets
 from robot.config.resuming import resume_harden
@@ -72,6 +73,7 @@ def interface():
     return found | {
         "settings": keys_of(Config),
         "presets": presets(),
+        "models": BUNDLED_MODELS,
         "architectures": ARCHITECTURES,
     }
 
@@ -106,12 +108,23 @@ def stored(tmp_path):
 
 
 @pytest.mark.usefixtures("stored")
-@pytest.mark.parametrize("kind", ["harden", "compare", "study"])
-def test_a_stored_run_reports_and_resumes_with_its_figures(command, kind):
-    earlier = json.loads(Path(kind, "summary.json").read_text())
-    assert command("report", kind)[0] == 0
-    assert "</html>" in Path(kind, "report.html").read_text()
-    status, again, shown = command(kind, "--resume", "--out", kind)
+@pytest.mark.parametrize("folder", ["certify", "evaluate"])
+def test_a_stored_measurement_reports_and_its_settings_give_its_figures(command, folder):
+    earlier = json.loads(Path(folder, "summary.json").read_text())
+    assert command("report", folder)[0] == 0
+    assert f"{earlier['robustness']:.1%}" in Path(folder, "report.html").read_text()
+    again = command(folder, "--config", f"{folder}/config.yaml")[1]
+    for key in earlier.keys() & {"status", "robustness", "proved", "proved_radius", "threat"}:
+        assert again[key] == earlier[key], key
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize("folder", ["harden", "harden-proof", "compare", "study"])
+def test_a_stored_run_reports_and_resumes_with_its_figures(command, folder):
+    earlier = json.loads(Path(folder, "summary.json").read_text())
+    assert command("report", folder)[0] == 0
+    assert "</html>" in Path(folder, "report.html").read_text()
+    status, again, shown = command(kind := earlier["command"], "--resume", "--out", folder)
     assert (status, again["verdict"]) == (0, earlier["verdict"])
     assert "Resuming after" in shown
     work = "history" if kind == "harden" else "cells"

@@ -45,14 +45,14 @@ def missing(what: str, source: str, names: Iterable[str]) -> RobotError:
     return RobotError(f"The {what} {source} does not exist.{hint}")
 
 
-def brief(error: BaseException) -> str:
+def brief(error: BaseException, most: int = 300) -> str:
     """A library's error on one line, without the configuration dumps that Keras appends."""
     while error.__cause__ or (error.__context__ and "Exception encountered" in str(error)):
         error = error.__cause__ or error.__context__ or error
     text = re.sub(r"\x1b\[\d+m", "", str(error))
     text = re.split(r"Full object config|Arguments received by|Received: config", text)[0]
     text = " ".join(text.split()) or type(error).__name__
-    return text if len(text) <= 300 else text[:297] + "..."
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 @contextmanager

@@ -96,7 +96,7 @@ class _Builder:
             laid_out = operation.windows(*given) if isinstance(operation, Maximum) else None
         except Exception as error:
             raise NoRuleError(
-                f"its rule does not fit this use of it ({brief(error)[:60]})"
+                f"its rule does not fit this use of it ({brief(error, 80)})"
             ) from error
         if laid_out is not None and not np.array_equal(np.max(laid_out, axis=-1), output, True):
             raise NoRuleError("its windows are not those of its rule")
@@ -142,7 +142,7 @@ def network_of(classifier: Classifier, shape: rules.Shape) -> Network:
         preparation = keras.Function(pixels, fed(pixels))
     except Exception as error:
         raise RobotError(
-            f"A proof cannot see into the preprocessing ({brief(error)[:80]}). Write it in "
+            f"A proof cannot see into the preprocessing ({brief(error, 80)}). Write it in "
             "keras.ops, or give it as --input-range, --mean and --std."
         ) from error
     if (dtype := getattr(model, "inputs", None) and model.inputs[0].dtype) not in (None, "float32"):

@@ -4,6 +4,7 @@ An image is proved when its margin, the least of z[label] - z[k], is bounded abo
 """
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -57,6 +58,10 @@ class Prover:
         self._block = 1 << min(max(_VALUES_PER_BLOCK // max(sizes), 16), 256).bit_length() - 1
         folded = max(sizes[propagation.last_kernel_input(self.network) :]) * self._classes
         self._batch = int(np.clip(_VALUES_PER_BATCH // (folded + sum(sizes)), 2, 256))
+
+    def clock(self) -> float:
+        """Seconds that leave out its compiling, which would use up a short budget."""
+        return time.perf_counter() - self._compiler.compile_seconds
 
     def _run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """The results stay on the device. Deadlines and signals get their turn."""

@@ -179,7 +179,7 @@ def _prelu(call: Call, shape: Shape) -> list[Operation]:
 
 
 def _cast(call: Call, shape: Shape) -> list[Operation]:
-    if call.operation.dtype != "float32":
+    if call.operation.dtype not in (None, "float32"):
         raise NoRuleError(f"it rounds to {call.operation.dtype}")
     return []
 
@@ -203,8 +203,9 @@ RULES: dict[str, _Rule] = {
     "Clip": lambda call, _: _clipping(call, (call.operation.x_min, call.operation.x_max)),
     "PReLU": _prelu,
     "Cast": _cast,
+    "ConvertToTensor": _cast,
     **dict.fromkeys(("Add", "Subtract", "Multiply", "Divide", "TrueDivide"), _arithmetic),
-    **dict.fromkeys(("Resizing", "Resize", "UpSampling2D", "CenterCrop"), _resizing),
+    **dict.fromkeys(("Resizing", "Resize", "UpSampling2D", "CenterCrop", "RandomCrop"), _resizing),
     **dict.fromkeys(_MOVE, lambda call, _: [weightless(call.on, is_one_to_one=True)]),
     **dict.fromkeys(_GATHER_OR_ADD, lambda call, _: [weightless(call.on)]),
     **dict.fromkeys(_DO_NOTHING, lambda *_: []),

@@ -1,5 +1,6 @@
 """The user's own classes and functions, which a saved model needs in order to load."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from robot import engine
+from robot.base.errors import RobotError
 from robot.engine import keras, keras_internals
 from robot.engine.keras_internals import all_layers
 
@@ -40,6 +42,29 @@ def objects_of_model(model: Any) -> dict[str, Any]:
                 used = set(part.__code__.co_names) & part.__globals__.keys()
                 found |= {name: part.__globals__[name] for name in used}
     return found
+
+
+def check_faithful(model: Any, copy: Any) -> None:
+    """Refuse a model that Keras rebuilds as another, which every figure would then describe."""
+    for layer, twin in zip(all_layers(model), all_layers(copy), strict=False):
+        own, rebuilt = (getattr(one, "activation", None) for one in (layer, twin))
+        if callable(own) and callable(rebuilt) and _is_own(own) and not _is_own(rebuilt):
+            probe = engine.ops.convert_to_tensor(np.linspace(-12, 12, 241, dtype="f")[None])
+            if not np.allclose(own(probe), rebuilt(probe), atol=1e-5):
+                raise RobotError(
+                    f"The activation of the layer '{layer.name}' has the name of Keras' own "
+                    f"{rebuilt.__name__}, which takes its place in any copy or saved file. "
+                    "Rename your function."
+                )
+        is_comparable = _is_own(type(layer)) and type(twin) is type(layer)
+        for name in inspect.signature(type(layer).__init__).parameters if is_comparable else ():
+            was, now = (vars(one).get(name) for one in (layer, twin))
+            are_plain = all(isinstance(one, bool | int | float | str) for one in (was, now))
+            if are_plain and was != now and name != "name":
+                raise RobotError(
+                    f"The layer '{layer.name}' has {name}={was!r}, but {now!r} in any copy or "
+                    f"saved file. Add {name} to what its get_config returns."
+                )
 
 
 def operations() -> dict[str, Any]:

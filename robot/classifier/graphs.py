@@ -16,9 +16,13 @@ class NoRuleError(Exception):
     def __init__(self, reason: str, operation: Any = None) -> None:
         super().__init__(reason)
         self.operation = operation
+        self.within: Any = None
+        """The outermost of the user's own layers that holds it."""
 
     def describe(self) -> str:
-        return f"the layer '{self.operation.name}' ({type(self.operation).__name__}): {self}"
+        is_inside = self.within is not None and self.within is not self.operation
+        place = f", inside '{self.within.name}'" if is_inside else ""
+        return f"the layer '{self.operation.name}' ({type(self.operation).__name__}){place}: {self}"
 
 
 class Call(NamedTuple):
@@ -89,7 +93,7 @@ def _traced(block: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> 
     try:
         return keras.Function(starts, keras.tree.flatten(block.call(*arguments, **options)))
     except Exception as error:
-        reason = f"it does more than call Keras layers and operations ({brief(error)[:60]})"
+        reason = f"it does more than call Keras layers and operations ({brief(error, 80)})"
         raise NoRuleError(reason, block) from error
 
 
@@ -103,7 +107,11 @@ def _through(node: Any, rule: Rule[_Value], values: Sequence[_Value]) -> Sequenc
     options |= {"training": False} if "training" in options else {}
     is_own = not kind.__module__.startswith("keras.") or kind.__name__ == "Lambda"
     if is_own or isinstance(operation, keras.Model):
-        return walk(operation, rule, values, arguments, options)
+        try:
+            return walk(operation, rule, values, arguments, options)
+        except NoRuleError as error:
+            error.within = operation if is_own else error.within
+            raise
     try:
         return rule(Call(operation, arguments, options, len(node.outputs)), values)
     except NoRuleError as error:

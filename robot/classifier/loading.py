@@ -20,6 +20,7 @@ from robot.base.resources import bundled
 from robot.classifier import hub
 from robot.classifier.architectures import ARCHITECTURES
 from robot.classifier.custom import (
+    check_faithful,
     lend_to_lambdas,
     objects_in_modules,
     objects_of_model,
@@ -269,7 +270,9 @@ def _copy(model: Any) -> Any:
         raise RobotError("The model has no weights yet. Train it, or load its weights, first.")
     advice = "Give it a get_config method, or pass a function that builds it with its weights."
     with blame("The model cannot be copied", advice):
-        return model_from_bytes(model_to_bytes(model), objects_of_model(model))
+        copy = model_from_bytes(model_to_bytes(model), objects_of_model(model))
+    check_faithful(model, copy)
+    return copy
 
 
 def model_to_bytes(model: Any) -> bytes:

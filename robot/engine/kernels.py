@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -61,6 +62,8 @@ class Compiler:
         self._compiled: dict[object, tuple[Any, int]] = {}
         self.passes_per_image = 0
         """Of the latest call."""
+        self.compile_seconds = 0.0
+        """Spent on the first call of each kernel."""
 
     def __call__(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """The results, as arrays."""
@@ -80,7 +83,8 @@ class Compiler:
             (one.ndim, *tuple(one.shape)[1:], _name(one.dtype)) for one in traced.values()
         )
         key = (kernel, fixed, shapes)
-        if key not in self._compiled:
+        began, is_new = time.perf_counter(), key not in self._compiled
+        if is_new:
             places, layout = list(traced), pack(arguments, [0] * len(leaves))
 
             def function(*tensors: Tensor) -> Any:
@@ -91,7 +95,9 @@ class Compiler:
             compiled = current().compile_kernel(function, list(traced.values()), is_accelerated())
             self._compiled[key] = compiled, _traced.passes
         compiled, self.passes_per_image = self._compiled[key]
-        return compiled(*traced.values())
+        results = compiled(*traced.values())
+        self.compile_seconds += is_new * (time.perf_counter() - began)
+        return results
 
 
 class Reader:

@@ -13,14 +13,18 @@ class _OutOfTimeError(BaseException):
 
 @contextmanager
 def at_most(
-    seconds: float, classifier: Predictor, on_time: Callable[[float], None] = lambda spent: None
+    seconds: float,
+    classifier: Predictor,
+    on_time: Callable[[float], None] = lambda spent: None,
+    clock: Callable[[], float] | None = None,
 ) -> Iterator[None]:
     """Leave the block, without an error, at the first batch that ends after `seconds`."""
-    began, usual_hook = time.perf_counter(), classifier.runner.on_batch
+    clock = clock or time.perf_counter
+    began, usual_hook = clock(), classifier.runner.on_batch
 
     def watch_clock(images: int) -> None:
         usual_hook(images)
-        on_time(spent := time.perf_counter() - began)
+        on_time(spent := clock() - began)
         if spent > seconds:
             raise _OutOfTimeError
 

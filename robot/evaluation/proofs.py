@@ -78,9 +78,9 @@ class Proofs:
         """For attacked trials at rising radii. CROWN and its slopes share the `seconds`."""
         for trial in reversed(trials):
             self._broken_at[~trial.robust] = trial.threat.eps
-        found, deadline = [], time.perf_counter() + seconds
+        found, deadline = [], self.prover.clock() + seconds
         for left, trial in reversed(list(enumerate(trials, start=1))):
-            found.append(self._bracket(trial.threat.eps, (deadline - time.perf_counter()) / left))
+            found.append(self._bracket(trial.threat.eps, (deadline - self.prover.clock()) / left))
         return found[::-1]
 
     def _bracket(self, eps: float, seconds: float) -> Bracket:
@@ -88,7 +88,7 @@ class Proofs:
         self.emit(Stage(f"radius {eps:.3g}: intervals", len(self.split), True))
         margins = self._try_intervals(threat)
         if len(rows := self._open(eps, margins)):
-            with at_most(seconds, self.prover.classifier):
+            with at_most(seconds, self.prover.classifier, clock=self.prover.clock):
                 self._try_controls(threat, margins)
                 self._try_crown_and_then_slopes(rows, threat)
         proved, count = self.proved_at >= eps, len(self.split)

@@ -23,7 +23,7 @@ def largest_radius(known: Proofs, share: float, clean: Array, seconds: float) ->
     known.rule_out(~clean)
     if clean.sum() < needed:
         return ProvedRadius(eps=None, is_finished=True)
-    with at_most(seconds, known.prover.classifier):
+    with at_most(seconds, known.prover.classifier, clock=known.prover.clock):
         _search(known, needed, intervals_only=True)
         guess = None
         if clean.sum() > 2 * _PILOT_IMAGES:

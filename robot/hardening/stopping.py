@@ -111,7 +111,12 @@ def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = Tr
         for report in history[1:]
         if (keeps_accuracy(report, history[0], recipe) if within_limit else not report.setback)
     ]
-    return max([history[0], *rounds], key=lambda report: judged(report, recipe)).round
+
+    def merit(report: Round) -> tuple[float, float]:
+        """Before intervals prove anything, the attacks tell the rounds apart."""
+        return judged(report, recipe), report.robustness * recipe.proves
+
+    return max([history[0], *rounds], key=merit).round
 
 
 def setback(

@@ -103,6 +103,9 @@ def comparison_rows(result: Hardening) -> list[tuple[str, str, str]]:
     pairs = zip(figure_rows(before), figure_rows(after), strict=True)
     rows = [(name, old, new) for (name, old), (_, new) in pairs]
     frozen = percent(before.frozen_accuracy), percent(after.frozen_accuracy)
+    if before.proof and after.proof and before.proof.unfinished + after.proof.unfinished:
+        old, new = (amount(one.unfinished, "image") for one in (before.proof, after.proof))
+        rows.insert(2, ("  unfinished for lack of time", old, new))
     rows.append(("Frozen-set accuracy", *frozen))
     if (audit := result.audit) and audit.robustness is not None and audit.interval:
         audited = _bounded(audit.robustness, audit.interval)

@@ -102,9 +102,11 @@ def _not_shown(result: _Result) -> str:
     if measured.proof:
         parts = [
             f"On {measured.proof.undecided:.1%} of the images nothing is settled: a better search "
-            "may find mistakes there. The proofs are for the Keras model in 32-bit arithmetic, and "
-            "not for a converted file."
-        ]
+            "may find mistakes there."
+        ] * bool(measured.proof.undecided)
+        parts.append(
+            "The proofs are for the Keras model in 32-bit arithmetic, not a converted file."
+        )
     if not measured.reliable and level.label == measured.attack:
         parts.append("Checks show that this search did not work here, so do not rely on it.")
     elif level.opening.label == "queries":

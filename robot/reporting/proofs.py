@@ -44,7 +44,7 @@ def verdict(
     stated = f"Requirement of {share(require)} {'met' if listed[0].passed else 'not met'}: {stated}"
     if radius and radius.eps:
         largest = threat.with_size(radius.eps).describe()
-        hurried = "" if radius.is_finished else ", where the search ran out of time"
+        hurried = "" if radius.is_finished else "; time ran out before a larger radius was settled"
         return f"{stated} A share of {share(require)} is proved up to {largest}{hurried}."
     if measured.clean_accuracy < require:
         return f"{stated} No radius meets it: clean accuracy is {measured.clean_accuracy:.1%}."
@@ -55,6 +55,15 @@ def verdict(
 def advice(
     brackets: Sequence[Bracket], radius: ProvedRadius | None, config: Config
 ) -> Iterator[str]:
+    unfinished = max(one.unfinished for one in brackets)
+    more = f"--proof-seconds {math.ceil(4 * config.proof_seconds)}, or fewer --samples"
+    if unfinished:
+        yield (
+            f"Time ran out before {amount(unfinished, 'undecided image')} had been through every "
+            f"method. More may be proved with {more}."
+        )
+    elif radius and not radius.is_finished:
+        yield f"Time ran out in the search for the largest radius. To finish it, pass {more}."
     last = brackets[-1]
     if last.undecided - last.unfinished / last.samples > _WIDE_GAP or (
         last.undecided > _WIDE_GAP > last.proved
@@ -65,15 +74,6 @@ def advice(
         )
         if config.require is None:
             yield "For the largest radius at which a share is proved, pass --require SHARE."
-    unfinished = max(one.unfinished for one in brackets)
-    more = f"--proof-seconds {math.ceil(4 * config.proof_seconds)}, or fewer --samples"
-    if unfinished:
-        yield (
-            f"Time ran out before {amount(unfinished, 'undecided image')} had been through every "
-            f"method. More may be proved with {more}."
-        )
-    elif radius and not radius.is_finished:
-        yield f"Time ran out in the search for the largest radius. To finish it, pass {more}."
 
 
 def table(brackets: Sequence[Bracket]) -> Table:

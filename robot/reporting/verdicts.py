@@ -230,7 +230,8 @@ def obstacles(
         )
     if recipe.target > original.clean_accuracy:
         advice.append(
-            f"Robustness cannot exceed clean accuracy, which was {original.clean_accuracy:.1%}."
+            f"Robustness cannot exceed clean accuracy, which was {original.clean_accuracy:.1%} on "
+            "the validation images."
         )
     if frozen:
         advice.append(
@@ -262,7 +263,7 @@ def duration(seconds: float) -> str:
 
 def of_forecast(forecast: Forecast) -> str:
     is_proved = forecast.attack == PROOF.name
-    size, opening = "radius", "a proof" if is_proved else level_of(forecast.attack).title
+    size, opening = "radius", "interval bounds" if is_proved else level_of(forecast.attack).title
     smaller = f"--eps {forecast.radius or 0:.3g}"
     if forecast.attack != STANDARD.label and not is_proved:
         size, smaller = "range", f"{forecast.radius or 0:.0%} of the range"
@@ -280,6 +281,8 @@ def of_forecast(forecast: Forecast) -> str:
         text += f" At {smaller} the model has it already, under {opening}."
     elif forecast.seconds is None and forecast.tried_radii:
         text += f" Nor has the model shown it at an eighth of the {size}."
+    if is_proved and forecast.seconds is None:
+        text += " Rounds are judged by intervals alone; certify may prove more."
     return text
 
 

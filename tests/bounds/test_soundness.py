@@ -49,7 +49,11 @@ def branching(x):
 
 
 def pooling_first(x):
-    x = layers.MaxPooling2D()(layers.SeparableConv2D(3, 2)(layers.Cropping2D(((1, 0), (0, 0)))(x)))
+    x = layers.MaxPooling2D()(
+        layers.SeparableConv2D(3, 2)(
+            layers.Cropping2D(((1, 0), (0, 0)))(layers.RandomCrop(7, 6)(x))
+        )
+    )
     x = layers.Reshape((-1,))(layers.Permute((2, 1, 3))(layers.PReLU(shared_axes=(1, 2))(x)))
     return layers.Maximum()([layers.Dense(4, "gelu")(x), ops.maximum(layers.Dense(4)(x), x2=0.1)])
 
@@ -255,6 +259,7 @@ class Noisy(layers.Layer):
         (lambda x: layers.Softmax(name="odd")(x), "follows the softmax 'odd'"),
         (lambda x: x - ops.mean(x, axis=0), r"\(Mean\): it mixes the images"),
         (lambda x: ops.pad(x, ((0, 0), (1, 1)), constant_values=1), r"\(Pad\): .* constant"),
+        (lambda x: layers.Lambda(ops.sin, name="odd")(x), r"\(Sin\), inside 'odd'"),
         (lambda x: Noisy()(x), "other answers than its layers"),
     ],
 )

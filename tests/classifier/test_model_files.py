@@ -294,3 +294,31 @@ def test_real_keras_2_files(name):
     result = robot.evaluate(path, mnist(500), eps=0.3, verbose=False)
     assert result.clean_accuracy > 0.97
     assert result.robustness < 0.02
+
+
+def test_a_model_that_keras_would_copy_as_another_is_refused():
+    def relu(x):
+        return keras.ops.relu(x - 0.1)
+
+    def silu(x):
+        return x * keras.ops.sigmoid(x)
+
+    class Shifted(keras.layers.Layer):
+        def __init__(self, shift=0.0, **options):
+            super().__init__(**options)
+            self.shift = shift
+
+        def call(self, x):
+            return x + self.shift
+
+        def get_config(self):
+            return {"name": self.name}
+
+    def copied(layer):
+        return load_model(keras.Sequential([keras.Input((4,)), layer])).model
+
+    with pytest.raises(robot.RobotError, match="name of Keras' own relu"):
+        copied(keras.layers.Dense(2, relu))
+    with pytest.raises(robot.RobotError, match=r"shift=0\.5, but 0\.0"):
+        copied(Shifted(0.5))
+    assert copied(keras.layers.Dense(2, silu)).layers[0].activation is keras.activations.silu

@@ -117,3 +117,8 @@ def test_a_rising_figure_under_the_cascade_is_progress(last, reason):
 def test_bounds_count_for_more_while_proofs_lag_and_accuracy_allows(clean, proved, factor):
     rounds = [report.but(proved=proved) for report in history(*[(clean, 0.8)] * 4)]
     assert stopping.emphasis_on_bounds(rounds, RECIPE) == pytest.approx(factor)
+
+
+def test_while_nothing_is_proved_the_attacks_choose_the_best_round():
+    rounds = [report.but(proved=0.0) for report in history((0.95, 0.7), (0.95, 0.5))]
+    assert stopping.best_round(rounds, RECIPE.but(attack="proof")) == 1
