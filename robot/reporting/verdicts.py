@@ -228,6 +228,8 @@ def obstacles(
             f"{best.lower_bound:.1%}, is what must reach the target. More validation images "
             "narrow that margin."
         )
+    if recipe.proves:
+        advice.append("Rounds are judged by intervals alone. robot certify may prove more.")
     if recipe.target > original.clean_accuracy:
         advice.append(
             f"Robustness cannot exceed clean accuracy, which was {original.clean_accuracy:.1%} on "
@@ -281,8 +283,6 @@ def of_forecast(forecast: Forecast) -> str:
         text += f" At {smaller} the model has it already, under {opening}."
     elif forecast.seconds is None and forecast.tried_radii:
         text += f" Nor has the model shown it at an eighth of the {size}."
-    if is_proved and forecast.seconds is None:
-        text += " Rounds are judged by intervals alone; certify may prove more."
     return text
 
 
