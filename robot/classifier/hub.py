@@ -18,7 +18,7 @@ from robot.engine import keras, ops
 
 _HUGGING_FACE = "hf://"
 _SCHEMES = (_HUGGING_FACE, "kaggle://")
-_INSTALL = "Install robot with the extra hub: pip install '.[hub]' in its folder."
+_INSTALL = "Install robot's extra hub: pip install 'robot-dl[hub]'."
 _FIT_IT_YOURSELF = "Give it a preprocessor in KerasHub, and pass the saved .keras file."
 _TRANSFORMERS_CONFIG = "preprocessor_config.json"
 _UNIT_SCALE = 0.1

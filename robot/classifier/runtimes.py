@@ -50,8 +50,7 @@ class Port(NamedTuple):
 def check_installed(what: object, *modules: str) -> None:
     if not all(map(find_spec, modules)):
         raise RobotError(
-            f"{what} needs robot's extra deploy. Install it: pip install '.[deploy]' in robot's "
-            "folder."
+            f"{what} needs robot's extra deploy. Install it: pip install 'robot-dl[deploy]'."
         )
 
 

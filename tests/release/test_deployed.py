@@ -176,7 +176,7 @@ def test_without_the_extra_the_message_names_it(command, int8_lenet, monkeypatch
     monkeypatch.setattr("robot.classifier.runtimes.find_spec", lambda _: None)
     for arguments in (("evaluate", "--model", int8_lenet), ("harden", "--export", "onnx")):
         status, result, _ = command(*arguments)
-        assert (status, "'.[deploy]'" in result["error"]) == (2, True)
+        assert (status, "[deploy]'" in result["error"]) == (2, True)
 
 
 def test_exports_run_in_their_own_runtimes_and_pass_the_gate_against_the_old_model(toy, command):
