@@ -27,11 +27,6 @@ if ON_JAX:
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each has one core, on which more threads only contend.
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
 engine.start()
-if "PYTEST_XDIST_WORKER" in os.environ and not ON_JAX:
-    # To optimise a toy model's graph takes longer than to run it. The slow tests keep it on.
-    engine.current().library.config.optimizer.set_experimental_options(
-        {"disable_meta_optimizer": True}
-    )
 
 
 def pytest_collection_finish():

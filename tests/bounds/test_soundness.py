@@ -87,10 +87,9 @@ def points_near(classifier, image, label, threat):
 @pytest.mark.parametrize(
     ("features", "threat"),
     [
-        pytest.param(convolutional, Threat("linf", 0.06), marks=pytest.mark.core),
-        (convolutional, Threat("l2", 0.3)),
+        (convolutional, Threat("linf", 0.06)),
         (branching, Threat("linf", 0.03)),
-        (pooling_first, Threat("linf", 0.08)),
+        (pooling_first, Threat("l2", 0.3)),
     ],
 )
 def test_every_sampled_and_attacked_point_lies_within_every_bound(features, threat):
@@ -196,6 +195,7 @@ def least_by_milp(model, image, eps, direction):
     return found.fun + last_bias @ direction
 
 
+@pytest.mark.core
 def test_tiny_relu_networks_agree_with_a_mixed_integer_program():
     def features(x):
         return layers.Dense(6, "relu")(layers.Dense(6, "relu")(layers.Flatten()(x)))

@@ -75,7 +75,7 @@ def test_the_requirement_is_judged_by_the_proved_share_and_not_by_the_attacks(mo
     assert result.robustness > 0.95
     assert f"time ran out on {round(64 * result.undecided)}" in result.verdict
     assert (result.proved_radius.eps, result.proved_radius.is_finished) == (None, False)
-    assert "harden --attack proof" in result.advice[0]
+    assert "harden --attack proof" in result.advice[-1]
 
 
 @pytest.mark.parametrize("method", ["by_intervals", "by_slopes"])
@@ -143,7 +143,6 @@ def small_network():
     return model
 
 
-@pytest.mark.core
 def test_hardening_goes_on_until_the_target_is_proved_and_resumes_as_if_unbroken():
     model, settings = (
         small_network(),
@@ -162,8 +161,6 @@ def test_hardening_goes_on_until_the_target_is_proved_and_resumes_as_if_unbroken
     logged = b"".join(path.read_bytes() for path in Path("whole/tensorboard").iterdir())
     assert b"validation/proved" in logged
     assert b"test/proved" in logged
-    if keras.backend.backend() == "jax":
-        return
 
     first = robot.harden(model, blobs(), 0.9, out="broken", max_rounds=1, **settings)
     assert first.status == "not_met"
