@@ -137,9 +137,10 @@ def network_of(classifier: Classifier, shape: rules.Shape) -> Network:
     Raises `RobotError`, which names the first layer that has no rule.
     """
     builder, model, head = _Builder(shape), classifier.model, classifier.head
-    pixels, fed = keras.Input(shape), _fed(classifier)
+    pixels = keras.Input(shape)
     try:
-        preparation = keras.Function(pixels, fed(pixels))
+        fed = hub.preprocessed(model, classifier.inputs.apply(pixels))
+        preparation = keras.Function(pixels, ops.cast(fed, "float32"))
     except Exception as error:
         raise RobotError(
             f"A proof cannot see into the preprocessing ({brief(error, 80)}). Write it in "
@@ -159,12 +160,6 @@ def network_of(classifier: Classifier, shape: rules.Shape) -> Network:
     scores = builder.add(CURVES["sigmoid"](ops.sigmoid, None), [logits])
     nodes = builder.nodes if head == "sigmoids" else builder.nodes[:scores]
     return Network(tuple(nodes), logits, len(nodes) - 1)
-
-
-def _fed(classifier: Classifier) -> Any:
-    return lambda pixels: ops.cast(
-        hub.preprocessed(classifier.model, classifier.inputs.apply(pixels)), "float32"
-    )
 
 
 def _as_classes(outputs: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ _Rule: TypeAlias = Callable[[Call, Shape], list[Operation]]
 
 ENDINGS = ("softmax", "logsoftmax")
 """They keep the order of the classes, so a model that ends in one is bounded without it."""
+_ACTIVATIONS = (*CURVES, *ENDINGS)
 _DO_NOTHING = (
     "Activation", "Identity", "ActivityRegularization", "Dropout", "SpatialDropout2D",
     "AlphaDropout", "GaussianDropout", "GaussianNoise", "RandomFlip", "RandomRotation",
@@ -219,7 +220,7 @@ def _is_layer(call: Call) -> bool:
 
 def _activator(call: Call) -> Any:
     """The layer or operation that is an activation, or else the layer's own activation, if any."""
-    is_itself = call.kind.lower() in (*CURVES, *ENDINGS)
+    is_itself = call.kind.lower() in _ACTIVATIONS
     return call.operation if is_itself else getattr(call.operation, "activation", None)
 
 
@@ -229,11 +230,8 @@ def activation_of(call: Call) -> str:
         return "linear"
     name = str(getattr(activator, "__name__", type(activator).__name__))
     key = name.lower().replace("_", "")
-    if not getattr(activator, "__module__", "").startswith("keras.") or key not in (
-        *CURVES,
-        *ENDINGS,
-        "linear",
-    ):
+    is_stock = getattr(activator, "__module__", "").startswith("keras.")
+    if not is_stock or key not in (*_ACTIVATIONS, "linear"):
         raise NoRuleError(f"there is no rule for its activation, {name}")
     return key
 
@@ -242,7 +240,7 @@ def before_activation(call: Call, shape: Shape) -> list[Operation]:
     """Steps in sequence, of which the first takes every input of the call."""
     if _is_layer(call) and (policy := call.operation.dtype_policy.name) != "float32":
         raise NoRuleError(f"it computes in {policy}, and a proof assumes float32")
-    if call.kind.lower() in (*CURVES, *ENDINGS):
+    if call.kind.lower() in _ACTIVATIONS:
         return []
     if call.kind == "Average" and _is_layer(call):
         return _arithmetic(call, shape)

@@ -27,7 +27,7 @@ def forecast(history: Sequence[Round], recipe: Recipe, images: int, pace: float)
     last = rounds[-1]
     if last.lower_bound >= recipe.target and not stopping.keeps_accuracy(last, history[0], recipe):
         return None  # What is missing is clean accuracy, of which this trend says nothing.
-    if last.proved is not None and last.proved < last.robustness / 2:
+    if stopping.proofs_lag(last):
         return None  # The proved share leaps once the bounds are tight, and has no trend before.
     figures = [stopping.judged(report, recipe) for report in rounds]
     slope, level = np.polyfit(

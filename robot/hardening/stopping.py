@@ -145,15 +145,19 @@ def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> 
     return ratio
 
 
+def proofs_lag(report: Round) -> bool:
+    """Whether intervals prove under half of the images that withstand the round's attacks."""
+    return report.proved is not None and report.proved < report.robustness / 2
+
+
 def emphasis_on_bounds(history: Sequence[Round], recipe: Recipe) -> float:
     """A factor on `bound_share`, which rises while proofs lag far behind what resists attack.
 
     Below a share that differs from network to network, the bounds never become tight.
     """
     lagging = sum(
-        report.proved < report.robustness / 2 and keeps_accuracy(report, history[0], recipe)
+        proofs_lag(report) and keeps_accuracy(report, history[0], recipe)
         for report in history[_ROUNDS_TO_TIGHTEN:]
-        if report.proved is not None
     )
     return float(_MORE_EMPHASIS**lagging)
 
