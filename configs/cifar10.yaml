@@ -2,7 +2,6 @@
 data: cifar10
 default_eps: {linf: 0.03137254901960784, l2: 0.5}
 max_accuracy_drop: 0.15
-round_seeds: 4096
 validation_samples: 1000
 augment: {shift: 0.1, flip: true}
 train:

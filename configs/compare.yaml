@@ -1,15 +1,16 @@
 # What robot compare starts from: harden's corpus, averaging and baselines, for every method.
 extends: harden
+mixed_precision: false
 generators:
-  fol-fuzz: {objective: eq8, fol_weight: 1.0, paced: false, feedback: rising}
+  fol-fuzz: {objective: eq8, fol_weight: 1.0, step_size: 1.0, paced: false, feedback: rising}
   fol-fuzz@harden:
     objective: log-odds
     fol_weight: 0.0
     iterations: 1
-    step_size: 1.0
-    paced: true
+    step_size: 1.2
+    paced: squared
     jitter: false
-    feedback: rank
+    feedback: update
   pgd: {steps: 1, step_size: 0.6}
   pgd@plain: {steps: 2, step_size: 1.0, resume: false}
   pgd@10: {steps: 10, step_size: 0.16666666666666666, resume: false}

@@ -3,7 +3,6 @@ protocol: fresh
 corpus: {seeds: 0}
 ramp_rounds: 1
 selector: be-st
-batch_size: 32
 generators:
   fol-fuzz:
     objective: eq8

@@ -1,5 +1,5 @@
 # What robot harden starts from under --attack proof: every seed trains, with its bounds and its test.
-extends: harden
+extends: fixed-corpus
 selector: all
 clean_ratio: 0
 batch_size: 64

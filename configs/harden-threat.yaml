@@ -1,5 +1,5 @@
 # What robot harden starts from under --threat: the hardest of each seed's worst-of-3 changes.
-extends: harden
+extends: fixed-corpus
 generator: worst-of-k
 generators:
   worst-of-k: {k: 3, overshoot: 0.6}

@@ -1,20 +1,28 @@
-# What robot harden starts from, unless the protocol is paper: one resumed step, paced by FOL.
+# What robot harden starts from, unless the protocol is paper: one step, steered by the update's FOL.
 protocol: fresh
 corpus: {seeds: 2048, feedback: true}
-selector: converged
-class_floor: 0.7
-averaging: 0.97
-batch_size: 26 # Five updates in a cycle.
-ramp_rounds: 0.5
+selector: all
+batch_size: 32
+batch_growth: true
+clean_ratio: 0
+shuffled_epochs: true
+augment: {shift: null, flip: null, phase_in: 16}
+muon: true
+loss_power: 0.4
+mixed_precision: null
+averaging: 0.9999
+class_floor: 0.5
+ramp_rounds: 0.25
+round_growth: 1.25
 generators:
   fol-fuzz:
     objective: log-odds
     fol_weight: 0.0
     iterations: 1
-    step_size: 1.0
-    paced: true
+    step_size: 1.2
+    paced: squared
     jitter: false
-    feedback: rank
+    feedback: update
   adapt: {scope: lineage, iterations: 1, step_size: 0.6, jitter: false}
   dlfuzz: {scope: lineage, iterations: 1, step_size: 0.6, jitter: false, ranking: step}
   deepxplore: {scope: lineage, iterations: 1, step_size: 1.0, jitter: false, neuron_weight: 0.005}

@@ -1,6 +1,5 @@
 # A long run against bounds on all of MNIST, which made the model of this name.
-extends: mnist
-protocol: fresh
+extends: [mnist, fixed-corpus]
 model: threshold-cnn
 train: {epochs: 1}
 target: 0.88

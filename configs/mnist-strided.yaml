@@ -1,6 +1,5 @@
 # A long run on all of MNIST from a new network, which made the model of this name.
-extends: mnist
-protocol: fresh
+extends: [mnist, fixed-corpus]
 model: strided-cnn
 train: {epochs: 1}
 target: 0.92

@@ -1,5 +1,5 @@
 # Release 1's comparison: three steps from a new start for every method, without corpus or averaging.
-extends: eq8
+extends: [fixed-corpus, eq8]
 averaging: 0.0
 class_floor: 0.0
 batch_size: 64

@@ -1,4 +1,5 @@
 # For compare: each method's main options, measured on the validation split.
+extends: fixed-corpus
 split: validation
 samples: 400
 seed: 20
@@ -16,6 +17,7 @@ compare:
   curve_samples: 20
   testing: {share: 0.0}
 generators:
+  fol-fuzz: {objective: eq8, fol_weight: 1.0, paced: false, feedback: rising}
   fol-fuzz@1: {fol_weight: 1, step_size: 1.0}
   fol-fuzz@10th: {fol_weight: 0.1, step_size: 1.0}
   fol-fuzz@100th: {fol_weight: 0.01, step_size: 1.0}

@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from robot import engine
 from robot.base.records import Array, Rng, Tensor
-from robot.classifier import batching
+from robot.classifier import batching, batchnorm
 from robot.classifier.abilities import Differentiable
 from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import Head, logits_of
-from robot.classifier.tracing import in_precision, tuned_convolutions
+from robot.classifier.tracing import Precision, in_precision, tuned_convolutions
 from robot.engine import ops
 from robot.engine.keras_internals import reseed_random_layers
 
@@ -36,10 +36,13 @@ class Classifier(Differentiable):
         state = {name: vars(self)[name] for name in ("mixed_precision", "draws", "trained_on")}
         return Classifier, (self.model, self.inputs, self.head), state
 
-    @contextmanager
-    def retraining(self) -> Iterator[None]:
+    def retraining(self) -> AbstractContextManager[None]:
         """Around the fuzzing and the updates of a cycle, which measure nothing that is quoted."""
-        earlier, self.precision = self.precision, "mixed" if self.mixed_precision else "float32"
+        return self.in_precision("mixed" if self.mixed_precision else "float32")
+
+    @contextmanager
+    def in_precision(self, precision: Precision) -> Iterator[None]:
+        earlier, self.precision = self.precision, precision
         try:
             yield
         finally:
@@ -51,7 +54,11 @@ class Classifier(Differentiable):
             images = images * (1 - 2 * _INSET) + _INSET
         repeated = ops.repeat(images, self.draws, axis=0) if self.draws > 1 else images
         precision = "deployed" if deployed else self.precision
-        with in_precision(self.model, precision), tuned_convolutions(self.model):
+        with (
+            in_precision(self.model, precision),
+            tuned_convolutions(self.model),
+            nullcontext() if deployed else batchnorm.folded(self.model),
+        ):
             fed = self.inputs.apply(repeated)
             logits = logits_of(self.model, fed, training, self.head, deployed)
         engine.count_passes(self.draws)

@@ -16,6 +16,7 @@ from robot import engine
 from robot.base.errors import RobotError, suggest
 from robot.base.records import Array, Tensor
 from robot.classifier.adapter import Classifier
+from robot.classifier.tracing import replacing
 from robot.engine import keras, ops
 from robot.engine.keras_internals import direct_layers, is_stock_layer
 from robot.threats.balls import finite, predictions
@@ -152,14 +153,7 @@ def _tapped(model: Any) -> Iterator[list[tuple[Any, str, Tensor]]]:
 
         return recording
 
-    leaves = {id(layer): (layer, name, vars(layer).get("call")) for layer, name in _leaves(model)}
-    try:
-        for layer, name, _ in leaves.values():
-            vars(layer)["call"] = tap(layer, name, layer.call)
+    taps = {layer: tap(layer, name, layer.call) for layer, name in _leaves(model)}
+    with replacing("call", taps):
         yield calls
         calls[:] = [call for call in calls if engine.current().is_readable(call[2])]
-    finally:
-        for layer, _, own in leaves.values():
-            vars(layer).pop("call", None)
-            if own:
-                vars(layer)["call"] = own

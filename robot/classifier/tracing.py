@@ -14,11 +14,10 @@ Precision: TypeAlias = Literal["deployed", "float32", "mixed"]
 
 _CHANNEL_BLOCK = 16
 _FEW_CHANNELS = 4
-_MAX_MOMENTUM = 0.9
 
 
 @contextmanager
-def _overriding(attribute: str, changes: list[tuple[Any, Any]]) -> Iterator[None]:
+def overriding(attribute: str, changes: list[tuple[Any, Any]]) -> Iterator[None]:
     earlier = [(layer, getattr(layer, attribute)) for layer, _ in changes]
     try:
         for layer, value in changes:
@@ -37,7 +36,7 @@ def in_precision(model: Any, precision: Precision) -> Iterator[None]:
     if precision == "mixed":
         policies |= {id(layer): "mixed_bfloat16" for layer in _before_the_logits(layers)}
     changes = [(layer, policies[id(layer)]) for layer in layers if id(layer) in policies]
-    with _overriding("dtype_policy", changes):
+    with overriding("dtype_policy", changes):
         yield
 
 
@@ -53,68 +52,29 @@ def _before_the_logits(layers: list[Any]) -> list[Any]:
 
 
 @contextmanager
-def fast_batchnorm_momentum(model: Any) -> Iterator[None]:
-    """At Keras' momentum of 0.99, the model that is attacked lags a whole round behind."""
-    changes = [
-        (layer, min(layer.momentum, _MAX_MOMENTUM))
-        for layer in all_layers(model)
-        if isinstance(layer, keras.layers.BatchNormalization)
-    ]
-    with _overriding("momentum", changes):
-        yield
-
-
-@contextmanager
 def in_inference_mode(layers: Sequence[Any]) -> Iterator[None]:
     """These layers ignore `training`. BatchNorm then keeps its statistics, and can still learn."""
 
-    def calling(layer: Any) -> Callable[..., Tensor]:
-        return lambda *inputs, **options: type(layer).call(
-            layer, *inputs, **options | {"training": False}
-        )
+    def calling(usual: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return lambda *inputs, **options: usual(*inputs, **options | {"training": False})
 
-    with _replacing("call", {layer: calling(layer) for layer in layers}):
+    with replacing("call", {layer: calling(layer.call) for layer in layers}):
         yield
 
 
 @contextmanager
-def recording_batchnorm(model: Any, fixed: Sequence[Any]) -> Iterator[dict[Any, Tensor]]:
-    """Yields the input of each BatchNorm layer that trains on its batch's own statistics."""
-    batches: dict[Any, Tensor] = {}
-
-    def calling(layer: Any) -> Callable[..., Tensor]:
-        def call(inputs: Tensor, *more: Any, **options: Any) -> Tensor:
-            if options.get("training"):
-                batches[layer] = ops.cast(inputs, "float32")
-            return type(layer).call(layer, inputs, *more, **options)
-
-        return call
-
-    with _replacing("call", {layer: calling(layer) for layer in live_batchnorm(model, fixed)}):
-        yield batches
-
-
-def live_batchnorm(model: Any, fixed: Sequence[Any]) -> list[Any]:
-    """The layers whose statistics training changes: neither frozen nor `fixed`."""
-    return [
-        layer
-        for layer in all_layers(model)
-        if isinstance(layer, keras.layers.BatchNormalization)
-        and layer.trainable
-        and layer not in fixed
-    ]
-
-
-@contextmanager
-def _replacing(method: str, replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
-    """For each layer among the keys, past the tracking of attributes that Keras does."""
+def replacing(method: str, replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
+    """Give each layer among the keys another method, unseen by Keras. These blocks may nest."""
+    earlier = {layer: vars(layer).get(method) for layer in replacements}
     try:
         for layer, replacement in replacements.items():
             vars(layer)[method] = replacement
         yield
     finally:
-        for layer in replacements:
+        for layer, own in earlier.items():
             vars(layer).pop(method, None)
+            if own:
+                vars(layer)[method] = own
 
 
 @contextmanager
@@ -128,7 +88,7 @@ def tuned_convolutions(model: Any) -> Iterator[None]:
         and layer.built
         and (convolve := _replacement(layer))
     }
-    with _replacing("convolution_op", replaced):
+    with replacing("convolution_op", replaced):
         yield
 
 
@@ -162,6 +122,6 @@ def _skipping_first(layer: Any, features: Tensor, kernel: Tensor) -> Tensor:
 
 def _with_fast_gradient(layer: Any, features: Tensor, kernel: Tensor) -> Tensor:
     convolve = engine.current().narrow_convolution
-    if not convolve or None in features.shape[1:] or layer.compute_dtype != "float32":
+    if not convolve or None in features.shape[1:] or layer.compute_dtype == "float16":
         return type(layer).convolution_op(layer, features, kernel)
     return convolve(features, kernel, layer.strides[0], layer.padding.upper())

@@ -31,7 +31,9 @@ Confirm = Annotated[
         "--confirm/--no-confirm",
     ),
 ]
-Rounds = Annotated[int | None, flag("Run", "N", "The most rounds. Default: 30.")]
+Rounds = Annotated[
+    int | None, flag("Run", "N", "The most rounds. Default: 30, unless --max-minutes.")
+]
 Minutes = Annotated[float | None, flag("Run", "T", "The most minutes for the whole command.")]
 Audit = Annotated[
     bool | None,

@@ -147,7 +147,12 @@ Seed = Annotated[int | None, flag("Run", "N", "The seed of every random choice. 
 Backend = Annotated[Text, flag("Run", "tensorflow|jax", "Default: KERAS_BACKEND, else tensorflow.")]
 MixedPrecision = Annotated[
     bool | None,
-    flag("Method", None, "Fuzz and train in bfloat16; measure in float32.", "--mixed-precision"),
+    flag(
+        "Method",
+        None,
+        "Fuzz and train in bfloat16; measure in float32. In harden, a trial decides.",
+        "--mixed-precision/--no-mixed-precision",
+    ),
 ]
 ConfigFile = Annotated[Text, flag("Run", "PRESET|FILE", "Settings in YAML; flags override them.")]
 Sets = Annotated[list[str] | None, flag("Run", "KEY=VALUE", "Any setting. Repeatable.", "--set")]

@@ -15,7 +15,7 @@ _FLAGS = (
     "max_minutes", "require", "require_class", "tolerance", "split", "samples", "seed",
     *CONVENTION, *(f"baseline_{key}" for key in CONVENTION),
 )  # fmt: skip
-_CHOOSE_PRESETS = ("model", "data", "protocol", "threat")
+_CHOOSE_PRESETS = ("model", "data", "protocol", "threat", "max_minutes")
 _ALWAYS = ("model", "eps", "threat")
 
 

@@ -15,12 +15,12 @@ from robot.base.resources import bundled
 from robot.base.setting_limits import MAX_FILE_BYTES, MAX_FILES
 from robot.config.anchoring import anchored
 from robot.config.fields import norm_name
+from robot.config.migrate import as_it_ran, without_retired
 from robot.config.schema import Config
 from robot.config.yaml_text import Values as Values
 from robot.config.yaml_text import nested, parse_value, parse_yaml
 from robot.data import named
 from robot.evaluation.levels import CASCADE, PROOF
-from robot.hardening.fine_tuning import PLAIN
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS
 
 _HARDENED_ON = {
@@ -35,6 +35,12 @@ _REPLACED_IN_A_GRID = {
     "generators": ("methods",),
 }
 """A flag, and the keys of a file that it takes the place of."""
+_ROUNDS_IN_A_BUDGET = 1000
+"""So many that the minutes end the run."""
+_OF_A_RECIPE = (
+    "round_seeds", "round_growth", "bound_share", "muon", "loss_power",
+    "shuffled_epochs", "clean_ratio", "selector", "augment", "mixed_precision", "batch_growth",
+)  # fmt: skip
 _TAKE_A_THREAT = ("evaluate", "harden", "compare")
 _USUAL: dict[str, Values] = {
     "select": {"keep": 0.1},
@@ -66,7 +72,7 @@ def user_values(
         values.pop(key, None)
     earlier_protocol = values.get("protocol", "fresh")
     if given.get("protocol", earlier_protocol) != earlier_protocol and "protocol" in values:
-        for key in (*read_config("paper"), "round_seeds", "bound_share", *FRESH_ONLY):
+        for key in (*read_config("paper"), *_OF_A_RECIPE, *FRESH_ONLY):
             values.pop(key, None)
     if isinstance(earlier := values.get("compare"), dict) and isinstance(
         given.get("compare"), dict
@@ -108,7 +114,10 @@ def resolve_for(command: str, values: Values, resume: bool = False) -> Config:
     if preset == "harden" and values.get("attack") == PROOF.name:
         preset = "harden-proof"
     has_preset = preset in presets() and not _protocol_preset(values)
-    return resolve(values, read_config(preset) if has_preset else _USUAL.get(command))
+    usual = read_config(preset) if has_preset else _USUAL.get(command, {})
+    if command == "harden" and has_preset and values.get("max_minutes"):
+        usual["max_rounds"] = _ROUNDS_IN_A_BUDGET
+    return resolve(values, usual)
 
 
 def _protocol_preset(values: Values) -> str | None:
@@ -159,6 +168,7 @@ def files_of(
     check_format(values.pop("format_version", FORMAT_VERSION), path)
     if values.pop("command", None):
         values = as_it_ran(values)
+    values = without_retired(values)
     if "trust_model" in values:
         raise RobotError(f"{path}: a file cannot vouch for a model. Pass --trust-model yourself.")
     parents = values.pop("extends", None) or []
@@ -166,20 +176,6 @@ def files_of(
     for parent in parents if isinstance(parents, list) else [parents]:
         files += files_of(str(parent), (*within, path.resolve()), opened)
     return [*files, (path, anchored(values, path.parent))]
-
-
-def as_it_ran(stored: Values) -> Values:
-    """A run from before these keys had them off, whatever the command's preset says today."""
-    off: Values = {"confirm": False, "class_floor": 0.0, "averaging": 0.0}
-    off |= {"guess_standardisation": False, "corpus": {"seeds": 0, "feedback": False}}
-    off["fine_tuning"] = {} if "fine_tuning" in stored else PLAIN.model_dump()
-    off["compare"] = {"cascade_samples": 0, "testing": {"share": 0.0}}
-    off["former_mnist_best"] = "proof_seconds" not in stored and "mnist-best" in str(stored)
-    fuzzer: Values = {} if "confirm" in stored else {"paced": False}
-    fuzzer |= {} if "corpus" in stored else {"objective": "eq8"}
-    if isinstance(sections := stored.get("generators"), dict) and "fol-fuzz" in sections:
-        off["generators"] = {"fol-fuzz": fuzzer}
-    return merged(off, stored)
 
 
 def dump(config: Config, command: str) -> str:

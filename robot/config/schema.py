@@ -39,8 +39,8 @@ from robot.data.dataset import SplitName, Transparency
 from robot.data.named import SAMPLE
 from robot.engine import Backend
 from robot.evaluation.levels import LEVELS, Level, level_named
+from robot.hardening.augmentation import Augmentation
 from robot.hardening.recipe import PositiveShare, Recipe, Share
-from robot.hardening.training import Augmentation
 from robot.methods.registry import base_name
 from robot.metrics.clever_score import CleverOptions
 from robot.metrics.criteria import CoverageOptions, Criterion
@@ -160,7 +160,10 @@ class Config(Recipe):
     backend: Backend | None = None
     accelerate: bool | None = None
     """XLA, and copies of the weights that stay on the device. By default, on a GPU."""
-    mixed_precision: bool = False
+    mixed_precision: bool | None = False
+    """Retrain in bfloat16. `None` leaves that to a short trial of its speed."""
+    retired: Names = ()
+    """Settings of an earlier release that a file has turned on, and that no longer exist."""
 
     data: Text = SAMPLE
     validation_data: Text | None = None

@@ -27,9 +27,14 @@ def input_gradient(
     return values, ops.zeros_like(images) if gradient is None else gradient, extra
 
 
-def descend(loss: Callable[[], Tensor], variables: Sequence[Any], optimizer: Any) -> Tensor:
-    """One step of `optimizer` on `variables`. Returns the loss."""
+def descend(
+    loss: Callable[[Tensor], Tensor], images: Tensor, variables: Sequence[Any], optimizer: Any
+) -> tuple[Tensor, Tensor]:
+    """One step of `optimizer` on `variables`. Returns the loss, and its gradient at the images.
+
+    The engine drops that gradient's last layer from a kernel that does not use it.
+    """
     with counted(2):
-        value, gradients = current().weight_gradients(loss, variables)
+        value, gradients, of_images = current().weight_gradients(loss, images, variables)
     optimizer.apply(gradients, variables)
-    return value
+    return value, of_images

@@ -100,11 +100,6 @@ def store_value(variable: Any, value: Tensor) -> None:
     variable._value = value
 
 
-def variable_index(optimizer: Any, variable: Any) -> int:
-    """Its place among those that the optimiser was built on. `update_step` gets a raw one."""
-    return int(optimizer._get_variable_index(variable))
-
-
 def undecayed(optimizer: Any) -> tuple[str | None, bool]:
     """The pattern of names that it spares weight decay, and whether it spares listed variables."""
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)

@@ -32,7 +32,7 @@ def _first_gpu() -> str | None:
 
 
 library, gpu, fixed_shapes = jax, _first_gpu(), True
-narrow_convolution = None
+narrow_convolution = fused_batchnorm = None
 
 
 class _Scope(keras.StatelessScope):  # type: ignore[misc]
@@ -95,6 +95,10 @@ def fetch(tensors: Sequence[Tensor]) -> list[Array]:
     return list(jax.device_get(list(tensors)))
 
 
+def masked(mask: Tensor, values: Tensor) -> Tensor:
+    return jax.numpy.where(mask, values, 0)
+
+
 def is_tensor(value: object) -> bool:
     return isinstance(value, jax.Array)
 
@@ -127,19 +131,25 @@ def pull_back(
 
 
 def weight_gradients(
-    loss: Callable[[], Tensor], variables: Sequence[Any]
-) -> tuple[Tensor, list[Tensor]]:
+    loss: Callable[[Tensor], Tensor], images: Tensor, variables: Sequence[Any]
+) -> tuple[Tensor, list[Tensor], Tensor]:
     scopes = []
 
-    def of_weights(weights: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def of_weights(weights: list[Tensor], at: Tensor) -> tuple[Tensor, list[Tensor]]:
         with _Scope(variables, weights) as scope:
             scopes.append(scope)
-            return loss(), scope.updates()
+            return loss(at), scope.updates()
 
-    differentiated = jax.value_and_grad(of_weights, has_aux=True)
-    (value, updates), gradients = differentiated([variable.value for variable in variables])
-    _assign(scopes[0], updates)
-    return value, gradients
+    weights = [variable.value for variable in variables]
+    try:
+        (value, updates), both = jax.value_and_grad(of_weights, (0, 1), True)(weights, images)
+    except (ValueError, NotImplementedError) as error:
+        if not _NO_DERIVATIVE.search(str(error)):
+            raise
+        (value, updates), gradients = jax.value_and_grad(of_weights, 0, True)(weights, images)
+        both = gradients, jax.numpy.zeros_like(images)
+    _assign(scopes[-1], updates)
+    return value, *both
 
 
 @contextmanager

@@ -23,8 +23,20 @@ def _first_gpu() -> str | None:
     return None
 
 
+def _fused_batchnorm(
+    features: Tensor, scale: Tensor, offset: Tensor, epsilon: float
+) -> tuple[Tensor, ...]:
+    """One operation of oneDNN, which takes a fifth of the time of the thirty that Keras uses."""
+    normalised, mean, unbiased = tf.raw_ops.FusedBatchNormV3(
+        x=features, scale=scale, offset=offset, mean=[], variance=[], epsilon=epsilon
+    )[:3]
+    count = tf.cast(tf.reduce_prod(tf.shape(features)[:3]), tf.float32)
+    return normalised, mean, unbiased * (count - 1) / count
+
+
 library, gpu, fixed_shapes = tf, _first_gpu(), False
 narrow_convolution = None if gpu else with_fast_gradient
+fused_batchnorm = None if gpu else _fused_batchnorm
 
 
 def compile_kernel(
@@ -62,6 +74,12 @@ def fetch(tensors: Sequence[Tensor]) -> list[Array]:
     return [np.asarray(tensor) for tensor in tensors]
 
 
+def masked(mask: Tensor, values: Tensor) -> Tensor:
+    """`tf.where` takes ten times as long over a batch of images."""
+    values = tf.convert_to_tensor(values)
+    return tf.math.multiply_no_nan(values, tf.cast(mask, values.dtype))
+
+
 def is_tensor(value: object) -> bool:
     return isinstance(value, tf.Tensor)
 
@@ -90,11 +108,16 @@ def pull_back(
 
 
 def weight_gradients(
-    loss: Callable[[], Tensor], variables: Sequence[Any]
-) -> tuple[Tensor, list[Tensor]]:
-    with tf.GradientTape() as tape:
-        value = loss()
-    return value, tape.gradient(value, variables, unconnected_gradients="zero")
+    loss: Callable[[Tensor], Tensor], images: Tensor, variables: Sequence[Any]
+) -> tuple[Tensor, list[Tensor], Tensor]:
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(images)
+        value = loss(images)
+    try:
+        return value, *tape.gradient(value, (variables, images), unconnected_gradients="zero")
+    except LookupError:  # An operation before the first weight has no derivative.
+        gradients = tape.gradient(value, variables, unconnected_gradients="zero")
+        return value, gradients, tf.zeros_like(images)
 
 
 def _has_constant_bounds(operation: Any) -> bool:

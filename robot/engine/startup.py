@@ -37,6 +37,9 @@ class Engine(Protocol):
     narrow_convolution: Callable[[Tensor, Tensor, int, str], Tensor] | None
     """Takes images of a few channels, a kernel, a stride and `SAME` or `VALID`. It is there only
     if its input gradient is faster than that of Keras' own convolution."""
+    fused_batchnorm: Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, ...]] | None
+    """Takes channels-last features, a scale, an offset and epsilon. It returns the normalised
+    features with the batch's mean and variance, and is there only if it is faster than Keras."""
 
     def compile_kernel(
         self, function: Callable[..., Any], examples: Sequence[Any], accelerate: bool
@@ -48,6 +51,9 @@ class Engine(Protocol):
 
     def fetch(self, tensors: Sequence[Tensor]) -> list[Array]:
         """From the device, with one wait for all. The arrays may be read-only."""
+
+    def masked(self, mask: Tensor, values: Tensor) -> Tensor:
+        """In a kernel: the values where the `mask` holds, and zero elsewhere, even for a NaN."""
 
     def is_tensor(self, value: object) -> bool: ...
 
@@ -62,8 +68,9 @@ class Engine(Protocol):
         """`upstream` times the Jacobian, for each argument. The function changes no variable."""
 
     def weight_gradients(
-        self, loss: Callable[[], Tensor], variables: Sequence[Any]
-    ) -> tuple[Tensor, list[Tensor]]: ...
+        self, loss: Callable[[Tensor], Tensor], images: Tensor, variables: Sequence[Any]
+    ) -> tuple[Tensor, list[Tensor], Tensor]:
+        """`loss(images)`, its gradient for each variable, and that for the images."""
 
     def with_final_activation(
         self, model: Callable[[Tensor], Tensor], inputs: Tensor

@@ -12,7 +12,7 @@ from robot.results.testing import TestingCell
 
 _DEFAULT_PASSES = 100_000
 _DEFAULT_METHODS = (
-    "fol-fuzz@harden/converged", "fol-fuzz/all", "adapt/all", "dlfuzz/all", "deepxplore/all",
+    "fol-fuzz@harden/all", "fol-fuzz/all", "adapt/all", "dlfuzz/all", "deepxplore/all",
     "pgd/deepgini",
 )  # fmt: skip
 _METHODS_FOR_A_THREAT = ("worst-of-k/zol", "worst-of-k/be-st", "worst-of-k@published/all")

@@ -82,6 +82,7 @@ class TestingRunner:
             before, rng = meter.share_of(budget), stream(cell.seed, "testing", corpus.visited)
             with meter.running():
                 images, rows, suite = corpus.fuzz(count, config.threat, rng, None)
+                corpus.review(suite, config.threat, rng)
             if meter.share_of(budget) == before:
                 raise RobotError(f"{cell.name} makes no tests, so it cannot spend its budget.")
             # A cycle's cost is shared evenly among its seeds, so that every budget ends alike.

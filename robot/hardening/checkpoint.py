@@ -120,6 +120,8 @@ class Checkpoint:
     met: Arrays = ()
     """The most robust weights that met the requirement, in case none is ever confirmed."""
     class_weights: Arrays = ()
+    seed_source: Arrays = ()
+    steering: Arrays = ()
 
     @property
     def result(self) -> Arrays:

@@ -20,7 +20,7 @@ from robot.hardening.recipe import Recipe
 
 FIRST_PROBE = 2000
 _PROBE_SAMPLES = 128
-_CYCLES_PER_PROBE = 4
+_CYCLES_PER_PROBE, _CYCLES_PER_LATE_PROBE, _EARLY_CYCLES = 4, 16, 256
 _FEW_IMAGES = 8
 """A class with fewer images in a probe moves less, since its accuracy is less certain."""
 _RATE = 0.5
@@ -56,17 +56,19 @@ class ClassWeights:
         """For each class: on its chance of being drawn, and again on its loss."""
         return np.asarray(np.exp(self._log_weights / 2))
 
-    def draw(self, count: int, rng: Rng) -> Array | None:
-        """Rows of the training set, or `None` while no class needs more than its share."""
-        if not self._log_weights.any():
-            return None
-        chances = self.factors * self._counts
-        return self._rows_of(rng.choice(len(chances), count, p=chances / chances.sum()), rng)
+    def extra_rows(self, count: int, rng: Rng) -> Array:
+        """Those among `count` draws that go to classes which need more than their share."""
+        surplus = (self.factors - 1) * self._counts
+        if not (total := surplus.sum()):
+            return np.empty(0, np.int64)
+        count = rng.binomial(count, total / (total + self._counts.sum()))
+        return self._rows_of(rng.choice(len(surplus), count, p=surplus / total), rng)
 
     def after_cycle(self, rng: Rng) -> None:
         """Every few cycles, measure some clean training images and move the weights."""
         self._cycles += 1
-        if self._cycles % _CYCLES_PER_PROBE == 0:
+        every = _CYCLES_PER_PROBE if self._cycles < _EARLY_CYCLES else _CYCLES_PER_LATE_PROBE
+        if self._cycles % every == 0:
             right, seen = self._probe(self._probe_samples, rng)
             shortfall = (self._floors * seen - right) / np.maximum(seen, _FEW_IMAGES)
             moved = self._log_weights + _RATE * shortfall

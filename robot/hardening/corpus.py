@@ -1,7 +1,7 @@
 """The corpus: seeds whose search goes on from their last test, instead of starting again.
 
 Each cycle visits the seeds that have waited longest. The generator's feedback rule then says which
-of them stay, and new seeds take the places of the others.
+of them stay, and new seeds take the places of the others. `harden`'s own rule is in `steering`.
 """
 
 from collections import deque
@@ -15,7 +15,9 @@ from robot import engine
 from robot.base.records import Array, Rng
 from robot.classifier.adapter import Classifier
 from robot.engine import spill
+from robot.hardening import steering
 from robot.hardening.recipe import CorpusOptions
+from robot.hardening.steering import Steering
 from robot.methods.generators import Traits, make_suite, visit
 from robot.methods.selectors import ascending
 from robot.methods.suite import Generator, Suite
@@ -78,6 +80,10 @@ class Corpus:
         self._in_use = bool(options.seeds) and can_resume(options, generator)
         self._ranks = self._traits.retires_by_fol or not options.feedback
         self._memory = np.dtype((options.feedback and list(self._traits.memory)) or bool)
+        self.is_steered = self._in_use and options.feedback and bool(self._traits.deepened)
+        """Whether `review` must follow each `fuzz`."""
+        self.steering = Steering()
+        self._under_review: Seeds | None = None
         self.visited = self.dropped = 0
         """Visits so far, and those after which a seed with visits left had to leave."""
 
@@ -92,7 +98,8 @@ class Corpus:
         self.visited += count
         if not self._in_use:
             return self._afresh(count, threat, rng, form)
-        method = self._generator, self._classifier
+        steps = self.steering.extra_steps
+        method = self._traits.deepened(steps) if steps else self._generator, self._classifier
         seeds = self._next(count, threat, rng)
         starts = threat.proposal(seeds.changes, seeds.images)
         form = form or ("exact" if self._ranks and self._options.retire else None)
@@ -102,9 +109,37 @@ class Corpus:
         else:
             suite = make_suite(*method, seeds.images, seeds.labels, threat, rng, form, starts)
             promising = np.zeros(count, bool)
-        seeds = seeds._replace(misses=np.where(promising, 0, seeds.misses + 1))
-        self._requeue(seeds, suite, threat, rng)
+        if self.is_steered:
+            self._under_review = seeds
+        else:
+            seeds = seeds._replace(misses=np.where(promising, 0, seeds.misses + 1))
+            self._requeue(seeds, suite, threat, rng)
         return Fuzzed(seeds.images, seeds.rows, suite)
+
+    def review(
+        self, suite: Suite, threat: ThreatModel, rng: Rng, gradients: Array | None = None
+    ) -> None:
+        """Decide by the FOL of these tests of the last cycle how many of their seeds stay.
+
+        Without the `gradients` of the update, that takes a pass of its own.
+        """
+        seeds, self._under_review = self._under_review, None
+        if not seeds:
+            return
+        stays, tested = np.zeros(len(suite), bool), seeds.take(suite.seed_indices)
+        if len(suite):
+            task = threat, suite.tests, tested.images, tested.labels, gradients
+            with self._classifier.retraining():
+                moved, fol, span = self._classifier.run(steering.review, *task)
+            if 0 < span.sum() < np.inf:
+                self.steering = self.steering.after(float(fol.sum() / span.sum()))
+            stays = rng.random(len(suite)) < self.steering.staying_share
+            stays &= tested.visits + 1 < self._options.visits
+        staying = tested.take(stays)
+        if stays.any():
+            staying = staying._replace(changes=threat.members_of(moved[stays], staying.images))
+        self._queue.append(staying._replace(visits=staying.visits + 1))
+        self.dropped += int(np.sum(seeds.visits + 1 < self._options.visits) - stays.sum())
 
     def _afresh(self, count: int, threat: ThreatModel, rng: Rng, form: FolForm | None) -> Fuzzed:
         """Under `paper` the seeds are the whole training set, which may not fit in memory."""
@@ -127,6 +162,8 @@ class Corpus:
             return self._new(count, threat, rng)
         waiting = self._queue.popleft()
         new = self._new(count - len(waiting.rows), threat, rng)
+        if not len(waiting.rows):
+            return new
         return Seeds(*map(np.concatenate, zip(waiting, new, strict=True)))
 
     def _new(self, count: int, threat: ThreatModel, rng: Rng) -> Seeds:

@@ -37,7 +37,7 @@ class Cycle:
         self.retrainer, self.generator, self.selector = retrainer, generator, selector
         recipe, classifier = retrainer.recipe, retrainer.classifier
         rescore = not Traits.of(selector).takes_earlier_scores
-        self.corpus = Corpus(recipe.corpus, generator, classifier, retrainer.draw, rescore)
+        self.corpus = Corpus(recipe.corpus, generator, classifier, retrainer.seeds.draw, rescore)
         self.all_kept: Arrays = ()
         """The images and labels of every test so far, if the protocol trains on them all."""
         self.per_round, self._seed_count = recipe.cycles(len(retrainer.train))
@@ -76,7 +76,9 @@ class Cycle:
             self.all_kept = joined(self.all_kept, kept.tests, kept.labels)
             losses = retrainer.with_everything(self.all_kept, rate, rng)
         else:
-            losses = retrainer.on_fresh(kept, seeds, rows, clean_ratio, rate, rng, threat)
+            task = kept, seeds, rows, clean_ratio, rate, rng, threat, self.corpus.is_steered
+            losses, gradients = retrainer.on_fresh(*task)
+            self.corpus.review(kept, threat, rng, gradients)
 
         outside = threat.excludes(suite.tests, spill.take(seeds, suite.seed_indices))
         return CycleResult(seeds, rows, suite, kept, outside, losses, seconds)

@@ -22,17 +22,19 @@ from robot.evaluation.validation import Validator
 from robot.hardening import stopping
 from robot.hardening.callbacks import RoundCallbacks
 from robot.hardening.checkpoint import Checkpoint, Progress, RoundSoFar
-from robot.hardening.cycle import Cycle
+from robot.hardening.cycle import Cycle, CycleResult
 from robot.hardening.forecast import forecast
 from robot.hardening.pacing import Clock, Sizes
 from robot.hardening.recipe import Recipe
-from robot.hardening.retraining import joined
+from robot.hardening.steering import Steering
 from robot.methods.subject import learned, restore
 from robot.results import Round, StopReason
 from robot.results.events import Advanced, Confirmed, Forecasted, RoundFinished, Stage
 from robot.threats.protocol import ThreatModel
 
-_EXAMPLES = 8
+_EXAMPLES, _MOST_SCORES = 8, 32_768
+_SECONDS_TO_A_CHECKPOINT, _WORK_PER_CHECKPOINT = 0.5, 50
+"""A checkpoint copies every weight several times, which can take longer than a cycle."""
 _ROUNDS_THAT_TRY_RADII = (3, 6, 12, 24)
 
 
@@ -55,6 +57,7 @@ class Loop:
         self.classifier, self._emit = retrainer.classifier, retrainer.emit
         self._clock = self.clock or Clock.of(self.recipe.max_minutes)
         self._cycle_seconds = self._check_seconds = self._training_seconds = 0.0
+        self._saving_seconds = 0.0
 
     def run(self, resume_from: Checkpoint | None = None) -> tuple[StopReason, Checkpoint]:
         self._clock.earlier = resume_from.progress.wall_seconds if resume_from else 0.0
@@ -70,8 +73,8 @@ class Loop:
                 if reason:
                     return reason, state
                 state = replace(state, progress=self.callbacks.before_round(state.progress))
-            self._emit(Stage(f"round {len(state.progress.history)}", self.cycle.per_round))
-            while not self._round_is_over(state.progress.current) and (later := self._cycle(state)):
+            self._emit(Stage(f"round {len(state.progress.history)}", self._length(state.progress)))
+            while not self._round_is_over(state.progress) and (later := self._cycles(state)):
                 state = later
             if state.progress.current.cycles:
                 state = self._validate(state)
@@ -82,34 +85,48 @@ class Loop:
         reason = stopping.stop_reason(history, 0 if is_owed else self._minutes(), self.recipe)
         return "callback" if self.callbacks.wants_to_stop and reason != "met" else reason
 
-    def _cycle(self, state: Checkpoint) -> Checkpoint | None:
-        """`None`, with nothing changed, if time runs out first."""
-        began, progress, recipe = time.perf_counter(), state.progress, self.recipe
+    def _cycles(self, state: Checkpoint) -> Checkpoint | None:
+        """Some cycles, and then a checkpoint. `None`, with nothing changed, if time runs out."""
+        began, progress, recipe, scores = time.perf_counter(), state.progress, self.recipe, []
+        self._retrainer.emphasis_on_bounds = stopping.emphasis_on_bounds(progress.history, recipe)
+        length = max(_SECONDS_TO_A_CHECKPOINT, _WORK_PER_CHECKPOINT * self._saving_seconds)
+        while True:
+            with at_most(self._clock.utmost(), self.classifier):
+                done = None
+                done, progress = self._cycle(progress)
+            if not done:
+                self._restore(state)
+                return None
+            scores.append(done.suite.fol)
+            if self._round_is_over(progress) or time.perf_counter() - began > length:
+                break
+        examples = done.seeds[done.kept.seed_indices[-_EXAMPLES:]], done.kept.tests[-_EXAMPLES:]
+        fol = np.concatenate([*state.fol, *scores])[-_MOST_SCORES:]
+        return self._save(replace(state, fol=(fol,), examples=examples), progress)
+
+    def _cycle(self, progress: Progress) -> tuple[CycleResult, Progress]:
+        began, recipe = time.perf_counter(), self.recipe
         rng = stream(recipe.seed, "cycle", len(progress.history), progress.current.cycles)
         share = recipe.radius_factor * progress.radius_share
-        threat, done = self.threat.with_size(self.threat.eps * share), None
-        self._retrainer.emphasis_on_bounds = stopping.emphasis_on_bounds(progress.history, recipe)
-        with at_most(self._clock.utmost(), self.classifier):
-            rate = self._rate(progress)
-            done = self.cycle.run(threat, recipe.keep, progress.clean_ratio, rate, rng)
-        if not done:
-            self._restore(state)
-            return None
+        threat = self.threat.with_size(self.threat.eps * share)
+        done = self.cycle.run(threat, recipe.keep, progress.clean_ratio, self._rate(progress), rng)
         self._cycle_seconds = time.perf_counter() - began
         self._training_seconds += self._cycle_seconds
         so_far = progress.current.after(done, threat.eps, self._cycle_seconds)
         self._emit(Advanced(so_far.cycles))
-        examples = done.seeds[done.kept.seed_indices[-_EXAMPLES:]], done.kept.tests[-_EXAMPLES:]
-        state = replace(state, fol=joined(state.fol, done.suite.fol), examples=examples)
-        return self._save(state, progress.but(current=so_far, ramp_done=progress.ramp_done + 1))
+        return done, progress.but(current=so_far, ramp_done=progress.ramp_done + 1)
+
+    def _length(self, progress: Progress) -> int:
+        """The cycles of the round that is under way."""
+        return round(self.cycle.per_round * self.recipe.growth_of_round(len(progress.history)))
 
     def _rate(self, progress: Progress) -> float:
-        return progress.rate(self.cycle.per_round, self.recipe.anneal_rounds)
+        return progress.rate(self._length(progress), self.recipe.anneal_rounds)
 
-    def _round_is_over(self, so_far: RoundSoFar) -> bool:
-        is_cut = self._minutes() >= (self.recipe.max_minutes or math.inf)
+    def _round_is_over(self, progress: Progress) -> bool:
+        so_far, is_cut = progress.current, self._minutes() >= (self.recipe.max_minutes or math.inf)
         is_cut |= so_far.seconds >= self._clock.longest_round
-        return so_far.diverged or so_far.cycles >= (1 if is_cut else self.cycle.per_round)
+        return so_far.diverged or so_far.cycles >= (1 if is_cut else self._length(progress))
 
     def _check(self, number: int, enough: tuple[float, float] = (0, 0)) -> Round:
         began, report = time.perf_counter(), self.validator.check(number, enough)
@@ -125,6 +142,9 @@ class Loop:
         setback = stopping.setback(report, progress.history, self.validator.majority_share, recipe)
         rate = self._retrainer.trainer.scheduled(self._rate(progress))
         report = report.but(learning_rate=rate, setback=setback)
+        if self.cycle.corpus.is_steered:
+            steering = self.cycle.corpus.steering
+            report = report.but(fol_share=steering.fol, extra_steps=steering.extra_steps)
         report = progress.current.added_to(report, state.weights)
         history = (*progress.history, report)
         ratio = stopping.next_clean_ratio(history, progress.clean_ratio, recipe)
@@ -207,8 +227,10 @@ class Loop:
         return self._save(Checkpoint(progress, original, (), original, original), progress)
 
     def _restore(self, state: Checkpoint) -> Checkpoint:
+        self._retrainer.trainer.set_state(state.optimizer)  # Its steps follow the given weights.
         self.classifier.set_state(state.weights)
-        self._retrainer.trainer.set_state(state.optimizer)
+        self._retrainer.seeds.set_state(state.seed_source)
+        self.cycle.corpus.steering = Steering.of(state.steering)
         restore(self.cycle.generator, state.generator)
         restore(self.cycle.selector, state.selector)
         self.cycle.corpus.set_state(state.corpus)
@@ -219,18 +241,24 @@ class Loop:
 
     def _save(self, state: Checkpoint, progress: Progress) -> Checkpoint:
         trainer, class_weights = self._retrainer.trainer, self._retrainer.class_weights
-        state = replace(
-            state,
-            progress=progress.but(wall_seconds=self._clock.spent()),
-            weights=tuple(self.classifier.get_state()),
-            optimizer=tuple(trainer.get_state()),
-            generator=learned(self.cycle.generator),
-            selector=learned(self.cycle.selector),
-            corpus=self.cycle.corpus.get_state(),
-            accumulated=self.cycle.all_kept,
-            averaged=tuple(trainer.result()) if self.recipe.averaging else (),
-            class_weights=class_weights.get_state() if class_weights else (),
+        began, state = (
+            time.perf_counter(),
+            replace(
+                state,
+                progress=progress.but(wall_seconds=self._clock.spent()),
+                weights=tuple(self.classifier.get_state()),
+                optimizer=tuple(trainer.get_state()),
+                generator=learned(self.cycle.generator),
+                selector=learned(self.cycle.selector),
+                corpus=self.cycle.corpus.get_state(),
+                accumulated=self.cycle.all_kept,
+                averaged=tuple(trainer.result()) if self.recipe.averaging else (),
+                class_weights=class_weights.get_state() if class_weights else (),
+                seed_source=self._retrainer.seeds.get_state(),
+                steering=(np.array(self.cycle.corpus.steering),),
+            ),
         )
+        self._saving_seconds = time.perf_counter() - began
         self.on_checkpoint(state)
         return state
 

@@ -23,6 +23,19 @@ class CrossEntropy:
         return ops.softplus(log_odds(logits, labels))
 
 
+class Generalised(NamedTuple):
+    """(1 - p^power) / power for the label's probability p (Zhang and Sabuncu, NeurIPS 2018).
+
+    It is cross-entropy as the power nears 0. Above that it is bounded, and so spends less on tests
+    that are hopeless. Its gradient at each test points the same way as cross-entropy's.
+    """
+
+    power: float
+
+    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return -ops.expm1(-self.power * CrossEntropy()(logits, labels)) / self.power
+
+
 @dataclass(frozen=True)
 class Trades:
     """CE(seed) + beta * KL(seed || test), from TRADES (Zhang et al., ICML 2019).
@@ -70,13 +83,4 @@ class Bounded(NamedTuple):
         return CrossEntropy()(-margins, labels)
 
 
-Loss: TypeAlias = CrossEntropy | Trades | Bounded
-
-
-def distilled(losses: Tensor, logits: Tensor, teacher: Tensor, share: float) -> Tensor:
-    """(1 - share) * losses + share * the cross-entropy from the `teacher`'s probabilities.
-
-    The teacher's have shape (n, classes), and the last n logits are those of the tests.
-    """
-    of_tests = ops.log_softmax(logits[-ops.shape(teacher)[0] :])
-    return (1 - share) * losses - share * ops.sum(teacher * of_tests, axis=1)
+Loss: TypeAlias = CrossEntropy | Generalised | Trades | Bounded

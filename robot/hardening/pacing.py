@@ -107,6 +107,7 @@ class Sizes(Record):
         return recipe.but(
             cycle_seeds=self.cycle_seeds,
             round_seeds=self.round_seeds,
+            round_growth=1.0 if self.round_seeds else recipe.round_growth,
             corpus=recipe.corpus.but(seeds=self.corpus_seeds),
             fine_tuning=tuning if self.probe_rate else tuning.but(probe_rate=False),
         )

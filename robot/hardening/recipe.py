@@ -16,12 +16,13 @@ from pydantic import (
 from robot.base.errors import flag_of
 from robot.base.records import Record
 from robot.evaluation.levels import PROOF, STANDARD, Level, level_named
+from robot.hardening.augmentation import Augmentation
 from robot.hardening.fine_tuning import FineTuning
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS, Protocol, ProtocolName
-from robot.hardening.training import Augmentation
 from robot.metrics.loss import FolForm
 
 _USUAL_BOUND_SHARE = 0.25
+_EQUAL_ROUNDS, _LONGEST_ROUND = 3, 32
 
 
 def _share(value: Any, info: ValidationInfo) -> float:
@@ -82,7 +83,11 @@ class Recipe(Record):
     seed: NonNegativeInt = 0
     round_seeds: PositiveInt | None = None
     """By default twice the training set, within 1,024 to 8,192; under `paper`, all of it."""
+    round_growth: float = Field(1.0, ge=1, le=2)
+    """Unless `round_seeds` is set, each later round is so many times as long as the one before."""
     cycle_seeds: PositiveInt = 128
+    shuffled_epochs: bool = False
+    """New seeds go through all training images before any is drawn again."""
     ramp_rounds: NonNegativeFloat = 1.0
     """Rounds over which the radius rises from a fifth to the whole."""
     radius_factor: float = Field(1.0, ge=1, le=2)
@@ -95,7 +100,13 @@ class Recipe(Record):
     """Clean images trained on for each test."""
     learning_rate: PositiveFloat | None = None
     """By default the optimiser's own, or else one that suits the model: see `FineTuning`."""
+    muon: bool = False
+    """Unless the user names an optimiser, the hidden kernels are trained by Muon, and not Adam."""
+    loss_power: float = Field(0.0, ge=0, le=1)
+    """Above zero, the loss is bounded: see `Generalised`."""
     batch_size: PositiveInt = 64
+    batch_growth: bool = False
+    """The batch doubles, up to a cycle's seeds, whenever the seeds so far have grown eightfold."""
     epochs: PositiveInt = 1
     """Passes over each cycle's training images."""
     augment: Augmentation = Augmentation()
@@ -120,8 +131,6 @@ class Recipe(Record):
         for name, value in zip(FRESH_ONLY, (*used, *more), strict=True):
             if value and self.rules.keeps_all_tests:
                 raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
-        if self.fine_tuning.distillation and self.rules.keeps_all_tests:
-            raise ValueError("--protocol paper retrains as published, without distillation.")
         if self.share_for_bounds and self.rules.keeps_all_tests:
             raise ValueError("--protocol paper retrains as published, without bounds or proofs.")
         if self.share_for_bounds and self.trades_weight:
@@ -154,6 +163,11 @@ class Recipe(Record):
     def weighs_classes(self) -> bool:
         has_floor = bool(self.class_floor) or self.max_class_drop is not None
         return has_floor and not self.rules.keeps_all_tests
+
+    def growth_of_round(self, number: int) -> float:
+        """Robustness grows with the logarithm of the work, so equal rounds would gain ever less."""
+        later = min(max(number - _EQUAL_ROUNDS, 0), 1000)
+        return float(min(self.round_growth**later, _LONGEST_ROUND))
 
     def cycles(self, training_images: int) -> tuple[int, int]:
         """Cycles in a round, and seeds in a cycle."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robot import engine
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays, Rng
@@ -16,16 +15,17 @@ from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.engine import spill
 from robot.hardening.class_weights import FIRST_PROBE, ClassWeights
-from robot.hardening.losses import Bounded, CrossEntropy, Loss, Trades
+from robot.hardening.losses import Bounded, CrossEntropy, Generalised, Loss, Trades
 from robot.hardening.recipe import Recipe
+from robot.hardening.seeds import SeedSource
 from robot.hardening.set_up import SetUp, class_means, sample_weights
-from robot.hardening.teacher import Teacher
-from robot.hardening.training import Batch, Trainer, batches
+from robot.hardening.training import Batch, Trainer, Updates, batches
 from robot.methods.suite import Suite
 from robot.results.events import Advanced, Listener, Stage
 from robot.threats.balls import Threat
 from robot.threats.protocol import ThreatModel
 
+_SEEDS_TO_BOUND, _SEEDS_TO_DOUBLE = 16_000, 16_000
 _PROBE_BATCH = 64
 """A few updates on smaller batches lose accuracy by chance, which says nothing of the rate."""
 
@@ -46,49 +46,27 @@ class Retrainer:
 
     def __post_init__(self) -> None:
         recipe, classifier = self.recipe, self.classifier
-        self._tuning = recipe.fine_tuning.settled(classifier.model)
-        self._teacher = Teacher(classifier, self.train) if self._tuning.distillation else None
+        self._optimiser = self.set_up.optimiser.or_muon(recipe.muon)
+        self._tuning = recipe.fine_tuning.settled(classifier.model, self._optimiser.is_muon)
         self._weights = sample_weights(self.train, self.set_up.class_weight)
         self.class_weights = None
         if recipe.weighs_classes:
             self.emit(Stage("measuring each class", self.probe_images, True))
             classifier.reseed(stream(recipe.seed, "class weights"))
             self.class_weights = ClassWeights(classifier, self.train, recipe, self.probe_images)
+        users = self.set_up.augmentation
+        self.seeds = SeedSource(classifier, self.train, recipe, users, self.class_weights)
 
     @functools.cached_property
     def trainer(self) -> Trainer:
-        return Trainer(self.classifier, self.recipe.averaging, self._tuning, self.set_up.optimiser)
+        return Trainer(self.classifier, self.recipe.averaging, self._tuning, self._optimiser)
 
     def reset(self) -> None:
         """Forget all that training has built up, apart from the model's own weights."""
         self.trainer.reset()
-        if self._teacher:
-            self._teacher.forget()
+        self.seeds.reset()
         if self.class_weights:
             self.class_weights.reset()
-
-    def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
-        """Random training images, augmented, with their labels and their rows.
-
-        On a GPU the images of a fresh cycle are resident there, and so is all that is made of them.
-        """
-        rows = self._rows(count, rng)
-        images = spill.by_pieces(
-            lambda some: self._augmented(self.train.images(rows[some]), rng),
-            (count, *self.train.shape),
-        )
-        if engine.is_accelerated() and not self.recipe.rules.keeps_all_tests:
-            images = engine.as_resident(images) if images.nbytes < spill.LARGE else images
-        return images, self.train.labels[rows], rows
-
-    def _augmented(self, images: Array, rng: Rng) -> Array:
-        images = self.recipe.augment.apply(images, rng)
-        return self.set_up.augmentation(images, rng) if self.set_up.augmentation else images
-
-    def _rows(self, count: int, rng: Rng) -> Array:
-        if self.class_weights and (rows := self.class_weights.draw(count, rng)) is not None:
-            return rows
-        return rng.choice(len(self.train), count, replace=count > len(self.train))
 
     def on_fresh(
         self,
@@ -99,36 +77,57 @@ class Retrainer:
         rate: float,
         rng: Rng,
         threat: ThreatModel | None = None,
-    ) -> list[float]:
-        """On tests of the `seeds`, with `clean_ratio` clean images for each. Returns the losses.
+        with_gradients: bool = False,
+    ) -> Updates:
+        """On tests of the `seeds`, with `clean_ratio` clean images for each.
 
-        `rows` are those of the seeds in the training set. Bounds are taken over the `threat`.
+        `rows` are those of the seeds in the training set. Bounds are taken over the `threat`. The
+        gradients, one for each test, are given only if the loss climbs as the search's does.
         """
-        recipe, clean = self.recipe, self.draw(round(clean_ratio * len(kept)), rng)
+        recipe, clean = self.recipe, self.seeds.draw(round(clean_ratio * len(kept)), rng)
         images, labels, rows = joined(clean, kept.tests, kept.labels, rows[kept.seed_indices])
         plan = [
             some
             for _ in range(recipe.epochs)
-            for some in batches(len(labels), recipe.batch_size, rng)
+            for some in batches(len(labels), self._batch_size(), rng)
         ]
         whole = Batch(
             images, labels, weights=None if self._weights is None else self._weights[rows]
         )
-        if not isinstance(loss := self._loss(threat), CrossEntropy):
+        if isinstance(loss := self._loss(threat), Trades | Bounded):
             whole = whole._replace(seeds=np.concatenate([clean[0], seeds[kept.seed_indices]]))
-        if self._teacher:
-            whole = whole._replace(teacher=self._teacher.probabilities(rows))
         factors = self.class_weights.factors if self.class_weights else None
-        losses = self.trainer.updates(map(whole.take, plan), rate, loss, factors)
+        with_gradients &= whole.seeds is None
+        done = self.trainer.updates(map(whole.take, plan), rate, loss, factors, with_gradients)
         if self.class_weights:
             self.class_weights.after_cycle(rng)
-        return losses
+        if done.gradients is None:
+            return done
+        last_epoch = np.concatenate(plan)[-len(labels) :]
+        places = np.argsort(last_epoch)[len(clean[1]) :]
+        return done._replace(gradients=done.gradients[-len(labels) :][places])
+
+    def _batch_size(self) -> int:
+        """Small batches learn most from the first seeds. Later, large ones are faster."""
+        size, seeds = self.recipe.batch_size, self.seeds.drawn
+        while (
+            self.recipe.batch_growth and seeds > _SEEDS_TO_DOUBLE and size < self.recipe.cycle_seeds
+        ):
+            size, seeds = 2 * size, seeds // 8
+        return size
 
     def _loss(self, threat: ThreatModel | None) -> Loss:
         if share := self.recipe.share_for_bounds:
             assert isinstance(threat, Threat)
             return Bounded(self._network, threat, min(share * self.emphasis_on_bounds, 1.0))
-        return Trades(self.recipe.trades_weight) if self.recipe.trades_weight else CrossEntropy()
+        if self.recipe.trades_weight:
+            return Trades(self.recipe.trades_weight)
+        if not self.recipe.loss_power:
+            return CrossEntropy()
+        # At first most tests are hopeless, and the model must learn from them all the same.
+        return Generalised(
+            self.recipe.loss_power * min((self.seeds.drawn + 1) / _SEEDS_TO_BOUND, 1)
+        )
 
     @functools.cached_property
     def _network(self) -> Network:
@@ -152,10 +151,10 @@ class Retrainer:
             batch, answers = joined(
                 (images[ours], labels[ours]), self.train.images(theirs), self.train.labels[theirs]
             )
-            whole = Batch(self._augmented(batch, rng), answers)
+            whole = Batch(self.seeds.augmented(batch, rng), answers)
             if weights is not None:
                 whole = whole._replace(weights=weights[np.r_[ours, len(labels) + theirs]])
-            losses += self.trainer.updates([whole], rate)
+            losses += self.trainer.updates([whole], rate).losses
             self.emit(Advanced(done))
         return losses
 
@@ -164,7 +163,8 @@ class Retrainer:
 
     def safe_rate(self) -> float:
         if not self._tuning.probe_rate:
-            return self._tuning.usual_rate(self.classifier.model)
+            tuning, model = self._tuning, self.classifier.model
+            return (tuning.rate_for_muon if self._optimiser.is_muon else tuning.usual_rate)(model)
         self.emit(Stage("finding a safe learning rate"))
         sample = self.train.sample(2 * batch_size(math.prod(self.train.shape)) + 64)
         rng = stream(self.recipe.seed, "learning rate")

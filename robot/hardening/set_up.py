@@ -8,10 +8,12 @@ import numpy as np
 
 from robot.base.errors import RobotError, blame
 from robot.base.records import Array, Rng, Tensor
+from robot.classifier.adapter import Classifier
 from robot.classifier.inputs import InputConvention
 from robot.data.dataset import Split
 from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers, reseed_random_layers, undecayed
+from robot.hardening.muon import Muon, hidden_kernels
 
 _SCHEDULE_STEPS = np.r_[0, np.geomspace(1, 1e5, 40)].astype(np.int32)
 _UNFIT = dict.fromkeys(("MixUp", "CutMix"), "mixes labels, and a test needs one true label") | (
@@ -49,7 +51,18 @@ class Optimiser:
         rate = float(f"{rate:.6g}") if has_own_rate else None
         return cls(type(optimizer), config, rate, schedule, names, tuple(notes))
 
-    def new(self) -> Any:
+    def or_muon(self, muon: bool) -> "Optimiser":
+        """The user's own choice goes before the recipe's."""
+        return Optimiser(Muon) if muon and not self.kind else self
+
+    @property
+    def is_muon(self) -> bool:
+        return self.kind is Muon
+
+    def new(self, classifier: Classifier) -> Any:
+        if self.is_muon:
+            dtype = "bfloat16" if classifier.mixed_precision else "float32"
+            return Muon(hidden_kernels(classifier.model), dtype)
         if not self.kind:
             return keras.optimizers.Adam()
         optimizer = self.kind.from_config(self.config | {"learning_rate": 1e-3})

@@ -8,7 +8,7 @@ from robot.hardening.recipe import Recipe
 from robot.results import Confirmation, Round, StopReason
 
 _PROGRESS = 0.005
-_MAX_CLEAN_RATIO = 4.0
+_LEAST_CLEAN_RATIO, _MAX_CLEAN_RATIO, _ROOM_TO_SPARE = 0.25, 4.0, 0.015
 _ROUNDS_TO_TIGHTEN, _MORE_EMPHASIS = 3, 1.1
 
 
@@ -137,11 +137,17 @@ def setback(
 
 
 def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> float:
-    """More clean images, when accuracy stays below its limit and is not on its way back."""
+    """More clean images, when accuracy stays below its limit and is not on its way back.
+
+    Fewer again, once it has room to spare.
+    """
     recent = [report for report in history[1:][-2:] if not report.setback]
     excess = [excess_drop(report, history[0], recipe) for report in recent]
     if len(excess) == 2 and excess[0] and excess[1] > 0.6 * excess[0]:
-        return max(min(2 * ratio, _MAX_CLEAN_RATIO), ratio)
+        return max(min(2 * ratio, _MAX_CLEAN_RATIO), ratio, _LEAST_CLEAN_RATIO)
+    drop = history[0].clean_accuracy - history[-1].clean_accuracy
+    if ratio > recipe.clean_ratio and drop < recipe.max_accuracy_drop - _ROOM_TO_SPARE:
+        return max(ratio / 2 if ratio > _LEAST_CLEAN_RATIO else 0, recipe.clean_ratio)
     return ratio
 
 
@@ -191,6 +197,10 @@ def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> Sto
         return "max_rounds"
     if recipe.max_minutes and minutes >= recipe.max_minutes:
         return "max_minutes"
+    # Within a budget of time, a stall ends the run only once it has outlasted the time left.
+    stalled = sum(report.seconds for report in history[-recipe.patience :]) / 60
+    if recipe.max_minutes and stalled < recipe.max_minutes - minutes:
+        return None
     return "plateau" if _on_plateau(history, recipe) else None
 
 

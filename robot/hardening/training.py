@@ -5,51 +5,22 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
 from robot import engine
-from robot.base.records import Array, Record, Rng, Tensor
-from robot.classifier import batching
+from robot.base.records import Array, Rng, Tensor
+from robot.classifier import batching, batchnorm
 from robot.classifier.adapter import Classifier
-from robot.classifier.tracing import (
-    fast_batchnorm_momentum,
-    in_inference_mode,
-    live_batchnorm,
-    recording_batchnorm,
-)
+from robot.classifier.random_layers import augmentation_layers
+from robot.classifier.tracing import in_inference_mode
 from robot.engine import keras, ops
-from robot.engine.keras_internals import variable_index
 from robot.hardening.fine_tuning import PLAIN, FineTuning
-from robot.hardening.losses import Bounded, CrossEntropy, Loss, distilled
+from robot.hardening.losses import Bounded, CrossEntropy, Loss
 from robot.hardening.set_up import Optimiser
 
 _RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 _CROSS_ENTROPY = CrossEntropy()
 _PROBE_UPDATES = 12
 _PROBE_TOLERANCE = 0.04
-
-
-class Augmentation(Record):
-    """Random changes to the images that are fuzzed and trained on."""
-
-    shift: float = Field(0.0, ge=0, le=0.5)
-    """The largest shift, as a share of the height and width. Edge pixels fill the gap."""
-    flip: bool = False
-    """Mirror half of the images left to right."""
-
-    def apply(self, images: Array, rng: Rng) -> Array:
-        count = len(images)
-        if self.shift:
-            lines = []
-            for size in images.shape[1:3]:
-                reach = round(self.shift * size)
-                offsets = rng.integers(-reach, reach + 1, (count, 1))
-                lines.append((np.arange(size) + offsets).clip(0, size - 1))
-            which = np.arange(count)[:, None, None]
-            images = images[which, lines[0][:, :, None], lines[1][:, None, :]]
-        if self.flip:
-            images = np.where(rng.random((count, 1, 1, 1)) < 0.5, images[:, :, ::-1], images)
-        return images
 
 
 class Batch(NamedTuple):
@@ -59,11 +30,15 @@ class Batch(NamedTuple):
     """The clean image behind each, for TRADES' loss and for bounds."""
     weights: Array | None = None
     """The user's, for each image."""
-    teacher: Array | None = None
-    """The original's probabilities for each clean image, for distillation."""
 
     def take(self, rows: Array) -> "Batch":
         return Batch._make(None if column is None else column[rows] for column in self)
+
+
+class Updates(NamedTuple):
+    losses: list[float]
+    gradients: Array | None = None
+    """Of the loss at each image, in the order of the batches, if they were asked for."""
 
 
 class Trainer:
@@ -81,12 +56,10 @@ class Trainer:
     ) -> None:
         self.classifier, self._decay, self._tuning = classifier, averaging, tuning
         model, self._optimiser = classifier.model, optimiser or Optimiser()
-        factors, self._fixed = tuning.rate_factors(model), tuning.fixed_batchnorm(model)
-        self._variables = [v for v in model.trainable_variables if factors.get(id(v), 1)]
-        self._optimizer = self._optimiser.new()
+        self._fixed, self._variables = tuning.fixed_batchnorm(model), model.trainable_variables
+        self._resting = [*self._fixed, *augmentation_layers(model)]
+        self._optimizer = self._optimiser.new(classifier)
         self._optimizer.build(self._variables)
-        if tuning.first_rate != 1:
-            _scale_rates(self._optimizer, [factors.get(id(v), 1) for v in self._variables])
         self._compiler, self._largest_batch = engine.Compiler(), 0
         moving = [*self._variables, *_moving_statistics(model, self._fixed)] if averaging else []
         self._averages = [
@@ -100,7 +73,7 @@ class Trainer:
 
     def update(self, images: Array, labels: Array, learning_rate: float) -> float:
         """One step on one batch. Returns its loss."""
-        return self.updates([(images, labels)], learning_rate)[0]
+        return self.updates([(images, labels)], learning_rate).losses[0]
 
     def updates(
         self,
@@ -108,22 +81,26 @@ class Trainer:
         learning_rate: float,
         loss: Loss = _CROSS_ENTROPY,
         class_weights: Array | None = None,
-    ) -> list[float]:
+        with_gradients: bool = False,
+    ) -> Updates:
         """A step on each `Batch`. `class_weights` are those of the class floors.
 
         The losses are read at the end, so that the device never waits between steps.
         """
         with self.classifier.retraining():
-            options = learning_rate, loss, class_weights
-            losses = [self._launch(Batch(*batch), *options) for batch in plan]
-        values = map(float, engine.current().fetch(engine.flatten(losses)))
-        return [float(np.mean(parts)) for parts in engine.pack(losses, list(values))]
+            options = learning_rate, loss, class_weights, with_gradients
+            steps = [self._launch(Batch(*batch), *options) for batch in plan]
+        values = iter(engine.current().fetch([part[0] for parts in steps for part in parts]))
+        losses = [float(np.mean([next(values) for _ in parts])) for parts in steps]
+        gradients = [gradient for parts in steps for part in parts for gradient in part[1:]]
+        return Updates(losses, np.concatenate(gradients) if gradients else None)
 
     def _launch(
-        self, batch: Batch, rate: float, loss: Loss, class_weights: Array | None
-    ) -> list[Tensor]:
-        """A batch that does not fit in memory becomes several steps."""
-        options, labels = (rate, loss, class_weights), batch.labels
+        self, batch: Batch, rate: float, loss: Loss, class_weights: Array | None, for_images: bool
+    ) -> list[tuple[Any, ...]]:
+        """The loss, and `for_images` their gradient. A batch that does not fit in memory becomes
+        several steps."""
+        options, labels = (rate, loss, class_weights, for_images), batch.labels
         if not self._largest_batch:
             values = math.prod(batch.images.shape[1:])
             self._largest_batch = max(
@@ -140,31 +117,32 @@ class Trainer:
         weights = np.ones(len(labels)) if class_weights is None else class_weights[labels]
         weights = weights / weights.mean() * (1 if batch.weights is None else batch.weights)
         columns = [images, weights.astype(np.float32), labels]
-        columns += [] if batch.teacher is None else [batch.teacher]
         try:
-            value = self._compiler.launch(self._update, loss, rate, *engine.as_tensors(columns))
+            task = loss, for_images, rate, *engine.as_tensors(columns)
+            value, *gradients = self._compiler.launch(self._update, *task)
         except Exception as error:
             self._largest_batch = batching.halved(len(labels), error, self.classifier.notes)
             return self._launch(batch, *options)
         self.classifier.runner.passes += self._compiler.passes_per_image * len(images)
         self.classifier.runner.on_batch(len(images))
-        return [value]
+        if engine.is_resident(images):
+            return [(value, *(engine.Resident.of_tensor(one, len(labels)) for one in gradients))]
+        return [(value, *engine.current().fetch(gradients))]
 
     def _update(
         self,
         losses_of: Loss,
+        for_images: bool,
         learning_rate: Tensor,
         images: Tensor,
         weights: Tensor,
         labels: Tensor,
-        teacher: Tensor | None = None,
-    ) -> Tensor:
-        def loss() -> Tensor:
+    ) -> tuple[Tensor, ...]:
+        def loss(images: Tensor) -> Tensor:
             model, count = self.classifier.model, ops.shape(labels)[0]
             with (
-                fast_batchnorm_momentum(model),
-                in_inference_mode(self._fixed),
-                recording_batchnorm(model, self._fixed) as batchnorm_inputs,
+                in_inference_mode(self._resting),
+                batchnorm.learning(model, self._fixed) as batchnorm_inputs,
             ):
                 fed = images[count:] if isinstance(losses_of, Bounded) else images
                 logits = self.classifier.logits(fed, training=True)
@@ -173,21 +151,19 @@ class Trainer:
                 losses = losses_of(logits, labels, images[:count], batchnorm_inputs)
             else:
                 losses = losses_of(logits, labels)
-            if teacher is not None:
-                losses = distilled(losses, logits, teacher, self._tuning.distillation or 0)
             return ops.mean(weights * losses) + sum(penalties)
 
         step = self._optimizer.iterations
         if self._tuning.warmup:
             learning_rate *= ops.minimum(ops.cast(step + 1, "float32") / self._tuning.warmup, 1.0)
         self._optimizer.learning_rate = learning_rate * self._optimiser.share_of_rate(step)
-        value = engine.descend(loss, self._variables, self._optimizer)
+        value, gradient = engine.descend(loss, images, self._variables, self._optimizer)
         # The first update replaces the average, and early ones count for more than later ones.
         earlier = ops.maximum(ops.cast(self._optimizer.iterations, "float32") - 1, 0.0)
         share = 1 - ops.minimum(self._decay, earlier / (earlier + 10))
         for weight, average in self._averages:
             average.assign_add(ops.cast(share, average.dtype) * ops.subtract(weight, average))
-        return value
+        return (value, gradient) if for_images else (value,)
 
     def scheduled(self, rate: float) -> float:
         """Where the user's schedule has brought this peak `rate` by now."""
@@ -230,19 +206,9 @@ class Trainer:
         return next((rate for rate in _RATES[:-1] if accuracy_after(rate) >= floor), _RATES[-1])
 
 
-def _scale_rates(optimizer: Any, factors: Sequence[float]) -> None:
-    """Give each variable its own share of the learning rate."""
-    usual = optimizer.update_step
-
-    def update_step(gradient: Tensor, variable: Any, rate: Tensor) -> None:
-        usual(gradient, variable, rate * float(factors[variable_index(optimizer, variable)]))
-
-    vars(optimizer)["update_step"] = update_step
-
-
 def _moving_statistics(model: Any, fixed: Sequence[Any]) -> list[Any]:
     """Those that training changes. A frozen one must stay as it is, to the last bit."""
-    layers = live_batchnorm(model, fixed)
+    layers = batchnorm.live_layers(model, fixed)
     return [weight for layer in layers for weight in (layer.moving_mean, layer.moving_variance)]
 
 

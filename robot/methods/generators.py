@@ -44,6 +44,9 @@ class Traits(NamedTuple):
     """`idle_options(in_corpus)` maps each option that can have no effect to what it would need."""
     retires_by_fol: bool = False
     """A seed also stays unless its FOL is among the lowest of its cycle."""
+    deepened: Any = None
+    """A built-in fuzzer's, if the FOL of the updates steers it. `deepened(steps)` is the same
+    fuzzer with so many more steps."""
     resume: bool = True
     """Without a feedback rule, the corpus goes on from every test, or else from none."""
     random_start: bool = True
@@ -71,7 +74,7 @@ class Traits(NamedTuple):
         if _overrides(method, "generate", but_not="generate_from"):
             traits = traits._replace(generate_from=None)
         if any(_overrides(method, name, "revisit") for name in ("generate", "generate_from")):
-            traits = traits._replace(revisit=None, retires_by_fol=False)
+            traits = traits._replace(revisit=None, retires_by_fol=False, deepened=None)
         return traits
 
 
@@ -108,7 +111,8 @@ def make_suite(
 ) -> Suite:
     """Fuzz the seeds, from `starts` if there are any, and score the tests."""
     if starts is None:
-        found: Any = propose(generator, classifier, seeds, labels, threat, rng)
+        task = classifier, _copy_for(generator, seeds), labels.copy(), threat, rng
+        found: Any = generator.generate(*task)
     else:
         copies = _copy_for(generator, starts), classifier, _copy_for(generator, seeds)
         found = Traits.of(generator).generate_from(*copies, labels.copy(), threat, rng)

@@ -16,7 +16,7 @@ from robot.methods import selectors
 from robot.methods.attacks.apgd import APGD, TargetedAPGD
 from robot.methods.attacks.carlini_wagner import CarliniWagnerL0, CarliniWagnerL2, CarliniWagnerLinf
 from robot.methods.attacks.fab import TargetedFAB
-from robot.methods.attacks.gradient import FGSM, PGD, FGSMAndPGD
+from robot.methods.attacks.gradient import FGSM, NFGSM, PGD, FGSMAndPGD
 from robot.methods.attacks.jsma import JSMA
 from robot.methods.attacks.natural import GridSearch, WorstOfK
 from robot.methods.attacks.rays import RayS
@@ -58,6 +58,7 @@ def _built_in(kind: Kind) -> dict[str, Any]:
             "deephunter": DeepHunter(),
             "fgsm": FGSM(),
             "pgd": PGD(),
+            "n-fgsm": NFGSM(),
             "fgsm+pgd": FGSMAndPGD(),
             "worst-of-k": WorstOfK(),
             "grid": GridSearch(points=30, steps=0),

@@ -13,7 +13,7 @@ from robot import engine
 from robot.base.records import Array, Tensor
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
-from robot.threats.balls import PIXEL_AXES, Threat, finite, length
+from robot.threats.balls import PIXEL_AXES, Threat, finite, length, per_image
 from robot.threats.protocol import ThreatModel
 
 FolForm: TypeAlias = Literal["exact", "published", "norm"]
@@ -56,6 +56,11 @@ def log_odds_gradient(
     return engine.input_gradient(loss, images, required=required)
 
 
+def cross_entropy_gradient(classifier: Classifier, images: Tensor, labels: Tensor) -> Tensor:
+    odds, gradient, _ = log_odds_gradient(classifier, images, labels)
+    return per_image(ops.sigmoid(odds)) * gradient
+
+
 def first_order_gap(
     gradient: Tensor, tests: Tensor, seeds: Tensor, threat: ThreatModel, form: FolForm
 ) -> Tensor:
@@ -78,6 +83,33 @@ def first_order_gap(
         return threat.eps * ops.sum(ops.abs(gradient), axis=PIXEL_AXES) - gained
     corner = ops.clip(seeds + threat.eps * ops.stop_gradient(ops.sign(gradient)), 0.0, 1.0)
     return ops.sum((corner - tests) * gradient, axis=PIXEL_AXES)
+
+
+def gap_and_range(
+    gradient: Tensor, tests: Tensor, seeds: Tensor, threat: ThreatModel
+) -> tuple[Tensor, Tensor]:
+    """The exact FOL, and the whole range of the linearised loss over the ball."""
+    if not isinstance(threat, Threat) or threat.norm == "l2":
+        up, down = (
+            first_order_gap(g, tests, seeds, threat, "exact") for g in (gradient, -gradient)
+        )
+        return ops.maximum(up, 0.0), ops.maximum(up, 0.0) + ops.maximum(down, 0.0)
+    gradient = finite(gradient)
+    low, high = ops.maximum(seeds - threat.eps, 0.0), ops.minimum(seeds + threat.eps, 1.0)
+    span = ops.sum(ops.abs(gradient) * (high - low), axis=PIXEL_AXES)
+    to_middle = ops.sum(gradient * ((high + low) / 2 - tests), axis=PIXEL_AXES)
+    return ops.maximum(span / 2 + to_middle, 0.0), span
+
+
+def pace(gap: Tensor, span: Tensor, squared: bool) -> Tensor:
+    """A factor on a step, from the share s of the loss's range that FOL says is left to gain.
+
+    It is 3s, or if `squared` 6s^2. Either is 1.5 at a random start, and falls to 0 as a search
+    converges, like a Frank-Wolfe step. The square keeps the first step long and the later ones
+    short; with long later steps, a model of digits learns to hide its gradient.
+    """
+    share = gap / ops.maximum(span, 1e-30)
+    return 6 * ops.square(share) if squared else 3 * share
 
 
 def zol(odds: Array) -> Array:

@@ -144,6 +144,10 @@ class Round(Record):
     """Clean accuracy for each class, or `None` for a class without validation images."""
     proved: float | None = None
     """By intervals, of the images that were attacked. Only under `--attack proof`."""
+    fol_share: float | None = None
+    """FOL at the last tests trained on, over the loss's range: 0 is converged, 0.5 is chance."""
+    extra_steps: int = 0
+    """Those that the search has been deepened by, because it stopped converging."""
 
     @property
     def stronger_check(self) -> Confirmation | None:

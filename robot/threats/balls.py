@@ -24,7 +24,7 @@ def per_image(values: Tensor) -> Tensor:
 
 def finite(values: Tensor) -> Tensor:
     """Zero each NaN and infinity, so that one of them cannot spoil a whole image."""
-    return ops.where(ops.isfinite(values), values, ops.zeros_like(values))
+    return engine.current().masked(ops.abs(values) < math.inf, values)
 
 
 def length(vectors: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, describe_workers, prepare, threat_keys
 from robot.workflows.methods import check_level, check_threat, settle
 from robot.workflows.runs import open_run
-from robot.workflows.set_up import set_up_for
+from robot.workflows.set_up import describe_training, set_up_for, with_choices_made
 
 _BOARD = "tensorboard"
 
@@ -90,10 +90,10 @@ class _Run:
             raise Interrupted(self._run.path, self._resume) from None
 
     def _work(self, job: Job, workers: Workers | None) -> Comparison:
-        tuning, split = self._config.fine_tuning, self._config.split or "test"
-        config = self._config = self._config.but(fine_tuning=tuning.settled(job.classifier.model))
+        config, split = self._config, self._config.split or "test"
         job.splits.require("train", split)
         set_up = set_up_for(self._inputs, job, not config.rules.keeps_all_tests)
+        config = self._config = with_choices_made(config, job, set_up)
         self._run.check_claim(identity := job.identity() | set_up.identity())
         self._check_and_brief(job, workers)
         writer, original = job.ready_to_retrain(config.unfreeze), job.classifier.get_state()
@@ -116,7 +116,7 @@ class _Run:
         job.warn(*job.classifier.notes, *(note for cell in cells for note in cell.notes))
         job.warn(*_about_feedback(config, cells, len(job.subject().train)))
         job.understood["training"] = (
-            f"{set_up.optimiser.describe()} at {rate:g}, in batches of {config.batch_size}"
+            f"{describe_training(config, set_up, job, rate)}, in batches of {config.batch_size}"
         )
         result = self._conclude(job, scorer, cells, testing)
         board.finish(result)

@@ -43,7 +43,7 @@ from robot.workflows.job import Job, prepare
 from robot.workflows.methods import check_level, check_threat, settle
 from robot.workflows.new_head import save_with_head
 from robot.workflows.runs import open_run
-from robot.workflows.set_up import describe_training, set_up_for
+from robot.workflows.set_up import describe_training, set_up_for, with_choices_made
 from robot.workflows.shipping import try_exports
 from robot.workflows.train import train
 
@@ -168,11 +168,12 @@ class _Run:
         tuning = self._config.fine_tuning
         if self._inputs.source("optimizer") is not None and tuning.warmup is None:
             tuning = tuning.but(warmup=0)  # The user's optimiser has the last word on the rate.
-        config = self._config = self._config.but(fine_tuning=tuning.settled(job.classifier.model))
+        config = self._config.but(fine_tuning=tuning)
         job.splits.require("train", "test")
         _check_provable(config, len(job.scored))
         self._prover = job.prover if config.share_for_bounds else None
         set_up = set_up_for(self._inputs, job, not config.rules.keeps_all_tests)
+        config = self._config = with_choices_made(config, job, set_up)
         self._identity = job.identity() | set_up.identity()
         self._latest = self._run.load_checkpoint(self._identity)
         named = ({getattr(config, kind): self._methods[kind]} for kind in ("generator", "selector"))
@@ -199,7 +200,7 @@ class _Run:
             notes,
             goal=goal(config),
             method=f"{config.generator} and {config.selector}{wider}, in {self._run.path}",
-            training=describe_training(config, set_up, train.weights is not None),
+            training=describe_training(config, set_up, job),
             **({"pace": pace} if is_cut or sizes.round_seeds != config.round_seeds else {}),
         )
         return set_up, sizes

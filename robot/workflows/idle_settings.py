@@ -73,6 +73,7 @@ class MethodsInUse:
         for name, method in self._methods["generator"].items():
             if Traits.of(method).worth_keeping and name not in self._resuming:
                 idle[f"{name}.worth_keeping"] = "generate_from, and a corpus"
+        idle |= dict.fromkeys(self._config.retired, "an earlier release of robot")
         by_need: dict[str, list[str]] = {}
         for key, need in sorted(idle.items()):
             by_need.setdefault(need, []).append(key)
@@ -103,7 +104,7 @@ class MethodsInUse:
         used = {
             "retire" if traits.retires_by_fol else "patience"
             for traits in resuming
-            if traits.revisit or traits.worth_keeping
+            if (traits.revisit or traits.worth_keeping) and not traits.deepened
         }
         return {key: needs for key, needs in needs_of.items() if key not in used}
 

@@ -65,9 +65,6 @@ class Inputs:
         for line in announcements(file, self.config):
             self.emit(Notice(line, is_warning=False))
 
-    def describe_device(self) -> str:
-        return engine.describe() + ", retraining in mixed precision" * self.config.mixed_precision
-
     def source(self, key: str) -> Any:
         value = getattr(self.config, key)
         if value == IN_MEMORY and key not in self.objects:
@@ -253,3 +250,7 @@ def _check_classes(
             f"{outputs} classes, 0 to {outputs - 1}. To map other numbers, list them in the "
             "model's order with --classes."
         )
+
+
+def describe_device(mixed_precision: bool | None) -> str:
+    return engine.describe() + ", retraining in bfloat16" * bool(mixed_precision)

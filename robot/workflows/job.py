@@ -36,7 +36,7 @@ from robot.threats.balls import Threat
 from robot.threats.natural import NaturalChanges
 from robot.workers import Workers
 from robot.workflows import data_use
-from robot.workflows.inputs import ENOUGH_TO_JUDGE, Inputs
+from robot.workflows.inputs import ENOUGH_TO_JUDGE, Inputs, describe_device
 from robot.workflows.peers import describe_model, load_peers
 
 REPORT_SAMPLES = 200
@@ -174,7 +174,7 @@ def prepare(
     account = data_use.account(dataset, chosen.parts, chosen.sources, reported or name)
     notes = [*loaded.notes, *dataset.notes, *chosen.notes, *fitted.notes]
     notes += lacking_classes(chosen.parts, names) if reported else []
-    classifier.mixed_precision = config.mixed_precision
+    classifier.mixed_precision = bool(config.mixed_precision)
     layout = "" if shape.layout == "channels last" else f", {shape.layout}"
     understood = {
         "model": describe_model(loaded, classifier),
@@ -184,7 +184,7 @@ def prepare(
         "classes": f"{len(names)}: {list_names(names)}",
         "threat": describe_threat(config, eps_is_default),
         "accuracy": f"{accuracy:.1%} clean, on {len(sample):,} {sample_name} images",
-        "device": inputs.describe_device(),
+        "device": describe_device(inputs.config.mixed_precision),
     }
     provenance = {
         **versions(),

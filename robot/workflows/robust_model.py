@@ -1,7 +1,8 @@
 """`RobustModel`: the user's own `fit`, on tests from the cycle that `harden` runs."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array
+from robot.classifier.random_layers import augmentation_layers
+from robot.classifier.tracing import in_inference_mode
 from robot.config.fields import class_weights
 from robot.engine import keras
 from robot.hardening.checkpoint import ramp
@@ -16,7 +19,7 @@ from robot.hardening.cycle import Cycle
 from robot.hardening.fine_tuning import PLAIN
 from robot.hardening.retraining import Retrainer
 from robot.hardening.set_up import SetUp, UsersAugmentation
-from robot.hardening.training import Batch
+from robot.hardening.training import Batch, Updates
 from robot.methods.subject import Subject, bound
 from robot.results.events import ignore
 from robot.workflows.inputs import Inputs
@@ -98,12 +101,20 @@ class RobustModel:
         cycle = self._cycle(
             live, batch_size or _batch_size_of(x, y, len(live.images)), class_weight
         )
-        config, hooks = cycle.retrainer.recipe, _hooks(model, callbacks, verbose, epochs, cycle)
+        hooks = _hooks(model, callbacks, verbose, epochs, cycle)
         trainer = vars(cycle.retrainer)["trainer"] = _OwnTrainer(live, hooks)
         model.stop_training = False
         self._cycles = max(self._cycles, initial_epoch * cycle.per_round)
+        with _without_own_augmentation(model):
+            self._run(cycle, trainer, hooks, range(initial_epoch, epochs), validation_data)
+        return model.history
+
+    def _run(
+        self, cycle: Cycle, trainer: "_OwnTrainer", hooks: Any, epochs: range, validation_data: Any
+    ) -> None:
+        model, config = self.model, cycle.retrainer.recipe
         hooks.on_train_begin()
-        for epoch in range(initial_epoch, epochs):
+        for epoch in epochs:
             trainer.begin_epoch(epoch)
             for _ in range(cycle.per_round):
                 share = config.radius_factor * ramp(
@@ -119,7 +130,6 @@ class RobustModel:
         if getattr(model.optimizer, "use_ema", False):
             model.optimizer.finalize_variable_values(model.trainable_weights)
         hooks.on_train_end(trainer.logs)
-        return model.history
 
     def _cycle(self, live: Live, batch_size: int, class_weight: Any) -> Cycle:
         config = self._config.but(batch_size=batch_size, round_seeds=len(live.images))
@@ -137,6 +147,20 @@ class RobustModel:
             bound(one, Subject(live.classifier, live.images)) for one in self._methods
         )
         return Cycle(retrainer, generator, selector, logs_fol=False)
+
+
+@contextmanager
+def _without_own_augmentation(model: Any) -> Iterator[None]:
+    """The seeds have been through those layers. Keras must trace its step anew, twice."""
+    layers = augmentation_layers(model)
+    try:
+        if layers:
+            model.train_function = None
+        with in_inference_mode(layers):
+            yield
+    finally:
+        if layers:
+            model.train_function = None
 
 
 def _check_arguments(
@@ -183,7 +207,7 @@ class _OwnTrainer:
         self._hooks.on_epoch_begin(epoch)
         self._step = 0
 
-    def updates(self, plan: Iterable[Batch], *_: Any) -> list[float]:
+    def updates(self, plan: Iterable[Batch], *_: Any) -> Updates:
         for batch in plan:
             self._hooks.on_train_batch_begin(self._step)
             images = np.asarray(self._live.classifier.inputs.apply(np.asarray(batch.images)))
@@ -192,7 +216,7 @@ class _OwnTrainer:
             )
             self._hooks.on_train_batch_end(self._step, self.logs)
             self._step += 1
-        return []
+        return Updates([])
 
     def _as_given(self, labels: Array) -> Array:
         given = self._live.given_labels

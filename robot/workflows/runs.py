@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from robot.base.errors import RobotError, blame
 from robot.base.files import write_file
 from robot.base.records import merged
-from robot.config import layers
+from robot.config import layers, migrate
 from robot.config.resuming import refusal
 from robot.config.schema import Config
 from robot.config.yaml_text import Values, parse_yaml
@@ -57,7 +57,7 @@ def _resumed_inputs(
     path = run / rundir.CONFIG
     stored = Config.parse(layers.read_config(path)).model_dump(mode="json")
     record, progress = run.made_under()
-    known = record or _from_outputs(run)
+    known = migrate.without_retired(record or _from_outputs(run))
     known = {key: value for key, value in known.items() if key not in _MAY_MOVE}
     try:
         rule(merged(stored, known), stored)
@@ -83,7 +83,7 @@ def _from_outputs(run: rundir.RunFolder) -> dict[str, Any]:
             known |= {key: summary[key] for key in ("norm", "eps", "protocol") if key in summary}
     with suppress(RobotError), blame("The logged configuration is damaged"):
         logged = parse_yaml(logged_configuration(run / "tensorboard"), "TensorBoard")
-        known |= layers.as_it_ran({k: v for k, v in logged.items() if k in Config().model_dump()})
+        known |= migrate.as_it_ran({k: v for k, v in logged.items() if k in Config().model_dump()})
     return known
 
 

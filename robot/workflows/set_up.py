@@ -1,5 +1,6 @@
 """The user's training set-up, from the settings, with a word about whatever is not honoured."""
 
+import math
 import re
 from typing import Any
 
@@ -7,16 +8,23 @@ import numpy as np
 
 from robot.base import usercode
 from robot.base.errors import RobotError, blame, suggest
+from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.classifier.loading import LoadedModel
+from robot.classifier.precision import is_faster_in_bfloat16
+from robot.classifier.random_layers import OwnAugmentation
 from robot.classifier.recognise import recognise
 from robot.config.schema import Config
 from robot.engine import keras
+from robot.hardening.pacing import planned_seconds
 from robot.hardening.set_up import Optimiser, SetUp, UsersAugmentation
-from robot.workflows.inputs import Inputs
+from robot.results.events import Stage
+from robot.threats.balls import Threat
+from robot.workflows.inputs import Inputs, describe_device
 from robot.workflows.job import Job
 
 _MOSTLY = 0.9
+_TRIAL_SHARE = 0.01
 _CROSS_ENTROPY = "crossentropy"
 
 
@@ -50,18 +58,50 @@ def set_up_for(inputs: Inputs, job: Job, knows_seeds: bool) -> SetUp:
     return SetUp(optimiser, class_weight_of(config, job.class_names, train.labels), augmentation)
 
 
-def describe_training(config: Config, set_up: SetUp, has_sample_weights: bool) -> str:
-    tuning, rate = config.fine_tuning, config.learning_rate or set_up.optimiser.rate
+def with_choices_made(config: Config, job: Job, set_up: SetUp) -> Config:
+    """The settings, with whatever they leave open chosen for this model, data and machine."""
+    classifier, augment = job.classifier, config.augment
+    tuning = config.fine_tuning.settled(classifier.model, _optimiser_of(config, set_up).is_muon)
+    if set_up.augmentation:  # The user has chosen.
+        augment = augment.but(shift=augment.shift or 0.0, flip=bool(augment.flip))
+    job.emit(Stage("choosing the augmentation and the precision"))
+    count = job.speed.affords(_TRIAL_SHARE * planned_seconds(config.max_minutes), 3, 1000, 64)
+    classifier.reseed(stream(0, "augmentation"))
+    augment, mixed = augment.settled(classifier, job.scored.sample(count)), config.mixed_precision
+    if mixed is None:
+        images = job.scored.images(slice(32))
+        mixed = _outweighs_rounding(job) and is_faster_in_bfloat16(classifier, images)
+    classifier.mixed_precision = mixed
+    job.understood["device"] = describe_device(mixed)
+    return config.but(fine_tuning=tuning, augment=augment, mixed_precision=mixed)
+
+
+def _outweighs_rounding(job: Job) -> bool:
+    """bfloat16 holds a bright pixel to half a level in 255, which would blur a smaller change."""
+    if not isinstance(threat := job.threat, Threat):
+        return True
+    pixels = 1 if threat.norm == "linf" else math.prod(job.scored.shape)
+    return threat.eps / math.sqrt(pixels) >= 1 / 255
+
+
+def _optimiser_of(config: Config, set_up: SetUp) -> Optimiser:
+    return set_up.optimiser.or_muon(config.muon)
+
+
+def describe_training(config: Config, set_up: SetUp, job: Job, rate: float | None = None) -> str:
+    tuning, optimiser = config.fine_tuning, _optimiser_of(config, set_up)
+    rate, train = rate or config.learning_rate or optimiser.rate, job.subject().train
+    own = OwnAugmentation(job.classifier, train.shape).names
     parts = {
-        set_up.optimiser.describe() + (f" at {rate:g}" if rate else ""): True,
+        optimiser.describe() + (f" at {rate:g}" if rate else ""): True,
         f"warm-up of {tuning.warmup} updates": tuning.warmup,
         "BatchNorm frozen": tuning.batchnorm == "frozen",
-        f"first layer at {tuning.first_rate or 1:g} of the rate": tuning.first_rate != 1,
-        f"first {tuning.frozen_share or 0:.0%} of the layers frozen": tuning.frozen_share,
-        f"distillation {tuning.distillation or 0:g}": tuning.distillation,
         f"bounds on {config.share_for_bounds or 0:.0%} of the margin": config.share_for_bounds,
-        "sample weights": has_sample_weights,
+        "sample weights": train.weights is not None,
         "class weights": set_up.class_weight is not None,
+        "flips": config.augment.flip,
+        "shifts": config.augment.shift,
+        f"the model's {' and '.join(own)} before the fuzzing": own,
         "your augmentation": set_up.augmentation,
     }
     return ", ".join(text for text, applies in parts.items() if applies)
@@ -127,6 +167,5 @@ def _of_own_loss(source: Any, loaded: LoadedModel) -> list[str]:
     else:
         return []
     return [
-        f"The model's {what} is not used: robot trains on plain cross-entropy. "
-        "robot.RobustModel keeps it."
+        f"The model's {what} is not used: robot trains on its own loss. robot.RobustModel keeps it."
     ]

@@ -26,7 +26,7 @@ from robot.store import rundir
 from robot.workers import Placement, Workers
 from robot.workflows import data_use
 from robot.workflows.conclusion import resume_command
-from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
+from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs, describe_device
 from robot.workflows.job import (
     describe_threat,
     describe_workers,
@@ -143,7 +143,7 @@ class _Run:
             "classes": f"{len(dataset.class_names)}: {list_names(dataset.class_names)}",
             "threat": describe_threat(config, eps_is_default),
             "measure": f"{config.level.title} on {self._samples:,} {config.split or 'test'} images",
-            "device": inputs.describe_device(),
+            "device": describe_device(inputs.config.mixed_precision),
             "grid": tables.describe_grid(config.study, self._cells),
             **describe_workers(workers),
             "folder": str(self._run.path),

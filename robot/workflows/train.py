@@ -28,7 +28,7 @@ from robot.hardening.training import Batch, Trainer, batches
 from robot.results import Training
 from robot.results.events import Advanced, Listener, Notice, Stage, Understood
 from robot.workflows import data_use
-from robot.workflows.inputs import Inputs
+from robot.workflows.inputs import Inputs, describe_device
 
 _LEAST_SECONDS = 10
 
@@ -68,7 +68,7 @@ def train(
         "input": f"{shape}, range 0..1",
         **data_use.opening_lines(config, account, splits.origin),
         "classes": f"{len(names)}: {list_names(names)}",
-        "device": inputs.describe_device(),
+        "device": describe_device(inputs.config.mixed_precision),
     }
     emit(Understood(understood))
     warnings = [*dataset.notes, *(splits.notes if len(dataset.given) > 1 else splits.notes[1:])]
@@ -77,7 +77,7 @@ def train(
         emit(Notice(warning))
 
     classifier, began = Classifier(model, InputConvention(), "softmax"), time.perf_counter()
-    classifier.mixed_precision = config.mixed_precision
+    classifier.mixed_precision = bool(config.mixed_precision)
     classifier.trained_on = dataset.fingerprint()
     trainer, accuracy = Trainer(classifier), 0.0
     epochs = 0

@@ -84,6 +84,20 @@ class PGD(Record):
         return Suite.of(Candidates.one_per_seed(starts), labels, *seen)
 
 
+class NFGSM(Record):
+    """Noise of twice the radius, and one step of the radius that is not projected (N-FGSM)."""
+
+    leaves_ball: ClassVar[bool] = True
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
+    ) -> Suite:
+        """From de Jorge et al., NeurIPS 2022. The scores are those of the noisy image."""
+        noisy = threat.apply(2 * threat.draw(seeds.shape, rng), seeds)
+        moved, seen = classifier.run(_climb_and_score, threat, 1.0, noisy, noisy, labels)
+        return Suite.of(Candidates.one_per_seed(moved), labels, *seen)
+
+
 class FGSMAndPGD(Record):
     """One FGSM and one PGD test for each seed: the paper's attack pool."""
 

@@ -214,8 +214,8 @@ def _step(
     value, gradient, logits = engine.input_gradient(score, points)
     velocity = _MOMENTUM * velocity + unit(finite(gradient))
     # Under L2, length that is spent beyond the pixel range would be lost to the other pixels.
-    is_free = ops.where(velocity > 0, points < 1, points > 0)
-    step = size * threat.eps * threat.direction(ops.where(is_free, velocity, 0.0))
+    is_free = ((velocity > 0) & (points < 1)) | ((velocity < 0) & (points > 0))
+    step = size * threat.eps * threat.direction(engine.current().masked(is_free, velocity))
     moved = threat.project(ops.clip(points + step, 0.0, 1.0), seeds)
     return moved, velocity, logits, value, first_order_gap(gradient, points, seeds, threat, "exact")
 

@@ -121,13 +121,15 @@ def _draw_windows(shape: tuple[int, ...], side: int, rng: Rng) -> tuple[Array, .
 
 
 def _propose_linf(threat: Threat, points: Tensor, seeds: Tensor, square: Tensor) -> Tensor:
+    inside = ops.abs(square)
+    outside = (1 - inside) * points
+
     def painted(signs: Tensor) -> Tensor:
-        return ops.where(ops.equal(square, 0), points, ops.clip(seeds + threat.eps * signs, 0, 1))
+        return outside + inside * ops.clip(seeds + threat.eps * signs, 0, 1)
 
     # Repainting a square as it already is would waste the query.
-    proposed = painted(square)
-    unchanged = ops.max(ops.abs(proposed - points), axis=PIXEL_AXES, keepdims=True) < 1e-6
-    return ops.where(unchanged, painted(-square), proposed)
+    changed = ops.max(ops.abs(painted(square) - points), axis=PIXEL_AXES, keepdims=True) >= 1e-6
+    return painted(square * (2 * ops.cast(changed, square.dtype) - 1))
 
 
 def _propose_l2(

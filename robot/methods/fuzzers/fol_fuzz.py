@@ -3,14 +3,15 @@
 It climbs Eq. 8, P(c2) + ... + P(ck) - P(c1) + lambda * FOL, over the k likeliest classes, and
 goes on from a test whose FOL is the highest yet or below xi. All seeds, of shape (n, H, W, C),
 move at once. `harden`'s preset departs from this: it climbs the log-odds without the FOL term,
-and uses FOL to size each step and to rank the seeds of the corpus.
+and uses FOL to size each step and to decide how long seeds stay in the corpus.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
 from robot import engine
 from robot.base.records import Array, Arrays, Rng, Tensor
@@ -27,7 +28,6 @@ from robot.methods.suite import Candidates, Suite
 from robot.metrics import loss
 from robot.threats.balls import Threat, per_image, predictions
 
-_FASTEST_PACE = 3.0
 _FIRST_ORDER_ONLY = (
     "The model has no second derivative, so FOL-Fuzz climbs Eq. 8 without its FOL term. "
     "FOL still guides the queue and the selection."
@@ -50,39 +50,41 @@ class FolFuzz(SearchOptions):
     """The steps of each chain, from its first, that pay for the FOL term. By default all."""
     xi: NonNegativeFloat = 1e-18
     """A point with a FOL below this has converged, and is queued."""
-    feedback: Literal["rising", "rank"] = "rising"
-    """What keeps a seed in the corpus besides `xi`: its highest FOL yet, as published; or a FOL
-    above the lowest share of its cycle, which is `corpus.retire`."""
+    feedback: Literal["rising", "rank", "update"] = "rising"
+    """What keeps a seed in the corpus. `rising`: its highest FOL yet, or one below `xi`, as
+    published. `rank`: a FOL above the lowest share of its cycle, which is `corpus.retire`, or below
+    `xi`. `update`: the FOL that the update's own backward pass finds; see `hardening.steering`."""
     fol_form: loss.FolForm = "exact"
     leave: Literal["label", "prediction", "seed"] = "label"
     """The class c1: the true label, the popped item's prediction (as published), or the seed's."""
     least_fol: NonNegativeFloat = 0.0
     """Pass over seeds with a lower FOL, which a raw step would hardly move."""
-    paced: bool = False
-    """Scale each step by the share of the loss's range that FOL says is left to gain."""
-    further: float = Field(0.0, ge=0, le=1)
-    """After a single chain, this share of the seeds takes one more step: those of highest FOL."""
-    steer_by: Literal["fol", "random"] = "fol"
-    """`random` is the control for those two: the same steps, dealt out to the seeds by lot."""
+    paced: bool | Literal["squared"] = False
+    """Scale each step by the share of the loss's range that FOL says is left to gain, or by
+    its square: see `loss.pace`."""
 
     @property
     def retires_by_fol(self) -> bool:
         return self.feedback == "rank"
 
+    @property
+    def deepened(self) -> Callable[[int], "FolFuzz"] | None:
+        if self.feedback != "update" or not self.is_one_chain or self.leaves_ball:
+            return None
+        return lambda steps: self.but(iterations=self.iterations + steps)
+
     def idle_options(self, in_corpus: bool) -> dict[str, str]:
         idle = super().idle_options(in_corpus)
         if not self.follows_feedback(in_corpus):
             idle["xi"] = NEEDS_FEEDBACK
+        elif self.deepened and in_corpus:
+            idle["xi"] = "the feedback rising or rank"
         if not in_corpus:
             idle["feedback"] = "a corpus with feedback"
         if self.objective != "eq8":
             idle["k"] = "the objective eq8"
         if not self.fol_weight or (self.fol_steps or 0) > self.iterations:
             idle["fol_steps"] = "a fol_weight above 0, and more iterations than fol_steps"
-        if not self.is_one_chain:
-            idle["further"] = "one chain: queue_depth 1, output last and no stop_at_flip"
-        if not self.paced and not (self.further and self.is_one_chain):
-            idle["steer_by"] = "paced or further"
         return idle
 
     def generate(
@@ -131,11 +133,11 @@ class FolFuzz(SearchOptions):
         """The tests, what the last step saw, and the seeds that are worth a further visit."""
         if self.leave == "seed":
             labels = classifier.predict(seeds).astype(labels.dtype)
-        guide, rows = FolGuide(self, classifier, seeds, labels, threat, rng), np.arange(len(seeds))
+        guide, rows = FolGuide(self, classifier, seeds, labels, threat), np.arange(len(seeds))
         promising = np.zeros(len(seeds), bool)
         if self.least_fol:
             rows = rows[guide.observe(seeds, rows, labels).feedback > self.least_fol]
-            guide = FolGuide(self, classifier, seeds[rows], labels[rows], threat, rng)
+            guide = FolGuide(self, classifier, seeds[rows], labels[rows], threat)
             starts = None if starts is None else starts[rows]
         if not len(rows):
             return Candidates(seeds[:0], rows), (), promising
@@ -146,22 +148,7 @@ class FolFuzz(SearchOptions):
             found, favoured = search_on(guide, self, guide.seeds, threat, rng, starts)
             promising[rows] = favoured & guide.converged if self.retires_by_fol else favoured
             memory["highest_fol"][rows] = guide.highest_fol
-        tests = found.images
-        if self.further and self.is_one_chain:
-            tests = self._step_further(guide, tests, rng)
-        return Candidates(tests, rows[found.seed_indices]), guide.last_seen, promising
-
-    def _step_further(self, guide: "FolGuide", tests: Array, rng: Rng) -> Array:
-        earlier, count = guide.last_seen, math.ceil(self.further * len(tests))
-        scores = loss.fol(*earlier[1:]) if self.steer_by == "fol" else rng.random(len(tests))
-        rows = np.argsort(-np.nan_to_num(scores), kind="stable")[:count]
-        sizes = self.step_sizes(count, guide.threat, rng)
-        moved, _ = guide.step(tests[rows], rows, guide.classes[rows], sizes)
-        order = np.arange(len(tests))
-        order[rows] = len(tests) + np.arange(count)
-        pairs = zip(earlier, guide.last_seen, strict=True)
-        guide.last_seen = tuple(np.concatenate(pair)[order] for pair in pairs)
-        return np.concatenate([tests, moved])[order]
+        return Candidates(found.images, rows[found.seed_indices]), guide.last_seen, promising
 
 
 class FolGuide:
@@ -176,9 +163,7 @@ class FolGuide:
         seeds: Array,
         labels: Array,
         threat: Threat,
-        rng: Rng,
     ) -> None:
-        self._rng = rng
         self.options, self.classifier, self.threat = options, classifier, threat
         self.seeds, self.labels = seeds, labels
         self.highest_fol, self.converged = np.zeros(len(seeds)), np.zeros(len(seeds), bool)
@@ -202,10 +187,9 @@ class FolGuide:
         options, has_fol_gradient = self.options, self.classifier.has_second_derivative
         if not has_fol_gradient or self._steps_in_chain >= (options.fol_steps or math.inf):
             options = options.but(fol_weight=0.0)
-        lots = self._rng.random(len(rows), np.float32) if options.steer_by == "random" else sizes
         try:
             moved, seen = self.classifier.run(
-                _step, options, self.threat, points, self.seeds[rows], classes, sizes, lots
+                _step, options, self.threat, points, self.seeds[rows], classes, sizes
             )
         except engine.NoGradientError:
             self.classifier.has_second_derivative = False
@@ -261,19 +245,6 @@ def log_objective(
     return ops.log(rest) - ops.softplus(-odds), (logits, odds, gap)
 
 
-def _pace(gradient: Tensor, points: Tensor, seeds: Tensor, threat: Threat) -> Tensor:
-    """3 * FOL / (FOL + the FOL of the opposite gradient), for each point.
-
-    The denominator is the whole range of the linearised loss over the ball. The factor is thus
-    1.5 at a random start, and falls to 0 as a search converges, like a Frank-Wolfe step.
-    """
-    up, down = (
-        ops.maximum(loss.first_order_gap(slope, points, seeds, threat, "exact"), 0.0)
-        for slope in (gradient, -gradient)
-    )
-    return _FASTEST_PACE * up / ops.maximum(up + down, 1e-30)
-
-
 def _step(
     classifier: Classifier,
     options: FolFuzz,
@@ -282,7 +253,6 @@ def _step(
     seeds: Tensor,
     classes: Tensor,
     sizes: Tensor,
-    lots: Tensor,
 ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
     if options.objective == "log-odds" and not options.fol_weight:
         # One gradient gives both the step and the FOL.
@@ -297,6 +267,6 @@ def _step(
         if options.step_rule != "steepest" and options.objective == "eq8":
             gradient = gradient * per_image(ops.exp(value))
     if options.paced:
-        paces = _pace(gradient, points, seeds, threat)
-        sizes = sizes * (paces if options.steer_by == "fol" else ops.take(paces, ops.argsort(lots)))
+        gap, span = loss.gap_and_range(gradient, points, seeds, threat)
+        sizes = sizes * loss.pace(gap, span, options.paced == "squared")
     return options.move(threat, points, seeds, options.heading(threat, gradient), sizes), seen

@@ -1,0 +1,81 @@
+"""Shifts and flips of the seeds, and the trial that says which of them a task allows."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat
+
+from robot.base.records import Array, Record, Rng
+from robot.classifier.abilities import Predictor
+from robot.data.dataset import Split
+from robot.evaluation.trial import chunks
+
+_USUAL_SHIFT = 1 / 16
+_TOLERATED_LOSS = {"flip": 0.02, "shift": 0.1}
+"""A network that never saw a shift loses some points to one, though no label changes."""
+_TOLERATED_CLASS_LOSS = 1 / 3
+_STANDARD_ERRORS = 2
+
+
+class Augmentation(Record):
+    """Random changes to the images that are fuzzed and trained on. `None` leaves one to a trial."""
+
+    shift: float | None = Field(0.0, ge=0, le=0.5)
+    """The largest shift, as a share of the height and width. Edge pixels fill the gap."""
+    flip: bool | None = False
+    """Mirror half of the images left to right."""
+    phase_in: NonNegativeFloat = 0.0
+    """The epochs over which the share of shifted images rises to all of them. Until the images
+    repeat, there is nothing to overfit, and a shift only makes the task harder."""
+
+    def share_after(self, epochs: float) -> float:
+        return min(epochs / self.phase_in, 1.0) if self.phase_in else 1.0
+
+    def apply(self, images: Array, rng: Rng, share: float = 1.0) -> Array:
+        """Only the first `share` of the images is shifted."""
+        if self.shift and (count := round(share * len(images))):
+            reaches = [round(self.shift * size) for size in images.shape[1:3]]
+            offsets = [rng.integers(-reach, reach + 1, count) for reach in reaches]
+            images = np.concatenate([_shifted(images[:count], *offsets), images[count:]])
+        if self.flip:
+            mirrored, images = rng.random(len(images)) < 0.5, np.array(images)
+            images[mirrored] = images[mirrored, :, ::-1]
+        return images
+
+    def settled(self, model: Predictor, held_out: Split) -> Self:
+        """With each open choice made: a change is used if the model keeps its accuracy under it."""
+        if self.flip is not None and self.shift is not None:
+            return self
+        rng, trials = np.random.default_rng(0), {}
+        for rows in chunks(held_out, np.arange(len(held_out))):
+            images = held_out.images(rows)
+            shifted = Augmentation(shift=_USUAL_SHIFT).apply(images, rng)
+            for name, some in (("none", images), ("flip", images[:, :, ::-1]), ("shift", shifted)):
+                right = model.predict(some) == held_out.labels[rows]
+                trials[name] = np.append(trials.get(name, ()), right)
+        flip, shift = (
+            _keeps_accuracy(trials["none"], trials[name], held_out.labels, tolerance)
+            for name, tolerance in _TOLERATED_LOSS.items()
+        )
+        return self.but(
+            flip=flip if self.flip is None else self.flip,
+            shift=_USUAL_SHIFT * shift if self.shift is None else self.shift,
+        )
+
+
+def _shifted(images: Array, down: Array, across: Array) -> Array:
+    count, height, width, channels = images.shape
+    rows = (np.arange(height) + down[:, None]).clip(0, height - 1)
+    columns = (np.arange(width) + across[:, None]).clip(0, width - 1)
+    rows = rows + height * np.arange(count)[:, None]
+    return images.reshape(-1, channels).take(rows[:, :, None] * width + columns[:, None], axis=0)
+
+
+def _keeps_accuracy(before: Array, after: Array, labels: Array, tolerance: float) -> bool:
+    """Overall, beyond chance, and in each class: a mirrored arrow is another sign."""
+    lost, changed = before - after, np.abs(before - after)
+    if lost.sum() > tolerance * len(labels) + _STANDARD_ERRORS * np.sqrt(changed.sum()) / 2:
+        return False
+    lost, changed, right = (np.bincount(labels, one) for one in (lost, changed, before))
+    is_hurt = (lost > _TOLERATED_CLASS_LOSS * right) & (lost > _STANDARD_ERRORS * np.sqrt(changed))
+    return not is_hurt.any()

@@ -1,0 +1,87 @@
+"""New seeds: training images, drawn and augmented."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from robot import engine
+from robot.base.randomness import stream
+from robot.base.records import Array, Arrays, Rng
+from robot.classifier.adapter import Classifier
+from robot.classifier.random_layers import OwnAugmentation
+from robot.data.dataset import Split
+from robot.engine import spill
+from robot.hardening.class_weights import ClassWeights
+from robot.hardening.recipe import Recipe
+from robot.hardening.set_up import UsersAugmentation
+
+_LEAST_OWN_SHARE = 0.125
+"""Of the seeds, that go through the model's own augmentation layers from the start."""
+
+
+class SeedSource:
+    def __init__(
+        self,
+        classifier: Classifier,
+        train: Split,
+        recipe: Recipe,
+        users: UsersAugmentation | None,
+        class_weights: ClassWeights | None,
+    ) -> None:
+        self._train, self._recipe, self._class_weights = train, recipe, class_weights
+        self._users, self._own = users, OwnAugmentation(classifier, train.shape)
+        self.reset()
+
+    def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
+        """Augmented training images, with their labels and their rows.
+
+        On a GPU the images of a fresh cycle are resident there, and so is all that is made of them.
+        """
+        rows, train = self._rows(count, rng), self._train
+        images = spill.by_pieces(
+            lambda some: self.augmented(train.images(rows[some]), rng), (count, *train.shape)
+        )
+        if engine.is_accelerated() and not self._recipe.rules.keeps_all_tests:
+            images = engine.as_resident(images) if images.nbytes < spill.LARGE else images
+        return images, train.labels[rows], rows
+
+    def augmented(self, images: Array, rng: Rng) -> Array:
+        share = self._recipe.augment.share_after(self.drawn / len(self._train))
+        images = self._recipe.augment.apply(images, rng, share)
+        if self._own.names:
+            changed = rng.random(len(images)) < max(share, _LEAST_OWN_SHARE)
+            images = np.array(images)
+            images[changed] = self._own(images[changed])
+        return self._users(images, rng) if self._users else images
+
+    def _rows(self, count: int, rng: Rng) -> Array:
+        extra = self._class_weights.extra_rows(count, rng) if self._class_weights else []
+        count, size = count - len(extra), len(self._train)
+        if self._recipe.shuffled_epochs:
+            rows = self._next_in_turn(count, rng)
+        else:
+            rows = rng.choice(size, count, replace=count > size)
+        self.drawn += count
+        return rng.permutation(np.concatenate([rows, extra])) if len(extra) else rows
+
+    def _next_in_turn(self, count: int, rng: Rng) -> Array:
+        if not self.drawn:
+            self._shuffle_seed, self._shuffled = int(rng.integers(2**62)), {}
+        epochs, places = np.divmod(self.drawn + np.arange(count), len(self._train))
+        rows = np.empty(count, np.int64)
+        for epoch in np.unique(epochs).tolist():
+            if epoch not in self._shuffled:
+                order = stream(self._shuffle_seed, "epoch", epoch).permutation(len(self._train))
+                self._shuffled = {epoch: order}
+            rows[epochs == epoch] = self._shuffled[epoch][places[epochs == epoch]]
+        return rows
+
+    def get_state(self) -> Arrays:
+        return (np.array([self.drawn, self._shuffle_seed]),)
+
+    def set_state(self, state: Sequence[Array]) -> None:
+        self.drawn, self._shuffle_seed = map(int, state[0] if state else (0, 0))
+        self._shuffled: dict[int, Array] = {}
+
+    def reset(self) -> None:
+        self.set_state(())

@@ -1,0 +1,74 @@
+"""FOL at the tests that were just trained on decides how long seeds stay, and how deep they go.
+
+Let g be the gradient of the loss at a test. FOL is what a linear model of the loss could still gain
+within the ball. Divided by that model's whole range over the ball, it is 0 where the search has
+converged, and 1/2 at a random point. Both are summed over a cycle before the division. That weighs
+each test by its gradient, and so ignores those whose gradient is only BatchNorm's echo of others.
+
+On photographs one step leaves about 0.1, and every seed is new. On MNIST it leaves 0.3 or more,
+and most seeds stay. Which of them stay is drawn by lot: keeping those with the highest FOL fills
+the corpus with hard images, which costs clean accuracy.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robot.base.records import Arrays, Tensor
+from robot.classifier.adapter import Classifier
+from robot.metrics import loss
+from robot.threats.balls import Threat, per_image
+
+_NONE_STAY, _ALL_STAY = 0.15, 0.45
+_DEEPEN_ABOVE, _RELAX_BELOW = 0.38, 0.3
+_MOST_EXTRA_STEPS = 4
+_MEMORY = 0.7
+"""Of the running mean of FOL, for each cycle."""
+_CYCLES_TO_DEEPEN, _CYCLES_TO_RELAX = 8, 64
+"""Since the last change of depth. A collapse takes only some dozens of updates."""
+
+
+class Steering(NamedTuple):
+    fol: float = 0.0
+    """The running mean, as a share of the loss's range."""
+    extra_steps: int = 0
+    """That each visit takes beyond the generator's own."""
+    cycles_at_depth: int = -_CYCLES_TO_RELAX
+    """A model that was never hardened is rugged, which passes by itself within the first cycles."""
+
+    @classmethod
+    def of(cls, stored: Arrays) -> "Steering":
+        fol, steps, cycles = stored[0] if stored else cls()
+        return cls(float(fol), int(steps), int(cycles))
+
+    def after(self, fol: float) -> "Steering":
+        """Follow one cycle's FOL. A search that stops converging gets another step."""
+        mean, cycles = _MEMORY * self.fol + (1 - _MEMORY) * fol, self.cycles_at_depth + 1
+        if mean > _DEEPEN_ABOVE and cycles >= _CYCLES_TO_DEEPEN:
+            return Steering(mean, min(self.extra_steps + 1, _MOST_EXTRA_STEPS))
+        if mean < _RELAX_BELOW and cycles >= _CYCLES_TO_RELAX:
+            return Steering(mean, max(self.extra_steps - 1, 0))
+        return Steering(mean, self.extra_steps, cycles)
+
+    @property
+    def staying_share(self) -> float:
+        return float(np.clip((self.fol - _NONE_STAY) / (_ALL_STAY - _NONE_STAY), 0, 1))
+
+
+def review(
+    classifier: Classifier,
+    threat: Threat,
+    tests: Tensor,
+    seeds: Tensor,
+    labels: Tensor,
+    gradient: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A kernel: the tests after one more step, their FOL, and the range of their loss.
+
+    With the update's `gradient`, none of that costs a pass through the model.
+    """
+    if gradient is None:
+        gradient = loss.cross_entropy_gradient(classifier, tests, labels)
+    fol, span = loss.gap_and_range(gradient, tests, seeds, threat)
+    sizes = threat.eps * loss.pace(fol, span, squared=True)
+    return threat.project(tests + per_image(sizes) * threat.direction(gradient), seeds), fol, span
