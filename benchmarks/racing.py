@@ -113,7 +113,10 @@ class Race:
         for check in (1, 2, 3):
             while seconds < cap * check / 3:
                 began = time.perf_counter()
-                fit(*retrainer.draw(config.cycle_seeds, rng)[:2], eps * ramp(seeds, ramp_seeds))
+                fit(
+                    *retrainer.seeds.draw(config.cycle_seeds, rng)[:2],
+                    eps * ramp(seeds, ramp_seeds),
+                )
                 seeds, seconds = seeds + config.cycle_seeds, seconds + time.perf_counter() - began
             report = self._validator.check(check)
             goal = CASCADE, config.target, config.strong_samples

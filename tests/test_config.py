@@ -36,9 +36,10 @@ def test_every_preset_resolves(name):
     generator, _ = registry.resolve(
         "generator", "fol-fuzz", settings.generators.get("fol-fuzz", {})
     )
-    on_harden = dict.fromkeys(("harden", "study", "pgd-training", "fol-steering"), 0.0)
+    on_harden = dict.fromkeys(("harden", "study", "pgd-training", "fixed-corpus"), 0.0)
+    on_harden |= dict.fromkeys(("mnist-best", "mnist-proved", "mnist-strided", "fashion-best"), 0.0)
     on_harden |= dict.fromkeys(("harden-threat", "compare-threat", "harden-proof"), 0.0)
-    weight = {"eq8": 1.0, "compare": 1.0, **on_harden}.get(name, 0.1)
+    weight = {"eq8": 1.0, "compare": 1.0, "tune-fuzzers": 1.0, **on_harden}.get(name, 0.1)
     published = (
         ("raw", "flips", 1.0) if settings.protocol == "paper" else ("steepest", "last", weight)
     )

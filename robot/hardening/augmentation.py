@@ -11,8 +11,9 @@ from robot.data.dataset import Split
 from robot.evaluation.trial import chunks
 
 _USUAL_SHIFT = 1 / 16
-_TOLERATED_LOSS = {"flip": 0.02, "shift": 0.1}
-"""A network that never saw a shift loses some points to one, though no label changes."""
+_LOSS_TO_A_FLIP, _LOSS_TO_A_SHIFT = 0.02, 0.1
+"""The accuracy that each may cost. A network that never saw a shift loses some points to
+one, though no label changes."""
 _TOLERATED_CLASS_LOSS = 1 / 3
 _STANDARD_ERRORS = 2
 
@@ -46,17 +47,14 @@ class Augmentation(Record):
         """With each open choice made: a change is used if the model keeps its accuracy under it."""
         if self.flip is not None and self.shift is not None:
             return self
-        rng, trials = np.random.default_rng(0), {}
+        rng, right = np.random.default_rng(0), []
         for rows in chunks(held_out, np.arange(len(held_out))):
             images = held_out.images(rows)
-            shifted = Augmentation(shift=_USUAL_SHIFT).apply(images, rng)
-            for name, some in (("none", images), ("flip", images[:, :, ::-1]), ("shift", shifted)):
-                right = model.predict(some) == held_out.labels[rows]
-                trials[name] = np.append(trials.get(name, ()), right)
-        flip, shift = (
-            _keeps_accuracy(trials["none"], trials[name], held_out.labels, tolerance)
-            for name, tolerance in _TOLERATED_LOSS.items()
-        )
+            forms = images, images[:, :, ::-1], Augmentation(shift=_USUAL_SHIFT).apply(images, rng)
+            right.append([model.predict(some) == held_out.labels[rows] for some in forms])
+        plain, flipped, shifted = np.concatenate(right, axis=1).astype(float)
+        flip = _keeps_accuracy(plain, flipped, held_out.labels, _LOSS_TO_A_FLIP)
+        shift = _keeps_accuracy(plain, shifted, held_out.labels, _LOSS_TO_A_SHIFT)
         return self.but(
             flip=flip if self.flip is None else self.flip,
             shift=_USUAL_SHIFT * shift if self.shift is None else self.shift,
@@ -68,7 +66,8 @@ def _shifted(images: Array, down: Array, across: Array) -> Array:
     rows = (np.arange(height) + down[:, None]).clip(0, height - 1)
     columns = (np.arange(width) + across[:, None]).clip(0, width - 1)
     rows = rows + height * np.arange(count)[:, None]
-    return images.reshape(-1, channels).take(rows[:, :, None] * width + columns[:, None], axis=0)
+    pixels = rows[:, :, None] * width + columns[:, None]
+    return np.asarray(images.reshape(-1, channels).take(pixels, axis=0))
 
 
 def _keeps_accuracy(before: Array, after: Array, labels: Array, tolerance: float) -> bool:

@@ -148,9 +148,8 @@ class Retrainer:
         self.emit(Stage(f"retraining, epoch {number + 1} of {recipe.epochs}", len(plan)))
         for done, rows in enumerate(plan, start=1):
             ours, theirs = rows[rows < len(labels)], rows[rows >= len(labels)] - len(labels)
-            batch, answers = joined(
-                (images[ours], labels[ours]), self.train.images(theirs), self.train.labels[theirs]
-            )
+            clean = self.seeds.through_own_layers(self.train.images(theirs), rng)
+            batch, answers = joined((images[ours], labels[ours]), clean, self.train.labels[theirs])
             whole = Batch(self.seeds.augmented(batch, rng), answers)
             if weights is not None:
                 whole = whole._replace(weights=weights[np.r_[ours, len(labels) + theirs]])

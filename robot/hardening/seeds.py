@@ -30,6 +30,8 @@ class SeedSource:
     ) -> None:
         self._train, self._recipe, self._class_weights = train, recipe, class_weights
         self._users, self._own = users, OwnAugmentation(classifier, train.shape)
+        self._shuffled: dict[int, Array] = {}
+        """The order of the present epoch, by its number."""
         self.reset()
 
     def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
@@ -39,23 +41,34 @@ class SeedSource:
         """
         rows, train = self._rows(count, rng), self._train
         images = spill.by_pieces(
-            lambda some: self.augmented(train.images(rows[some]), rng), (count, *train.shape)
+            lambda some: self.through_own_layers(
+                self.augmented(train.images(rows[some]), rng), rng
+            ),
+            (count, *train.shape),
         )
         if engine.is_accelerated() and not self._recipe.rules.keeps_all_tests:
             images = engine.as_resident(images) if images.nbytes < spill.LARGE else images
         return images, train.labels[rows], rows
 
     def augmented(self, images: Array, rng: Rng) -> Array:
-        share = self._recipe.augment.share_after(self.drawn / len(self._train))
-        images = self._recipe.augment.apply(images, rng, share)
-        if self._own.names:
-            changed = rng.random(len(images)) < max(share, _LEAST_OWN_SHARE)
-            images = np.array(images)
-            images[changed] = self._own(images[changed])
+        images = self._recipe.augment.apply(images, rng, self._share())
         return self._users(images, rng) if self._users else images
 
+    def through_own_layers(self, images: Array, rng: Rng) -> Array:
+        """The model's own augmentation, which only clean images may go through."""
+        if not self._own.names:
+            return images
+        changed = rng.random(len(images)) < max(self._share(), _LEAST_OWN_SHARE)
+        images = np.array(images)
+        images[changed] = self._own(images[changed])
+        return images
+
+    def _share(self) -> float:
+        return self._recipe.augment.share_after(self.drawn / len(self._train))
+
     def _rows(self, count: int, rng: Rng) -> Array:
-        extra = self._class_weights.extra_rows(count, rng) if self._class_weights else []
+        weights = self._class_weights
+        extra = weights.extra_rows(count, rng) if weights else np.empty(0, np.int64)
         count, size = count - len(extra), len(self._train)
         if self._recipe.shuffled_epochs:
             rows = self._next_in_turn(count, rng)
@@ -81,7 +94,7 @@ class SeedSource:
 
     def set_state(self, state: Sequence[Array]) -> None:
         self.drawn, self._shuffle_seed = map(int, state[0] if state else (0, 0))
-        self._shuffled: dict[int, Array] = {}
+        self._shuffled = {}
 
     def reset(self) -> None:
         self.set_state(())

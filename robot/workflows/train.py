@@ -120,7 +120,7 @@ def _epoch(
     for rows in plan:
         images = recipe.augment.apply(data.images(rows), rng)
         batch = Batch(images, data.labels[rows], weights=None if weights is None else weights[rows])
-        losses += trainer.updates([batch], recipe.learning_rate / 10**decays)
+        losses += trainer.updates([batch], recipe.learning_rate / 10**decays).losses
         emit(Advanced(len(losses)))
     check_losses(losses)
     return float(np.mean(losses))

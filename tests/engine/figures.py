@@ -24,7 +24,9 @@ def figures():
     for name, generator in (("pgd", PGD(steps=3)), ("fol-fuzz", FolFuzz(iterations=1))):
         suite = make_suite(generator, classifier, images, labels, Threat("l2", 1.0), rng(), "exact")
         found |= {name: suite.tests, f"{name} zol": suite.zol, f"{name} fol": suite.fol}
-    found["losses"] = np.array(Trainer(classifier).updates([(suite.tests, labels)] * 3, 1e-4))
+    found["losses"] = np.array(
+        Trainer(classifier).updates([(suite.tests, labels)] * 3, 1e-4).losses
+    )
     return found | {"passes": np.array(classifier.passes)}
 
 

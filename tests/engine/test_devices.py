@@ -41,7 +41,7 @@ def test_mixed_precision_touches_retraining_alone():
     assert rough.dtype == np.float32
     assert 1e-4 < np.abs(rough - exact).max() < 0.05
     np.testing.assert_array_equal(classifier.run(_logits, known.images), exact)
-    losses = Trainer(classifier).updates([(known.images, known.labels)] * 10, 0.01)
+    losses = Trainer(classifier).updates([(known.images, known.labels)] * 10, 0.01).losses
     assert losses[-1] < losses[0]
     assert {layer.dtype_policy.name for layer in classifier.model.layers} == {"float32"}
 
@@ -101,7 +101,7 @@ def test_statistics_and_random_layers_move_in_training():
     norm = layers.BatchNormalization()
     parts = [layers.Flatten(), norm, layers.Dropout(0.5), layers.Dense(4)]
     trainer, known = Trainer(wrap(keras.Sequential([keras.Input(SHAPE), *parts]))), linear(4)
-    first, second = trainer.updates([(known.images, known.labels)] * 2, 0.0)
+    first, second = trainer.updates([(known.images, known.labels)] * 2, 0.0).losses
     assert first != second
     expected = (1 - 0.9**2) * known.images.reshape(64, -1).mean(axis=0)
     np.testing.assert_allclose(norm.moving_mean.numpy(), expected, rtol=1e-4)

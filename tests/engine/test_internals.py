@@ -101,11 +101,6 @@ def store_value():
     return float(variable.value) == 2
 
 
-def variable_index():
-    (optimizer := keras.optimizers.SGD()).build(variables := nested().trainable_variables)
-    return hooks.variable_index(optimizer, variables[1]) == 1
-
-
 def undecayed():
     (optimizer := keras.optimizers.SGD()).exclude_from_weight_decay([keras.Variable(1.0)], ["bias"])
     return hooks.undecayed(optimizer) == ("bias", True)

@@ -102,7 +102,7 @@ def cycles(generator, selector=be_st, **settings):
     recipe = Recipe.parse({"keep": 0.5, "clean_ratio": 1, **settings})
     retrainer = Retrainer(classifier, train, recipe, ignore)
     generator = bound(generator, Subject(classifier, train))
-    corpus, tests = Corpus(recipe.corpus, generator, classifier, retrainer.draw), []
+    corpus, tests = Corpus(recipe.corpus, generator, classifier, retrainer.seeds.draw), []
     for number in range(3):
         random = rng(number)
         seeds, rows, suite = corpus.fuzz(16, THREAT, random, "exact")

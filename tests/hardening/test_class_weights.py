@@ -6,6 +6,7 @@ import robot
 from robot.hardening.class_weights import ClassWeights
 from robot.hardening.recipe import Recipe
 from robot.hardening.training import Trainer
+from robot.hardening.seeds import SeedSource
 from tests.helpers import QUICK, SHAPE, linear, linear_model, rng, split_of, wrap
 from tests.workflows.test_harden import weights
 
@@ -63,12 +64,13 @@ def test_only_a_class_below_its_floor_is_drawn_more_often():
     classes, random = ClassWeights(classifier, train, Recipe(class_floor=0.6)), rng()
     for _ in range(40):
         classes.after_cycle(random)
-    assert classes.draw(10, random) is None
+    assert not len(classes.extra_rows(10, random))
     classifier.model.set_weights(by_brightness(0.7).get_weights())
     for _ in range(80):
         classes.after_cycle(random)
     np.testing.assert_allclose(classes.factors, [1, 4])
-    assert train.labels[classes.draw(5000, random)].mean() == pytest.approx(0.4, abs=0.02)
+    source = SeedSource(classifier, train, Recipe(shuffled_epochs=True), None, classes)
+    assert source.draw(5000, random)[1].mean() == pytest.approx(0.4, abs=0.02)
 
 
 @pytest.mark.core
@@ -76,5 +78,5 @@ def test_the_loss_is_the_weighted_mean():
     problem, factors = linear(3), np.array([1.0, 4.0, 2.0])
     losses = -log_softmax(problem.logits, axis=1)[np.arange(64), problem.labels]
     trainer = Trainer(wrap(linear_model(problem.weights, problem.bias, SHAPE)))
-    [found] = trainer.updates([(problem.images, problem.labels)], 0.0, class_weights=factors)
+    [found] = trainer.updates([(problem.images, problem.labels)], 0.0, class_weights=factors).losses
     assert found == pytest.approx(np.average(losses, weights=factors[problem.labels]), rel=1e-4)

@@ -5,7 +5,8 @@ from scipy.stats import entropy
 
 from robot.engine import keras
 from robot.hardening.losses import Trades
-from robot.hardening.training import Augmentation, Trainer, batches
+from robot.hardening.augmentation import Augmentation
+from robot.hardening.training import Trainer, batches
 from tests.helpers import BUNDLED, SHAPE, linear, mnist, rng, wrap
 
 pytestmark = pytest.mark.core
@@ -99,5 +100,5 @@ def test_trades_loss_is_cross_entropy_of_seeds_plus_the_divergence_of_tests():
     )
     expected = -np.log(clean[range(64), problem.labels]) + 6 * entropy(clean, attacked, axis=1)
     batch = tests, problem.labels, problem.images
-    [loss] = Trainer(problem.classifier).updates([batch], 0.0, Trades(6.0))
+    [loss] = Trainer(problem.classifier).updates([batch], 0.0, Trades(6.0)).losses
     assert loss == pytest.approx(expected.mean(), rel=1e-4)

@@ -28,38 +28,26 @@ def stack(blocks=1):
     return keras.Sequential([keras.Input(SHAPE), layers.Flatten(), *parts, layers.Dense(3)])
 
 
-def changes(tuning, optimizer=None, updates=1, **columns):
+def changes(tuning, optimizer=None):
     """The largest change of each weight, at a rate of 0.01."""
     problem, model = linear(3), stack()
     before = model.get_weights()
     trainer = Trainer(
         wrap(model), 0.5, PLAIN.but(**tuning), optimizer and Optimiser.like(optimizer)
     )
-    trainer.updates([Batch(problem.images, problem.labels, **columns)] * updates, 0.01)
+    trainer.updates([Batch(problem.images, problem.labels)], 0.01)
     trainer.classifier.set_state(trainer.result())
     return [np.abs(new - old).max() for new, old in zip(model.get_weights(), before, strict=True)]
 
 
 @pytest.mark.core
-def test_rates_by_depth_warm_up_and_freezing():
+def test_warm_up_and_frozen_batchnorm():
     """Adam's first step moves a weight by the rate. The order is dense, BatchNorm, dense."""
-    kernel, _, gamma, _, mean, _, head, _ = changes({"first_rate": 0.01, "warmup": 5})
-    assert (kernel, gamma, head) == pytest.approx((2e-5, 2e-4, 2e-3), rel=0.02)
+    kernel, _, gamma, _, mean, _, head, _ = changes({"warmup": 5})
+    assert (kernel, gamma, head) == pytest.approx((2e-3, 2e-3, 2e-3), rel=0.02)
     assert mean > 0
     _, _, gamma, _, mean, variance, *_ = changes({"batchnorm": "frozen"})
     assert (gamma, mean, variance) == (pytest.approx(0.01, rel=0.02), 0, 0)
-    *frozen, head, _ = changes({"frozen_share": 0.7})
-    assert (frozen, head) == ([0] * 6, pytest.approx(0.01, rel=0.02))
-
-
-def test_distillation_from_the_model_itself_changes_nothing():
-    teacher = keras.ops.softmax(stack()(linear(3).images)).numpy()
-    own = {"batchnorm": "frozen", "distillation": 1.0}
-    whole, half = (
-        changes(own | {"distillation": s}, optimizers.SGD(), teacher=teacher) for s in (1, 0.5)
-    )
-    assert max(whole) < 1e-7
-    np.testing.assert_allclose(half, np.divide(changes(own, optimizers.SGD()), 2), atol=1e-7)
 
 
 def test_the_defaults_follow_the_model():

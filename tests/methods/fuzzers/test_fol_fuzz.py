@@ -141,20 +141,5 @@ def steps_taken(fuzzer, norm):
 def test_a_paced_step_follows_the_share_of_the_loss_that_is_left(norm):
     ways, steps = steps_taken(ONE_STEP.but(paced=True), norm)
     np.testing.assert_allclose(steps, 0.1 * 3 * (1 - ways) / 2, atol=1e-4)
-    _, by_lot = steps_taken(ONE_STEP.but(paced=True, steer_by="random"), norm)
-    assert not np.allclose(by_lot, steps, atol=0.01)
-    assert np.abs(by_lot[:, None] - steps).min(axis=1).max() < 1e-4
-
-
-def test_the_seeds_with_the_highest_fol_take_a_further_step():
-    problem, threat = linear(2, 12), Threat("linf", 0.2)
-    task = problem.images, problem.classifier, problem.images, problem.labels, threat, rng()
-    highest = np.argsort(-ONE_STEP.generate_from(*task).fol)[:3]
-    chosen = {}
-    for rule in ("fol", "random"):
-        earlier = problem.classifier.passes
-        suite = ONE_STEP.but(further=0.25, steer_by=rule).generate_from(*task)
-        assert problem.classifier.passes - earlier == 2 * (12 + 3)
-        chosen[rule] = set(np.flatnonzero(threat.distance(suite.tests, problem.images) > 0.03))
-    assert chosen["fol"] == set(highest) != chosen["random"]
-    assert len(chosen["random"]) == 3
+    _, steps = steps_taken(ONE_STEP.but(paced="squared"), norm)
+    np.testing.assert_allclose(steps, 0.1 * 6 * ((1 - ways) / 2) ** 2, atol=1e-4)

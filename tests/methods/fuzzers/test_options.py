@@ -42,9 +42,9 @@ CHANGES = {
     "fol-fuzz": SEARCH | {
         "objective": "log-odds", "k": 2, "fol_weight": 3, "fol_steps": (1, {"iterations": 2}),
         "xi": (1000, FALLING), "feedback": "rank", "fol_form": "norm", "leave": "prediction",
-        "least_fol": 0.2, "paced": True, "further": 0.5, "steer_by": ("random", {"paced": True}),
+        "least_fol": 0.2, "paced": True,
     },
-    "fol-fuzz@harden": {"xi": 1000, "feedback": "rising"},
+    "fol-fuzz@harden": {"xi": (1000, {"feedback": "rank"}), "feedback": "rising", "paced": True},
     "adapt": NEURONS | {
         "selection": "random", "population": 6, "history": (3, {"population": 6}),
         "mutation": (5, {"population": 6}),
@@ -90,7 +90,9 @@ def outcome(name, options, peers=(), **corpus_options):
     settings = CorpusOptions(**{"seeds": 12, "feedback": True, "visits": 4} | corpus_options)
     corpus, digest = Corpus(settings, bound(method, model), model.classifier, draw), hashlib.md5()
     for cycle in range(12):
-        digest.update(corpus.fuzz(12, Threat("linf", 0.2), rng(cycle), None).suite.tests.tobytes())
+        suite = corpus.fuzz(12, threat := Threat("linf", 0.2), rng(cycle), None).suite
+        corpus.review(suite, threat, rng(cycle))
+        digest.update(suite.tests.tobytes())
     return digest.hexdigest()
 
 
@@ -145,8 +147,8 @@ def warnings(*sets, command="compare", generators=("fol-fuzz",), selectors=("all
 
 
 IDLE = [
-    ("fol-fuzz", {"order": "oldest", "restart": True, "steer_by": "random", "fol_steps": 5}),
-    ("fol-fuzz@harden", {"k": 2, "fol_steps": 1}),
+    ("fol-fuzz", {"order": "oldest", "restart": True, "fol_steps": 5}),
+    ("fol-fuzz@harden", {"k": 2, "fol_steps": 1, "xi": 1000}),
     ("deepxplore", {"differential": {"blackout": 2}}),
     ("deephunter", {"threshold": 0.9, "top_k": 1, "buckets": 3, "dsa_bound": 1}),
 ]
