@@ -23,7 +23,7 @@ from scale import photos
 
 from robot import cli, engine
 from robot.evaluation.validation import Validator
-from robot.hardening.checkpoint import Checkpoint, Progress
+from robot.hardening.checkpoint import Progress
 from robot.hardening.loop import Loop
 from robot.methods.attacks.gradient import PGD
 
@@ -44,11 +44,11 @@ def job(flags: list[str], folder: str) -> None:
     watch_compiler(spent)
     started = time.perf_counter() - began
 
-    def timed(loop: Loop, state: Checkpoint) -> Checkpoint:
+    def timed(loop: Loop, progress: Progress) -> Any:
         before = time.perf_counter() - spent["compiling"]
-        state = cycle(loop, state)
+        done = cycle(loop, progress)
         cycles.append(time.perf_counter() - spent["compiling"] - before)
-        return state
+        return done
 
     with mock.patch.object(Loop, "_cycle", timed), contextlib.redirect_stdout(io.StringIO()) as out:
         cli.run(["harden", "--out", f"{folder}/run", *flags, "--json"])
@@ -76,13 +76,12 @@ def time_cycles(loop: Loop) -> dict[str, float]:
 
     loop.cycle.corpus.set_state(())
     progress = Progress(history=(), learning_rate=1e-4, clean_ratio=0.25, ramp_cycles=0)
-    state = Checkpoint(progress, (), (), (), ())
     with mock.patch.object(engine.current(), "fetch", watched):
         for number in range(WARM_UP + TIMED):
             if number == WARM_UP:
                 fetched.clear()
             began = time.perf_counter()
-            state = loop._cycle(state)
+            progress = loop._cycle(progress)[1]
             seconds.append(time.perf_counter() - began)
     waiting, kilobytes = 1000 * fetched["seconds"] / TIMED, fetched["bytes"] / 1000 / TIMED
     return {"ms": 1000 * statistics.median(seconds[WARM_UP:]), "waiting": waiting, "kB": kilobytes}

@@ -1,24 +1,28 @@
-"""One timed run of the hardening loop, or of ART's trainer, until the cascade confirms a target."""
+"""Timed runs of the hardening loop, and of ART's trainer."""
 
 import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from robot.base.records import Array
+from robot.base.records import Array, Arrays
 from robot.config.schema import Config
 from robot.engine import keras
 from robot.evaluation.levels import CASCADE
 from robot.evaluation.validation import Validator
-from robot.hardening.checkpoint import Checkpoint, ramp
-from robot.hardening.cycle import Cycle
+from robot.hardening.checkpoint import Checkpoint, Progress, ramp
+from robot.hardening.cycle import Cycle, CycleResult
 from robot.hardening.loop import Loop
 from robot.hardening.retraining import Retrainer
+from robot.hardening.set_up import SetUp
 from robot.methods import registry
 from robot.methods.subject import bound
 from robot.results.events import ignore
 from robot.workflows.job import Job
+from robot.workflows.set_up import with_choices_made
 
 
 class Finish(NamedTuple):
@@ -34,53 +38,82 @@ class _OverCapError(Exception):
     """Ends a loop from inside."""
 
 
+class _CountingLoop(Loop):
+    passes = 0
+    """Of its cycles."""
+
+    def _cycle(self, progress: Progress) -> tuple[CycleResult, Progress]:
+        earlier, done = self.classifier.passes, super()._cycle(progress)
+        self.passes += self.classifier.passes - earlier
+        return done
+
+
 @dataclass
 class Race:
     job: Job
     validation_samples: int
 
     def __post_init__(self) -> None:
-        self._original = self.job.classifier.get_state()
+        self.original = self.job.classifier.get_state()
         images = self.job.scored.sample(self.validation_samples)
         self._validator = Validator(self.job.evaluator, images, False)
 
+    def _loop(self, config: Config, watch: Callable[[Checkpoint], None]) -> tuple[Loop, Checkpoint]:
+        """The loop of `harden` on the original model, compiled, and the state that it starts in."""
+        job = self.job
+        job.classifier.set_state(self.original)
+        config = with_choices_made(config, job, SetUp())
+        generator, selector = (
+            bound(registry.resolve(kind, name, config.options_of(kind, name))[0], job.subject())
+            for kind, name in (("generator", config.generator), ("selector", config.selector))
+        )
+        retrainer = Retrainer(job.classifier, job.splits["train"], config, ignore)
+        cycle = Cycle(retrainer, generator, selector, True)
+        loop = _CountingLoop(config, cycle, self._validator, config.threat, watch)
+        start = loop._begin()
+        loop._cycle(start.progress)  # This cycle is thrown away.
+        loop.passes = 0
+        return loop, start
+
     def robot(self, config: Config, cap: float) -> Finish:
         """The loop of `harden --attack cascade`, for at most `cap` seconds."""
-        job, classifier = self.job, self.job.classifier
-        methods = [
-            registry.resolve(kind, name, config.options_of(kind, name))[0]
-            for kind, name in (("generator", config.generator), ("selector", config.selector))
-        ]
-        passes, history = [0], []
+        history = []
 
         def keep(state: Checkpoint) -> None:
             history[:] = state.progress.history
             if state.progress.current.cycles and sum(one.seconds for one in history) > cap:
                 raise _OverCapError
 
-        class CountingLoop(Loop):
-            def _cycle(self, state: Checkpoint) -> Checkpoint:
-                earlier = classifier.passes
-                state = super()._cycle(state)
-                passes[0] += classifier.passes - earlier
-                return state
-
-        classifier.set_state(self._original)
-        generator, selector = (bound(method, job.subject()) for method in methods)
-        cycle = Cycle(
-            Retrainer(classifier, job.splits["train"], config, ignore), generator, selector, True
-        )
-        loop = CountingLoop(config, cycle, self._validator, config.threat, keep)
-        # A cycle that is thrown away compiles the kernels.
-        start = loop._begin()
-        loop._cycle(start)
-        passes[0] = 0
+        loop, start = self._loop(config, keep)
         try:
             reached = loop.run(start)[0] == "met"
         except _OverCapError:
             reached = False
         seconds, last = sum(one.seconds for one in history), history[-1]
-        return Finish(reached, seconds, passes[0], last.clean_accuracy, last.robustness)
+        return Finish(reached, seconds, loop.passes, last.clean_accuracy, last.robustness)
+
+    def weights_after(self, config: Config, budgets: Sequence[float]) -> dict[float, Arrays]:
+        """The result at the last checkpoint within each budget of `loop_seconds`."""
+        found = {}
+
+        def keep(state: Checkpoint) -> None:
+            seconds = sum(one.seconds for one in (*state.progress.history, state.progress.current))
+            if seconds > max(budgets):
+                raise _OverCapError
+            found.update({budget: state.result for budget in budgets if seconds <= budget})
+
+        loop, start = self._loop(config, keep)
+        with suppress(_OverCapError):
+            loop.run(start)
+        return found
+
+    def seeds_a_second(self, config: Config, seconds: float) -> float:
+        """Of whole cycles late in a run, when the batches have grown to their full size."""
+        loop, start = self._loop(config.but(batch_size=config.cycle_seeds), lambda _: None)
+        began, progress = time.process_time(), start.progress
+        while (spent := time.process_time() - began) < seconds:
+            progress = loop._cycle(progress)[1]
+        return progress.current.made / spent
 
     def art(self, config: Config, cap: float) -> Finish:
         """`AdversarialTrainerMadryPGD` with the steps, ramp, rate and batches of `config`."""
@@ -92,8 +125,11 @@ class Race:
             self.job.splits["train"],
             config.threat.eps,
         )
-        classifier.set_state(self._original)
-        retrainer, pgd = Retrainer(classifier, train, config, ignore), config.generators["pgd"]
+        classifier.set_state(self.original)
+        retrainer, pgd = (
+            Retrainer(classifier, train, config.but(muon=False), ignore),
+            config.generators["pgd"],
+        )
         keras.utils.set_random_seed(config.seed)
         wrapped = TensorFlowV2Classifier(
             classifier.model, len(self.job.class_names), train.shape, clip_values=(0, 1),

@@ -45,9 +45,9 @@ class Steering(NamedTuple):
         """Follow one cycle's FOL. A search that stops converging gets another step."""
         mean, cycles = _MEMORY * self.fol + (1 - _MEMORY) * fol, self.cycles_at_depth + 1
         if mean > _DEEPEN_ABOVE and cycles >= _CYCLES_TO_DEEPEN:
-            return Steering(mean, min(self.extra_steps + 1, _MOST_EXTRA_STEPS))
-        if mean < _RELAX_BELOW and cycles >= _CYCLES_TO_RELAX:
-            return Steering(mean, max(self.extra_steps - 1, 0))
+            return Steering(mean, min(self.extra_steps + 1, _MOST_EXTRA_STEPS), 0)
+        if self.extra_steps and mean < _RELAX_BELOW and cycles >= _CYCLES_TO_RELAX:
+            return Steering(mean, self.extra_steps - 1, 0)
         return Steering(mean, self.extra_steps, cycles)
 
     @property

@@ -15,6 +15,7 @@ from rich.progress import (
 )
 from rich.text import Text
 
+from robot.base.errors import amount
 from robot.reporting.text import percent, plain
 from robot.reporting.verdicts import attack_name, of_forecast
 from robot.results import Round
@@ -156,4 +157,5 @@ def round_line(report: Round) -> str:
         line += f"frozen {percent(report.frozen_accuracy):>5}"
     else:
         line += f"proved {percent(report.proved):>5}"
-    return f"{line} {report.seconds:3.0f} s" if report.round else line
+    deeper = f", searching {amount(report.extra_steps, 'step')} deeper" * bool(report.extra_steps)
+    return f"{line} {report.seconds:3.0f} s{deeper}" if report.round else line

@@ -116,6 +116,8 @@ def _figures(report: Round) -> dict[str, float | None]:
         "training/loss": report.loss,
         "training/radius": report.radius,
         "training/learning_rate": report.learning_rate,
+        "tests/fol_share": report.fol_share,
+        "tests/extra_steps": None if report.fol_share is None else report.extra_steps,
         "tests/made": report.tests_made,
         "tests/failing": report.tests_failing,
         "tests/outside_ball": report.tests_outside,

@@ -5,8 +5,8 @@ from scipy.special import log_softmax
 import robot
 from robot.hardening.class_weights import ClassWeights
 from robot.hardening.recipe import Recipe
-from robot.hardening.training import Trainer
 from robot.hardening.seeds import SeedSource
+from robot.hardening.training import Trainer
 from tests.helpers import QUICK, SHAPE, linear, linear_model, rng, split_of, wrap
 from tests.workflows.test_harden import weights
 

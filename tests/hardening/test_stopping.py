@@ -122,3 +122,21 @@ def test_bounds_count_for_more_while_proofs_lag_and_accuracy_allows(clean, prove
 def test_while_nothing_is_proved_the_attacks_choose_the_best_round():
     rounds = [report.but(proved=0.0) for report in history((0.95, 0.7), (0.95, 0.5))]
     assert stopping.best_round(rounds, RECIPE.but(attack="proof")) == 1
+
+
+@pytest.mark.parametrize(("budget", "reason"), [(6, None), (1.5, "plateau")])
+def test_a_plateau_ends_a_timed_run_only_once_it_has_outlasted_the_time_left(budget, reason):
+    flat = [one.but(seconds=20) for one in history((0.95, 0.3), (0.95, 0.302), (0.95, 0.29))]
+    assert stopping.stop_reason(flat, 1, RECIPE.but(max_minutes=budget)) == reason
+
+
+def test_clean_images_come_while_accuracy_is_short_and_go_when_it_has_room():
+    recipe = RECIPE.but(clean_ratio=0)
+    short, ample = history((0.9, 0.3), (0.9, 0.4)), history((0.9, 0.3), (0.96, 0.4))
+    assert [stopping.next_clean_ratio(short, r, recipe) for r in (0, 0.25, 4)] == [0.25, 0.5, 4]
+    assert [stopping.next_clean_ratio(ample, r, recipe) for r in (0, 0.25, 4)] == [0, 0, 2]
+
+
+def test_later_rounds_grow_up_to_a_limit():
+    growth = [Recipe(round_growth=2).growth_of_round(number) for number in (1, 3, 4, 5, 5000)]
+    assert growth == [1, 1, 2, 4, 32]

@@ -4,8 +4,8 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 from robot.engine import keras
-from robot.hardening.losses import Trades
 from robot.hardening.augmentation import Augmentation
+from robot.hardening.losses import Trades
 from robot.hardening.training import Trainer, batches
 from tests.helpers import BUNDLED, SHAPE, linear, mnist, rng, wrap
 

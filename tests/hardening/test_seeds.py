@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from robot.classifier.random_layers import OwnAugmentation, augmentation_layers
+from robot.engine import keras
+from robot.hardening.augmentation import Augmentation
+from robot.hardening.recipe import Recipe
+from robot.hardening.seeds import SeedSource
+from robot.hardening.training import Trainer
+from tests.helpers import SHAPE, linear, rng, split_of, wrap
+
+layers = keras.layers
+OPEN = Augmentation(shift=None, flip=None)
+
+
+class ByRule:
+    def __init__(self, rule):
+        self.predict = rule
+
+
+def by_brightness(images):
+    return (images.mean(axis=(1, 2, 3)) > 0.5).astype(int)
+
+
+def by_side(images):
+    return (images[:, :, :8].mean(axis=(1, 2, 3)) > images[:, :, 8:].mean(axis=(1, 2, 3))) * 1
+
+
+def with_one_rare_arrow(images):
+    return np.where(images[:, :, 0].mean(axis=(1, 2)) > 1.15, 2, by_brightness(images))
+
+
+def by_one_pixel(images):
+    return (images[:, 3, 3, 0] + images[:, 3, 12, 0] > 2 * images.mean(axis=(1, 2, 3))) * 1
+
+
+@pytest.mark.parametrize(
+    ("rule", "flip", "shift"),
+    [
+        (by_brightness, True, True),
+        (by_side, False, None),
+        (with_one_rare_arrow, False, None),
+        (by_one_pixel, True, False),
+    ],
+)
+def test_a_change_is_used_only_if_every_class_allows_it(rule, flip, shift):
+    images = (rng().random((1000, 1, 1, 1)) + 0.1 * rng(1).random((1000, 16, 16, 1))).astype("f")
+    images[:15, :, 0] = 1.2
+    chosen = OPEN.settled(ByRule(rule), split_of(images, rule(images)))
+    assert chosen.flip == flip
+    assert shift is None or bool(chosen.shift) == shift
+    assert (
+        OPEN.but(flip=not flip).settled(ByRule(rule), split_of(images, rule(images))).flip != flip
+    )
+
+
+def test_each_epoch_draws_every_image_once_and_a_restored_source_goes_on_alike():
+    problem, recipe = linear(3), Recipe(shuffled_epochs=True)
+    task = problem.classifier, split_of(problem.images, problem.labels), recipe, None, None
+    first, second = SeedSource(*task), SeedSource(*task)
+    early = first.draw(40, rng())[2]
+    second.set_state(first.get_state())
+    later = first.draw(88, rng(1))[2]
+    np.testing.assert_array_equal(second.draw(88, rng(2))[2], later)
+    epochs = np.concatenate([early, later]).reshape(2, 64)
+    assert (np.sort(epochs) == np.arange(64)).all()
+    assert (epochs[0] != epochs[1]).any()
+
+
+def with_layers(*first):
+    keras.utils.set_random_seed(0)
+    rest = [layers.Conv2D(2, 3), layers.GlobalMaxPooling2D(), layers.Dropout(0.0), layers.Dense(3)]
+    return wrap(keras.Sequential([keras.Input(SHAPE), *first, *rest]))
+
+
+class Upturn(layers.Layer):
+    def call(self, images, training=False):
+        return keras.ops.flip(images, 1) if training else images
+
+
+@pytest.mark.core
+def test_the_update_sees_exactly_the_test_whatever_augmentation_the_model_holds():
+    block = keras.Sequential([layers.RandomFlip(), layers.RandomRotation(0.2)])
+    augmenting, problem = with_layers(block, Upturn()), linear(3)
+    assert len(augmentation_layers(augmenting.model)) == 3
+    right = augmenting.predict_logits(problem.images)
+    expected = keras.losses.sparse_categorical_crossentropy(problem.labels, right, True)
+    loss = Trainer(augmenting).update(problem.images, problem.labels, 0.0)
+    assert loss == pytest.approx(np.mean(expected), rel=1e-5)
+
+
+@pytest.mark.core
+def test_the_models_layers_change_the_seeds_in_the_pixels_that_they_are_built_for():
+    brighter = layers.RandomBrightness((0.1, 0.1), value_range=(-100, 100))
+    classifier = with_layers(
+        layers.Rescaling(200, -100), brighter, Upturn(), layers.RandomCrop(4, 4)
+    )
+    own, images = OwnAugmentation(classifier, SHAPE), linear(3).images[:5]
+    assert own.names == ["RandomBrightness", "Upturn"]
+    np.testing.assert_allclose(own(images), images[:, ::-1] + 0.1, atol=1e-5)

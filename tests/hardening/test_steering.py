@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+from robot.config import layers
+from robot.hardening import steering
+from robot.hardening.cycle import Cycle
+from robot.hardening.retraining import Retrainer
+from robot.hardening.steering import Steering
+from robot.methods import registry
+from robot.methods.selectors import everything
+from robot.results.events import ignore
+from robot.threats.balls import Threat
+from tests.helpers import SHAPE, linear, linear_model, rng, split_of, wrap
+
+THREAT = Threat("linf", 0.2)
+
+
+def worst_directions(problem, threat):
+    normals = problem.weights.T[1 - problem.labels] - problem.weights.T[problem.labels]
+    return np.array(threat.direction(normals.reshape(-1, *SHAPE)))
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_the_share_runs_from_one_at_the_best_corner_to_zero_at_the_worst(norm):
+    problem, threat = linear(2, 12), Threat(norm, 0.2)
+    ways = np.linspace(-1, 1, 12, dtype=np.float32)[:, None, None, None]
+    tests = problem.images + 0.2 * ways * worst_directions(problem, threat)
+    task = threat, tests, problem.images, problem.labels, None
+    moved, fol, span = problem.classifier.run(steering.review, *task)
+    np.testing.assert_allclose(fol / span, shares := (1 - ways.ravel()) / 2, atol=1e-3)
+    later = np.minimum(ways + 6 * shares.reshape(ways.shape) ** 2, 1)
+    expected = problem.images + 0.2 * later * worst_directions(problem, threat)
+    np.testing.assert_allclose(moved, expected, atol=1e-3)
+
+
+def cycle_with(step_size, **settings):
+    values = {"class_floor": 0, "cycle_seeds": 64, "corpus": {"seeds": 64}} | settings
+    config, problem = layers.resolve_for("harden", values), linear(2, 256)
+    options = config.generators["fol-fuzz"] | {"step_size": step_size}
+    generator = registry.resolve("generator", "fol-fuzz", options)[0]
+    classifier = wrap(linear_model(problem.weights, problem.bias))
+    retrainer = Retrainer(classifier, split_of(problem.images, problem.labels), config, ignore)
+    return Cycle(retrainer, generator, everything, True)
+
+
+def staying_after(cycle, count, clean_ratio=0):
+    for number in range(count):
+        cycle.run(THREAT, 1, clean_ratio, 0.0, rng(number))
+    return len(cycle.corpus.get_state()[0])
+
+
+@pytest.mark.core
+def test_seeds_stay_only_while_their_search_has_not_converged_and_that_costs_no_pass():
+    converging, crawling = cycle_with(2.0), cycle_with(0.01)
+    assert staying_after(converging, 6) == 0
+    assert staying_after(crawling, 6) > 10
+    assert converging.retrainer.classifier.passes == 6 * 64 * 4
+
+
+def test_the_update_gives_each_test_the_fol_that_a_pass_of_its_own_would():
+    """The batches are shuffled, and hold clean images too. TRADES climbs another loss."""
+    plain, trades = cycle_with(0.3, loss_power=0), cycle_with(0.3, trades_weight=6)
+    for cycle in (plain, trades):
+        staying_after(cycle, 1, clean_ratio=0.5)
+    assert plain.corpus.steering.fol == pytest.approx(trades.corpus.steering.fol, rel=1e-3)
+    assert plain.corpus.steering.fol > 0.05
+
+
+def after(*stretches):
+    state = Steering()
+    for fol, cycles in stretches:
+        for _ in range(cycles):
+            state = state.after(fol)
+    return state
+
+
+@pytest.mark.parametrize(
+    ("stretches", "steps"),
+    [
+        ([(0.45, 40), (0.1, 100)], 0),
+        ([(0.1, 100), (0.5, 5)], 1),
+        ([(0.1, 130), (0.5, 5)], 1),
+        ([(0.1, 100), (0.5, 500)], 4),
+        ([(0.1, 100), (0.5, 5), (0.33, 500)], 1),
+        ([(0.1, 100), (0.5, 5), (0.1, 70)], 0),
+    ],
+)
+def test_a_search_deepens_when_it_stops_converging_and_relaxes_later(stretches, steps):
+    assert after(*stretches).extra_steps == steps
+    assert Steering.of((np.array(after(*stretches)),)) == after(*stretches)
+
+
+def test_an_extra_step_is_really_taken():
+    cycle = cycle_with(1.0)
+    cycle.corpus.steering = Steering(0.5, 2)
+    staying_after(cycle, 1)
+    assert cycle.retrainer.classifier.passes == 64 * (3 * 2 + 2)
