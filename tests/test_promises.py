@@ -143,6 +143,17 @@ def test_a_stored_run_keeps_its_recipe_when_it_goes_on_or_is_repeated():
 
 
 @pytest.mark.usefixtures("stored")
+def test_a_run_with_settings_that_are_gone_goes_on_without_them_and_says_so(command):
+    result = command("harden", "--resume", "--out", "harden-tuned", "--max-rounds", 2)[1]
+    assert [report["tests_made"] for report in result["history"]] == [0, 256, 256]
+    assert result["understood"]["training"].startswith("Adam")
+    [warning] = [text for text in result["warnings"] if "earlier release" in text]
+    for key in ("frozen_share", "distillation", "further"):
+        assert key in warning
+    assert "first_rate" not in warning
+
+
+@pytest.mark.usefixtures("stored")
 def test_a_stored_comparison_makes_its_missing_cells_as_it_made_the_others(command):
     [cell] = Path("compare/cells").glob("*/result.json")
     earlier = json.loads(cell.read_text())

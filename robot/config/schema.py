@@ -39,7 +39,7 @@ from robot.data.dataset import SplitName, Transparency
 from robot.data.named import SAMPLE
 from robot.engine import Backend
 from robot.evaluation.levels import LEVELS, Level, level_named
-from robot.hardening.augmentation import Augmentation
+from robot.hardening.augmentation import Changes
 from robot.hardening.recipe import PositiveShare, Recipe, Share
 from robot.methods.registry import base_name
 from robot.metrics.clever_score import CleverOptions
@@ -71,7 +71,7 @@ class TrainRecipe(Record):
     learning_rate: PositiveFloat = 1e-3
     decay_at: tuple[float, ...] = ()
     """Shares of the epochs after which the rate falls tenfold."""
-    augment: Augmentation = Augmentation()
+    augment: Changes = Changes()
 
     def named(self, architecture: str) -> Self:
         """This recipe for `NAME` or `NAME@WIDTH`."""

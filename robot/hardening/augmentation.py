@@ -18,19 +18,13 @@ _TOLERATED_CLASS_LOSS = 1 / 3
 _STANDARD_ERRORS = 2
 
 
-class Augmentation(Record):
-    """Random changes to the images that are fuzzed and trained on. `None` leaves one to a trial."""
+class Changes(Record):
+    """Random changes to the images that are trained on."""
 
     shift: float | None = Field(0.0, ge=0, le=0.5)
     """The largest shift, as a share of the height and width. Edge pixels fill the gap."""
     flip: bool | None = False
     """Mirror half of the images left to right."""
-    phase_in: NonNegativeFloat = 0.0
-    """The epochs over which the share of shifted images rises to all of them. Until the images
-    repeat, there is nothing to overfit, and a shift only makes the task harder."""
-
-    def share_after(self, epochs: float) -> float:
-        return min(epochs / self.phase_in, 1.0) if self.phase_in else 1.0
 
     def apply(self, images: Array, rng: Rng, share: float = 1.0) -> Array:
         """Only the first `share` of the images is shifted."""
@@ -43,6 +37,17 @@ class Augmentation(Record):
             images[mirrored] = images[mirrored, :, ::-1]
         return images
 
+
+class Augmentation(Changes):
+    """The changes to the seeds of hardening. `None` leaves one to a trial."""
+
+    phase_in: NonNegativeFloat = 0.0
+    """The epochs over which the share of shifted images rises to all of them. Until the images
+    repeat, there is nothing to overfit, and a shift only makes the task harder."""
+
+    def share_after(self, epochs: float) -> float:
+        return min(epochs / self.phase_in, 1.0) if self.phase_in else 1.0
+
     def settled(self, model: Predictor, held_out: Split) -> Self:
         """With each open choice made: a change is used if the model keeps its accuracy under it."""
         if self.flip is not None and self.shift is not None:
@@ -50,11 +55,12 @@ class Augmentation(Record):
         rng, right = np.random.default_rng(0), []
         for rows in chunks(held_out, np.arange(len(held_out))):
             images = held_out.images(rows)
-            forms = images, images[:, :, ::-1], Augmentation(shift=_USUAL_SHIFT).apply(images, rng)
+            forms = images, images[:, :, ::-1], Changes(shift=_USUAL_SHIFT).apply(images, rng)
             right.append([model.predict(some) == held_out.labels[rows] for some in forms])
         plain, flipped, shifted = np.concatenate(right, axis=1).astype(float)
         flip = _keeps_accuracy(plain, flipped, held_out.labels, _LOSS_TO_A_FLIP)
         shift = _keeps_accuracy(plain, shifted, held_out.labels, _LOSS_TO_A_SHIFT)
+        shift &= _USUAL_SHIFT * max(held_out.shape[:2]) > 0.5  # Or it rounds to no pixel.
         return self.but(
             flip=flip if self.flip is None else self.flip,
             shift=_USUAL_SHIFT * shift if self.shift is None else self.shift,

@@ -178,6 +178,8 @@ class Trainer:
         return self._read_state()
 
     def set_state(self, state: Sequence[Array]) -> None:
+        """A run that froze layers by a setting that no longer exists restarts its optimiser."""
+        state = state if len(state) == len(self._state) else self._fresh_state
         for variable, value in zip(self._state, state, strict=True):
             variable.assign(value)
 

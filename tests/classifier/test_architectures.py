@@ -33,11 +33,13 @@ def test_each_has_its_depth_and_takes_a_training_step(name):
     before, images = first.numpy(), rng().random((8, 16, 16, 3), np.float32)
     classifier = wrap(keras.Model(model.input, model.layers[-1].input))
 
-    def loss():
+    def loss(images):
         return ops.mean(log_odds(classifier.logits(images, training=True), np.arange(8) % 4))
 
     # Not through Trainer, which takes a minute to compile the deepest.
-    assert np.isfinite(engine.descend(loss, [first], keras.optimizers.SGD(1e-2)))
+    assert np.isfinite(
+        engine.descend(loss, ops.array(images), [first], keras.optimizers.SGD(1e-2))[0]
+    )
     assert (first.numpy() != before).any()
 
 

@@ -9,6 +9,7 @@ from tensorboard.plugins.hparams import metadata
 
 import robot
 from robot.engine import keras
+from robot.engine import keras
 from robot.methods.attacks.gradient import FGSM
 from tests.helpers import blobs, fragile_model
 
@@ -132,7 +133,8 @@ def test_failures_and_interrupts_lose_nothing_and_change_nothing():
     assert [(c.figures, c.curve) for c in mended.cells] == [
         (c.figures, c.curve) for c in whole.cells
     ]
-    assert whole.cells[0].curve != whole.cells[2].curve
+    first, other_seed = (keras.saving.load_model(f"whole/{whole.cells[at].model}") for at in (0, 2))
+    assert (first.get_weights()[0] != other_seed.get_weights()[0]).any()
 
 
 def test_under_paper_selectors_share_one_pool_of_failures():

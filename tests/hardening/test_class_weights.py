@@ -11,6 +11,9 @@ from tests.helpers import QUICK, SHAPE, linear, linear_model, rng, split_of, wra
 from tests.workflows.test_harden import weights
 
 
+SETTLED = {"fine_tuning": {"warmup": 0}, "batch_size": 16}
+
+
 def unequal_classes():
     """Dark images, and a sixth as many that are a little brighter: cheapest to give up."""
     random, data = rng(3), {}
@@ -34,7 +37,7 @@ def harden(**settings):
 
 
 def test_the_default_keeps_a_class_that_plain_training_gives_up():
-    runs = (harden(eps=0.13, round_seeds=1024, **s).history for s in ({"class_floor": 0}, {}))
+    runs = (harden(eps=0.13, **SETTLED, **s).history for s in ({"class_floor": 0}, {}))
     plain, weighted = ([report.class_accuracy[1] for report in run[2:]] for run in runs)
     assert max(plain) < 0.3
     assert np.mean(weighted) > 0.55

@@ -119,7 +119,7 @@ def with_weights(by_class):
 
 
 def test_a_class_weight_is_a_sample_weight_for_each_of_the_class():
-    options = ONE_ROUND | {"class_floor": 0}
+    options = ONE_ROUND | {"class_floor": 0, "fine_tuning": {"warmup": 0}, "batch_size": 16}
     by_sample = harden(data=with_weights([3.0, 1, 0]), **options)
     by_class = harden(class_weight={0: 3, "2": 0}, **options)
     np.testing.assert_array_equal(weights(by_sample), weights(by_class))

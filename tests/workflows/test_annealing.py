@@ -35,6 +35,8 @@ def test_a_model_that_annealing_spoils_is_kept_and_meets_its_target():
         selector="be-st",
         batch_size=32,
         class_floor=0,
+        fine_tuning={"warmup": 0},
+        loss_power=0,
     )
     assert result.history[-1].robustness < 0.8
     assert (result.status, result.rounds, result.best_round) == ("met", 1, 0)

@@ -97,7 +97,9 @@ class Interrupter:
         return PGD(steps=2).generate(*arguments)
 
 
-def test_an_interrupt_in_mid_round_loses_no_cycle():
+def test_an_interrupt_in_mid_round_loses_no_cycle_that_has_a_checkpoint(monkeypatch):
+    for name in ("_SECONDS_TO_A_CHECKPOINT", "_WORK_PER_CHECKPOINT"):
+        monkeypatch.setattr(f"robot.hardening.loop.{name}", 0)
     unbroken, second_half = Interrupter(None), Interrupter(None)
     whole = harden(generator=unbroken)
     with pytest.raises(KeyboardInterrupt, match="--resume --out run"):
@@ -118,7 +120,7 @@ def two_layers():
 
 @pytest.mark.parametrize(("rate", "setback"), [(30.0, "collapse"), (1e30, "nan_loss")])
 def test_a_breakdown_goes_back_and_goes_on_gently(rate, setback):
-    result = harden(two_layers(), learning_rate=rate, max_rounds=2)
+    result = harden(two_layers(), learning_rate=rate, max_rounds=2, fine_tuning={"warmup": 0})
     broken, recovered = result.history[1:]
     assert (broken.setback, recovered.setback) == (setback, None)
     assert recovered.learning_rate <= 3e-3
@@ -303,8 +305,9 @@ def test_an_architecture_is_refused_where_weights_are_needed(monkeypatch):
     assert not Path("run").exists()
 
 
-def test_the_default_search_differs_from_resumed_pgd_by_fol_alone():
+def test_the_fixed_corpus_differs_from_resumed_pgd_by_fol_alone():
     def trained(**settings):
+        settings["config"] = "fixed-corpus"
         return weights(
             harden(two_layers(), max_rounds=1, target=0.3, learning_rate=0.2, **settings)
         )

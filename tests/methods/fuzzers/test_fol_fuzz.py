@@ -70,7 +70,7 @@ def test_it_finds_the_optimum_of_a_linear_model():
 
 
 def test_rising_fol_and_fol_below_xi_both_feed_the_queue():
-    guide = FolGuide(FolFuzz(xi=0.01), None, np.zeros(3), np.zeros(3), None, rng())
+    guide = FolGuide(FolFuzz(xi=0.01), None, np.zeros(3), np.zeros(3), None)
     rows = np.arange(3)
     guide.worth_queueing(rows, np.ones(3), None)
     queued = guide.worth_queueing(rows, np.array([2, 0.5, 0.001]), None)
