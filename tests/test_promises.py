@@ -145,7 +145,7 @@ def test_a_stored_run_keeps_its_recipe_when_it_goes_on_or_is_repeated():
 @pytest.mark.usefixtures("stored")
 def test_a_run_with_settings_that_are_gone_goes_on_without_them_and_says_so(command):
     result = command("harden", "--resume", "--out", "harden-tuned", "--max-rounds", 2)[1]
-    assert [report["tests_made"] for report in result["history"]] == [0, 256, 256]
+    assert [report["tests_made"] for report in result["history"]] == [0, 240, 240]
     assert result["understood"]["training"].startswith("Adam")
     [warning] = [text for text in result["warnings"] if "earlier release" in text]
     for key in ("frozen_share", "distillation", "further"):

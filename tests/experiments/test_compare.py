@@ -9,7 +9,6 @@ from tensorboard.plugins.hparams import metadata
 
 import robot
 from robot.engine import keras
-from robot.engine import keras
 from robot.methods.attacks.gradient import FGSM
 from tests.helpers import blobs, fragile_model
 
