@@ -39,7 +39,7 @@ def test_the_default_keeps_a_class_that_plain_training_gives_up():
     runs = (harden(eps=0.13, **SETTLED, **s).history for s in ({"class_floor": 0}, {}))
     plain, weighted = (run[-1].class_accuracy[1] for run in runs)
     assert plain < 0.3
-    assert weighted > 0.5
+    assert weighted > 0.55
 
 
 def test_a_limit_on_each_class_is_kept_and_a_resumed_run_equals_one_run():
