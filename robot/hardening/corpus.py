@@ -26,6 +26,7 @@ from robot.threats.protocol import ThreatModel
 
 _MOST_VALUES = 8_000_000
 """In the seeds that are held, which bounds the corpus at 64 MB."""
+_FEW_TESTS = 32
 
 Draw = Callable[[int, Rng], tuple[Array, Array, Array]]
 """So many training images, with their labels and their rows."""
@@ -126,6 +127,9 @@ class Corpus:
         seeds, self._under_review = self._under_review, None
         if not seeds:
             return
+        if not self.steering.staying_share:  # A few tests are enough to notice a change.
+            suite = suite.take(few := np.arange(min(len(suite), _FEW_TESTS)))
+            gradients = None if gradients is None else gradients[few]
         stays, tested = np.zeros(len(suite), bool), seeds.take(suite.seed_indices)
         if len(suite):
             task = threat, suite.tests, tested.images, tested.labels, gradients
