@@ -94,11 +94,11 @@ def harden(
             or "proof", which trains against bounds until that share is proved.
         confirm: Whether to go on until the cascade confirms the target. Default: yes.
         max_accuracy_drop: The clean accuracy that may be lost. Default: 0.05.
-        max_rounds: The budget in rounds. Default: 30.
+        max_rounds: The budget in rounds. Default: 30, or no limit with `max_minutes`.
         max_minutes: The budget in minutes, for the whole call. Default: none.
         input_range: The values of black and white for the model. Default: found by trial.
         seed: Of every random choice. Default: 0.
-        optimizer: A Keras optimiser or its name. It is copied, without its state. Default: Adam.
+        optimizer: A Keras optimiser or its name. It is copied, without its state. Default: Muon.
         class_weight: From a class's number or name to its weight, or "balanced".
         augmentation: A Keras layer, a list of them, or a function on a batch. It gets pixels in
             the model's input range, before they are fuzzed.

@@ -6,7 +6,7 @@ to the seeds, before the fuzzing, and rest during the update.
 
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,16 +18,17 @@ from robot.classifier.tracing import replacing
 from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers, direct_layers, is_stock_layer
 
-_GREYS = np.array([0.0, 0.5, 1.0], np.float32).reshape(3, 1, 1, 1)
+_PROBES = 16
+_MIXING_LABELS = ("MixUp", "CutMix")
 
 
 def augmentation_layers(model: Any) -> list[Any]:
-    """The layers that act only in training, and come before the first layer that learns."""
-    found = []
+    """Keras' random image layers, and whatever else may be random before the first weights."""
+    found, is_early = [], True
     for layer in _leaves(model):
-        if layer.weights and not is_stock_layer(layer, "preprocessing"):
-            break
-        if "training" in inspect.signature(layer.call).parameters and _may_be_random(layer):
+        is_preprocessing = is_stock_layer(layer, "preprocessing")
+        is_early &= is_preprocessing or not layer.weights
+        if (is_early or is_preprocessing) and _may_augment(layer):
             found.append(layer)
     return found
 
@@ -35,35 +36,60 @@ def augmentation_layers(model: Any) -> list[Any]:
 def _leaves(layer: Any) -> Iterator[Any]:
     for inner in direct_layers(layer):
         is_block = isinstance(inner, keras.Model | keras.layers.Pipeline)
-        yield from (
-            _leaves(inner) if is_block or (inner.weights and direct_layers(inner)) else [inner]
-        )
+        if is_block or (inner.weights and direct_layers(inner)):
+            yield from _leaves(inner)
+        else:
+            yield inner
 
 
-def _may_be_random(layer: Any) -> bool:
+def _may_augment(layer: Any) -> bool:
+    if isinstance(layer, keras.layers.Dropout):
+        return False
     is_seeded = any(one.name == "seed_generator_state" for one in layer.variables)
-    return is_seeded or not all(map(is_stock_layer, all_layers(layer)))
+    is_own = not all(map(is_stock_layer, all_layers(layer)))
+    return (is_seeded or is_own) and "training" in inspect.signature(layer.call).parameters
+
+
+class _Step(NamedTuple):
+    """One layer, with what black and white are in its input and in its output."""
+
+    layer: Any
+    given: Array
+    returned: Array
+
+    def changed(self, images: Tensor, training: bool) -> Tensor:
+        (black, white), (low, high) = self.given, self.returned
+        outputs = self.layer(images * (white - black) + black, training=training)
+        return ops.clip((ops.cast(outputs, "float32") - low) / (high - low), 0.0, 1.0)
+
+    def only_augments(self, images: Array) -> bool:
+        """Whether it changes these images in training, and leaves them alone otherwise."""
+        try:
+            resting, acting = engine.Compiler()(
+                lambda batch: [self.changed(batch, training) for training in (False, True)], images
+            )
+        except Exception:  # It is built for images of another size.
+            return False
+        if not resting.shape == acting.shape == images.shape:
+            return False
+        return np.allclose(resting, images, atol=0.01) and not np.allclose(acting, resting)
 
 
 class OwnAugmentation:
     """A model's augmentation layers, as a change to images in [0, 1]."""
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
-        """A layer is left out if it changes the images' size, or is not given images."""
-        self._steps: list[tuple[Any, Array, Array]] = []
-        self._compiler = engine.Compiler()
-        layers = augmentation_layers(classifier.model)
-        greys = np.broadcast_to(_GREYS, (3, *shape))
-        for layer, seen in _inputs_of(layers, classifier, greys).items():
-            if seen.ndim != 4 or seen.shape[3] != shape[2]:
-                continue
-            # Rescaling may come first. Plain black and white show the pixels that the layer gets.
-            black, grey, white = seen[:, seen.shape[1] // 2, seen.shape[2] // 2]
-            span = white - black
-            is_affine = span.all() and np.allclose((grey - black) / span, 0.5, atol=0.01)
-            if is_affine and layer.compute_output_spec(keras.Input(shape)).shape[1:] == shape:
-                self._steps.append((layer, black, span))
-        self.names = [type(layer).__name__ for layer, _, _ in self._steps]
+        """Each layer is tried, since one of the user's own may do anything."""
+        self._compiler, self._steps = engine.Compiler(), list[_Step]()
+        if layers := augmentation_layers(classifier.model):
+            classifier.reseed(rng := np.random.default_rng(0))
+            probes = rng.random((_PROBES, *shape), np.float32)
+            self._steps = [
+                step
+                for step in _steps_of(layers, classifier, shape)
+                if type(step.layer).__name__ not in _MIXING_LABELS and step.only_augments(probes)
+            ]
+        self.names = [type(step.layer).__name__ for step in self._steps]
 
     def __call__(self, images: Array) -> Array:
         """The layers draw from their own seeds, which `Classifier.reseed` sets."""
@@ -73,28 +99,31 @@ class OwnAugmentation:
         return np.asarray(self._compiler(self._changed, images[rows])[:count])
 
     def _changed(self, images: Tensor) -> Tensor:
-        for layer, black, span in self._steps:
-            changed = ops.cast(layer(images * span + black, training=True), "float32")
-            images = ops.clip((changed - black) / span, 0.0, 1.0)
+        for step in self._steps:
+            images = step.changed(images, training=True)
         return images
 
 
-def _inputs_of(layers: list[Any], classifier: Classifier, images: Array) -> dict[Any, Array]:
-    """What each of these layers is given, when the model classifies the images."""
-    seen: dict[Any, Tensor] = {}
+def _steps_of(layers: list[Any], classifier: Classifier, shape: tuple[int, ...]) -> list[_Step]:
+    """Rescaling may come first. A black and a white image show the pixels that each layer gets."""
+    seen: dict[Any, list[Tensor]] = {}
 
     def noting(layer: Any, usual: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def call(inputs: Tensor, *more: Any, **options: Any) -> Tensor:
-            if ops.is_tensor(inputs):
-                seen[layer] = ops.cast(inputs, "float32")
-            return usual(inputs, *more, **options)
+            both = inputs, usual(inputs, *more, **options)
+            if all(ops.is_tensor(one) and len(one.shape) == 4 for one in both):
+                seen[layer] = [ops.cast(one, "float32") for one in both]
+            return both[1]
 
         return call
 
-    def kernel(batch: Tensor) -> list[Tensor]:
+    def kernel(batch: Tensor) -> list[list[Tensor]]:
         with replacing("call", {layer: noting(layer, layer.call) for layer in layers}):
             classifier.logits(batch, deployed=True)
         return list(seen.values())
 
-    values = engine.Compiler()(kernel, np.array(images)) if layers else []
-    return dict(zip(seen, values, strict=True))
+    found = engine.Compiler()(kernel, np.stack([np.zeros(shape, "f"), np.ones(shape, "f")]))
+    return [
+        _Step(layer, *(one[:, one.shape[1] // 2, one.shape[2] // 2] for one in both))
+        for layer, both in zip(seen, found, strict=True)
+    ]

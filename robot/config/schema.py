@@ -182,7 +182,7 @@ class Config(Recipe):
     """In place of the ball. Users write it as `threat`, which here names whichever applies."""
 
     optimizer: str | None = None
-    """A name from `keras.optimizers`, or `module:object`. By default Adam."""
+    """A name from `keras.optimizers`, or `module:object`. By default Adam, or see `muon`."""
     optimizer_options: Arguments = Field(default_factory=dict)
     class_weight: ClassWeight | None = None
     augmentation: str | None = None

@@ -101,20 +101,12 @@ class RobustModel:
         cycle = self._cycle(
             live, batch_size or _batch_size_of(x, y, len(live.images)), class_weight
         )
-        hooks = _hooks(model, callbacks, verbose, epochs, cycle)
+        config, hooks = cycle.retrainer.recipe, _hooks(model, callbacks, verbose, epochs, cycle)
         trainer = vars(cycle.retrainer)["trainer"] = _OwnTrainer(live, hooks)
         model.stop_training = False
         self._cycles = max(self._cycles, initial_epoch * cycle.per_round)
-        with _without_own_augmentation(model):
-            self._run(cycle, trainer, hooks, range(initial_epoch, epochs), validation_data)
-        return model.history
-
-    def _run(
-        self, cycle: Cycle, trainer: "_OwnTrainer", hooks: Any, epochs: range, validation_data: Any
-    ) -> None:
-        model, config = self.model, cycle.retrainer.recipe
         hooks.on_train_begin()
-        for epoch in epochs:
+        for epoch in range(initial_epoch, epochs):
             trainer.begin_epoch(epoch)
             for _ in range(cycle.per_round):
                 share = config.radius_factor * ramp(
@@ -130,6 +122,7 @@ class RobustModel:
         if getattr(model.optimizer, "use_ema", False):
             model.optimizer.finalize_variable_values(model.trainable_weights)
         hooks.on_train_end(trainer.logs)
+        return model.history
 
     def _cycle(self, live: Live, batch_size: int, class_weight: Any) -> Cycle:
         config = self._config.but(batch_size=batch_size, round_seeds=len(live.images))
@@ -147,20 +140,6 @@ class RobustModel:
             bound(one, Subject(live.classifier, live.images)) for one in self._methods
         )
         return Cycle(retrainer, generator, selector, logs_fol=False)
-
-
-@contextmanager
-def _without_own_augmentation(model: Any) -> Iterator[None]:
-    """The seeds have been through those layers. Keras must trace its step anew, twice."""
-    layers = augmentation_layers(model)
-    try:
-        if layers:
-            model.train_function = None
-        with in_inference_mode(layers):
-            yield
-    finally:
-        if layers:
-            model.train_function = None
 
 
 def _check_arguments(
@@ -198,6 +177,7 @@ class _OwnTrainer:
 
     def __init__(self, live: Live, hooks: Any) -> None:
         self._live, self._model, self._hooks = live, live.classifier.model, hooks
+        self._resting, self._step_function = augmentation_layers(self._model), None
         self._step, self.logs = 0, dict[str, Any]()
         if live.given_labels.dtype.kind == "f" and (live.given_labels % 1).any():
             raise RobotError("A test needs one true label. For soft ones, smooth in the loss.")
@@ -211,12 +191,27 @@ class _OwnTrainer:
         for batch in plan:
             self._hooks.on_train_batch_begin(self._step)
             images = np.asarray(self._live.classifier.inputs.apply(np.asarray(batch.images)))
-            self.logs = self._model.train_on_batch(
-                images, self._as_given(batch.labels), sample_weight=batch.weights, return_dict=True
-            )
+            with self._without_own_augmentation():
+                self.logs = self._model.train_on_batch(
+                    images, self._as_given(batch.labels), batch.weights, return_dict=True
+                )
             self._hooks.on_train_batch_end(self._step, self.logs)
             self._step += 1
         return Updates([])
+
+    @contextmanager
+    def _without_own_augmentation(self) -> Iterator[None]:
+        """The seeds have been through those layers. The model's usual step must keep them, so
+        this one is traced apart."""
+        if not self._resting:
+            yield
+            return
+        usual, self._model.train_function = self._model.train_function, self._step_function
+        try:
+            with in_inference_mode(self._resting):
+                yield
+        finally:
+            self._step_function, self._model.train_function = self._model.train_function, usual
 
     def _as_given(self, labels: Array) -> Array:
         given = self._live.given_labels

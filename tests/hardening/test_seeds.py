@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import robot
 from robot.classifier.random_layers import OwnAugmentation, augmentation_layers
 from robot.engine import keras
 from robot.hardening.augmentation import Augmentation
@@ -98,3 +99,60 @@ def test_the_models_layers_change_the_seeds_in_the_pixels_that_they_are_built_fo
     own, images = OwnAugmentation(classifier, SHAPE), linear(3).images[:5]
     assert own.names == ["RandomBrightness", "Upturn"]
     np.testing.assert_allclose(own(images), images[:, ::-1] + 0.1, atol=1e-5)
+
+
+class Prepare(layers.Layer):
+    def __init__(self, turns):
+        super().__init__()
+        self.turns = turns
+
+    def call(self, images, training=False):
+        return (keras.ops.flip(images, 1) if training and self.turns else images) / 100 - 3
+
+
+class Squared(Upturn):
+    def call(self, images, training=False):
+        return super().call(images, training) ** 2
+
+
+def test_only_the_random_part_of_a_users_layer_reaches_the_seeds():
+    images = linear(3).images[:5]
+    own = OwnAugmentation(with_layers(Prepare(True)), SHAPE)
+    np.testing.assert_allclose(own(images), images[:, ::-1], atol=1e-3)
+    for layer in (Prepare(False), Squared(), layers.MixUp(), layers.Dropout(0.5)):
+        assert OwnAugmentation(with_layers(layer), SHAPE).names == []
+
+
+def test_a_layer_is_found_wherever_a_subclass_declares_it():
+    class Backwards(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.body, self.flip = with_layers().model, layers.RandomFlip()
+
+        def call(self, images, training=False):
+            return self.body(self.flip(images, training=training), training=training)
+
+    assert OwnAugmentation(wrap(Backwards()), SHAPE).names == ["RandomFlip"]
+
+
+@pytest.mark.core
+def test_the_users_own_fit_augments_the_seeds_alone_and_leaves_their_step_as_it_was():
+    class Spy:
+        def generate(self, classifier, seeds, labels, threat, rng):
+            tests.append(seeds)
+            return robot.Candidates.one_per_seed(seeds)
+
+    def loss_of(images):
+        return np.mean(model.loss(np.zeros(len(images)), model(images)))
+
+    tests, model = [], with_layers(Upturn()).model
+    model.compile(keras.optimizers.SGD(0.0), keras.losses.SparseCategoricalCrossentropy(True))
+    images = np.repeat(rng().random((1, *SHAPE), np.float32), 64, axis=0)
+    robust = robot.RobustModel(model, 0.1, input_range=(0, 1))
+    robust._methods = Spy(), robust._methods[1]
+    history = robust.fit(images, np.zeros(64, int), batch_size=64, verbose=0)
+    assert 0 < (np.abs(tests[0] - images) > 0.01).any(axis=(1, 2, 3)).sum() < 32
+    assert history.history["loss"][0] == pytest.approx(loss_of(tests[0]), rel=1e-4)
+    model.reset_metrics()
+    plain = model.train_on_batch(images, np.zeros(64, int))
+    assert plain == pytest.approx(loss_of(images[:, ::-1]), rel=1e-4)
