@@ -108,7 +108,7 @@ class Race:
         return found
 
     def seeds_a_second(self, config: Config, seconds: float) -> float:
-        """Of whole cycles late in a run, when the batches have grown to their full size."""
+        """Of whole cycles, with the batches at the size that they grow to."""
         loop, start = self._loop(config.but(batch_size=config.cycle_seeds), lambda _: None)
         began, progress = time.process_time(), start.progress
         while (spent := time.process_time() - began) < seconds:

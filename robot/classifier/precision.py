@@ -12,10 +12,11 @@ from robot.classifier import batching
 from robot.classifier.adapter import Classifier
 from robot.engine import ops
 
-_FEWEST_ACTIVATIONS = 40_000
+_FEWEST_ACTIVATIONS = 5_000
 """For one image. A smaller network spends its time outside the arithmetic, and is not tried."""
+_ACTIVATIONS_TIMED = 20_000_000
 _WORTHWHILE = 1.15
-_IMAGES, _TIMINGS = 32, 5
+_TIMINGS = 5
 _LONGEST_TRIAL = 2.0
 
 
@@ -25,9 +26,10 @@ def is_faster_in_bfloat16(classifier: Classifier, images: Array) -> bool:
     One convolution is timed first, since a processor without bfloat16 may emulate it so slowly
     that the trial of a large model would take minutes.
     """
-    if batching.activations_per_image(classifier.model, images[0].size) < _FEWEST_ACTIVATIONS:
+    activations = batching.activations_per_image(classifier.model, images[0].size)
+    if activations < _FEWEST_ACTIVATIONS:
         return False
-    some = images[: min(classifier.batch_size(images[0].size), _IMAGES)]
+    some = images[: max(_ACTIVATIONS_TIMED // activations, 4)]
 
     def gradient(dtype: str, batch: Tensor) -> Tensor:
         with classifier.in_precision("mixed" if dtype == "bfloat16" else "float32"):

@@ -69,7 +69,7 @@ def with_choices_made(config: Config, job: Job, set_up: SetUp) -> Config:
     classifier.reseed(stream(0, "augmentation"))
     augment, mixed = augment.settled(classifier, job.scored.sample(count)), config.mixed_precision
     if mixed is None:
-        images = job.scored.images(slice(32))
+        images = job.scored.images(slice(config.cycle_seeds))
         mixed = _outweighs_rounding(job) and is_faster_in_bfloat16(classifier, images)
     classifier.mixed_precision = mixed
     job.understood["device"] = describe_device(mixed)

@@ -192,27 +192,24 @@ class _Search:
 
     def run(self, starts: Array | None) -> Candidates:
         options, rows = self.options, np.arange(len(self.seeds))
-        self._begin_episodes(rows, starts)
+        starts = self._new_starts(rows) if starts is None else starts
         for pop in range(options.queue_depth):
             is_last = pop == options.queue_depth - 1
-            self._walk(self._queues.pop(rows), rows, is_first=not pop, is_last=is_last)
+            points = self._queues.pop(rows) if pop else starts
+            self._walk(points, rows, is_first=not pop, is_last=is_last)
             ended = self._queues.are_empty(rows) | is_last
             restarts = options.restart and not is_last
             if restarts or not self.goes_on:
                 self.guide.end_episodes(rows[ended])
             if restarts and ended.any():
-                self._begin_episodes(rows[ended])
+                self._queues.add(rows[ended], self._new_starts(rows[ended]))
             elif not len(rows := rows[~ended]):
                 break
         return Candidates.joined(self._found)
 
-    def _begin_episodes(self, rows: Array, points: Array | None = None) -> None:
-        if points is None:
-            seeds = self.seeds[rows]
-            points = (
-                self.threat.random_start(seeds, self.rng) if self.options.random_start else seeds
-            )
-        self._queues.add(rows, points)
+    def _new_starts(self, rows: Array) -> Array:
+        seeds = self.seeds[rows]
+        return self.threat.random_start(seeds, self.rng) if self.options.random_start else seeds
 
     def _walk(self, points: Array, rows: Array, is_first: bool, is_last: bool) -> None:
         options, guide = self.options, self.guide
