@@ -41,8 +41,12 @@ class Validator:
         self._evaluator, self._whole, self._prover = evaluator, split, prover
         self._split = split.sample(attacked) if attacked and attacked < len(split) else split
         self.attacked = len(self._split)
-        self._original = self._trial(self._split, 0, "validating")
-        self._frozen = FrozenSet.from_standard_attacks(self._original, evaluator.random_fgsm)
+        few = [] if by_frozen_set or len(self._split) < 3 * _FEW else [self._split.sample(_FEW)]
+        for images in (*few, self._split):
+            self._original = self._trial(images, 0, "validating")
+            self._frozen = FrozenSet.from_standard_attacks(self._original, evaluator.random_fgsm)
+            if not self._original.robust.any():  # More images would only say so again.
+                break
         self.frozen_tests = len(self._frozen.tests)
         self.by_frozen_set = by_frozen_set and self.frozen_tests > 0
         self.majority_share = split.majority_share()
@@ -76,8 +80,10 @@ class Validator:
     def check(self, number: int, enough: tuple[float, float] = (0, 0)) -> Round:
         """It stops early once robustness surely lies within `enough`."""
         classifier = self._evaluator.classifier
-        self._latest = None if number else (0, self._original)
-        trial = (self._quick_estimate(number, *enough) if number else None) or self._in_full(number)
+        is_original = not number and self._original.split is self._split
+        self._latest = (0, self._original) if is_original else None
+        trial = self._quick_estimate(number, *enough) if number else self._original
+        trial = trial or self._in_full(number)
         figures = trial.measurement(self._evaluator.opening.label)
         # The limits on clean accuracy are always judged in full.
         self._evaluator.emit(Stage("validating: clean images", len(self._whole), True))

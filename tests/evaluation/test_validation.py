@@ -26,3 +26,14 @@ def test_few_images_settle_a_round_only_if_it_is_surely_within_the_range(enough,
     report = Validator(evaluator, split_of(problem.images, labels), False).check(1, enough)
     assert (report.attacked_samples, report.clean_accuracy) == (attacked, 0.963)
     assert report.robustness == np.mean(distances[:attacked] > eps)
+
+
+@pytest.mark.parametrize(
+    ("eps", "by_frozen_set", "attacked"),
+    [(0.3, False, 256), (0.3, True, 1000), (0.01, False, 1000)],
+)
+def test_few_images_settle_an_original_that_withstands_nothing(eps, by_frozen_set, attacked):
+    problem = linear(2, 1000)
+    evaluator = Evaluator(problem.classifier, Threat("linf", eps))
+    validator = Validator(evaluator, split_of(problem.images, problem.labels), by_frozen_set)
+    assert validator.check(0).attacked_samples == attacked
