@@ -10,6 +10,7 @@ muon: false
 loss_power: 0.0
 mixed_precision: false
 averaging: 0.97
+class_floor: 0.7
 ramp_rounds: 0.5
 round_growth: 1.0
 generators:

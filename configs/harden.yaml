@@ -11,7 +11,7 @@ muon: true
 loss_power: 0.4
 mixed_precision: null
 averaging: 0.9999
-class_floor: 0.7
+class_floor: 0.5
 ramp_rounds: 0.25
 round_growth: 1.25
 generators:

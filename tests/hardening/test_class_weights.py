@@ -36,10 +36,12 @@ def harden(**settings):
 
 
 def test_the_default_keeps_a_class_that_plain_training_gives_up():
-    runs = (harden(eps=0.13, **SETTLED, **s).history for s in ({"class_floor": 0}, {}))
-    plain, weighted = (run[-1].class_accuracy[1] for run in runs)
+    floors = {"class_floor": 0}, {}, {"class_floor": 0.7}
+    runs = (harden(eps=0.13, **SETTLED, **floor).history for floor in floors)
+    plain, usual, high = (run[-1].class_accuracy[1] for run in runs)
     assert plain < 0.3
-    assert weighted > 0.55
+    assert usual == pytest.approx(0.5, abs=0.1)
+    assert high > 0.55
 
 
 def test_a_limit_on_each_class_is_kept_and_a_resumed_run_equals_one_run():
