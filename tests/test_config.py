@@ -202,3 +202,10 @@ def test_the_names_of_classes_with_weights_stay_as_they_are():
     values = layers.user_values("weights.yaml", {}, ["class_weight.t-shirt=5"])
     expected = ("007", 2), ("no", 3), ("st. bernard", 4), ("t-shirt", 5)
     assert layers.resolve(values).class_weight == expected
+
+
+def test_a_budget_of_minutes_lifts_the_usual_limit_on_rounds():
+    timed = layers.resolve_for("harden", {"max_minutes": 5})
+    assert timed.max_rounds > 100 > layers.resolve_for("harden", {}).max_rounds
+    assert layers.resolve_for("harden", {"max_minutes": 5, "max_rounds": 3}).max_rounds == 3
+    assert resume_harden(timed.model_dump(mode="json"), {"max_rounds": 60}).max_rounds == 60

@@ -35,7 +35,7 @@ _REPLACED_IN_A_GRID = {
     "generators": ("methods",),
 }
 """A flag, and the keys of a file that it takes the place of."""
-_ROUNDS_IN_A_BUDGET = 1000
+ROUNDS_IN_A_BUDGET = 1000
 """So many that the minutes end the run."""
 _OF_A_RECIPE = (
     "round_seeds", "round_growth", "bound_share", "muon", "loss_power",
@@ -116,7 +116,7 @@ def resolve_for(command: str, values: Values, resume: bool = False) -> Config:
     has_preset = preset in presets() and not _protocol_preset(values)
     usual = read_config(preset) if has_preset else _USUAL.get(command, {})
     if command == "harden" and has_preset and values.get("max_minutes"):
-        usual["max_rounds"] = _ROUNDS_IN_A_BUDGET
+        usual["max_rounds"] = ROUNDS_IN_A_BUDGET
     return resolve(values, usual)
 
 

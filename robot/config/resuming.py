@@ -6,7 +6,7 @@ from typing import Any
 
 from robot.base.errors import RobotError
 from robot.base.records import merged
-from robot.config.layers import Values, prefer_local_data
+from robot.config.layers import ROUNDS_IN_A_BUDGET, Values, prefer_local_data
 from robot.config.schema import Config
 from robot.evaluation.levels import LEVELS
 
@@ -30,8 +30,9 @@ def resume_harden(stored: Values, asked: Values) -> Config:
         if key == "attack" and new[key] not in list(LEVELS)[: list(LEVELS).index(old[key])]:
             continue
         was, wanted = (math.inf if value is None else value for value in (old[key], new[key]))
-        # A first time limit, on a run that had none, only says when to pause.
-        if key in _MAY_RISE and (wanted > was or old[key] is None):
+        # A first limit, on a run that had none, only says when to pause.
+        had_none = old[key] is None or (key, was) == ("max_rounds", ROUNDS_IN_A_BUDGET)
+        if key in _MAY_RISE and (wanted > was or had_none):
             continue
         allowed = "raise the target or the budget, or ask for a stronger --attack"
         raise refusal(key, old[key], new[key], allowed)

@@ -241,22 +241,20 @@ class Loop:
 
     def _save(self, state: Checkpoint, progress: Progress) -> Checkpoint:
         trainer, class_weights = self._retrainer.trainer, self._retrainer.class_weights
-        began, state = (
-            time.perf_counter(),
-            replace(
-                state,
-                progress=progress.but(wall_seconds=self._clock.spent()),
-                weights=tuple(self.classifier.get_state()),
-                optimizer=tuple(trainer.get_state()),
-                generator=learned(self.cycle.generator),
-                selector=learned(self.cycle.selector),
-                corpus=self.cycle.corpus.get_state(),
-                accumulated=self.cycle.all_kept,
-                averaged=tuple(trainer.result()) if self.recipe.averaging else (),
-                class_weights=class_weights.get_state() if class_weights else (),
-                seed_source=self._retrainer.seeds.get_state(),
-                steering=(np.array(self.cycle.corpus.steering),),
-            ),
+        began = time.perf_counter()
+        state = replace(
+            state,
+            progress=progress.but(wall_seconds=self._clock.spent()),
+            weights=tuple(self.classifier.get_state()),
+            optimizer=tuple(trainer.get_state()),
+            generator=learned(self.cycle.generator),
+            selector=learned(self.cycle.selector),
+            corpus=self.cycle.corpus.get_state(),
+            accumulated=self.cycle.all_kept,
+            averaged=tuple(trainer.result()) if self.recipe.averaging else (),
+            class_weights=class_weights.get_state() if class_weights else (),
+            seed_source=self._retrainer.seeds.get_state(),
+            steering=(np.array(self.cycle.corpus.steering),),
         )
         self._saving_seconds = time.perf_counter() - began
         self.on_checkpoint(state)

@@ -109,10 +109,8 @@ class Retrainer:
 
     def _batch_size(self) -> int:
         """Small batches learn most from the first seeds. Later, large ones are faster."""
-        size, seeds = self.recipe.batch_size, self.seeds.drawn
-        while (
-            self.recipe.batch_growth and seeds > _SEEDS_TO_DOUBLE and size < self.recipe.cycle_seeds
-        ):
+        recipe, size, seeds = self.recipe, self.recipe.batch_size, self.seeds.drawn
+        while recipe.batch_growth and seeds > _SEEDS_TO_DOUBLE and size < recipe.cycle_seeds:
             size, seeds = 2 * size, seeds // 8
         return size
 

@@ -87,7 +87,7 @@ def test_the_update_sees_exactly_the_test_whatever_augmentation_the_model_holds(
     right = augmenting.predict_logits(problem.images)
     expected = keras.losses.sparse_categorical_crossentropy(problem.labels, right, True)
     loss = Trainer(augmenting).update(problem.images, problem.labels, 0.0)
-    assert loss == pytest.approx(np.mean(expected), rel=1e-5)
+    assert loss == pytest.approx(float(np.mean(expected)), rel=1e-5)
 
 
 @pytest.mark.core
@@ -143,7 +143,7 @@ def test_the_users_own_fit_augments_the_seeds_alone_and_leaves_their_step_as_it_
             return robot.Candidates.one_per_seed(seeds)
 
     def loss_of(images):
-        return np.mean(model.loss(np.zeros(len(images)), model(images)))
+        return float(model.loss(np.zeros(len(images)), model(images)))
 
     tests, model = [], with_layers(Upturn()).model
     model.compile(keras.optimizers.SGD(0.0), keras.losses.SparseCategoricalCrossentropy(True))
