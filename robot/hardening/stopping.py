@@ -9,6 +9,8 @@ from robot.results import Confirmation, Round, StopReason
 
 _PROGRESS = 0.005
 _LEAST_CLEAN_RATIO, _MAX_CLEAN_RATIO, _ROOM_TO_SPARE = 0.25, 4.0, 0.015
+_STILL_FAR = 0.9
+"""Of the last round's shortfall in accuracy. Accuracy that recovers faster needs no help."""
 _ROUNDS_TO_TIGHTEN, _MORE_EMPHASIS = 3, 1.1
 
 
@@ -143,7 +145,7 @@ def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> 
     """
     recent = [report for report in history[1:][-2:] if not report.setback]
     excess = [excess_drop(report, history[0], recipe) for report in recent]
-    if len(excess) == 2 and excess[0] and excess[1] > 0.6 * excess[0]:
+    if len(excess) == 2 and excess[0] and excess[1] > _STILL_FAR * excess[0]:
         return max(min(2 * ratio, _MAX_CLEAN_RATIO), ratio, _LEAST_CLEAN_RATIO)
     drop = history[0].clean_accuracy - history[-1].clean_accuracy
     if ratio > recipe.clean_ratio and drop < recipe.max_accuracy_drop - _ROOM_TO_SPARE:

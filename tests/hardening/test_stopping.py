@@ -132,6 +132,7 @@ def test_a_plateau_ends_a_timed_run_only_once_it_has_outlasted_the_time_left(bud
 
 def test_clean_images_come_while_accuracy_is_short_and_go_when_it_has_room():
     recipe = RECIPE.but(clean_ratio=0)
+    assert stopping.next_clean_ratio(history((0.8, 0.3), (0.83, 0.4)), 0, recipe) == 0
     short, ample = history((0.9, 0.3), (0.9, 0.4)), history((0.9, 0.3), (0.96, 0.4))
     assert [stopping.next_clean_ratio(short, r, recipe) for r in (0, 0.25, 4)] == [0.25, 0.5, 4]
     assert [stopping.next_clean_ratio(ample, r, recipe) for r in (0, 0.25, 4)] == [0, 0, 2]
