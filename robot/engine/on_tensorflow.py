@@ -26,7 +26,7 @@ def _first_gpu() -> str | None:
 def _fused_batchnorm(
     features: Tensor, scale: Tensor, offset: Tensor, epsilon: float
 ) -> tuple[Tensor, ...]:
-    """One operation of oneDNN, which takes a fifth of the time of the thirty that Keras uses."""
+    """One operation of oneDNN, in place of the many passes over the features that Keras makes."""
     normalised, mean, unbiased = tf.raw_ops.FusedBatchNormV3(
         x=features, scale=scale, offset=offset, mean=[], variance=[], epsilon=epsilon
     )[:3]
