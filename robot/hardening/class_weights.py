@@ -3,8 +3,11 @@
 Adversarial training gains robustness most cheaply by giving up a class that resembles others. Each
 class therefore has a floor. Its log-weight follows the shortfall, as a Lagrange multiplier does:
 
+    floor = class_floor * its original accuracy * the share of accuracy that the others have kept
     log w <- clip(log w + rate * (floor - clean accuracy), 0, log of the largest weight)
 
+Without the last factor, a radius that costs every class much would put most of them below their
+floors, and training would chase the hardest ones. `max_class_drop` adds floors that never sink.
 Half of the log-weight goes to how often the class is drawn, and half to its loss.
 """
 
@@ -44,10 +47,10 @@ class ClassWeights:
         self._by_class = np.argsort(train.labels, kind="stable")
         self._counts = np.bincount(train.labels)
         right, seen = self._probe(first_probe, np.random.default_rng(0))
-        original = right / np.maximum(seen, 1)
-        floors = recipe.class_floor * original
+        self._original, self._share = right / np.maximum(seen, 1), recipe.class_floor
+        floors = np.zeros_like(self._original)
         if recipe.max_class_drop is not None:
-            floors = np.maximum(floors, original - _SHARE_OF_LIMIT * recipe.max_class_drop)
+            floors = self._original - _SHARE_OF_LIMIT * recipe.max_class_drop
         self._first_state = floors, np.zeros(len(floors)), np.array(0)
         self.reset()
 
@@ -70,7 +73,10 @@ class ClassWeights:
         every = _CYCLES_PER_PROBE if self._cycles < _EARLY_CYCLES else _CYCLES_PER_LATE_PROBE
         if self._cycles % every == 0:
             right, seen = self._probe(self._probe_samples, rng)
-            shortfall = (self._floors * seen - right) / np.maximum(seen, _FEW_IMAGES)
+            once = self._original * seen
+            kept = np.minimum((right.sum() - right) / np.maximum(once.sum() - once, 1), 1)
+            floors = np.maximum(self._floors, self._share * kept * self._original)
+            shortfall = (floors * seen - right) / np.maximum(seen, _FEW_IMAGES)
             moved = self._log_weights + _RATE * shortfall
             self._log_weights = moved.clip(0, np.log(_LARGEST_WEIGHT))
 

@@ -114,7 +114,7 @@ class Recipe(Record):
 
     corpus: CorpusOptions = CorpusOptions()
     class_floor: Share = 0.0
-    """A class is weighed up while it keeps less than this share of its original clean accuracy."""
+    """A class is weighed up while it keeps under this share of what the other classes keep."""
     averaging: float = Field(0.0, ge=0, lt=1)
     """The decay, for each update, of a moving average of the weights, which is the result."""
     trades_weight: NonNegativeFloat = 0.0
