@@ -88,7 +88,8 @@ def harden(
             or dict of those by split. Sample weights may follow the labels. Default: a bundled
             sample of MNIST.
         target: The robustness to reach on validation images, as 0.6 (the default) or "60%".
-        eps: The radius on pixels in 0..1, as 0.3 or "8/255". Default: the data set's, else 8/255.
+        eps: The radius on pixels in 0..1, as 0.3 or "8/255". Default: the one that the model was
+            hardened at, else the data set's, else 8/255.
         norm: The norm of the radius. Default: "linf".
         attack: What the target must hold under: "standard" (the default), "cascade" or "strong";
             or "proof", which trains against bounds until that share is proved.
@@ -107,7 +108,7 @@ def harden(
         out: The run folder. Default: a new one under `runs/`.
         resume: Go on with the run in `out`, or with the latest.
         config: A preset or a YAML file, which the other arguments override.
-        trust_model: Let the model's file run code, as Lambda layers do.
+        trust_model: Let the model's file, as with Lambda layers, or the `config` file run code.
         verbose: Print the progress and the result.
         **settings: Any other setting by its key, such as `threat="rotate=30,shift=0.1"` or
             `export="tflite-int8"`.
@@ -145,7 +146,7 @@ def evaluate(
     verbose: bool = True,
     **settings: Any,
 ) -> Evaluation:
-    """Measure the robustness of `model`.
+    """Measure the robustness of `model`, under the cascade unless `attack` names another.
 
     Args:
         model: As for `harden`, or the path of a TFLite or an ONNX file.
@@ -164,10 +165,11 @@ def evaluate(
         RobotError: For bad input.
 
     Example:
-        >>> robot.evaluate("my.keras", "test.npz", eps=0.1, attack="cascade").robustness
+        >>> robot.evaluate("my.keras", "test.npz", eps=0.1).robustness
     """
-    call = _Call("evaluate", config, trust_model, verbose, model=model, data=data, **settings)
     files = evaluating.Files(*map(_path, (out, export_images, junit, markdown)))
+    files.begin()
+    call = _Call("evaluate", config, trust_model, verbose, model=model, data=data, **settings)
     return call.run(partial(evaluating.evaluate, files=files), closing.print_evaluation)
 
 
@@ -201,8 +203,9 @@ def certify(
     Example:
         >>> robot.certify("my.keras", "test.npz", eps=[0.01, 0.03], require=0.8).proved
     """
-    call = _Call("certify", config, trust_model, verbose, model=model, data=data, **settings)
     files = evaluating.Files(*map(_path, (out, None, junit, markdown)))
+    files.begin()
+    call = _Call("certify", config, trust_model, verbose, model=model, data=data, **settings)
     return call.run(partial(certifying.certify, files=files), closing.print_certification)
 
 
@@ -452,7 +455,7 @@ def train(
         >>> robot.train("images/", "lenet5", epochs=5, out="plain.keras").clean_accuracy
     """
     settings |= {"train.architecture": architecture, "train.epochs": epochs, "train.width": width}
-    call = _Call("train", config, False, verbose, data=data, **settings)
+    call = _Call("train", config, True, verbose, data=data, **settings)
     return call.run(partial(training.train, out=_path(out)), None)
 
 
@@ -462,7 +465,7 @@ class _Call:
     def __init__(
         self, command: str, file: _Place, trusted: bool, verbose: bool, /, **settings: Any
     ) -> None:
-        self._command, self._file, self._trusted, self._verbose = command, file, trusted, verbose
+        self._command, self._trusted, self._verbose = command, trusted, verbose
         places = settings.keys() & (_PLACES if command in _TAKE_WORKERS else ())
         self._placement = Placement(**{key: settings.pop(key) for key in places})
         self.objects = {
@@ -473,7 +476,7 @@ class _Call:
         stand_ins: dict[str, Any] = dict.fromkeys(self.objects, IN_MEMORY)
         if not all(map(_is_text, peers := as_items(settings.get("peer_models")))):
             self.objects["peer_models"], stand_ins["peer_models"] = peers, [IN_MEMORY] * len(peers)
-        self.values = layers.user_values(file, {**settings, **stand_ins})
+        self.values = layers.user_values(file, settings | stand_ins, (), trusted, command)
 
     def run(
         self,
@@ -481,11 +484,10 @@ class _Call:
         show: Callable[[Console, _Result], None] | None,
         resume: bool = False,
     ) -> _Result:
-        config = layers.resolve_for(self._command, self.values, resume)
+        config = layers.resolve_for(self._command, self.values, resume, self.objects.get("model"))
         with ConsoleProgress() as progress:
             emit = progress if self._verbose else ignore
             inputs = Inputs(config, emit, self.objects, self._trusted, placement=self._placement)
-            inputs.announce_code(self._file)
             result = work(inputs)
         if self._verbose and show:
             show(progress.console, result)

@@ -105,4 +105,14 @@ def toy(tmp_path):
     """Flags for the fragile model and its data, as files."""
     np.savez(tmp_path / "blobs.npz", **blobs())
     fragile_model().save(tmp_path / "fragile.keras")
-    return ["--model", "fragile.keras", "--data", "blobs.npz", "--eps", "0.1"]
+    return [
+        "--model",
+        "fragile.keras",
+        "--data",
+        "blobs.npz",
+        "--input-range",
+        "0",
+        "1",
+        "--eps",
+        "0.1",
+    ]

@@ -4,7 +4,6 @@ import errno
 import hashlib
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -49,21 +48,6 @@ def writing(path: Path) -> Iterator[None]:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cause = "the disk is full" if full else (error.strerror or str(error)).lower()
         raise RobotError(f"Cannot write {path}: {cause}.") from None
-
-
-def check_new_file(path: Path, suffix: str) -> None:
-    """Refuse, before the work, an `--out` that could not take its result."""
-    if path.suffix != suffix:
-        raise RobotError(f"--out takes the name of a {suffix} file, not {path}.")
-    with writing(path):
-        if path.exists():
-            raise RobotError(f"{path} exists, and is never overwritten. Name another with --out.")
-    check_writable(path)
-
-
-def check_writable(path: Path) -> None:
-    with writing(path):
-        tempfile.TemporaryFile(dir=next(p for p in path.absolute().parents if p.exists())).close()
 
 
 def write_file(path: Path, content: bytes | str) -> None:

@@ -1,13 +1,15 @@
 """How a doubtful guess about the user's model or data is worded, and how it reaches the verdict."""
 
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 
 class Doubt(str):
     """A warning that robot guessed, and that another answer is about as likely."""
 
     about: str
+    rivals: Sequence[tuple[str, dict[str, Any]]] = ()
+    """The other answers, each as flags and as settings, if they can all be listed."""
 
     @classmethod
     def of(cls, about: str, guess: str, rival: str, remedy: str) -> Self:

@@ -3,6 +3,8 @@
 import math
 from statistics import NormalDist
 
+FEWEST_IMAGES = 50
+"""A figure on fewer confirms no requirement."""
 _ONE_SIDED = NormalDist().inv_cdf(0.95)
 _TWO_SIDED = NormalDist().inv_cdf(0.975)
 
@@ -21,6 +23,11 @@ def interval(share: float, samples: int) -> tuple[float, float]:
     return _wilson(share, samples, _TWO_SIDED)
 
 
+def bounds(share: float, samples: int, error: float) -> tuple[float, float]:
+    """A lower and an upper bound, each of which errs with this chance."""
+    return _wilson(share, samples, NormalDist().inv_cdf(1 - error))
+
+
 def lower_bound(share: float, samples: int, strictness: float = 1.0) -> float:
     """The one-sided 95% lower bound, or one with `strictness` times as many standard errors."""
     return _wilson(share, samples, strictness * _ONE_SIDED)[0]
@@ -31,8 +38,13 @@ def samples_to_prove(target: float) -> int:
     return math.ceil(_ONE_SIDED**2 * target / (1 - target))
 
 
-def paired_interval(gained: int, lost: int, samples: int) -> tuple[float, float]:
-    """The 95% score interval of (gained - lost) / samples, for pairs (Tango, Stat. Med. 1998)."""
+def paired_interval(
+    gained: int, lost: int, samples: int, error: float = 0.025
+) -> tuple[float, float]:
+    """The score interval of (gained - lost) / samples, for pairs (Tango, Stat. Med. 1998).
+
+    Each end errs with the chance `error`.
+    """
     from scipy.optimize import brentq
 
     def excess(difference: float, z: float) -> float:
@@ -43,7 +55,7 @@ def paired_interval(gained: int, lost: int, samples: int) -> tuple[float, float]
         variance = samples * max(2 * losing + difference * (1 - difference), 0)
         return gained - lost - samples * difference - z * math.sqrt(variance)
 
-    found = (gained - lost) / samples
-    low = -1.0 if lost == samples else brentq(excess, -1, found - 1e-12, (_TWO_SIDED,))
-    high = 1.0 if gained == samples else brentq(excess, found + 1e-12, 1, (-_TWO_SIDED,))
+    found, z = (gained - lost) / samples, NormalDist().inv_cdf(1 - error)
+    low = -1.0 if lost == samples else brentq(excess, -1, found - 1e-12, (z,))
+    high = 1.0 if gained == samples else brentq(excess, found + 1e-12, 1, (-z,))
     return float(low), float(high)

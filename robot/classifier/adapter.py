@@ -12,6 +12,7 @@ from robot.classifier.abilities import Differentiable
 from robot.classifier.inputs import InputConvention
 from robot.classifier.outputs import Head, logits_of
 from robot.classifier.tracing import Precision, in_precision, tuned_convolutions
+from robot.classifier.training_record import TrainingRecord
 from robot.engine import ops
 from robot.engine.keras_internals import reseed_random_layers
 
@@ -26,14 +27,18 @@ class Classifier(Differentiable):
         self.model, self.inputs, self.head = model, inputs, head
         self.mixed_precision = False
         """Whether `retraining` may compute in 16 bits."""
-        self.trained_on: str | None = None
-        """The fingerprint of the data on which robot trains it. A saved model keeps this."""
+        self.record: TrainingRecord | None = None
+        self.threat: dict[str, Any] | None = None
+        """The images that robot trains it on, and the threat. A saved model remembers both."""
+        self.given_weights: str | None = None
+        """The hash of its weights before that training."""
         self.draws = 1
         """The passes of a random model over which its logits are averaged."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For another process, which compiles its own kernels."""
-        state = {name: vars(self)[name] for name in ("mixed_precision", "draws", "trained_on")}
+        kept = "mixed_precision", "draws", "record", "threat", "given_weights"
+        state = {name: vars(self)[name] for name in kept}
         return Classifier, (self.model, self.inputs, self.head), state
 
     def retraining(self) -> AbstractContextManager[None]:

@@ -13,8 +13,8 @@ from robot.base.files import muted_stderr
 from robot.base.records import Array, Tensor
 from robot.classifier import hub, runtimes
 from robot.classifier.adapter import Classifier
+from robot.classifier.notes import notes_of, with_notes
 from robot.classifier.outputs import call_model
-from robot.classifier.saving import notes_of, with_notes
 
 FILES = {"tflite": "model.tflite", "tflite-int8": "model-int8.tflite", "onnx": "model.onnx"}
 SAVED_MODEL = "savedmodel"

@@ -134,4 +134,6 @@ def _doubt(found: Found, is_random: bool) -> Doubt:
         rival = f"Its output is random, which blurs the comparison with {rivals}"
     else:
         rival = f"It does about as well, or better, with {rivals}"
-    return Doubt.of("the input convention", guess, rival, "Pass the right flags to settle it")
+    doubt = Doubt.of("the input convention", guess, rival, "Pass the right flags to settle it")
+    doubt.rivals = [(one.as_flags(), one.as_settings()) for one in found.rivals]
+    return doubt

@@ -77,6 +77,10 @@ class InputConvention:
             parts.append(f"then {getattr(self.preprocess, '__name__', 'preprocess')}")
         return ", ".join(parts)
 
+    def as_settings(self) -> dict[str, Any]:
+        stated = {"input_range": (self.low, self.high), "mean": self.mean, "std": self.std}
+        return stated | ({"channel_order": "bgr"} if self.bgr else {})
+
     def as_flags(self) -> str:
         """What states this convention on the command line."""
         flags = [f"--input-range {self.low:g} {self.high:g}"]

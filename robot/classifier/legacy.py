@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from robot.base.errors import RobotError, blame
+from robot.base.guesses import Doubt
 from robot.classifier.recognise import objects_in
 
 _KERNEL = ("kernel_initializer", "kernel_regularizer", "kernel_constraint")
@@ -62,12 +63,14 @@ def _mended(config: Any, by_keras_2: bool) -> Any:
 
 def changed_meanings(config: Any) -> tuple[str, ...]:
     """Warnings about a Keras 2 model that Keras 3 computes differently."""
-    notes = []
+    notes: list[str] = []
     if '"hard_sigmoid"' in json.dumps(config):
-        notes.append(
-            "The model uses hard_sigmoid, whose slope is 1/5 in Keras 2 and 1/6 in Keras 3. The "
-            "figures hold for Keras 3; for Keras 2, rebuild it with --model module:function."
+        guess = "The model uses hard_sigmoid, and is run in Keras 3, where its slope is 1/6"
+        remedy = (
+            "For Keras 3, save it again as a .keras file; for Keras 2, rebuild it with "
+            "--model module:function"
         )
+        notes.append(Doubt.of("the version of Keras", guess, "In Keras 2 it is 1/5", remedy))
     if any(entry["class_name"] == "RandomCrop" for entry in objects_in(config)):
         notes.append("RandomCrop was replaced by the resizing that Keras 2 does at inference.")
     return tuple(notes)

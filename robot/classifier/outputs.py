@@ -1,5 +1,6 @@
 """From what a model returns to logits."""
 
+import inspect
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -20,12 +21,19 @@ _ROUNDING = 1e-8
 _TOLERANCE = 0.02  # Wide enough for bfloat16 outputs.
 
 
+def as_declared(model: Any, inputs: Tensor) -> Any:
+    """In a list or under a name, if that is how the model takes its one input."""
+    declared = input_structure(model)
+    is_nested = isinstance(declared, dict | list | tuple)
+    return keras.tree.pack_sequence_as(declared, [inputs]) if is_nested else inputs
+
+
 def call_model(model: Any, inputs: Tensor, training: bool) -> Tensor:
     """The model's single output, whether or not it names its input and output."""
-    inputs, declared = hub.preprocessed(model, inputs), input_structure(model)
-    if isinstance(declared, dict | list | tuple):
-        inputs = keras.tree.pack_sequence_as(declared, [inputs])
-    outputs = keras.tree.flatten(model(inputs, training=training))
+    inputs = as_declared(model, hub.preprocessed(model, inputs))
+    # As in `predict`: a model whose `call` takes no mode leaves each layer to its own default.
+    takes_mode = training or "training" in inspect.signature(model.call).parameters
+    outputs = keras.tree.flatten(model(inputs, training=training) if takes_mode else model(inputs))
     if len(outputs) != 1:
         raise RobotError(
             f"The model has several outputs ({len(outputs)}); robot needs one. Wrap it: "

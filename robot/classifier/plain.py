@@ -12,7 +12,7 @@ from robot.classifier import hub
 from robot.classifier.adapter import Classifier
 from robot.classifier.fitting import fit_head
 from robot.classifier.inputs import InputConvention
-from robot.classifier.saving import stored_convention
+from robot.classifier.notes import read_notes
 from robot.classifier.shapes import input_shape
 from robot.engine import keras
 
@@ -33,5 +33,5 @@ def as_classifier(model: Any, images: Array | None = None) -> Classifier:
         size = (shape.flat, 1) if shape.flat else shape.size or (_ANY_SIDE, _ANY_SIDE)
         images = stream(0, "probe").random((8, *size, shape.channels or 1), np.float32)
     usual = InputConvention(high=255.0 if hub.takes_8_bit_range(model) else 1.0)
-    convention = replace(stored_convention(model, None) or usual, layout=shape.layout)
+    convention = replace(read_notes(model).convention or usual, layout=shape.layout)
     return fit_head(model, convention, images).classifier

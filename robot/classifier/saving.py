@@ -2,94 +2,33 @@
 
 import contextlib
 import io
-import json
 import shutil
 import tempfile
 import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from robot.base.errors import RobotError, blame
 from robot.base.files import replacing, write_file, writing
-from robot.base.records import FORMAT_VERSION, Array, check_format
+from robot.base.records import Array
 from robot.classifier.adapter import Classifier
 from robot.classifier.custom import objects_of_model
-from robot.classifier.inputs import InputConvention
-from robot.classifier.loading import LoadedModel, file_of, load_file, load_weights, model_to_bytes
+from robot.classifier.loading import LoadedModel, load_file, load_weights, model_to_bytes
+from robot.classifier.notes import keep_record, with_notes
 from robot.classifier.recognise import recognise
-from robot.classifier.runtimes import OnnxFile, deployed_kind, onnx_note
-
-_NOTE = "robot.json"
-"""The input convention. It is an extra member of a `.keras` archive, which Keras ignores; a
-TFLite file ends in such an archive, as for its own labels; an ONNX file has it as metadata."""
-_DATA_NOTE = "robot-data.json"
-"""Another: the fingerprint of the data on which robot trained the model."""
-
-_RETURNED: WeakKeyDictionary[Any, tuple[InputConvention, str | None]] = WeakKeyDictionary()
-
-
-def remember_convention(classifier: Classifier) -> None:
-    """For a model handed back in memory, which has no file to store it in."""
-    _RETURNED[classifier.model] = classifier.inputs, classifier.trained_on
-
-
-def _note(path: Path | None, name: str) -> Any:
-    if path is None or not path.is_file():
-        return None
-    with blame(f"{path} cannot be read"):
-        if deployed_kind(path) is OnnxFile:
-            return onnx_note(path, name)
-        if not zipfile.is_zipfile(path):
-            return None
-        with zipfile.ZipFile(path) as archive:
-            return json.loads(archive.read(name)) if name in archive.namelist() else None
-
-
-def was_trained_on(source: Any, data_fingerprint: str) -> bool | None:
-    """Whether robot trained this model on that data; `None` if it wrote it without a record."""
-    if hasattr(source, "weights") and source in _RETURNED:
-        return _RETURNED[source][1] == data_fingerprint
-    if note := _note(path := file_of(source), _DATA_NOTE):
-        with blame(f"{path} cannot be read"):
-            return bool(note["data_sha256"] == data_fingerprint)
-    return None if _note(path, _NOTE) else False
-
-
-def stored_convention(source: Any, path: Path | None) -> InputConvention | None:
-    """How robot fed a model that it returned or saved. A file holds no custom `preprocess`."""
-    if hasattr(source, "weights") and source in _RETURNED:
-        return _RETURNED[source][0]
-    if not (note := _note(path, _NOTE)):
-        return None
-    with blame(f"{path} cannot be read"):
-        check_format(note["format_version"], path)
-        return InputConvention.from_stored(note)
-
-
-def notes_of(classifier: Classifier) -> dict[str, str]:
-    data = {"data_sha256": classifier.trained_on} if classifier.trained_on else None
-    return {
-        name: json.dumps({"format_version": FORMAT_VERSION, **note})
-        for name, note in ((_NOTE, classifier.inputs.as_stored()), (_DATA_NOTE, data))
-        if note
-    }
-
-
-def with_notes(content: bytes, classifier: Classifier) -> bytes:
-    """Added to the archive that `content` is, or in a new one at its end."""
-    with zipfile.ZipFile(buffer := io.BytesIO(content), "a") as archive:
-        for name, note in notes_of(classifier).items():
-            archive.writestr(zipfile.ZipInfo(name), note)
-    return buffer.getvalue()
 
 
 def keras_archive(classifier: Classifier) -> bytes:
-    """The `.keras` file, with the input convention in it."""
+    """The `.keras` file, with robot's notes in it."""
     return with_notes(model_to_bytes(classifier.model), classifier)
+
+
+def save_keras(classifier: Classifier, path: Path) -> None:
+    """For a model of robot's own making, which is known to load again."""
+    keep_record(classifier, path.parent)
+    write_file(path, keras_archive(classifier))
 
 
 class ModelWriter:
@@ -127,6 +66,7 @@ class ModelWriter:
     def write(self, folder: Path, stem: str) -> dict[str, Path]:
         """Write the files, each checked by loading it again. Returns them by their role."""
         paths = self.paths(folder, stem)
+        keep_record(self._classifier, folder)
         with blame("The model does not survive saving and reloading"):
             if self._whole:
                 self._write_keras(paths["model"])
@@ -147,7 +87,7 @@ class ModelWriter:
             scratch = Path(folder, "model.weights.h5")
             self._classifier.model.save_weights(scratch)
             self._compare(self._rebuilt_with(scratch))
-            write_file(path, scratch.read_bytes())
+            write_file(path, with_notes(scratch.read_bytes(), self._classifier))
 
     def _write_h5(self, path: Path, original: bytes) -> None:
         """The user's own file with new numbers in it: whatever loaded that, loads this."""
@@ -164,7 +104,7 @@ class ModelWriter:
                 for dataset, at in zip(datasets, places, strict=True):
                     dataset[...] = weights[at].numpy()
         with replacing(path) as partial:
-            partial.write_bytes(buffer.getvalue())
+            partial.write_bytes(with_notes(buffer.getvalue(), self._classifier))
             is_whole = not self._loaded.rebuild and not self._loaded.file
             self._compare(self._reload(partial) if is_whole else self._rebuilt_with(partial))
 

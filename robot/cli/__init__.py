@@ -1,8 +1,10 @@
 """The command line: one short file per command, which parses, calls and prints."""
 
+import argparse
 import signal
 import sys
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -64,11 +66,23 @@ def _with_bare_flags_filled(arguments: list[str]) -> list[str]:
     ]
 
 
+def _mark_reports(arguments: list[str], message: str) -> None:
+    """The flags are read again, since the failure may be that they could not all be parsed."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in ("--junit", "--markdown"):
+        parser.add_argument(flag, type=Path, nargs="?")
+    if paths := list(filter(None, vars(parser.parse_known_args(arguments)[0]).values())):
+        from robot.reporting.for_ci import mark_failed
+
+        mark_failed(paths, message)
+
+
 def run(arguments: list[str]) -> int:
     """Run a command line, and return its exit status."""
     return exit_status(
         lambda: app(_with_bare_flags_filled(arguments), "robot", standalone_mode=False),
         as_json="--json" in arguments,
+        on_failure=lambda message: _mark_reports(arguments, message),
     )
 
 

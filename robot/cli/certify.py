@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from robot.cli import options as o
-from robot.cli.evaluate import JUnit, Markdown, Out, Radii
+from robot.cli.evaluate import Confirm, JUnit, Markdown, Out, Radii
 from robot.cli.options import Text, flag
 from robot.cli.outcome import conclude, point_to_hardened_model, working
 
@@ -25,6 +25,7 @@ def certify(
     eps: Radii = None,
     norm: o.Norm = None,
     require: Require = None,
+    confirm: Confirm = None,
     attack: Attack = None,
     model: o.ModelFlags = None,
     data: o.DataFlags = None,

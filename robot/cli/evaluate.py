@@ -14,9 +14,24 @@ Radii = Annotated[
 ]
 Attack = Annotated[
     Text,
-    flag("Goal", "NAME", "standard (FGSM+PGD), cascade, strong, or an attack from 'robot list'."),
+    flag(
+        "Goal",
+        "NAME",
+        "cascade (the default), standard (FGSM+PGD), strong, queries, or one from 'robot list'.",
+    ),
 ]
-Require = Annotated[Text, flag("Goal", "SHARE", "Exit with status 3 below this robustness.")]
+Require = Annotated[
+    Text, flag("Goal", "SHARE", "Exit with status 3 unless this robustness is shown.")
+]
+Confirm = Annotated[
+    bool | None,
+    flag(
+        "Goal",
+        None,
+        "A requirement must hold with a margin for chance. Default: on.",
+        "--confirm/--no-confirm",
+    ),
+]
 Metrics = Annotated[
     Text,
     flag(
@@ -62,6 +77,7 @@ def evaluate(
     attack: Attack = None,
     require: Require = None,
     require_class: RequireClass = None,
+    confirm: Confirm = None,
     baseline: BaselineFlags = None,
     corruptions: Corruptions = None,
     metrics: Metrics = None,

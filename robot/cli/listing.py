@@ -13,14 +13,14 @@ def list_names(as_json: o.Json = False) -> None:
     from robot.classifier.loading import BUNDLED_MODELS
     from robot.config.layers import presets
     from robot.data import named
-    from robot.evaluation.levels import LEVELS, PROOF
+    from robot.evaluation.levels import LEVELS, PROOF, QUERIES
     from robot.methods import registry
     from robot.reporting.closing import table
 
     sections = {
         "generators": registry.catalogue("generator"),
         "selectors": registry.catalogue("selector"),
-        "attacks": {level.name: level.summary for level in (*LEVELS.values(), PROOF)}
+        "attacks": {level.name: level.summary for level in (*LEVELS.values(), QUERIES, PROOF)}
         | registry.catalogue("attack"),
         "data": {named.SAMPLE: "14,000 images of MNIST, bundled."}
         | dict.fromkeys(named.DOWNLOADS, "Downloaded on first use."),

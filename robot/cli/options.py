@@ -42,7 +42,10 @@ def user_values(
         given["suite"] = given.pop("suite_file")
     places = {name: f"{section}.{name}" for section, names in sections.items() for name in names}
     flags = {places.get(name, name): value for name, value in given.items()}
-    return layers.user_values(context.params["config"], flags, context.params["sets"] or ())
+    file, sets = context.params["config"], context.params["sets"] or ()
+    # A command without the flag runs no code of the user's.
+    trusted = context.params.get("trust_model", True)
+    return layers.user_values(file, flags, sets, trusted, context.info_name)
 
 
 def with_groups(command: Callable[..., int]) -> Callable[..., int]:
@@ -92,7 +95,7 @@ Imports = Annotated[
     flag("Model", "MODULE", "A module with custom layers. Repeatable.", "--import"),
 ]
 TrustModel = Annotated[
-    bool, flag("Model", None, "Let the model file run code, as Lambda layers do.", "--trust-model")
+    bool, flag("Model", None, "Let the model or a settings file run code.", "--trust-model")
 ]
 InputRange = Annotated[
     Pair,
@@ -113,6 +116,10 @@ Data = Annotated[
 ]
 ValidationData = Annotated[Text, flag("Data", "PATH", "The validation split, if it is separate.")]
 TestData = Annotated[Text, flag("Data", "PATH", "The test split, if it is separate.")]
+HeldOut = Annotated[
+    bool | None,
+    flag("Data", None, "Vouch that the model was not trained on these images.", "--held-out"),
+]
 Classes = Annotated[
     Text, flag("Data", "A,B,...", "The classes, in the order of the model's outputs.")
 ]
@@ -129,7 +136,9 @@ Transparency = Annotated[
 Eps = Annotated[
     Text,
     flag(
-        "Goal", "RADIUS", "On pixels in 0..1, as 0.3 or 8/255. Default: the data set's, else 8/255."
+        "Goal",
+        "RADIUS",
+        "On pixels in 0..1, as 0.3 or 8/255. Default: the model's or the data set's, else 8/255.",
     ),
 ]
 Norm = Annotated[Text, flag("Goal", "linf|l2", "The norm of the radius. Default: linf.")]
@@ -157,7 +166,7 @@ MixedPrecision = Annotated[
 ConfigFile = Annotated[Text, flag("Run", "PRESET|FILE", "Settings in YAML; flags override them.")]
 Sets = Annotated[list[str] | None, flag("Run", "KEY=VALUE", "Any setting. Repeatable.", "--set")]
 Json = Annotated[bool, flag("Run", None, "Print the result as one JSON object.", "--json")]
-Samples = Annotated[int | None, flag("Data", "N", "Use a fixed random sample of the split.")]
+Samples = Annotated[int | None, flag("Data", "N", "Use a fixed random sample of this size.")]
 Split = Annotated[Text, flag("Data", "NAME", "train, validation or test. Default: test.")]
 Suite = Annotated[Text, flag("Data", "FILE", "A suite from 'robot fuzz', or from another tool.")]
 SuiteRange = Annotated[Pair, flag("Data", "LOW HIGH", "Black and white in another tool's suite.")]
@@ -168,7 +177,7 @@ SuiteArgument = Annotated[
 Generator = Annotated[Text, flag("Method", "NAME", "What makes the tests. Default: fol-fuzz.")]
 Selector = Annotated[
     Text,
-    flag("Method", "NAME", "What chooses among them. Default: converged in harden, else be-st."),
+    flag("Method", "NAME", "What chooses among them. Default: all in harden, else be-st."),
 ]
 Protocol = Annotated[
     Text, flag("Method", "fresh|paper", "paper: each method, and the measure, as published.")
@@ -206,6 +215,7 @@ DataFlags = Annotated[
         "data": Data,
         "validation_data": ValidationData,
         "test_data": TestData,
+        "held_out": HeldOut,
         "classes": Classes,
         "data_range": DataRange,
         "image_size": ImageSize,

@@ -30,7 +30,9 @@ class _StoppedError(Exception):
     """Carries an interrupt past Typer, which would swallow its message."""
 
 
-def exit_status(command: Callable[[], int | None], as_json: bool) -> int:
+def exit_status(
+    command: Callable[[], int | None], as_json: bool, on_failure: Callable[[str], None]
+) -> int:
     details: dict[str, str] = {}
     try:
         if (status := command() or DONE) != INTERRUPTED:
@@ -47,6 +49,7 @@ def exit_status(command: Callable[[], int | None], as_json: bool) -> int:
         traceback.print_exc()
         status, message = INTERNAL_ERROR, f"The command failed unexpectedly: {error!r}"
     print(plain(message if status == INTERRUPTED else f"Error: {message}"), file=sys.stderr)
+    on_failure(message)
     if as_json:
         kind = "interrupted" if status == INTERRUPTED else "error"
         print(json.dumps({"status": kind, "error": message, **details}))
@@ -80,9 +83,7 @@ def working(context: typer.Context, settings: "Config") -> Iterator["Inputs"]:
         with ConsoleProgress() as progress, redirect_stdout(sys.stderr):
             trusted = context.params.get("trust_model", False)
             placement = Placement(context.params.get("jobs"), context.params.get("scheduler"))
-            inputs = Inputs(settings, listen, trust_model=trusted, placement=placement)
-            inputs.announce_code(context.params.get("config"))
-            yield inputs
+            yield Inputs(settings, listen, trust_model=trusted, placement=placement)
     except (KeyboardInterrupt, Exception) as error:
         if isinstance(error, KeyboardInterrupt):
             raise _StoppedError(error) from None

@@ -2,9 +2,11 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from robot.base import usercode
 from robot.base.records import as_items
+from robot.base.sharing import from_home
 from robot.classifier.loading import BUNDLED_MODELS, is_architecture
 from robot.config.schema import IN_MEMORY
 from robot.config.yaml_text import Values
@@ -50,6 +52,18 @@ def anchored(values: Values, folder: Path) -> Values:
         names = [imports] if isinstance(imports, str) else imports
         values["imports"] = [usercode.anchored(str(name)) for name in names]
     return values
+
+
+def with_short_home(values: Values) -> Values:
+    """With `~` for the user's home folder, in the settings where `anchored` restores it."""
+    keys = {*_PATHS, *_CODE, "imports", "peer_models"} - {"generator", "selector"}
+
+    def shortened(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(shortened, value))
+        return from_home(value) if isinstance(value, str) else value
+
+    return values | {key: shortened(values[key]) for key in keys & values.keys()}
 
 
 def _anchor_models(section: Values, folder: Path) -> Values:

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from robot.base.sharing import shareable
 from robot.config import layers
 from robot.config.schema import CONVENTION, IN_MEMORY, Config
 from robot.methods import registry
@@ -33,9 +34,11 @@ def as_command(command: str, config: Config, trust_model: bool) -> str | None:
             options = defaults[f"{kind}s"].get(name, {})
             defaults[f"{kind}s"][name] = registry.resolve(kind, name, options)[1]
     changed = dict(_changes(values, defaults)) | {k: values[k] for k in _ALWAYS if values[k]}
+    if command == "evaluate":  # Its default follows the model.
+        changed["attack"] = config.attack
     words = ["robot", command]
     for key in sorted(changed, key=lambda key: _FLAGS.index(key) if key in _FLAGS else len(_FLAGS)):
-        words += _words(key, changed[key])
+        words += _words(key, shareable(changed[key]))
     return shlex.join(words + ["--trust-model"] * trust_model)
 
 
@@ -49,8 +52,8 @@ def _changes(values: Mapping[str, Any], usual: Any, prefix: str = "") -> Iterato
 
 
 def _words(key: str, value: Any) -> list[str]:
-    if key == "corruptions":
-        return ["--corruptions"]
+    if key in ("corruptions", "held_out", "confirm"):
+        return [f"--{'no-' * (not value)}{key.replace('_', '-')}"]
     if key not in _FLAGS or value is None:
         is_word = isinstance(value, str) and value.replace("-", "").isidentifier()
         return ["--set", f"{key}={value if is_word else json.dumps(value)}"]

@@ -13,14 +13,17 @@ from robot.base.errors import RobotError, suggest
 from robot.base.records import FORMAT_VERSION, check_format, merged
 from robot.base.resources import bundled
 from robot.base.setting_limits import MAX_FILE_BYTES, MAX_FILES
-from robot.config.anchoring import anchored
+from robot.classifier.loading import is_deployed
+from robot.classifier.notes import read_notes
+from robot.config.anchoring import anchored, with_short_home
 from robot.config.fields import norm_name
 from robot.config.migrate import as_it_ran, without_retired
+from robot.config.named_code import refuse_unasked
 from robot.config.schema import Config
 from robot.config.yaml_text import Values as Values
 from robot.config.yaml_text import nested, parse_value, parse_yaml
 from robot.data import named
-from robot.evaluation.levels import CASCADE, PROOF
+from robot.evaluation.levels import CASCADE, LEVELS, PROOF, STANDARD
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS
 
 _HARDENED_ON = {
@@ -46,6 +49,7 @@ _USUAL: dict[str, Values] = {
     "select": {"keep": 0.1},
     "retrain": {"epochs": 10},
     "certify": {"attack": CASCADE.name},
+    "evaluate": {"attack": CASCADE.name},
 }
 
 
@@ -54,10 +58,17 @@ def presets() -> dict[str, Path]:
 
 
 def user_values(
-    file: str | Path | None, flags: Mapping[str, Any], sets: Sequence[str] = ()
+    file: str | Path | None,
+    flags: Mapping[str, Any],
+    sets: Sequence[str] = (),
+    trusted: bool = False,
+    command: str | None = None,
 ) -> Values:
-    """What the user said, in one mapping. A flag that is `None` was not given."""
-    values = read_config(file) if file else {}
+    """What the user said, in one mapping. A flag that is `None` was not given.
+
+    The file may name code only if it is `trusted`.
+    """
+    values = read_config(file, command) if file else {}
     given = nested({key: value for key, value in flags.items() if value is not None})
     for setting in sets:
         key, equals, text = setting.partition("=")
@@ -80,7 +91,10 @@ def user_values(
         for key, others in _REPLACED_IN_A_GRID.items():
             for other in others if given["compare"].get(key) else ():
                 earlier.pop(other, None)
-    return merged(values, given)
+    values = merged(values, given)
+    if not trusted:
+        refuse_unasked(values, given, file)
+    return values
 
 
 def resolve(values: Values, usual: Values | None = None) -> Config:
@@ -98,14 +112,16 @@ def resolve(values: Values, usual: Values | None = None) -> Config:
     return Config.parse(merged(merged(base, usual or {}), prefer_local_data(values)))
 
 
-def resolve_for(command: str, values: Values, resume: bool = False) -> Config:
+def resolve_for(command: str, values: Values, resume: bool = False, model: Any = None) -> Config:
     """The settings of a command, from the command line or from Python.
 
     Beneath the user's values lies the preset that is named after the command, unless the protocol
-    has its own. A run that resumes gets its settings later, from its folder.
+    has its own. A run that resumes gets its settings later, from its folder. A `model`
+    in memory, or else that of `values`, brings the threat that it was hardened against.
     """
     if resume:
         return Config()
+    values = _with_models_threat(command, values, model or values.get("model"))
     if values.get("threat") and command not in _TAKE_A_THREAT:
         raise RobotError(
             f"robot {command} takes no threat. That is for {', '.join(_TAKE_A_THREAT)}."
@@ -117,7 +133,28 @@ def resolve_for(command: str, values: Values, resume: bool = False) -> Config:
     usual = read_config(preset) if has_preset else _USUAL.get(command, {})
     if command == "harden" and has_preset and values.get("max_minutes"):
         usual["max_rounds"] = ROUNDS_IN_A_BUDGET
+    if command == "evaluate" and _lacks_gradients(values):  # The longer search takes hours.
+        usual = {**usual, "attack": STANDARD.name}
     return resolve(values, usual)
+
+
+def _with_models_threat(command: str, values: Values, model: Any) -> Values:
+    """Its radius takes the place of the default one, so that a suite's own still comes first."""
+    weights = values.get("weights")
+    own = read_notes(model, weights if isinstance(weights, str) else None).threat
+    if not own or values.get("eps") is not None or values.get("threat"):
+        return values
+    if "threat" in own:
+        is_for_a_ball = {"norm", "suite", "metrics", "protocol"} & values.keys()
+        is_for_a_ball |= {values.get("attack", CASCADE.name)} - LEVELS.keys()
+        return values if is_for_a_ball or command not in _TAKE_A_THREAT else own | values
+    norm = {"norm": own["norm"]} if own["norm"] != "linf" and not values.get("suite") else {}
+    return merged(norm | {"default_eps": {own["norm"]: own["eps"]}}, values)
+
+
+def _lacks_gradients(values: Values) -> bool:
+    sides = ("model", "source"), ("baseline", "baseline_source")
+    return any(is_deployed(values.get(key)) and not values.get(source) for key, source in sides)
 
 
 def _protocol_preset(values: Values) -> str | None:
@@ -135,15 +172,18 @@ def prefer_local_data(values: Values) -> Values:
     return values
 
 
-def read_config(source: str | Path) -> Values:
-    """A preset or a YAML file, on top of whatever it `extends`."""
-    return functools.reduce(merged, (values for _, values in files_of(source)), {})
+def read_config(source: str | Path, command: str | None = None) -> Values:
+    """A preset or a YAML file, on top of whatever it `extends`, for this `command`."""
+    return functools.reduce(merged, _layers_of(source, command), {})
 
 
-def files_of(
-    source: str | Path, within: tuple[Path, ...] = (), opened: Iterator[int] | None = None
-) -> list[tuple[Path, Values]]:
-    """Each file of a configuration with its own settings, those that it extends first."""
+def _layers_of(
+    source: str | Path,
+    command: str | None,
+    within: tuple[Path, ...] = (),
+    opened: Iterator[int] | None = None,
+) -> list[Values]:
+    """The settings of each file of a configuration, those that it extends first."""
     opened = opened or count(1)
     if next(opened) > MAX_FILES:
         raise RobotError(f"{within[0]} extends more than {MAX_FILES} files in all.")
@@ -166,19 +206,24 @@ def files_of(
         raise RobotError(f"{path} must hold settings as 'key: value' lines.")
     values = nested(loaded)
     check_format(values.pop("format_version", FORMAT_VERSION), path)
-    if values.pop("command", None):
+    if written_by := values.pop("command", None):
         values = as_it_ran(values)
+    if command in ("evaluate", "certify") and written_by not in (None, command):
+        # What steered a run's training must not weaken a verdict on its result.
+        values.pop("confirm", None)
+        if values.get("attack") in (STANDARD.name, PROOF.name):
+            del values["attack"]
     values = without_retired(values)
     if "trust_model" in values:
         raise RobotError(f"{path}: a file cannot vouch for a model. Pass --trust-model yourself.")
     parents = values.pop("extends", None) or []
     files = []
     for parent in parents if isinstance(parents, list) else [parents]:
-        files += files_of(str(parent), (*within, path.resolve()), opened)
-    return [*files, (path, anchored(values, path.parent))]
+        files += _layers_of(str(parent), command, (*within, path.resolve()), opened)
+    return [*files, anchored(values, path.parent)]
 
 
 def dump(config: Config, command: str) -> str:
-    values = config.model_dump(mode="json")
+    values = with_short_home(config.model_dump(mode="json"))
     header = {"format_version": FORMAT_VERSION, "command": command}
     return yaml.safe_dump(header | values, sort_keys=False, allow_unicode=True)

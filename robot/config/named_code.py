@@ -1,38 +1,30 @@
-"""The Python code that a settings file makes robot run, for the user to read before it does."""
+"""The Python code that settings name. It runs only if the command line asks for it."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from robot.base import usercode
+from robot.base.errors import RobotError, list_names
 from robot.base.records import as_items
-from robot.config import layers
-from robot.config.schema import Config
 from robot.methods.registry import base_name
 
 _NEVER_CODE = (
-    "data",
-    "validation_data",
-    "test_data",
-    "weights",
-    "suite",
-    "classes",
-    "label_column",
+    "data", "validation_data", "test_data", "weights", "suite", "classes", "label_column",
     "class_weight",
-)
+)  # fmt: skip
 
 
-def announcements(source: str | Path | None, config: Config) -> list[str]:
-    """A line for each module that `config` will import because `source`, or a file that it
-    extends, names it."""
-    in_use = set(_modules(config.model_dump()))
-    asking = {
-        module: file
-        for file, values in (layers.files_of(source) if source else ())
-        for module in _modules(values)
-        if module in in_use
-    }
-    return [f"Running the code in {module}, as {file} asks." for module, file in asking.items()]
+def refuse_unasked(values: Mapping[str, Any], asked: Mapping[str, Any], file: object) -> None:
+    """`values` are those that the user `asked` for, on top of those of a settings `file`."""
+    if unasked := sorted(modules_in(values) - modules_in(asked)):
+        raise RobotError(
+            f"{file} would run the code in {list_names(unasked)}. If you trust that file and that "
+            "code, pass --trust-model."
+        )
+
+
+def modules_in(values: Mapping[str, Any]) -> set[str]:
+    return set(_modules(values))
 
 
 def _modules(value: Any, key: str = "") -> Iterator[str]:
@@ -43,9 +35,11 @@ def _modules(value: Any, key: str = "") -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _modules(item, key)
-    elif isinstance(value, str):
-        items = as_items(value.replace("/", ",") if key == "methods" else value)
-        for name in map(base_name, items if key == "methods" else {value, *items}):
+    elif isinstance(value, str) or (key == "imports" and value is not None):
+        text = str(value)
+        items = as_items(text.replace("/", ",") if key == "methods" else text)
+        names = items if key == "methods" else {text, *items}
+        for name in {*names, *map(base_name, names)}:
             if key == "imports":
                 yield usercode.anchored(name)
             elif usercode.is_reference(name):

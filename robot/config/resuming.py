@@ -13,7 +13,7 @@ from robot.evaluation.levels import LEVELS
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
 _FREE = (
     "confirm", "audit", "audit_samples", "audit_seconds", "proof_seconds", "export", "backend",
-    "accelerate",
+    "accelerate", "held_out",
 )  # fmt: skip
 _AXES = ("generators", "selectors", "methods", "seconds", "passes", "keep")
 

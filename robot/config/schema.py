@@ -202,6 +202,8 @@ class Config(Recipe):
     export: Annotated[bool | tuple[str, ...], BeforeValidator(export_kinds)] = False
     """`true` is a SavedModel."""
 
+    held_out: bool = False
+    """The user vouches that the model was not trained on the images that are scored."""
     split: SplitName | None = None
     samples: PositiveInt | None = None
     require: Share | None = None
@@ -259,6 +261,11 @@ class Config(Recipe):
     @property
     def level(self) -> Level:
         return level_named(self.attack, self.threat)
+
+    @property
+    def has_gate(self) -> bool:
+        """Whether `evaluate` or `certify` will pass or fail the model."""
+        return (self.require, self.require_class, self.baseline) != (None, None, None)
 
     @property
     def exported_as(self) -> tuple[str, ...]:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from robot.base.errors import RobotError, list_names
+from robot.base.records import Array
+from robot.data.accounting import LeftOut
 from robot.data.dataset import SPLIT_NAMES, Dataset, Split, SplitName
 
 
@@ -18,6 +20,7 @@ class Splits:
     notes: list[str]
     sources: dict[SplitName, str]
     """Where each came from."""
+    left_out: Sequence[LeftOut] = ()
 
     def __getitem__(self, name: SplitName) -> Split:
         self.require(name)
@@ -27,8 +30,17 @@ class Splits:
         for name in names:
             if name not in self.parts:
                 raise RobotError(f"The data has no {name} split, only {' and '.join(self.parts)}.")
-            if not len(self.parts[name]):
-                raise RobotError(f"The data has too few images to cut a {name} split from it.")
+            check_not_empty(name, self.parts[name], self.left_out)
+
+
+def check_not_empty(name: str, split: Split, left_out: Sequence[LeftOut]) -> None:
+    if not len(split) and left_out:
+        raise RobotError(
+            f"None of the {name} images is held out. Left out {left_out[-1].describe()}. Pass "
+            "images that the model has not seen."
+        )
+    if not len(split):
+        raise RobotError(f"The data has too few images to cut a {name} split from it.")
 
 
 def cut(split: Split, shares: tuple[float, ...]) -> list[Split]:
@@ -59,6 +71,8 @@ def three_splits(dataset: Dataset) -> Splits:
     else:
         parts = {name: dataset.given[name] for name in SPLIT_NAMES if name in dataset.given}
         origin, sources = "as given", {name: dataset.sources[name] for name in parts}
+        if len(parts) == 3 and np.array_equal(parts["validation"].keys, parts["test"].keys):
+            del parts["validation"]
         if "train" in parts and len(parts) == 2:
             held_out: SplitName = "test" if "test" in parts else "validation"
             halves = cut(parts.pop(held_out), (0.5, 0.5))
@@ -66,7 +80,8 @@ def three_splits(dataset: Dataset) -> Splits:
             origin, source = f"the given {held_out} split, halved", sources[held_out]
             sources["validation"] = f"the first half of {source}"
             sources["test"] = f"the second half of {source}"
-    return Splits(parts, origin, notes + overlaps(parts), sources)
+    parts, left_out = disjoint(parts)
+    return Splits(parts, origin, notes, sources, left_out)
 
 
 def lacking_classes(parts: Mapping[Any, Split], class_names: Sequence[str]) -> list[str]:
@@ -82,13 +97,24 @@ def lacking_classes(parts: Mapping[Any, Split], class_names: Sequence[str]) -> l
     return notes
 
 
-def overlaps(parts: Mapping[SplitName, Split]) -> list[str]:
-    notes = []
-    for earlier, later in (("train", "validation"), ("train", "test"), ("validation", "test")):
-        splits = [split for name, split in parts.items() if name in (earlier, later)]
-        if len(splits) == 2 and (shared := int(np.isin(splits[1].keys, splits[0].keys).sum())):
-            notes.append(
-                f"{shared:,} of the {len(splits[1]):,} {later} images are also in {earlier}, "
-                "which flatters the figures."
-            )
-    return notes
+def disjoint(parts: Mapping[SplitName, Split]) -> tuple[dict[SplitName, Split], list[LeftOut]]:
+    """An image that is in several splits stays in the first: train, then validation, then test."""
+    kept: dict[SplitName, Split] = {}
+    left_out = []
+    for name in (one for one in SPLIT_NAMES if one in parts):
+        reason = f"they are in {name}, but also in {' or '.join(kept)}"
+        kept[name], entries = without(parts[name], [one.keys for one in kept.values()], reason)
+        left_out += entries
+    return kept, left_out
+
+
+def without(split: Split, keys: Sequence[Array], reason: str) -> tuple[Split, list[LeftOut]]:
+    """The images that have none of these keys, and an entry for the others."""
+    rows = np.flatnonzero(np.isin(split.keys, np.concatenate([split.keys[:0], *keys])))
+    if not len(rows):
+        return split, []
+    examples = (split.place(rows[0]),)
+    entry = LeftOut(
+        count=len(rows), what="image", reason=reason, examples=examples, may_matter=False
+    )
+    return split.take(np.setdiff1d(np.arange(len(split)), rows)), [entry]

@@ -84,7 +84,11 @@ DENSE_GRID = Level(
     "dense-grid", "dense-grid", "a dense grid with local refinement", "", (_REFINED, _DENSE), 4000,
     opening=_COARSE_GRID,
 )  # fmt: skip
-QUERIES = Level("queries", "queries", "queries alone", "", opening=_FEW_QUERIES)
+QUERIES = Level(
+    "queries", "queries", "queries alone",
+    "For evaluate: rays and square, with no gradients. They can overstate robustness by far.",
+    opening=_FEW_QUERIES,
+)  # fmt: skip
 MANY_QUERIES = Level(
     "many-queries", "many-queries", "many queries alone", "",
     (partial(sequences.run_queries, effort=8),), 9000, opening=_FEW_QUERIES,
@@ -102,6 +106,8 @@ def level_named(name: str, threat: ThreatModel | None = None, by_queries: bool =
         return DENSE_GRID if name == STRONG.name else GRID
     if name == PROOF.name:
         return PROOF
+    if name == QUERIES.name:
+        return MANY_QUERIES
     if name in LEVELS:
         return (MANY_QUERIES if LEVELS[name].steps else QUERIES) if by_queries else LEVELS[name]
     opening = _FEW_QUERIES if by_queries else GRADIENTS

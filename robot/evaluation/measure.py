@@ -1,8 +1,6 @@
-"""Whole evaluations: a figure with its self-checks, a curve over radii, and the timed audit."""
+"""Whole evaluations: a figure with its self-checks, a curve over radii, and a growing sample."""
 
-import math
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,13 +10,10 @@ from robot.base.intervals import interval
 from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.classifier.adapter import Classifier
-from robot.classifier.speed import speed_of
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
-from robot.evaluation.deadline import at_most
 from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.levels import (
-    CASCADE,
     STANDARD,
     Level,
     Opening,
@@ -27,12 +22,14 @@ from robot.evaluation.levels import (
     run_standard,
 )
 from robot.evaluation.sequences import run_single
-from robot.evaluation.trial import PROBE_IMAGES, Failure, Spread, Trial, steps_of
+from robot.evaluation.shards import Shards
+from robot.evaluation.trial import PROBE_IMAGES, Failure, Trial
 from robot.methods.registry import usual_attack
 from robot.methods.suite import Generator, Suite
-from robot.results import Audit, CurvePoint, Measurement, SingleAttack
-from robot.results.events import Advanced, Listener, Stage, ignore
+from robot.results import CurvePoint, Measurement, SingleAttack
+from robot.results.events import Listener, Stage, ignore
 from robot.threats.protocol import ThreatModel
+from robot.workers import Workers
 
 
 class Measured(NamedTuple):
@@ -55,7 +52,7 @@ class Evaluator:
     emit: Listener = ignore
     title: str = "attacking"
     random_fgsm: bool = False
-    spread: Spread | None = None
+    workers: Workers | None = None
     probe_images: int = PROBE_IMAGES
     by_queries: bool = False
 
@@ -65,7 +62,8 @@ class Evaluator:
 
     def trial(self, split: Split) -> Trial:
         task = self.classifier, split, self.threat, self.seed
-        return Trial(*task, self.emit, self.title, self.spread, self.probe_images, self.by_queries)
+        spread = Shards(self.workers, self.classifier, split) if self.workers else None
+        return Trial(*task, self.emit, self.title, spread, self.probe_images, self.by_queries)
 
     def measure(
         self,
@@ -80,6 +78,19 @@ class Evaluator:
 
         Without `probe`, the self-checks of FGSM+PGD leave out their short searches.
         """
+        trials, frozen = self._attacked(split, level, single, smaller_radii, freeze)
+        by_itself = run_single(trials[-1], level.name, single) if single else None
+        return self._checked(trials, level, probe)._replace(single=by_itself, frozen=frozen)
+
+    def _attacked(
+        self,
+        split: Split,
+        level: Level,
+        single: Generator | None,
+        smaller_radii: Sequence[float],
+        freeze: bool = False,
+    ) -> tuple[list[Trial], FrozenSet | None]:
+        """A trial for each radius, from the smallest."""
         smaller = self._at_radii(split, level, single, smaller_radii)
         trial = self.trial(split)
         if smaller:
@@ -88,14 +99,17 @@ class Evaluator:
         if not freeze:
             run_standard(trial, self.random_fgsm)
         level.run(trial)
-        by_itself = run_single(trial, level.name, single) if single else None
+        return [*smaller, trial], frozen
+
+    def _checked(self, trials: Sequence[Trial], level: Level, probe: bool = True) -> Measured:
+        *smaller, trial = trials
         findings = self_check(trial, after_strong=bool(level.steps), probe=probe)
         figures = trial.measurement(level.label, self.class_names).but(
             checks=findings.checks,
             reliable=findings.reliable,
-            curve=tuple(_point(one, level) for one in (*smaller, trial)) if smaller else (),
+            curve=tuple(_point(one, level) for one in trials) if smaller else (),
         )
-        return Measured(figures, by_itself, list(trial.failures.values()), frozen, trial, smaller)
+        return Measured(figures, None, list(trial.failures.values()), None, trial, smaller)
 
     def curve(
         self, split: Split, radii: Sequence[float], level: Level | None = None
@@ -129,27 +143,26 @@ class Evaluator:
         found = attack.generate(self.classifier, seeds, split.labels, self.threat, rng)
         return Suite.score(self.classifier, found, seeds, split.labels, self.threat).fol
 
-    def audit(self, split: Split, seconds: float) -> Audit:
-        """The cascade, portion by portion. One that time cuts off is dropped whole."""
-        self.emit(Stage("testing the result with the cascade", math.ceil(seconds)))
-        began = time.perf_counter()
-        quiet, trials, done = replace(self, emit=ignore), [], 0
-        # Small batches are slow, so start with as many as are sure to fit.
-        speed = speed_of(self.classifier, split.images(slice(32)))
-        size = max(int(0.9 * seconds / (CASCADE.passes * speed.pass_seconds)), 2)
-        with at_most(seconds, self.classifier, lambda spent: self.emit(Advanced(int(spent)))):
-            while done < len(split) and size:
-                portion_began = time.perf_counter()
-                trial = quiet.trial(split.take(slice(done, done + size)))
-                run_standard(trial, self.random_fgsm)
-                CASCADE.run(trial)
-                trials.append(trial)
-                done += len(trial.split)
-                now = time.perf_counter()
-                # Cost follows the images that hold out, so a portion of easy ones proves little.
-                per_image = (now - portion_began) / max(trial.robust.sum(), len(trial.split) / 2)
-                size = max(int(0.8 * (seconds - (now - began)) / per_image), 0)
-        return _audit_of(trials, round(time.perf_counter() - began, 1))
+
+def measure_until(
+    is_settled: Callable[[list[Trial]], bool],
+    sizes: Sequence[int],
+    evaluators: Sequence[Evaluator],
+    split: Split,
+    level: Level,
+    smaller_radii: Sequence[float] = (),
+) -> list[Measured]:
+    """Each model on the same sample of `split`, which grows through `sizes` until it is enough."""
+    so_far: list[list[Trial]] = []
+    for start, stop in zip([0, *sizes], sizes, strict=False):
+        portion = split.take(slice(start, stop))
+        found = [one._attacked(portion, level, None, smaller_radii)[0] for one in evaluators]
+        for earlier, later in zip(so_far, found, strict=False):
+            later[:] = [old.then(new, split) for old, new in zip(earlier, later, strict=True)]
+        so_far = found
+        if is_settled([trials[-1] for trials in so_far]):
+            break
+    return [one._checked(trials, level) for one, trials in zip(evaluators, so_far, strict=True)]
 
 
 def _point(trial: Trial, level: Level) -> CurvePoint:
@@ -160,18 +173,4 @@ def _point(trial: Trial, level: Level) -> CurvePoint:
         robustness=share,
         interval=interval(share, count),
         samples=count,
-    )
-
-
-def _audit_of(trials: list[Trial], seconds: float) -> Audit:
-    if not trials:
-        return Audit(samples=0, seconds=seconds)
-    steps = steps_of(trials)
-    return Audit(
-        samples=sum(len(trial.split) for trial in trials),
-        seconds=seconds,
-        robustness=steps[-1].robustness,
-        interval=steps[-1].interval,
-        standard_robustness=steps[1].robustness,
-        steps=steps,
     )

@@ -7,9 +7,11 @@ flatters only the second. The test looks after half of the sample, and after all
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from robot.base.intervals import lower_bound
+from robot.base.intervals import interval, lower_bound
 from robot.base.records import Array
 
 _FEWEST_IMAGES = 200
@@ -60,9 +62,25 @@ class SequentialTest(NamedTuple):
         total = len(self.survivors)
         if images == total or not robust:
             return lower_bound(robust / images, images)
-        counts = (int(self.survivors.sum()), total), (robust, self._attacked(images))
-        margins = [math.log(k / n / lower_bound(k / n, n, _STRICTNESS)) for k, n in counts]
-        return self.estimate(robust, images) * math.exp(-math.hypot(*margins))
+        return self._end(robust, images, partial(lower_bound, strictness=_STRICTNESS), -1)
+
+    def interval(self, robust: int, images: int) -> tuple[float, float]:
+        """The two-sided 95% interval of the `estimate`."""
+        share, total = float(self.survivors.mean()), len(self.survivors)
+        if images == total:
+            return interval(robust / images, images)
+        highest = interval(share, total)[1]
+        if not robust:
+            return 0.0, min(interval(0, images)[1], highest)
+        low = self._end(robust, images, lambda *part: interval(*part)[0], -1)
+        return low, min(self._end(robust, images, lambda *part: interval(*part)[1], 1), highest)
+
+    def _end(
+        self, robust: int, images: int, end_of: Callable[[float, int], float], sign: int
+    ) -> float:
+        counts = (int(self.survivors.sum()), len(self.survivors)), (robust, self._attacked(images))
+        margins = [math.log(k / n / end_of(k / n, n)) for k, n in counts]
+        return self.estimate(robust, images) * math.exp(sign * math.hypot(*margins))
 
     def _attacked(self, images: int) -> int:
         return int(self.survivors[:images].sum())

@@ -15,6 +15,7 @@ from robot.evaluation.trial import chunks
 from robot.methods.registry import usual_attack
 from robot.metrics.arguments import softmax
 from robot.results.release import (
+    Baseline,
     ChangedImage,
     ClassDifference,
     Conversion,
@@ -73,6 +74,20 @@ def paired(model: Measured, other: Measured, name: str, class_names: Sequence[st
         ),
         reliable=other.figures.reliable,
     )
+
+
+def as_baseline(figures: Paired, tolerance: float) -> Baseline:
+    """Each class has two tests. Together, all of them err one time in forty at most."""
+    error = 0.025 / (2 * len(figures.classes))
+    lost = tuple(
+        one.name
+        for one in figures.classes
+        if any(
+            paired_interval(change.gained, change.lost, one.samples, error)[1] < -tolerance
+            for change in (one.clean_accuracy, one.robustness)
+        )
+    )
+    return Baseline(**dict(figures), tolerance=tolerance, lost_classes=lost)
 
 
 class Likeness(NamedTuple):

@@ -1,8 +1,10 @@
 """`Trial`: attacks in sequence on one set of images, and the figures that result."""
 
+import copy
+import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,6 +66,9 @@ class Tally:
     removed: int = 0
     seconds: float = 0.0
 
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*map(operator.add, astuple(self), astuple(other)))
+
 
 @dataclass
 class Trial:
@@ -93,13 +98,33 @@ class Trial:
         self.opened = self.robust
         """The images that the opening has left."""
 
-    def part(self, rows: slice, title: str) -> "Trial":
+    def part(self, rows: slice, title: str, emit: Listener | None = None) -> "Trial":
         """A trial of some of the images, which goes on from what the attacks have found so far."""
         fresh: dict[str, Any] = {"tallies": {}, "failures": {}, "spread": None}
+        fresh["emit"] = emit or self.emit
         alone = {name: survived[rows] for name, survived in self.alone.items()}
         part = replace(self, split=self.split.take(rows), title=title, alone=alone, **fresh)
         part.robust, part.opened = self.robust[rows], self.opened[rows]
         return part
+
+    def then(self, later: "Trial", split: Split) -> "Trial":
+        """This trial and one of the images that follow, as one trial of the first of `split`."""
+        whole, done = copy.copy(self), len(self.split)
+        whole.split, whole.spread = split.sample(done + len(later.split)), None
+        for mask in ("clean", "robust", "opened"):
+            setattr(whole, mask, np.r_[getattr(self, mask), getattr(later, mask)])
+        whole.alone = {name: np.r_[held, later.alone[name]] for name, held in self.alone.items()}
+        moved = {done + row: failure for row, failure in later.failures.items()}
+        whole.failures = dict([*(self.failures | moved).items()][:_GALLERY_SIZE])
+        whole.tallies = {
+            name: self._tally_of(name) + later._tally_of(name)
+            for name in self.tallies | later.tallies
+        }
+        return whole
+
+    def _tally_of(self, name: str) -> Tally:
+        """An attack that was not needed has left every robust image."""
+        return self.tallies.get(name) or Tally(attacked=int(self.robust.sum()))
 
     def survivors(
         self,
@@ -192,7 +217,7 @@ class Trial:
             standard_robustness=self.standard_robustness,
             fgsm_accuracy=alone.get("fgsm"),
             pgd_accuracy=alone.get("pgd"),
-            steps=steps_of([self]),
+            steps=self.steps(),
             classes=tuple(self._by_class(class_names)),
         )
 
@@ -209,22 +234,19 @@ class Trial:
                     interval=interval(robust, count),
                 )
 
-
-def steps_of(trials: Sequence[Trial]) -> tuple[AttackStep, ...]:
-    """What each attack removed, over trials of one sequence on different images."""
-    count, steps = sum(len(trial.split) for trial in trials), []
-    for name in trials[0].tallies:
-        tallies = [trial.tallies[name] for trial in trials]
-        attacked, removed = sum(t.attacked for t in tallies), sum(t.removed for t in tallies)
-        left = (attacked - removed) / count
-        steps.append(
-            AttackStep(
-                attack=name,
-                attacked=attacked,
-                removed=removed,
-                robustness=left,
-                interval=interval(left, count),
-                seconds=round(sum(tally.seconds for tally in tallies), 2),
+    def steps(self) -> tuple[AttackStep, ...]:
+        """What each attack removed."""
+        count, steps = len(self.split), []
+        for name, tally in self.tallies.items():
+            left = (tally.attacked - tally.removed) / count
+            steps.append(
+                AttackStep(
+                    attack=name,
+                    attacked=tally.attacked,
+                    removed=tally.removed,
+                    robustness=left,
+                    interval=interval(left, count),
+                    seconds=round(tally.seconds, 2),
+                )
             )
-        )
-    return tuple(steps)
+        return tuple(steps)

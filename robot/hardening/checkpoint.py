@@ -117,8 +117,6 @@ class Checkpoint:
     """What those two have learned."""
     corpus: Arrays = ()
     averaged: Arrays = ()
-    met: Arrays = ()
-    """The most robust weights that met the requirement, in case none is ever confirmed."""
     class_weights: Arrays = ()
     seed_source: Arrays = ()
     steering: Arrays = ()

@@ -68,7 +68,7 @@ class Loop:
                 if not stopping.is_annealing(state.progress.history, self._minutes(), self.recipe):
                     state = self._confirm(state)
                 reason = self._stop_reason(state.progress.history)
-                if reason != "met" and self._training_seconds:
+                if reason not in ("met", "few_images") and self._training_seconds:
                     state = self._forecast(state, self._clock.spent() - began, bool(reason))
                 if reason:
                     return reason, state
@@ -190,15 +190,12 @@ class Loop:
             history = list(state.progress.history)
             report = stopping.candidate(history, recipe)
             number, weights = report.round, state.of_candidate(report.round)
-            if stopping.best_met_round(history, recipe) == number:
-                state = replace(state, met=weights)
             is_unconfirmed = stopping.needs_level_check(history, recipe)
             if not is_unconfirmed and not stopping.needs_cascade_check(history, recipe):
-                return self._save(state, state.progress) if state.met else state
+                return state
             goal, verdict = (recipe.target, recipe.strong_samples), None
-            # Once a round has met the requirement, the cascade replaces the short searches.
-            is_first = stopping.best_met_round(history, recipe) is None
-            probe = is_first or not recipe.confirms_by_cascade
+            # Short searches tell if the given model hides its gradient. Later the cascade serves.
+            probe = not number or not recipe.confirms_by_cascade
             with self.classifier.holding(weights), at_most(self._clock.utmost(), self.classifier):
                 level = recipe.level if is_unconfirmed else CASCADE
                 verdict = validator.confirm(number, level, *goal, probe)

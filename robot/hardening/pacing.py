@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
-from robot.base.intervals import samples_to_prove
+from robot.base.intervals import FEWEST_IMAGES, samples_to_prove
 from robot.base.records import Record
 from robot.classifier.speed import Speed
 from robot.evaluation.checks import PROBE_PASSES
@@ -23,7 +23,7 @@ CLOSING_SHARE = 0.2
 _ROUND_SHARE, _CHECK_SHARE, _RATE_SHARE = 0.08, 0.015, 0.05
 _LONGEST_CYCLE, _GRACE = 12.0, 15.0
 _UPDATE_PASSES, _RATE_PROBE_PASSES = 4, 12_000
-_FEWEST_IMAGES = 16
+_FEWEST_CLEAN, _FEWEST_PROBED = 64, 32
 
 _Recipe = TypeVar("_Recipe", bound=Recipe)
 
@@ -92,13 +92,13 @@ class Sizes(Record):
             if fitting < usual and not whole:
                 whole, corpus = fitting, min(corpus, fitting)
         check = _CHECK_SHARE * seconds
-        fewest = max(4 * _FEWEST_IMAGES, samples_to_prove(recipe.target))
+        fewest = max(_FEWEST_CLEAN, samples_to_prove(recipe.target))
         return cls(
             cycle_seeds=cycle,
             round_seeds=whole,
             corpus_seeds=corpus,
             validation_samples=speed.affords(check / 2, 1, validation_images, fewest),
-            class_probe=speed.affords(check / 2, 1, FIRST_PROBE, 2 * _FEWEST_IMAGES),
+            class_probe=speed.affords(check / 2, 1, FIRST_PROBE, _FEWEST_PROBED),
             probe_rate=bool(speed.affords(max(_RATE_SHARE * seconds, 5), _RATE_PROBE_PASSES, 1, 0)),
         )
 
@@ -116,7 +116,7 @@ class Sizes(Record):
 def attacked_images(recipe: Recipe, speed: Speed, available: int) -> int:
     """In each validation."""
     seconds = _CHECK_SHARE * planned_seconds(recipe.max_minutes)
-    fewest = max(_FEWEST_IMAGES, samples_to_prove(recipe.target))
+    fewest = max(FEWEST_IMAGES, samples_to_prove(recipe.target))
     return speed.affords(seconds, recipe.level.opening.passes, available, fewest)
 
 

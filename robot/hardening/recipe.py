@@ -155,9 +155,14 @@ class Recipe(Record):
         return self.bound_share or (_USUAL_BOUND_SHARE if self.proves else None)
 
     @property
+    def is_strict(self) -> bool:
+        """Whether too few images, or test images that refute the target, fail the run."""
+        return self.confirm and not self.rules.judges_by_frozen_set
+
+    @property
     def confirms_by_cascade(self) -> bool:
         """Whether the cascade follows a requirement that is itself under FGSM+PGD."""
-        return self.confirm and self.level is STANDARD and not self.rules.judges_by_frozen_set
+        return self.is_strict and self.level is STANDARD
 
     @property
     def weighs_classes(self) -> bool:

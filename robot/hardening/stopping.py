@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from robot.base.intervals import FEWEST_IMAGES
 from robot.evaluation.levels import CASCADE, GRID
 from robot.hardening.recipe import Recipe
 from robot.results import Confirmation, Round, StopReason
@@ -98,14 +99,6 @@ def needs_cascade_check(history: Sequence[Round], recipe: Recipe) -> bool:
     return is_due and not cascade_check(report, recipe)
 
 
-def best_met_round(history: Sequence[Round], recipe: Recipe) -> int | None:
-    """The most robust round that meets the requirement, or the latest of equals."""
-    rounds = [
-        report for report in reversed(history) if _passed_level_check(report, history[0], recipe)
-    ]
-    return max(rounds, key=_proved_or_robust).round if rounds else None
-
-
 def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = True) -> int:
     """The most robust healthy round, or the earliest of equals."""
     rounds = [
@@ -188,7 +181,8 @@ def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> Sto
     if verdict and _reaches_target(chosen, history[0], recipe):
         cascade = cascade_check(chosen, recipe)
         if verdict.passed and (not recipe.confirms_by_cascade or (cascade and cascade.passed)):
-            return "met"
+            is_ample = (cascade or verdict).samples >= FEWEST_IMAGES
+            return "met" if is_ample or not recipe.is_strict else "few_images"
         # Retraining may cure misleading gradients that it caused, but not those of the design.
         by_design = chosen.round == 0 or verdict.dead_gradients > 0.5
         if by_design and not verdict.reliable:

@@ -109,8 +109,7 @@ def comparison_rows(result: Hardening) -> list[tuple[str, str, str]]:
     rows.append(("Frozen-set accuracy", *frozen))
     if (audit := result.audit) and audit.robustness is not None and audit.interval:
         audited = _bounded(audit.robustness, audit.interval)
-        rows.append((f"The cascade, {audit.samples:,} images", "", audited))
-        rows.append(("  FGSM+PGD on the same images", "", percent(audit.standard_robustness)))
+        rows.insert(1, (f"Robustness, the cascade on {audit.samples:,}", "", audited))
     return rows
 
 

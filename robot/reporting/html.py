@@ -67,7 +67,7 @@ def write_report(run: rundir.RunFolder, result: _Reported) -> Path:
         rows=closing.comparison_rows(result)
         if isinstance(result, Hardening)
         else closing.evaluation_rows(result),
-        audit=audit if audit and audit.samples else None,
+        audit=audit if audit and audit.steps else None,
         rounds_chart=hardening and data_uri("svg+xml", charts.rounds(hardening)),
         curve_chart=curves and data_uri("svg+xml", charts.radius_curves(curves, result.eps)),
         bracket_chart=brackets and data_uri("svg+xml", charts.brackets(brackets)),

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from robot.base.errors import blame
+from robot.base.sharing import shareable
 from robot.reporting import verdicts
 from robot.reporting.text import percent, plain
 from robot.store import rundir
@@ -27,7 +28,7 @@ def render(template: str, run: rundir.RunFolder, **values: Any) -> str:
     }
     environment.globals["hashes"] = _hashes
     with blame(f"{run / rundir.CONFIG} cannot be read"):
-        settings = (run / rundir.CONFIG).read_text(encoding="utf-8").splitlines()
+        settings = shareable((run / rundir.CONFIG).read_text(encoding="utf-8").splitlines())
     return environment.get_template(f"{template}.html.jinja").render(settings=settings, **values)
 
 

@@ -39,9 +39,7 @@ def _strongest(result: _Result) -> tuple[str, int, float, tuple[float, float]]:
     """The attack, the number of images, the robustness and its interval."""
     if not isinstance(result, Hardening):
         return result.attack, result.samples, result.robustness, result.interval
-    # A small audit can, by chance, lie above the figure of the weaker attack on more images.
-    audit, most = result.audit, result.after.robustness
-    if audit and audit.interval and audit.robustness is not None and audit.robustness <= most:
+    if (audit := result.audit) and audit.interval and audit.robustness is not None:
         return "cascade", audit.samples, audit.robustness, audit.interval
     return result.after.attack, result.after.samples, result.after.robustness, result.after.interval
 
@@ -88,7 +86,7 @@ def _found(result: _Result) -> str:
 
 def _against(baseline: Baseline) -> str:
     clean, robust = baseline.clean_accuracy, baseline.robustness
-    is_worse = baseline.is_worse(clean) or baseline.is_worse(robust)
+    is_worse = baseline.is_worse(clean) or baseline.is_worse(robust) or baseline.lost_classes
     return (
         f"The model that it replaces has {clean.other:.1%} and {robust.other:.1%}, so the new one "
         + ("is worse, by more than chance explains." if is_worse else "is not shown to be worse.")

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from robot.base.errors import amount
 from robot.config.schema import Config
+from robot.evaluation.gate import Gate
 from robot.reporting import verdicts
+from robot.reporting.requirements import shortfall
 from robot.reporting.tables import Table
 from robot.reporting.text import percent
 from robot.reporting.verdicts import share
@@ -18,14 +20,15 @@ _WIDE_GAP = 0.2
 """A share of undecided images that calls for an explanation."""
 
 
-def requirements(bracket: Bracket, require: float | None) -> tuple[Requirement, ...]:
-    if require is None:
+def requirements(bracket: Bracket, gate: Gate) -> tuple[Requirement, ...]:
+    if gate.require is None:
         return ()
+    fault = shortfall(gate, bracket.proved, bracket.samples, gate.require)
     requirement = Requirement(
         name="proved",
-        demand=f"At least {share(require)} proved",
-        found=f"{bracket.proved:.1%} of {bracket.samples:,} images",
-        passed=bracket.proved >= require,
+        demand=f"At least {share(gate.require)} proved",
+        found=f"{bracket.proved:.1%} of {bracket.samples:,} images{fault}",
+        passed=bracket.proved >= gate.require and not fault,
     )
     return (requirement,)
 
@@ -35,13 +38,15 @@ def verdict(
     threat: ThreatModel,
     split: str,
     listed: Sequence[Requirement],
-    require: float | None,
+    gate: Gate,
     radius: ProvedRadius | None,
 ) -> str:
-    stated = f"{verdicts.bracket(measured, threat, split)}."
+    stated, require = f"{verdicts.bracket(measured, threat, split)}.", gate.require
     if require is None:
         return stated
     stated = f"Requirement of {share(require)} {'met' if listed[0].passed else 'not met'}: {stated}"
+    if measured.proof and measured.proof.proved >= require and not listed[0].passed:
+        stated += f" That is {listed[0].found}."
     if radius and radius.eps:
         largest = threat.with_size(radius.eps).describe()
         hurried = "" if radius.is_finished else "; time ran out before a larger radius was settled"

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from robot.base.errors import amount
+from robot.base.errors import amount, list_names
+from robot.base.intervals import FEWEST_IMAGES
 from robot.evaluation.levels import PROOF, STANDARD, level_of
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
@@ -14,7 +15,7 @@ from robot.results.release import Difference, Export
 from robot.threats.natural import NaturalChanges
 from robot.threats.protocol import ThreatModel
 
-_BLIND = "the self-checks show that those attacks cannot search this model"
+BLIND = "the self-checks show that those attacks cannot search this model"
 
 
 def attack_name(attack: str) -> str:
@@ -36,8 +37,10 @@ def points(change: Difference) -> str:
     return f"{100 * change.difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
-def figure(measured: Measurement, threat: ThreatModel, split: str) -> str:
+def figure(measured: Measurement, threat: ThreatModel, split: str, available: int = 0) -> str:
     level, images = level_of(measured.attack), f"{measured.samples:,} {split} images"
+    if available > measured.samples:
+        images += f", drawn at random from {available:,},"
     under = f"{level.title} at {threat.describe()}"
     if isinstance(threat, NaturalChanges):
         under = f"{threat.describe()}, searched by {level.title}"
@@ -58,7 +61,7 @@ def bracket(measured: Measurement, threat: ThreatModel, split: str) -> str:
 
 def of_export(export: Export) -> str:
     robustness = export.conversion.robustness
-    doubt = "" if export.reliable else f", but {_BLIND}"
+    doubt = "" if export.reliable else f", but {BLIND}"
     return (
         f"The {export.kind} file keeps {robustness.model:.1%} of {export.conversion.samples:,} "
         f"test images under {attack_name(export.attack)}, and the Keras model "
@@ -76,22 +79,17 @@ def short_exports(exports: Sequence[Export], target: float) -> list[str]:
         ):
             advice.append(
                 f"Conversion to {one.kind} changed robustness by {points(robustness)} points and "
-                f"clean accuracy by {points(clean)}. Gate that file on more images before it ships."
+                f"clean accuracy by {points(clean)}."
             )
     return advice
 
 
-def of_evaluation(
-    measured: Measurement, threat: ThreatModel, split: str, require: float | None
-) -> str:
-    stated = figure(measured, threat, split)
-    if not measured.reliable:
-        opening = "Unreliable" if require is None else f"Requirement of {share(require)} not met"
-        return f"{opening}: {stated}, but {_BLIND}."
-    if require is None:
-        return f"{stated}."
-    outcome = "met" if measured.robustness >= require else "not met"
-    return f"Requirement of {share(require)} {outcome}: {stated}."
+def weak_classes(measured: Measurement, aim: float) -> str:
+    """A sentence, with a space before it, on the classes that keep under half of `aim`."""
+    weak = [c for c in measured.classes if c.robustness < aim / 2 and c.interval[1] < aim]
+    weak.sort(key=lambda one: one.robustness)
+    names = list_names([f"'{one.name}' ({one.robustness:.0%})" for one in weak])
+    return f" Robustness is far lower in the class{'es' * (len(weak) > 1)} {names}." * bool(weak)
 
 
 def goal(recipe: Recipe) -> str:
@@ -108,42 +106,55 @@ def goal(recipe: Recipe) -> str:
 
 
 def of_hardening(
-    met: bool,
-    confirmed: bool | None,
+    reason: StopReason,
     judged_by: str,
-    target: float,
+    recipe: Recipe,
     after: Measurement,
     threat: ThreatModel,
     audit: Audit | None,
+    saved: Round,
 ) -> str:
     """The outcome, and then the test figures, that of the strongest attack first."""
-    outcome, stated = "met" if met else "not met", figure(after, threat, "test")
-    if after.proof:
-        outcome += " on the validation split" * (met == (after.proof.proved < target))
-        return f"Target of {share(target)} {outcome}: {bracket(after, threat, 'test')}."
-    by_cascade = audit.robustness if audit else None
+    met, target, by_cascade = reason == "met", recipe.target, audit.robustness if audit else None
+    reached = after.robustness if by_cascade is None else by_cascade
+    outcome = "met" if met else "not met"
     if judged_by == "frozen-set":
         outcome += " by frozen-set accuracy, which is not robustness"
-    elif judged_by == "fgsm+pgd" and met and confirmed:
-        lowest = min(after.robustness, 1 if by_cascade is None else by_cascade)
-        outcome = "met and confirmed" + " on the validation split" * (lowest < target)
+    elif reason == "refuted":
+        outcome += ", since the test images refute what the validation images showed"
+    elif reason == "few_images":
+        outcome += ", since there are too few validation images to confirm it"
+    elif recipe.confirms_by_cascade and not met and stopping.cascade_check(saved, recipe):
+        outcome += ", since the cascade did not confirm it on the validation images"
+    elif judged_by == "fgsm+pgd" and met and not recipe.confirms_by_cascade:
+        outcome += " on the validation split" * (after.robustness < target)
+        outcome += " under FGSM+PGD, with no confirmation sought"
     else:
-        outcome += " on the validation split" * (met == (after.robustness < target))
-        if judged_by == "fgsm+pgd" and met and confirmed is False:
-            outcome += " under FGSM+PGD, but not confirmed on validation images"
-        elif judged_by == "fgsm+pgd" and met and by_cascade is not None:
-            outcome += " under FGSM+PGD, with no confirmation sought"
-    if audit and by_cascade is not None:
-        stated = (
-            f"{by_cascade:.1%} of {audit.samples:,} test images stay correct under the cascade at "
-            f"{threat.describe()}, and {after.robustness:.1%} of {after.samples:,} under FGSM+PGD"
-        )
+        outcome += " and confirmed" * (met and recipe.confirms_by_cascade)
+        reached = after.proof.proved if after.proof else reached
+        outcome += " on the validation split" * (met == (reached < target))
+    stated = _on_test_images(after, threat, audit)
     if judged_by == "frozen-set" and after.frozen_accuracy is not None:
         stated = f"on the test split it is {after.frozen_accuracy:.1%}, while {stated}"
-    if not after.reliable:
-        blind = _BLIND if by_cascade is None else _BLIND.replace("those attacks", "FGSM and PGD")
-        stated += f", but {blind}"
-    return f"Target of {share(target)} {outcome}: {stated}."
+    weak = weak_classes(after, min(target, after.robustness))
+    return f"Target of {share(target)} {outcome}: {stated}.{weak}"
+
+
+def _on_test_images(after: Measurement, threat: ThreatModel, audit: Audit | None) -> str:
+    if after.proof:
+        return bracket(after, threat, "test")
+    stated, blind = figure(after, threat, "test"), BLIND
+    if audit and audit.robustness is not None:
+        stated = (
+            f"{audit.robustness:.1%} of the test images stay correct under the cascade at "
+            f"{threat.describe()}, going by {audit.samples:,} of them, and {after.robustness:.1%} "
+            f"of {after.samples:,} under FGSM+PGD"
+        )
+        blind = BLIND.replace("those attacks", "FGSM and PGD")
+    elif audit:
+        stated = f"the cascade had time for too few test images to give a figure; {stated}"
+    stated += f", but {blind}" * (not after.reliable)
+    return stated + ", which are too few images to go by" * (after.samples < FEWEST_IMAGES)
 
 
 def sacrificed_classes(
@@ -160,23 +171,6 @@ def sacrificed_classes(
     ]
 
 
-def unconfirmed(
-    reason: StopReason, history: Sequence[Round], recipe: Recipe, resume: str
-) -> list[str]:
-    """For a run that met its requirement, but stopped for this `reason` before a confirmation."""
-    checks = [(r.round, check) for r in history if (check := stopping.cascade_check(r, recipe))]
-    found = "The cascade had no time to check it."
-    if checks:
-        number, check = checks[-1]
-        found = (
-            f"In round {number} the cascade left at most {check.robustness:.1%} of the validation "
-            f"images. That is not surely {share(recipe.target)} or more."
-            if check.reliable
-            else f"In round {number} the cascade could not search this model."
-        )
-    return [found, _why_it_stopped(reason, history[-1], recipe, resume)]
-
-
 def obstacles(
     reason: StopReason,
     history: Sequence[Round],
@@ -190,14 +184,21 @@ def obstacles(
     best = history[stopping.best_round(history, recipe)]
     sturdiest = history[stopping.best_round(history, recipe, within_limit=False)]
     advice = [_why_it_stopped(reason, last, recipe, resume)]
-    doubted = [(r.round, r.confirmation) for r in history if r.confirmation]
+    if reason in ("few_images", "refuted"):
+        return advice
+    checks = ((r.round, stopping.cascade_check(r, recipe) or r.confirmation) for r in history)
+    doubted = [(number, check) for number, check in checks if check]
+    if doubted and doubted[-1][1].passed and recipe.confirms_by_cascade:
+        advice.append(
+            f"Round {doubted[-1][0]} passed under FGSM+PGD, but time ran out to confirm it."
+        )
     if doubted and not doubted[-1][1].passed and reason != "useless_gradients":
         number, level_check = doubted[-1]
         if level_check.reliable:
             advice.append(
                 f"Round {number} passed under {recipe.level.opening.title}, but "
                 f"{attack_name(level_check.attack)} left at most {level_check.robustness:.1%} of "
-                "the validation images."
+                f"the validation images, which is not surely {share(recipe.target)} or more."
             )
         else:
             advice.insert(0, _distrust(number, recipe, resume))
@@ -287,6 +288,16 @@ def of_forecast(forecast: Forecast) -> str:
 
 
 def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str) -> str:
+    if reason == "few_images":
+        return (
+            f"Confirming a target takes {FEWEST_IMAGES} validation images. Pass more, or accept "
+            f"the unconfirmed figure: {resume} --no-confirm"
+        )
+    if reason == "refuted":
+        return (
+            "The validation images may be easier than the test images, or an export may have lost "
+            "robustness. Check both, or train on towards a higher --target."
+        )
     if reason == "callback":
         return f"A callback stopped the run after round {last.round}."
     if (
@@ -326,7 +337,7 @@ def _why_it_stopped(reason: StopReason, last: Round, recipe: Recipe, resume: str
 
 
 def _distrust(number: int, recipe: Recipe, resume: str) -> str:
-    opening = f"Round {number} reached the target under the attacks, but {_BLIND}."
+    opening = f"Round {number} reached the target under the attacks, but {BLIND}."
     if recipe.level.steps:
         return f"{opening} Pass the model without any final rounding or argmax."
     if recipe.rules.judges_by_frozen_set:

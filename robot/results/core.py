@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from robot.base.guesses import about_doubts
 from robot.base.records import FORMAT_VERSION, Record
+from robot.base.sharing import shareable
 from robot.data.accounting import LeftOut
 from robot.results import notebook
 from robot.results.metrics import Changes, Values
@@ -17,8 +18,13 @@ from robot.threats.balls import Norm
 Interval: TypeAlias = tuple[float, float]
 """Two-sided, 95%, by Wilson's method."""
 StopReason: TypeAlias = Literal[
-    "met", "max_rounds", "max_minutes", "plateau", "unstable", "useless_gradients", "callback"
-]
+    "met", "max_rounds", "max_minutes", "plateau", "unstable", "useless_gradients", "callback",
+    "few_images", "refuted",
+]  # fmt: skip
+_NAME_PATHS = {
+    "verdict", "advice", "warnings", "understood", "data", "checks", "baseline", "conversion",
+    "images", "metric_notes",
+}  # fmt: skip
 
 
 class AttackStep(Record):
@@ -222,10 +228,12 @@ class Result(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _says_its_doubts(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if not (sentence := about_doubts(values.get("warnings", ()))):
-            return values
-        return values | {"verdict": f"{values['verdict']} {sentence}", "rests_on_a_guess": True}
+    def _is_fit_to_share(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """It says its doubts, and names no absolute path but those given for its output."""
+        if sentence := about_doubts(values.get("warnings", ())):
+            values = values | {"verdict": f"{values['verdict']} {sentence}"}
+            values["rests_on_a_guess"] = True
+        return values | {key: shareable(values[key]) for key in values.keys() & _NAME_PATHS}
 
     @property
     def calls_for_caution(self) -> bool:
@@ -260,6 +268,8 @@ class Evaluation(Result, Measurement):
     status: Literal["measured", "met", "not_met"]
     require: float | None
     split: str
+    available: int | None = None
+    """The images of that split, of which `samples` were attacked."""
     passes: int | None = None
     """Of all images through the model, in the attacks and self-checks. A gradient counts two."""
     single: SingleAttack | None = None
@@ -313,9 +323,10 @@ class Audit(Record):
     samples: int
     seconds: float
     robustness: float | None = None
+    """The figure under FGSM+PGD, times the share of its survivors that withstand the cascade."""
     interval: Interval | None = None
     standard_robustness: float | None = None
-    """FGSM and PGD alone, on the same images."""
+    """That figure."""
     steps: tuple[AttackStep, ...] = ()
     below_target: bool = False
     next_command: str | None = None
@@ -348,7 +359,7 @@ class Hardening(Result):
 
     def _short_table(self) -> notebook.Rows:
         rows = figures_table({"Before": self.before, "After": self.after})
-        if self.audit and self.audit.samples:
+        if self.audit and self.audit.robustness is not None:
             title = f"Robustness (cascade, {self.audit.samples:,} images)"
             rows.append([title, None, self.audit.robustness])
         return rows

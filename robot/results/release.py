@@ -60,6 +60,8 @@ class Paired(Record):
 
 class Baseline(Paired):
     tolerance: float
+    lost_classes: tuple[str, ...] = ()
+    """Those that are worse beyond chance and the tolerance, however many classes there are."""
 
     def is_worse(self, figure: Difference) -> bool:
         """Beyond chance and the tolerance: the whole interval lies below it."""

@@ -1,7 +1,7 @@
 """The run folder: claimed by one process, written atomically, never overwritten by a new run."""
 
+import functools
 import json
-import shutil
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,10 +16,12 @@ import filelock
 from robot.base.errors import RobotError, blame
 from robot.base.files import PARTIAL_PREFIX, write_file, writing
 from robot.base.records import FORMAT_VERSION, Array, Record
+from robot.classifier import training_record
 from robot.data.archives import load_arrays, read_header, read_member, save_arrays
 from robot.hardening.checkpoint import Checkpoint, Progress
 from robot.results import Round
 from robot.results.events import Confirmed, Event, RoundFinished
+from robot.store.ownership import ModelFiles, remove
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, EVIDENCE, REPORT = "config.yaml", "summary.json", "evidence.npz", "report.html"
@@ -76,7 +78,7 @@ def existing_run(folder: Path, command: str = "harden") -> Iterator["RunFolder"]
         raise RobotError(f"{folder} holds no run of robot {command} to resume.")
     with _locked(folder):
         for leftover in folder.rglob(f"{PARTIAL_PREFIX}*"):
-            _remove(leftover)
+            remove(leftover)
         yield RunFolder(folder)
 
 
@@ -100,16 +102,12 @@ def _refuse_if_used(out: Path) -> None:
 
 
 def _discard(out: Path, created: list[Path]) -> None:
-    for name in (CONFIG, ORIGINAL, _EVENTS, "tensorboard", _LOCK):
-        _remove(out / name)
+    for name in (CONFIG, ORIGINAL, training_record.PATTERN, _EVENTS, "tensorboard", _LOCK):
+        for path in out.glob(name):
+            remove(path)
     with suppress(OSError):
         for folder in created:
             folder.rmdir()
-
-
-def _remove(path: Path) -> None:
-    with suppress(OSError):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 @contextmanager
@@ -133,6 +131,10 @@ class RunFolder:
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
+
+    @functools.cached_property
+    def models(self) -> ModelFiles:
+        return ModelFiles(self.path, [self / SUMMARY, self / f"earlier-{SUMMARY}"])
 
     def replace_config(self, text: str) -> None:
         """A result under other settings is set aside, since the run is no longer finished."""

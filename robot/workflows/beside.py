@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from robot.base.errors import RobotError, flag_of
 from robot.base.files import sha256_of
-from robot.base.guesses import Doubt, concerning
+from robot.base.guesses import Doubt
 from robot.classifier.loading import file_of
 from robot.config.schema import CONVENTION, Config
 from robot.workflows.inputs import Inputs
@@ -21,8 +21,8 @@ _PASSES = 12
 def load_beside(inputs: Inputs, job: Job, key: str) -> Companion:
     """The model of the setting `key`.
 
-    It is fed as the `baseline_` settings say, or as it stores, or else as found by trial. A trial
-    cannot find every convention, so one that is stated for the model holds unless clearly worse.
+    It is fed as the `baseline_` settings say, or else as its file says. Otherwise any convention
+    that is stated for the model holds for it too, unless a trial finds a clearly better one.
     """
     source, flag = inputs.source(key), flag_of(key)
     sample = job.seen.sample(inputs.affordable(job.speed, _PASSES, _SAMPLE))
@@ -33,7 +33,7 @@ def load_beside(inputs: Inputs, job: Job, key: str) -> Companion:
         except RobotError as error:
             if not found and way is ways[-1]:
                 raise RobotError(_with_own_flags(str(error), key)) from None
-    chosen = _likeliest(found[0], found[-1], len(sample), flag)
+    chosen = _likeliest(found[0], found[-1], len(sample))
     if "the class order" in _doubts(chosen.notes) - _doubts(job.warnings):
         raise RobotError(
             f"{flag} {chosen.loaded.name} seems to have its classes in another order than --model. "
@@ -57,26 +57,15 @@ def _ways_to_feed(inputs: Inputs, job: Job, key: str) -> list[Inputs]:
     if is_a_copy or source == inputs.source("model"):
         return [inputs]
     unset = {name: Config.model_fields[name].default for name in CONVENTION}
-    # A range alone is one that the trial tries, and accuracy could not tell it from another.
-    is_unusual = any(getattr(config, name) for name in CONVENTION if name != "input_range")
-    return [inputs] * is_unusual + [replace(inputs, config=config.but(**unset), objects=objects)]
+    is_stated = any(getattr(config, name) for name in CONVENTION)
+    return [inputs] * is_stated + [replace(inputs, config=config.but(**unset), objects=objects)]
 
 
-def _likeliest(as_the_model: Companion, by_itself: Companion, images: int, flag: str) -> Companion:
+def _likeliest(as_the_model: Companion, by_itself: Companion, images: int) -> Companion:
     lead = by_itself.accuracy - as_the_model.accuracy
     noise = 2 * math.sqrt(max(by_itself.accuracy * (1 - by_itself.accuracy), 0.02) / images)
-    if as_the_model is by_itself or by_itself.range_origin.startswith("stored") or lead > noise:
-        return by_itself
-    if lead < -noise or flag != "--baseline":  # A wrong source fails a check of its own.
-        return as_the_model
-    doubt = Doubt.of(
-        "the input convention",
-        "It is fed as --model is",
-        f"It does about as well with {by_itself.classifier.inputs.as_flags()}",
-        "Pass the right flags to settle it",
-    )
-    note = concerning(f"{flag} {as_the_model.loaded.name}", doubt)
-    return as_the_model._replace(notes=[*as_the_model.notes, note])
+    is_known = by_itself.range_origin.startswith(("stored", "as its"))
+    return by_itself if is_known or lead > noise else as_the_model
 
 
 def _doubts(notes: list[str]) -> set[str]:

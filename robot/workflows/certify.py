@@ -16,7 +16,7 @@ from robot.reporting.html import write_report
 from robot.results import Certification
 from robot.results.proofs import ImageOutcome, Outcome
 from robot.store import rundir
-from robot.workflows.evaluate import Files, sampled
+from robot.workflows.evaluate import Files, gate_for, sampled, under_every_guess
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, gallery, prepare, threat_keys
 from robot.workflows.methods import check_level
@@ -25,18 +25,20 @@ _OF_EVALUATE = ("baseline", "source", "require_class", "suite", "metrics", "corr
 
 
 def certify(inputs: Inputs, files: Files) -> Certification:
-    _check_settings(inputs)
     files.check()
+    _check_settings(inputs)
     config = inputs.config.with_radius()
     with rundir.new_run(files.out) if files.out else nullcontext() as run:
         job = sampled(inputs, prepare(inputs, config.split, inputs.config.eps is None))
         known = Proofs(job.prover, job.scored, job.ball, job.emit)
+        if config.has_gate:
+            job.refuse_doubts(tries_rivals=True)
         job.brief(
             method=f"{config.level.title}, then intervals, then CROWN and optimised slopes for up "
             f"to {config.proof_seconds:g} s"
         )
         measured = job.evaluator.measure(job.scored, config.level, None, config.radii[:-1])
-        result = _result(job, config, measured, known)
+        result = under_every_guess(_result(job, config, measured, known), job, inputs, certify)
         result = result.but(
             repeat=as_command("certify", config, inputs.trust_model), paths=files.named()
         )
@@ -71,8 +73,11 @@ def _result(job: Job, config: Config, measured: Measured, known: Proofs) -> Cert
         )
         for row, label in enumerate(job.scored.labels)
     )
-    radius = largest_radius(known, require, trial.clean, config.proof_seconds) if require else None
-    listed = proofs.requirements(last, require)
+    gate, count = gate_for(config, len(job.class_names)), len(job.scored)
+    shares = (proved / count for proved in range(count + 1) if not gate.has_too_few(count))
+    needed = next((one for one in shares if gate.least(one, count) >= (require or 0)), None)
+    radius = largest_radius(known, needed, trial.clean, config.proof_seconds) if needed else None
+    listed = proofs.requirements(last, gate)
     return Certification(
         **dict(figures),
         **threat_keys(job.threat),
@@ -86,7 +91,7 @@ def _result(job: Job, config: Config, measured: Measured, known: Proofs) -> Cert
         brackets=tuple(brackets),
         proved_radius=radius,
         images=images,
-        verdict=proofs.verdict(figures, job.threat, job.scored_name, listed, require, radius),
+        verdict=proofs.verdict(figures, job.threat, job.scored_name, listed, gate, radius),
         advice=tuple(proofs.advice(brackets, radius, config)),
         warnings=(*job.warnings, *job.classifier.notes),
         data=job.data_use,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from robot.base.intervals import FEWEST_IMAGES
 from robot.classifier.speed import Speed
 from robot.config.schema import Config
 from robot.evaluation.checks import PROBE_PASSES
@@ -76,16 +77,24 @@ class ClosingPlan:
     def _compiling_seconds(self) -> float:
         return _NEW_KERNELS * self.speed.compile_seconds * (1 + len(self.config.converted_to))
 
+    @property
+    def _longest_closing(self) -> float:
+        """A slow model gets up to twice the usual share, if that pays for the cascade."""
+        usual = CLOSING_SHARE * planned_seconds(self.config.max_minutes)
+        needed = FEWEST_IMAGES * CASCADE.passes * self.speed.pass_seconds
+        return needed if self._has_audit and usual < needed < 2 * usual else usual
+
     def reserve(self) -> float:
         """The seconds to keep from training."""
-        passes = self.usual_images * self._passes_per_image + PROBE_IMAGES * PROBE_PASSES
+        passes = self.usual_images * self._passes_per_image
+        passes += (not self._has_audit) * PROBE_IMAGES * PROBE_PASSES
         passes += 2 * min(REPORT_SAMPLES, self.test_images) * self._curve_passes
         passes += (
             self._has_audit * min(self.config.audit_samples, self.test_images) * CASCADE.passes
         )
         exported = min(self.config.audit_samples, self.test_images)
         passes += exported * self._passes_for_exports(self._strongest)
-        share = CLOSING_SHARE * planned_seconds(self.config.max_minutes)
+        share = self._longest_closing
         fixed = self.saving_seconds + self._compiling_seconds + _REPORT_SECONDS
         proofs = self.config.proves * self.config.proof_seconds
         return fixed + min(passes * self.speed.pass_seconds + proofs, share)
@@ -111,7 +120,7 @@ class ClosingPlan:
         return ClosingSizes(
             affords(share * seconds, self._passes_per_image, self.usual_images, _FEWEST),
             affords(0.06 * seconds, 2 * self._curve_passes, REPORT_SAMPLES, _FEWEST_CHARTED),
-            probed_images(self.speed, 0.06 * seconds),
+            0 if self._has_audit else probed_images(self.speed, 0.06 * seconds),
             exported,
             level,
             proofs,
@@ -125,5 +134,5 @@ class ClosingPlan:
         )
         wanted = config.audit_seconds
         if wanted == USUAL_AUDIT_SECONDS:
-            wanted = max(wanted, min(needed, CLOSING_SHARE * planned_seconds(config.max_minutes)))
+            wanted = max(wanted, min(needed, self._longest_closing))
         return min(wanted, max(left - _REPORT_SECONDS, _LEAST_SECONDS))

@@ -77,7 +77,7 @@ class _Run:
         self._inputs, self._config, self._run = inputs, inputs.config, run
         self._methods, self._generators = methods, methods["generators"]
         self._cells = plan.cells(self._config)
-        self._resume = resume_command(run.path, inputs.trust_model, "compare")
+        self._resume = resume_command(run.path, inputs.needs_trust, "compare")
 
     def to_the_end(self, eps_is_default: bool) -> Comparison:
         try:

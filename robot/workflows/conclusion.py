@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from robot.base.files import sha256_of, write_file, writing
-from robot.base.records import Array, Arrays
+from robot.base.files import sha256_of, write_file
+from robot.base.records import Array
 from robot.classifier import converting, loading
-from robot.classifier.saving import ModelWriter, export_saved_model, remember_convention
+from robot.classifier.notes import remember
+from robot.classifier.saving import ModelWriter, export_saved_model
 from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.engine.keras_internals import all_layers
 from robot.evaluation import scorecard
+from robot.evaluation.audit import audit
 from robot.evaluation.measure import Measured
 from robot.evaluation.proofs import Proofs
 from robot.hardening import stopping
@@ -24,13 +26,14 @@ from robot.reporting import requirements, verdicts
 from robot.reporting.html import write_report
 from robot.results import Audit, Hardening, Round, StopReason
 from robot.results.events import Stage
+from robot.results.release import Export
 from robot.store import rundir
+from robot.store.ownership import remove
 from robot.workflows import shipping
 from robot.workflows.closing_plan import ClosingPlan, ClosingSizes
 from robot.workflows.job import Job, gallery, threat_keys
 
-INTERIM_MODEL = "best-so-far"
-_MOST_ROBUST = "most-robust"
+_SAVED_MODEL = "saved_model"
 _FROM_PYTHON = (
     "An input was a Python object, so no command can resume this run. In place of that one, "
     "pass the same objects to robot.harden, with resume=True and its flags as keywords."
@@ -40,6 +43,12 @@ _FROM_PYTHON = (
 def resume_command(folder: Path, trust_model: bool, command: str = "harden") -> str:
     trust = " --trust-model" if trust_model else ""
     return f"robot {command} --resume --out {shlex.quote(str(folder))}{trust}"
+
+
+def result_files(writer: ModelWriter, config: Config) -> list[str]:
+    """The names in the run folder that the result will take."""
+    models = [path.name for path in writer.paths(Path(), "model").values()]
+    return models + [converting.FILES.get(kind, _SAVED_MODEL) for kind in config.exported_as]
 
 
 @dataclass(frozen=True)
@@ -58,10 +67,11 @@ class Conclusion:
         self, reason: StopReason, state: Checkpoint, original: Sequence[Array], by_frozen_set: bool
     ) -> Hardening:
         job, config, history = self.job, self.config, state.progress.history
-        best_round, final, met = self._result(reason, state)
-        confirmed = met if config.level.steps else None
-        if config.confirms_by_cascade:
-            confirmed = reason == "met"
+        met = reason == "met"
+        best_round, final = stopping.best_round(history, config), state.best
+        if reason in ("met", "few_images"):
+            best_round = stopping.candidate(history, config).round
+            final = state.of_candidate(best_round)
         deadline = time.perf_counter() + self.clock.for_closing()
         paths = self._write_models(final, state, met)
 
@@ -81,21 +91,23 @@ class Conclusion:
             after, fol_after = self._measure("testing the result", sizes)
         figures = after.figures.but(frozen_accuracy=before.frozen.accuracy(job.classifier))
         job.warn(*verdicts.sacrificed_classes(before.figures, figures, config.max_class_drop))
-        exports = shipping.export(
-            job, config, self.run.path, sizes.exported, sizes.level_for_exports
-        )
+        exports = self._export(sizes)
         paths |= {one.kind: Path(one.path) for one in exports}
-        audit = self._audit(met, self.plan.audit_seconds(deadline - time.perf_counter()))
+        audit = self._audit(after, met, self.plan.audit_seconds(deadline - time.perf_counter()))
+        on_test = requirements.on_test_images(config, figures, audit, exports)
+        if met and not all(one.passed for one in on_test):
+            met, reason = False, "refuted"
+        confirmed = met if config.level.steps or config.confirms_by_cascade else None
 
         judged_by = "frozen-set" if by_frozen_set else config.level.label
         judged_by = config.attack if config.proves else judged_by
         advice = self._advice(reason, history, met)
-        forecast = None if reason == "met" else state.progress.forecast
+        forecast = None if reason in ("met", "refuted", "few_images") else state.progress.forecast
         if forecast and reason in ("max_rounds", "max_minutes", "plateau"):
             advice.append(verdicts.of_forecast(forecast))
         if met and not best_round:
             advice.append("The model met the requirement as it came, and is saved unchanged.")
-        elif history[-1].round and not best_round:
+        elif history[-1].round and not best_round and reason != "refuted":
             advice.insert(
                 1, "No round beat the original within the accuracy limit, so it is saved unchanged."
             )
@@ -104,16 +116,19 @@ class Conclusion:
         if resuming and not self.repeat:
             advice.insert(resuming[0] + 1, _FROM_PYTHON)
         verdict = verdicts.of_hardening(
-            met, confirmed, judged_by, config.target, figures, config.threat, audit
+            reason, judged_by, config, figures, config.threat, audit, history[best_round]
         )
         result = Hardening(
             status="met" if met else "not_met",
             judged_by=judged_by,
             confirmed=confirmed,
-            stop_reason="met" if met else reason,
+            stop_reason=reason,
             verdict=" ".join([verdict, *map(verdicts.of_export, exports)]),
             advice=tuple(advice),
-            requirements=requirements.of_hardening(history, best_round, config, met, confirmed),
+            requirements=(
+                *requirements.of_hardening(history, best_round, config, reason),
+                *on_test,
+            ),
             repeat=self.repeat,
             exports=exports,
             target=config.target,
@@ -144,23 +159,11 @@ class Conclusion:
         self.run.save_evidence(job.class_names, evidence)
         write_report(self.run, result)
         write_file(self.run / rundir.SUMMARY, result.to_json())
-        remember_convention(job.classifier)
+        remember(job.classifier)
         return result
-
-    def _result(self, reason: StopReason, state: Checkpoint) -> tuple[int, Arrays, bool]:
-        """The round to save, its weights, and whether it meets the requirement."""
-        history, config = state.progress.history, self.config
-        if reason == "met":
-            number = stopping.candidate(history, config).round
-            return number, state.of_candidate(number), True
-        if state.met and (unconfirmed := stopping.best_met_round(history, config)) is not None:
-            return unconfirmed, state.met, True
-        return stopping.best_round(history, config), state.best, False
 
     def _advice(self, reason: StopReason, history: Sequence[Round], met: bool) -> list[str]:
         run = history, self.config, self.resume
-        if met and reason != "met" and self.config.confirms_by_cascade:
-            return verdicts.unconfirmed(reason, *run)
         if met:
             return verdicts.unfinished_annealing(*run)
         return verdicts.obstacles(reason, *run, self._frozen_weights(), self.job.class_names)
@@ -171,23 +174,27 @@ class Conclusion:
         run, classifier, history = self.run, self.job.classifier, state.progress.history
         self.job.emit(Stage("saving the model"))
         # An earlier summary or export must never stand beside a model that it does not describe.
-        self._remove(rundir.SUMMARY, rundir.REPORT, *converting.FILES.values())
+        for name in (rundir.SUMMARY, rundir.REPORT):
+            remove(run / name)
         classifier.set_state(final)
-        paths = {"run": run.path, **self.writer.write(run.path, "model")}
-        if converting.SAVED_MODEL in self.config.exported_as:
-            paths["saved_model"] = run / "saved_model"
-            export_saved_model(classifier, paths["saved_model"])
-        self._remove(f"{INTERIM_MODEL}.*", f"{_MOST_ROBUST}.*")
         sturdiest = stopping.best_round(history, self.config, within_limit=False)
-        if not met and sturdiest != stopping.best_round(history, self.config):
-            with classifier.holding(state.most_robust):
-                paths["most_robust_model"] = self.writer.write(run.path, _MOST_ROBUST)["model"]
+        with run.models.adding(alone=True) as folder:
+            files = self.writer.write(folder, "model")
+            if converting.SAVED_MODEL in self.config.exported_as:
+                files["saved_model"] = folder / _SAVED_MODEL
+                export_saved_model(classifier, files["saved_model"])
+            if not met and sturdiest != stopping.best_round(history, self.config):
+                with classifier.holding(state.most_robust):
+                    stem = run.models.free_stem("most-robust")
+                    files["most_robust_model"] = self.writer.write(folder, stem)["model"]
+        paths = {"run": run.path} | {role: run / path.name for role, path in files.items()}
         return paths | {"report": run / rundir.REPORT, "tensorboard": run / "tensorboard"}
 
-    def _remove(self, *patterns: str) -> None:
-        for path in [path for pattern in patterns for path in self.run.path.glob(pattern)]:
-            with writing(path):
-                path.unlink()
+    def _export(self, sizes: ClosingSizes) -> tuple[Export, ...]:
+        with self.run.models.adding() as folder:
+            task = self.job, self.config, folder, sizes.exported, sizes.level_for_exports
+            exports = shipping.export(*task)
+        return tuple(one.but(path=str(self.run / Path(one.path).name)) for one in exports)
 
     def _answers(self, test: Split) -> Array:
         self.job.emit(Stage("comparing answers", len(test), True))
@@ -206,40 +213,39 @@ class Conclusion:
             figures = figures.but(proof=proofs.brackets([measured.trial], sizes.proof_seconds)[0])
         return measured._replace(figures=figures), evaluator.fol_of_attacks(few)
 
-    def _audit(self, met: bool, seconds: float) -> Audit | None:
+    def _audit(self, after: Measured, met: bool, seconds: float) -> Audit | None:
         """None where the figures already come from the cascade or the strong attacks."""
         config = self.config
         if not config.audit or config.level.steps:
             return None
-        images = self.job.splits["test"].sample(config.audit_samples)
-        audit = self.job.evaluator.audit(images, seconds)
-        if audit.robustness is None or audit.robustness >= config.target:
-            return audit
+        found = audit(after.trial, config.audit_samples, seconds)
+        if found.robustness is None or found.robustness >= config.target:
+            return found
         is_frozen = config.rules.judges_by_frozen_set
         command = self._fresh_command() if is_frozen else f"{self.resume} --attack strong"
         # A run that sought confirmation has either got it, or has advice of its own.
         is_needed = met and not config.confirms_by_cascade
-        return audit.but(below_target=True, next_command=command if is_needed else None)
+        return found.but(below_target=True, next_command=command if is_needed else None)
 
     def _fresh_command(self) -> str:
         """A run under the paper's protocol cannot go on under another, so this starts anew."""
         stored = shlex.quote(str(self.run / rundir.CONFIG))
-        trust = " --trust-model" if self.resume.endswith("--trust-model") else ""
-        return f"robot harden --config {stored} --protocol fresh --attack strong{trust}"
+        return f"robot harden --config {stored} --protocol fresh --attack strong{self._trust}"
+
+    @property
+    def _trust(self) -> str:
+        return " --trust-model" if self.resume.endswith("--trust-model") else ""
 
     def _audit_advice(self, audit: Audit | None) -> list[str]:
-        if audit and not audit.samples:
+        if audit and audit.robustness is None:
             seconds = math.ceil(10 * max(self.config.audit_seconds, audit.seconds))
             command = f"{self.resume} --set audit_seconds={seconds}"
             if self.config.max_minutes:
                 model, settings = (
                     shlex.quote(str(self.run / name)) for name in ("model.keras", rundir.CONFIG)
                 )
-                command = f"robot evaluate --config {settings} --model {model} --attack cascade"
-            return [
-                "The cascade ran out of time before it finished any test image. Give it longer: "
-                + command
-            ]
+                command = f"robot evaluate --config {settings} --model {model}{self._trust}"
+            return [f"For a figure under the cascade on test images: {command}"]
         if not audit or not audit.next_command:
             return []
         return [

@@ -1,34 +1,44 @@
 """`evaluate`: measure a model's robustness."""
 
+import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from robot.base.errors import RobotError
-from robot.base.files import check_writable, write_file
+from robot.base.files import write_file
 from robot.classifier.adapter import Classifier
 from robot.config.command_line import as_command
 from robot.config.layers import dump
 from robot.config.schema import Config
 from robot.data.splits import lacking_classes
 from robot.evaluation.corrupted import under_corruptions
-from robot.evaluation.levels import GRADIENTS, LEVELS, Level
-from robot.evaluation.measure import Evaluator, Measured
-from robot.evaluation.shards import Shards
+from robot.evaluation.gate import Gate, looks
+from robot.evaluation.levels import CASCADE, GRADIENTS, LEVELS, QUERIES, Level
+from robot.evaluation.measure import Evaluator, Measured, measure_until
 from robot.evaluation.trial import Failure
 from robot.methods import registry
-from robot.reporting import for_ci, requirements
+from robot.reporting import for_ci, requirements, verdicts
 from robot.reporting.html import write_report
 from robot.results import Certification, Evaluation, Replay
+from robot.results.events import Event, Notice, Understood
 from robot.results.release import Corruptions
-from robot.store import rundir
+from robot.store import ownership, rundir
 from robot.store.suitefile import SuiteFile
+from robot.workers import Placement
 from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import REPORT_SAMPLES, Job, describe_workers, gallery, threat_keys
 from robot.workflows.metrics import Metrics
 from robot.workflows.release import Release, check_release
+
+_IN_THE_FOLDER = (
+    rundir.CONFIG, rundir.SUMMARY, rundir.EVIDENCE, rundir.REPORT, "changed.csv", "images.csv",
+)  # fmt: skip
+
+_Verdict = TypeVar("_Verdict", Evaluation, Certification)
 
 
 class Files(NamedTuple):
@@ -39,29 +49,37 @@ class Files(NamedTuple):
     junit: Path | None = None
     markdown: Path | None = None
 
+    def _reports(self) -> dict[str, Path]:
+        given = {"--junit": self.junit, "--markdown": self.markdown}
+        return {flag: path for flag, path in given.items() if path}
+
+    def begin(self) -> None:
+        """From now on, however the run ends, no earlier report passes for its verdict."""
+        for_ci.mark_failed(self._reports().values(), "It failed, or was stopped.")
+
     def check(self) -> None:
+        self.begin()
         if self.images:
-            export.check_export(self.images)
-        for flag, path in (("--junit", self.junit), ("--markdown", self.markdown)):
-            if path and (path.is_dir() or path == self.out or not for_ci.may_replace(path)):
-                raise RobotError(f"{flag} {path} would overwrite something else. Name a new file.")
-            if path:
-                check_writable(path)
-        if self.junit and self.junit == self.markdown:
-            raise RobotError("--junit and --markdown name the same file.")
+            ownership.check_new_folder(self.images, "--export-images")
+        taken = [self.out, *(self.out / name for name in _IN_THE_FOLDER)] if self.out else []
+        for flag, path in self._reports().items():
+            ownership.check_report(path, flag)
+            if os.path.realpath(path) in map(os.path.realpath, taken):
+                raise RobotError(f"{flag} {path} is taken by another output. Name a new file.")
+            taken.append(path)
 
     def named(self) -> dict[str, str]:
         return {key: str(path) for key, path in self._asdict().items() if path and key != "out"}
 
     def write_for_ci(self, result: Evaluation | Certification) -> None:
-        for path, text in ((self.junit, for_ci.junit), (self.markdown, for_ci.markdown)):
-            if path:
-                write_file(path, text(result))
+        for flag, path in self._reports().items():
+            ownership.check_report(path, flag)
+            write_file(path, (for_ci.junit if flag == "--junit" else for_ci.markdown)(result))
 
 
 def evaluate(inputs: Inputs, files: Files) -> Evaluation:
-    inputs.check_sources(may_be_deployed=True)
     files.check()
+    inputs.check_sources(may_be_deployed=True)
     stored, notes = None, list[str]()
     if inputs.config.suite or files.images:
         inputs, stored = suites.opened(inputs)
@@ -81,35 +99,40 @@ def evaluate(inputs: Inputs, files: Files) -> Evaluation:
         job = sampled(inputs, job)
         metrics.attach(job)
         release = Release(inputs, job)
+        if config.has_gate:
+            job.refuse_doubts(tries_rivals=True)
         job.brief(notes, **describe_workers(workers))
         replay = _replay(job, stored, files.images) if stored else None
         level = release.level(name)
 
-        def measure(evaluator: Evaluator) -> Measured:
-            spread = Shards(workers, evaluator.classifier, job.scored) if workers else None
-            task = job.scored, level, single, config.radii[:-1]
-            return replace(evaluator, spread=spread).measure(*task)
-
-        evaluator, earlier_passes = (
-            release.evaluator(release.model.attacked()),
-            job.classifier.passes,
-        )
-        measured = release.checked(release.model, measure(evaluator))
+        sides = [replace(release.evaluator(release.model.attacked()), workers=workers)]
+        if old := release.baseline:
+            testing = release.evaluator(old.attacked(), "testing the baseline")
+            sides.append(replace(testing, workers=workers))
+        is_sampled = name in (CASCADE.name, QUERIES.name) and not config.samples
+        sizes = looks(len(job.scored)) if is_sampled else [len(job.scored)]
+        gate = gate_for(config, len(job.class_names), len(sizes) - 1)
+        earlier_passes, radii = job.classifier.passes, config.radii[:-1]
+        if single:
+            both = [side.measure(job.scored, level, single, radii) for side in sides]
+        else:
+            both = measure_until(gate.is_settled, sizes, sides, job.scored, level, radii)
+        measured = release.checked(release.model, both[0])
         found: dict[str, Any] = {"passes": job.classifier.passes - earlier_passes, "suite": replay}
         found["conversion"] = release.conversion(measured, level, single)
-        if old := release.baseline:
-            baseline = measure(release.evaluator(old.attacked(), "testing the baseline"))
-            found["baseline"] = release.against_baseline(measured, release.checked(old, baseline))
-            measured = _showing_new_failures(measured, baseline)
+        if old:
+            found["baseline"] = release.against_baseline(measured, release.checked(old, both[1]))
+            measured = _showing_new_failures(measured, both[1])
         if config.corruptions:
             found["corruptions"] = _corruptions(job, old.classifier if old else None, config.seed)
         found["metrics"] = metrics.measure(job, stored, single, name)
         found["metric_notes"] = metrics.notes
         found["repeat"] = as_command("evaluate", config, inputs.trust_model)
-        result = _result(job, measured, level, config, found).but(paths=files.named())
+        result = _result(job, measured, level, config, gate, found).but(paths=files.named())
+        result = under_every_guess(result, job, inputs, evaluate)
         if run:
             write_file(run / rundir.CONFIG, dump(config, "evaluate"))
-            result = _store(run, job, evaluator, measured, result)
+            result = _store(run, job, replace(sides[0], workers=None), measured, result)
         files.write_for_ci(result)
         return result
 
@@ -125,15 +148,44 @@ def _with_attack(inputs: Inputs, config: Config) -> tuple[Config, str, Any]:
             raise registry.unused_options("attack", name)
     if "attack" in inputs.objects:
         single = registry.checked("attack", "given", inputs.objects["attack"])
-    elif config.attack not in LEVELS:
+    elif config.attack not in (levels := [*LEVELS, QUERIES.name]):
         single, options = registry.resolve(
-            "attack", config.attack, config.attacks.get(config.attack, {}), LEVELS
+            "attack", config.attack, config.attacks.get(config.attack, {}), levels
         )
         config = config.but(attacks={config.attack: options})
     name = type(single).__name__ if "attack" in inputs.objects else config.attack
     if inputs.placement and single:
         raise RobotError(f"Workers take --attack standard, cascade or strong, not '{name}'.")
     return config, name, single
+
+
+def under_every_guess(
+    result: _Verdict, job: Job, inputs: Inputs, command: Callable[[Inputs, Files], _Verdict]
+) -> _Verdict:
+    """A pass stands only if the `command` also passes under each convention that is in doubt."""
+    rivals = [rival for doubt in job.doubts for rival in doubt.rivals]
+    if result.status != "met" or not rivals:
+        return result
+
+    def emit(event: Event) -> None:
+        if not isinstance(event, Understood | Notice):
+            inputs.emit(event)
+
+    for flags, settings in rivals:
+        job.emit(Notice(f"Checking the requirements under {flags}.", is_warning=False))
+        config = inputs.config.but(metrics=(), corruptions=False, **settings)
+        again = replace(inputs, config=config, emit=emit, placement=Placement())
+        if command(again, Files()).status != "met":
+            raise RobotError(
+                f"The requirements are met under {job.classifier.inputs.as_flags()}, but not "
+                f"under {flags}, which fits the images about as well. Pass the right flags."
+            )
+    return result.but(verdict=f"{result.verdict} The requirements hold under each rival guess.")
+
+
+def gate_for(config: Config, classes: int, early_looks: int = 0) -> Gate:
+    demands = config.require, config.require_class, config.tolerance
+    return Gate(*demands, classes, config.confirm, early_looks)
 
 
 def sampled(inputs: Inputs, job: Job) -> Job:
@@ -172,17 +224,18 @@ def _replay(job: Job, stored: SuiteFile, images: Path | None) -> Replay:
 
 
 def _result(
-    job: Job, measured: Measured, level: Level, config: Config, found: dict[str, Any]
+    job: Job, measured: Measured, level: Level, config: Config, gate: Gate, found: dict[str, Any]
 ) -> Evaluation:
     figures, single, deployed = measured.figures, measured.single, job.loaded.deployed
     baseline = found.get("baseline")
-    listed = requirements.of_evaluation(figures, config, baseline, job.class_names)
-    advice = ["For a figure that holds, pass --attack strong"] * (
+    listed = requirements.of_evaluation(figures, gate, baseline, job.class_names)
+    advice = ["For a figure that holds, pass --attack cascade"] * (
         not figures.reliable and not level.steps and level.opening is GRADIENTS
     )
     if measured.trial.by_queries and deployed and not found["conversion"]:
         advice.append("For a stronger test, pass the file's Keras model: --source MODEL.keras")
-    verdict = requirements.verdict(figures, job.threat, job.scored_name, config, listed, baseline)
+    stated = verdicts.figure(figures, job.threat, job.scored_name, len(job.scored))
+    verdict = requirements.verdict(figures, stated, gate, listed, baseline)
     return Evaluation(
         **dict(figures),
         **found,
@@ -199,6 +252,7 @@ def _result(
         advice=tuple(advice),
         deployed=deployed.describe() if deployed else None,
         split=job.scored_name,
+        available=len(job.scored),
         single=single,
         success_rate=single.success_rate if single else None,
         median_distance=single.median_distance if single else None,

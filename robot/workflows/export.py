@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from robot.base.errors import RobotError
-from robot.base.files import check_writable, write_file, writing
+from robot.base.files import write_file, writing
 from robot.base.records import Array
 from robot.engine import spill
 from robot.results.events import Advanced, Stage
@@ -17,13 +17,6 @@ from robot.store.suitefile import SuiteFile
 from robot.threats.balls import Threat
 from robot.workflows.job import Job
 from robot.workflows.suites import scored
-
-
-def check_export(folder: Path) -> None:
-    with writing(folder):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise RobotError(f"--export-images needs a new or empty folder, and {folder} is not.")
-    check_writable(folder / "index.csv")
 
 
 def check_exportable(job: Job) -> None:

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from robot.base.errors import RobotError
-from robot.base.files import check_new_file
 from robot.data.named import SAMPLE
 from robot.engine import spill
 from robot.hardening.budget import Budget
 from robot.hardening.fixed_model import FixedModelFuzzer
 from robot.metrics import cc
 from robot.results import Fuzzing
+from robot.store.ownership import check_new_file, check_new_folder
 from robot.store.suitefile import Origin, SuiteFile
 from robot.workflows import export, suites
 from robot.workflows.idle_settings import MethodsInUse
@@ -32,7 +32,7 @@ def fuzz(inputs: Inputs, out: Path | None, images: Path | None, seconds: float |
     if out:
         check_new_file(out, ".npz")
     if images:
-        export.check_export(images)
+        check_new_folder(images, "--export-images")
     with inputs.placement.workers(inputs.emit) as workers:
         job = prepare(replace(inputs, config=config), config.split, config.eps is None, "train")
         if images:

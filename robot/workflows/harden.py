@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from robot.base.errors import Interrupted, RobotError, amount
-from robot.base.intervals import samples_to_prove
+from robot.base.intervals import FEWEST_IMAGES, samples_to_prove
+from robot.base.sharing import shareable
 from robot.bounds.prover import Prover
 from robot.classifier import hub
 from robot.classifier.converting import check_convertible
@@ -36,7 +37,7 @@ from robot.results import Hardening
 from robot.results.events import Event, Notice, Understood
 from robot.store import rundir
 from robot.workflows.closing_plan import ClosingPlan
-from robot.workflows.conclusion import INTERIM_MODEL, Conclusion, resume_command
+from robot.workflows.conclusion import Conclusion, result_files, resume_command
 from robot.workflows.idle_settings import MethodsInUse
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import Job, prepare
@@ -117,7 +118,7 @@ class _Run:
     def __init__(self, inputs: Inputs, methods: dict[str, Any], run: rundir.RunFolder) -> None:
         self._inputs, self._config, self._run, self._methods = inputs, inputs.config, run, methods
         self._clock = Clock.of(self._config.max_minutes, started=inputs.started)
-        self._resume_command = resume_command(run.path, inputs.trust_model)
+        self._resume_command = resume_command(run.path, inputs.needs_trust)
         self._latest: Checkpoint | None = None
         self._saved_at = time.monotonic()
         self._identity: dict[str, str] = {}
@@ -128,6 +129,7 @@ class _Run:
             job = prepare(self._with_model(), "validation", eps_is_default, reported="test")
             set_up, sizes = self._check_and_brief(job)
             began, writer = time.perf_counter(), job.ready_to_retrain(self._config.unfreeze)
+            self._run.models.check(result_files(writer, self._config))
             try_exports(job, self._config)
             plan = ClosingPlan(
                 self._config, job.speed, len(job.splits["test"]), time.perf_counter() - began
@@ -176,12 +178,19 @@ class _Run:
         config = self._config = with_choices_made(config, job, set_up)
         self._identity = job.identity() | set_up.identity()
         self._latest = self._run.load_checkpoint(self._identity)
+        if not self._latest:  # A stored run can no longer change how its model is fed.
+            job.refuse_doubts()
         named = ({getattr(config, kind): self._methods[kind]} for kind in ("generator", "selector"))
         notes = MethodsInUse("harden", config, job.subject(), *named).warnings()
         if config.target <= job.scored.majority_share():
             notes.append(
                 f"Always answering with the commonest class has a robustness of "
                 f"{job.scored.majority_share():.1%}, so this target proves little."
+            )
+        if config.is_strict and len(job.scored) < FEWEST_IMAGES:
+            notes.append(
+                f"There are only {len(job.scored)} validation images, and it takes {FEWEST_IMAGES} "
+                "to confirm a target. The run will harden the model, but cannot end as met."
             )
         notes += unhonoured(callbacks := checked(self._inputs.objects.get("callbacks", ())))
         if self._latest and self._latest.progress.had_callbacks and not callbacks:
@@ -238,7 +247,7 @@ class _Run:
             job.classifier.get_state(),
             layers.dump(self._config, "harden"),
         )
-        board = TensorBoardLog(self._run / "tensorboard", text, config.target)
+        board = TensorBoardLog(self._run / "tensorboard", shareable(text), config.target)
         self._run.replace_config(text)
         self._run.write_events(self._latest.progress.history if self._latest else ())
         if self._latest:
@@ -304,4 +313,5 @@ class _Run:
             self._run.save_checkpoint(self._latest, self._identity, self._config)
             job.classifier.runner.on_batch = lambda images: None
             job.classifier.set_state(self._latest.best)
-            writer.write(self._run.path, INTERIM_MODEL)
+            with self._run.models.adding() as folder:
+                writer.write(folder, self._run.models.free_stem("best-so-far"))

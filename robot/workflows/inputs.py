@@ -13,6 +13,7 @@ from robot.base import usercode
 from robot.base.errors import RobotError, blame, list_names, missing
 from robot.base.guesses import Doubt
 from robot.classifier import fitting, hub
+from robot.classifier.faithfulness import check_against_predict
 from robot.classifier.inputs import InputConvention
 from robot.classifier.loading import (
     LoadedModel,
@@ -21,17 +22,17 @@ from robot.classifier.loading import (
     load_model,
     load_weights,
 )
-from robot.classifier.saving import stored_convention
+from robot.classifier.notes import read_notes
 from robot.classifier.shapes import InputShape
 from robot.classifier.speed import Speed, speed_of
-from robot.config.named_code import announcements
+from robot.config.named_code import modules_in
 from robot.config.schema import CONVENTION, IN_MEMORY, Config
 from robot.data import named
 from robot.data.dataset import Dataset, Request, Split, SplitName
 from robot.data.loading import load_dataset
 from robot.engine.keras_internals import is_from_applications
 from robot.hardening.pacing import planned_seconds
-from robot.results.events import Advanced, Listener, Notice, Passes, Stage
+from robot.results.events import Advanced, Listener, Passes, Stage
 from robot.store.suitefile import Origin
 from robot.workers import Placement
 
@@ -60,10 +61,17 @@ class Inputs:
     def __post_init__(self) -> None:
         engine.prefer(self.config.backend, self.config.accelerate)
 
-    def announce_code(self, file: str | Path | None) -> None:
-        """Say which of the user's modules will run because the settings `file` names them."""
-        for line in announcements(file, self.config):
-            self.emit(Notice(line, is_warning=False))
+    @property
+    def needs_trust(self) -> bool:
+        """Whether its stored settings will work only with `--trust-model`."""
+        return self.trust_model or bool(modules_in(self.config.model_dump()))
+
+    def unless_stated(self, notes: Sequence[str]) -> list[str]:
+        """An order that the user has stated is no guess, though another may do better."""
+        config = self.config
+        channels = config.channel_order or config.baseline_channel_order
+        stated = {"the class order": config.classes, "the channel order": channels}
+        return [str(one) if stated.get(getattr(one, "about", "")) else one for one in notes]
 
     def source(self, key: str) -> Any:
         value = getattr(self.config, key)
@@ -176,6 +184,8 @@ class Inputs:
             origin = "its range found by clean loss" if is_stated else "found by clean loss"
         if hub.preprocessor_of(model) is not None and (convention.std or convention.preprocess):
             fitted.notes.append("The model's own preprocessor runs after the one that you stated.")
+        if not loaded.deployed:
+            check_against_predict(fitted.classifier, images)
         return replace(fitted, speed=speed), origin
 
     def affordable(self, speed: Speed, passes: int, usual: int) -> int:
@@ -188,7 +198,13 @@ class Inputs:
         if isinstance(preprocess, str):
             preprocess = usercode.import_object(preprocess)
         stated = config.input_range or config.mean or config.std or preprocess
-        stored = None if stated else stored_convention(self.source("model"), loaded.file)
+        notes = read_notes(self.source("model"), config.weights)
+        if notes.preprocess and not stated:
+            raise RobotError(
+                f"The model was trained with --preprocess ({notes.preprocess}), which its file "
+                "cannot hold. Pass that flag again, with any --input-range, --mean and --std."
+            )
+        stored = None if stated else notes.convention
         origin = "stored in the model" if stored else "as stated" if config.input_range else ""
         seed_suite = None if stated or stored else self.seed_suite
         if (

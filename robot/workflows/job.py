@@ -13,18 +13,21 @@ import numpy as np
 
 from robot import engine
 from robot.base.errors import RobotError, list_names
+from robot.base.guesses import Doubt
 from robot.base.records import Array
 from robot.bounds.prover import Prover
 from robot.classifier import hub, loading
 from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
-from robot.classifier.saving import ModelWriter, was_trained_on
+from robot.classifier.notes import read_notes
+from robot.classifier.saving import ModelWriter
 from robot.classifier.shapes import input_shape
 from robot.classifier.speed import Speed
+from robot.classifier.training_record import TrainingRecord
 from robot.config.schema import Config, DefaultRadii
 from robot.data.dataset import Dataset, Split, SplitName
-from robot.data.splits import Splits, lacking_classes, three_splits
+from robot.data.splits import Splits, lacking_classes
 from robot.engine.keras_internals import all_layers
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.trial import Failure
@@ -36,6 +39,7 @@ from robot.threats.balls import Threat
 from robot.threats.natural import NaturalChanges
 from robot.workers import Workers
 from robot.workflows import data_use
+from robot.workflows.held_out import History, signs_of_memory, splits_for
 from robot.workflows.inputs import ENOUGH_TO_JUDGE, Inputs, describe_device
 from robot.workflows.peers import describe_model, load_peers
 
@@ -64,6 +68,8 @@ class Job:
     threat: Threat | NaturalChanges
     data_use: DataUse
     speed: Speed
+    record: TrainingRecord | None
+    """Of the training that robot has given the model before."""
     warnings: list[str] = field(default_factory=list)
 
     def subject(self) -> Subject:
@@ -87,10 +93,14 @@ class Job:
             "input convention": self.classifier.inputs.describe(),
         }
 
-    def ready_to_retrain(self, unfreeze: bool) -> ModelWriter:
+    def ready_to_retrain(self, unfreeze: bool, *more_keys: Array) -> ModelWriter:
+        """`more_keys` are of images beside the training split that it will train on."""
         if not unfreeze and not self.classifier.model.trainable_weights:
             raise RobotError("Every layer of the model is frozen. Pass --unfreeze to train them.")
-        self.classifier.trained_on = self.provenance["data_sha256"]
+        trained, classifier = (self.splits["train"].keys, *more_keys), self.classifier
+        classifier.record = TrainingRecord.of(trained, self.scored.keys, self.record)
+        classifier.given_weights = self.provenance["weights_sha256"]
+        classifier.threat = {key: value for key, value in threat_keys(self.threat).items() if value}
         self.emit(Stage("checking that the model saves and reloads"))
         writer = ModelWriter(
             self.loaded, self.classifier, self.scored.images(slice(self.speed.affords(0, 3, 16, 2)))
@@ -111,6 +121,18 @@ class Job:
         self.emit(Understood(self.understood))
         pending, self.warnings = [*self.warnings, *notes], []
         self.warn(*pending)
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        """The guesses that could change a verdict. An encoding changes only names."""
+        return [n for n in self.warnings if isinstance(n, Doubt) and n.about != "the encoding"]
+
+    def refuse_doubts(self, tries_rivals: bool = False) -> None:
+        """Before a verdict that passes or fails the model."""
+        doubts = [one for one in self.doubts if not (tries_rivals and one.rivals)]
+        if doubts:
+            topics = " and ".join(dict.fromkeys(doubt.about for doubt in doubts))
+            raise RobotError(f"A guess about {topics} cannot decide a pass. {' '.join(doubts)}")
 
     def report_radii(self) -> list[float]:
         radii = {self.threat.eps * share for share in (0, 0.25, 0.5, 0.75, 1, 1.25)}
@@ -145,13 +167,11 @@ def prepare(
     config, loaded = inputs.config, inputs.read_model()
     shape = input_shape(loaded.model)
     dataset = inputs.read_data(shape)
-    splits = three_splits(dataset)
-    data_sha256 = dataset.fingerprint()
-    # Images that robot trained any of the models on must not be among those scored.
-    models = ("model",) if reported else ("model", "source", "baseline", "baseline_source")
-    records = [was_trained_on(inputs.source(key), data_sha256) for key in models]
-    robot_trained_on_it = any(records) or (None if None in records else False)
-    chosen = data_use.choose(dataset, splits, scored_name, usual, robot_trained_on_it, reported)
+    data_sha256, hashes = dataset.fingerprint(), loading.hashes(loaded)
+    others = () if reported else ("source", "baseline", "baseline_source")
+    models = ["model", *(key for key in others if inputs.source(key) is not None)]
+    history = History(inputs, models, hashes["weights_sha256"])
+    splits, chosen = splits_for(inputs, dataset, data_sha256, history, scored_name, usual, reported)
     scored, name = chosen.parts[chosen.scored], chosen.scored
     config.threat.check_fits(scored.shape)
     count = 4 * max(batch_size(math.prod(scored.shape)), 32)
@@ -171,8 +191,12 @@ def prepare(
     else:
         accuracy = clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, names)
     sample_name = name if len(scored) >= min(50, len(seen)) else "of the given"
-    account = data_use.account(dataset, chosen.parts, chosen.sources, reported or name)
-    notes = [*loaded.notes, *dataset.notes, *chosen.notes, *fitted.notes]
+    used = chosen.parts, chosen.sources, reported or name, chosen.left_out
+    account = data_use.account(dataset, *used)
+    notes = [*loaded.notes, *dataset.notes, *chosen.notes, *inputs.unless_stated(fitted.notes)]
+    is_a_test = (reported or scored_name or usual) == "test" and not inputs.seed_suite
+    if is_a_test and len(dataset.given) == 1 and not (history.of_model or config.held_out):
+        notes += signs_of_memory(classifier, sample)
     notes += lacking_classes(chosen.parts, names) if reported else []
     classifier.mixed_precision = bool(config.mixed_precision)
     layout = "" if shape.layout == "channels last" else f", {shape.layout}"
@@ -182,13 +206,13 @@ def prepare(
         f"{classifier.inputs.describe()} ({range_origin}){hub.describe_preprocessor(loaded.model)}",
         **data_use.opening_lines(config, account, chosen.origin),
         "classes": f"{len(names)}: {list_names(names)}",
-        "threat": describe_threat(config, eps_is_default),
+        "threat": describe_threat(config, eps_is_default, _is_models_threat(inputs)),
         "accuracy": f"{accuracy:.1%} clean, on {len(sample):,} {sample_name} images",
         "device": describe_device(inputs.config.mixed_precision),
     }
     provenance = {
         **versions(),
-        **loading.hashes(loaded),
+        **hashes,
         "data_sha256": data_sha256,
     }
     peers = load_peers(inputs, dataset, seen.sample(count), names, notes)
@@ -207,17 +231,24 @@ def prepare(
     return Job(
         loaded, classifier, splits, scored, name, evaluator, names, understood, provenance,
         inputs.emit, seen, tuple(peer for _, peer in peers), config.fol_form, dataset,
-        config.threat, account, fitted.speed, notes,
+        config.threat, account, fitted.speed, history.of_model, notes,
     )  # fmt: skip
+
+
+def _is_models_threat(inputs: Inputs) -> bool:
+    own = read_notes(inputs.source("model"), inputs.config.weights).threat
+    return own == {key: value for key, value in threat_keys(inputs.config.threat).items() if value}
 
 
 def _only(dataset: Dataset) -> Split:
     return next(iter(dataset.given.values()))
 
 
-def describe_threat(config: Config, eps_is_default: bool) -> str:
+def describe_threat(config: Config, eps_is_default: bool, is_models_own: bool = False) -> str:
     if config.natural_changes:
         return f"{config.threat.describe()}, searched by {config.level.title}"
+    if is_models_own:
+        return f"{config.threat.describe()}, at which the model was hardened"
     usual = getattr(DefaultRadii(), config.norm) == config.ball.eps
     origin = f", the {'default' if usual else 'preset radius'}; --eps sets another"
     return config.threat.describe() + origin * eps_is_default

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from robot.base.errors import RobotError
-from robot.base.files import write_file
 from robot.classifier import hub
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_for
 from robot.classifier.heads import fit_linear
 from robot.classifier.inputs import InputConvention
-from robot.classifier.saving import keras_archive
+from robot.classifier.saving import save_keras
 from robot.classifier.shapes import input_shape
 from robot.classifier.speed import speed_of
+from robot.classifier.training_record import TrainingRecord
 from robot.data.splits import Splits, three_splits
 from robot.engine import keras
 from robot.evaluation.trial import chunks
@@ -51,8 +51,8 @@ def save_with_head(inputs: Inputs, out: Path, check: Callable[[Splits], None]) -
         task = hub.with_new_head(task, classes)
         _fit_head(inputs, task, convention, splits, classes)
     classifier = Classifier(task, convention, "logits")
-    classifier.trained_on = dataset.fingerprint()
-    write_file(out, keras_archive(classifier))
+    classifier.record = TrainingRecord.of([splits["train"].keys], splits["validation"].keys)
+    save_keras(classifier, out)
 
 
 def _fit_head(

@@ -62,7 +62,8 @@ def load_companion(
         accuracy = clean_accuracy_or_refuse(fitted, sample.images(), sample.labels, class_names)
     except RobotError as error:
         raise RobotError(f"{flag} {name}: {str(error).removeprefix(f'{name} ')}") from None
-    notes = [concerning(f"{flag} {loaded.name}", note) for note in (*loaded.notes, *fitted.notes)]
+    found = *loaded.notes, *inputs.unless_stated(fitted.notes)
+    notes = [concerning(f"{flag} {loaded.name}", note) for note in found]
     fitted.classifier.runner.on_batch = lambda images: inputs.emit(Passes(images))
     return Companion(loaded, fitted.classifier, origin, accuracy, notes)
 

@@ -8,9 +8,9 @@ from robot.classifier import loading
 from robot.classifier.adapter import Classifier
 from robot.classifier.deployed import Steered
 from robot.config.schema import CONVENTION
-from robot.evaluation.levels import Level, level_named
+from robot.evaluation.levels import QUERIES, Level, level_named
 from robot.evaluation.measure import Evaluator, Measured
-from robot.evaluation.side_by_side import Likeness, likeness, paired
+from robot.evaluation.side_by_side import Likeness, as_baseline, likeness, paired
 from robot.methods.attacks.rays import RayS
 from robot.methods.attacks.square import Square
 from robot.results import Check
@@ -19,6 +19,9 @@ from robot.workflows.beside import load_beside
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.peers import Companion
+
+_COMPARED = 2000
+"""The most images on which a file is held against its source, before the attacks."""
 
 
 class Side(NamedTuple):
@@ -63,6 +66,13 @@ def check_release(inputs: Inputs, single: Any) -> None:
             f"--attack {config.attack} needs gradients, which a deployed file lacks. Pass its "
             "Keras model with --source, or use --attack square or rays."
         )
+    is_asked = single or config.attack == QUERIES.name or config.natural_changes
+    if is_blind and config.has_gate and not is_asked:
+        raise RobotError(
+            "A deployed file without its source can only be sent queries, which miss many "
+            "failures, so their figure passes no gate. Pass its Keras model with --source (for a "
+            "baseline, --baseline-source), or accept the weaker test with --attack queries."
+        )
     if loading.is_deployed(inputs.source("model")) and (config.metrics or config.original):
         raise RobotError("--metrics and --original are for Keras models. Compare with --baseline.")
     if inputs.placement and any(
@@ -83,10 +93,10 @@ class Release:
             source = self._load("baseline_source")
             self.baseline = Side(old.loaded.name, old.classifier, is_deployed, source)
         self._sides = [side for side in (self.model, self.baseline) if side]
-        self.by_queries = not inputs.config.natural_changes and not all(
-            s.has_gradients for s in self._sides
-        )
-        if self.by_queries and any(side.has_gradients for side in self._sides):
+        is_blind = not all(side.has_gradients for side in self._sides)
+        is_asked = inputs.config.attack == QUERIES.name
+        self.by_queries = not inputs.config.natural_changes and (is_blind or is_asked)
+        if self.by_queries and not is_asked and any(side.has_gradients for side in self._sides):
             job.warnings.append(
                 "One of the two models has no gradients, so both get the same weaker test, by "
                 "queries. For a stronger one, pass --source or --baseline-source."
@@ -106,7 +116,12 @@ class Release:
         job, level = self._job, level_named(name, self._job.threat, self.by_queries)
         for side in self._sides:
             if side.source:
-                task = side.source.classifier, job.scored, job.threat, self._inputs.config.seed
+                task = (
+                    side.source.classifier,
+                    job.scored.sample(_COMPARED),
+                    job.threat,
+                    self._inputs.config.seed,
+                )
                 self._likeness[side.name] = likeness(side.classifier, *task)
         unlike = [name for name, found in self._likeness.items() if not found.is_close]
         if not unlike or self._inputs.config.natural_changes or self.by_queries:
@@ -149,19 +164,15 @@ class Release:
         if not (source := self.model.source):
             return None
         evaluator = self.evaluator(source.classifier, "testing the source")
-        measured = evaluator.measure(self._job.scored, level, single)
+        measured = evaluator.measure(file.trial.split, level, single)
         beside = paired(file, measured, source.loaded.name, self._job.class_names)
         return self._likeness[self.model.name].beside(beside)
 
     def against_baseline(self, model: Measured, old: Measured) -> Baseline:
         assert self.baseline
         job, tolerance = self._job, self._inputs.config.tolerance
-        beside = paired(model, old, self.baseline.name, job.class_names)
-        result = Baseline(**dict(beside), tolerance=tolerance)
+        result = as_baseline(paired(model, old, self.baseline.name, job.class_names), tolerance)
         if not result.reliable:
             faults = " ".join(check.message for check in old.figures.checks if not check.passed)
             job.warn(f"The baseline's figure fails its self-checks, and may be too high. {faults}")
-        for what, key in (("Clean accuracy", "clean_accuracy"), ("Robustness", "robustness")):
-            if worse := [one.name for one in result.classes if result.is_worse(getattr(one, key))]:
-                job.warn(f"{what} is below the baseline's in these classes: {list_names(worse)}.")
         return result

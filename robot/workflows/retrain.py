@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from robot.base.errors import RobotError, amount
-from robot.base.files import check_new_file
 from robot.base.randomness import image_keys, stream
-from robot.classifier.saving import remember_convention
+from robot.classifier.notes import remember
 from robot.evaluation import scorecard
 from robot.hardening.retraining import Retrainer, check_losses
 from robot.reporting import verdicts
 from robot.results import Retraining
+from robot.store.ownership import check_new_file
 from robot.store.suitefile import SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
@@ -40,7 +40,8 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
         method=f"{amount(config.epochs, 'epoch')} on the training images and "
         + amount(len(stored.suite), "test")
     )
-    writer, classifier = job.ready_to_retrain(config.unfreeze), job.classifier
+    seeds = [] if stored.seeds is None else [image_keys(stored.seeds)[stored.suite.seed_indices]]
+    writer, classifier = job.ready_to_retrain(config.unfreeze, *seeds), job.classifier
     for path in writer.paths(out.parent, out.stem).values() if out else []:
         check_new_file(path, path.suffix)
 
@@ -62,7 +63,7 @@ def retrain(inputs: Inputs, out: Path | None) -> Retraining:
     if out:
         paths = writer.write(out.parent, out.stem)
     after = replace(job.evaluator, title="testing the result").measure(test).figures
-    remember_convention(classifier)
+    remember(classifier)
     return Retraining(
         verdict=f"After retraining, {verdicts.figure(after, config.ball, 'test')}.",
         norm=config.norm,

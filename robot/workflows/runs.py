@@ -12,6 +12,7 @@ from robot.base.errors import RobotError, blame
 from robot.base.files import write_file
 from robot.base.records import merged
 from robot.config import layers, migrate
+from robot.config.named_code import refuse_unasked
 from robot.config.resuming import refusal
 from robot.config.schema import Config
 from robot.config.yaml_text import Values, parse_yaml
@@ -70,7 +71,8 @@ def _resumed_inputs(
             "start a new run."
         ) from None
     inputs = replace(inputs, config=rule(merged(known, stored), asked))
-    inputs.announce_code(path)
+    if not inputs.trust_model:
+        refuse_unasked(inputs.config.model_dump(), asked, path)
     return inputs
 
 

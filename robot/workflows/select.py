@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot.base.errors import RobotError
-from robot.base.files import check_new_file
 from robot.base.randomness import stream
 from robot.classifier.loading import BUNDLED_MODEL
 from robot.methods import selectors
@@ -13,6 +12,7 @@ from robot.methods.generators import Traits
 from robot.methods.subject import bound
 from robot.results import Selection
 from robot.results.events import Notice, Stage
+from robot.store.ownership import check_new_file, check_new_folder
 from robot.store.suitefile import SuiteFile
 from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs
@@ -28,7 +28,7 @@ def select(inputs: Inputs, out: Path | None, images: Path | None, count: int | N
     if out:
         check_new_file(out, ".npz")
     if images:
-        export.check_export(images)
+        check_new_folder(images, "--export-images")
     inputs, stored = suites.opened(inputs)
     needs_model = bool(Traits.of(selector).bind) or not stored.is_scored or images
     if needs_model or "model" in config.model_fields_set:

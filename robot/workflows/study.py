@@ -85,7 +85,7 @@ class _Run:
     def __init__(self, runner: StudyRunner, run: rundir.RunFolder) -> None:
         self._runner, self._config, self._run = runner, runner.inputs.config, run
         self._cells, self._emit = plan.cells(self._config), runner.inputs.emit
-        self._resume = resume_command(run.path, runner.inputs.trust_model, "study")
+        self._resume = resume_command(run.path, runner.inputs.needs_trust, "study")
         self._understood: dict[str, str] = {}
         self._warnings: list[str] = []
         self._samples = 0
@@ -115,7 +115,9 @@ class _Run:
         self._warnings = [*dataset.notes, *splits.notes[len(dataset.given) == 1 and not own :]]
         self._warnings += lacking_classes(splits.parts, dataset.class_names)
         reported = config.split or "test"
-        self._data_use = data_use.account(dataset, splits.parts, splits.sources, reported)
+        self._data_use = data_use.account(
+            dataset, splits.parts, splits.sources, reported, splits.left_out
+        )
         dataset = replace(
             dataset,
             given=dict(splits.parts.items()),

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from robot.base.errors import RobotError, blame, list_names, suggest
-from robot.base.files import check_new_file, write_file
 from robot.base.randomness import stream
 from robot.base.records import Rng
 from robot.classifier import architectures
 from robot.classifier.adapter import Classifier
 from robot.classifier.inputs import InputConvention
-from robot.classifier.saving import keras_archive, remember_convention
+from robot.classifier.notes import remember
+from robot.classifier.saving import save_keras
 from robot.classifier.shapes import InputShape
+from robot.classifier.training_record import TrainingRecord
 from robot.config.schema import TrainRecipe
 from robot.data.dataset import Split
 from robot.data.splits import Splits, lacking_classes, three_splits
@@ -27,6 +28,7 @@ from robot.hardening.set_up import sample_weights
 from robot.hardening.training import Batch, Trainer, batches
 from robot.results import Training
 from robot.results.events import Advanced, Listener, Notice, Stage, Understood
+from robot.store.ownership import check_new_file
 from robot.workflows import data_use
 from robot.workflows.inputs import Inputs, describe_device
 
@@ -61,7 +63,7 @@ def train(
         model = architectures.build(
             recipe.architecture, splits["train"].shape, len(names), recipe.width
         )
-    account = data_use.account(dataset, splits.parts, splits.sources, "test")
+    account = data_use.account(dataset, splits.parts, splits.sources, "test", splits.left_out)
     width = "" if recipe.width == 1 else f" at width {recipe.width:g}"
     understood = {
         "model": f"{recipe.architecture}{width}: {model.count_params():,} weights, output softmax",
@@ -71,14 +73,13 @@ def train(
         "device": describe_device(inputs.config.mixed_precision),
     }
     emit(Understood(understood))
-    warnings = [*dataset.notes, *(splits.notes if len(dataset.given) > 1 else splits.notes[1:])]
-    warnings += lacking_classes(splits.parts, names)
+    warnings = [*dataset.notes, *lacking_classes(splits.parts, names)]
     for warning in warnings:
         emit(Notice(warning))
 
     classifier, began = Classifier(model, InputConvention(), "softmax"), time.perf_counter()
     classifier.mixed_precision = bool(config.mixed_precision)
-    classifier.trained_on = dataset.fingerprint()
+    classifier.record = TrainingRecord.of([splits["train"].keys], splits["validation"].keys)
     trainer, accuracy = Trainer(classifier), 0.0
     epochs = 0
     with at_most(max(seconds, _LEAST_SECONDS), classifier):
@@ -90,9 +91,9 @@ def train(
     if epochs < recipe.epochs:
         emit(Notice(f"--max-minutes cut the clean training short, in epoch {epochs + 1}."))
     test = splits["test"].sample(None if seconds == math.inf else 32)  # harden tests it again.
-    remember_convention(classifier)
+    remember(classifier)
     if out:
-        write_file(out, keras_archive(classifier))
+        save_keras(classifier, out)
     return Training(
         architecture=recipe.architecture,
         epochs=recipe.epochs,

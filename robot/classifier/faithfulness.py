@@ -1,0 +1,44 @@
+"""The check that robot's way of calling a model gives the answers of its own `predict`."""
+
+import numpy as np
+
+from robot import engine
+from robot.base.errors import RobotError, blame
+from robot.base.randomness import stream
+from robot.base.records import Array, Tensor
+from robot.classifier.adapter import Classifier
+from robot.classifier.outputs import as_declared, call_model
+from robot.engine import keras, ops
+from robot.engine.keras_internals import all_layers
+
+_IMAGES, _NOISE = 8, 0.01
+
+
+def check_against_predict(classifier: Classifier, images: Array) -> None:
+    """Refuse a model whose `predict` does more than call it.
+
+    Half of the images get noise, which shows a step that leaves 8-bit images as they are.
+    """
+    model, clean = classifier.model, images[:_IMAGES]
+    noise = stream(0, "predict").uniform(-_NOISE, _NOISE, clean.shape).astype(np.float32)
+    fed = np.asarray(classifier.inputs.apply(np.concatenate([clean, (clean + noise).clip(0, 1)])))
+
+    def called(batch: Tensor) -> Tensor:
+        return ops.cast(call_model(model, batch, training=False), "float32")
+
+    compiler = engine.Compiler()
+    ours, again = (compiler(called, fed) for _ in range(2))
+    with blame("model.predict fails on these images, so no figure would describe it"):
+        outputs = keras.tree.flatten(model.predict(as_declared(model, fed), verbose=0))
+        theirs = np.asarray(outputs[0], np.float32)
+    is_exact = all(layer.compute_dtype in ("float32", "float64") for layer in all_layers(model))
+    # A model that is random at inference cannot agree more closely than with itself.
+    size, spread = (np.nan_to_num(np.abs(one)).max() for one in (ours, again - ours))
+    slack = (2e-3 if is_exact else 5e-2) * size + 4 * spread
+    if theirs.size != ours.size or not np.allclose(
+        theirs.reshape(ours.shape), ours, rtol=0, atol=slack, equal_nan=True
+    ):
+        raise RobotError(
+            "model.predict gives other answers than calling the model does, so no figure would "
+            "describe it. If the model overrides predict or predict_step, move that work into call."
+        )

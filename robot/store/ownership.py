@@ -1,0 +1,161 @@
+"""The one place that decides whether a path which the user can name may be written or removed.
+
+robot writes where nothing is, and replaces or removes only what it wrote itself. It knows a report
+by its first lines, and a model in a run folder by the hash that it noted when it wrote it.
+"""
+
+import hashlib
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from robot.base.errors import RobotError, blame
+from robot.base.files import PARTIAL_PREFIX, sha256_of, write_file, writing
+from robot.classifier.notes import read_notes
+
+_REPORT = re.compile(
+    rb"## Robustness: (passed|FAILED|measured)\r?\n"
+    rb'|<\?xml[^>]*>\s*<testsuites>\s*<testsuite name="robot '
+)
+_HASHES = ".written.json"
+
+
+def check_writable(path: Path) -> None:
+    with writing(path):
+        tempfile.TemporaryFile(dir=next(p for p in path.absolute().parents if p.exists())).close()
+
+
+def check_new_file(path: Path, suffix: str) -> None:
+    """Refuse, before the work, an `--out` that could not take its result."""
+    if path.suffix != suffix:
+        raise RobotError(f"--out takes the name of a {suffix} file, not {path}.")
+    with writing(path):
+        if path.exists() or path.is_symlink():
+            raise RobotError(f"{path} exists, and is never overwritten. Name another with --out.")
+    check_writable(path)
+
+
+def check_new_folder(folder: Path, flag: str) -> None:
+    with writing(folder):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise RobotError(f"{flag} needs a new or empty folder, and {folder} is not.")
+    check_writable(folder / "file")
+
+
+def is_own_report(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return bool(_REPORT.match(file.read(200)))
+    return False
+
+
+def check_report(path: Path, flag: str) -> None:
+    """It may take the place of an earlier report, or of an empty file."""
+    with writing(path):
+        is_free = not path.exists() or (path.is_file() and not path.stat().st_size)
+    if not is_free and not is_own_report(path):
+        raise RobotError(f"{flag} {path} would overwrite something else. Name a new file.")
+    check_writable(path)
+
+
+class ModelFiles:
+    """The models, exports and records that robot has put into a run folder."""
+
+    def __init__(self, folder: Path, summaries: Iterable[Path]) -> None:
+        """A run from before the hashes were noted is known by its `summaries`."""
+        self._folder, self._list = folder, folder / _HASHES
+        with blame(f"{self._list} is damaged"):
+            self._hashes: dict[str, list[str]] = (
+                dict(json.loads(self._list.read_bytes()))
+                if self._list.exists()
+                else _of_an_earlier_release(folder, summaries)
+            )
+
+    def _is_foreign(self, path: Path) -> bool:
+        if path.is_symlink():
+            return True
+        return path.exists() and _hash_of(path) not in self._hashes.get(path.name, ())
+
+    def check(self, names: Iterable[str]) -> None:
+        for name in names:
+            if self._is_foreign(path := self._folder / name):
+                raise RobotError(
+                    f"{path} is not the one that this run wrote, and is never overwritten. Move it "
+                    "out of the folder."
+                )
+
+    def free_stem(self, stem: str) -> str:
+        """`stem`, with a number if a file of the user's has that name."""
+        stems = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+        return next(s for s in stems if not any(map(self._is_foreign, self._folder.glob(f"{s}.*"))))
+
+    @contextmanager
+    def adding(self, alone: bool = False) -> Iterator[Path]:
+        """Yield a scratch folder, whose files move in together. If `alone`, the earlier ones go."""
+        scratch = self._folder / f"{PARTIAL_PREFIX}models"
+        try:
+            with writing(self._folder):
+                remove(scratch)
+                scratch.mkdir()
+            yield scratch
+            with writing(self._folder):
+                self._move_in(scratch, alone)
+        finally:
+            remove(scratch)
+
+    def _move_in(self, scratch: Path, alone: bool) -> None:
+        new = {path.name: _hash_of(path) for path in scratch.iterdir()}
+        moving = [name for name in new if not _holds(self._folder / name, new[name])]
+        self.check(moving)
+        # Noted first, so that the files are known whenever the process dies.
+        for name in moving:
+            self._hashes.setdefault(name, []).append(new[name])
+        write_file(self._list, json.dumps(self._hashes))
+        for path in list(self._folder.iterdir()) if alone else ():
+            if path.name in self._hashes.keys() - new.keys() and not self._is_foreign(path):
+                remove(path)
+        for name in moving:
+            if (self._folder / name).is_dir():
+                remove(self._folder / name)
+            (scratch / name).replace(self._folder / name)
+
+
+def remove(path: Path) -> None:
+    """For callers that know the path to be robot's own."""
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _holds(path: Path, digest: str) -> bool:
+    return path.exists() and _hash_of(path) == digest
+
+
+def _hash_of(path: Path) -> str:
+    if not path.is_dir():
+        return sha256_of(path)
+    listed = [(inner.name, _hash_of(inner)) for inner in sorted(path.iterdir())]
+    return hashlib.sha256(repr(listed).encode()).hexdigest()
+
+
+def _of_an_earlier_release(folder: Path, summaries: Iterable[Path]) -> dict[str, list[str]]:
+    """A summary gives the hash of the model and of each export, and only names the others."""
+    found: dict[str, list[str]] = {}
+    for summary in summaries:
+        with suppress(RobotError), blame("A summary is missing or damaged"):
+            stored = json.loads(summary.read_bytes())
+            for role, name in stored["paths"].items():
+                path, key = folder / Path(name).name, role.replace("model", "hardened")
+                if role not in ("run", "report", "tensorboard") and path.exists():
+                    known = stored["provenance"].get(f"{key}_file_sha256") or _hash_of(path)
+                    found.setdefault(path.name, []).append(known)
+    for path in (folder / f"{stem}.keras" for stem in ("model", "best-so-far", "most-robust")):
+        with suppress(RobotError):
+            if path.name not in found and read_notes(path).is_by_robot:
+                found[path.name] = [_hash_of(path)]
+    return found
