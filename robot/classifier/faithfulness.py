@@ -11,7 +11,7 @@ from robot.classifier.outputs import as_declared, call_model
 from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers
 
-_IMAGES, _NOISE = 8, 0.01
+_IMAGES, _NOISE, _TINY = 8, 0.01, 1e-30
 
 
 def check_against_predict(classifier: Classifier, images: Array) -> None:
@@ -31,10 +31,12 @@ def check_against_predict(classifier: Classifier, images: Array) -> None:
     with blame("model.predict fails on these images, so no figure would describe it"):
         outputs = keras.tree.flatten(model.predict(as_declared(model, fed), verbose=0))
         theirs = np.asarray(outputs[0], np.float32)
+    if ours.min() >= 0 and ours.max() <= 1:  # A sure answer shows changes only in its logarithm.
+        ours, again, theirs = (np.log(np.maximum(one, _TINY)) for one in (ours, again, theirs))
     is_exact = all(layer.compute_dtype in ("float32", "float64") for layer in all_layers(model))
     # A model that is random at inference cannot agree more closely than with itself.
     size, spread = (np.nan_to_num(np.abs(one)).max() for one in (ours, again - ours))
-    slack = (2e-3 if is_exact else 5e-2) * size + 4 * spread
+    slack = (2e-4 if is_exact else 5e-2) * max(size, 1) + 4 * spread
     if theirs.size != ours.size or not np.allclose(
         theirs.reshape(ours.shape), ours, rtol=0, atol=slack, equal_nan=True
     ):
