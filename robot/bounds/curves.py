@@ -36,7 +36,7 @@ def _exponential(function: Callable[[Tensor], Tensor], alpha: float) -> Curve:
         function,
         lambda low, high, slope: [0.0, ops.log(ops.maximum(slope / (alpha or 1), _TINY))],
         is_rising=alpha >= 0,
-        is_smooth=True,
+        scale=max(abs(alpha), 1.0),
     )
 
 
@@ -55,7 +55,7 @@ def _sampled(function: Callable[[Tensor], Tensor], curvature: float) -> Curve:
     def missed(lower: Tensor, upper: Tensor) -> Tensor:
         return curvature / 8 * ops.square(start_and_step(lower, upper)[1])
 
-    return Curve(function, grid, is_rising=False, is_smooth=True, missed=missed)
+    return Curve(function, grid, is_rising=False, scale=1.0, missed=missed)
 
 
 _Function = Callable[[Tensor], Tensor]
@@ -69,13 +69,13 @@ CURVES: dict[str, Callable[[_Function, Any], Curve]] = {
     "relu6": lambda f, _: piecewise_linear(f, 0, 6),
     "absolute": lambda f, _: piecewise_linear(f, 0, is_rising=False),
     "hardtanh": lambda f, _: piecewise_linear(f, -1, 1),
-    "hardsigmoid": lambda f, _: piecewise_linear(f, -3, 3),
-    "hardsilu": lambda f, _: Curve(f, lambda low, high, k: [-3.0, 3.0, 3 * k - 1.5], False, True),
-    "sigmoid": lambda f, _: Curve(f, lambda low, high, k: _where_sigmoid_has(k), is_smooth=True),
+    "hardsigmoid": lambda f, _: Curve(f, lambda *_: [-3.0, 3.0], scale=1.0),
+    "hardsilu": lambda f, _: Curve(f, lambda low, high, k: [-3.0, 3.0, 3 * k - 1.5], False, 1.0),
+    "sigmoid": lambda f, _: Curve(f, lambda low, high, k: _where_sigmoid_has(k), scale=1.0),
     "tanh": lambda f, _: Curve(
-        f, lambda low, high, k: _where_sigmoid_has(k / 4, scale=2), is_smooth=True
+        f, lambda low, high, k: _where_sigmoid_has(k / 4, scale=2), scale=1.0
     ),
-    "softplus": lambda f, _: Curve(f, lambda low, high, k: [_logit(k)], is_smooth=True),
+    "softplus": lambda f, _: Curve(f, lambda low, high, k: [_logit(k)], scale=1.0),
     "elu": lambda f, owner: _exponential(f, float(getattr(owner, "alpha", 1))),
     "selu": lambda f, _: _exponential(f, _SELU_SLOPE),
     "silu": lambda f, _: _sampled(f, 0.5),

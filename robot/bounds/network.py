@@ -11,7 +11,8 @@ from robot.base.errors import RobotError, brief
 from robot.base.records import Array, Tensor
 from robot.bounds import rules
 from robot.bounds.curves import CURVES
-from robot.bounds.operations import Affine, Maximum, Operation
+from robot.bounds.operations import Affine, Curve, Maximum, Operation
+from robot.bounds.predicting import Modes
 from robot.classifier import hub
 from robot.classifier.adapter import Classifier
 from robot.classifier.graphs import Call, NoRuleError, walk
@@ -72,6 +73,11 @@ def agree(ours: Array, theirs: Array) -> bool:
     return np.allclose(ours, theirs, rtol=0, atol=1e-3 * largest, equal_nan=True)
 
 
+def probes(shape: rules.Shape) -> Array:
+    """A few images of noise, the same at every call."""
+    return np.random.default_rng(0).random((_PROBES, *shape), np.float32)
+
+
 class _Value(NamedTuple):
     node: int
     logits: int | None = None
@@ -85,8 +91,7 @@ class _Builder:
 
     def __init__(self, shape: rules.Shape) -> None:
         self.nodes = [Node(rules.weightless(lambda x: x), (), shape)]
-        probes = np.random.default_rng(0).random((_PROBES, *shape), np.float32)
-        self._values = [ops.convert_to_tensor(probes)]
+        self._values = [ops.convert_to_tensor(probes(shape))]
 
     def add(self, operation: Operation, inputs: Sequence[int], layer: Any = None) -> int:
         given = [self._values[at] for at in inputs]
@@ -108,6 +113,8 @@ class _Builder:
                 raise NoRuleError("it brings in a constant other than zero")
             if operation.has_weights and output.size != math.prod(given[0].shape):  # It broadcasts.
                 operation = replace(operation, is_one_to_one=False)
+        if not isinstance(operation, Curve):
+            operation = operation.counted([values[:2] for values in given])
         self.nodes.append(Node(operation, tuple(inputs), output.shape[1:], layer))
         self._values.append(ops.convert_to_tensor(output))
         return len(self.nodes) - 1
@@ -134,7 +141,7 @@ class _Builder:
 def network_of(classifier: Classifier, shape: rules.Shape) -> Network:
     """For images of this shape, with the classifier's preprocessing.
 
-    Raises `RobotError`, which names the first layer that has no rule.
+    Raises `RobotError`, which names what `predict` does that no rule can follow.
     """
     builder, model, head = _Builder(shape), classifier.model, classifier.head
     pixels = keras.Input(shape)
@@ -149,8 +156,9 @@ def network_of(classifier: Classifier, shape: rules.Shape) -> Network:
     if (dtype := getattr(model, "inputs", None) and model.inputs[0].dtype) not in (None, "float32"):
         raise RobotError(f"The model takes {dtype} images, and a proof assumes float32.")
     try:
-        start = walk(preparation, builder, [_Value(PIXELS)], ())
-        [end] = walk(model, builder, start, tuple(preparation.outputs))
+        modes = Modes(classifier, ops.convert_to_tensor(probes(shape)))
+        start = walk(preparation, builder, [_Value(PIXELS)], (), mode=modes)
+        [end] = walk(model, builder, start, tuple(preparation.outputs), mode=modes)
     except NoRuleError as error:
         raise RobotError(f"No proof can pass {error.describe()}.") from error
     logits = end.logits if head in ("softmax", "sigmoid", "sigmoids") else end.node

@@ -4,17 +4,19 @@ Forwards, `interval` maps a box around each input to one around the output. Back
 takes coefficients A of shape (n, S, *output), for S linear functions of each of n images, and gives
 coefficients B for each input and a constant c, such that A . output >= sum(B . input) + c.
 
-`rounding` is the error that one operation may make, over the sum of the magnitudes of its terms.
+Where `rounds` is set, both hold for the values that the model computes in float32, and allow for
+their own rounding too. Training leaves that out.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from robot import engine
 from robot.base.records import Tensor
+from robot.bounds.rounding import APPROXIMATION, UNDERFLOW, lost, lost_in_dot
 from robot.engine import ops
 
 Relaxed: TypeAlias = tuple[list[Tensor], Tensor]
@@ -24,7 +26,8 @@ class Box(NamedTuple):
     lower: Tensor
     upper: Tensor
     slack: Tensor | None = None
-    """The most that rounding in the operation which gave these values can have moved them."""
+    """The most that rounding in the operation which gave these values can have moved them, plus
+    what one pass of bounds through it, in either direction, can lose for a coefficient of 1."""
 
     @property
     def magnitude(self) -> Tensor:
@@ -46,6 +49,12 @@ def dot(coefficients: Tensor, values: Tensor) -> Tensor:
     return ops.matmul(rows, ops.reshape(values, (count, size, 1)))[:, :, 0]
 
 
+def charge(coefficients: Tensor, slack: Tensor, values: Tensor = 0.0) -> Tensor:
+    """At least |coefficients| . slack, plus the error of their `dot` with the `values`."""
+    errors = slack + lost_in_dot(slack + ops.abs(values), coefficients.shape[2:])
+    return dot(ops.abs(coefficients), errors[:, None])
+
+
 def _transposed(
     linear: Callable[..., Tensor], inputs: Sequence[Box], coefficients: Tensor
 ) -> list[Tensor]:
@@ -55,6 +64,14 @@ def _transposed(
     anywhere = [ops.zeros((ops.shape(rows)[0], *shape), "float32") for shape in shapes]
     found = engine.current().pull_back(linear, anywhere, rows)
     return [ops.reshape(one, (count, -1, *shape)) for one, shape in zip(found, shapes, strict=True)]
+
+
+def _longest_sums(linear: Callable[..., Tensor], inputs: Sequence[Tensor]) -> tuple[int, int]:
+    """The most terms in a sum of a linear function whose weights are 1, and of its transpose."""
+    ones = [ops.ones_like(one) for one in inputs]
+    counts = linear(*ones)
+    backwards = engine.current().pull_back(linear, ones, ops.ones_like(counts))
+    return math.ceil(ops.max(counts)), max(math.ceil(ops.max(one)) for one in backwards)
 
 
 def _unchanged(weights: Tensor) -> Tensor:
@@ -77,29 +94,41 @@ class Affine:
     """Each output follows at most one input, and no two follow the same."""
     fitted_to: Callable[[Tensor], "Affine"] | None = None
     """For BatchNorm: the operation as it is in training, on this batch."""
+    roundings: int = 0
+    """Of one term, in the model and in one pass of the bounds together. A rule gives those that
+    `counted` cannot see: the terms of an average, and the steps that compute a weight."""
+    magnitudes: Callable[..., Tensor] | None = None
+    """From the magnitudes of the inputs, if the model's terms are larger than |W||x| + |bias|."""
+
+    def counted(self, inputs: Sequence[Tensor]) -> "Affine":
+        """With the lengths of its sums for inputs of these shapes, whatever its weights become."""
+        forwards, backwards = _longest_sums(functools.partial(self.linear, ops.ones_like), inputs)
+        return replace(self, roundings=self.roundings + forwards + max(forwards, backwards))
 
     def forward(self, *inputs: Tensor) -> Tensor:
         output = self.linear(_unchanged, *inputs)
         return output + self.bias() if self.bias else output
 
-    def interval(self, inputs: Sequence[Box], rounding: float) -> Box:
+    def interval(self, inputs: Sequence[Box], rounds: bool) -> Box:
         if self.has_weights:
             radius = self.linear(ops.abs, *((one.upper - one.lower) / 2 for one in inputs))
             centre = self.forward(*((one.upper + one.lower) / 2 for one in inputs))
             box = Box(centre - radius, centre + radius)
         else:
             box = Box(*(self.forward(*(one[end] for one in inputs)) for end in (0, 1)))
-        if not rounding or (self.is_one_to_one and not self.has_weights):
+        if not rounds or (self.is_one_to_one and not self.has_weights):
             return box
-        terms = self.linear(ops.abs, *(one.magnitude for one in inputs))
-        return box.widened(rounding * (terms + ops.abs(self.bias()) if self.bias else terms))
+        sizes = [one.magnitude for one in inputs]
+        if self.magnitudes:
+            return box.widened(lost(self.roundings, self.magnitudes(*sizes)))
+        terms = self.linear(ops.abs, *sizes) + (ops.abs(self.bias()) if self.bias else 0.0)
+        return box.widened(lost(self.roundings, terms))
 
     def relax(self, coefficients: Tensor, inputs: Sequence[Box], output: Box) -> Relaxed:
-        constant = 0.0
-        if self.bias:
-            constant += dot(coefficients, (ops.zeros_like(output.lower) + self.bias())[:, None])
+        bias = ops.zeros_like(output.lower) + (self.bias() if self.bias else 0.0)
+        constant = dot(coefficients, bias[:, None]) if self.bias else 0.0
         if output.slack is not None:
-            constant -= dot(ops.abs(coefficients), output.slack[:, None])
+            constant -= charge(coefficients, output.slack, bias)
         linear = functools.partial(self.linear, _unchanged)
         return _transposed(linear, inputs, coefficients), constant
 
@@ -129,8 +158,8 @@ class Curve:
     turning_points: Callable[[Tensor, Tensor, Tensor], Sequence[Tensor | float]]
     """From l, u and k: every x, apart from l and u, at which f(x) - kx may be least or greatest."""
     is_rising: bool = True
-    is_smooth: bool = False
-    """It is computed by an approximation, whose error does not shrink with its value."""
+    scale: float = 0.0
+    """If it is approximated, its error shrinks with its value only down to a value of this size."""
     missed: Callable[[Tensor, Tensor], Tensor] | None = None
     """From l and u: by how much the true extremes may exceed those at the `turning_points`."""
 
@@ -143,16 +172,21 @@ class Curve:
         found = Box(functools.reduce(ops.minimum, values), functools.reduce(ops.maximum, values))
         return found.widened(self.missed(lower, upper)) if self.missed else found
 
-    def interval(self, inputs: Sequence[Box], rounding: float) -> Box:
+    def interval(self, inputs: Sequence[Box], rounds: bool) -> Box:
         [box] = inputs
         if self.is_rising:
             found = Box(self.forward(box.lower), self.forward(box.upper))
         else:
             found = self._offsets(box, ops.zeros_like(box.lower))
-        if not rounding:
+        if not rounds:
             return found
-        lower, upper = (rounding * (ops.abs(end) + float(self.is_smooth)) for end in found[:2])
-        return Box(found.lower - lower, found.upper + upper, ops.maximum(lower, upper))
+        # An input that has overflowed may be NaN in the model, so its output is unbounded too.
+        slack = lost(0, found.magnitude) + UNDERFLOW * box.magnitude
+        if self.scale:
+            slack += APPROXIMATION * (found.magnitude + self.scale)
+        if self.missed:  # These multiply x by a gate, whose error does not shrink with its value.
+            slack += lost(0, box.magnitude)
+        return found.widened(slack)
 
     def slopes(self, box: Box) -> Slopes:
         def derivative(at: Tensor) -> Tensor:
@@ -189,7 +223,11 @@ class Curve:
         under, over = (slopes._replace(shares=shares) if shares else slopes).chosen()
         below, above = self._offsets(box, under).lower, self._offsets(box, over).upper
         if output.slack is not None:
-            below, above = below - output.slack[:, None], above + output.slack[:, None]
+            # The products of a slope with x, and with a coefficient, are rounded too.
+            slack, shape = output.slack[:, None], coefficients.shape[2:]
+            below -= slack + lost(0, ops.abs(under) * box.magnitude)
+            above += slack + lost(0, ops.abs(over) * box.magnitude)
+            below, above = below - lost_in_dot(below, shape), above + lost_in_dot(above, shape)
         positive = ops.relu(coefficients)
         negative = coefficients - positive
         return [positive * under + negative * over], dot(positive, below) + dot(negative, above)
@@ -206,10 +244,16 @@ class Maximum:
     forward: Callable[..., Tensor]
     windows: Callable[..., Tensor]
     """A linear function, which lays the values of each window along a new last axis."""
+    overlap: int = 0
+    """The most windows that hold one value."""
 
-    def interval(self, inputs: Sequence[Box], rounding: float) -> Box:
+    def counted(self, inputs: Sequence[Tensor]) -> "Maximum":
+        return replace(self, overlap=_longest_sums(self.windows, inputs)[1])
+
+    def interval(self, inputs: Sequence[Box], rounds: bool) -> Box:
         box = Box(*(self.forward(*(one[end] for one in inputs)) for end in (0, 1)))
-        return box._replace(slack=rounding * box.magnitude if rounding else None)
+        # A maximum is exact. Its two lines are not, and their terms reach three times its size.
+        return box._replace(slack=lost(self.overlap, 3 * box.magnitude) if rounds else None)
 
     def relax(self, coefficients: Tensor, inputs: Sequence[Box], output: Box) -> Relaxed:
         lower, upper = (self.windows(*(one[end] for one in inputs))[:, None] for end in (0, 1))
@@ -224,7 +268,9 @@ class Maximum:
         positive = ops.relu(coefficients)
         negative = coefficients - positive
         spread = positive[..., None] * under + negative[..., None] * (slope[..., None] * top)
-        constant = dot(negative, above if output.slack is None else above + output.slack[:, None])
+        constant = dot(negative, above)
+        if output.slack is not None:
+            constant -= charge(coefficients, output.slack, above[:, 0])
         return _transposed(self.windows, inputs, spread), constant
 
 

@@ -5,15 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from robot.base.records import Tensor
 from robot.bounds.network import PIXELS, Network
-from robot.bounds.operations import Affine, Box, Curve, dot
+from robot.bounds.operations import Affine, Box, Curve, charge, dot
+from robot.bounds.rounding import FEW, LARGEST, lost, lost_in_dot, rounded_down
 from robot.engine import ops
 from robot.threats.balls import Threat
 
-ROUNDING = 2.0**-17
-"""A proof allows each operation this error, over the sum of the magnitudes of its terms.
-
-That is 128 roundings of float32, for the model's own arithmetic and that of the bounds together.
-"""
+_RADIUS_ROUNDING = 2.0**-17
 _PIXEL_ROUNDING = 2.0**-23
 _NEWTON_STEPS = 6
 
@@ -22,44 +19,52 @@ def intervals(
     network: Network,
     images: Tensor,
     threat: Threat,
-    rounding: float = ROUNDING,
+    rounds: bool = True,
     known: Mapping[int, Sequence[Tensor]] | None = None,
 ) -> list[Box]:
     """A box for each node, over the ball around each image, cut by the pixel range.
 
     This is interval bound propagation (Gowal et al., 2018). `known` holds lower and upper bounds
-    that other means have found for some nodes.
+    that other means have found for some nodes. Without `rounds`, nothing is allowed for rounding.
     """
     radius = _radius(threat) + _PIXEL_ROUNDING
-    boxes = [Box(ops.maximum(images - radius, 0.0), ops.minimum(images + radius, 1.0))]
+    slack = ops.zeros_like(images) if rounds else None
+    boxes = [Box(ops.maximum(images - radius, 0.0), ops.minimum(images + radius, 1.0), slack)]
     # Under L2, up to the first kernel: a value at the image, its squared gradient, its error.
     exact = {PIXELS: (images, ops.ones_like(images[:1]), ops.zeros_like(images))}
     for at, (operation, inputs, *_) in enumerate(network.nodes[1:], start=1):
-        box = operation.interval([boxes[one] for one in inputs], rounding)
+        box = operation.interval([boxes[one] for one in inputs], rounds)
         is_simple = isinstance(operation, Affine) and len(inputs) == 1 and inputs[0] in exact
         if threat.norm == "l2" and is_simple and isinstance(operation, Affine):
             value, squares, error = exact[inputs[0]]
-            value, squares = operation.forward(value), operation.linear(ops.square, squares)
+            value, squares = operation.forward(value), operation.linear(_square, squares) + 1e-30
             error = operation.linear(ops.abs, error) + (0.0 if box.slack is None else box.slack)
             if operation.is_one_to_one:
                 exact[at] = value, squares, error
             elif operation.has_kernel:
-                reach = radius * ops.sqrt(squares + 1e-30) + error
+                reach = radius * ops.sqrt(squares) + error
+                reach += lost(operation.roundings + FEW * at, reach) if rounds else 0.0
                 box = box.within(value - reach, value + reach)
-        box = _without_nan(box) if rounding else box
+        box = _without_nan(box) if rounds else box
         boxes.append(box.within(*known[at]) if known and at in known else box)
     return boxes
 
 
 def _radius(threat: Threat) -> Tensor:
     """An attack's projection may round outwards."""
-    return threat.eps * (1 + ROUNDING)
+    return threat.eps * (1 + _RADIUS_ROUNDING)
+
+
+def _square(weights: Tensor) -> Tensor:
+    """It never underflows to zero."""
+    return ops.square(weights) + 1e-37
 
 
 def _without_nan(box: Box) -> Box:
     """Intervals overflow in a deep network, and an engine's ReLU may turn NaN into zero."""
-    lower = ops.where(ops.isfinite(box.lower), box.lower, -math.inf)
-    return Box(lower, ops.where(ops.isfinite(box.upper), box.upper, math.inf), box.slack)
+    holds = ops.logical_and(ops.abs(box.lower) < LARGEST, ops.abs(box.upper) < LARGEST)
+    lower, upper = ops.where(holds, box.lower, -math.inf), ops.where(holds, box.upper, math.inf)
+    return Box(lower, upper, None if box.slack is None else ops.where(holds, box.slack, math.inf))
 
 
 def lower_bounds(
@@ -76,16 +81,20 @@ def lower_bounds(
 
     This is CROWN (Zhang et al., 2018): each operation in turn, from the last, is replaced by linear
     bounds on its inputs. At the node `stop` and before it, the boxes end that. `shares` are the
-    `Slopes` of some curves.
+    `Slopes` of some curves. It allows for rounding if the boxes do.
     """
-    pending, total = {start: coefficients}, 0.0
+    pending, total, rounds = {start: coefficients}, 0.0, boxes[PIXELS].slack is not None
+
+    def add(part: Tensor) -> Tensor:
+        return rounded_down(total + part) if rounds else total + part
+
     while pending:
         coefficients = pending.pop(at := max(pending))
         if at <= stop:
-            least = _least_in_box(coefficients, boxes[at])
+            least = _least_in_box(coefficients, boxes[at], rounds)
             if at == PIXELS and threat.norm == "l2":
-                least = ops.maximum(least, _least_in_ball(coefficients, images, threat))
-            total += least
+                least = ops.maximum(least, _least_in_ball(coefficients, images, threat, rounds))
+            total = add(least)
             continue
         operation, inputs, *_ = network.nodes[at]
         task = coefficients, [boxes[one] for one in inputs], boxes[at]
@@ -93,18 +102,23 @@ def lower_bounds(
             earlier, constant = operation.relax(*task, shares[at])
         else:
             earlier, constant = operation.relax(*task)
-        total += constant
+        total = add(constant)
         for one, part in zip(inputs, earlier, strict=True):
-            pending[one] = pending[one] + part if one in pending else part
+            if one in pending:
+                part = pending[one] + part
+                if rounds:
+                    total = add(-charge(part, lost(0, boxes[one].magnitude)))
+            pending[one] = part
     return total
 
 
-def _least_in_box(coefficients: Tensor, box: Box) -> Tensor:
+def _least_in_box(coefficients: Tensor, box: Box, rounds: bool) -> Tensor:
     centre, radius = (box.upper + box.lower) / 2, (box.upper - box.lower) / 2
+    radius += lost_in_dot(box.magnitude, coefficients.shape[2:]) if rounds else 0.0
     return dot(coefficients, centre[:, None]) - dot(ops.abs(coefficients), radius[:, None])
 
 
-def _least_in_ball(coefficients: Tensor, images: Tensor, threat: Threat) -> Tensor:
+def _least_in_ball(coefficients: Tensor, images: Tensor, threat: Threat, rounds: bool) -> Tensor:
     """The least a . (x + d) for |d| <= eps and x + d in [0, 1], from below, by duality.
 
     For any t > 0, and d = -t a cut by the pixel range, a . d + (|d|^2 - eps^2) / 2t is no larger.
@@ -121,8 +135,12 @@ def _least_in_ball(coefficients: Tensor, images: Tensor, threat: Threat) -> Tens
         t = ops.sqrt(ops.maximum(left, 1e-6 * squared_radius) / ops.maximum(free, 1e-20))
         is_cut = ops.cast(t * ops.abs(fixed) > room, "float32")
     d = ops.minimum(ops.maximum(-t * fixed, -x), 1 - x)
-    penalty = (ops.sum(ops.square(d), axis=2) - squared_radius) / (2 * t[:, :, 0])
-    return ops.sum(a * (x + d), axis=2) + penalty
+    length, twice = ops.sum(ops.square(d), axis=2), 2 * t[:, :, 0]
+    least = ops.sum(a * (x + d), axis=2) + (length - squared_radius) / twice
+    if not rounds:
+        return least
+    terms = ops.sum(ops.abs(a) * (x + ops.abs(d)), axis=2) + (length + squared_radius) / twice
+    return least - lost(size, terms)
 
 
 def class_differences(labels: Tensor, classes: int) -> Tensor:
@@ -142,7 +160,7 @@ def margins_by_intervals(
     network: Network, images: Tensor, labels: Tensor, threat: Threat, for_training: bool = False
 ) -> Tensor:
     """Shape (n, classes): lower bounds on z[label] - z[k], with the last layer folded into them."""
-    boxes = intervals(network, images, threat, 0.0 if for_training else ROUNDING)
+    boxes = intervals(network, images, threat, rounds=not for_training)
     start = network.logits if for_training else network.scores
     differences = class_differences(labels, *network.nodes[start].shape)
     stop = last_kernel_input(network)

@@ -14,8 +14,9 @@ from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Tensor
 from robot.bounds import crown, propagation
-from robot.bounds.network import Network, agree, network_of
+from robot.bounds.network import Network, agree, network_of, probes
 from robot.bounds.operations import Box
+from robot.bounds.rounding import check_full_precision
 from robot.classifier import batching
 from robot.classifier.adapter import Classifier
 from robot.threats.balls import Threat
@@ -52,7 +53,12 @@ class Prover:
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
         self.classifier, self.network = classifier, network_of(classifier, shape)
-        self._compiler = engine.Compiler()
+        self._compiler, noise = engine.Compiler(), probes(shape)
+        check_full_precision()
+        _check_same(
+            np.asarray(self.network.forward(engine.ops.array(noise))),
+            self._compiler(_logits, classifier, noise),
+        )
         sizes = [math.prod(node.shape) for node in self.network.nodes]
         self.bytes_per_image, self._classes = 12 * sum(sizes), sizes[-1]
         self._block = 1 << min(max(_VALUES_PER_BLOCK // max(sizes), 16), 256).bit_length() - 1

@@ -1,5 +1,6 @@
 """For each Keras layer and operation, the bounded operations that compute the same."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -29,10 +30,9 @@ _DO_NOTHING = (
 )  # fmt: skip
 RESHAPE = ("Flatten", "Reshape", "Squeeze", "ExpandDims")
 _MOVE = (*RESHAPE, "Permute", "Transpose", "Flip", "ZeroPadding2D", "Cropping2D")
-_GATHER_OR_ADD = (
-    "Concatenate", "Stack", "GetItem", "Pad", "Sum", "Mean", "AveragePooling2D", "AveragePool",
-    "GlobalAveragePooling2D", "GlobalAveragePooling1D",
-)  # fmt: skip
+_GATHER_OR_ADD = ("Concatenate", "Stack", "GetItem", "Pad", "Sum")
+_DERIVED = 32
+"""Roundings for a weight that is computed, as by a square root, in the model and here apart."""
 
 
 def scaling(factor: Callable[[], Any], shift: Callable[[], Any] | None = None) -> Affine:
@@ -46,6 +46,20 @@ def scaling(factor: Callable[[], Any], shift: Callable[[], Any] | None = None) -
 
 def weightless(function: Callable[..., Tensor], is_one_to_one: bool = False) -> Affine:
     return Affine(lambda _, *xs: function(*xs), has_weights=False, is_one_to_one=is_one_to_one)
+
+
+def _averaging(call: Call, terms: int) -> list[Operation]:
+    return [replace(weightless(call.on), roundings=2 * terms)]
+
+
+def _mean(call: Call, shape: Shape) -> list[Operation]:
+    means = math.prod(call.on(ops.zeros((1, *shape))).shape)
+    return _averaging(call, math.prod(shape) // means)
+
+
+def _average_pooling(call: Call, shape: Shape) -> list[Operation]:
+    window = np.broadcast_to(call.operation.pool_size, len(shape) - 1)
+    return _averaging(call, int(window.prod()))
 
 
 def _floats(values: Any) -> Tensor:
@@ -105,7 +119,14 @@ def _batch_normalisation(call: Call, shape: Shape) -> list[Operation]:
         def shift() -> Tensor:
             return ops.subtract(layer.beta if layer.center else 0.0, ops.multiply(mean, factor()))
 
-        return scaling(lambda: ops.reshape(factor(), along), lambda: ops.reshape(shift(), along))
+        def magnitudes(x: Tensor) -> Tensor:
+            """The mean may cancel beta in the shift, and the model need not join them first."""
+            beta = ops.reshape(ops.abs(layer.beta), along) if layer.center else 0.0
+            centred = x + ops.reshape(ops.abs(mean), along)
+            return centred * ops.reshape(ops.abs(factor()), along) + beta
+
+        found = scaling(lambda: ops.reshape(factor(), along), lambda: ops.reshape(shift(), along))
+        return replace(found, roundings=_DERIVED, magnitudes=magnitudes)
 
     def in_training(batch: Tensor) -> Affine:
         return by(*ops.moments(batch, [at for at in range(len(along)) if at != axis]))
@@ -117,7 +138,7 @@ def _normalisation(call: Call, shape: Shape) -> list[Operation]:
     layer, mean = call.operation, np.asarray(call.operation.mean)
     deviation = np.maximum(np.sqrt(np.asarray(layer.variance)), keras.config.epsilon())
     factor, shift = (deviation, mean) if layer.invert else (1 / deviation, -mean / deviation)
-    return [scaling(lambda: factor, lambda: shift)]
+    return [replace(scaling(lambda: factor, lambda: shift), roundings=_DERIVED)]
 
 
 def _operands(call: Call) -> list[Any]:
@@ -131,7 +152,7 @@ def _arithmetic(call: Call, shape: Shape) -> list[Operation]:
     operands = _operands(call)
     constants = [one for one in operands if not isinstance(one, keras.KerasTensor)]
     if not constants and call.kind in ("Add", "Average"):
-        return [weightless(call.on)]
+        return _averaging(call, len(operands))
     if not constants and call.kind == "Subtract":
         return [Affine(lambda change, a, b: a + change(_floats(-1)) * b)]
     comes_first = bool(constants) and constants[0] is operands[0]
@@ -157,8 +178,20 @@ def _product(call: Call, shape: Shape) -> list[Operation]:
 def _resizing(call: Call, shape: Shape) -> list[Operation]:
     if _has_channels_first(call.operation):
         raise NoRuleError("it resizes images whose channels come first")
+    if np.asarray(call.on(ops.zeros((1, *shape)))).any():
+        raise NoRuleError("it brings in a constant other than zero")
     found = Resampling.of(call.on, shape[:2])
-    return [Affine(lambda change, x: Resampling(*map(change, map(_floats, found))).apply(x))]
+    used = [np.float32(weights != 0) for weights in found]
+
+    def linear(change: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        rows, columns = (change(_floats(w)) * on for w, on in zip(found, used, strict=True))
+        return Resampling(rows, columns).apply(x)
+
+    # An engine may interpolate as a + t(b - a), where a neighbour of little weight rounds in full.
+    # It computes t from a coordinate, whose error grows with the side.
+    sizes = (np.abs(w) + on / np.maximum(on.sum(0), 1) for w, on in zip(found, used, strict=True))
+    roundings = 2 * _DERIVED + 4 * max(shape[:2])
+    return [Affine(linear, roundings=roundings, magnitudes=Resampling(*sizes).apply)]
 
 
 def _maximum(call: Call, shape: Shape) -> list[Operation]:
@@ -209,6 +242,8 @@ RULES: dict[str, _Rule] = {
     **dict.fromkeys(("Resizing", "Resize", "UpSampling2D", "CenterCrop", "RandomCrop"), _resizing),
     **dict.fromkeys(_MOVE, lambda call, _: [weightless(call.on, is_one_to_one=True)]),
     **dict.fromkeys(_GATHER_OR_ADD, lambda call, _: [weightless(call.on)]),
+    **dict.fromkeys(("Mean", "GlobalAveragePooling2D", "GlobalAveragePooling1D"), _mean),
+    **dict.fromkeys(("AveragePooling2D", "AveragePool"), _average_pooling),
     **dict.fromkeys(_DO_NOTHING, lambda *_: []),
 }
 """By class name. The activation that a layer ends in is a step of its own."""
@@ -231,15 +266,14 @@ def activation_of(call: Call) -> str:
     name = str(getattr(activator, "__name__", type(activator).__name__))
     key = name.lower().replace("_", "")
     is_stock = getattr(activator, "__module__", "").startswith("keras.")
-    if not is_stock or key not in (*_ACTIVATIONS, "linear"):
+    is_wrapped = hasattr(activator, "__wrapped__")  # It has taken the name of Keras' function.
+    if not is_stock or is_wrapped or key not in (*_ACTIVATIONS, "linear"):
         raise NoRuleError(f"there is no rule for its activation, {name}")
     return key
 
 
 def before_activation(call: Call, shape: Shape) -> list[Operation]:
     """Steps in sequence, of which the first takes every input of the call."""
-    if _is_layer(call) and (policy := call.operation.dtype_policy.name) != "float32":
-        raise NoRuleError(f"it computes in {policy}, and a proof assumes float32")
     if call.kind.lower() in _ACTIVATIONS:
         return []
     if call.kind == "Average" and _is_layer(call):

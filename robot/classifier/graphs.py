@@ -4,8 +4,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from robot.base.errors import brief
 from robot.engine import keras, keras_internals
+from robot.engine.keras_internals import calls_in_order
 
 _Value = TypeVar("_Value")
 
@@ -50,6 +53,8 @@ class Call(NamedTuple):
 
 Rule = Callable[[Call, Sequence[_Value]], Sequence[_Value]]
 """From a value for each input of a call to a value for each of its outputs."""
+Mode = Callable[[Any], dict[str, Any]]
+"""From a layer to the `training` option with which its call is followed, if it takes one."""
 
 
 def walk(
@@ -58,6 +63,7 @@ def walk(
     values: Sequence[_Value],
     arguments: tuple[Any, ...],
     options: dict[str, Any] | None = None,
+    mode: Mode = lambda _: {},
 ) -> list[_Value]:
     """The values of a model's or a layer's outputs, from those of its inputs.
 
@@ -66,18 +72,25 @@ def walk(
     is_plain = isinstance(block, keras.Sequential) and type(block).call is keras.Sequential.call
     graph = (keras_internals.graph_of(block) or block) if is_plain else block
     if not has_own_graph(graph):
-        graph = _traced(block, arguments, options or {})
+        graph = _traced(block, arguments, (options or {}) | mode(block))
     known = {id(tensor): value for tensor, value in zip(graph.inputs, values, strict=True)}
-    for node in keras_internals.calls_in_order(graph):
+    for node in calls_in_order(graph):
         if node.input_tensors and id(node.outputs[0]) not in known:
-            found = _through(node, rule, [known[id(tensor)] for tensor in node.input_tensors])
+            found = _through(node, rule, [known[id(one)] for one in node.input_tensors], mode)
             known |= dict(zip(map(id, node.outputs), found, strict=True))
     return [known[id(tensor)] for tensor in graph.outputs]
 
 
 def has_own_graph(block: Any) -> bool:
     """Unless a subclass has put other code in its place."""
-    return keras_internals.has_graph(block) and type(block).call.__module__.startswith("keras.")
+    author = next(kind for kind in type(block).__mro__ if "call" in vars(kind))
+    return keras_internals.has_graph(block) and author.__module__.startswith("keras.")
+
+
+def is_own(operation: Any) -> bool:
+    """Whether it runs code that is not Keras'. Any subclass of a stock layer may."""
+    kind = type(operation)
+    return not kind.__module__.startswith("keras.") or kind.__name__ == "Lambda"
 
 
 def _traced(block: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -90,28 +103,40 @@ def _traced(block: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> 
         return starts[-1]
 
     arguments, options = keras.tree.map_structure(anew, (arguments, options))
+
+    def once() -> tuple[Any, list[Any]]:
+        graph = keras.Function(starts, keras.tree.flatten(block.call(*arguments, **options)))
+        given = [(one.arguments.args, one.arguments.kwargs) for one in calls_in_order(graph)]
+        leaves = keras.tree.flatten(given)
+        return graph, [np.array(one) for one in leaves if not isinstance(one, keras.KerasTensor)]
+
     try:
-        return keras.Function(starts, keras.tree.flatten(block.call(*arguments, **options)))
+        (graph, constants), (_, again) = once(), once()
     except Exception as error:
         reason = f"it does more than call Keras layers and operations ({brief(error, 80)})"
         raise NoRuleError(reason, block) from error
+    if len(constants) != len(again) or not all(map(np.array_equal, constants, again)):
+        raise NoRuleError("it is random, or changes from call to call", block)
+    return graph
 
 
-def _through(node: Any, rule: Rule[_Value], values: Sequence[_Value]) -> Sequence[_Value]:
-    operation, kind = node.operation, type(node.operation)
+def _through(
+    node: Any, rule: Rule[_Value], values: Sequence[_Value], mode: Mode
+) -> Sequence[_Value]:
+    operation = node.operation
     arguments, options = tuple(node.arguments.args), dict(node.arguments.kwargs)
     # Keras records the default of `training` too, which for its image layers is True.
     training = inspect.signature(operation.call).parameters.get("training")
-    if options.get("training") and not (training and training.default is True):
+    if options.pop("training", None) and not (training and training.default is True):
         raise NoRuleError("it runs in training mode", operation)
-    options |= {"training": False} if "training" in options else {}
-    is_own = not kind.__module__.startswith("keras.") or kind.__name__ == "Lambda"
-    if is_own or isinstance(operation, keras.Model):
+    options |= {"training": False} if training else {}
+    if is_own(operation) or isinstance(operation, keras.Model):
         try:
-            return walk(operation, rule, values, arguments, options)
+            return walk(operation, rule, values, arguments, options, mode)
         except NoRuleError as error:
-            error.within = operation if is_own else error.within
+            error.within = operation if is_own(operation) else error.within
             raise
+    options |= mode(operation)
     try:
         return rule(Call(operation, arguments, options, len(node.outputs)), values)
     except NoRuleError as error:

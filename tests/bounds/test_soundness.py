@@ -127,7 +127,7 @@ def test_each_activation_lies_between_its_lines_whatever_their_slopes(name):
     radius = np.abs(random.normal(size=(1, 400))) * random.choice([0, 1e-3, 1, 20], 400)
     lower, upper = (ops.array(middle + sign * radius, "float32") for sign in (-1, 1))
     x = np.linspace(np.asarray(lower), np.asarray(upper), 301)[:, 0].astype(np.float32)
-    y, box = np.asarray(function(x)), curve.interval([Box(lower, upper)], propagation.ROUNDING)
+    y, box = np.asarray(function(x)), curve.interval([Box(lower, upper)], rounds=True)
     assert np.all((np.asarray(box.lower) <= y) & (y <= np.asarray(box.upper)))
     signs = np.concatenate([np.eye(400), -np.eye(400)], dtype=np.float32)
     for shares in (None, tuple(ops.array(random.random((2, 1, 800, 400)), "float32"))):
