@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from robot import RobotError
-from robot.bounds import rounding
+from robot.bounds import propagation, rounding
+from robot.bounds.network import network_of
 from robot.bounds.prover import LEAST_MARGIN, Prover
 from robot.engine import keras, ops
 from robot.threats.balls import Threat
@@ -212,6 +213,19 @@ def test_the_box_of_a_long_sum_holds_its_value_in_any_order(name):
     box = prover.by_crown(image, 1, Threat("linf", 0.0)).boxes[-1]
     in_order = np.cumsum(image, dtype=np.float32)[-1] / 2**14
     assert np.asarray(box.lower)[0, 1] < in_order * (1 - 0.9 * 2.0**-10)
+
+
+def test_the_backward_pass_allows_for_its_own_long_sums():
+    """One pixel feeds 2^14 units, so only the transposed layer has a long sum."""
+    pixels = keras.Input((1, 1, 1))
+    model = keras.Model(pixels, layers.Dense(2**14, **constant(1.0))(layers.Flatten()(pixels)))
+    network, image = network_of(wrap(model), (1, 1, 1)), ops.ones((1, 1, 1, 1))
+    task = network, image, Threat("linf", 0.0)
+    coefficients = ops.ones((1, 1, 2**14))
+    bound = propagation.lower_bounds(
+        network, propagation.intervals(*task), *task[1:], network.logits, coefficients
+    )
+    assert 1 - 2.0**-8 < float(bound[0, 0]) / 2**14 < 1 - 2.0**-10
 
 
 def test_batchnorm_whose_mean_cancels_its_offset_keeps_their_rounding():

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import optimize, special
 
 from robot import RobotError, engine
-from robot.bounds import propagation
+from robot.bounds import propagation, rounding
 from robot.bounds.curves import CURVES
 from robot.bounds.operations import Box
 from robot.bounds.prover import Prover
@@ -135,6 +135,29 @@ def test_each_activation_lies_between_its_lines_whatever_their_slopes(name):
         lines = x.astype(float) @ np.asarray(slopes)[0].T + np.asarray(offsets)
         assert np.all(lines <= y @ signs.T)
         assert np.all((y @ signs.T - lines).min(axis=0) < 0.7), "each line comes near its curve"
+
+
+IN_FLOAT64 = {
+    "sigmoid": special.expit,
+    "tanh": np.tanh,
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
+    "selu": lambda x: 1.050700987 * (np.maximum(x, 0) + 1.673263242 * np.expm1(np.minimum(x, 0))),
+    "silu": lambda x: x * special.expit(x),
+    "gelu": lambda x: x * special.ndtr(x),
+    "mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+    "hard_sigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),
+    "hard_silu": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+}
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("name", IN_FLOAT64)
+def test_the_engine_approximates_each_activation_as_closely_as_a_proof_assumes(name):
+    x = np.linspace(-30, 30, 200_001, dtype=np.float32)
+    exact = IN_FLOAT64[name](x.astype(float))
+    error = np.abs(np.asarray(keras.activations.get(name)(ops.array(x))) - exact)
+    assert np.all(error <= rounding.APPROXIMATION / 2 * (1 + np.abs(exact)))
 
 
 def test_an_undecided_relu_gets_the_lines_of_crown():
