@@ -16,6 +16,7 @@ from tests.helpers import rng, wrap
 layers = keras.layers
 SHAPE = (8, 8, 3)
 BALL = Threat("linf", 1 / 16)
+NOISE = iter(rng().random(100).tolist())
 
 
 def rounded(x):
@@ -142,7 +143,7 @@ HIDDEN = {
         )(name="odd"),
         "its own __call__",
     ),
-    "faint_noise": (lambda: own(lambda self, x: x + 1e-7 * keras.random.normal((3,))), "random"),
+    "faint_noise": (lambda: own(lambda self, x: x + 1e-7 * next(NOISE)), "random"),
 }
 
 
