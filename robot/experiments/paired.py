@@ -1,11 +1,14 @@
 """Paired tests between the rows of a comparison, whose cells share their seeds and their images.
 
-A lead must hold twice: by Student's test on the differences seed by seed, or it may be the luck
-of a training run; and on the differences image by image, or it may be the luck of the sample.
+A lead may be the luck of a training run, which Student's test on the differences seed by seed
+rules out; or the luck of the sample, which the same test image by image rules out. The two kinds of
+luck also add up, so a third test sets the lead against the sum of both variances.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,16 +29,31 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return list(np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)].tolist())
 
 
-def student_p(differences: Array) -> float:
-    """Two-sided, against a mean of zero."""
-    from scipy import stats
+class _Error(NamedTuple):
+    """The standard error of a mean, and its degrees of freedom."""
 
-    error = max(float(stats.sem(differences)), _LEAST_SPREAD)
-    return float(2 * stats.t.sf(abs(differences.mean()) / error, len(differences) - 1))
+    size: float
+    freedom: float
+
+    @classmethod
+    def of(cls, differences: Array) -> "_Error":
+        size = float(differences.std(ddof=1)) / math.sqrt(len(differences))
+        return cls(max(size, _LEAST_SPREAD), len(differences) - 1)
+
+    def plus(self, other: "_Error") -> "_Error":
+        """The error of a sum, with the degrees of freedom of Welch and Satterthwaite."""
+        size = math.hypot(self.size, other.size)
+        return _Error(size, size**4 / sum(one.size**4 / one.freedom for one in (self, other)))
+
+    def p(self, mean: float) -> float:
+        """Two-sided, against a mean of zero."""
+        from scipy import special
+
+        return float(2 * special.stdtr(self.freedom, -abs(mean) / self.size))
 
 
 def seeds_needed(differences: Array, level: float) -> int | None:
-    """The fewest with which `student_p` falls below `level` four times in five."""
+    """The fewest with which the p over seeds falls below `level` four times in five."""
     from scipy import stats
 
     effect = differences.mean() / max(differences.std(ddof=1), _LEAST_SPREAD)
@@ -52,32 +70,39 @@ def ranked(groups: summary.Groups, key: str) -> list[Method]:
 
 
 def contrasts(groups: summary.Groups, key: str) -> list[Contrast]:
-    """The method with the highest mean against each other that shares a seed with it."""
-    leader, *rivals = ranked(groups, key)
-    pairs = {rival: _pairs(groups[leader], groups[rival], key) for rival in rivals}
+    """The method with the highest mean against each other that shares a seed with it.
+
+    The data choose that leader, so Holm's correction is over all pairs of methods.
+    """
+    order = ranked(groups, key)
+    pairs = {(a, b): _pairs(groups[a], groups[b], key) for a, b in combinations(order, 2)}
     gaps = {
-        rival: np.subtract(*np.transpose([summary.values_of(pair, key) for pair in own]))
-        for rival, own in pairs.items()
+        both: np.subtract(*np.transpose([summary.values_of(pair, key) for pair in own]))
+        for both, own in pairs.items()
         if own
     }
-    testable = [rival for rival in gaps if len(gaps[rival]) > 1]
-    by_images = {rival: _p_over_images(pairs[rival], key) for rival in testable}
-    p = {rival: max(student_p(gaps[rival]), by_images[rival]) for rival in testable}
+    p, by_images = {}, {}
+    for both, gap in gaps.items():
+        if len(gap) > 1:
+            seeds, (mean, images) = _Error.of(gap), _over_images(pairs[both], key)
+            by_images[both] = images.p(mean)
+            p[both] = max(seeds.p(gap.mean()), by_images[both], seeds.plus(images).p(gap.mean()))
     corrected = dict(zip(p, holm(list(p.values())), strict=True))
-    # Holm's method asks the most of the clearest lead, and 5% of the least clear.
-    levels = {rival: LEVEL / at for at, rival in enumerate(sorted(p, key=lambda r: -p[r]), 1)}
+    # Holm's method asks the most of the clearest gap, and 5% of the least clear.
+    levels = {both: LEVEL / at for at, both in enumerate(sorted(p, key=lambda b: -p[b]), 1)}
     return [
         Contrast(
-            leader=leader,
-            rival=rival,
+            leader=both[0],
+            rival=both[1],
             difference=float(gap.mean()),
             interval=summary.over_seeds(gap.tolist(), 1.0, -1.0),
-            p=p.get(rival),
-            corrected_p=corrected.get(rival),
-            seeds_needed=seeds_needed(gap, levels[rival]) if rival in p else None,
-            needs_more_images=rival in p and by_images[rival] >= levels[rival],
+            p=p.get(both),
+            corrected_p=corrected.get(both),
+            seeds_needed=seeds_needed(gap, levels[both]) if both in p else None,
+            needs_more_images=both in p and by_images[both] >= levels[both],
         )
-        for rival, gap in gaps.items()
+        for both, gap in gaps.items()
+        if both[0] == order[0]
     ]
 
 
@@ -93,16 +118,16 @@ def _pairs(
     return [pair for pair in every if len(summary.values_of(pair, key)) == 2]
 
 
-def _p_over_images(pairs: Sequence[tuple[CellResult, CellResult]], key: str) -> float:
-    from scipy import stats
-
+def _over_images(pairs: Sequence[tuple[CellResult, CellResult]], key: str) -> tuple[float, _Error]:
+    """The mean gap, and the error that the choice of images gives it."""
     verdicts = [cell.strongest for pair in pairs for cell in pair if cell.strongest]
     if key != "frozen_accuracy" and len(verdicts) == 2 * len(pairs) and verdicts[0].samples > 1:
         packed = np.array([list(bytes.fromhex(one.survivors)) for one in verdicts], np.uint8)
         survived = np.unpackbits(packed, axis=1, count=verdicts[0].samples).astype(float)
-        return student_p((survived[0::2] - survived[1::2]).mean(axis=0))
+        gaps = (survived[0::2] - survived[1::2]).mean(axis=0)
+        return gaps.mean(), _Error.of(gaps)
     # Without a verdict for each image, the two shares count as independent, which asks for more.
     means = np.mean([summary.values_of(pair, key) for pair in pairs], axis=0)
     samples = summary.values_of(pairs[0], "samples")[0]
-    error = max(math.sqrt((means * (1 - means)).sum() / samples), _LEAST_SPREAD)
-    return float(2 * stats.norm.sf(abs(means[0] - means[1]) / error))
+    size = max(math.sqrt((means * (1 - means)).sum() / samples), _LEAST_SPREAD)
+    return means[0] - means[1], _Error(size, math.inf)

@@ -177,7 +177,7 @@ def legend(result: Comparison) -> list[str]:
     if any(contrast.p is not None for contrast in result.contrasts):
         lines.append(
             "p: against the highest row, by paired tests over seeds and over images, with "
-            "Holm's correction for the number of rows."
+            "Holm's correction for all pairs of rows."
         )
     lines += [
         f"The generator {name} takes {result.understood[name]}."

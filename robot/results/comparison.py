@@ -145,9 +145,9 @@ class Contrast(Record):
     interval: Interval | None
     """Student's 95% interval of the paired differences, without any correction."""
     p: float | None
-    """The larger of two paired tests, over seeds and over images."""
+    """The largest of three paired tests: over seeds, over images, and over both."""
     corrected_p: float | None
-    """By Holm's method, for the number of rivals."""
+    """By Holm's method, over all pairs of methods."""
     seeds_needed: int | None
     """To tell them apart four times in five, if the gap is as measured. `None` if over 1,000."""
     needs_more_images: bool

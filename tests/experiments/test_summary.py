@@ -38,7 +38,7 @@ def judge(is_paper=False, reliable=True, **methods):
     return findings(summary.by_method(cells_of(reliable, **methods)), figures(0), measure)
 
 
-def under_the_cascade(**methods):
+def with_survivors(**methods):
     """Each method has its figure under FGSM+PGD, and which images survive for each seed."""
     cells = cells_of(**{name: [weak] * len(seeds) for name, (weak, seeds) in methods.items()})
     survivors = [one for _, seeds in methods.values() for one in seeds]
@@ -49,7 +49,11 @@ def under_the_cascade(**methods):
             survivors=np.packbits(own).tobytes().hex(),
         )  # fmt: skip
         cells[at] = cells[at].but(strongest=verdicts)
-    return findings(summary.by_method(cells), figures(0), Measure("cascade_robustness", CASCADE))
+    return summary.by_method(cells)
+
+
+def under_the_cascade(**methods):
+    return findings(with_survivors(**methods), figures(0), Measure("cascade_robustness", CASCADE))
 
 
 def first(*counts):
@@ -115,7 +119,7 @@ def test_more_rows_ask_for_more_evidence():
     assert judge(best=best, a=rival).winner
     crowded = judge(best=best, a=rival, b=rival)
     assert crowded.winner is None
-    assert crowded.contrasts[0].corrected_p == pytest.approx(2 * crowded.contrasts[0].p)
+    assert crowded.contrasts[0].corrected_p == pytest.approx(3 * crowded.contrasts[0].p)
     assert paired.holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
@@ -133,6 +137,26 @@ def test_equal_methods_seldom_yield_a_winner():
     random = rng()
     draws = (random.normal(0.5, 0.05, (4, 3)) for _ in range(150))
     assert sum(bool(judge(**dict(zip("abcd", d, strict=True))).winner) for d in draws) <= 7
+
+
+@pytest.mark.parametrize(
+    ("methods", "seeds", "by_seed", "by_image"),
+    [(6, 3, 0.3, 0), (2, 12, 0.06, 0.25)],
+    ids=["the data choose the leader", "the luck of seeds and of images adds up"],
+)
+def test_equal_methods_differ_in_at_most_5_percent_of_tables(
+    monkeypatch, methods, seeds, by_seed, by_image
+):
+    monkeypatch.setattr(paired, "seeds_needed", lambda *_: None)
+    monkeypatch.setattr(summary, "over_seeds", lambda *_: None)
+    random, tables, false = rng(), 300, 0
+    for _ in range(tables):
+        chance = 0.5 + by_seed * random.uniform(-1, 1, (methods, seeds, 1))
+        chance = chance + by_image * random.choice([-1, 1], (methods, 1, 400))
+        survivors = random.random(chance.shape) < chance
+        groups = with_survivors(**{f"m{at}": (0.7, own) for at, own in enumerate(survivors)})
+        false += any(map(paired.is_clear, paired.contrasts(groups, "cascade_robustness")))
+    assert false <= 0.05 * tables
 
 
 def pairs(file=None, **grid):
