@@ -16,9 +16,10 @@ from robot import engine
 from robot.base.errors import RobotError, suggest
 from robot.base.records import Array, Tensor
 from robot.classifier.adapter import Classifier
+from robot.classifier.layer_tree import leaves
 from robot.classifier.tracing import replacing
 from robot.engine import keras, ops
-from robot.engine.keras_internals import direct_layers, is_stock_layer
+from robot.engine.keras_internals import is_stock_layer
 from robot.threats.balls import finite, predictions
 
 _WITHOUT_NEURONS = ("InputLayer", "Flatten", "Reshape", "Permute", "Identity", "RepeatVector")
@@ -121,20 +122,14 @@ def logits_and_neurons(classifier: Classifier, images: Tensor) -> tuple[Tensor, 
     return logits, finite(ops.concatenate(columns, axis=1))
 
 
-def _leaves(layer: Any, prefix: str = "") -> Iterator[tuple[Any, str]]:
-    """Keras' own layers are taken whole; models and users' blocks are opened.
+def _is_block(layer: Any) -> bool:
+    """Keras' own layers are taken whole; models and users' blocks are opened."""
+    return isinstance(layer, keras.Model) or not is_stock_layer(layer)
 
-    A block with weights of its own is also a layer in its own right.
-    """
-    for inner in direct_layers(layer):
-        is_block = isinstance(inner, keras.Model) or not is_stock_layer(inner)
-        is_without = any(is_stock_layer(inner, family) for family in _FAMILIES_WITHOUT_NEURONS)
-        if is_block and (parts := direct_layers(inner)):
-            yield from _leaves(inner, f"{prefix}{inner.name}/")
-            if {*map(id, inner.weights)} - {id(w) for part in parts for w in part.weights}:
-                yield inner, prefix + inner.name
-        elif type(inner).__name__ not in _WITHOUT_NEURONS and not is_without:
-            yield inner, prefix + inner.name
+
+def _has_neurons(layer: Any) -> bool:
+    is_without = any(is_stock_layer(layer, family) for family in _FAMILIES_WITHOUT_NEURONS)
+    return type(layer).__name__ not in _WITHOUT_NEURONS and not is_without
 
 
 @contextmanager
@@ -153,7 +148,8 @@ def _tapped(model: Any) -> Iterator[list[tuple[Any, str, Tensor]]]:
 
         return recording
 
-    taps = {layer: tap(layer, name, layer.call) for layer, name in _leaves(model)}
+    found = leaves(model, _is_block)
+    taps = {layer: tap(layer, name, layer.call) for layer, name in found if _has_neurons(layer)}
     with replacing("call", taps):
         yield calls
         calls[:] = [call for call in calls if engine.current().is_readable(call[2])]

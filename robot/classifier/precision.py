@@ -39,7 +39,7 @@ def is_faster_in_bfloat16(classifier: Classifier, images: Array) -> bool:
         return _gains(_convolution, np.ones((32, 16, 16, 64), np.float32)) and _gains(
             gradient, some
         )
-    except Exception:  # Some layers and devices have no kernel for bfloat16.
+    except engine.current().kernel_errors:  # Some layers and devices have no kernel for bfloat16.
         return False
 
 

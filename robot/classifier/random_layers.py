@@ -5,27 +5,30 @@ to the seeds, before the fuzzing, and rest during the update.
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from robot import engine
+from robot.base.errors import blame
 from robot.base.records import Array, Tensor
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import padded
+from robot.classifier.layer_tree import leaves
 from robot.classifier.tracing import replacing
 from robot.engine import keras, ops
-from robot.engine.keras_internals import all_layers, direct_layers, is_stock_layer
+from robot.engine.keras_internals import all_layers, is_stock_layer
 
 _PROBES = 16
-_MIXING_LABELS = ("MixUp", "CutMix")
+MIXING_LABELS = ("MixUp", "CutMix")
 
 
 def augmentation_layers(model: Any) -> list[Any]:
     """Keras' random image layers, and whatever else may be random before the first weights."""
     found, is_early = [], True
-    for layer in _leaves(model):
+    for layer, _ in leaves(model, _is_block):
         is_preprocessing = is_stock_layer(layer, "preprocessing")
         is_early &= is_preprocessing or not layer.weights
         if (is_early or is_preprocessing) and _may_augment(layer):
@@ -33,13 +36,8 @@ def augmentation_layers(model: Any) -> list[Any]:
     return found
 
 
-def _leaves(layer: Any) -> Iterator[Any]:
-    for inner in direct_layers(layer):
-        is_block = isinstance(inner, keras.Model | keras.layers.Pipeline)
-        if is_block or (inner.weights and direct_layers(inner)):
-            yield from _leaves(inner)
-        else:
-            yield inner
+def _is_block(layer: Any) -> bool:
+    return isinstance(layer, keras.Model | keras.layers.Pipeline) or bool(layer.weights)
 
 
 def _may_augment(layer: Any) -> bool:
@@ -64,12 +62,15 @@ class _Step(NamedTuple):
 
     def only_augments(self, images: Array) -> bool:
         """Whether it changes these images in training, and leaves them alone otherwise."""
-        try:
-            resting, acting = engine.Compiler()(
-                lambda batch: [self.changed(batch, training) for training in (False, True)], images
-            )
-        except Exception:  # It is built for images of another size.
-            return False
+
+        def both(batch: Tensor) -> list[Tensor]:
+            return [self.changed(batch, training) for training in (False, True)]
+
+        with blame(f"The layer {type(self.layer).__name__} fails in training"):
+            try:
+                resting, acting = engine.Compiler()(both, images)
+            except engine.current().kernel_errors:  # It is built for images of another size.
+                return False
         if not resting.shape == acting.shape == images.shape:
             return False
         return np.allclose(resting, images, atol=0.01) and not np.allclose(acting, resting)
@@ -87,7 +88,7 @@ class OwnAugmentation:
             self._steps = [
                 step
                 for step in _steps_of(layers, classifier, shape)
-                if type(step.layer).__name__ not in _MIXING_LABELS and step.only_augments(probes)
+                if type(step.layer).__name__ not in MIXING_LABELS and step.only_augments(probes)
             ]
         self.names = [type(step.layer).__name__ for step in self._steps]
 
@@ -102,6 +103,16 @@ class OwnAugmentation:
         for step in self._steps:
             images = step.changed(images, training=True)
         return images
+
+
+_TRIED: WeakKeyDictionary[Classifier, dict[tuple[int, ...], OwnAugmentation]] = WeakKeyDictionary()
+
+
+def own_augmentation(classifier: Classifier, shape: tuple[int, ...]) -> OwnAugmentation:
+    """Trying the layers compiles each of them, so that is done once for a classifier."""
+    if shape not in (tried := _TRIED.setdefault(classifier, {})):
+        tried[shape] = OwnAugmentation(classifier, shape)
+    return tried[shape]
 
 
 def _steps_of(layers: list[Any], classifier: Classifier, shape: tuple[int, ...]) -> list[_Step]:

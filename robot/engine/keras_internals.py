@@ -5,7 +5,9 @@
 
 import functools
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
 from typing import IO, Any
 
 from robot.base.records import Rng, Tensor
@@ -104,6 +106,59 @@ def undecayed(optimizer: Any) -> tuple[str | None, bool]:
     """The pattern of names that it spares weight decay, and whether it spares listed variables."""
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
     return pattern and pattern.pattern, bool(getattr(optimizer, "_exclude_from_weight_decay", ()))
+
+
+def rate_and_config(optimizer: Any) -> tuple[Any, dict[str, Any]]:
+    """Its learning rate or schedule, and the rest of its config.
+
+    The public `get_config` fails on a schedule that has no config of its own.
+    """
+    rate, vars(optimizer)["_learning_rate"] = optimizer._learning_rate, 1.0
+    try:
+        return rate, {k: v for k, v in optimizer.get_config().items() if k != "learning_rate"}
+    finally:
+        vars(optimizer)["_learning_rate"] = rate
+
+
+@contextmanager
+def feeding(
+    model: Any, replace: Callable[[Any], Any], around: Callable[[], AbstractContextManager[Any]]
+) -> Iterator[None]:
+    """Within the block, `model.fit` trains on `replace(batch)` in place of each batch.
+
+    `replace` sees the present weights. The model's step is traced anew, and runs inside `around`.
+    """
+    make_usual = model.make_train_function
+
+    def step(usual: Callable[..., Any], *arguments: Any) -> Any:
+        *state, iterator = arguments
+        if state:  # On JAX, `fit` has taken the values out of all variables.
+            variables = model.trainable_variables + model.non_trainable_variables
+            variables += model.optimizer.variables + model.metrics_variables
+            for variable, value in zip(variables, keras.tree.flatten(state), strict=True):
+                store_value(variable, value)
+        if not (batches := list(map(replace, islice(iterator, model.steps_per_execution)))):
+            raise StopIteration
+        with around():
+            return usual(*state, iter(batches))
+
+    def make(force: bool = False) -> None:
+        """A callback may compile the model again."""
+        if force or model.train_function is None:
+            make_usual(force=True)
+            model.train_function = functools.partial(step, model.train_function)
+
+    model.train_function, vars(model)["make_train_function"] = None, make
+    try:
+        yield
+    finally:
+        model.train_function = None
+        del vars(model)["make_train_function"]
+
+
+def restored_epoch(model: Any) -> int:
+    """The epoch from which `BackupAndRestore` has told `fit` to go on, or 0."""
+    return int(model._initial_epoch or 0)
 
 
 def is_from_applications(preprocess: Any) -> bool:

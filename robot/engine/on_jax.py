@@ -33,6 +33,14 @@ def _first_gpu() -> str | None:
 
 library, gpu, fixed_shapes = jax, _first_gpu(), True
 narrow_convolution = fused_batchnorm = None
+kernel_errors = (
+    TypeError,
+    ValueError,
+    IndexError,
+    AssertionError,
+    NotImplementedError,
+    jax.errors.JaxRuntimeError,
+)
 
 
 class _Scope(keras.StatelessScope):  # type: ignore[misc]

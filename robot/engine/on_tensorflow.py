@@ -37,6 +37,7 @@ def _fused_batchnorm(
 library, gpu, fixed_shapes = tf, _first_gpu(), False
 narrow_convolution = None if gpu else with_fast_gradient
 fused_batchnorm = None if gpu else _fused_batchnorm
+kernel_errors = TypeError, ValueError, AssertionError, NotImplementedError, tf.errors.OpError
 
 
 def compile_kernel(

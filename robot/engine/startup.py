@@ -40,6 +40,8 @@ class Engine(Protocol):
     fused_batchnorm: Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, ...]] | None
     """Takes channels-last features, a scale, an offset and epsilon. It returns the normalised
     features with the batch's mean and variance, and is there only if it is faster than Keras."""
+    kernel_errors: tuple[type[Exception], ...]
+    """What a kernel raises if a layer or the device cannot take a tensor's shape or type."""
 
     def compile_kernel(
         self, function: Callable[..., Any], examples: Sequence[Any], accelerate: bool

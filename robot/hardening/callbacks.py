@@ -13,7 +13,9 @@ from robot.classifier.adapter import Classifier
 from robot.engine import keras
 from robot.hardening.checkpoint import Progress
 
-_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+_BATCH_HOOKS = {
+    f"on_{kind}batch_{moment}" for kind in ("", "train_", "test_") for moment in ("begin", "end")
+}
 LOGGED = ("loss", "val_robustness", "val_accuracy", "learning_rate")
 
 
@@ -37,11 +39,17 @@ class RoundCallbacks:
         self, given: Any = (), classifier: Classifier | None = None, rounds: int = 0
     ) -> None:
         self._given, self._classifier = checked(given), classifier
+        self._logs: dict[str, float] = {}
         if self._given and classifier:
             self._model = _Trained(classifier.model)
             self._list = keras.callbacks.CallbackList(
-                self._given, model=self._model, epochs=rounds, verbose=0
-            )
+                self._given, add_history=True, model=self._model, epochs=rounds, steps=None,
+                verbose=0,
+            )  # fmt: skip
+        for one in self._given:
+            # Keras finds the direction in the compiled metrics, and this model has none.
+            if getattr(one, "mode", None) == "auto" and hasattr(one, "monitor_op"):
+                one.mode = "min" if "loss" in one.monitor else "max"
 
     @property
     def wants_to_stop(self) -> bool:
@@ -51,7 +59,7 @@ class RoundCallbacks:
     def running(self) -> Iterator[None]:
         self._call(lambda: self._list.on_train_begin())
         yield
-        self._call(lambda: self._list.on_train_end())
+        self._call(lambda: self._list.on_train_end(self._logs))
 
     def before_round(self, progress: Progress) -> Progress:
         return self._with_rate(
@@ -62,10 +70,17 @@ class RoundCallbacks:
         report = progress.history[-1]
         loss = math.nan if report.loss is None else report.loss
         figures = loss, report.robustness, report.clean_accuracy, report.learning_rate
-        logs = dict(zip(LOGGED, figures, strict=True))
-        return self._with_rate(
-            progress, lambda: self._list.on_epoch_end(report.round - 1, logs), weights
-        )
+        self._logs = dict(zip(LOGGED, figures, strict=True))
+
+        def hooks() -> None:
+            self._model.optimizer.iterations.assign(report.round)  # TensorBoard's step for tests.
+            self._list.on_test_begin()
+            self._list.on_test_end(
+                {"robustness": report.robustness, "accuracy": report.clean_accuracy}
+            )
+            self._list.on_epoch_end(report.round - 1, self._logs)
+
+        return self._with_rate(progress, hooks, weights)
 
     def _with_rate(
         self, progress: Progress, hook: Callable[[], None], weights: Arrays | None = None
@@ -81,12 +96,20 @@ class RoundCallbacks:
 
     def _call(self, hook: Callable[[], None], weights: Arrays | None = None) -> None:
         if self._given and self._classifier:
+            trainable = [*map(id, self._model.trainable_variables)]
             with self._classifier.holding(weights), blame("A callback failed"):
                 hook()
+            if trainable != [*map(id, self._model.trainable_variables)]:
+                raise RobotError(
+                    "A callback froze or unfroze layers, which a run cannot follow. Do that "
+                    "before the run, or train with robot.RobustModel."
+                )
 
 
 def checked(given: Any) -> list[Any]:
-    listed = list(given) if isinstance(given, list | tuple) else [given]
+    """Callbacks in any form that `fit` takes, as one list."""
+    given = given.callbacks if isinstance(given, keras.callbacks.CallbackList) else given
+    listed: list[Any] = keras.tree.flatten(given) if given else []
     for one in listed:
         if not isinstance(one, keras.callbacks.Callback):
             raise RobotError(f"callbacks takes Keras 3 callbacks, not a {type(one).__name__}.")
@@ -102,8 +125,8 @@ def unhonoured(callbacks: Sequence[Any]) -> Iterator[str]:
     """A sentence for each thing that they ask and do not get."""
     for one in callbacks:
         name, monitor = type(one).__name__, getattr(one, "monitor", None)
-        is_own = not type(one).__module__.startswith("keras.")
-        hooks = {*vars(one), *(vars(type(one)) if is_own else ())} & {*_BATCH_HOOKS}
+        own = [kind for kind in type(one).__mro__ if not kind.__module__.startswith("keras.")]
+        hooks = {key for owner in (one, *own) for key in vars(owner)} & _BATCH_HOOKS
         if (
             hooks
             or getattr(one, "save_freq", "epoch") != "epoch"

@@ -43,14 +43,6 @@ class Cycle:
         self.per_round, self._seed_count = recipe.cycles(len(retrainer.train))
         self._form = recipe.fol_form if logs_fol or Traits.of(selector).reads_fol else None
 
-    @property
-    def updates_per_round(self) -> int:
-        """Under `fresh`, for a generator that makes one test for each seed."""
-        recipe = self.retrainer.recipe
-        kept = math.ceil(recipe.keep * self._seed_count)
-        images = kept + round(recipe.clean_ratio * kept)
-        return self.per_round * recipe.epochs * max(1, round(images / recipe.batch_size))
-
     def run(
         self,
         threat: ThreatModel,

@@ -33,13 +33,15 @@ class FineTuning(Record):
         """The layers that keep their statistics."""
         return batchnorm.layers_of(model) if self.batchnorm == "frozen" else []
 
+    def _trains_batchnorm(self, model: Any) -> bool:
+        return bool(batchnorm.live_layers(model, self.fixed_batchnorm(model)))
+
     def rate_for_muon(self, model: Any) -> float:
         """A deep network has more to forget, and the more so the larger it is."""
         if not is_deep(model):
             return _MUON_RATE
         rate = _MUON_RATE * min(_SMALL_NETWORK / model.count_params(), 1) ** 0.5
-        has_statistics = batchnorm.live_layers(model, self.fixed_batchnorm(model))
-        return float(f"{rate * (1 if has_statistics else 0.1):.2g}")
+        return float(f"{rate * (1 if self._trains_batchnorm(model) else 0.1):.2g}")
 
     def usual_rate(self, model: Any) -> float:
         """Adam moves a weight by about the rate, so the rate follows the size of the weights.
@@ -48,8 +50,7 @@ class FineTuning(Record):
         """
         kernels = [np.asarray(one, np.float32) for one in model.trainable_weights if one.ndim > 1]
         size = np.median([np.sqrt(np.mean(np.square(kernel))) for kernel in kernels] or [0.05])
-        has_statistics = batchnorm.live_layers(model, self.fixed_batchnorm(model))
-        step = _STEP_WITH_BATCHNORM if has_statistics else _STEP_WITHOUT
+        step = _STEP_WITH_BATCHNORM if self._trains_batchnorm(model) else _STEP_WITHOUT
         return float(f"{np.clip(step * size, 1e-5, 1e-2):.1g}")
 
 

@@ -227,8 +227,7 @@ class Loop:
         return self._save(Checkpoint(progress, original, (), original, original), progress)
 
     def _restore(self, state: Checkpoint) -> Checkpoint:
-        self._retrainer.trainer.set_state(state.optimizer)  # Its steps follow the given weights.
-        self.classifier.set_state(state.weights)
+        self._retrainer.resume(state.weights, state.optimizer)
         self._retrainer.seeds.set_state(state.seed_source)
         self.cycle.corpus.steering = Steering.of(state.steering)
         restore(self.cycle.generator, state.generator)

@@ -59,10 +59,6 @@ class Muon:
         return [*self._adam.variables, *(momentum for _, momentum in self._groups)]
 
     @property
-    def iterations(self) -> Any:
-        return self._adam.iterations
-
-    @property
     def learning_rate(self) -> Any:
         return self._adam.learning_rate
 

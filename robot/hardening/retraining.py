@@ -46,8 +46,7 @@ class Retrainer:
 
     def __post_init__(self) -> None:
         recipe, classifier = self.recipe, self.classifier
-        self._optimiser = self.set_up.optimiser.or_muon(recipe.muon)
-        self._tuning = recipe.fine_tuning.settled(classifier.model, self._optimiser.is_muon)
+        self._optimiser, self._tuning = self.set_up.choices(recipe, classifier.model)
         self._weights = sample_weights(self.train, self.set_up.class_weight)
         self.class_weights = None
         if recipe.weighs_classes:
@@ -60,6 +59,15 @@ class Retrainer:
     @functools.cached_property
     def trainer(self) -> Trainer:
         return Trainer(self.classifier, self.recipe.averaging, self._tuning, self._optimiser)
+
+    def resume(self, weights: Arrays, optimizer: Arrays) -> None:
+        """Take up the weights of a checkpoint, and the state of its trainer."""
+        trainer = self.trainer  # It is made first, since Muon's steps follow the original weights.
+        self.classifier.set_state(weights)
+        if self.set_up.had_frozen_share and not trainer.fits(optimizer):
+            trainer.reset()
+        else:
+            trainer.set_state(optimizer)
 
     def reset(self) -> None:
         """Forget all that training has built up, apart from the model's own weights."""
@@ -156,7 +164,7 @@ class Retrainer:
         return losses
 
     def first_rate(self) -> float:
-        return self.recipe.learning_rate or self.set_up.optimiser.rate or self.safe_rate()
+        return self.recipe.learning_rate or self._optimiser.rate or self.safe_rate()
 
     def safe_rate(self) -> float:
         if not self._tuning.probe_rate:

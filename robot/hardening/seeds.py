@@ -8,7 +8,7 @@ from robot import engine
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays, Rng
 from robot.classifier.adapter import Classifier
-from robot.classifier.random_layers import OwnAugmentation
+from robot.classifier.random_layers import own_augmentation
 from robot.data.dataset import Split
 from robot.engine import spill
 from robot.hardening.class_weights import ClassWeights
@@ -29,7 +29,7 @@ class SeedSource:
         class_weights: ClassWeights | None,
     ) -> None:
         self._train, self._recipe, self._class_weights = train, recipe, class_weights
-        self._users, self._own = users, OwnAugmentation(classifier, train.shape)
+        self._users, self._own = users, own_augmentation(classifier, train.shape)
         self._shuffled: dict[int, Array] = {}
         """The order of the present epoch, by its number."""
         self.reset()

@@ -1,6 +1,7 @@
 """The user's own training set-up: an optimiser, weights for the classes, and augmentation."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,13 +11,21 @@ from robot.base.errors import RobotError, blame
 from robot.base.records import Array, Rng, Tensor
 from robot.classifier.adapter import Classifier
 from robot.classifier.inputs import InputConvention
+from robot.classifier.random_layers import MIXING_LABELS
 from robot.data.dataset import Split
-from robot.engine import keras, ops
-from robot.engine.keras_internals import all_layers, reseed_random_layers, undecayed
+from robot.engine import Compiler, keras, ops
+from robot.engine.keras_internals import (
+    all_layers,
+    rate_and_config,
+    reseed_random_layers,
+    undecayed,
+)
+from robot.hardening.fine_tuning import FineTuning
 from robot.hardening.muon import Muon, hidden_kernels
+from robot.hardening.recipe import Recipe
 
 _SCHEDULE_STEPS = np.r_[0, np.geomspace(1, 1e5, 40)].astype(np.int32)
-_UNFIT = dict.fromkeys(("MixUp", "CutMix"), "mixes labels, and a test needs one true label") | (
+_UNFIT = dict.fromkeys(MIXING_LABELS, "mixes labels, and a test needs one true label") | (
     dict.fromkeys(("Rescaling", "Normalization"), "changes the range of the pixels")
 )
 
@@ -35,39 +44,44 @@ class Optimiser:
 
     @classmethod
     def like(cls, given: Any, has_own_rate: bool = True) -> Self:
-        optimizer = getattr(given, "inner_optimizer", given)  # Gradients here are never float16.
+        # Gradients here are never float16, so they need no scaling.
+        is_scaled = isinstance(given, keras.optimizers.LossScaleOptimizer)
+        optimizer = given.inner_optimizer if is_scaled else given
         if not isinstance(optimizer, keras.optimizers.Optimizer):
             raise RobotError(f"optimizer takes a Keras 3 optimiser, not a {type(given).__name__}.")
-        config, (names, has_list) = optimizer.get_config(), undecayed(optimizer)
-        rate, schedule = config.pop("learning_rate"), None
-        if not isinstance(rate, float):
-            with blame("The optimiser's learning rate is no number, nor a schedule of Keras"):
-                schedule = keras.optimizers.schedules.deserialize(rate)
-                rate = max(float(schedule(step)) for step in _SCHEDULE_STEPS)
-        if not rate > 0:
-            raise RobotError("The optimiser's learning rate must be above 0.")
+        name, (names, has_list) = type(optimizer).__name__, undecayed(optimizer)
+        if _holds_others(optimizer):
+            raise RobotError(
+                f"{name} holds other optimisers, and robot sets one learning rate for all weights. "
+                "Pass a single optimiser, or train with robot.RobustModel."
+            )
+        with blame(f"{name} cannot be made anew from its get_config()"):
+            rate, config = rate_and_config(optimizer)
+            type(optimizer).from_config(config | {"learning_rate": 1e-3})
+        schedule = rate if callable(rate) else None
+        rate = _peak_of(schedule) if schedule else float(np.asarray(rate))
+        if not 0 < rate < np.inf:
+            raise RobotError("The optimiser's learning rate must be finite and above 0.")
         notes = [_OWN_AVERAGE] * bool(config.get("use_ema")) + [_BY_NAME] * has_list
         config |= {"use_ema": False, "loss_scale_factor": None}
         rate = float(f"{rate:.6g}") if has_own_rate else None
         return cls(type(optimizer), config, rate, schedule, names, tuple(notes))
-
-    def or_muon(self, muon: bool) -> "Optimiser":
-        """The user's own choice goes before the recipe's."""
-        return Optimiser(Muon) if muon and not self.kind else self
 
     @property
     def is_muon(self) -> bool:
         return self.kind is Muon
 
     def new(self, classifier: Classifier) -> Any:
+        """An optimiser that is built on the classifier's present weights."""
         if self.is_muon:
             dtype = "bfloat16" if classifier.mixed_precision else "float32"
-            return Muon(hidden_kernels(classifier.model), dtype)
-        if not self.kind:
-            return keras.optimizers.Adam()
-        optimizer = self.kind.from_config(self.config | {"learning_rate": 1e-3})
+            optimizer: Any = Muon(hidden_kernels(classifier.model), dtype)
+        else:
+            kind = self.kind or keras.optimizers.Adam
+            optimizer = kind.from_config(self.config | {"learning_rate": 1e-3})
         if self.undecayed_names:
             optimizer.exclude_from_weight_decay(var_names=[self.undecayed_names])
+        optimizer.build(classifier.model.trainable_variables)
         return optimizer
 
     def share_of_rate(self, step: Tensor) -> Tensor:
@@ -75,7 +89,7 @@ class Optimiser:
         return ops.cast(self.schedule(step), "float32") / self.rate if self.schedule else 1.0
 
     def fingerprint(self) -> str:
-        schedule: Any = getattr(self.schedule, "get_config", dict)()
+        schedule = _identity_of(self.schedule) if self.schedule else {}
         options = {key: value for key, value in self.config.items() if key != "name"}
         return repr((self.describe(), self.rate, options, schedule, self.undecayed_names))
 
@@ -91,6 +105,38 @@ class Optimiser:
         options += [type(self.schedule).__name__] if self.schedule else []
         name = self.kind.__name__ if self.kind else "Adam"
         return f"{name} ({', '.join(options)})" if options else name
+
+
+def _holds_others(optimizer: Any) -> bool:
+    held = keras.tree.flatten(list(vars(optimizer).values()))
+    is_multiple = isinstance(optimizer, keras.optimizers.MultiOptimizer)  # It may be empty so far.
+    return is_multiple or any(isinstance(one, keras.optimizers.Optimizer) for one in held)
+
+
+def _rates_of(schedule: Any) -> list[float]:
+    """At `_SCHEDULE_STEPS`. It is computed in a kernel, as it will be in training."""
+    compiler = Compiler()
+
+    def rate_at(step: Tensor) -> Tensor:
+        return ops.cast(schedule(ops.cast(step, "int")), "float32")
+
+    return [float(compiler(rate_at, np.asarray(step))) for step in _SCHEDULE_STEPS]
+
+
+def _peak_of(schedule: Any) -> float:
+    name = getattr(schedule, "__name__", type(schedule).__name__)
+    if not isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
+        raise RobotError(f"The learning rate {name} is no number, nor a LearningRateSchedule.")
+    with blame(f"The schedule {name} fails in a compiled step", "Write it with keras.ops."):
+        return float(np.max(_rates_of(schedule)))
+
+
+def _identity_of(schedule: Any) -> Any:
+    """Its settings, or its rates if it has no settings that another process would print alike."""
+    with suppress(NotImplementedError):
+        if " at 0x" not in repr(settings := schedule.get_config()):
+            return settings
+    return [f"{rate:.4g}" for rate in _rates_of(schedule)]
 
 
 _OWN_AVERAGE = "The optimiser's use_ema is not honoured. The setting averaging does that job."
@@ -148,6 +194,14 @@ class SetUp:
     optimiser: Optimiser = field(default_factory=Optimiser)
     class_weight: Array | None = None
     augmentation: UsersAugmentation | None = None
+    had_frozen_share: bool = False
+    """Whether the run began with `fine_tuning.frozen_share`, a setting that no longer exists. Its
+    stored optimiser may then lack the layers that were frozen."""
+
+    def choices(self, recipe: Recipe, model: Any) -> tuple[Optimiser, FineTuning]:
+        """The optimiser and the fine-tuning to train with. The user's go before the recipe's."""
+        optimiser = Optimiser(Muon) if recipe.muon and not self.optimiser.kind else self.optimiser
+        return optimiser, recipe.fine_tuning.settled(model, optimiser.is_muon)
 
     def identity(self) -> dict[str, str]:
         """What a resumed run must find unchanged, and settings do not hold for Python objects."""
@@ -155,12 +209,18 @@ class SetUp:
         return {"optimiser": self.optimiser.fingerprint(), "augmentation": " ".join(names)}
 
 
-def sample_weights(train: Split, class_weight: Array | None) -> Array | None:
-    """Each training image's own weight times its class's, scaled to a mean of 1."""
+def given_weights(train: Split, class_weight: Array | None) -> Array | None:
+    """Each training image's own weight times its class's."""
     if train.weights is None and class_weight is None:
         return None
     weights = np.ones(len(train)) if train.weights is None else train.weights
-    weights = weights if class_weight is None else weights * class_weight[train.labels]
+    return weights if class_weight is None else weights * class_weight[train.labels]
+
+
+def sample_weights(train: Split, class_weight: Array | None) -> Array | None:
+    """The `given_weights`, scaled to a mean of 1."""
+    if (weights := given_weights(train, class_weight)) is None:
+        return None
     if not weights.any():
         raise RobotError("Every training image has a weight of 0.")
     return np.asarray(weights / weights.mean(), np.float32)

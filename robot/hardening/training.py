@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robot import engine
+from robot.base.errors import RobotError
 from robot.base.records import Array, Rng, Tensor
 from robot.classifier import batching, batchnorm
 from robot.classifier.adapter import Classifier
@@ -59,7 +60,9 @@ class Trainer:
         self._fixed, self._variables = tuning.fixed_batchnorm(model), model.trainable_variables
         self._resting = [*self._fixed, *augmentation_layers(model)]
         self._optimizer = self._optimiser.new(classifier)
-        self._optimizer.build(self._variables)
+        # Keras' schedules and averages count batches. Under gradient accumulation, the optimiser's
+        # `iterations` is only a fraction of this count.
+        self._step = self._optimizer.variables[0]
         self._compiler, self._largest_batch = engine.Compiler(), 0
         moving = [*self._variables, *_moving_statistics(model, self._fixed)] if averaging else []
         self._averages = [
@@ -69,7 +72,6 @@ class Trainer:
         self._read_state = engine.Reader(self._state)
         averages = {id(weight): average for weight, average in self._averages}
         self._read_result = engine.Reader([averages.get(id(v), v) for v in model.variables])
-        self._fresh_state = self.get_state()
 
     def update(self, images: Array, labels: Array, learning_rate: float) -> float:
         """One step on one batch. Returns its loss."""
@@ -153,13 +155,13 @@ class Trainer:
                 losses = losses_of(logits, labels)
             return ops.mean(weights * losses) + sum(penalties)
 
-        step = self._optimizer.iterations
+        step = self._step
         if self._tuning.warmup:
             learning_rate *= ops.minimum(ops.cast(step + 1, "float32") / self._tuning.warmup, 1.0)
         self._optimizer.learning_rate = learning_rate * self._optimiser.share_of_rate(step)
         value, gradient = engine.descend(loss, images, self._variables, self._optimizer)
         # The first update replaces the average, and early ones count for more than later ones.
-        earlier = ops.maximum(ops.cast(self._optimizer.iterations, "float32") - 1, 0.0)
+        earlier = ops.maximum(ops.cast(step, "float32") - 1, 0.0)
         share = 1 - ops.minimum(self._decay, earlier / (earlier + 10))
         for weight, average in self._averages:
             average.assign_add(ops.cast(share, average.dtype) * ops.subtract(weight, average))
@@ -167,25 +169,35 @@ class Trainer:
 
     def scheduled(self, rate: float) -> float:
         """Where the user's schedule has brought this peak `rate` by now."""
-        return rate * float(self._optimiser.share_of_rate(self._optimizer.iterations))
+        return rate * float(self._optimiser.share_of_rate(self._step))
 
     def result(self) -> list[Array]:
         """The classifier's state, with the averages in place of the weights that have one."""
-        has_average = int(np.asarray(self._optimizer.iterations)) > 0
+        has_average = int(np.asarray(self._step)) > 0
         return self._read_result() if has_average else self.classifier.get_state()
 
     def get_state(self) -> list[Array]:
         return self._read_state()
 
+    def fits(self, state: Sequence[Array]) -> bool:
+        return [tuple(one.shape) for one in state] == [tuple(one.shape) for one in self._state]
+
     def set_state(self, state: Sequence[Array]) -> None:
-        """A run that froze layers by a setting that no longer exists restarts its optimiser."""
-        state = state if len(state) == len(self._state) else self._fresh_state
+        if not self.fits(state):
+            raise RobotError(
+                "The checkpoint is damaged: the state of its optimiser does not fit the model. "
+                "Start a new run."
+            )
         for variable, value in zip(self._state, state, strict=True):
             variable.assign(value)
 
     def reset(self) -> None:
-        """Forget the optimiser's momentum, and the average."""
-        self.set_state(self._fresh_state)
+        """Restart the optimiser and the average from the classifier's present weights.
+
+        An optimiser may copy the weights as it is built, so the state is taken from a new one.
+        """
+        fresh = self._optimiser.new(self.classifier).variables
+        self.set_state([one.numpy() for one in (*fresh, *(weight for weight, _ in self._averages))])
 
     def safe_learning_rate(self, images: Array, labels: Array, batch_size: int, rng: Rng) -> float:
         """The highest rate at which a few clean updates keep the accuracy on these images.

@@ -1,45 +1,49 @@
 """`RobustModel`: the user's own `fit`, on tests from the cycle that `harden` runs."""
 
+import inspect
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import warnings
+from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
-from robot.base.records import Array
+from robot.base.records import Array, Arrays
+from robot.classifier import hub
 from robot.classifier.random_layers import augmentation_layers
 from robot.classifier.tracing import in_inference_mode
-from robot.config.fields import class_weights
+from robot.config.schema import Config
 from robot.engine import keras
+from robot.engine.keras_internals import feeding, restored_epoch
 from robot.hardening.checkpoint import ramp
 from robot.hardening.cycle import Cycle
 from robot.hardening.fine_tuning import PLAIN
-from robot.hardening.retraining import Retrainer
-from robot.hardening.set_up import SetUp, UsersAugmentation
+from robot.hardening.retraining import Retrainer, joined
+from robot.hardening.set_up import SetUp, UsersAugmentation, given_weights
 from robot.hardening.training import Batch, Updates
 from robot.methods.subject import Subject, bound
 from robot.results.events import ignore
 from robot.workflows.inputs import Inputs
 from robot.workflows.live import Live, attach, settings_of
 from robot.workflows.methods import settle
-from robot.workflows.set_up import class_weight_of
 
 _SETTINGS = (
     "generator", "generators", "selector", "selectors", "keep", "corpus", "clean_ratio",
     "cycle_seeds", "ramp_rounds", "radius_factor", "augment",
 )  # fmt: skip
-_USUAL_BATCH = 32
+_UNORDERED = "shuffle=False has no effect: RobustModel draws its seeds in an order that seed fixes."
 
 
 class RobustModel:
     """Wraps a Keras model so that `fit` trains it, in place, on FOL-guided tests.
 
-    Each update is the model's own `train_on_batch`, so its compiled optimiser, loss and metrics
-    apply. Every attribute but `fit` is the model's. Nothing here measures robustness: add a
-    `RobustnessCallback`, and check the result with `robot.evaluate`.
+    The model's own `fit` runs, with each training batch replaced by as many tests. Its compiled
+    optimiser, loss and metrics therefore apply. Every attribute but `fit` is the model's. Nothing
+    here measures robustness: add a `RobustnessCallback`, and check the result with
+    `robot.evaluate`.
 
     Args:
         model: A Keras model with one image input.
@@ -64,7 +68,7 @@ class RobustModel:
         config = settings_of("RobustModel", {**settings, "eps": eps}, _SETTINGS)
         config, generators = settle(Inputs(config, ignore), "generator", [config.generator])
         config, selectors = settle(Inputs(config, ignore), "selector", [config.selector])
-        self.model, self._augmentation, self._cycles = model, augmentation, 0
+        self.model, self._augmentation, self._epochs = model, augmentation, 0.0
         self._config = config.but(class_floor=0.0, fine_tuning=PLAIN)
         self._methods = generators[config.generator], selectors[config.selector]
 
@@ -73,68 +77,54 @@ class RobustModel:
             raise AttributeError(name)
         return getattr(self.model, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "model" or name.startswith("_"):
+            vars(self)[name] = value
+        else:
+            setattr(self.model, name, value)
+
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self.model(*inputs, **options)
 
-    def fit(
-        self,
-        x: Any,
-        y: Any = None,
-        batch_size: int | None = None,
-        epochs: int = 1,
-        verbose: int | str = "auto",
-        callbacks: Sequence[Any] | None = None,
-        validation_data: Any = None,
-        class_weight: Mapping[Any, float] | None = None,
-        sample_weight: Any = None,
-        initial_epoch: int = 0,
-        **others: Any,
-    ) -> Any:
-        """As Keras' `fit`, and returns its `History`. An epoch fuzzes as many seeds as there are
-        images, drawn at random. `validation_data` is evaluated clean."""
-        model = self.model
-        _check_arguments(model, others, batch_size, callbacks)
-        if y is None and sample_weight is not None:
-            raise RobotError("With a data set, have that yield the sample weights, as Keras asks.")
-        given = x if y is None else (x, y, *[sample_weight] * (sample_weight is not None))
-        live = attach(model, given if y is None else tuple(map(np.asarray, given)), self._config)
-        cycle = self._cycle(
-            live, batch_size or _batch_size_of(x, y, len(live.images)), class_weight
-        )
-        config, hooks = cycle.retrainer.recipe, _hooks(model, callbacks, verbose, epochs, cycle)
-        trainer = vars(cycle.retrainer)["trainer"] = _OwnTrainer(live, hooks)
-        model.stop_training = False
-        self._cycles = max(self._cycles, initial_epoch * cycle.per_round)
-        hooks.on_train_begin()
-        for epoch in range(initial_epoch, epochs):
-            trainer.begin_epoch(epoch)
-            for _ in range(cycle.per_round):
-                share = config.radius_factor * ramp(
-                    self._cycles, config.ramp_rounds * cycle.per_round
-                )
-                rng, self._cycles = stream(config.seed, "fit", self._cycles), self._cycles + 1
-                cycle.run(self._config.ball.scaled(share), config.keep, config.clean_ratio, 0, rng)
-                if model.stop_training:
-                    break
-            trainer.end_epoch(epoch, validation_data)
-            if model.stop_training:
-                break
-        if getattr(model.optimizer, "use_ema", False):
-            model.optimizer.finalize_variable_values(model.trainable_weights)
-        hooks.on_train_end(trainer.logs)
-        return model.history
+    def fit(self, *arguments: Any, **options: Any) -> Any:
+        """Takes the arguments of `keras.Model.fit`, and returns its `History`.
 
-    def _cycle(self, live: Live, batch_size: int, class_weight: Any) -> Cycle:
-        config = self._config.but(batch_size=batch_size, round_seeds=len(live.images))
-        config = config.but(cycle_seeds=max(config.cycle_seeds, batch_size))
-        if class_weight:
-            config = config.but(class_weight=class_weights(class_weight))
+        The training data is read once, so it must have an end. Validation is on clean images.
+        """
+        model = self.model
+        given = inspect.signature(keras.Model.fit).bind(model, *arguments, **options).arguments
+        del given["self"]
+        _check_arguments(model, given)
+        live = attach(model, _training_data(given), self._config)
+        config = self._config.but(
+            cycle_seeds=max(self._config.cycle_seeds, int(given.get("batch_size") or 0)),
+            round_seeds=len(live.images),
+        )
+        class_weight = _by_class(given.get("class_weight"), len(live.class_names))
+        if class_weight is not None:  # On a tf.data.Dataset, Keras fails if a class is left out.
+            given["class_weight"] = dict(enumerate(class_weight.tolist()))
+        tests = _Tests(live, config, self._cycle(live, config, class_weight))
+
+        def replace(batch: Any) -> Any:
+            count, steps = len(keras.tree.flatten(batch)[0]), given.get("steps_per_epoch")
+            self._epochs = max(self._epochs, restored_epoch(model) or given.get("initial_epoch", 0))
+            replaced = tests.take(count, self._epochs)
+            self._epochs += 1 / steps if steps else count / len(live.images)
+            if hub.preprocessor_of(model) is not None:  # Its `fit` does this to the data.
+                replaced = model.preprocess_samples(*replaced)
+            pairs = zip(batch[:2], replaced, strict=False)
+            return *(keras.tree.pack_sequence_as(old, [new]) for old, new in pairs), *replaced[2:]
+
+        resting = augmentation_layers(model)  # The seeds have been through those layers.
+        with feeding(model, replace, lambda: in_inference_mode(resting)):
+            return model.fit(**given)
+
+    def _cycle(self, live: Live, config: Config, class_weight: Array | None) -> Cycle:
         augmentation = self._augmentation
         if augmentation is not None:
             example = live.images.images(slice(8))
             augmentation = UsersAugmentation(augmentation, live.classifier.inputs, example)
-        weights = class_weight_of(config, live.class_names, live.images.labels)
-        set_up = SetUp(class_weight=weights, augmentation=augmentation)
+        set_up = SetUp(class_weight=class_weight, augmentation=augmentation)
         retrainer = Retrainer(live.classifier, live.images, config, ignore, set_up)
         generator, selector = (
             bound(one, Subject(live.classifier, live.images)) for one in self._methods
@@ -142,92 +132,75 @@ class RobustModel:
         return Cycle(retrainer, generator, selector, logs_fol=False)
 
 
-def _check_arguments(
-    model: Any, others: Mapping[str, Any], batch_size: int | None, callbacks: Sequence[Any] | None
-) -> None:
-    if unknown := others.keys() - {"shuffle"}:
-        hint = " Pass validation_data." * ("validation_split" in unknown)
-        raise RobotError(f"RobustModel.fit takes no {', '.join(sorted(unknown))}.{hint}")
+def _check_arguments(model: Any, given: Mapping[str, Any]) -> None:
     if not model.compiled:
         raise RobotError("Compile the model before fit, as Keras asks.")
-    if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
-        raise RobotError(f"batch_size takes a positive whole number, not {batch_size}.")
-    for callback in keras.tree.flatten(callbacks):
-        if isinstance(callback, keras.callbacks.BackupAndRestore):
-            raise RobotError("RobustModel cannot use BackupAndRestore. Pass initial_epoch.")
+    size = given.get("batch_size")
+    if size is not None and not (isinstance(size, Integral) and int(size) > 0):
+        raise RobotError(f"batch_size takes a positive whole number, not {size}.")
+    if given.get("y") is not None and not given.get("shuffle", True):
+        warnings.warn(_UNORDERED, stacklevel=3)
 
 
-def _batch_size_of(x: Any, y: Any, images: int) -> int:
-    """About that of a data set which comes in batches."""
-    try:
-        return _USUAL_BATCH if y is not None or len(x) >= images else math.ceil(images / len(x))
-    except TypeError:  # Its length is unknown.
-        return _USUAL_BATCH
+def _training_data(given: Mapping[str, Any]) -> Any:
+    """Without the last images, which Keras sets apart for a `validation_split`."""
+    if given.get("y") is None:
+        return given.get("x")
+    parts = [given.get(key) for key in ("x", "y", "sample_weight")]
+    arrays = [np.asarray(_unwrapped(part)) for part in parts if part is not None]
+    held_out = given.get("validation_data") is None and given.get("validation_split")
+    return tuple(one[: math.floor(len(one) * (1.0 - (held_out or 0)))] for one in arrays)
 
 
-def _hooks(model: Any, callbacks: Any, verbose: int | str, epochs: int, cycle: Cycle) -> Any:
-    return keras.callbacks.CallbackList(
-        callbacks, add_history=True, add_progbar=verbose != 0, model=model, verbose=verbose,
-        epochs=epochs, steps=cycle.updates_per_round,
-    )  # fmt: skip
+def _unwrapped(data: Any) -> Any:
+    """Keras also takes the one array of an input or an output in a list, or under its name."""
+    is_wrapped = isinstance(data, Mapping | list | tuple) and len(data) == 1
+    return keras.tree.flatten(data)[0] if is_wrapped else data
 
 
-class _OwnTrainer:
-    """In place of `Trainer`: the model's own training step, between the callbacks' hooks."""
+def _by_class(class_weight: Any, classes: int) -> Array | None:
+    if not class_weight:
+        return None
+    if not isinstance(class_weight, Mapping) or any(isinstance(key, str) for key in class_weight):
+        raise RobotError("class_weight takes a dict from class numbers to weights, as in Keras.")
+    return np.array([class_weight.get(at, 1.0) for at in range(classes)])
 
-    def __init__(self, live: Live, hooks: Any) -> None:
-        self._live, self._model, self._hooks = live, live.classifier.model, hooks
-        self._resting, self._step_function = augmentation_layers(self._model), None
-        self._step, self.logs = 0, dict[str, Any]()
+
+class _Tests:
+    """A supply of tests. It takes the place of the cycle's `Trainer`, and keeps the batches."""
+
+    def __init__(self, live: Live, config: Config, cycle: Cycle) -> None:
         if live.given_labels.dtype.kind == "f" and (live.given_labels % 1).any():
             raise RobotError("A test needs one true label. For soft ones, smooth in the loss.")
-
-    def begin_epoch(self, epoch: int) -> None:
-        self._model.reset_metrics()
-        self._hooks.on_epoch_begin(epoch)
-        self._step = 0
+        self._live, self._config, self._cycle = live, config, cycle
+        self._waiting: Arrays = ()
+        weights = given_weights(live.images, cycle.retrainer.set_up.class_weight)
+        # The cycle scales the weights to a mean of 1, and Keras does not.
+        self._mean_weight = np.float32(1 if weights is None else weights.mean())
+        vars(cycle.retrainer)["trainer"] = self
 
     def updates(self, plan: Iterable[Batch], *_: Any) -> Updates:
         for batch in plan:
-            self._hooks.on_train_batch_begin(self._step)
-            images = np.asarray(self._live.classifier.inputs.apply(np.asarray(batch.images)))
-            with self._without_own_augmentation():
-                self.logs = self._model.train_on_batch(
-                    images, self._as_given(batch.labels), batch.weights, return_dict=True
-                )
-            self._hooks.on_train_batch_end(self._step, self.logs)
-            self._step += 1
+            weights = [] if batch.weights is None else [batch.weights * self._mean_weight]
+            self._waiting = joined(self._waiting, np.asarray(batch.images), batch.labels, *weights)
         return Updates([])
 
-    @contextmanager
-    def _without_own_augmentation(self) -> Iterator[None]:
-        """The seeds have been through those layers. The model's usual step must keep them, so
-        this one is traced apart."""
-        if not self._resting:
-            yield
-            return
-        usual, self._model.train_function = self._model.train_function, self._step_function
-        try:
-            with in_inference_mode(self._resting):
-                yield
-        finally:
-            self._step_function, self._model.train_function = self._model.train_function, usual
+    def take(self, count: int, epochs: float) -> Arrays:
+        """A batch as the model takes it, when it has trained for so many `epochs`."""
+        config, idle = self._config, 0
+        threat = config.ball.scaled(config.radius_factor * ramp(epochs, config.ramp_rounds))
+        rng = stream(config.seed, "fit", round(epochs * len(self._live.images)))
+        while not self._waiting or len(self._waiting[0]) < count:
+            done = self._cycle.run(threat, config.keep, config.clean_ratio, 0, rng)
+            if (idle := 0 if len(done.kept) else idle + 1) > self._cycle.per_round:
+                raise RobotError(f"{config.generator} made no test in a pass over all images.")
+        images, labels, *weights = (column[:count] for column in self._waiting)
+        self._waiting = tuple(column[count:] for column in self._waiting)
+        images = np.asarray(self._live.classifier.inputs.apply(images))
+        return images, self._as_given(labels), *weights
 
     def _as_given(self, labels: Array) -> Array:
         given = self._live.given_labels
         if given.ndim == 2 and given.shape[1] > 1:
             return np.eye(given.shape[1], dtype=given.dtype)[labels]
         return labels.reshape(-1, *given.shape[1:]).astype(given.dtype)
-
-    def end_epoch(self, epoch: int, validation_data: Any) -> None:
-        if validation_data is not None:
-            is_arrays = isinstance(validation_data, tuple | list)
-            parts = (
-                keras.utils.unpack_x_y_sample_weight(validation_data)
-                if is_arrays
-                else [validation_data]
-            )
-            data = dict(zip(("x", "y", "sample_weight"), parts, strict=False))
-            found = self._model.evaluate(**data, verbose=0, return_dict=True)
-            self.logs |= {f"val_{name}": value for name, value in found.items()}
-        self._hooks.on_epoch_end(epoch, self.logs)

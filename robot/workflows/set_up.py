@@ -12,7 +12,7 @@ from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.classifier.loading import LoadedModel
 from robot.classifier.precision import is_faster_in_bfloat16
-from robot.classifier.random_layers import OwnAugmentation
+from robot.classifier.random_layers import own_augmentation
 from robot.classifier.recognise import recognise
 from robot.config.schema import Config
 from robot.engine import keras
@@ -55,13 +55,15 @@ def set_up_for(inputs: Inputs, job: Job, knows_seeds: bool) -> SetUp:
             f"{frozen:.1%} of the weights are frozen, and a new head cannot make frozen features "
             "robust. Pass --unfreeze to train them."
         )
-    return SetUp(optimiser, class_weight_of(config, job.class_names, train.labels), augmentation)
+    class_weight = _class_weight_of(config, job.class_names, train.labels)
+    had_frozen_share = "fine_tuning.frozen_share" in config.retired
+    return SetUp(optimiser, class_weight, augmentation, had_frozen_share)
 
 
 def with_choices_made(config: Config, job: Job, set_up: SetUp) -> Config:
     """The settings, with whatever they leave open chosen for this model, data and machine."""
     classifier, augment = job.classifier, config.augment
-    tuning = config.fine_tuning.settled(classifier.model, _optimiser_of(config, set_up).is_muon)
+    _, tuning = set_up.choices(config, classifier.model)
     if set_up.augmentation:  # The user has chosen.
         augment = augment.but(shift=augment.shift or 0.0, flip=bool(augment.flip))
     job.emit(Stage("choosing the augmentation and the precision"))
@@ -84,14 +86,10 @@ def _outweighs_rounding(job: Job) -> bool:
     return threat.eps / math.sqrt(pixels) >= 1 / 255
 
 
-def _optimiser_of(config: Config, set_up: SetUp) -> Optimiser:
-    return set_up.optimiser.or_muon(config.muon)
-
-
 def describe_training(config: Config, set_up: SetUp, job: Job, rate: float | None = None) -> str:
-    tuning, optimiser = config.fine_tuning, _optimiser_of(config, set_up)
+    optimiser, tuning = set_up.choices(config, job.classifier.model)
     rate, train = rate or config.learning_rate or optimiser.rate, job.subject().train
-    own = OwnAugmentation(job.classifier, train.shape).names
+    own = own_augmentation(job.classifier, train.shape).names
     parts = {
         optimiser.describe() + (f" at {rate:g}" if rate else ""): True,
         f"warm-up of {tuning.warmup} updates": tuning.warmup,
@@ -133,7 +131,7 @@ def _optimiser(given: Any, config: Config) -> Optimiser:
     return Optimiser.like(made, "learning_rate" in options or name not in ("adam", "adamw"))
 
 
-def class_weight_of(config: Config, names: tuple[str, ...], labels: Array) -> Array | None:
+def _class_weight_of(config: Config, names: tuple[str, ...], labels: Array) -> Array | None:
     """As in Keras, a class that is not named has weight 1. A name goes before a number."""
     if not config.class_weight:
         return None

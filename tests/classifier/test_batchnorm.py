@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -51,3 +53,12 @@ def test_bfloat16_is_chosen_only_if_it_gains_enough(monkeypatch, needed, chosen)
     monkeypatch.setattr(precision, "_FEWEST_ACTIVATIONS", 0)
     assert precision.is_faster_in_bfloat16(classifier, images) == chosen
     assert classifier.precision == "float32"
+
+
+def test_only_a_missing_kernel_counts_against_bfloat16(monkeypatch):
+    classifier, images = wrap(residual()), linear(3).images
+    monkeypatch.setattr(precision, "_FEWEST_ACTIVATIONS", 0)
+    monkeypatch.setattr(precision, "_gains", Mock(side_effect=[TypeError, KeyError]))
+    assert not precision.is_faster_in_bfloat16(classifier, images)
+    with pytest.raises(KeyError):
+        precision.is_faster_in_bfloat16(classifier, images)

@@ -1,5 +1,6 @@
 """Each private hook of Keras, TensorFlow and JAX does what robot relies on."""
 
+import contextlib
 import inspect
 import io
 import re
@@ -104,6 +105,39 @@ def store_value():
 def undecayed():
     (optimizer := keras.optimizers.SGD()).exclude_from_weight_decay([keras.Variable(1.0)], ["bias"])
     return hooks.undecayed(optimizer) == ("bias", True)
+
+
+def rate_and_config():
+    schedule = type("Own", (keras.optimizers.schedules.LearningRateSchedule,), {})()
+    rate, config = hooks.rate_and_config(keras.optimizers.SGD(schedule, momentum=0.5))
+    return rate is schedule and config["momentum"] == 0.5 and "learning_rate" not in config
+
+
+def small_fit(*callbacks, epochs=1):
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1, None, False, "zeros")])
+    model.compile(keras.optimizers.SGD(0.25), "mse")
+    data = np.ones((2, 1), "f"), np.zeros((2, 1), "f")
+    return model, lambda: model.fit(*data, 1, epochs, 0, list(callbacks))
+
+
+def feeding():
+    (model, fit), seen = small_fit(), []
+
+    def replace(batch):
+        seen.append(model.get_weights()[0].item())
+        return batch[0], np.ones((1, 1), "f")
+
+    with hooks.feeding(model, replace, contextlib.nullcontext):
+        fit()
+    return seen == [0, 0.5] and model.train_function is None
+
+
+def restored_epoch():
+    for epochs in (1, 0):
+        backup = keras.callbacks.BackupAndRestore("backup", delete_checkpoint=False)
+        model, fit = small_fit(backup, epochs=epochs)
+        fit()
+    return hooks.restored_epoch(model) == 1
 
 
 def is_from_applications():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import robot
-from robot.classifier.random_layers import OwnAugmentation, augmentation_layers
+from robot.classifier.random_layers import OwnAugmentation, augmentation_layers, own_augmentation
 from robot.engine import keras
 from robot.hardening.augmentation import Augmentation
 from robot.hardening.recipe import Recipe
@@ -121,6 +121,17 @@ def test_only_the_random_part_of_a_users_layer_reaches_the_seeds():
     np.testing.assert_allclose(own(images), images[:, ::-1], atol=1e-3)
     for layer in (Prepare(False), Squared(), layers.MixUp(), layers.Dropout(0.5)):
         assert OwnAugmentation(with_layers(layer), SHAPE).names == []
+
+
+def test_the_layers_are_tried_once_and_a_fault_in_one_is_not_taken_for_another_size():
+    class Faulty(layers.Layer):
+        def call(self, images, training=False):
+            return {False: images}[training]
+
+    classifier = with_layers(Upturn())
+    assert own_augmentation(classifier, SHAPE) is own_augmentation(classifier, SHAPE)
+    with pytest.raises(robot.RobotError, match="The layer Faulty fails in training"):
+        OwnAugmentation(with_layers(Faulty()), SHAPE)
 
 
 def test_a_layer_is_found_wherever_a_subclass_declares_it():

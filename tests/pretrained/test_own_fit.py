@@ -7,7 +7,7 @@ import pytest
 
 import robot
 from robot.engine import keras
-from tests.helpers import blobs, fragile_model
+from tests.helpers import blobs, fragile_model, rng
 
 pytestmark = pytest.mark.core
 DATA = blobs()
@@ -39,12 +39,70 @@ def test_fit_trains_the_users_model_on_tests_and_keras_callbacks_follow_its_robu
     ).history  # fmt: skip
     assert {"loss", "accuracy", "val_loss", "val_accuracy"} < logs.keys()
     assert len(logs["loss"]) < 30
-    assert int(model.optimizer.iterations) == 3 * 4 * len(logs["loss"])
+    assert int(model.optimizer.iterations) == 12 * len(logs["loss"])
     assert (
         exact_robustness(keras.saving.load_model("best.keras"))
         == max(logs["val_robustness"])
         > 0.95
     )
+
+
+class Unchanged:
+    """A generator whose tests are its seeds, with which `RobustModel` must train as Keras does."""
+
+    def generate(self, classifier, seeds, *_):
+        return robot.Candidates.one_per_seed(seeds)
+
+
+def without_attack(model):
+    robust = robot.RobustModel(model, 0.1)
+    robust._methods = Unchanged(), robust._methods[1]
+    return robust
+
+
+def recorder(calls):
+    def hook(name):
+        return lambda *given, **_: calls.append((name, *(n for n in given if isinstance(n, int))))
+
+    names = [name for name in vars(keras.callbacks.Callback) if name.startswith("on_")]
+    return keras.callbacks.LambdaCallback(**{name: hook(name) for name in names})
+
+
+def test_fit_has_the_figures_weights_and_hooks_of_keras_own():
+    """Each batch is the whole training set, so the order of the images does not matter."""
+    rows, found = rng().permutation(360)[:80], []
+    for wrapped in (without_attack, lambda model: model):
+        model, calls = fragile_model(), []
+        optimizer = keras.optimizers.SGD(2.0, use_ema=True, ema_momentum=0.8)
+        model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
+        given = [keras.callbacks.SwapEMAWeights(), recorder(calls)]
+        logs = wrapped(model).fit(
+            TRAIN[0][rows], TRAIN[1][rows], 60, 4, 0, given, validation_split=0.25,
+            class_weight={0: 5.0, 2: 0.5}, validation_freq=2, validation_batch_size=8,
+        ).history  # fmt: skip
+        found.append((calls, logs, model.get_weights()[0]))
+    (calls, logs, kernel), (their_calls, their_logs, their_kernel) = found
+    assert calls == their_calls
+    assert logs == {key: pytest.approx(values, rel=1e-4) for key, values in their_logs.items()}
+    np.testing.assert_allclose(kernel, their_kernel, atol=1e-5)
+
+
+def test_batches_are_keras_own_metrics_span_the_epoch_and_a_callback_stops_at_once():
+    class Count(keras.metrics.Sum):
+        def update_state(self, labels, *_, **__):
+            super().update_state(keras.ops.ones_like(labels, "float32"))
+
+    def after_batch(_, logs):
+        counts.append(logs["images"])
+        robust.stop_training = len(counts) == 6
+
+    model, counts = fragile_model(), []
+    model.compile("sgd", "sparse_categorical_crossentropy", metrics=[Count("images")])
+    robust = without_attack(model)
+    watch = keras.callbacks.LambdaCallback(on_train_batch_end=after_batch)
+    logs = robust.fit(*TRAIN, batch_size=100, epochs=3, callbacks=[watch], verbose=0).history
+    assert counts == [100, 200, 300, 360, 100, 200]
+    assert (logs["images"], int(model.optimizer.iterations)) == ([360, 200], 6)
 
 
 def test_the_callback_measures_each_epochs_weights_in_keras_own_fit():
@@ -93,8 +151,8 @@ def test_the_radius_is_on_pixels_whatever_scale_the_data_has():
 def test_what_fit_cannot_honour_is_refused():
     with pytest.raises(robot.RobotError, match="takes no 'averaging'"):
         robot.RobustModel(compiled(), 0.1, averaging=0.9)
-    with pytest.raises(robot.RobotError, match="takes no validation_split"):
-        robot.RobustModel(compiled(), 0.1).fit(*TRAIN, validation_split=0.1)
+    with pytest.raises(robot.RobotError, match="from class numbers to weights"):
+        robot.RobustModel(compiled(), 0.1).fit(*TRAIN, class_weight={"cat": 2})
     with pytest.raises(robot.RobotError, match="one true label"):
         robot.RobustModel(compiled(), 0.1).fit(TRAIN[0], 0.7 * np.eye(3)[TRAIN[1]] + 0.1)
     with pytest.raises(robot.RobotError, match="Compile the model"):

@@ -10,6 +10,7 @@ from robot.classifier.loading import load_model
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.engine import keras
+from robot.hardening.callbacks import RoundCallbacks
 from robot.hardening.fine_tuning import DEEP, PLAIN, FineTuning
 from robot.hardening.set_up import Optimiser
 from robot.hardening.training import Batch, Trainer
@@ -222,6 +223,34 @@ def test_callbacks_follow_the_rounds_set_the_rate_and_stop_the_run():
     assert keras.saving.load_model("round-3.keras").count_params() == 111
     assert list(Path("board/validation").iterdir())
     assert [text.split()[0] for text in result.warnings] == ["EarlyStopping", "LambdaCallback"]
+
+
+def test_callbacks_see_each_validation_and_need_no_mode():
+    class EachBatch(keras.callbacks.Callback):
+        def on_test_batch_end(self, batch, logs=None): ...
+
+    class Watching(EachBatch):
+        def on_test_end(self, logs=None):
+            seen.append(logs["robustness"])
+
+        def on_train_end(self, logs=None):
+            seen.append(logs["val_robustness"])
+
+    seen, stop = [], keras.callbacks.EarlyStopping("val_accuracy")
+    result = harden(callbacks=[[stop], Watching()], learning_rate=1e-7, eps=0.04, target=0.97)
+    assert (result.stop_reason, result.rounds) == ("callback", 2)
+    assert seen == [result.history[at].robustness for at in (1, 2, 2)]
+    assert "Watching is called at each round, and never for a batch." in result.warnings
+
+
+def test_a_callback_that_freezes_layers_is_refused():
+    class Freezing(keras.callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            self.model.layers[-1].trainable = False
+
+    refusal = pytest.raises(robot.RobotError, match="froze or unfroze")
+    with refusal, RoundCallbacks(Freezing(), wrap(stack())).running():
+        pass
 
 
 def test_a_result_shows_in_a_notebook_and_its_text_stays_text():
