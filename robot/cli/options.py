@@ -125,6 +125,10 @@ Encoding = Annotated[Text, flag("Data", "NAME", "Of a table that is not Unicode,
 Transparency = Annotated[
     Text, flag("Data", "RULE", "drop (as Keras does), white, black, or mask: alpha is the image.")
 ]
+Upright = Annotated[
+    bool | None,
+    flag("Data", None, "Decode files by Pillow, and turn them by their EXIF tag.", "--upright"),
+]
 
 Eps = Annotated[
     Text,
@@ -212,6 +216,7 @@ DataFlags = Annotated[
         "label_column": LabelColumn,
         "encoding": Encoding,
         "transparency": Transparency,
+        "upright": Upright,
     },
 ]
 WorkerFlags = Annotated[

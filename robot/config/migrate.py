@@ -18,6 +18,7 @@ def as_it_ran(stored: Values) -> Values:
     off |= {"loss_power": 0.0, "round_growth": 1.0, "shuffled_epochs": False}
     off |= {"augment": {"phase_in": 0.0}, "mixed_precision": False, "batch_growth": False}
     off |= {"guess_standardisation": False, "corpus": {"seeds": 0, "feedback": False}}
+    off["upright"] = True
     off["fine_tuning"] = {} if "fine_tuning" in stored else PLAIN.model_dump()
     off["compare"] = {"cascade_samples": 0, "testing": {"share": 0.0}}
     off["former_mnist_best"] = "proof_seconds" not in stored and "mnist-best" in str(stored)

@@ -174,6 +174,8 @@ class Config(Recipe):
     label_column: Annotated[str, BeforeValidator(str)] | None = None
     encoding: Encoding | None = None
     transparency: Transparency | None = None
+    upright: bool = False
+    """Pillow decodes image files and turns them by their EXIF tag, unlike Keras' loader."""
 
     norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
     eps: Radii | None = None

@@ -48,6 +48,7 @@ class Request:
     """In another split's table, no column is guessed to stand for it."""
     encoding: str | None = None
     transparency: Transparency | None = None
+    upright: bool = False
     ledger: Ledger = field(default_factory=Ledger)
     on_decoded: Callable[[int, int], None] | None = None
     """Told how many image files are done, and of how many."""

@@ -137,6 +137,7 @@ class Inputs:
             label_column=config.label_column,
             encoding=config.encoding,
             transparency=config.transparency,
+            upright=config.upright,
             on_decoded=partial(advance, "decoding images"),
         )
         names: tuple[SplitName, ...] = ("validation", "test")

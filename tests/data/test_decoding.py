@@ -9,11 +9,15 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
+from robot.config import layers
+from robot.config.schema import Config
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
+from robot.engine import keras
 from tests.data.test_bad_data import refused
 from tests.data.test_formats import X, same
 from tests.data.test_layouts import left_out, picture
+from tests.helpers import ROOT
 
 PAIR, LABELS = X[:2, :8, :5], np.arange(2)
 
@@ -94,16 +98,59 @@ def test_a_range_that_would_make_every_image_black():
 @pytest.mark.parametrize("orientation", range(2, 9))
 @pytest.mark.parametrize("suffix", [".tif", ".png"])
 @pytest.mark.parametrize("mode", ["L", "RGB"])
-def test_an_exif_rotation_is_followed_and_said(suffix, orientation, mode):
+def test_an_exif_rotation_is_followed_on_request_and_said(suffix, orientation, mode):
     upright = []
     for path, pixels in places(suffix):
         image = Image.fromarray(pixels).convert(mode)
         image.getexif()[0x0112] = orientation
         image.save(path, exif=image.getexif())
         upright.append(np.asarray(ImageOps.exif_transpose(image)))
-    [note] = same("set", (np.stack(upright), LABELS)).notes
+    [note] = same("set", (np.stack(upright), LABELS), upright=True).notes
     assert "2 of 2 images" in note
     assert "EXIF" in note
+
+
+def by_keras(size=(8, 5), colours="rgb"):
+    files = keras.utils.image_dataset_from_directory(
+        "set", image_size=size, color_mode=colours, shuffle=False, verbose=False
+    )
+    return next(files.as_numpy_iterator())[0].astype(np.uint8), LABELS
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+def test_an_exif_rotation_is_ignored_as_keras_ignores_it_whatever_the_cache_holds(suffix):
+    upright = []
+    for path, pixels in places(suffix):
+        (exif := Image.Exif())[0x0112] = 6
+        Image.fromarray(pixels).save(path, exif=exif)
+        upright.append(np.asarray(ImageOps.exif_transpose(Image.open(path))))
+    for size in (None, (8, 5)):
+        load_dataset("set", Request(size=size, upright=True))
+        [note] = same("set", by_keras(), size=size).notes
+        assert "--upright" in note
+    same("set", (np.stack(upright), LABELS), upright=True)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode", "options", "colours"),
+    [
+        (".jpg", "RGB", {"quality": 95}, "rgb"),
+        (".jpg", "RGB", {}, "grayscale"),
+        (".jpg", "CMYK", {}, "rgb"),
+        (".png", "RGB", {}, "grayscale"),
+        (".gif", "P", {"transparency": 0}, "rgb"),
+    ],
+)
+def test_files_have_the_pixels_of_keras_own_loader(suffix, mode, options, colours):
+    for path, pixels in places(suffix):
+        Image.fromarray(pixels).quantize(8).convert(mode).save(path, **options)
+    same("set", by_keras(colours=colours), channels=3 if colours == "rgb" else 1)
+
+
+def test_a_run_of_an_earlier_release_keeps_its_files_upright():
+    earlier = layers.read_config(ROOT / "tests/fixtures/format-1/evaluate/config.yaml")
+    Path("new.yaml").write_text(layers.dump(Config(), "evaluate"))
+    assert (earlier["upright"], layers.read_config(Path("new.yaml"))["upright"]) == (True, False)
 
 
 def test_further_frames_are_said_to_be_unused():

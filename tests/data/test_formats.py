@@ -233,8 +233,8 @@ def write_folders(root):
                 image.convert("RGBA").save(f"{path}.PNG")
             elif at % 4 == 1:
                 exif = Image.Exif()
-                exif[0x0112] = 6
-                image.transpose(Image.Transpose.ROTATE_90).save(f"{path}.png", exif=exif)
+                exif[0x0112] = 6  # A rotation, which Keras' loader ignores.
+                image.save(f"{path}.png", exif=exif)
             else:
                 image.save(f"{path}.bmp" if at % 4 == 2 else f"{path}.tif")
             for stray in ("._x.png", "Thumbs.db", "../.DS_Store", "../../README.txt"):

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -29,8 +30,9 @@ def decode_files(raws: RawSplits, request: Request) -> RawSplits:
     listed = {split: raw for split, raw in raws.items() if raw.are_files}
     if not listed:
         return raws
+    traits_of = partial(pictures.traits, upright=request.upright)
     own = {
-        split: cached_rows(list(raw.images), pictures.traits, "traits")
+        split: cached_rows(list(raw.images), traits_of, ("traits", request.upright))
         for split, raw in listed.items()
     }
     files = np.concatenate([raw.images for raw in listed.values()])
@@ -85,6 +87,11 @@ def _notes(files: Array, traits: Traits, request: Request, size_is_free: bool) -
             f"{those(traits.is_turned)} were turned upright by their EXIF tag. Keras' loader does "
             "not turn them, so the model may meet them otherwise in use."
         )
+    if traits.has_ignored_turn.any():
+        notes.append(
+            f"{those(traits.has_ignored_turn)} have an EXIF rotation, which is ignored as Keras' "
+            "loader ignores it. If the model's own loader turns them, pass --upright."
+        )
     if traits.has_frames.any():
         notes.append(f"{those(traits.has_frames)} have several frames. Only the first is used.")
     if request.channels != 4 and not request.transparency and traits.is_transparent.any():
@@ -105,13 +112,15 @@ def _decoded(raw: Raw, traits: Traits, request: Request) -> Array:
     assert channels
     is_scaled = stated not in (None, (0, 255))
     as_floats = bool(traits.is_deep.any() or is_scaled or (stated and traits.is_deep_colour.any()))
+    decoder = None if request.upright else pictures.keras_decoder()
 
     def one(picture: Picture) -> Array:
-        pixels = pictures.pixels(picture, request)
+        pixels = pictures.pixels(picture, request, decoder)
         pixels = resize(pixels if channels == 4 else to_channels(pixels, channels), size, request)
         return pixels / np.float32(255) if as_floats and pixels.dtype == np.uint8 else pixels
 
     purpose: tuple[object, ...] = size, channels, stated, request.transparency, as_floats
+    purpose = *purpose, request.upright, decoder is None
     purpose = (*purpose, request.resizing.rule) if request.resizing else purpose
     images = cached_rows(list(raw.images), one, purpose, request.on_decoded)
     rows = np.flatnonzero(traits.is_deep | traits.is_deep_colour | is_scaled)

@@ -1,7 +1,7 @@
 """One image file: what it is like, and its pixels."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +10,16 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from robot import engine
 from robot.base.errors import RobotError, blame
+from robot.base.files import muted_stderr
 from robot.base.records import Array
 from robot.data import limits
 from robot.data.dataset import Request
 from robot.data.folders import image_formats
 
 _GREY_MODES = ("1", "L", "LA", "I", "F")
+_READ_BY_KERAS = ("JPEG", "MPO", "PNG", "GIF", "BMP")
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 STATE_THE_RANGE = "State the values of black and white with --data-range LOW HIGH"
 
@@ -33,6 +36,20 @@ class Embedded:
 
 
 Picture: TypeAlias = Path | Embedded
+Decoder: TypeAlias = Callable[[bytes, int], Array | None]
+
+
+def keras_decoder() -> Decoder | None:
+    """The decoder of Keras' loader, on either engine. It needs TensorFlow installed.
+
+    Pillow gives other pixels for a JPEG, for colour read as grey, and for some palettes.
+    """
+    if not engine.is_installed("tensorflow"):
+        return None
+    engine.start()
+    with muted_stderr():
+        from robot.engine.tensorflow_decoding import decode
+    return decode
 
 
 def as_column(pictures: Sequence[Picture]) -> Array:
@@ -50,44 +67,49 @@ class Traits(NamedTuple):
     is_deep_colour: Array
     """16 bits in each of several channels, of which Pillow and Keras read the upper 8."""
     is_turned: Array
+    has_ignored_turn: Array
+    """Its EXIF tag asks for a rotation or a flip, which is not made."""
     has_frames: Array
     is_transparent: Array
     is_all_alpha: Array
     """Its colour is the same everywhere, so that only its transparency shows anything."""
 
 
-def traits(picture: Picture) -> Array:
+def traits(picture: Picture, upright: bool) -> Array:
     """The fields of `Traits`. Only an image that is turned or may be transparent is decoded."""
     with _opened(picture) as image:
         deep = _is_deep(image), _is_deep_colour(image)
         has_frames = getattr(image, "is_animated", False) and image.format != "MPO"
-        is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
-        upright = ImageOps.exif_transpose(image) if is_turned else image
+        has_turn = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+        is_turned = has_turn and (upright or image.format == "TIFF")  # Pillow turns every TIFF.
+        shown = ImageOps.exif_transpose(image) if is_turned else image
         is_transparent = is_all_alpha = False
         if image.has_transparency_data and not deep[0]:
-            values = np.asarray(upright.convert("RGBA")).reshape(-1, 4)
+            values = np.asarray(shown.convert("RGBA")).reshape(-1, 4)
             varies = np.ptp(values, axis=0) > 0
             is_transparent = bool(values[:, 3].min() < 255)
             is_all_alpha = varies[3] and not varies[:3].any()
         is_colour = image.mode.partition(";")[0] not in _GREY_MODES
-        kinds = is_colour, *deep, is_turned, has_frames, is_transparent, is_all_alpha
-        return np.array([upright.height, upright.width, *kinds], np.int64)
+        turns = is_turned, has_turn and not is_turned
+        kinds = is_colour, *deep, *turns, has_frames, is_transparent, is_all_alpha
+        return np.array([shown.height, shown.width, *kinds], np.int64)
 
 
-def pixels(picture: Picture, request: Request) -> Array:
-    """Upright and channels last: uint8, or float32 in [0, 1] if the file has another scale."""
+def pixels(picture: Picture, request: Request, decoder: Decoder | None) -> Array:
+    """Channels last: uint8, or float32 in [0, 1] if the file has another scale."""
     stated = request.value_range
     with _opened(picture) as image:
         white = 1 if image.mode == "F" else 65535
         is_exact = _is_deep_colour(image) and stated is not None
-        upright = ImageOps.exif_transpose(image)
+        shown = ImageOps.exif_transpose(image) if request.upright else image
         if _is_deep(image):
-            values = np.asarray(upright, np.float32)[..., None]
+            values = np.asarray(shown, np.float32)[..., None]
         elif is_exact:
-            both = 256.0 * np.asarray(upright, np.float32) + _lower_bytes(picture)
+            both = 256.0 * np.asarray(shown, np.float32) + _lower_bytes(picture, request.upright)
             values = both[..., : 4 if request.channels == 4 else 3]
         else:
-            values = _in_colour(upright, request)
+            decoded = _as_keras_reads(picture, image, request, decoder) if decoder else None
+            values = _in_colour(shown, request) if decoded is None else decoded
             if stated in (None, (0, 255)):
                 return values
     low, high = stated or (0, white)
@@ -99,10 +121,23 @@ def pixels(picture: Picture, request: Request) -> Array:
     return np.asarray((values - float(low)) / (high - low), np.float32)
 
 
+def _as_keras_reads(
+    picture: Picture, image: Image.Image, request: Request, decoder: Decoder
+) -> Array | None:
+    if image.format not in _READ_BY_KERAS or _uses_transparency(image, request):
+        return None
+    content = picture.read_bytes() if isinstance(picture, Path) else picture.content
+    return decoder(content, request.channels or 3)
+
+
+def _uses_transparency(image: Image.Image, request: Request) -> bool:
+    return image.has_transparency_data and request.transparency not in (None, "drop")
+
+
 def _in_colour(image: Image.Image, request: Request) -> Array:
     if request.channels == 4:
         return np.asarray(image.convert("RGBA"))
-    if image.has_transparency_data and request.transparency not in (None, "drop"):
+    if _uses_transparency(image, request):
         image = image.convert("RGBA")
         if request.transparency == "mask":
             image = image.getchannel("A")
@@ -128,7 +163,7 @@ def _is_deep_colour(image: Image.Image) -> bool:
     return not _is_deep(image) and any(mode[-4:-1] == ";16" for mode in modes)
 
 
-def _lower_bytes(picture: Picture) -> Array:
+def _lower_bytes(picture: Picture, upright: bool) -> Array:
     """Pillow keeps the upper byte of 16. Told the opposite byte order, it keeps the lower one."""
     with _opened(picture) as image:
         if image.mode not in ("RGB", "RGBA") or _stored_modes(image)[0].startswith("LA"):
@@ -141,7 +176,7 @@ def _lower_bytes(picture: Picture) -> Array:
             other, arguments = mode[:-1] + _OTHER_BYTE[mode[-1]], tiles[at].args
             swapped = (other, *arguments[1:]) if isinstance(arguments, tuple) else other
             tiles[at] = tiles[at]._replace(args=swapped)
-        return np.asarray(ImageOps.exif_transpose(image))
+        return np.asarray(ImageOps.exif_transpose(image) if upright else image)
 
 
 @contextmanager
