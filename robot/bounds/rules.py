@@ -11,9 +11,9 @@ from robot.bounds import pooling
 from robot.bounds.curves import CURVES, piecewise_linear
 from robot.bounds.operations import Affine, Maximum, Operation
 from robot.classifier.graphs import Call, NoRuleError
-from robot.classifier.resampling import Resampling
 from robot.classifier.tracing import tuned_convolutions
 from robot.engine import keras, ops
+from robot.engine.resampling import Resampling
 
 Shape: TypeAlias = tuple[int, ...]
 """Of one image's values, as it enters the layer."""

@@ -13,11 +13,10 @@ import numpy as np
 from robot import engine
 from robot.base.errors import RobotError, blame
 from robot.base.records import Array, Tensor
-from robot.classifier.resampling import Resampling
+from robot.classifier.published import converter_for
 from robot.engine import keras, ops
 
-_HUGGING_FACE = "hf://"
-_SCHEMES = (_HUGGING_FACE, "kaggle://")
+_SCHEMES = _HUGGING_FACE, _KAGGLE = "hf://", "kaggle://"
 _INSTALL = "Install robot's extra hub: pip install 'robot-dl[hub]'."
 _FIT_IT_YOURSELF = "Give it a preprocessor in KerasHub, and pass the saved .keras file."
 _TRANSFORMERS_CONFIG = "preprocessor_config.json"
@@ -58,32 +57,34 @@ def load_preset(preset: str, image_size: tuple[int, int] | None) -> tuple[Any, b
     if image_size and (converter := _converter(task)):
         if (fixed := tuple(task.input.shape[1:3])) not in (image_size, (None, None)):
             raise RobotError("{} takes only {}x{}. Leave out --image-size.".format(preset, *fixed))
-        converter.image_size = image_size
+        if len(_steps(task)) == 1:  # Any other pipeline already ends at the network's fixed size.
+            converter.image_size = image_size
     return task, has_head
 
 
 def add_published_converter(task: Any, preset: str) -> None:
-    """KerasHub leaves a model of the Transformers library without its resizing and scaling."""
-    preprocessor = task.preprocessor
-    if getattr(preprocessor, "image_converter", True) is not None:
+    """KerasHub gives a model of the Transformers library no image processor, or a rough one."""
+    if not hasattr(task.preprocessor, "image_converter"):
         return
     with blame(f"{preset} does not say how its images are prepared", _FIT_IT_YOURSELF):
-        file = Path(preset, _TRANSFORMERS_CONFIG)
-        if preset.startswith(_HUGGING_FACE):
-            from huggingface_hub import hf_hub_download
+        if task.preprocessor.image_converter is not None and not _is_of_transformers(preset):
+            return
+        config = _read_json(preset, _TRANSFORMERS_CONFIG)
+    with blame(f"The image processor of {preset} cannot be rebuilt", _FIT_IT_YOURSELF):
+        task.preprocessor.image_converter = converter_for(task, config)
 
-            file = Path(hf_hub_download(preset.removeprefix(_HUGGING_FACE), _TRANSFORMERS_CONFIG))
-        config = json.loads(file.read_bytes())
-        mean, std = (np.array(config[key]) for key in ("image_mean", "image_std"))
-        if not config.get("do_normalize", True):
-            mean, std = 0 * mean, 0 * std + 1
-        preprocessor.image_converter = preprocessor.image_converter_cls(
-            image_size=tuple(map(int, task.input.shape[1:3])),
-            scale=(config.get("rescale_factor", 1 / 255) / std).tolist(),
-            offset=(-mean / std).tolist(),
-            interpolation={2: "bilinear", 3: "bicubic"}[config.get("resample", 2)],
-            crop_to_aspect_ratio=bool(config.get("do_center_crop")),
-        )
+
+def _is_of_transformers(preset: str) -> bool:
+    return not preset.startswith(_KAGGLE) and "model_type" in _read_json(preset, "config.json")
+
+
+def _read_json(preset: str, name: str) -> Any:
+    file = Path(preset, name)
+    if preset.startswith(_HUGGING_FACE):
+        from huggingface_hub import hf_hub_download
+
+        file = Path(hf_hub_download(preset.removeprefix(_HUGGING_FACE), name))
+    return json.loads(file.read_bytes())
 
 
 def _check_offered(preset: str) -> None:
@@ -130,32 +131,67 @@ def preprocessor_of(model: Any) -> Any:
     return model.preprocessor if hub and isinstance(model, hub.models.Task) else None
 
 
-def _converter(model: Any) -> Any:
-    """The task's `ImageConverter`, if that is all that its preprocessor does."""
+def _steps(model: Any) -> list[Any]:
+    """The layers of the task's preprocessor, if they are stock and begin with an `ImageConverter`.
+
+    That is the converter alone, or the pipeline of `converter_for`.
+    """
     preprocessor = preprocessor_of(model)
-    parts = [preprocessor, getattr(preprocessor, "image_converter", None)]
-    is_stock = all(
-        type(one).__module__.startswith("keras_hub.") for one in parts if one is not None
+    converter = getattr(preprocessor, "image_converter", preprocessor)
+    steps = converter.layers if type(converter) is keras.layers.Pipeline else [converter]
+    is_known = _is_stock(preprocessor) and all(
+        _is_converter(step) or _only_clips(step) or type(step) is keras.layers.CenterCrop
+        for step in steps
     )
-    return next((one for one in parts if is_stock and hasattr(one, "resizing")), None)
+    return list(steps) if is_known and _is_converter(steps[0]) else []
+
+
+def _is_stock(layer: Any) -> bool:
+    return bool(type(layer).__module__.startswith("keras_hub."))
+
+
+def _is_converter(layer: Any) -> bool:
+    return _is_stock(layer) and hasattr(layer, "resizing")
+
+
+def _only_clips(layer: Any) -> bool:
+    return type(layer) is keras.layers.RandomBrightness and not any(layer.factor)
+
+
+def _converter(model: Any) -> Any:
+    """The `ImageConverter` that first resizes the task's images, or `None`."""
+    return next(iter(_steps(model)), None)
 
 
 def preprocessed(model: Any, images: Tensor) -> Tensor:
     """What `model.predict` would feed the network, in operations that both engines can trace."""
     if (preprocessor := preprocessor_of(model)) is None:
         return images
-    if (converter := _converter(model)) is None:
+    if not (steps := _steps(model)):
         return preprocessor(images)
+    for step in steps:
+        if _is_converter(step):
+            images = _converted(step, images)
+        else:
+            images = ops.clip(images, *step.value_range) if _only_clips(step) else step(images)
+    return images
+
+
+def _converted(converter: Any, images: Tensor) -> Tensor:
     if converter.image_size and tuple(converter.image_size) != tuple(images.shape[1:3]):
-        images = ops.image.resize(images, converter.image_size, **resizing_options(model))
+        images = ops.image.resize(images, converter.image_size, **_options(converter))
     if converter.scale is not None:
         images = images * np.array(converter.scale, np.float32)
     return images if converter.offset is None else images + np.array(converter.offset, np.float32)
 
 
 def resizing_options(model: Any) -> dict[str, Any]:
+    return _options(_converter(model))
+
+
+def _options(converter: Any) -> dict[str, Any]:
     keys = ("interpolation", "antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio")
-    return {key: getattr(_converter(model).resizing, key) for key in keys}
+    return {key: getattr(converter.resizing, key) for key in keys}
 
 
 def check_preprocessing(model: Any, images: Array) -> None:
@@ -172,6 +208,7 @@ def check_preprocessing(model: Any, images: Array) -> None:
 
 
 def size_after_preprocessing(model: Any) -> tuple[int, int] | None:
+    """Before any crop, so that an image of this size passes the resizing unchanged."""
     size = getattr(_converter(model), "image_size", None)
     return (int(size[0]), int(size[1])) if size else None
 
@@ -184,19 +221,9 @@ def resizer(model: Any) -> Callable[[Array, tuple[int, int]], Array]:
     )[0]
 
 
-def resizing_in_products(model: Any, own: tuple[int, ...]) -> Callable[[Tensor], Tensor]:
-    """The preprocessor's resizing from the size `own`, if it is of a kind that TFLite lacks."""
-    size = size_after_preprocessing(model)
-    options = resizing_options(model) if size else {}
-    is_plain = options.get("interpolation") in ("bilinear", "nearest") and not options["antialias"]
-    if not size or size == own or is_plain:
-        return lambda images: images
-    return Resampling.of(lambda images: ops.image.resize(images, size, **options), own).apply
-
-
 def takes_8_bit_range(model: Any) -> bool:
-    scale = getattr(_converter(model), "scale", None)
-    return scale is not None and bool(np.max(np.abs(scale)) < _UNIT_SCALE)
+    scales = [step.scale for step in _steps(model) if getattr(step, "scale", None) is not None]
+    return any(np.max(np.abs(scale)) < _UNIT_SCALE for scale in scales)
 
 
 def describe_preprocessor(model: Any) -> str:

@@ -29,7 +29,10 @@ class Runner:
         count, values = len(arrays[0]), max(math.prod(array.shape[1:]) for array in arrays)
         if (key := (model, values)) not in self._batch_sizes:
             self._batch_sizes[key] = model.batch_size(values)
-        compiler, start = self._compilers.setdefault(model.precision, engine.Compiler()), 0
+        compiler, start = (
+            self._compilers.setdefault(model.precision, engine.Compiler(self.notes)),
+            0,
+        )
         results = batching.Results(count, any(map(engine.is_resident, arrays)))
         while start < count:
             size = self._batch_sizes[key]

@@ -10,7 +10,7 @@ import math
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -186,12 +186,7 @@ class OnnxFile(DeployedFile):
 
     def fingerprint(self) -> str:
         """Of the file, and of any others in which it keeps its weights."""
-        others = {
-            entry.value
-            for tensor in _onnx_model(self.path).graph.initializer
-            for entry in tensor.external_data
-            if entry.key == "location"
-        }
+        others = set(_external_files(_onnx_model(self.path)))
         hashes = [sha256_of(self.path), *(sha256_of(self.path.parent / n) for n in sorted(others))]
         return hashlib.sha256("".join(hashes).encode()).hexdigest() if others else hashes[0]
 
@@ -200,6 +195,20 @@ def _onnx_model(path: Path) -> Any:
     import onnx
 
     return onnx.load(path, "protobuf", load_external_data=False)
+
+
+def _external_files(message: Any) -> Iterator[str]:
+    """Named by any tensor, at any depth. onnx's own walk is private, and skips sparse tensors."""
+    from onnx import TensorProto, external_data_helper
+
+    if isinstance(message, TensorProto):
+        if external_data_helper.uses_external_data(message):
+            yield external_data_helper.ExternalDataInfo(message).location
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from _external_files(inner)
 
 
 def onnx_note(path: Path, name: str) -> Any:

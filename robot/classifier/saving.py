@@ -1,11 +1,8 @@
 """Write a model so that it drops in for the original, and prove that it does."""
 
-import contextlib
 import io
 import json
-import shutil
 import tempfile
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -14,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from robot.base.errors import RobotError, blame
-from robot.base.files import replacing, write_file, writing
+from robot.base.files import replacing, write_file
 from robot.base.records import FORMAT_VERSION, Array, check_format
 from robot.classifier.adapter import Classifier
 from robot.classifier.custom import objects_of_model
@@ -201,13 +198,3 @@ class ModelWriter:
                 "The model gives other outputs after saving and reloading. Check that each custom "
                 "layer's get_config returns all of its arguments."
             )
-
-
-def export_saved_model(classifier: Classifier, folder: Path) -> None:
-    partial = folder.with_name(f".partial-{folder.name}")
-    with writing(folder), blame("The model cannot be exported as a SavedModel"):
-        shutil.rmtree(partial, ignore_errors=True)
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            classifier.model.export(str(partial), verbose=False)
-        shutil.rmtree(folder, ignore_errors=True)
-        partial.replace(folder)

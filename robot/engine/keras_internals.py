@@ -74,6 +74,11 @@ def operation_classes() -> dict[str, Any]:
     }
 
 
+def tensorflow_image_operations() -> Any:
+    """The module whose `resize` is behind `keras.ops.image.resize` and the resizing layers."""
+    return _module("backend.tensorflow.image")
+
+
 def lambda_globals() -> dict[str, Any]:
     """The names that a lambda sees once Keras has revived it from a file."""
     names: dict[str, Any] = vars(_module("utils.python_utils"))

@@ -58,7 +58,8 @@ class Compiler:
     is no tensor is fixed in the kernel and must be hashable.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, notes: list[str] | None = None) -> None:
+        self._notes = [] if notes is None else notes
         self._compiled: dict[object, tuple[Any, int]] = {}
         self.passes_per_image = 0
         """Of the latest call."""
@@ -92,7 +93,9 @@ class Compiler:
                 filled = dict(enumerate(fixed)) | dict(zip(places, tensors, strict=True))
                 return kernel(*pack(layout, list(filled.values())))
 
-            compiled = current().compile_kernel(function, list(traced.values()), is_accelerated())
+            compiled = current().compile_kernel(
+                function, list(traced.values()), is_accelerated(), self._notes
+            )
             self._compiled[key] = compiled, _traced.passes
         compiled, self.passes_per_image = self._compiled[key]
         results = compiled(*traced.values())

@@ -66,7 +66,7 @@ def _assign(scope: _Scope, updates: Sequence[Tensor]) -> None:
 
 
 def compile_kernel(
-    function: Callable[..., Any], examples: Sequence[Any], accelerate: bool
+    function: Callable[..., Any], examples: Sequence[Any], accelerate: bool, notes: list[str]
 ) -> Callable[..., Any]:
     with _Scope() as first:  # Only to learn which variables it uses.
         jax.eval_shape(function, *examples)

@@ -1,5 +1,6 @@
 """The TensorFlow engine. `startup.Engine` says what each name must do."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from robot.base.records import Array, Tensor
+from robot.engine.resampling import resizing_by_products
 from robot.engine.tensorflow_convolution import with_fast_gradient
 from robot.engine.tensorflow_internals import call_unchecked
 
@@ -40,7 +42,7 @@ fused_batchnorm = None if gpu else _fused_batchnorm
 
 
 def compile_kernel(
-    function: Callable[..., Any], examples: Sequence[Any], accelerate: bool
+    function: Callable[..., Any], examples: Sequence[Any], accelerate: bool, notes: list[str]
 ) -> Callable[..., Any]:
     signature = [
         tf.TensorSpec((None, *value.shape[1:]) if value.ndim else (), value.dtype)
@@ -49,7 +51,8 @@ def compile_kernel(
 
     def trace(with_xla: bool) -> Any:
         graph = tf.function(function, autograph=False, jit_compile=with_xla or None)
-        return graph.get_concrete_function(*signature)
+        with resizing_by_products(every_kind=with_xla):
+            return graph.get_concrete_function(*signature)
 
     compiled = trace(accelerate)
 
@@ -57,13 +60,26 @@ def compile_kernel(
         nonlocal compiled, accelerate
         try:
             return call_unchecked(compiled, list(map(tf.constant, values)))
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
             if not accelerate:
                 raise
-        compiled, accelerate = trace(False), False  # XLA lacks one of the model's operations.
-        return call(*values)
+            note = _without_xla(error.message)
+        compiled, accelerate = trace(False), False
+        results = call(*values)  # If this fails too, the fault was not XLA's.
+        if note not in notes:
+            notes.append(note)
+        return results
 
     return call
+
+
+def _without_xla(message: str) -> str:
+    named = re.search(r"No registered '(\w+)'", message) or re.search(r"node \S*?(\w+)}}", message)
+    return (
+        f"XLA cannot compile {named[1] if named else 'an operation'} in this model, so the steps "
+        "that need it run without XLA. The figures are the same, but those steps lose all of "
+        "XLA's speed-up, and each batch goes through the CPU if the operation has no GPU kernel."
+    )
 
 
 def send(array: Array) -> Tensor:

@@ -42,9 +42,16 @@ class Engine(Protocol):
     features with the batch's mean and variance, and is there only if it is faster than Keras."""
 
     def compile_kernel(
-        self, function: Callable[..., Any], examples: Sequence[Any], accelerate: bool
+        self,
+        function: Callable[..., Any],
+        examples: Sequence[Any],
+        accelerate: bool,
+        notes: list[str],
     ) -> Callable[..., Any]:
-        """Trace `function` once, now. The result takes arrays of any batch size."""
+        """Trace `function` once, now. The result takes arrays of any batch size.
+
+        If it cannot be accelerated as asked, it runs all the same, and says so in `notes`.
+        """
 
     def send(self, array: Array) -> Tensor:
         """To the device."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from robot.base.files import sha256_of, write_file, writing
 from robot.base.records import Array, Arrays
 from robot.classifier import converting, loading
-from robot.classifier.saving import ModelWriter, export_saved_model, remember_convention
+from robot.classifier.saving import ModelWriter, remember_convention
 from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.engine.keras_internals import all_layers
@@ -176,7 +176,8 @@ class Conclusion:
         paths = {"run": run.path, **self.writer.write(run.path, "model")}
         if converting.SAVED_MODEL in self.config.exported_as:
             paths["saved_model"] = run / "saved_model"
-            export_saved_model(classifier, paths["saved_model"])
+            images = self.job.splits["train"].images(slice(8))
+            converting.export_saved_model(classifier, paths["saved_model"], images)
         self._remove(f"{INTERIM_MODEL}.*", f"{_MOST_ROBUST}.*")
         sturdiest = stopping.best_round(history, self.config, within_limit=False)
         if not met and sturdiest != stopping.best_round(history, self.config):

@@ -197,7 +197,7 @@ class _Run:
         size = "range" if config.natural_changes else "radius"
         wider = f" at {config.radius_factor:g} times the {size}" if config.radius_factor > 1 else ""
         job.brief(
-            notes,
+            [*notes, *job.classifier.notes],
             goal=goal(config),
             method=f"{config.generator} and {config.selector}{wider}, in {self._run.path}",
             training=describe_training(config, set_up, job),

@@ -4,8 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from robot.base.errors import RobotError
-from robot.base.files import sha256_of, write_file
+from robot.base.files import sha256_of
 from robot.classifier import converting, fitting, loading
 from robot.classifier.adapter import Classifier
 from robot.classifier.deployed import Steered
@@ -16,25 +15,26 @@ from robot.results.events import Stage
 from robot.results.release import Export
 from robot.workflows.job import Job
 
-_CALIBRATION_IMAGES = 256
+_CALIBRATION_IMAGES, _FEWEST_TO_CALIBRATE = 256, 32
 _CALIBRATION_SECONDS = 3
 
 
 def try_exports(job: Job, config: Config) -> None:
-    """Convert and run the original, so that a model that cannot be is refused before the work."""
-    for kind in config.converted_to:
+    """Export and check the original, so that a model that cannot be is refused before the work."""
+    for kind in config.exported_as:
+        job.emit(Stage(f"trying the export to {kind}"))
+        images = job.splits["train"].images(slice(_FEWEST_TO_CALIBRATE))
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, converting.FILES[kind])
-            try:
-                _written(job, kind, path, 4)
-            except RobotError as error:
-                raise RobotError(str(error).replace(str(path), f"Its {kind} file")) from None
+            if kind == converting.SAVED_MODEL:
+                converting.export_saved_model(job.classifier, Path(folder, kind), images)
+            else:
+                converting.export_file(job.classifier, kind, Path(folder, kind), images)
 
 
 def _written(job: Job, kind: str, path: Path, calibration_images: int) -> Classifier:
     job.emit(Stage(f"converting to {kind}"))
     images, source = job.splits["train"].images(slice(calibration_images)), job.classifier
-    write_file(path, converting.converted(source, kind, images))
+    converting.export_file(source, kind, path, images)
     file = fitting.fit_head(loading.load_model(path).model, source.inputs, images).classifier
     file.runner.on_batch = source.runner.on_batch
     return file
@@ -47,7 +47,9 @@ def export(job: Job, config: Config, folder: Path, images: int, level: Level) ->
     test, found = job.splits["test"].sample(images), []
     evaluator = replace(job.evaluator, title="testing the Keras model again", probe_images=0)
     source = evaluator.measure(test, level)
-    calibration = job.speed.affords(_CALIBRATION_SECONDS, 1, _CALIBRATION_IMAGES, 32)
+    calibration = job.speed.affords(
+        _CALIBRATION_SECONDS, 1, _CALIBRATION_IMAGES, _FEWEST_TO_CALIBRATE
+    )
     for kind in config.converted_to:
         file = _written(job, kind, path := folder / converting.FILES[kind], calibration)
         steered, title = Steered(file, job.classifier), f"testing the {kind} file"

@@ -119,6 +119,25 @@ def reseed_random_layers():
     return masks[0] == masks[1] != masks[2]
 
 
+def tensorflow_image_operations():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            hooks.tensorflow_image_operations(), "resize", lambda images, *_, **__: -images
+        )
+        images = keras.ops.ones((1, 2, 2, 1))
+        found = layers.Resizing(2, 2)(images), keras.ops.image.resize(images, (2, 2))
+    return np.max(found) == -1
+
+
+def frozen():
+    import tensorflow as tf
+
+    weight, held = tf.Variable(2.0), tf.constant(np.arange(500, dtype="f"))
+    concrete = tf.function(lambda x: x * weight + held).get_concrete_function(tf.TensorSpec(()))
+    graph = tensorflow_internals.frozen(concrete)
+    return len(graph.inputs) == 1 and float(graph(tf.constant(3.0))[0][1]) == 7
+
+
 def call_unchecked():
     if (tf := engine.start()).__name__ != "tensorflow":
         pytest.skip("For TensorFlow.")

@@ -1,5 +1,6 @@
 """KerasHub's tasks and `keras.applications`: the figure is that of the user's own pipeline."""
 
+import json
 import socket
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from PIL import Image
 import robot
 from robot.classifier import hub
 from robot.classifier.adapter import Classifier
-from robot.classifier.converting import converted
+from robot.classifier.converting import converted, export_saved_model
 from robot.classifier.heads import fit_linear
 from robot.classifier.hub import add_published_converter
 from robot.classifier.inputs import InputConvention
@@ -237,3 +238,60 @@ def test_a_transformers_model_gets_the_preprocessing_that_it_publishes():
     add_published_converter(model, ".")
     prepared = np.asarray(model.preprocess_samples(np.full((1, 9, 9, 3), 255, np.float32)))
     np.testing.assert_allclose(prepared, np.full((1, 16, 16, 3), 2), rtol=1e-5)
+
+
+def test_a_saved_model_includes_the_preprocessor_and_takes_any_size():
+    import tensorflow as tf
+
+    model, (images, _) = task(interpolation="bicubic"), photographs(4)
+    export_saved_model(
+        Classifier(model, InputConvention(high=255.0), "logits"), Path("s"), images / 255
+    )
+    others = photographs(4, (30, 20))[0]
+    loaded = tf.saved_model.load("s")
+    np.testing.assert_allclose(loaded.serve(others), model.predict_on_batch(others), atol=1e-4)
+
+
+def transformers_task(**published):
+    """It starts with a converter of KerasHub's own, as a Swin preset does."""
+    model = task("vit")
+    Path("config.json").write_text('{"model_type": "vit"}')
+    Path("preprocessor_config.json").write_text(json.dumps(published))
+    add_published_converter(model, ".")
+    return model
+
+
+@pytest.mark.parametrize(
+    ("published", "resized", "resample"),
+    [
+        ({"size": 16}, (16, 16), 2),
+        ({"size": 16, "do_rescale": False, "image_mean": 127.5, "image_std": 127.5}, (16, 16), 2),
+        ({"size": {"shortest_edge": 20}, "do_center_crop": True, "crop_size": 16}, (20, 30), 2),
+        (
+            {"size": 48, "crop_size": 16, "feature_extractor_type": "DeiTFeatureExtractor"},
+            (48, 48),
+            3,
+        ),
+    ],
+)
+def test_a_transformers_model_gets_the_pixels_of_pillow(published, resized, resample):
+    model, (images, _) = transformers_task(**published), photographs(2, (40, 60))
+    images[:, 16:20], images[:, 20:24] = 0, 255  # An edge, at which a bicubic filter overshoots.
+    top, left = ((side - 16) // 2 for side in resized)
+    expected = [
+        np.asarray(Image.fromarray(image).resize(resized[::-1], resample))[top:, left:][:16, :16]
+        for image in images.astype(np.uint8)
+    ]
+    for found in (model.preprocess_samples(images), hub.preprocessed(model, images)):
+        found = 127.5 * (np.asarray(found) + 1)
+        np.testing.assert_allclose(found, expected, atol=1.5)
+    assert hub.takes_8_bit_range(model)
+
+
+def test_a_task_that_crops_is_saved_in_stock_layers_and_followed():
+    transformers_task(size=20, crop_size=16, do_center_crop=True, resample=3).save("task.keras")
+    model, (images, _) = keras.saving.load_model("task.keras"), photographs(4)
+    logits = as_classifier(model, images / np.float32(255)).predict_logits(images / np.float32(255))
+    np.testing.assert_allclose(logits, model.predict_on_batch(images), atol=1e-4)
+    with pytest.raises(robot.RobotError, match="cannot follow its crop_pct"):
+        transformers_task(size=16, crop_pct=0.875)
