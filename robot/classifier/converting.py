@@ -124,7 +124,8 @@ def _archive(classifier: Classifier, images: Array) -> Any:
     layout = _predicted(classifier, example)
 
     def serve(inputs: Any) -> Any:
-        return engine.pack(layout, [call_model(model, *engine.flatten(inputs), training=False)])
+        [batch] = engine.flatten(inputs)
+        return engine.pack(layout, [call_model(model, batch, training=False)])
 
     archive = keras.export.ExportArchive()
     archive.track(model)

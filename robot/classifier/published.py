@@ -9,7 +9,7 @@ from robot.engine import keras
 
 _FILTERS = {0: "nearest", 1: "lanczos3", 2: "bilinear", 3: "bicubic"}
 """By their numbers in Pillow."""
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "do_resize": True, "resample": 2, "do_center_crop": False, "do_rescale": True,
     "rescale_factor": 1 / 255, "do_normalize": True, "image_mean": 0.5, "image_std": 0.5,
 }  # fmt: skip
@@ -24,7 +24,7 @@ def converter_for(task: Any, published: Mapping[str, Any]) -> Any:
     converter, taken = task.preprocessor.image_converter_cls, tuple(task.input.shape[1:3])
     named = published.get("image_processor_type") or published.get("feature_extractor_type")
     kind = named or converter.__name__
-    defaults = {"size": taken, "crop_size": taken} | _DEFAULTS
+    defaults: dict[str, Any] = {"size": taken, "crop_size": taken} | _DEFAULTS
     defaults |= _DEFAULTS_OF_DEIT if kind.startswith("DeiT") else {}
     config = defaults | {key: value for key, value in published.items() if value is not None}
     for key in ("crop_pct", "do_pad", "do_flip_channel_order", "rescale_offset"):
@@ -36,7 +36,7 @@ def converter_for(task: Any, published: Mapping[str, Any]) -> Any:
     size, crop = config["size"], _sides(config["crop_size"]) if config["do_center_crop"] else None
     if isinstance(size, int) and kind.startswith(("Bit", "CLIP")):
         size = {"shortest_edge": size}
-    resizing = {
+    resizing: dict[str, Any] = {
         "image_size": _sides(size) if config["do_resize"] else None,
         "crop_to_aspect_ratio": isinstance(size, dict) and bool(size.get("shortest_edge")),
         "interpolation": _FILTERS[config["resample"]],
