@@ -230,4 +230,7 @@ def describe_preprocessor(model: Any) -> str:
     if preprocessor_of(model) is None:
         return ""
     size = size_after_preprocessing(model)
-    return ", then the model's preprocessor" + (" to {}x{}".format(*size) if size else "")
+    crops = [step for step in _steps(model) if type(step) is keras.layers.CenterCrop]
+    resized = " to {}x{}".format(*size) if size else ""
+    cropped = "".join(f", cropped to {crop.height}x{crop.width}" for crop in crops)
+    return f", then the model's preprocessor{resized}{cropped}"

@@ -120,6 +120,7 @@ def reseed_random_layers():
 
 
 def tensorflow_image_operations():
+    pytest.importorskip("tensorflow")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             hooks.tensorflow_image_operations(), "resize", lambda images, *_, **__: -images
@@ -130,8 +131,7 @@ def tensorflow_image_operations():
 
 
 def frozen():
-    import tensorflow as tf
-
+    tf = pytest.importorskip("tensorflow")
     weight, held = tf.Variable(2.0), tf.constant(np.arange(500, dtype="f"))
     concrete = tf.function(lambda x: x * weight + held).get_concrete_function(tf.TensorSpec(()))
     graph = tensorflow_internals.frozen(concrete)

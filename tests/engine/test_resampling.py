@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from robot import engine
 from robot.engine import keras, ops
 from tests.helpers import rng, wrap
 
+tf = pytest.importorskip("tensorflow")  # The run on JAX has none.
 layers = keras.layers
 IMAGES = rng().random((2, 35, 6, 3), np.float32)
 

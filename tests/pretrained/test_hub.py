@@ -293,5 +293,6 @@ def test_a_task_that_crops_is_saved_in_stock_layers_and_followed():
     model, (images, _) = keras.saving.load_model("task.keras"), photographs(4)
     logits = as_classifier(model, images / np.float32(255)).predict_logits(images / np.float32(255))
     np.testing.assert_allclose(logits, model.predict_on_batch(images), atol=1e-4)
+    assert hub.describe_preprocessor(model).endswith("to 20x20, cropped to 16x16")
     with pytest.raises(robot.RobotError, match="cannot follow its crop_pct"):
         transformers_task(size=16, crop_pct=0.875)

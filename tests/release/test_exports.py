@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from onnx import helper, numpy_helper
 
@@ -18,6 +17,7 @@ from robot.classifier.saving import notes_of
 from robot.engine import keras, ops
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear, rng, wrap
 
+tf = pytest.importorskip("tensorflow")  # The run on JAX has none.
 layers = keras.layers
 IMAGES = rng().random((8, 8, 8, 4), np.float32)
 
