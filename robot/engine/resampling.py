@@ -44,7 +44,7 @@ def resizing_by_products(every_kind: bool = False) -> Iterator[None]:
 
     Bicubic, Lanczos and antialiased resizing have no kernel for a GPU, for TFLite or for ONNX.
     Plain bilinear and nearest resizing do, and are replaced only under `every_kind`, which is for
-    XLA: it compiles the gradient of none of them.
+    XLA. It compiles the gradient of no kind but the plain bilinear one.
     """
     operations = tensorflow_image_operations()
     usual = operations.resize
