@@ -57,8 +57,8 @@ def clean_accuracy_or_refuse(
         lead = f"It would be {', or '.join(rivals.values())}. Other" if rivals else "Likely"
         raise NearChanceError(
             f"{opening} {lead} causes: the input range (--input-range, --mean, --std, "
-            "--preprocess), the class order (--classes), the channel order (--channel-order), or "
-            "an untrained model."
+            "--preprocess), the class order (--classes), the channel order (--channel-order), "
+            "photographs on their side (--upright), or an untrained model."
         )
     for about, rival in rivals.items():
         guess, remedy = f"Clean accuracy is only {accuracy:.1%}", "If that is right, pass it"

@@ -15,6 +15,8 @@ from robot.engine.keras_internals import all_layers
 _PARTS = ("activation", "function", "initializer", "regularizer", "constraint")
 _lent_to_lambdas: set[str] = set()
 
+_WAYS_TO_ANSWER = {"call", "predict", "predict_step", "make_predict_function"}
+
 
 def _is_own(value: Any) -> bool:
     return str(getattr(value, "__module__", "")).partition(".")[0] != "keras"
@@ -56,6 +58,11 @@ def check_faithful(model: Any, copy: Any) -> None:
                     f"{rebuilt.__name__}, which takes its place in any copy or saved file. "
                     "Rename your function."
                 )
+        for name in vars(layer).keys() & _WAYS_TO_ANSWER:
+            raise RobotError(
+                f"'{layer.name}' has a {name} that was set on the object, which any copy or saved "
+                "file loses. Move that work into the call of a subclass."
+            )
         is_comparable = _is_own(type(layer)) and type(twin) is type(layer)
         for name in inspect.signature(type(layer).__init__).parameters if is_comparable else ():
             was, now = (vars(one).get(name) for one in (layer, twin))

@@ -44,9 +44,16 @@ class Engine(Protocol):
     """What a kernel raises if a layer or the device cannot take a tensor's shape or type."""
 
     def compile_kernel(
-        self, function: Callable[..., Any], examples: Sequence[Any], accelerate: bool
+        self,
+        function: Callable[..., Any],
+        examples: Sequence[Any],
+        accelerate: bool,
+        notes: list[str],
     ) -> Callable[..., Any]:
-        """Trace `function` once, now. The result takes arrays of any batch size."""
+        """Trace `function` once, now. The result takes arrays of any batch size.
+
+        If it cannot be accelerated as asked, it runs all the same, and says so in `notes`.
+        """
 
     def send(self, array: Array) -> Tensor:
         """To the device."""

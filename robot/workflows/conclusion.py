@@ -11,7 +11,7 @@ from robot.base.files import sha256_of, write_file
 from robot.base.records import Array
 from robot.classifier import converting, loading
 from robot.classifier.notes import remember
-from robot.classifier.saving import ModelWriter, export_saved_model
+from robot.classifier.saving import ModelWriter
 from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.engine.keras_internals import all_layers
@@ -92,6 +92,8 @@ class Conclusion:
         figures = after.figures.but(frozen_accuracy=before.frozen.accuracy(job.classifier))
         job.warn(*verdicts.sacrificed_classes(before.figures, figures, config.max_class_drop))
         exports = self._export(sizes)
+        if converting.SAVED_MODEL in config.exported_as:
+            paths["saved_model"] = self.run / _SAVED_MODEL
         paths |= {one.kind: Path(one.path) for one in exports}
         audit = self._audit(after, met, self.plan.audit_seconds(deadline - time.perf_counter()))
         on_test = requirements.on_test_images(config, figures, audit, exports)
@@ -180,9 +182,6 @@ class Conclusion:
         sturdiest = stopping.best_round(history, self.config, within_limit=False)
         with run.models.adding(alone=True) as folder:
             files = self.writer.write(folder, "model")
-            if converting.SAVED_MODEL in self.config.exported_as:
-                files["saved_model"] = folder / _SAVED_MODEL
-                export_saved_model(classifier, files["saved_model"])
             if not met and sturdiest != stopping.best_round(history, self.config):
                 with classifier.holding(state.most_robust):
                     stem = run.models.free_stem("most-robust")
@@ -192,6 +191,9 @@ class Conclusion:
 
     def _export(self, sizes: ClosingSizes) -> tuple[Export, ...]:
         with self.run.models.adding() as folder:
+            if converting.SAVED_MODEL in self.config.exported_as:
+                images = self.job.splits["train"].images(slice(8))
+                converting.export_saved_model(self.job.classifier, folder / _SAVED_MODEL, images)
             task = self.job, self.config, folder, sizes.exported, sizes.level_for_exports
             exports = shipping.export(*task)
         return tuple(one.but(path=str(self.run / Path(one.path).name)) for one in exports)

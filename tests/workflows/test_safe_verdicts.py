@@ -220,3 +220,10 @@ def test_a_model_that_needs_its_preprocess_is_not_fed_without_it():
     harden(preprocess=lambda images: images + 0.0, max_rounds=0, out="run")
     with pytest.raises(robot.RobotError, match="was trained with --preprocess"):
         robot.evaluate("run/model.keras", blobs(), verbose=False)
+
+
+def test_a_method_that_was_set_on_the_object_is_not_lost_in_silence():
+    model = fragile_model()
+    model.predict_step = lambda data: 1 - model(data)
+    with pytest.raises(robot.RobotError, match="has a predict_step that was set on the object"):
+        robot.certify(model, blobs(), eps=0.01, **QUIET)
