@@ -22,11 +22,12 @@ from robot.base.intervals import interval
 from robot.base.records import Array, Tensor
 from robot.classifier import hub, runtimes
 from robot.classifier.adapter import Classifier
+from robot.classifier.faithfulness import as_predict_takes, predicted
 from robot.classifier.notes import notes_of, with_notes
 from robot.classifier.outputs import call_model
 from robot.classifier.tracing import in_precision
 from robot.engine import keras
-from robot.engine.keras_internals import all_layers, input_structure
+from robot.engine.keras_internals import all_layers
 
 FILES = {"tflite": "model.tflite", "tflite-int8": "model-int8.tflite", "onnx": "model.onnx"}
 SAVED_MODEL = "savedmodel"
@@ -121,7 +122,7 @@ def _archive(classifier: Classifier, images: Array) -> Any:
         sides = example.shape[1:] if engine.current().fixed_shapes else (None, None, sides[-1])
     name = getattr(declared, "name", None)
     spec = keras.InputSpec(str(declared.dtype), (None, *sides), name=name)
-    layout = _predicted(classifier, example)
+    layout = predicted(classifier, example)
 
     def serve(inputs: Any) -> Any:
         [batch] = engine.flatten(inputs)
@@ -129,7 +130,7 @@ def _archive(classifier: Classifier, images: Array) -> Any:
 
     archive = keras.export.ExportArchive()
     archive.track(model)
-    archive.add_endpoint("serve", serve, [_as_declared(model, spec)])
+    archive.add_endpoint("serve", serve, [as_predict_takes(model, spec)])
     return archive
 
 
@@ -148,28 +149,13 @@ def _fed(classifier: Classifier, images: Array) -> Array:
     return np.asarray(classifier.inputs.apply(images.copy()), np.float32)
 
 
-def _as_declared(model: Any, value: Any) -> Any:
-    """In the list or the dict that the model takes. A preprocessor takes the images alone."""
-    declared = input_structure(model) if hub.preprocessor_of(model) is None else None
-    return engine.pack(declared, [value]) if isinstance(declared, dict | list | tuple) else value
-
-
-def _predicted(classifier: Classifier, fed: Array) -> Any:
-    model = classifier.model
-    with (
-        blame("The model's predict fails"),
-        classifier.holding(),
-    ):  # Random layers keep their seeds.
-        return model.predict(_as_declared(model, fed), batch_size=_CHECKED_IMAGES, verbose=0)
-
-
 def _check_answers(
     export: Callable[[Array], Array], classifier: Classifier, kind: str, images: Array
 ) -> None:
     """Raise `RobotError` unless the export answers as `model.predict` does."""
     is_int8 = kind == "tflite-int8"
     fed = _fed(classifier, images[: _CHECKED_IMAGES_INT8 if is_int8 else _CHECKED_IMAGES])
-    [scores] = engine.flatten(_predicted(classifier, np.concatenate([fed, fed])))
+    [scores] = engine.flatten(predicted(classifier, np.concatenate([fed, fed])))
     expected, again = np.asarray(scores, np.float32).reshape(2, len(fed), -1)
     found = export(fed).reshape(expected.shape)
     # A model that is random at inference cannot agree more closely than with itself.

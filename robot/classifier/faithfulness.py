@@ -1,17 +1,32 @@
 """The check that robot's way of calling a model gives the answers of its own `predict`."""
 
+from typing import Any
+
 import numpy as np
 
 from robot import engine
 from robot.base.errors import RobotError, blame
 from robot.base.randomness import stream
 from robot.base.records import Array, Tensor
+from robot.classifier import hub
 from robot.classifier.adapter import Classifier
 from robot.classifier.outputs import as_declared, call_model
 from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers
 
 _IMAGES, _NOISE, _TINY = 8, 0.01, 1e-30
+
+
+def as_predict_takes(model: Any, images: Any) -> Any:
+    """In the list or the dict that the model takes. A preprocessor takes the images alone."""
+    return as_declared(model, images) if hub.preprocessor_of(model) is None else images
+
+
+def predicted(classifier: Classifier, fed: Array) -> Any:
+    """What the model's own `predict` returns. Its random layers keep their seeds."""
+    model = classifier.model
+    with blame("The model's predict fails"), classifier.holding():
+        return model.predict(as_predict_takes(model, fed), batch_size=len(fed), verbose=0)
 
 
 def check_against_predict(classifier: Classifier, images: Array) -> None:
@@ -28,9 +43,7 @@ def check_against_predict(classifier: Classifier, images: Array) -> None:
 
     compiler = engine.Compiler()
     ours, again = (compiler(called, fed) for _ in range(2))
-    with blame("model.predict fails on these images, so no figure would describe it"):
-        outputs = keras.tree.flatten(model.predict(as_declared(model, fed), verbose=0))
-        theirs = np.asarray(outputs[0], np.float32)
+    theirs = np.asarray(keras.tree.flatten(predicted(classifier, fed))[0], np.float32)
     if ours.min() >= 0 and ours.max() <= 1:  # A sure answer shows changes only in its logarithm.
         ours, again, theirs = (np.log(np.maximum(one, _TINY)) for one in (ours, again, theirs))
     is_exact = all(layer.compute_dtype in ("float32", "float64") for layer in all_layers(model))
