@@ -77,6 +77,7 @@ class Counting:
 
 def test_the_optional_parts():
     usual = {"eps": 0.1, "audit": False, "verbose": False, "round_seeds": 256, "out": "run"}
+    usual["input_range"] = 0, 1
     robot.harden(fragile_model(), blobs(), generator=Counting(), max_rounds=1, **usual)
     later = Counting()
     result = robot.harden(

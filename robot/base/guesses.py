@@ -18,14 +18,16 @@ class Doubt(str):
         doubt.about = about
         return doubt
 
+    def reworded(self, text: str) -> Self:
+        doubt = type(self)(text)
+        doubt.about, doubt.rivals = self.about, self.rivals
+        return doubt
+
 
 def concerning(subject: str, warning: str) -> str:
     """The warning, led by the model that it is about. A doubt stays a doubt."""
-    if not isinstance(warning, Doubt):
-        return f"{subject}: {warning}"
-    doubt = Doubt(f"{subject}: {warning}")
-    doubt.about = warning.about
-    return doubt
+    text = f"{subject}: {warning}"
+    return warning.reworded(text) if isinstance(warning, Doubt) else text
 
 
 def about_doubts(warnings: Iterable[str]) -> str | None:

@@ -62,7 +62,7 @@ def find_convention(
 ) -> Found:
     """`base` with the best range, or else one of `standardised` if that is clearly better."""
     ranges = [_tried(replace(base, low=a, high=b), logits_for, labels) for a, b in _RANGES]
-    best, rivals, is_hinted = _best_range(ranges, _hinted(model), is_random)
+    best, rivals, is_hinted = _best_range(ranges, hinted_ranges(model), is_random)
     if is_hinted:
         return Found(best.convention, [])
     tried = [_tried(one, logits_for, labels) for one in standardised]
@@ -173,7 +173,7 @@ def _comes_near(one: _Candidate, best: _Candidate) -> bool:
     return is_as_good or not _is_as_low(best.calibrated_losses, one.calibrated_losses)
 
 
-def _hinted(model: Any) -> list[tuple[float, float]]:
+def hinted_ranges(model: Any) -> list[tuple[float, float]]:
     """The ranges that a leading Rescaling or Normalization layer suggests."""
     for layer in all_layers(model):
         kind = type(layer).__name__

@@ -207,7 +207,7 @@ def _layers_of(
     values = nested(loaded)
     check_format(values.pop("format_version", FORMAT_VERSION), path)
     if written_by := values.pop("command", None):
-        values = as_it_ran(values)
+        values = as_it_ran(values, written_by)
     if command in ("evaluate", "certify") and written_by not in (None, command):
         # What steered a run's training must not weaken a verdict on its result.
         values.pop("confirm", None)

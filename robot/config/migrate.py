@@ -12,7 +12,7 @@ _RETIRED_FUZZING = {"further": 0, "steer_by": "fol"}
 """Each with the value at which it had no effect."""
 
 
-def as_it_ran(stored: Values) -> Values:
+def as_it_ran(stored: Values, command: object = "harden") -> Values:
     """A run from before these keys had them off, whatever the command's preset says today."""
     off: Values = {"confirm": False, "class_floor": 0.0, "averaging": 0.0, "muon": False}
     off |= {"loss_power": 0.0, "round_growth": 1.0, "shuffled_epochs": False}
@@ -26,6 +26,8 @@ def as_it_ran(stored: Values) -> Values:
     fuzzer |= {} if "corpus" in stored else {"objective": "eq8"}
     if isinstance(sections := stored.get("generators"), dict) and "fol-fuzz" in sections:
         off["generators"] = {"fol-fuzz": fuzzer}
+    if command in ("evaluate", "certify") and "held_out" not in stored:
+        stored = stored | {"confirm": False}  # Its requirements had no margin for chance.
     return merged(off, stored)
 
 

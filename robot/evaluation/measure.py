@@ -78,11 +78,11 @@ class Evaluator:
 
         Without `probe`, the self-checks of FGSM+PGD leave out their short searches.
         """
-        trials, frozen = self._attacked(split, level, single, smaller_radii, freeze)
+        trials, frozen = self.attacked(split, level, single, smaller_radii, freeze)
         by_itself = run_single(trials[-1], level.name, single) if single else None
-        return self._checked(trials, level, probe)._replace(single=by_itself, frozen=frozen)
+        return self.checked(trials, level, probe)._replace(single=by_itself, frozen=frozen)
 
-    def _attacked(
+    def attacked(
         self,
         split: Split,
         level: Level,
@@ -101,7 +101,8 @@ class Evaluator:
         level.run(trial)
         return [*smaller, trial], frozen
 
-    def _checked(self, trials: Sequence[Trial], level: Level, probe: bool = True) -> Measured:
+    def checked(self, trials: Sequence[Trial], level: Level, probe: bool = True) -> Measured:
+        """The figures of what `attacked` gave, with their self-checks."""
         *smaller, trial = trials
         findings = self_check(trial, after_strong=bool(level.steps), probe=probe)
         figures = trial.measurement(level.label, self.class_names).but(
@@ -156,13 +157,13 @@ def measure_until(
     so_far: list[list[Trial]] = []
     for start, stop in zip([0, *sizes], sizes, strict=False):
         portion = split.take(slice(start, stop))
-        found = [one._attacked(portion, level, None, smaller_radii)[0] for one in evaluators]
+        found = [one.attacked(portion, level, None, smaller_radii)[0] for one in evaluators]
         for earlier, later in zip(so_far, found, strict=False):
             later[:] = [old.then(new, split) for old, new in zip(earlier, later, strict=True)]
         so_far = found
         if is_settled([trials[-1] for trials in so_far]):
             break
-    return [one._checked(trials, level) for one, trials in zip(evaluators, so_far, strict=True)]
+    return [one.checked(trials, level) for one, trials in zip(evaluators, so_far, strict=True)]
 
 
 def _point(trial: Trial, level: Level) -> CurvePoint:

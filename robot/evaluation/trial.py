@@ -117,12 +117,12 @@ class Trial:
         moved = {done + row: failure for row, failure in later.failures.items()}
         whole.failures = dict([*(self.failures | moved).items()][:_GALLERY_SIZE])
         whole.tallies = {
-            name: self._tally_of(name) + later._tally_of(name)
+            name: self.tally_of(name) + later.tally_of(name)
             for name in self.tallies | later.tallies
         }
         return whole
 
-    def _tally_of(self, name: str) -> Tally:
+    def tally_of(self, name: str) -> Tally:
         """An attack that was not needed has left every robust image."""
         return self.tallies.get(name) or Tally(attacked=int(self.robust.sum()))
 

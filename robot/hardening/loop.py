@@ -193,7 +193,7 @@ class Loop:
             is_unconfirmed = stopping.needs_level_check(history, recipe)
             if not is_unconfirmed and not stopping.needs_cascade_check(history, recipe):
                 return state
-            goal, verdict = (recipe.target, recipe.strong_samples), None
+            goal, verdict = (recipe.target, recipe.images_to_confirm(number)), None
             # Short searches tell if the given model hides its gradient. Later the cascade serves.
             probe = not number or not recipe.confirms_by_cascade
             with self.classifier.holding(weights), at_most(self._clock.utmost(), self.classifier):

@@ -174,6 +174,10 @@ class Recipe(Record):
         later = min(max(number - _EQUAL_ROUNDS, 0), 1000)
         return float(min(self.round_growth**later, _LONGEST_ROUND))
 
+    def images_to_confirm(self, number: int) -> int:
+        """Long rounds gain little, and can pay for the larger sample that shows a small lead."""
+        return self.strong_samples * max(int(self.growth_of_round(number) // 4), 1)
+
     def cycles(self, training_images: int) -> tuple[int, int]:
         """Cycles in a round, and seeds in a cycle."""
         return self.rules.cycles(self.round_seeds, self.cycle_seeds, training_images)

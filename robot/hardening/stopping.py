@@ -100,16 +100,17 @@ def needs_cascade_check(history: Sequence[Round], recipe: Recipe) -> bool:
 
 
 def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = True) -> int:
-    """The most robust healthy round, or the earliest of equals."""
+    """The most robust healthy round: the latest of equals, unless they withstand nothing."""
     rounds = [
         report
         for report in history[1:]
         if (keeps_accuracy(report, history[0], recipe) if within_limit else not report.setback)
     ]
 
-    def merit(report: Round) -> tuple[float, float]:
+    def merit(report: Round) -> tuple[float, float, int]:
         """Before intervals prove anything, the attacks tell the rounds apart."""
-        return judged(report, recipe), report.robustness * recipe.proves
+        latest = report.round if report.robustness else 0
+        return judged(report, recipe), report.robustness * recipe.proves, latest
 
     return max([history[0], *rounds], key=merit).round
 

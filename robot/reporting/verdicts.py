@@ -128,7 +128,7 @@ def of_hardening(
         outcome += ", since the cascade did not confirm it on the validation images"
     elif judged_by == "fgsm+pgd" and met and not recipe.confirms_by_cascade:
         outcome += " on the validation split" * (after.robustness < target)
-        outcome += " under FGSM+PGD, with no confirmation sought"
+        outcome += " under FGSM+PGD, with no confirmation sought" * (by_cascade is not None)
     else:
         outcome += " and confirmed" * (met and recipe.confirms_by_cascade)
         reached = after.proof.proved if after.proof else reached
@@ -145,10 +145,12 @@ def _on_test_images(after: Measurement, threat: ThreatModel, audit: Audit | None
         return bracket(after, threat, "test")
     stated, blind = figure(after, threat, "test"), BLIND
     if audit and audit.robustness is not None:
+        images = f"{audit.samples:,} test images"
+        if audit.samples < after.samples:
+            images = f"the test images, going by {audit.samples:,} of them,"
         stated = (
-            f"{audit.robustness:.1%} of the test images stay correct under the cascade at "
-            f"{threat.describe()}, going by {audit.samples:,} of them, and {after.robustness:.1%} "
-            f"of {after.samples:,} under FGSM+PGD"
+            f"{audit.robustness:.1%} of {images} stay correct under the cascade at "
+            f"{threat.describe()}, and {after.robustness:.1%} of {after.samples:,} under FGSM+PGD"
         )
         blind = BLIND.replace("those attacks", "FGSM and PGD")
     elif audit:

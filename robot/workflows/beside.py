@@ -7,6 +7,7 @@ from dataclasses import replace
 from robot.base.errors import RobotError, flag_of
 from robot.base.files import sha256_of
 from robot.base.guesses import Doubt
+from robot.classifier.conventions import hinted_ranges
 from robot.classifier.loading import file_of
 from robot.config.schema import CONVENTION, Config
 from robot.workflows.inputs import Inputs
@@ -62,10 +63,21 @@ def _ways_to_feed(inputs: Inputs, job: Job, key: str) -> list[Inputs]:
 
 
 def _likeliest(as_the_model: Companion, by_itself: Companion, images: int) -> Companion:
-    lead = by_itself.accuracy - as_the_model.accuracy
+    lead, own = by_itself.accuracy - as_the_model.accuracy, by_itself.classifier.inputs
     noise = 2 * math.sqrt(max(by_itself.accuracy * (1 - by_itself.accuracy), 0.02) / images)
     is_known = by_itself.range_origin.startswith(("stored", "as its"))
-    return by_itself if is_known or lead > noise else as_the_model
+    if is_known or lead > noise or (own.low, own.high) in hinted_ranges(by_itself.loaded.model):
+        return by_itself
+    if lead < -noise or own == as_the_model.classifier.inputs or _doubts(by_itself.notes):
+        return as_the_model
+    doubt = Doubt.of(
+        "the input convention",
+        f"{as_the_model.loaded.name} is fed as --model is",
+        f"A trial prefers {own.as_flags()}",
+        "Pass the right flags to settle it",
+    )
+    doubt.rivals = [(own.as_flags(), own.as_settings())]
+    return as_the_model._replace(notes=[*as_the_model.notes, doubt])
 
 
 def _doubts(notes: list[str]) -> set[str]:
@@ -73,10 +85,15 @@ def _doubts(notes: list[str]) -> set[str]:
 
 
 def _with_own_flags(text: str, key: str) -> str:
-    """A doubt stays a doubt."""
+    """A doubt about the baseline stays one. A source that is fed wrongly fails its own check."""
     if key != "baseline":
-        return text
-    renamed = type(text)(re.sub("--(?=input-range|mean|std|prep|channel)", "--baseline-", text))
-    if isinstance(text, Doubt) and isinstance(renamed, Doubt):
-        renamed.about = text.about
-    return renamed
+        return str(text)
+    renamed = re.sub("--(?=input-range|mean|std|prep|channel)", "--baseline-", text)
+    if not isinstance(text, Doubt):
+        return renamed
+    doubt = text.reworded(renamed)
+    doubt.rivals = [
+        (_with_own_flags(flags, key), {f"baseline_{name}": v for name, v in settings.items()})
+        for flags, settings in text.rivals
+    ]
+    return doubt

@@ -177,8 +177,8 @@ def under_every_guess(
         again = replace(inputs, config=config, emit=emit, placement=Placement())
         if command(again, Files()).status != "met":
             raise RobotError(
-                f"The requirements are met under {job.classifier.inputs.as_flags()}, but not "
-                f"under {flags}, which fits the images about as well. Pass the right flags."
+                f"The requirements are met as robot guessed the input convention, but not under "
+                f"{flags}, which fits the images about as well. {' '.join(job.doubts)}"
             )
     return result.but(verdict=f"{result.verdict} The requirements hold under each rival guess.")
 

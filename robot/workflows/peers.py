@@ -39,7 +39,7 @@ def load_peers(
     """The models of a differential test. Warnings about them are added to `notes`."""
     task = dataset, sample, class_names
     peers = [load_companion(inputs, one, "--peer-model", *task) for one in inputs.peer_sources()]
-    notes += [note for peer in peers for note in peer.notes]
+    notes += [str(note) for peer in peers for note in peer.notes]  # No verdict rests on a peer.
     return [(peer.loaded.name, peer.classifier) for peer in peers]
 
 

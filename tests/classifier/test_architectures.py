@@ -26,6 +26,7 @@ def test_at_full_width_they_have_the_usual_number_of_weights(name, shape, weight
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_each_has_its_depth_and_takes_a_training_step(name):
+    keras.utils.set_random_seed(1)  # So narrow a network can start with every ReLU dead.
     model = build(name, (16, 16, 3), 4, width=1 / 16)
     if name.startswith(("vgg", "resnet", "googlenet")):
         assert name.endswith(str(depth_of(model)))

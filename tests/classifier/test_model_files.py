@@ -44,9 +44,8 @@ def refused(source, message, **options):
 
 
 def harden(model, **settings):
-    return robot.harden(
-        model, blobs(), eps=0.1, max_rounds=1, learning_rate=0.1, **QUICK | settings
-    )
+    usual = {"eps": 0.1, "max_rounds": 1, "learning_rate": 0.1, "input_range": (0, 1)}
+    return robot.harden(model, blobs(), **usual | QUICK | settings)
 
 
 @pytest.mark.parametrize(

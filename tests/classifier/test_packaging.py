@@ -29,7 +29,7 @@ def ending(function):
 
 
 def score(model, data=DATA, eps=0.07, **settings):
-    return robot.evaluate(model, data, eps=eps, verbose=False, **settings)
+    return robot.evaluate(model, data, eps=eps, attack="standard", verbose=False, **settings)
 
 
 @functools.cache

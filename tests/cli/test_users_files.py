@@ -120,7 +120,7 @@ def test_no_file_to_share_names_the_user(command, toy, tmp_path, monkeypatch, wo
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(working)
     job = [model if word == "MODEL" else word for word in job]
-    result = command(*job, "--model", model, "--data", data, "--out", "out")[1]
+    result = command(*job, "--model", model, "--data", data, *toy[4:7], "--out", "out")[1]
     files = [path for path in Path("out").rglob("*") if path.is_file() and path.suffix != ".npz"]
     assert [path.name for path in files if b"alice" in path.read_bytes()] == []
     assert "My Files/fragile.keras" in result["repeat"]

@@ -42,10 +42,17 @@ def test_a_test_split_is_halved_and_train_is_left_whole():
     assert not splits.notes
 
 
-def test_shared_images_draw_a_warning():
-    (x, y), test = images(100, 0), images(60, 1)
-    [note] = splits_of(((x, y), (x[:7] / 255, y[:7]), test)).notes
-    assert "7 of the 7 validation images are also in train" in note
+def test_shared_images_stay_in_the_earlier_split_alone():
+    (x, y), (other, labels), test = images(100, 0), images(20, 2), images(60, 1)
+    splits = splits_of(((x, y), (np.r_[x[:7], other] / 255, np.r_[y[:7], labels]), test))
+    [entry] = splits.left_out
+    assert (entry.count, len(splits["train"]), len(splits["validation"])) == (7, 100, 20)
+    assert entry.reason == "they are in validation, but also in train"
+
+
+def test_one_set_given_for_both_validation_and_test_is_halved():
+    splits = splits_of((images(100, 0), images(60, 1), images(60, 1)))
+    assert (len(splits["validation"]), len(splits["test"])) == (30, 30)
 
 
 def test_the_bundled_sample():

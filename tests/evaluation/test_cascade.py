@@ -158,7 +158,7 @@ def test_evaluate_counts_the_passes_of_all_images(toy, command):
     assert (status, cascade["attack"]) == (0, "cascade")
     assert "under the cascade" in cascade["verdict"]
     # The clean answer; FGSM and PGD with their verdicts; and the checks of gradients and chance.
-    broken = command("evaluate", *toy)[1]
+    broken = command("evaluate", *toy, "--attack", "standard")[1]
     assert broken["robustness"] == 0
     assert 120 * (1 + 3 + 21 + 2) + 5 * 32 <= broken["passes"] <= 120 * 28 + 5 * 32
     assert broken["passes"] < cascade["passes"] < 120 * 500

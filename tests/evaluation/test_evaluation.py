@@ -6,6 +6,7 @@ import pytest
 import robot
 from robot.engine import keras, ops
 from robot.evaluation import trial as trial_module
+from robot.evaluation.audit import audit
 from robot.evaluation.levels import STRONG, run_standard
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.sequences import run_autoattack
@@ -39,7 +40,8 @@ def disguised(kind):
 
 
 def evaluate(model, **settings):
-    return robot.evaluate(model, blobs(), verbose=False, input_range=(0, 1), **settings)
+    usual = {"attack": "standard", "verbose": False, "input_range": (0, 1)}
+    return robot.evaluate(model, blobs(), **usual | settings)
 
 
 def failed(result):
@@ -191,10 +193,11 @@ def test_the_audit_counts_only_images_that_it_finished(monkeypatch):
     problem, clock = linear(3), iter(np.arange(0, 1e4, 0.01))
     evaluator = Evaluator(problem.classifier, Threat("linf", 1e-5))
     split = split_of(problem.images, problem.labels)
+    run_standard(trial := evaluator.trial(split))
     monkeypatch.setattr(time, "perf_counter", lambda: float(next(clock)))
-    cut_off = evaluator.audit(split, seconds=0.3)
+    cut_off = audit(trial, 300, seconds=0.3)
     assert (cut_off.samples, cut_off.robustness) == (0, None)
-    assert (evaluator.audit(split, seconds=100).samples) == 64
+    assert audit(trial, 300, seconds=100).samples == 64
 
 
 def test_a_named_attack_reports_its_success_and_distance():

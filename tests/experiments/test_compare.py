@@ -171,7 +171,9 @@ def test_plug_ins_keep_to_their_share_and_resume_from_any_folder(command, toy, m
     sys.path.remove(str(Path.cwd()))
     del sys.modules["greedy_plug"]
     monkeypatch.chdir("run")
-    assert command("compare", "--resume", "--out", ".")[1]["cells"] == result["cells"]
+    assert (
+        command("compare", "--resume", "--out", ".", "--trust-model")[1]["cells"] == result["cells"]
+    )
 
 
 @pytest.mark.usefixtures("_weak_standard_attacks")

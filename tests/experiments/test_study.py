@@ -56,7 +56,7 @@ def test_every_design_from_the_command_to_the_files(command, toy):
     assert piled == sorted(piled)
 
     hardened = Path("run", result["cells"][-1]["model"])
-    again = command("evaluate", *toy, "--model", hardened)[1]
+    again = command("evaluate", *toy, "--model", hardened, "--attack", "standard")[1]
     assert again["robustness"] == seen["hardening"][-1]["values"]["robustness"]
     assert len(table("observations.csv")) > sum(len(o["values"]) for o in seen["criteria"])
     page = Path("run/report.html").read_text()

@@ -85,7 +85,14 @@ def test_a_new_attack_level_is_one_line_of_data(monkeypatch):
 
     monkeypatch.setitem(LEVELS, "long", Level("long", "long", "long PGD", "", (longer,)))
     result = robot.harden(
-        fragile_model(), blobs(), 0.5, eps=0.01, attack="long", max_rounds=0, verbose=False
+        fragile_model(),
+        blobs(),
+        0.5,
+        eps=0.01,
+        attack="long",
+        max_rounds=0,
+        input_range=(0, 1),
+        verbose=False,
     )
     assert (result.judged_by, result.after.steps[-1].attack) == ("long", "pgd-50")
     assert "under long PGD" in result.verdict

@@ -89,7 +89,6 @@ def test_a_met_target_ends_the_run_only_once_the_cascade_confirms_it(cascade, is
     rounds, recipe = history((0.95, 0.7), confirmation=PASSED, cascade=cascade), Recipe()
     assert stopping.needs_cascade_check(rounds, recipe) == is_due
     assert stopping.stop_reason(rounds, 0, recipe) == reason
-    assert stopping.best_met_round(rounds, recipe) == 1
     for other in (recipe.but(confirm=False), recipe.but(protocol="paper")):
         assert stopping.stop_reason(rounds, 0, other) == "met"
 

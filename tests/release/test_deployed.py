@@ -122,7 +122,13 @@ def test_a_source_that_is_another_model_is_noticed_and_cannot_flatter_the_file(t
     linear_model(sturdy, np.zeros(3)).save("other.keras")
     Path("f.tflite").write_bytes(to_tflite(keras.saving.load_model("fragile.keras"), batch=1))
     result = robot.evaluate(
-        "f.tflite", "blobs.npz", source="other.keras", eps=0.2, require=0, verbose=False
+        "f.tflite",
+        "blobs.npz",
+        source="other.keras",
+        eps=0.2,
+        attack="standard",
+        require=0,
+        verbose=False,
     )
     assert (result.robustness, result.conversion.robustness.other) == (0, 1)
     assert result.standard_robustness > 0.5
@@ -145,7 +151,9 @@ def test_a_quantised_file_that_takes_8_bit_pixels_is_fed_them(toy, ends):
     ("line", "cause"),
     [
         ("evaluate --model cut.tflite", "cut.tflite does not run as TFLite"),
-        ("evaluate --model cut.onnx", "cut.onnx does not run as ONNX"),
+        ("evaluate --model m.onnx --require 0.1", "their figure passes no gate"),
+        ("evaluate --baseline m.onnx", "accept the weaker test with --attack queries"),
+        ("evaluate --model cut.onnx", "cut.onnx cannot be read"),
         ("evaluate --model empty.onnx", "empty.onnx does not run as ONNX"),
         ("evaluate --model argmax.onnx", "without its final argmax"),
         ("evaluate --model m.onnx --attack apgd-t", "--source"),
@@ -153,7 +161,7 @@ def test_a_quantised_file_that_takes_8_bit_pixels_is_fed_them(toy, ends):
         ("evaluate --source lenet5-mnist", "is for a --model that is a TFLite"),
         ("evaluate --model m.onnx --metrics", "for Keras models"),
         ("evaluate --model m.onnx --jobs 2", "leave out --jobs"),
-        ("evaluate --baseline m.onnx", "It has 2 classes, not 10"),
+        ("evaluate --baseline m.onnx --attack queries", "It has 2 classes, not 10"),
         ("harden --export tflite8", "Did you mean 'tflite'"),
         *[
             (f"{name} --model m.onnx", "Pass the Keras model that it was converted from")
@@ -187,6 +195,7 @@ def test_exports_run_in_their_own_runtimes_and_pass_the_gate_against_the_old_mod
         out="r",
         export="tflite,tflite-int8",
         learning_rate=0.03,
+        input_range=(0, 1),
         **QUICK,
     )
     assert [one.kind for one in result.exports] == ["tflite", "tflite-int8"]

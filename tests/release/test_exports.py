@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 
 import robot
 from robot.classifier import converting
+from robot.classifier.notes import notes_of
 from robot.classifier.runtimes import OnnxFile
-from robot.classifier.saving import notes_of
 from robot.engine import keras, ops
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear, rng, wrap
 
@@ -95,9 +95,11 @@ def test_a_saved_model_that_cannot_be_written_is_known_before_training(monkeypat
     def refuse(*_, **__):
         raise TypeError("it holds an untracked resource")
 
-    monkeypatch.setattr(tf.saved_model, "save", refuse)
+    monkeypatch.setattr("keras.export.ExportArchive.write_out", refuse)
     with pytest.raises(robot.RobotError, match="untracked resource"):
-        robot.harden(fragile_model(), blobs(), eps=0.1, export=True, out="run", **QUICK)
+        robot.harden(
+            fragile_model(), blobs(), eps=0.1, input_range=(0, 1), export=True, out="run", **QUICK
+        )
     assert not Path("run/checkpoint.npz").exists()
 
 

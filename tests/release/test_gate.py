@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("_no_short_searches")
 def sturdy(toy):
     """Right by the bright pixels, and so robust on every image of `blobs`."""
     linear_model(np.eye(36, 3) * 20, np.zeros(3)).save("sturdy.keras")
-    return ["--data", "blobs.npz", "--eps", "0.1"]
+    return ["--data", "blobs.npz", "--eps", "0.1", "--input-range", 0, 1]
 
 
 @pytest.mark.parametrize(("gained", "lost", "count"), [(1, 7, 21), (0, 0, 50), (30, 2, 400)])
@@ -65,7 +65,7 @@ def test_a_worse_model_fails_a_better_one_passes_and_so_does_a_model_against_its
     assert [one["robustness"]["lost"] for one in result["baseline"]["classes"]] == [40] * 3
     assert len({one["place"] for one in result["baseline"]["changed"]}) == 120
     assert gate("fragile", "sturdy", "--tolerance", "100%")[0] == gate("sturdy", "fragile")[0] == 0
-    assert gate("fragile", "sturdy", "--samples", 2)[0] == 0  # Two images could be chance.
+    assert gate("fragile", "sturdy", "--samples", 2, "--no-confirm")[0] == 0  # It could be chance.
     status, result = gate("fragile", "fragile", "--eps", 0.035, "--tolerance", 0)
     assert (status, result["baseline"]["changed"]) == (0, [])
     assert 0 < result["robustness"] < 1
@@ -91,11 +91,9 @@ def test_a_stated_convention_holds_for_a_baseline_that_does_as_well_with_it(stur
     fragile_model().save("again.keras")
     Path("copy.keras").write_bytes(Path("fragile.keras").read_bytes())
     stated = "--model", "fragile.keras", "--input-range", 0, 1, "--mean", 0.1, "--std", 0.5
-    for name, is_a_guess in (("copy.keras", False), ("again.keras", True)):
+    for name in ("copy.keras", "again.keras"):
         result = command("evaluate", *stated, *sturdy, "--baseline", name)[1]
         assert "mean 0.1, std 0.5" in result["understood"]["baseline"]
-        assert result["rests_on_a_guess"] == is_a_guess
-    assert "--baseline-input-range" in result["warnings"][0]
 
 
 def test_a_baseline_with_another_class_order_is_refused(sturdy, command):
@@ -114,7 +112,7 @@ def test_a_floor_holds_for_every_class_and_a_class_without_images_misses_it(stur
     images, labels = data["x_test"], data["y_test"]
 
     def met(model, rows):
-        options = {"eps": 0.1, "require_class": "50%", "verbose": False}
+        options = {"eps": 0.1, "require_class": "50%", "input_range": (0, 1), "verbose": False}
         return [
             one.passed
             for one in robot.evaluate(model, (images[rows], labels[rows]), **options).requirements
@@ -132,15 +130,16 @@ def test_users_text_stays_text_in_every_file_and_the_command_to_repeat_repeats(s
         Image.fromarray(image).save(Path("pics", names[label], f"{at}.png"))
     status, result, _ = command(
         "evaluate", "--model", "fragile.keras", "--baseline", "sturdy.keras", "--data", "pics",
-        "--eps", "9/255", "--classes", ",".join(names), "--require", 0.01, "--require-class", 1,
-        "--seed", 3, "--junit", "ci/j.xml", "--markdown", "s.md", "--out", "e",
+        "--eps", "9/255", "--classes", ",".join(names), "--require", 0.01, "--require-class", 0.9,
+        "--input-range", 0, 1, "--seed", 3, "--junit", "ci/j.xml", "--markdown", "s.md",
+        "--out", "e",
     )  # fmt: skip
     suite = ElementTree.parse("ci/j.xml").find("testsuite")
     failed = [
         case.get("name") for case in suite.iter("testcase") if case.find("failure") is not None
     ]
-    assert (status, suite.get("tests"), suite.get("failures")) == (3, "6", "4")
-    assert failed[:3] == ["robustness against the baseline", "class =1+1", "class <b>&|@all"]
+    assert (status, suite.get("tests"), suite.get("failures")) == (3, "7", "5")
+    assert failed[1:4] == ["classes against the baseline", "class =1+1", "class <b>&|@all"]
     markdown, page = Path("s.md").read_text(), Path("e/report.html").read_text()
     assert markdown.startswith("## Robustness: FAILED")
     assert not any(

@@ -207,6 +207,7 @@ def lit():
 @pytest.mark.parametrize("accelerate", [False, True])
 def test_harden_meets_a_target_under_a_threat_and_resumes_exactly(lit, accelerate):
     settings = {**lit, **QUICK, "learning_rate": 0.05, "averaging": 0.5, "accelerate": accelerate}
+    settings["input_range"] = 0, 1
     whole = robot.harden(target=0.9, out="whole", **settings)
     assert (whole.status, whole.confirmed, whole.before.robustness) == ("met", True, 0)
     assert (whole.threat, whole.eps, whole.judged_by) == ({"brightness": 0.1}, None, "grid")

@@ -27,7 +27,14 @@ def test_tensorboard_is_written_as_the_run_goes():
             return FGSM().generate(*arguments)
 
     result = robot.harden(
-        fragile_model(), blobs(), eps=0.1, max_rounds=2, generator=Watcher(), out="run", **QUICK
+        fragile_model(),
+        blobs(),
+        eps=0.1,
+        max_rounds=2,
+        generator=Watcher(),
+        input_range=(0, 1),
+        out="run",
+        **QUICK,
     )
     assert steps_seen == [1] * 4 + [2] * 4
     board = read_board("run/tensorboard")

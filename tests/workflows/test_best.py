@@ -19,7 +19,7 @@ NAMES = ["mnist-best", "mnist-proved", "mnist-strided", "fashion-best"]
 
 @pytest.mark.usefixtures("_no_short_searches")
 def test_the_bundled_mnist_model_is_as_robust_as_its_card_says():
-    result = robot.evaluate("mnist-best", samples=200)
+    result = robot.evaluate("mnist-best", samples=200, attack="standard")
     assert result.eps == 0.3
     assert result.clean_accuracy >= 0.98
     assert result.robustness >= 0.94

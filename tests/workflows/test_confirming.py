@@ -35,13 +35,13 @@ def test_the_run_goes_on_until_the_cascade_confirms_and_no_confirm_does_not():
     assert result.audit.robustness == np.mean(leads.max(axis=1) <= 0) >= 0.6
 
 
-def test_a_budget_that_ends_first_leaves_the_target_met_but_not_confirmed():
+def test_a_budget_that_ends_before_a_confirmation_leaves_the_target_not_met():
     short = harden(**SLOWLY, max_rounds=1, out="run")
-    assert (short.status, short.stop_reason, short.confirmed) == ("met", "met", False)
-    assert "met under FGSM+PGD, but not confirmed" in short.verdict
-    assert "not surely 60% or more" in short.advice[0]
-    assert short.advice[1].endswith("--resume --out run --max-rounds 10")
-    assert 'class="verdict doubt"' in Path("run/report.html").read_text()
+    assert (short.status, short.stop_reason, short.confirmed) == ("not_met", "max_rounds", False)
+    assert "not met, since the cascade did not confirm it" in short.verdict
+    assert "not surely 60% or more" in short.advice[2]
+    assert short.advice[0].endswith("--resume --out run --max-rounds 10")
+    assert 'class="verdict bad"' in Path("run/report.html").read_text()
     resumed = harden(**SLOWLY, max_rounds=30, out="run", resume=True)
     assert resumed.confirmed
     np.testing.assert_array_equal(weights(resumed), weights(harden(**SLOWLY)))
@@ -51,12 +51,12 @@ def test_a_budget_that_ends_first_leaves_the_target_met_but_not_confirmed():
     ]
 
 
-def test_going_on_never_loses_a_target_that_was_met(monkeypatch):
+def test_going_on_never_loses_the_best_round(monkeypatch):
     monkeypatch.setattr("robot.hardening.stopping.setback", lambda *_: "collapse")
     early = harden(eps=0.05, confirm=False)
     result = harden(**SLOWLY, max_setbacks=0)
     assert result.history[-1].setback
-    assert (result.status, result.confirmed, result.best_round) == ("met", False, early.rounds)
+    assert (result.status, result.confirmed, result.best_round) == ("not_met", False, early.rounds)
     np.testing.assert_array_equal(weights(result), weights(early))
 
 
@@ -65,8 +65,8 @@ def test_a_check_stops_when_time_is_up(monkeypatch):
     monkeypatch.setattr("robot.hardening.pacing.Clock.utmost", lambda _: next(left, 0.0))
     monkeypatch.setattr("robot.hardening.loop.Loop._minutes", lambda _: 2.0)
     result = harden(eps=0.01, max_minutes=1, confirm=True)
-    assert (result.status, result.confirmed, result.rounds) == ("met", False, 0)
-    assert result.advice[0] == "The cascade had no time to check it."
+    assert (result.status, result.confirmed, result.rounds) == ("not_met", False, 0)
+    assert "time ran out to confirm it" in result.advice[2]
 
 
 def test_a_run_that_did_not_confirm_may_be_resumed_to_confirm():

@@ -26,7 +26,7 @@ def everything():
 
 
 def hardened(model=None, **settings):
-    usual = QUICK | {"eps": 0.1, "max_rounds": 1, "out": "run"}
+    usual = QUICK | {"eps": 0.1, "max_rounds": 1, "learning_rate": 0.05, "out": "run"}
     return robot.harden(model or fragile_model(), blobs(), **usual | settings)
 
 
@@ -36,7 +36,7 @@ def left_out(result):
 
 def test_seen_images_are_left_out_and_counted_whatever_the_saved_form():
     keras.saving.save_model(fragile_model(), "old.h5")
-    result = hardened("old.h5", export="tflite,onnx")
+    result = hardened("old.h5", export="tflite,onnx", max_rounds=9)
     result.model.save("saved-again.keras")
     forms = [{"model": form} for form in (result.model, "saved-again.keras", "run/model.h5")]
     forms += [{"model": "run/model.keras"}, {"model": fragile_model, "weights": "run/model.h5"}]

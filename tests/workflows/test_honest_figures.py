@@ -167,7 +167,7 @@ def test_names_that_are_not_utf_8(command):
     status, result, _ = command("evaluate", *flags, "--out", f"{odd}-e")
     assert (status, result["classes"][2]["name"]) == (0, "caf\\xe9")
     run = ["--out", f"{odd}-h", "--no-confirm", "--no-audit", "--max-rounds"]
-    assert command("harden", *flags, *run, 0)[0] == 3
+    assert command("harden", *flags, "--input-range", 0, 1, *run, 0)[0] == 3
     assert command("harden", "--resume", *run, 1)[0] in (0, 3)
     assert command("report", f"{odd}-h")[0] == 0
 

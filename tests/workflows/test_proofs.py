@@ -47,7 +47,7 @@ def test_the_command_to_certify_a_linear_model_closes_the_bracket(plane, command
         0,
     )
     assert (status, result["status"], result["robustness"]) == (3, "not_met", truth[-1])
-    exact = np.sort(distances)[-48]
+    exact = np.sort(distances)[-54]  # The fewest of 64 whose lower bound reaches 0.75.
     assert result["proved_radius"]["is_finished"]
     assert exact / 1.06 < result["proved_radius"]["eps"] < exact
     assert (

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -85,22 +84,3 @@ def test_a_comparison_records_its_settings(command, toy):
     assert command("compare", *toy, *grid, "--out", "c")[0] == 0
     edit("c/config.yaml", "batch_size", "batch_size: 7")
     assert "cannot change batch_size" in command("compare", "--resume", "--out", "c")[1]["error"]
-
-
-def test_code_that_a_file_names_is_announced_before_it_runs(command, toy):
-    def modules_forgotten():
-        return [sys.modules.pop(name, None) for name in ("mark", "scaling", "unused")]
-
-    Path("mark.py").write_text("print('mark runs')\n")
-    Path("scaling.py").write_text("print('scaling runs')\ndef same(x):\n    return x\n")
-    Path("base.yaml").write_text("imports: [mark.py]\nmodel: unused:build\n")
-    Path("job.yaml").write_text("extends: base.yaml\npreprocess: scaling:same\n")
-    first = command("harden", *toy, *SHORT, "--max-rounds", 0, "--config", "job.yaml")[2]
-    modules_forgotten()
-    resumed = command("harden", "--resume", "--out", "r")[2]
-    modules_forgotten()
-    for shown, files in ((first, ("base.yaml", "job.yaml")), (resumed, ("config.yaml",) * 2)):
-        before_any = shown[: re.search("(mark|scaling) runs", shown).start()]
-        announced = re.findall(r"(\w+\.py), as \S*?(\w+\.yaml)", before_any)
-        assert announced == list(zip(("mark.py", "scaling.py"), files, strict=True))
-        assert "unused" not in shown

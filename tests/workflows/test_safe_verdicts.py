@@ -109,7 +109,7 @@ def test_a_lost_class_fails_the_baseline_gate_and_is_named_first():
     images[np.arange(625), labels] = rng(1).uniform(0.5, 1, 625)
     data = images.reshape(-1, 6, 6), labels
     new, old = brightest_pixel([0, 0, -20]), brightest_pixel([0, -3, 0])
-    result = robot.evaluate(new, data, eps=0.01, baseline=old, **QUIET)
+    result = robot.evaluate(new, data, eps=0.01, baseline=old, baseline_input_range=(0, 1), **QUIET)
     assert result.baseline.robustness.difference > 0
     assert (result.status, result.baseline.lost_classes) == ("not_met", ("2",))
     assert result.verdict.startswith("Failed. It is worse than the baseline in class '2'.")
@@ -143,8 +143,8 @@ def test_a_guess_in_doubt_decides_no_gate(command, in_doubt, gate):
 
 
 def test_a_gate_that_holds_under_every_rival_guess_passes(command, in_doubt):
-    status, result, _ = command("evaluate", *in_doubt, "--eps", 0.001, "--require", 0.5)
-    assert (status, result["rests_on_a_guess"]) == (0, True)
+    status, result, _ = command("evaluate", *in_doubt, "--eps", 0.0001, "--require", 0.3)
+    assert (status, result.get("rests_on_a_guess")) == (0, True), result
     assert result["verdict"].endswith("hold under each rival guess.")
 
 

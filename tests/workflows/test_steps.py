@@ -50,7 +50,7 @@ def test_the_steps_in_a_row(command, toy):
         failing = wrong(keras.saving.load_model("retrained.keras"), suite["tests"], suite["labels"])
     assert (replayed["suite"]["tests"], replayed["suite"]["failures"]) == (600, failing.sum())
     assert (replayed["samples"], replayed["eps"]) == (300, 0.1)
-    assert "seeds stand in" in replayed["warnings"][0]
+    assert "seeds stand in" in replayed["warnings"][-1]
 
     _, covered, _ = command("coverage", "suite.npz", *toy[:4], "--sections", 10)
     assert (covered["samples"], covered["neurons"], covered["seed_coverage"]["nbc"]) == (600, 3, 0)
