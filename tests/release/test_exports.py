@@ -95,7 +95,7 @@ def test_a_saved_model_that_cannot_be_written_is_known_before_training(monkeypat
     def refuse(*_, **__):
         raise TypeError("it holds an untracked resource")
 
-    monkeypatch.setattr("keras.export.ExportArchive.write_out", refuse)
+    monkeypatch.setattr("robot.engine.tensorflow_conversion.served", refuse)
     with pytest.raises(robot.RobotError, match="untracked resource"):
         robot.harden(
             fragile_model(), blobs(), eps=0.1, input_range=(0, 1), export=True, out="run", **QUICK

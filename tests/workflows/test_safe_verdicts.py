@@ -142,10 +142,10 @@ def test_a_guess_in_doubt_decides_no_gate(command, in_doubt, gate):
     assert command(*gate, *in_doubt, "--eps", 0.01, "--input-range", 0, 1)[0] == 0
 
 
-def test_a_gate_that_holds_under_every_rival_guess_passes(command, in_doubt):
-    status, result, _ = command("evaluate", *in_doubt, "--eps", 0.0001, "--require", 0.3)
-    assert (status, result.get("rests_on_a_guess")) == (0, True), result
-    assert result["verdict"].endswith("hold under each rival guess.")
+def test_a_gate_that_holds_under_every_rival_guess_passes():
+    result = robot.evaluate(fragile_model(), blobs(), eps=0.01, require=0.5, verbose=False)
+    assert (result.status, result.rests_on_a_guess) == ("met", True)
+    assert result.verdict.endswith("hold under each rival guess.")
 
 
 def test_a_stated_range_holds_for_the_baseline_too():
