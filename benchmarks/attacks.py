@@ -1,6 +1,6 @@
 """Each attack beside its counterpart in ART or Foolbox, on the same images.
 
-uv run --group dev --group peers python benchmarks/attacks.py MODEL DATA --eps 0.3 [--only cw-l2]
+uv run --group peers python benchmarks/attacks.py MODEL DATA --eps 0.3 [--norm l2] [--only cw-l2]
 
 MODEL takes pixels in [0, 1] and ends in a softmax that is a layer of its own.
 """

@@ -1,6 +1,6 @@
 """How strong each test of an int8 file is, beside ART's Square Attack on LiteRT called by hand.
 
-uv run --extra deploy python benchmarks/deployed.py RUN_FOLDER [IMAGES]
+uv run python benchmarks/deployed.py RUN_FOLDER [IMAGES]
 
 The run is one of `robot harden --export tflite-int8` on the bundled model.
 """

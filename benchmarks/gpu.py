@@ -1,7 +1,5 @@
 """Where a GPU's time goes, on JAX. Flags after the first word are those of `robot harden`.
 
-Install it with `uv sync --extra jax-gpu`.
-
 uv run python benchmarks/gpu.py job [FLAGS]       the whole command, and its compilations
 uv run python benchmarks/gpu.py cycles [FLAGS]    one cycle, on the device and off it
 uv run python benchmarks/gpu.py photos [FLAGS]    the same, for a MobileNet at 224x224

@@ -1,6 +1,6 @@
 """Images a second under PGD-10, beside ART, Foolbox and CleverHans.
 
-uv run --group dev --group peers python benchmarks/throughput.py
+uv run --group peers python benchmarks/throughput.py
 
 Each library runs in a process of its own, since robot's oneDNN switch holds for a whole process.
 """

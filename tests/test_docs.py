@@ -31,7 +31,7 @@ def shell_commands():
 
 def robot_commands():
     for page, words in shell_commands():
-        words = words[2:] if words[:2] == ["uv", "run"] else words
+        words = words[3:] if words[:3] == ["uv", "run", "--no-dev"] else words
         if words[0] == "robot" and "best-noise" not in words:  # test_plugins installs that one.
             yield pytest.param(words[1:], id=f"{page}: {' '.join(words[1:4])}")
 
@@ -65,6 +65,10 @@ def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch,
             Path(value).mkdir()
     with pytest.raises(_WorkBeginsError):
         pytest.fail(f"status {cli.run(arguments)}: {capsys.readouterr().err}")
+
+
+def test_the_first_command_installs_no_development_tools():
+    assert next(shell_commands())[1][:4] == ["uv", "run", "--no-dev", "robot"]
 
 
 def test_the_scripts_and_extras_that_it_names_exist():

@@ -1,7 +1,6 @@
 """No file is lost, no code is run unasked, and nothing private is shared."""
 
 import shutil
-import tomllib
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,7 +8,7 @@ import pytest
 import yaml
 
 import robot
-from tests.helpers import ROOT, blobs, fragile_model
+from tests.helpers import blobs, fragile_model
 
 SHORT = "--no-confirm", "--no-audit", "--set", "round_seeds=128", "--target", 0.9
 
@@ -125,9 +124,3 @@ def test_no_file_to_share_names_the_user(command, toy, tmp_path, monkeypatch, wo
     assert [path.name for path in files if b"alice" in path.read_bytes()] == []
     assert "My Files/fragile.keras" in result["repeat"]
     assert command(job[0], "--config", "out/config.yaml")[1]["status"] == result["status"]
-
-
-def test_the_first_command_installs_no_development_tools():
-    assert (
-        tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["uv"]["default-groups"] == []
-    )
