@@ -484,7 +484,7 @@ class _Call:
         show: Callable[[Console, _Result], None] | None,
         resume: bool = False,
     ) -> _Result:
-        config = layers.resolve_for(self._command, self.values, resume, self.objects.get("model"))
+        config = layers.resolve_for(self._command, self.values, resume, self.objects)
         with ConsoleProgress() as progress:
             emit = progress if self._verbose else ignore
             inputs = Inputs(config, emit, self.objects, self._trusted, placement=self._placement)

@@ -29,7 +29,8 @@ class Classifier(Differentiable):
         """Whether `retraining` may compute in 16 bits."""
         self.record: TrainingRecord | None = None
         self.threat: dict[str, Any] | None = None
-        """The images that robot trains it on, and the threat. A saved model remembers both."""
+        self.upright = False
+        """The images that robot trains it on, the threat, and how it read image files."""
         self.given_weights: str | None = None
         """The hash of its weights before that training."""
         self.draws = 1
@@ -37,7 +38,7 @@ class Classifier(Differentiable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For another process, which compiles its own kernels."""
-        kept = "mixed_precision", "draws", "record", "threat", "given_weights"
+        kept = "mixed_precision", "draws", "record", "threat", "upright", "given_weights"
         state = {name: vars(self)[name] for name in kept}
         return Classifier, (self.model, self.inputs, self.head), state
 

@@ -114,12 +114,12 @@ def is_architecture(source: object) -> bool:
     return isinstance(source, str) and source in ARCHITECTURES and not Path(source).is_file()
 
 
-def _is_bundled(source: object) -> bool:
+def is_bundled(source: object) -> bool:
     return isinstance(source, str) and source in BUNDLED_MODELS
 
 
 def file_of(source: object) -> Path | None:
-    if _is_bundled(source):
+    if is_bundled(source):
         return bundled("models") / f"{source}.keras"
     if isinstance(source, str) and usercode.is_reference(source) and not os.path.exists(source):
         return None
@@ -152,7 +152,7 @@ def load_model(
         if _needs_hub(found.config):
             hub.library()
         model = load_file(path, found, custom, trusted)
-        name = f"{source} (bundled)" if _is_bundled(source) else str(path)
+        name = f"{source} (bundled)" if is_bundled(source) else str(path)
         is_h5 = found.kind == "h5"
         loaded = LoadedModel(model, name, None if is_h5 else path, path if is_h5 else h5_weights)
         loaded = replace(loaded, notes=changed_meanings(found.config) if found.by_keras_2 else ())

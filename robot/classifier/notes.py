@@ -7,17 +7,19 @@ an archive, as for its own labels. ONNX files have them as metadata, and HDF5 fi
 import io
 import json
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from robot.base.errors import blame
+from robot.base.errors import RobotError, blame
+from robot.base.files import write_file
 from robot.base.records import FORMAT_VERSION, check_format
 from robot.classifier.adapter import Classifier
 from robot.classifier.inputs import InputConvention
 from robot.classifier.loading import file_of, fingerprint
 from robot.classifier.runtimes import OnnxFile, deployed_kind, onnx_note
-from robot.classifier.training_record import TrainingRecord
+from robot.classifier.training_record import TrainingRecord, cached
 
 _CONVENTION, _TRAINING = "robot.json", "robot-data.json"
 _HDF5 = b"\x89HDF"
@@ -35,6 +37,8 @@ class Notes(NamedTuple):
     data_sha256: str | None = None
     """Of all its data together. Release 2 wrote this in place of a record."""
     folder: Path | None = None
+    upright: bool = False
+    """Whether its image files were turned by their EXIF tags."""
 
     @property
     def is_by_robot(self) -> bool:
@@ -52,17 +56,24 @@ _RETURNED: WeakKeyDictionary[Any, Notes] = WeakKeyDictionary()
 def remember(classifier: Classifier) -> None:
     """For a model handed back in memory, which has no file to store its notes in."""
     notes = Notes(classifier.inputs, threat=classifier.threat, record=classifier.record)
-    _RETURNED[classifier.model] = notes
+    _RETURNED[classifier.model] = notes._replace(upright=classifier.upright)
     keep_record(classifier)
 
 
 def keep_record(classifier: Classifier, folder: Path | None = None) -> None:
     """In the cache, and in the `folder` that the model is saved to."""
     if record := classifier.record:
-        weights = fingerprint(classifier.model)
-        record.cache(None if weights == classifier.given_weights else weights)
+        record.cache()
+        if (weights := fingerprint(classifier.model)) != classifier.given_weights:
+            with suppress(RobotError):
+                write_file(cached(weights), with_notes(b"", classifier))
         if folder:
             record.save(folder)
+
+
+def notes_of_weights(weights_sha256: str) -> Notes:
+    """For a model that the user has saved again, which drops the notes in its file."""
+    return read_notes(cached(weights_sha256))
 
 
 def read_notes(source: Any, weights: str | None = None) -> Notes:
@@ -85,6 +96,7 @@ def read_notes(source: Any, weights: str | None = None) -> Notes:
             training.get("record"),
             data_sha256=training.get("data_sha256"),
             folder=path.resolve().parent,
+            upright=bool(training.get("upright")),
         )
 
 
@@ -109,6 +121,7 @@ def notes_of(classifier: Classifier) -> dict[str, str]:
     fed, training = classifier.inputs.as_stored(), dict[str, Any]()
     if classifier.record:
         training = {"record": classifier.record.name, "threat": classifier.threat}
+        training["upright"] = classifier.upright
     if not fed:
         training["preprocess"] = getattr(classifier.inputs.preprocess, "__name__", "preprocess")
     return {

@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from robot.base.errors import RobotError, blame
-from robot.base.files import cache_folder, write_file
+from robot.base.files import cache_folder
 from robot.base.records import Array
 from robot.data.archives import load_arrays, save_arrays
 
@@ -38,39 +38,38 @@ class TrainingRecord:
         all_trained = np.unique(np.concatenate([*trained, *([earlier.trained] if earlier else [])]))
         if not earlier:
             return cls(all_trained, np.unique(validated))
-        all_validated = np.union1d(validated, earlier.validated)
-        sizes = len(earlier.trained), len(earlier.validated)
-        is_same = (len(all_trained), len(all_validated)) == sizes
-        return earlier if is_same else cls(all_trained, all_validated)
+        record = cls(all_trained, np.union1d(validated, earlier.validated))
+        return earlier if record.is_like(earlier) else record
 
     @classmethod
     def find(cls, name: str, folder: Path | None) -> Self | None:
         """In the model's `folder`, or else in the cache."""
-        for place in filter(None, (folder, _cached())):
-            if (path := place / Path(name).name).is_file():
+        name = Path(name).name
+        for path in (*([folder / name] if folder else []), cached(name)):
+            if path.is_file():
                 with blame(f"{path} is damaged"):
                     arrays = load_arrays(path)[1]
                     return cls(arrays["trained"], arrays["validated"], path.name)
         return None
 
-    @classmethod
-    def of_weights(cls, weights_sha256: str) -> Self | None:
-        """For a model that the user has saved again, which drops robot's notes."""
-        with suppress(OSError):
-            return cls.find((_cached() / weights_sha256).read_text(encoding="utf-8"), None)
-        return None
+    def as_in(self, folder: Path) -> Self:
+        """The record of the same images that `folder` holds already, or else this one."""
+        stored = filter(None, (self.find(path.name, folder) for path in folder.glob(PATTERN)))
+        return next((one for one in stored if self.is_like(one)), self)
+
+    def is_like(self, other: Self) -> bool:
+        pairs = (self.trained, other.trained), (self.validated, other.validated)
+        return all(np.array_equal(*pair) for pair in pairs)
 
     def save(self, folder: Path) -> None:
         if not (path := folder / self.name).exists():
             save_arrays(path, {}, {"trained": self.trained, "validated": self.validated})
 
-    def cache(self, weights_sha256: str | None) -> None:
+    def cache(self) -> None:
         """So that a copy of the model finds it. A cache that cannot be written is no error."""
         with suppress(RobotError, OSError):
-            self.save(_cached())
-            if weights_sha256:
-                write_file(_cached() / weights_sha256, self.name)
+            self.save(cached(self.name).parent)
 
 
-def _cached() -> Path:
-    return cache_folder() / "records"
+def cached(name: str) -> Path:
+    return cache_folder() / "records" / name

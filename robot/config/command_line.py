@@ -16,7 +16,7 @@ _FLAGS = (
     "max_minutes", "require", "require_class", "tolerance", "split", "samples", "seed",
     *CONVENTION, *(f"baseline_{key}" for key in CONVENTION),
 )  # fmt: skip
-_CHOOSE_PRESETS = ("model", "data", "protocol", "threat", "max_minutes")
+_CHOOSE_PRESETS = ("model", "data", "protocol", "eps", "threat", "max_minutes")
 _ALWAYS = ("model", "eps", "threat")
 
 
@@ -34,6 +34,7 @@ def as_command(command: str, config: Config, trust_model: bool) -> str | None:
             options = defaults[f"{kind}s"].get(name, {})
             defaults[f"{kind}s"][name] = registry.resolve(kind, name, options)[1]
     changed = dict(_changes(values, defaults)) | {k: values[k] for k in _ALWAYS if values[k]}
+    changed = {key: value for key, value in changed.items() if not key.startswith("default_eps")}
     if command == "evaluate":  # Its default follows the model.
         changed["attack"] = config.attack
     words = ["robot", command]

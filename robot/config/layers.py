@@ -76,6 +76,8 @@ def user_values(
             raise RobotError(f"--set takes key=value, not '{setting}'.")
         given = merged(given, nested({key.strip(): parse_value(key.strip(), text)}))
     given = anchored(given, Path.cwd())
+    if values.get("attack") == STANDARD.name and _lacks_gradients(values):
+        del values["attack"]  # It is the default for such a file, and no choice of the user's.
     earlier_norm = norm_name(values.get("norm", "linf"))
     if "eps" not in given and norm_name(given.get("norm", earlier_norm)) != earlier_norm:
         values.pop("eps", None)  # A radius means nothing under another norm.
@@ -112,16 +114,18 @@ def resolve(values: Values, usual: Values | None = None) -> Config:
     return Config.parse(merged(merged(base, usual or {}), prefer_local_data(values)))
 
 
-def resolve_for(command: str, values: Values, resume: bool = False, model: Any = None) -> Config:
+def resolve_for(
+    command: str, values: Values, resume: bool = False, objects: Values | None = None
+) -> Config:
     """The settings of a command, from the command line or from Python.
 
     Beneath the user's values lies the preset that is named after the command, unless the protocol
-    has its own. A run that resumes gets its settings later, from its folder. A `model`
-    in memory, or else that of `values`, brings the threat that it was hardened against.
+    has its own. A run that resumes gets its settings later, from its folder. A model brings
+    the threat that it was hardened against. `objects` stand for settings that Python gave.
     """
     if resume:
         return Config()
-    values = _with_models_threat(command, values, model or values.get("model"))
+    values = _with_what_is_remembered(command, values, objects or {})
     if values.get("threat") and command not in _TAKE_A_THREAT:
         raise RobotError(
             f"robot {command} takes no threat. That is for {', '.join(_TAKE_A_THREAT)}."
@@ -138,10 +142,13 @@ def resolve_for(command: str, values: Values, resume: bool = False, model: Any =
     return resolve(values, usual)
 
 
-def _with_models_threat(command: str, values: Values, model: Any) -> Values:
-    """Its radius takes the place of the default one, so that a suite's own still comes first."""
-    weights = values.get("weights")
-    own = read_notes(model, weights if isinstance(weights, str) else None).threat
+def _with_what_is_remembered(command: str, values: Values, objects: Values) -> Values:
+    """A model's radius takes the place of the default one, so that a suite's still comes first."""
+    weights, given = values.get("weights"), values | objects
+    notes = [read_notes(given.get("model"), weights if isinstance(weights, str) else None)]
+    notes += [read_notes(given.get(key)) for key in ("source", "baseline", "baseline_source")]
+    values = {"upright": True} | values if any(one.upright for one in notes[:2]) else values
+    own = next(filter(None, (one.threat for one in notes)), None)
     if not own or values.get("eps") is not None or values.get("threat"):
         return values
     if "threat" in own:

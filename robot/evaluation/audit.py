@@ -3,6 +3,7 @@
 import functools
 import math
 import time
+from collections.abc import Sequence
 
 from robot.base.intervals import FEWEST_IMAGES
 from robot.classifier.speed import speed_of
@@ -14,7 +15,7 @@ from robot.results import Audit
 from robot.results.events import Advanced, Stage, ignore
 
 
-def audit(whole: Trial, images: int, seconds: float) -> Audit:
+def audit(whole: Trial, images: int, seconds: float, class_names: Sequence[str] = ()) -> Audit:
     """Go on from `whole`, in which FGSM and PGD have run, with its first `images` images.
 
     The figure is that of `whole`, times the share of those survivors that also withstand the
@@ -41,6 +42,7 @@ def audit(whole: Trial, images: int, seconds: float) -> Audit:
         interval=later_steps[-1].interval,
         standard_robustness=whole.robustness,
         steps=(*whole.steps(), *later_steps),
+        classes=sample.measurement(CASCADE.label, class_names).classes,
     )
 
 

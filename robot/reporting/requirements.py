@@ -99,7 +99,7 @@ def verdict(
         fault = fault or shortfall(gate, measured.robustness, measured.samples, gate.require)
     elif fault:
         opening = "Unreliable: "
-    weak = verdicts.weak_classes(measured, measured.robustness)
+    weak = verdicts.weak_classes(measured.classes, measured.robustness)
     parts = {f"{opening}{stated}{fault}.{weak}": "robustness" in missed or not measured.reliable}
     if baseline:
         parts[_of_baseline(baseline, gate)] = any(name.endswith(_AGAINST) for name in missed)

@@ -1,14 +1,14 @@
 """A result in words: the verdict, what stood in the way, and the flag to try."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from robot.base.errors import amount, list_names
 from robot.base.intervals import FEWEST_IMAGES
 from robot.evaluation.levels import PROOF, STANDARD, level_of
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
-from robot.results import Audit, Interval, Measurement, Round, StopReason
+from robot.results import Audit, ClassResult, Interval, Measurement, Round, StopReason
 from robot.results.core import Forecast
 from robot.results.metrics import Changes
 from robot.results.release import Difference, Export
@@ -84,11 +84,16 @@ def short_exports(exports: Sequence[Export], target: float) -> list[str]:
     return advice
 
 
-def weak_classes(measured: Measurement, aim: float) -> str:
-    """A sentence, with a space before it, on the classes that keep under half of `aim`."""
-    weak = [c for c in measured.classes if c.robustness < aim / 2 and c.interval[1] < aim]
-    weak.sort(key=lambda one: one.robustness)
-    names = list_names([f"'{one.name}' ({one.robustness:.0%})" for one in weak])
+def weak_classes(classes: Iterable[ClassResult], aim: float) -> str:
+    """A sentence, with a space before it, on the classes that keep under half of `aim`.
+
+    A class that was measured twice counts with its lower figure.
+    """
+    weak: dict[str, float] = {}
+    for one in sorted(classes, key=lambda one: one.robustness):
+        if one.robustness < aim / 2 and one.interval[1] < aim:
+            weak.setdefault(one.name, one.robustness)
+    names = list_names([f"'{name}' ({figure:.0%})" for name, figure in weak.items()])
     return f" Robustness is far lower in the class{'es' * (len(weak) > 1)} {names}." * bool(weak)
 
 
@@ -136,7 +141,9 @@ def of_hardening(
     stated = _on_test_images(after, threat, audit)
     if judged_by == "frozen-set" and after.frozen_accuracy is not None:
         stated = f"on the test split it is {after.frozen_accuracy:.1%}, while {stated}"
-    weak = weak_classes(after, min(target, after.robustness))
+    weak = weak_classes(
+        (*after.classes, *(audit.classes if audit else ())), min(target, after.robustness)
+    )
     return f"Target of {share(target)} {outcome}: {stated}.{weak}"
 
 

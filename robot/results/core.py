@@ -328,6 +328,8 @@ class Audit(Record):
     standard_robustness: float | None = None
     """That figure."""
     steps: tuple[AttackStep, ...] = ()
+    classes: tuple[ClassResult, ...] = ()
+    """On the images that the cascade had."""
     below_target: bool = False
     next_command: str | None = None
 

@@ -6,6 +6,7 @@ by its first lines, and a model in a run folder by the hash that it noted when i
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -16,7 +17,6 @@ from pathlib import Path
 
 from robot.base.errors import RobotError, blame
 from robot.base.files import PARTIAL_PREFIX, sha256_of, write_file, writing
-from robot.classifier.notes import read_notes
 
 _REPORT = re.compile(
     rb"## Robustness: (passed|FAILED|measured)\r?\n"
@@ -70,12 +70,14 @@ class ModelFiles:
     def __init__(self, folder: Path, summaries: Iterable[Path]) -> None:
         """A run from before the hashes were noted is known by its `summaries`."""
         self._folder, self._list = folder, folder / _HASHES
-        with blame(f"{self._list} is damaged"):
-            self._hashes: dict[str, list[str]] = (
-                dict(json.loads(self._list.read_bytes()))
-                if self._list.exists()
-                else _of_an_earlier_release(folder, summaries)
-            )
+        self._hashes: dict[str, list[str]] = {}
+        self._unsure: set[str] = set()
+        """Files that such a run may have written. They are set aside, and never replaced."""
+        if self._list.exists():
+            with blame(f"{self._list} is damaged"):
+                self._hashes = dict(json.loads(self._list.read_bytes()))
+        else:
+            self._hashes, self._unsure = _of_an_earlier_release(summaries)
 
     def _is_foreign(self, path: Path) -> bool:
         if path.is_symlink():
@@ -84,7 +86,7 @@ class ModelFiles:
 
     def check(self, names: Iterable[str]) -> None:
         for name in names:
-            if self._is_foreign(path := self._folder / name):
+            if name not in self._unsure and self._is_foreign(path := self._folder / name):
                 raise RobotError(
                     f"{path} is not the one that this run wrote, and is never overwritten. Move it "
                     "out of the folder."
@@ -113,6 +115,9 @@ class ModelFiles:
         new = {path.name: _hash_of(path) for path in scratch.iterdir()}
         moving = [name for name in new if not _holds(self._folder / name, new[name])]
         self.check(moving)
+        for name in self._unsure & set(moving):
+            set_aside(self._folder / name)
+            self._unsure.remove(name)
         # Noted first, so that the files are known whenever the process dies.
         for name in moving:
             self._hashes.setdefault(name, []).append(new[name])
@@ -124,6 +129,14 @@ class ModelFiles:
             if (self._folder / name).is_dir():
                 remove(self._folder / name)
             (scratch / name).replace(self._folder / name)
+
+
+def set_aside(path: Path) -> None:
+    """Rename it, if it exists, to `earlier-` and its name, with a number if that is taken."""
+    marks = ("earlier" if number == 1 else f"earlier-{number}" for number in count(1))
+    names = (path.with_name(f"{mark}-{path.name}") for mark in marks)
+    with suppress(FileNotFoundError):
+        path.rename(next(name for name in names if not os.path.lexists(name)))
 
 
 def remove(path: Path) -> None:
@@ -143,19 +156,18 @@ def _hash_of(path: Path) -> str:
     return hashlib.sha256(repr(listed).encode()).hexdigest()
 
 
-def _of_an_earlier_release(folder: Path, summaries: Iterable[Path]) -> dict[str, list[str]]:
-    """A summary gives the hash of the model and of each export, and only names the others."""
-    found: dict[str, list[str]] = {}
+def _of_an_earlier_release(summaries: Iterable[Path]) -> tuple[dict[str, list[str]], set[str]]:
+    """A summary gives the hash of the model and of each export, and only names the other files."""
+    hashes: dict[str, list[str]] = {}
+    named = set()
     for summary in summaries:
         with suppress(RobotError), blame("A summary is missing or damaged"):
             stored = json.loads(summary.read_bytes())
-            for role, name in stored["paths"].items():
-                path, key = folder / Path(name).name, role.replace("model", "hardened")
-                if role not in ("run", "report", "tensorboard") and path.exists():
-                    known = stored["provenance"].get(f"{key}_file_sha256") or _hash_of(path)
-                    found.setdefault(path.name, []).append(known)
-    for path in (folder / f"{stem}.keras" for stem in ("model", "best-so-far", "most-robust")):
-        with suppress(RobotError):
-            if path.name not in found and read_notes(path).is_by_robot:
-                found[path.name] = [_hash_of(path)]
-    return found
+            for role in stored["paths"].keys() - {"run", "report", "tensorboard"}:
+                name, key = Path(stored["paths"][role]).name, role.replace("model", "hardened")
+                if known := stored["provenance"].get(f"{key}_file_sha256"):
+                    hashes.setdefault(name, []).append(known)
+                else:
+                    named.add(name)
+    # A run that was killed as it finished has a model, but no summary.
+    return hashes, named | ({"model.keras", "model.h5", "model.weights.h5"} - hashes.keys())

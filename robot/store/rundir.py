@@ -21,7 +21,7 @@ from robot.data.archives import load_arrays, read_header, read_member, save_arra
 from robot.hardening.checkpoint import Checkpoint, Progress
 from robot.results import Round
 from robot.results.events import Confirmed, Event, RoundFinished
-from robot.store.ownership import ModelFiles, remove
+from robot.store.ownership import ModelFiles, remove, set_aside
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, EVIDENCE, REPORT = "config.yaml", "summary.json", "evidence.npz", "report.html"
@@ -134,15 +134,14 @@ class RunFolder:
 
     @functools.cached_property
     def models(self) -> ModelFiles:
-        return ModelFiles(self.path, [self / SUMMARY, self / f"earlier-{SUMMARY}"])
+        return ModelFiles(self.path, self.path.glob(f"*{SUMMARY}"))
 
     def replace_config(self, text: str) -> None:
         """A result under other settings is set aside, since the run is no longer finished."""
         with writing(self.path):
             if (self / CONFIG).read_bytes() != text.encode(errors="backslashreplace"):
                 for name in (SUMMARY, REPORT):
-                    with suppress(FileNotFoundError):
-                        (self / name).replace(self / f"earlier-{name}")
+                    set_aside(self / name)
                 write_file(self / CONFIG, text)
 
     def log(self, event: Event) -> None:

@@ -220,7 +220,7 @@ class Conclusion:
         config = self.config
         if not config.audit or config.level.steps:
             return None
-        found = audit(after.trial, config.audit_samples, seconds)
+        found = audit(after.trial, config.audit_samples, seconds, self.job.class_names)
         if found.robustness is None or found.robustness >= config.target:
             return found
         is_frozen = config.rules.judges_by_frozen_set

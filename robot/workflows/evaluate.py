@@ -35,7 +35,8 @@ from robot.workflows.metrics import Metrics
 from robot.workflows.release import Release, check_release
 
 _IN_THE_FOLDER = (
-    rundir.CONFIG, rundir.SUMMARY, rundir.EVIDENCE, rundir.REPORT, "changed.csv", "images.csv",
+    rundir.CONFIG, rundir.SUMMARY, rundir.EVIDENCE, rundir.REPORT, "summary.md", "changed.csv",
+    "images.csv",
 )  # fmt: skip
 
 _Verdict = TypeVar("_Verdict", Evaluation, Certification)

@@ -128,7 +128,8 @@ class _Run:
         try:
             job = prepare(self._with_model(), "validation", eps_is_default, reported="test")
             set_up, sizes = self._check_and_brief(job)
-            began, writer = time.perf_counter(), job.ready_to_retrain(self._config.unfreeze)
+            began = time.perf_counter()
+            writer = job.ready_to_retrain(self._config.unfreeze, folder=self._run.path)
             self._run.models.check(result_files(writer, self._config))
             try_exports(job, self._config)
             plan = ClosingPlan(

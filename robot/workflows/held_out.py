@@ -1,16 +1,16 @@
 """Keep the images that a model was trained on out of the figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from robot.base.errors import amount
+from robot.base.errors import amount, flag_of
 from robot.base.guesses import Doubt
 from robot.classifier.adapter import Classifier
-from robot.classifier.notes import Notes, read_notes
-from robot.classifier.training_record import TrainingRecord
+from robot.classifier.loading import is_bundled
+from robot.classifier.notes import notes_of_weights, read_notes
 from robot.data.accounting import LeftOut
 from robot.data.dataset import Dataset, Split, SplitName
 from robot.data.splits import Splits, check_not_empty, three_splits, without
@@ -26,13 +26,21 @@ class History:
     """What robot knows of the training of some models, the first of which is `--model`."""
 
     def __init__(self, inputs: Inputs, keys: Sequence[str], weights_sha256: str) -> None:
-        self._notes: dict[str, Notes] = {
-            key: read_notes(inputs.source(key), inputs.config.weights if key == "model" else None)
-            for key in keys
+        weights, self._is_vouched = inputs.config.weights, inputs.config.held_out
+        self._notes = {
+            key: read_notes(inputs.source(key), weights if key == "model" else None) for key in keys
         }
+        if not self._notes["model"].record_name and not self._notes["model"].record:
+            saved_again = notes_of_weights(weights_sha256)
+            self._notes["model"] = saved_again if saved_again.is_by_robot else self._notes["model"]
         self._records = {key: notes.find_record() for key, notes in self._notes.items()}
-        self.of_model = self._records["model"] or TrainingRecord.of_weights(weights_sha256)
-        self._records["model"], self._is_vouched = self.of_model, inputs.config.held_out
+        self._own = [key for key in keys if not is_bundled(inputs.source(key))]
+        self.of_model = self._records["model"]
+
+    @property
+    def threats(self) -> dict[str, dict[str, Any]]:
+        """Those that the models were hardened against."""
+        return {key: notes.threat for key, notes in self._notes.items() if notes.threat}
 
     def was_cut_from(self, dataset: Dataset, data_sha256: str, by_image: bool) -> bool | None:
         """Whether robot trained a model on this very data; `None` if a file does not say.
@@ -65,19 +73,19 @@ class History:
             left_out += entries
         return parts, left_out
 
-    def doubts(self) -> list[str]:
-        """One for each model that names a record which is not there."""
-        return [
-            Doubt.of(
-                _TOPIC,
-                f"The record of the images that --{key.replace('_', '-')} was trained on, "
-                f"{notes.record_name}, is missing",
-                "Some of them may be among those scored",
-                f"Put that file beside the model. {_VOUCH}",
-            )
-            for key, notes in self._notes.items()
-            if notes.record_name and not self._records[key] and not self._is_vouched
-        ]
+    def doubts(self, data_sha256: str) -> Iterator[Doubt]:
+        """One for each model that robot trained on images which it can no longer tell."""
+        for key in () if self._is_vouched else self._own:
+            notes, rival = self._notes[key], "Some of them may be among those scored"
+            if notes.record_name and not self._records[key]:
+                guess = (
+                    f"The record of the images that {flag_of(key)} was trained on, "
+                    f"{notes.record_name}, is missing"
+                )
+                yield Doubt.of(_TOPIC, guess, rival, f"Put that file beside the model. {_VOUCH}")
+            elif notes.data_sha256 not in (None, data_sha256):
+                guess = f"An earlier robot trained {flag_of(key)}, and kept no record of the images"
+                yield Doubt.of(_TOPIC, guess, rival, f"Pass exactly the data it had. {_VOUCH}")
 
 
 def splits_for(
@@ -102,7 +110,7 @@ def splits_for(
     parts, left_out = history.unseen(chosen.parts, names)
     is_training_data = dataset.is_training_data and not reported and len(parts) == 1
     is_known = history.of_model or inputs.config.held_out
-    notes = [*([] if is_known else chosen.notes), *history.doubts()]
+    notes = [*([] if is_known else chosen.notes), *history.doubts(data_sha256)]
     if inputs.seed_suite and left_out:  # Its tests are about these very seeds.
         parts, left_out, is_training_data = chosen.parts, [], True
     if is_training_data and not inputs.config.held_out:
@@ -112,6 +120,17 @@ def splits_for(
         check_not_empty(name, parts[name], left_out)
     splits = replace(splits, parts=parts) if reported else splits
     return splits, chosen._replace(parts=parts, notes=notes, left_out=left_out)
+
+
+def seen_by_saved_again(flag: str, weights_sha256: str, scored: Split) -> list[str]:
+    """A doubt for a model beside the main one, whose record is found only once it is loaded."""
+    record = notes_of_weights(weights_sha256).find_record()
+    count = (
+        int(np.isin(scored.keys, np.r_[record.trained, record.validated]).sum()) if record else 0
+    )
+    guess = f"robot trained or validated {flag} on {count:,} of these images"
+    remedy = "Pass the file that robot wrote, and they are left out"
+    return [Doubt.of(_TOPIC, guess, "They flatter it", remedy)] * bool(count)
 
 
 def signs_of_memory(classifier: Classifier, sample: Split) -> list[str]:

@@ -4,15 +4,16 @@ import functools
 import hashlib
 import math
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from robot import engine
-from robot.base.errors import RobotError, list_names
+from robot.base.errors import RobotError, flag_of, list_names
 from robot.base.guesses import Doubt
 from robot.base.records import Array
 from robot.bounds.prover import Prover
@@ -20,7 +21,6 @@ from robot.classifier import hub, loading
 from robot.classifier.accuracy import clean_accuracy_or_refuse
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import batch_size
-from robot.classifier.notes import read_notes
 from robot.classifier.saving import ModelWriter
 from robot.classifier.shapes import input_shape
 from robot.classifier.speed import Speed
@@ -93,14 +93,20 @@ class Job:
             "input convention": self.classifier.inputs.describe(),
         }
 
-    def ready_to_retrain(self, unfreeze: bool, *more_keys: Array) -> ModelWriter:
-        """`more_keys` are of images beside the training split that it will train on."""
+    def ready_to_retrain(
+        self, unfreeze: bool, *more_keys: Array, folder: Path | None = None
+    ) -> ModelWriter:
+        """`more_keys` are of images beside the training split that it will train on.
+
+        A run that resumes keeps the record of them that its `folder` holds.
+        """
         if not unfreeze and not self.classifier.model.trainable_weights:
             raise RobotError("Every layer of the model is frozen. Pass --unfreeze to train them.")
         trained, classifier = (self.splits["train"].keys, *more_keys), self.classifier
-        classifier.record = TrainingRecord.of(trained, self.scored.keys, self.record)
+        record = TrainingRecord.of(trained, self.scored.keys, self.record)
+        classifier.record = record.as_in(folder) if folder else record
         classifier.given_weights = self.provenance["weights_sha256"]
-        classifier.threat = {key: value for key, value in threat_keys(self.threat).items() if value}
+        classifier.threat = _stored_threat(self.threat)
         self.emit(Stage("checking that the model saves and reloads"))
         writer = ModelWriter(
             self.loaded, self.classifier, self.scored.images(slice(self.speed.affords(0, 3, 16, 2)))
@@ -194,11 +200,14 @@ def prepare(
     used = chosen.parts, chosen.sources, reported or name, chosen.left_out
     account = data_use.account(dataset, *used)
     notes = [*loaded.notes, *dataset.notes, *chosen.notes, *inputs.unless_stated(fitted.notes)]
-    is_a_test = (reported or scored_name or usual) == "test" and not inputs.seed_suite
-    if is_a_test and len(dataset.given) == 1 and not (history.of_model or config.held_out):
+    is_held_out = (reported or scored_name or usual) != "train" and name != "train"
+    if is_held_out and not (inputs.seed_suite or config.held_out):
         notes += signs_of_memory(classifier, sample)
+    own_threat = _stored_threat(config.threat)
+    if eps_is_default and not config.natural_changes:
+        notes += _other_threats(history.threats, config)
     notes += lacking_classes(chosen.parts, names) if reported else []
-    classifier.mixed_precision = bool(config.mixed_precision)
+    classifier.mixed_precision, classifier.upright = bool(config.mixed_precision), config.upright
     layout = "" if shape.layout == "channels last" else f", {shape.layout}"
     understood = {
         "model": describe_model(loaded, classifier),
@@ -206,7 +215,7 @@ def prepare(
         f"{classifier.inputs.describe()} ({range_origin}){hub.describe_preprocessor(loaded.model)}",
         **data_use.opening_lines(config, account, chosen.origin),
         "classes": f"{len(names)}: {list_names(names)}",
-        "threat": describe_threat(config, eps_is_default, _is_models_threat(inputs)),
+        "threat": describe_threat(config, eps_is_default, own_threat in history.threats.values()),
         "accuracy": f"{accuracy:.1%} clean, on {len(sample):,} {sample_name} images",
         "device": describe_device(inputs.config.mixed_precision),
     }
@@ -235,9 +244,24 @@ def prepare(
     )  # fmt: skip
 
 
-def _is_models_threat(inputs: Inputs) -> bool:
-    own = read_notes(inputs.source("model"), inputs.config.weights).threat
-    return own == {key: value for key, value in threat_keys(inputs.config.threat).items() if value}
+def _stored_threat(threat: Threat | NaturalChanges) -> dict[str, Any]:
+    return {key: value for key, value in threat_keys(threat).items() if value}
+
+
+def _other_threats(threats: Mapping[str, Mapping[str, Any]], config: Config) -> list[Doubt]:
+    """A default radius is a guess, if one of the models was hardened against something else."""
+    is_chosen = "norm" in config.model_fields_set
+    return [
+        Doubt.of(
+            "the threat",
+            f"No radius was given, so {config.threat.describe()} was taken",
+            f"But {flag_of(key)} was hardened against {Config.parse(own).threat.describe()}",
+            "Pass --eps or --threat",
+        )
+        for key, own in threats.items()
+        if own != _stored_threat(config.threat)
+        and not (is_chosen and key == "model" and own.get("norm") != config.norm)
+    ]
 
 
 def _only(dataset: Dataset) -> Split:
@@ -248,7 +272,7 @@ def describe_threat(config: Config, eps_is_default: bool, is_models_own: bool = 
     if config.natural_changes:
         return f"{config.threat.describe()}, searched by {config.level.title}"
     if is_models_own:
-        return f"{config.threat.describe()}, at which the model was hardened"
+        return f"{config.threat.describe()}, at which it was hardened"
     usual = getattr(DefaultRadii(), config.norm) == config.ball.eps
     origin = f", the {'default' if usual else 'preset radius'}; --eps sets another"
     return config.threat.describe() + origin * eps_is_default

@@ -16,6 +16,7 @@ from robot.methods.attacks.square import Square
 from robot.results import Check
 from robot.results.release import Baseline, Conversion
 from robot.workflows.beside import load_beside
+from robot.workflows.held_out import seen_by_saved_again
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.peers import Companion
@@ -109,6 +110,9 @@ class Release:
         job, found = self._job, load_beside(self._inputs, self._job, key)
         job.understood[key.replace("_source", " source")] = found.describe()
         job.provenance |= loading.hashes(found.loaded, f"{key}_")
+        if self._inputs.config.split in (None, "test"):
+            weights = job.provenance[f"{key}_weights_sha256"]
+            job.warnings += seen_by_saved_again(flag_of(key), weights, job.scored)
         return found
 
     def level(self, name: str) -> Level:

@@ -79,6 +79,7 @@ def train(
 
     classifier, began = Classifier(model, InputConvention(), "softmax"), time.perf_counter()
     classifier.mixed_precision = bool(config.mixed_precision)
+    classifier.upright = inputs.config.upright
     classifier.record = TrainingRecord.of([splits["train"].keys], splits["validation"].keys)
     trainer, accuracy = Trainer(classifier), 0.0
     epochs = 0

@@ -1,14 +1,17 @@
 """No file is lost, no code is run unasked, and nothing private is shared."""
 
+import json
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import yaml
 
 import robot
 from tests.helpers import blobs, fragile_model
+from tests.test_promises import FIXTURES
 
 SHORT = "--no-confirm", "--no-audit", "--set", "round_seeds=128", "--target", 0.9
 
@@ -59,15 +62,38 @@ def add_own_files(folder):
 def test_resuming_removes_and_replaces_only_what_the_run_wrote(command, toy):
     command("harden", *toy, *SHORT, "--max-rounds", 0, "--out", "run")
     add_own_files("run")
+    records = list(Path("run").glob("seen-*"))
     resume = "harden", "--resume", "--out", "run", "--max-rounds", 1
     assert command(*resume)[0] in (0, 3)
     for kind in ("onnx", "savedmodel"):
         status, result, _ = command(*resume, "--export", kind)
         assert (status, "is never overwritten" in result["error"]) == (2, True)
     assert {Path("run", name).read_text() for name in MINE} == {"mine"}
-    assert len(list(Path("run").glob("seen-*"))) == 1
+    assert list(Path("run").glob("seen-*")) == records != []
     fragile_model().save("run/model.keras")
     assert "run/model.keras is not the one that this run wrote" in command(*resume)[1]["error"]
+
+
+def test_resuming_a_run_of_an_earlier_release_loses_nothing(command, tmp_path):
+    shutil.copytree(FIXTURES / "format-1", tmp_path, dirs_exist_ok=True)
+    summary = json.loads(Path("harden/summary.json").read_text())
+    summary["paths"]["saved_model"] = "harden/saved_model"  # That release noted no hash for it.
+    Path("harden/summary.json").write_text(json.dumps(summary))
+    add_own_files("harden")
+    assert command("harden", "--resume", "--out", "harden", "--export")[0] == 0
+    kept = [name.replace("saved", "earlier-saved") for name in MINE]
+    assert {Path("harden", name).read_text() for name in kept} == {"mine"}
+
+
+def test_a_model_of_an_earlier_release_passes_no_gate_on_other_data_unless_vouched(
+    command, tmp_path
+):
+    shutil.copytree(FIXTURES / "format-1", tmp_path, dirs_exist_ok=True)
+    np.savez("other.npz", **blobs((10, 10, 30)))
+    gate = "evaluate", "--model", "harden-proof/model.keras", "--eps", 0.01, "--require", 0
+    assert "kept no record" in command(*gate, "--data", "other.npz")[1]["error"]
+    assert command(*gate, "--data", "other.npz", "--held-out")[0] == 0
+    assert command(*gate, "--data", "blobs.npz")[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ def test_seen_images_are_left_out_and_counted_whatever_the_saved_form():
         found = robot.evaluate(data=everything(), eps=0.001, **FAST, **form)
         assert (found.samples, left_out(found)) == (120, 480), form
         assert "480 images" in found.understood["unused"]
+    with pytest.raises(robot.RobotError, match="validated --baseline on 480 of these images"):
+        robot.evaluate("old.h5", everything(), baseline="saved-again.keras", **FAST)
     assert robot.evaluate("old.h5", everything(), **FAST).samples == 600
 
 
@@ -107,4 +109,7 @@ def test_one_folder_that_the_given_model_knows_by_heart_is_refused_before_any_wo
     with pytest.raises(robot.RobotError, match=r"seems to have been trained on them.*--test-data"):
         robot.harden(model, (images, labels), **settings)
     assert not Path("run").exists()
+    halves = (images[:100], labels[:100]), (images[100:], labels[100:])
+    with pytest.raises(robot.RobotError, match="seems to have been trained on them"):
+        robot.evaluate(model, halves, require=0.1, **FAST)
     assert robot.harden(model, (images, labels), held_out=True, **settings).rounds == 0

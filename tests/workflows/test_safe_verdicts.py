@@ -1,12 +1,14 @@
 """With no flags, a pass is safe to act on."""
 
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import robot
+from robot.config import layers
 from robot.engine import keras, ops
 from tests.helpers import SHAPE, blobs, fragile_model, linear, linear_model, rng
 from tests.workflows.test_harden import harden
@@ -121,8 +123,8 @@ def test_a_lost_class_fails_the_baseline_gate_and_is_named_first():
 @pytest.fixture
 def in_doubt():
     """Black-and-white images, clipped at 1, fit 0..1 and 0..255 alike."""
-    layers = [keras.layers.ReLU(1), keras.layers.Flatten(), keras.layers.Dense(3)]
-    model = keras.Sequential([keras.Input(SHAPE), *layers])
+    parts = [keras.layers.ReLU(1), keras.layers.Flatten(), keras.layers.Dense(3)]
+    model = keras.Sequential([keras.Input(SHAPE), *parts])
     model.set_weights([np.eye(36, 3) * 5, np.zeros(3)])
     model.save("m.keras")
     data = {key: 255 * (a > 128).astype("uint8") if a.ndim > 1 else a for key, a in blobs().items()}
@@ -208,12 +210,48 @@ def test_a_hardened_model_is_measured_at_its_own_threat(command):
     flags = "evaluate", "--model", "run/model.keras", "--data", "d.npz", "--attack", "standard"
     found = command(*flags)[1]
     assert (found["norm"], found["eps"]) == ("l2", 0.5)
-    assert found["understood"]["threat"].endswith("at which the model was hardened")
+    assert found["understood"]["threat"].endswith("at which it was hardened")
     assert command(*flags, "--norm", "linf")[1]["eps"] == 8 / 255
     assert robot.evaluate(result.model, blobs(), verbose=False).eps == 0.5
+    again = command(*shlex.split(found["repeat"])[1:])[1]
+    assert (again["norm"], again["eps"], "default_eps" in found["repeat"]) == ("l2", 0.5, False)
     harden(eps=None, threat="brightness=0.1", max_rounds=0, out="natural")
     found = robot.evaluate("natural/model.keras", blobs(), verbose=False)
     assert found.threat == json.loads(Path("natural/summary.json").read_text())["threat"]
+
+
+def test_no_gate_passes_at_a_default_radius_that_a_model_was_not_hardened_at():
+    result = harden(out="large")
+    harden(eps=0.001, out="small")
+    result.model.save("saved-again.keras")
+    assert robot.evaluate(fragile_model(), blobs(), baseline=result.model, **QUIET).eps == 0.1
+    for models in (
+        {"model": "small/model.keras", "baseline": "large/model.keras"},
+        {"model": "saved-again.keras"},
+    ):
+        with pytest.raises(robot.RobotError, match=r"hardened against L-infinity radius 0\.1 "):
+            robot.evaluate(data=blobs(), require=0.5, **models, **QUIET)
+
+
+def test_a_model_remembers_that_its_files_were_turned_upright():
+    harden(upright=True, max_rounds=0, out="run")
+    assert layers.resolve_for("evaluate", {"model": "run/model.keras"}).upright
+
+
+def test_the_default_for_a_file_alone_does_not_return_with_its_stored_settings():
+    Path("m.tflite").touch()
+    Path("s.yaml").write_text("command: evaluate\nmodel: m.tflite\nattack: standard\n")
+    alone, steered = (layers.user_values("s.yaml", {"source": one}) for one in (None, "m.keras"))
+    attacks = [layers.resolve_for("evaluate", values).attack for values in (alone, steered)]
+    assert attacks == ["standard", "cascade"]
+
+
+@pytest.mark.usefixtures("_weak_standard_attacks")
+def test_a_class_that_only_the_cascade_breaks_is_named():
+    model, data = brightest_pixel([0, 0, -7.5]), blobs()
+    result = robot.harden(model, data, 0.5, eps=0.1, **QUIET)
+    assert result.after.classes[2].robustness > 0.5
+    assert result.verdict.endswith("far lower in the class '2' (0%).")
 
 
 def test_a_model_that_needs_its_preprocess_is_not_fed_without_it():
