@@ -13,8 +13,10 @@ from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays
 from robot.classifier import hub
+from robot.classifier.notes import read_notes, remember
 from robot.classifier.random_layers import augmentation_layers
 from robot.classifier.tracing import in_inference_mode
+from robot.classifier.training_record import TrainingRecord
 from robot.config.schema import Config
 from robot.engine import keras
 from robot.engine.keras_internals import feeding, restored_epoch
@@ -117,7 +119,9 @@ class RobustModel:
 
         resting = augmentation_layers(model)  # The seeds have been through those layers.
         with feeding(model, replace, lambda: in_inference_mode(resting)):
-            return model.fit(**given)
+            history = model.fit(**given)
+        _remember_training(live, config)
+        return history
 
     def _cycle(self, live: Live, config: Config, class_weight: Array | None) -> Cycle:
         augmentation = self._augmentation
@@ -130,6 +134,14 @@ class RobustModel:
             bound(one, Subject(live.classifier, live.images)) for one in self._methods
         )
         return Cycle(retrainer, generator, selector, logs_fol=False)
+
+
+def _remember_training(live: Live, config: Config) -> None:
+    """So that `evaluate` leaves these images out, also once the user has saved the model."""
+    classifier, keys = live.classifier, live.images.keys
+    classifier.record = TrainingRecord.of([keys], keys[:0], read_notes(classifier.model).record)
+    classifier.threat = {"norm": config.norm, "eps": config.ball.eps}
+    remember(classifier)
 
 
 def _check_arguments(model: Any, given: Mapping[str, Any]) -> None:

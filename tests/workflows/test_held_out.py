@@ -58,6 +58,15 @@ def test_only_seen_images_are_refused_unless_the_training_split_is_asked_for():
     assert robot.evaluate(model, data, split="train", **FAST).samples == 360
 
 
+def test_the_images_of_the_user_s_own_fit_are_left_out_too():
+    model, data = fragile_model(), blobs()
+    model.compile("adam", "sparse_categorical_crossentropy")
+    images = data["x_train"][..., None] / np.float32(255)
+    robot.RobustModel(model, eps=0.1, input_range=(0, 1)).fit(images, data["y_train"], verbose=0)
+    model.save("own.keras")
+    assert robot.evaluate("own.keras", everything(), eps=0.1, **FAST).samples == 240
+
+
 def test_a_second_hardening_keeps_the_first_one_s_images_out():
     hardened()
     result = robot.harden("run/model.keras", everything(), 0.1, max_rounds=0, out="next", **QUICK)
