@@ -78,7 +78,8 @@ def operation_classes() -> dict[str, Any]:
 
 def tensorflow_image_operations() -> Any:
     """The module whose `resize` is behind `keras.ops.image.resize` and the resizing layers."""
-    return _module("backend.tensorflow.image")
+    backend = _module("backend.tensorflow")
+    return getattr(backend, "ops", backend).image  # Keras 3.16 has it under `ops`.
 
 
 def lambda_globals() -> dict[str, Any]:
