@@ -12,12 +12,12 @@ from typing import Any
 
 from robot.base.errors import RobotError
 from robot.base.records import Tensor
-from robot.classifier import hub
 from robot.classifier.adapter import Classifier
 from robot.classifier.graphs import NoRuleError, has_own_graph, is_own
+from robot.classifier.outputs import call_model, takes_training
 from robot.classifier.tracing import overriding
 from robot.engine import keras
-from robot.engine.keras_internals import all_layers, input_structure
+from robot.engine.keras_internals import all_layers
 
 _AROUND_THE_MODEL = (
     "predict", "predict_step", "make_predict_function", "stateless_call", "preprocess_samples",
@@ -41,17 +41,13 @@ class Modes:
 
     def __call__(self, operation: Any) -> dict[str, Any]:
         """The option with which to follow a layer's `call`."""
-        if not _takes_training(operation):
+        if not takes_training(operation):
             return {}
         if not is_own(operation):  # To Keras' own layers, None and False are the same.
             return {"training": False}
         if len(modes := self._seen[operation]) != 1:
             raise NoRuleError("predict does not call it with one value of `training`", operation)
         return {"training": next(iter(modes))}
-
-
-def _takes_training(layer: Any) -> bool:
-    return "training" in inspect.signature(layer.call).parameters
 
 
 def _replaced_methods(layer: Any) -> set[str]:
@@ -91,10 +87,7 @@ def _calls_in_prediction(
 
     # `Layer.__call__` ends in that of `Operation`, once it has settled `training` and the mask.
     with overriding("__call__", [(keras.Operation, watched)]), keras.StatelessScope():
-        fed = hub.preprocessed(model, classifier.inputs.apply(images))
-        if isinstance(declared := input_structure(model), dict | list | tuple):
-            fed = keras.tree.pack_sequence_as(declared, [fed])
-        model(fed, **({"training": False} if _takes_training(model) else {}))
+        call_model(model, classifier.inputs.apply(images), training=False)
     # A `__call__` of the user's may bypass Keras', so the layers that were not seen count too.
     return calls + [(one, {}) for one in all_layers(model) if "__call__" in _replaced_methods(one)]
 

@@ -28,11 +28,16 @@ def as_declared(model: Any, inputs: Tensor) -> Any:
     return keras.tree.pack_sequence_as(declared, [inputs]) if is_nested else inputs
 
 
+def takes_training(layer: Any) -> bool:
+    """Whether its `call` has the argument `training`."""
+    return "training" in inspect.signature(layer.call).parameters
+
+
 def call_model(model: Any, inputs: Tensor, training: bool) -> Tensor:
     """The model's single output, whether or not it names its input and output."""
     inputs = as_declared(model, hub.preprocessed(model, inputs))
     # As in `predict`: a model whose `call` takes no mode leaves each layer to its own default.
-    takes_mode = training or "training" in inspect.signature(model.call).parameters
+    takes_mode = training or takes_training(model)
     outputs = keras.tree.flatten(model(inputs, training=training) if takes_mode else model(inputs))
     if len(outputs) != 1:
         raise RobotError(

@@ -4,7 +4,6 @@ Left in place, they would scramble each test before the update sees it. They are
 to the seeds, before the fuzzing, and rest during the update.
 """
 
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -17,6 +16,7 @@ from robot.base.records import Array, Tensor
 from robot.classifier.adapter import Classifier
 from robot.classifier.batching import padded
 from robot.classifier.layer_tree import leaves
+from robot.classifier.outputs import takes_training
 from robot.classifier.tracing import replacing
 from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers, is_stock_layer
@@ -45,7 +45,7 @@ def _may_augment(layer: Any) -> bool:
         return False
     is_seeded = any(one.name == "seed_generator_state" for one in layer.variables)
     is_own = not all(map(is_stock_layer, all_layers(layer)))
-    return (is_seeded or is_own) and "training" in inspect.signature(layer.call).parameters
+    return (is_seeded or is_own) and takes_training(layer)
 
 
 class _Step(NamedTuple):
