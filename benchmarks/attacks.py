@@ -16,15 +16,15 @@ import numpy as np
 
 from robot import engine
 from robot.base.records import Array
-from robot.classifier.adapter import Classifier
-from robot.classifier.inputs import InputConvention
-from robot.classifier.loading import load_model
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.splits import three_splits
 from robot.engine import keras
 from robot.methods import registry
 from robot.methods.attacks.minimal import MinimalAttack
+from robot.models.adapter import Classifier
+from robot.models.inputs import InputConvention
+from robot.models.loading import load_model
 from robot.threats.balls import Threat, distance
 
 Peer = Callable[[Array, Array], Array]

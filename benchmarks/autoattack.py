@@ -11,14 +11,14 @@ import pyautoattack
 import torch
 from twin import Twin
 
-from robot.classifier.adapter import Classifier
-from robot.classifier.inputs import InputConvention
-from robot.classifier.loading import load_model
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.splits import three_splits
 from robot.evaluation.levels import LEVELS, run_standard
 from robot.evaluation.measure import Evaluator
+from robot.models.adapter import Classifier
+from robot.models.inputs import InputConvention
+from robot.models.loading import load_model
 from robot.threats.balls import Threat
 
 

@@ -11,9 +11,9 @@ import time
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from robot.config.layers import resolve_for
 from robot.evaluation.levels import CASCADE, QUERIES, STANDARD
 from robot.results.events import ignore
+from robot.settings.layers import resolve_for
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 from robot.workflows.release import Release

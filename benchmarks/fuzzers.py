@@ -13,11 +13,11 @@ import numpy as np
 from bundled import subject
 
 from robot import engine
-from robot.classifier.adapter import Classifier
-from robot.config import layers
 from robot.engine import keras, ops
 from robot.methods import registry
 from robot.methods.subject import Subject, bound
+from robot.models.adapter import Classifier
+from robot.settings import layers
 from robot.threats.balls import Threat
 
 SECONDS, REPEATS = 1.5, 3

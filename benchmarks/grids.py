@@ -5,11 +5,11 @@ import heapq
 import math
 from typing import Any
 
-from robot.classifier.architectures import build
-from robot.config.layers import read_config, resolve
-from robot.config.schema import Config
 from robot.experiments.study import plan
+from robot.models.architectures import build
 from robot.results.study import StudyCell
+from robot.settings.layers import read_config, resolve
+from robot.settings.schema import Config
 
 DATA = {
     "mnist": ((28, 28, 1), 60_000),

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from bundled import subject
 
-from robot.config import layers
 from robot.hardening.corpus import Corpus
 from robot.methods import registry
 from robot.methods.subject import Subject, bound, learned, restore
+from robot.settings import layers
 
 CONFIG = layers.resolve_for("compare", {})
 WEIGHTS = {"fol-fuzz": "fol_weight"} | dict.fromkeys(

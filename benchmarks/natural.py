@@ -10,9 +10,9 @@ import time
 import numpy as np
 from scipy import ndimage
 
-from robot.config.layers import resolve_for
 from robot.evaluation.levels import DENSE_GRID, GRID
 from robot.results.events import ignore
+from robot.settings.layers import resolve_for
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 

@@ -16,9 +16,6 @@ from bundled import job
 from scipy import stats
 
 import robot
-from robot.classifier.loading import BUNDLED_MODEL
-from robot.classifier.neurons import activations, neurons_of
-from robot.config import layers
 from robot.data.dataset import Split
 from robot.evaluation.trial import correct
 from robot.experiments.testing import priority_order
@@ -29,6 +26,9 @@ from robot.methods.generators import make_suite
 from robot.methods.subject import Subject, bound
 from robot.methods.suite import Candidates, Suite
 from robot.metrics import apfd, coverage
+from robot.models.loading import BUNDLED_MODEL
+from robot.models.neurons import activations, neurons_of
+from robot.settings import layers
 from robot.threats.balls import Threat, distance, magnitude
 
 THREAT = Threat("linf", 0.3)

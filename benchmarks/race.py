@@ -12,11 +12,11 @@ from pathlib import Path
 
 from racing import Race
 
-from robot.config import layers
-from robot.config.schema import Config
 from robot.engine import keras
 from robot.evaluation.levels import CASCADE
 from robot.results.events import ignore
+from robot.settings import layers
+from robot.settings.schema import Config
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 

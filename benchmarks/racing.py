@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from robot.base.records import Array, Arrays
-from robot.config.schema import Config
 from robot.engine import keras
 from robot.evaluation.levels import CASCADE
 from robot.evaluation.validation import Validator
@@ -21,6 +20,7 @@ from robot.hardening.set_up import SetUp
 from robot.methods import registry
 from robot.methods.subject import bound
 from robot.results.events import ignore
+from robot.settings.schema import Config
 from robot.workflows.job import Job
 from robot.workflows.set_up import with_choices_made
 

@@ -9,13 +9,13 @@ from collections import Counter
 from typing import Any
 
 from robot import engine
-from robot.config import layers
 from robot.evaluation.validation import Validator
 from robot.hardening.cycle import Cycle
 from robot.hardening.loop import Loop
 from robot.hardening.retraining import Retrainer
 from robot.methods import registry
 from robot.results.events import Event, RoundFinished, Stage, ignore
+from robot.settings import layers
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 

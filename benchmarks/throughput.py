@@ -41,9 +41,9 @@ def attack_of(library: str, compiled: bool) -> tuple[Attack, Any]:
     logits = keras.Model(model.inputs[0], model.layers[-1].input)
     called = tf.function(logits) if compiled else logits
     if library == "robot":
-        from robot.classifier.adapter import Classifier
-        from robot.classifier.inputs import InputConvention
         from robot.methods.attacks.gradient import PGD
+        from robot.models.adapter import Classifier
+        from robot.models.inputs import InputConvention
         from robot.threats.balls import Threat
 
         ours, rng = Classifier(model, InputConvention(), "softmax"), np.random.default_rng(0)

@@ -11,9 +11,9 @@ import sys
 
 from racing import Finish, Race
 
-from robot.config import layers
-from robot.config.schema import Config
 from robot.results.events import ignore
+from robot.settings import layers
+from robot.settings.schema import Config
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 

@@ -4,10 +4,7 @@ Names load on first use, so that importing the package, or asking it for `--help
 """
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
-
-from robot.base.moved import MOVED, OldNames
 
 if TYPE_CHECKING:
     from robot import metrics
@@ -83,13 +80,11 @@ _HOMES = (
     "workflows.robustness_callback",
 )
 
-sys.meta_path.insert(0, OldNames())
-
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("robot-dl")
-    if name == "metrics" or name in MOVED:
+    if name == "metrics":
         return importlib.import_module(f"robot.{name}")
     if name in __all__:
         homes = ("api",) if name.islower() else _HOMES

@@ -10,12 +10,9 @@ from rich.console import Console
 
 from robot.base.errors import RobotError
 from robot.base.records import as_items
-from robot.config import layers
-from robot.config.schema import IN_MEMORY, Grid
-from robot.config.study import StudyPlan
 from robot.metrics.criteria import CoverageOptions
-from robot.reporting import closing, steps
-from robot.reporting.console import ConsoleProgress
+from robot.report import closing, steps
+from robot.report.console import ConsoleProgress
 from robot.results import (
     Certification,
     Comparison,
@@ -29,6 +26,9 @@ from robot.results import (
     Training,
 )
 from robot.results.events import ignore
+from robot.settings import layers
+from robot.settings.schema import IN_MEMORY, Grid
+from robot.settings.study import StudyPlan
 from robot.workers import Placement
 from robot.workflows import certify as certifying
 from robot.workflows import compare as comparing

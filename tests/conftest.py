@@ -73,8 +73,8 @@ def command(capsys):
 
 @pytest.fixture(autouse=True)
 def _blank_charts(request, monkeypatch):
-    """Drawing takes a sixth of a small run. `reporting/` and the tests of whole commands draw."""
-    if request.path.parent.name != "reporting" and "command_to" not in request.node.name:
+    """Drawing takes a sixth of a small run. `report/` and the tests of whole commands draw."""
+    if request.path.parent.name != "report" and "command_to" not in request.node.name:
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 

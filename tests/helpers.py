@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from robot.base.randomness import image_keys
-from robot.classifier.adapter import Classifier
-from robot.classifier.inputs import InputConvention
 from robot.data.dataset import Split
 from robot.engine import keras
+from robot.models.adapter import Classifier
+from robot.models.inputs import InputConvention
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "robot/data/sample/mnist.npz"

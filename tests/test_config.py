@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from robot import RobotError
-from robot.config import layers
-from robot.config.resuming import resume_harden
 from robot.methods import registry
+from robot.settings import layers
+from robot.settings.resuming import resume_harden
 
 
 def config(file=None, sets=(), **flags):

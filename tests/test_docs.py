@@ -48,8 +48,8 @@ def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch,
     for owner, name in ((Inputs, "read_model"), (Inputs, "read_data"), (Placement, "workers")):
         monkeypatch.setattr(owner, name, stop)
     monkeypatch.setattr("robot.engine.prefer", lambda *_: None)
-    monkeypatch.setattr("robot.store.rundir.existing_run", stop)
-    monkeypatch.setattr("robot.store.rundir.latest_run", stop)
+    monkeypatch.setattr("robot.runs.rundir.existing_run", stop)
+    monkeypatch.setattr("robot.runs.rundir.latest_run", stop)
     monkeypatch.setattr("robot.workflows.suites.opened", stop)
     for code in blocks(ROOT / "docs/extend.md", "python"):
         if not code.startswith("# "):  # Only the plug-ins begin with a file's name.
@@ -107,7 +107,7 @@ def documented_settings():
 def test_the_reference_lists_every_setting_once_with_its_default():
     import yaml
 
-    from robot.config.schema import Config
+    from robot.settings.schema import Config
     from tests.test_promises import keys_of
 
     keys = keys_of(Config)

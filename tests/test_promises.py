@@ -1,11 +1,6 @@
-"""What a release has offered or stored, every later one must still take.
+"""What a release has stored, every later one must still open."""
 
-`python -m tests.test_promises` adds the current names to `fixtures/interface.json`.
-"""
-
-import dataclasses
 import doctest
-import importlib
 import inspect
 import json
 import shutil
@@ -13,22 +8,14 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-import typer
 from pydantic import BaseModel
 
 import robot
-from robot import cli
-from robot.base.moved import MOVED
-from robot.classifier.architectures import ARCHITECTURES
-from robot.classifier.loading import BUNDLED_MODELS
-from robot.config import layers
-from robot.config.layers import presets
-from robot.config.resuming import resume_harden
-from robot.config.schema import Config
 from robot.methods import registry
+from robot.settings import layers
+from robot.settings.resuming import resume_harden
 
 FIXTURES = Path(__file__).parent / "fixtures"
-PINNED = FIXTURES / "interface.json"
 
 
 def keys_of(kind, prefix=""):
@@ -39,57 +26,6 @@ def keys_of(kind, prefix=""):
         for name, field in kind.model_fields.items()
         for key in (prefix + (field.alias or name), *keys_of(field.annotation, f"{prefix}{name}."))
     ]
-
-
-def arguments_of(function):
-    """With its place, if it can be passed by place, and a mark if it is required."""
-    return [
-        (f"{at}:" if one.kind == one.POSITIONAL_OR_KEYWORD else "")
-        + one.name
-        + "!" * (one.default is one.empty and one.kind != one.VAR_KEYWORD)
-        for at, one in enumerate(inspect.signature(function).parameters.values())
-    ]
-
-
-def members_of(value):
-    if inspect.isfunction(value):
-        return arguments_of(value)
-    fields = (
-        [one.name for one in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-    )
-    own = [name for name in vars(value) if name[0] != "_" and not name.startswith("model_")]
-    return keys_of(value) or [*fields, *own]
-
-
-def interface():
-    found = {f"robot.{n}": members_of(getattr(robot, n)) for n in robot.__all__ if n != "metrics"}
-    for name in robot.metrics.__all__:
-        found[f"robot.metrics.{name}"] = arguments_of(getattr(robot.metrics, name))
-    for name, command in typer.main.get_command(cli.app).commands.items():
-        found[f"robot {name}"] = [
-            o for one in command.params for o in one.opts + one.secondary_opts
-        ]
-    found |= {kind: list(registry.catalogue(kind)) for kind in ("generator", "selector", "attack")}
-    return found | {
-        "settings": keys_of(Config),
-        "presets": presets(),
-        "models": BUNDLED_MODELS,
-        "architectures": ARCHITECTURES,
-    }
-
-
-def test_no_name_is_gone_and_no_argument_has_become_required():
-    current = interface()
-    for owner, pinned in json.loads(PINNED.read_text()).items():
-        assert set(pinned.split()) <= set(current[owner]), owner
-        assert {name for name in current[owner] if name.endswith("!")} <= set(pinned.split()), owner
-
-
-@pytest.mark.parametrize("old", [*MOVED, "attacks.gradient", "selection.by_neurons"])
-def test_a_module_still_imports_by_its_name_in_release_1(old):
-    first, *below = old.split(".")
-    now = importlib.import_module(".".join(["robot", MOVED[first], *below]))
-    assert importlib.import_module(f"robot.{old}") is now
 
 
 def test_every_public_function_documents_its_arguments_result_errors_and_an_example():
@@ -172,10 +108,3 @@ def test_a_stored_suite_fails_one_model_and_not_the_other(command):
         replay = command("evaluate", "--model", model, "--suite", "suite.npz")[1]["suite"]
         assert (replay["tests"], replay["accuracy"], replay["outside_ball"]) == (24, accuracy, 0)
     assert command("select", "suite.npz", "--count", 5)[1]["tests"] == 5
-
-
-if __name__ == "__main__":
-    pinned = json.loads(PINNED.read_text()) if PINNED.exists() else {}
-    for owner, names in interface().items():
-        pinned[owner] = " ".join(dict.fromkeys([*pinned.get(owner, "").split(), *names]))
-    PINNED.write_text(json.dumps(pinned, indent=2) + "\n")

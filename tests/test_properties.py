@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 
 from robot import RobotError
 from robot.base.records import merged
-from robot.classifier.legacy import mend
-from robot.config import layers
-from robot.config.schema import Config
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.names import role_of, split_of
+from robot.models.legacy import mend
+from robot.settings import layers
+from robot.settings.schema import Config
 from tests.data.test_layouts import picture
 from tests.helpers import rng
 from tests.test_promises import keys_of

@@ -5,6 +5,7 @@ from typing import Literal
 
 
 def bundled(folder: Literal["configs", "models"]) -> Path:
-    """Inside the package in a wheel, and beside it in a checkout."""
+    """The folder lies inside the package in a wheel, and beside the package in a checkout."""
     package = Path(__file__).parent.parent
-    return package / folder if (package / folder).is_dir() else package.parent / folder
+    inside = package / "bundled" / folder
+    return inside if inside.is_dir() else package.parent / folder

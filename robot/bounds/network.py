@@ -13,10 +13,10 @@ from robot.bounds import rules
 from robot.bounds.curves import CURVES
 from robot.bounds.operations import Affine, Curve, Maximum, Operation
 from robot.bounds.predicting import Modes
-from robot.classifier import hub
-from robot.classifier.adapter import Classifier
-from robot.classifier.graphs import Call, NoRuleError, walk
 from robot.engine import keras, ops
+from robot.models import hub
+from robot.models.adapter import Classifier
+from robot.models.graphs import Call, NoRuleError, walk
 
 PIXELS = 0
 """The place of the first node, which has no operation and stands for the image."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from robot.base.records import Tensor
 from robot.bounds.operations import Maximum, Operation
-from robot.classifier.graphs import Call
 from robot.engine import ops
+from robot.models.graphs import Call
 
 
 def max_pooling(call: Call, shape: tuple[int, ...]) -> list[Operation]:

@@ -12,12 +12,12 @@ from typing import Any
 
 from robot.base.errors import RobotError
 from robot.base.records import Tensor
-from robot.classifier.adapter import Classifier
-from robot.classifier.graphs import NoRuleError, has_own_graph, is_own
-from robot.classifier.outputs import call_model, takes_training
-from robot.classifier.tracing import overriding
 from robot.engine import keras
 from robot.engine.keras_internals import all_layers
+from robot.models.adapter import Classifier
+from robot.models.graphs import NoRuleError, has_own_graph, is_own
+from robot.models.outputs import call_model, takes_training
+from robot.models.tracing import overriding
 
 _AROUND_THE_MODEL = (
     "predict", "predict_step", "make_predict_function", "stateless_call", "preprocess_samples",

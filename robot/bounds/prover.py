@@ -17,8 +17,8 @@ from robot.bounds import crown, propagation
 from robot.bounds.network import Network, agree, network_of, probes
 from robot.bounds.operations import Box
 from robot.bounds.rounding import check_full_precision
-from robot.classifier import batching
-from robot.classifier.adapter import Classifier
+from robot.models import batching
+from robot.models.adapter import Classifier
 from robot.threats.balls import Threat
 
 LEAST_MARGIN = 1e-4

@@ -11,10 +11,10 @@ from robot.base.records import Tensor
 from robot.bounds import pooling
 from robot.bounds.curves import CURVES, piecewise_linear
 from robot.bounds.operations import Affine, Maximum, Operation
-from robot.classifier.graphs import Call, NoRuleError
-from robot.classifier.tracing import tuned_convolutions
 from robot.engine import keras, ops
 from robot.engine.resampling import Resampling
+from robot.models.graphs import Call, NoRuleError
+from robot.models.tracing import tuned_convolutions
 
 Shape: TypeAlias = tuple[int, ...]
 """Of one image's values, as it enters the layer."""

@@ -72,7 +72,7 @@ def _mark_reports(arguments: list[str], message: str) -> None:
     for flag in ("--junit", "--markdown"):
         parser.add_argument(flag, type=Path, nargs="?")
     if paths := list(filter(None, vars(parser.parse_known_args(arguments)[0]).values())):
-        from robot.reporting.for_ci import mark_failed
+        from robot.report.for_ci import mark_failed
 
         mark_failed(paths, message)
 

@@ -38,11 +38,11 @@ def certify(
     run: o.RunFlags = None,
 ) -> int:
     """Prove on which images no attack within the radius can succeed."""
-    from robot.config import layers
+    from robot.settings import layers
 
     settings = layers.resolve_for("certify", o.user_values(context))
 
-    from robot.reporting.closing import print_certification
+    from robot.report.closing import print_certification
     from robot.workflows import certify as workflow
     from robot.workflows.evaluate import Files
 

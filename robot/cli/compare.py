@@ -73,9 +73,9 @@ def compare(
     run: o.RunFlags = None,
 ) -> int:
     """Compare generators and selectors at an equal budget."""
-    from robot.config import layers
-    from robot.config.schema import Grid
-    from robot.reporting.steps import print_comparison
+    from robot.report.steps import print_comparison
+    from robot.settings import layers
+    from robot.settings.schema import Grid
     from robot.workflows import compare as workflow
 
     values = o.user_values(context, compare=Grid.model_fields)

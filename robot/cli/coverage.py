@@ -30,8 +30,8 @@ def coverage(
     run: o.RunFlags = None,
 ) -> int:
     """Measure the neuron coverage and surprise of a data set or a suite."""
-    from robot.config import layers
-    from robot.reporting.steps import print_coverage
+    from robot.report.steps import print_coverage
+    from robot.settings import layers
     from robot.workflows import coverage as workflow
 
     values = o.user_values(context, coverage=["threshold", "sections", "top_k", "layer"])

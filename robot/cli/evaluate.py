@@ -96,11 +96,11 @@ def evaluate(
     run: o.RunFlags = None,
 ) -> int:
     """Measure the robustness of a Keras, TFLite or ONNX model, alone or against a baseline."""
-    from robot.config import layers
+    from robot.settings import layers
 
     settings = layers.resolve_for("evaluate", o.user_values(context))
 
-    from robot.reporting.closing import print_evaluation
+    from robot.report.closing import print_evaluation
     from robot.workflows import evaluate as workflow
 
     with working(context, settings) as inputs:

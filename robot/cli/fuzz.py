@@ -34,11 +34,11 @@ def fuzz(
     run: o.RunFlags = None,
 ) -> int:
     """Make a suite of tests."""
-    from robot.config import layers
+    from robot.settings import layers
 
     settings = layers.resolve_for("fuzz", o.user_values(context, skip=["seconds"]))
 
-    from robot.reporting.steps import print_fuzzing
+    from robot.report.steps import print_fuzzing
     from robot.workflows import fuzz as workflow
 
     with working(context, settings) as inputs:

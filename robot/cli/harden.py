@@ -81,12 +81,12 @@ def harden(
     run: o.RunFlags = None,
 ) -> int:
     """Fuzz, select and retrain until the model is robust enough."""
-    from robot.config import layers
+    from robot.settings import layers
 
     values = o.user_values(context)
     settings = layers.resolve_for("harden", values, resume)
 
-    from robot.reporting.closing import print_hardening
+    from robot.report.closing import print_hardening
     from robot.workflows import harden as workflow
 
     with working(context, settings) as inputs:

@@ -9,13 +9,13 @@ from robot.cli import options as o
 
 def list_names(as_json: o.Json = False) -> None:
     """List the generators, selectors, attacks, data sets, architectures and presets."""
-    from robot.classifier.architectures import ARCHITECTURES
-    from robot.classifier.loading import BUNDLED_MODELS
-    from robot.config.layers import presets
     from robot.data import named
     from robot.evaluation.levels import LEVELS, PROOF, QUERIES
     from robot.methods import registry
-    from robot.reporting.closing import table
+    from robot.models.architectures import ARCHITECTURES
+    from robot.models.loading import BUNDLED_MODELS
+    from robot.report.closing import table
+    from robot.settings.layers import presets
 
     sections = {
         "generators": registry.catalogue("generator"),

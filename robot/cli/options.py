@@ -29,7 +29,7 @@ def user_values(
     context: typer.Context, skip: Collection[str] = (), **sections: Collection[str]
 ) -> dict[str, Any]:
     """What the command line says. Flags named in `sections` set a key of that section."""
-    from robot.config import layers
+    from robot.settings import layers
 
     given = {
         name: value

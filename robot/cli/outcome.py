@@ -13,12 +13,12 @@ import typer
 from rich.console import Console
 
 from robot.base.errors import RobotError
-from robot.reporting.text import plain
+from robot.report.text import plain
 
 if TYPE_CHECKING:
     from robot.base.records import Record
-    from robot.config.schema import Config
     from robot.results.events import Event
+    from robot.settings.schema import Config
     from robot.workflows.inputs import Inputs
 
 DONE, INTERNAL_ERROR, BAD_INPUT, NOT_MET, INTERRUPTED = 0, 1, 2, 3, 130
@@ -59,7 +59,7 @@ def exit_status(
 @contextmanager
 def working(context: typer.Context, settings: "Config") -> Iterator["Inputs"]:
     """Show progress, keep standard output for the result, and treat SIGTERM like Ctrl-C."""
-    from robot.reporting.console import ConsoleProgress
+    from robot.report.console import ConsoleProgress
     from robot.results.events import Advanced, Passes
     from robot.workers import Placement
     from robot.workflows.inputs import Inputs

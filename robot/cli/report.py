@@ -14,9 +14,9 @@ def report(
     as_json: o.Json = False,
 ) -> None:
     """Build a run's report.html again, from its folder alone."""
-    from robot.reporting import html
-    from robot.reporting.text import plain
-    from robot.store.rundir import RunFolder
+    from robot.report import html
+    from robot.report.text import plain
+    from robot.runs.rundir import RunFolder
 
     path = html.write_report(RunFolder(run), html.read_result(run))
     print(json.dumps({"report": str(path)}) if as_json else plain(path))

@@ -31,8 +31,8 @@ def retrain(
     run: o.RunFlags = None,
 ) -> int:
     """Train a model on its data and a suite, as the RobOT paper does."""
-    from robot.config import layers
-    from robot.reporting.steps import print_retraining
+    from robot.report.steps import print_retraining
+    from robot.settings import layers
     from robot.workflows import retrain as workflow
 
     with working(context, layers.resolve_for("retrain", o.user_values(context))) as inputs:

@@ -30,8 +30,8 @@ def select(
     run: o.RunFlags = None,
 ) -> int:
     """Cut a suite down to its most useful tests."""
-    from robot.config import layers
-    from robot.reporting.steps import print_selection
+    from robot.report.steps import print_selection
+    from robot.settings import layers
     from robot.workflows import select as workflow
 
     if keep and count:

@@ -49,8 +49,8 @@ def study(
     run: o.RunFlags = None,
 ) -> int:
     """Test whether coverage, or FOL, predicts the robustness of a set of models."""
-    from robot.config import layers
-    from robot.reporting.steps import print_study
+    from robot.report.steps import print_study
+    from robot.settings import layers
     from robot.workflows import study as workflow
 
     values = o.user_values(context, study=("models", "seeds", "designs", "correlation"))

@@ -33,8 +33,8 @@ def train(
     run: o.RunFlags = None,
 ) -> int:
     """Train an ordinary model, which takes pixels in 0..1."""
-    from robot.config import layers
-    from robot.reporting.closing import print_training
+    from robot.report.closing import print_training
+    from robot.settings import layers
     from robot.workflows import train as workflow
 
     settings = layers.resolve_for("train", o.user_values(context, train=_RECIPE))

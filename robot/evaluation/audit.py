@@ -6,11 +6,11 @@ import time
 from collections.abc import Sequence
 
 from robot.base.intervals import FEWEST_IMAGES
-from robot.classifier.speed import speed_of
 from robot.evaluation.deadline import at_most
 from robot.evaluation.levels import CASCADE
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.trial import Trial
+from robot.models.speed import speed_of
 from robot.results import Audit
 from robot.results.events import Advanced, Stage, ignore
 

@@ -7,13 +7,13 @@ import numpy as np
 from robot import engine
 from robot.base.randomness import stream
 from robot.base.records import Array, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.evaluation.trial import Tally, Trial, chunks
 from robot.methods.attacks.apgd import TargetedAPGD
 from robot.methods.attacks.gradient import PGD
 from robot.methods.attacks.square import Square
 from robot.metrics.loss import log_odds_gradient, margin
+from robot.models.adapter import Classifier
 from robot.results import Check
 from robot.threats.balls import PIXEL_AXES, Threat, finite, random_start
 from robot.threats.natural import NaturalChanges

@@ -3,9 +3,9 @@
 import numpy as np
 
 from robot.base.randomness import stream
-from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.trial import chunks
+from robot.models.adapter import Classifier
 from robot.results.events import Listener, Stage
 from robot.results.release import Corruptions
 from robot.threats.corruptions import CORRUPTIONS, SEVERITIES

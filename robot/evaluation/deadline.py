@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from robot.classifier.abilities import Predictor
+from robot.models.abilities import Predictor
 
 
 class _OutOfTimeError(BaseException):

@@ -4,11 +4,11 @@ from typing import Self
 
 import numpy as np
 
-from robot.classifier.abilities import Predictor
 from robot.data.dataset import Split
 from robot.engine import spill
 from robot.evaluation.levels import run_standard
 from robot.evaluation.trial import Trial, correct
+from robot.models.abilities import Predictor
 
 
 class FrozenSet:

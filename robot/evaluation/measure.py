@@ -9,7 +9,6 @@ import numpy as np
 from robot.base.intervals import interval
 from robot.base.randomness import stream
 from robot.base.records import Array
-from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.frozen import FrozenSet
@@ -26,6 +25,7 @@ from robot.evaluation.shards import Shards
 from robot.evaluation.trial import PROBE_IMAGES, Failure, Trial
 from robot.methods.registry import usual_attack
 from robot.methods.suite import Generator, Suite
+from robot.models.adapter import Classifier
 from robot.results import CurvePoint, Measurement, SingleAttack
 from robot.results.events import Listener, Stage, ignore
 from robot.threats.protocol import ThreatModel

@@ -6,12 +6,12 @@ import numpy as np
 
 from robot import metrics
 from robot.base.records import Array
-from robot.classifier.abilities import Predictor
-from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.trial import chunks, correct
 from robot.metrics.arguments import mean, softmax
 from robot.metrics.clever_score import CleverNorm, CleverOptions
+from robot.models.abilities import Predictor
+from robot.models.adapter import Classifier
 from robot.results.events import Advanced, Listener, Stage
 from robot.results.metrics import GROUPS, Changes, Values
 

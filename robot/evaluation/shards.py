@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from robot.base.records import Array
-from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.trial import ShardResult, Trial
 from robot.methods.suite import Generator
+from robot.models.adapter import Classifier
 from robot.threats.protocol import ThreatModel
 from robot.workers import Workers
 

@@ -8,12 +8,12 @@ import numpy as np
 from robot.base.intervals import paired_interval
 from robot.base.randomness import stream
 from robot.base.records import Array
-from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.measure import Measured
 from robot.evaluation.trial import chunks
 from robot.methods.registry import usual_attack
 from robot.metrics.arguments import softmax
+from robot.models.adapter import Classifier
 from robot.results.release import (
     Baseline,
     ChangedImage,

@@ -13,12 +13,12 @@ from robot.base.errors import amount
 from robot.base.intervals import interval
 from robot.base.randomness import stream
 from robot.base.records import Array
-from robot.classifier.abilities import Predictor
-from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.engine.spill import Pile
 from robot.methods.generators import propose
 from robot.methods.suite import Candidates, Generator
+from robot.models.abilities import Predictor
+from robot.models.adapter import Classifier
 from robot.results import AttackStep, ClassResult, Measurement
 from robot.results.events import Listener, Passes, Stage, ignore
 from robot.threats.protocol import ThreatModel

@@ -8,7 +8,6 @@ from typing import Any
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array
-from robot.config.schema import Config
 from robot.experiments import plan
 from robot.experiments.scoring import CellScorer
 from robot.hardening.budget import Budget, Meter
@@ -22,6 +21,7 @@ from robot.methods.subject import Subject, bound
 from robot.methods.suite import Suite
 from robot.results.comparison import Cell, CellResult, Point, Work
 from robot.results.events import Advanced, Listener, Stage
+from robot.settings.schema import Config
 
 
 @dataclass

@@ -5,10 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from robot.config.schema import Config
 from robot.hardening.budget import Budget
 from robot.results.comparison import Cell, Method
 from robot.results.testing import TestingCell
+from robot.settings.schema import Config
 
 _DEFAULT_PASSES = 100_000
 _DEFAULT_METHODS = (

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from robot.base.randomness import stream
-from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.evaluation.checks import FAR_TOO_HIGH, self_check
 from robot.evaluation.frozen import FrozenSet
@@ -16,6 +15,7 @@ from robot.evaluation.validation import Validator
 from robot.methods.attacks.gradient import FGSM, PGD
 from robot.methods.generators import make_suite
 from robot.results.comparison import Figures, Point, Verdicts
+from robot.settings.schema import Config
 
 _FOL_SAMPLES = 500
 

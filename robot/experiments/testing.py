@@ -17,8 +17,6 @@ import numpy as np
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array, Rng
-from robot.classifier.neurons import activations
-from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.evaluation.trial import correct
 from robot.hardening.budget import Budget, Meter
@@ -29,8 +27,10 @@ from robot.methods.subject import Subject, bound
 from robot.methods.suite import Candidates, Suite
 from robot.metrics import apfd
 from robot.metrics.criteria import Criterion, Profile
+from robot.models.neurons import activations
 from robot.results.events import Listener, Stage
 from robot.results.testing import STEPS, Curves, Tested, TestingCell, TestingCellResult
+from robot.settings.schema import Config
 
 _PROFILE_SAMPLES = 1000
 _POOL_RADII = (0.0, 0.25, 0.5, 0.75, 1.0)

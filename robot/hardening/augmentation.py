@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from robot.base.records import Array, Record, Rng
-from robot.classifier.abilities import Predictor
 from robot.data.dataset import Split
 from robot.evaluation.trial import chunks
+from robot.models.abilities import Predictor
 
 _USUAL_SHIFT = 1 / 16
 _LOSS_TO_A_FLIP, _LOSS_TO_A_SHIFT = 0.02, 0.1

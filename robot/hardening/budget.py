@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from robot.classifier.abilities import Predictor
+from robot.models.abilities import Predictor
 
 
 class Budget(NamedTuple):

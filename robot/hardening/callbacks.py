@@ -9,9 +9,9 @@ import numpy as np
 
 from robot.base.errors import RobotError, blame
 from robot.base.records import Arrays
-from robot.classifier.adapter import Classifier
 from robot.engine import keras
 from robot.hardening.checkpoint import Progress
+from robot.models.adapter import Classifier
 
 _BATCH_HOOKS = {
     f"on_{kind}batch_{moment}" for kind in ("", "train_", "test_") for moment in ("begin", "end")

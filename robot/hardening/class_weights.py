@@ -16,10 +16,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from robot.base.records import Array, Arrays, Rng
-from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.evaluation.trial import correct
 from robot.hardening.recipe import Recipe
+from robot.models.adapter import Classifier
 
 FIRST_PROBE = 2000
 _PROBE_SAMPLES = 128

@@ -13,7 +13,6 @@ import numpy as np
 
 from robot import engine
 from robot.base.records import Array, Rng
-from robot.classifier.adapter import Classifier
 from robot.engine import spill
 from robot.hardening import steering
 from robot.hardening.recipe import CorpusOptions
@@ -22,6 +21,7 @@ from robot.methods.generators import Traits, make_suite, visit
 from robot.methods.selectors import ascending
 from robot.methods.suite import Generator, Suite
 from robot.metrics.loss import FolForm
+from robot.models.adapter import Classifier
 from robot.threats.protocol import ThreatModel
 
 _MOST_VALUES = 8_000_000

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from robot.base.records import Record
-from robot.classifier import batchnorm
 from robot.engine.keras_internals import all_layers
+from robot.models import batchnorm
 
 _DEEP_LAYERS, _DEEP_WEIGHTS = 20, 5_000_000
 _STEP_WITH_BATCHNORM, _STEP_WITHOUT = 0.02, 0.0015

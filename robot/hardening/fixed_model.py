@@ -13,7 +13,6 @@ import numpy as np
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array
-from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.engine import spill
 from robot.evaluation.scorecard import Tests
@@ -25,6 +24,7 @@ from robot.methods.subject import Subject, bound
 from robot.methods.suite import Suite
 from robot.metrics import cc
 from robot.metrics.loss import FolForm
+from robot.models.batching import batch_size
 from robot.results.events import Advanced, Listener, Stage, ignore
 from robot.threats.balls import Threat
 from robot.workers import Workers

@@ -11,11 +11,11 @@ from typing import Self, TypeVar
 
 from robot.base.intervals import FEWEST_IMAGES, samples_to_prove
 from robot.base.records import Record
-from robot.classifier.speed import Speed
 from robot.evaluation.checks import PROBE_PASSES
 from robot.evaluation.trial import PROBE_IMAGES
 from robot.hardening.class_weights import FIRST_PROBE
 from robot.hardening.recipe import Recipe
+from robot.models.speed import Speed
 
 NOMINAL_SECONDS = 3600
 """What the sizes are made for, when there is no budget."""

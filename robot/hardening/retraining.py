@@ -10,8 +10,6 @@ from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays, Rng
 from robot.bounds.network import Network, network_of
-from robot.classifier.adapter import Classifier
-from robot.classifier.batching import batch_size
 from robot.data.dataset import Split
 from robot.engine import spill
 from robot.hardening.class_weights import FIRST_PROBE, ClassWeights
@@ -21,6 +19,8 @@ from robot.hardening.seeds import SeedSource
 from robot.hardening.set_up import SetUp, class_means, sample_weights
 from robot.hardening.training import Batch, Trainer, Updates, batches
 from robot.methods.suite import Suite
+from robot.models.adapter import Classifier
+from robot.models.batching import batch_size
 from robot.results.events import Advanced, Listener, Stage
 from robot.threats.balls import Threat
 from robot.threats.protocol import ThreatModel

@@ -7,13 +7,13 @@ import numpy as np
 from robot import engine
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays, Rng
-from robot.classifier.adapter import Classifier
-from robot.classifier.random_layers import own_augmentation
 from robot.data.dataset import Split
 from robot.engine import spill
 from robot.hardening.class_weights import ClassWeights
 from robot.hardening.recipe import Recipe
 from robot.hardening.set_up import UsersAugmentation
+from robot.models.adapter import Classifier
+from robot.models.random_layers import own_augmentation
 
 _LEAST_OWN_SHARE = 0.125
 """Of the seeds, that go through the model's own augmentation layers from the start."""

@@ -9,9 +9,6 @@ import numpy as np
 
 from robot.base.errors import RobotError, blame
 from robot.base.records import Array, Rng, Tensor
-from robot.classifier.adapter import Classifier
-from robot.classifier.inputs import InputConvention
-from robot.classifier.random_layers import MIXING_LABELS
 from robot.data.dataset import Split
 from robot.engine import Compiler, keras, ops
 from robot.engine.keras_internals import (
@@ -23,6 +20,9 @@ from robot.engine.keras_internals import (
 from robot.hardening.fine_tuning import FineTuning
 from robot.hardening.muon import Muon, hidden_kernels
 from robot.hardening.recipe import Recipe
+from robot.models.adapter import Classifier
+from robot.models.inputs import InputConvention
+from robot.models.random_layers import MIXING_LABELS
 
 _SCHEDULE_STEPS = np.r_[0, np.geomspace(1, 1e5, 40)].astype(np.int32)
 _UNFIT = dict.fromkeys(MIXING_LABELS, "mixes labels, and a test needs one true label") | (

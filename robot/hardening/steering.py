@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robot.base.records import Arrays, Tensor
-from robot.classifier.adapter import Classifier
 from robot.metrics import loss
+from robot.models.adapter import Classifier
 from robot.threats.balls import Threat, per_image
 
 _NONE_STAY, _ALL_STAY = 0.15, 0.45

@@ -9,14 +9,14 @@ import numpy as np
 from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Rng, Tensor
-from robot.classifier import batching, batchnorm
-from robot.classifier.adapter import Classifier
-from robot.classifier.random_layers import augmentation_layers
-from robot.classifier.tracing import in_inference_mode
 from robot.engine import keras, ops
 from robot.hardening.fine_tuning import PLAIN, FineTuning
 from robot.hardening.losses import Bounded, CrossEntropy, Loss
 from robot.hardening.set_up import Optimiser
+from robot.models import batching, batchnorm
+from robot.models.adapter import Classifier
+from robot.models.random_layers import augmentation_layers
+from robot.models.tracing import in_inference_mode
 
 _RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 _CROSS_ENTROPY = CrossEntropy()

@@ -11,9 +11,9 @@ from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Rng, Tensor
 from robot.base.usercode import is_built_in
-from robot.classifier.adapter import Classifier
 from robot.methods.suite import Candidates, Generator, Suite
 from robot.metrics.loss import FolForm
+from robot.models.adapter import Classifier
 from robot.threats.balls import PIXEL_AXES
 from robot.threats.protocol import ThreatModel
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from robot.base.errors import RobotError
 from robot.base.records import Array
-from robot.classifier.adapter import Classifier
 from robot.data.dataset import Split
 from robot.methods.generators import Traits
+from robot.models.adapter import Classifier
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 
 from robot import engine
 from robot.base.records import Array, Rng, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops, spill
 from robot.metrics import loss
 from robot.metrics.uncertainty import gini
+from robot.models.adapter import Classifier
 from robot.threats.balls import finite, predictions
 from robot.threats.natural import NaturalChanges
 from robot.threats.protocol import ThreatModel

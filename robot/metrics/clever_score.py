@@ -17,11 +17,11 @@ from robot import engine
 from robot.base.errors import RobotError
 from robot.base.randomness import image_keys, stream
 from robot.base.records import Array, Record, Rng, Tensor
-from robot.classifier.adapter import Classifier
-from robot.classifier.plain import as_classifier
 from robot.engine import ops
 from robot.metrics.arguments import as_images
 from robot.metrics.loss import logit_of
+from robot.models.adapter import Classifier
+from robot.models.plain import as_classifier
 from robot.threats.balls import PIXEL_AXES, Threat, length
 
 CleverNorm: TypeAlias = Literal["l1", "l2", "linf"]

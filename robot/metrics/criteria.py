@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import Field, NonPositiveFloat, PositiveFloat, PositiveInt
 
 from robot.base.records import Array, Record
-from robot.classifier.adapter import Classifier
-from robot.classifier.neurons import Neurons, activations, neurons_of
 from robot.data.dataset import Split
 from robot.metrics import coverage
 from robot.metrics.surprise import DistanceSurprise, LikelihoodSurprise
+from robot.models.adapter import Classifier
+from robot.models.neurons import Neurons, activations, neurons_of
 
 Criterion: TypeAlias = Literal["nc", "kmnc", "nbc", "snac", "tknc", "tknp", "lsc", "dsc"]
 CRITERIA: tuple[Criterion, ...] = get_args(Criterion)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from robot.base.records import Array
-from robot.classifier.graphs import NoRuleError
 from robot.engine import keras
+from robot.models.graphs import NoRuleError
 
 _STEEPEST = {
     "linear": 1, "relu": 1, "relu6": 1, "leaky_relu": 1, "elu": 1, "tanh": 1, "hard_tanh": 1,

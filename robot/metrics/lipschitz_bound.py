@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from robot.base.errors import RobotError
-from robot.classifier import hub
-from robot.classifier.graphs import Call, NoRuleError, has_own_graph, walk
-from robot.classifier.plain import as_classifier
 from robot.engine import keras
 from robot.metrics import layer_bounds
+from robot.models import hub
+from robot.models.graphs import Call, NoRuleError, has_own_graph, walk
+from robot.models.plain import as_classifier
 
 _SQUASHING = ("softmax", "log_softmax", "sigmoid")
 

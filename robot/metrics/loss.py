@@ -11,8 +11,8 @@ import numpy as np
 
 from robot import engine
 from robot.base.records import Array, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
+from robot.models.adapter import Classifier
 from robot.threats.balls import PIXEL_AXES, Threat, finite, length, per_image
 from robot.threats.protocol import ThreatModel
 

@@ -18,8 +18,8 @@ import cloudpickle
 from robot import engine
 from robot.base.errors import RobotError, blame
 from robot.base.records import Array
-from robot.classifier.custom import objects_of_model
-from robot.classifier.loading import LoadedModel, model_from_bytes, model_to_bytes
+from robot.models.custom import objects_of_model
+from robot.models.loading import LoadedModel, model_from_bytes, model_to_bytes
 from robot.results.events import Listener, ignore
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from robot.base.errors import RobotError, flag_of
 from robot.base.files import sha256_of
 from robot.base.guesses import Doubt
-from robot.classifier.conventions import hinted_ranges
-from robot.classifier.loading import file_of
-from robot.config.schema import CONVENTION, Config
+from robot.models.conventions import hinted_ranges
+from robot.models.loading import file_of
+from robot.settings.schema import CONVENTION, Config
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.peers import Companion, load_companion

@@ -4,18 +4,18 @@ from contextlib import nullcontext
 
 from robot.base.errors import RobotError, flag_of
 from robot.base.files import write_file
-from robot.classifier import loading
-from robot.config.command_line import as_command
-from robot.config.layers import dump
-from robot.config.schema import Config
 from robot.evaluation.measure import Measured
 from robot.evaluation.proofs import Proofs
 from robot.evaluation.proved_radius import largest_radius
-from robot.reporting import for_ci, proofs
-from robot.reporting.html import write_report
+from robot.models import loading
+from robot.report import for_ci, proofs
+from robot.report.html import write_report
 from robot.results import Certification
 from robot.results.proofs import ImageOutcome, Outcome
-from robot.store import rundir
+from robot.runs import rundir
+from robot.settings.command_line import as_command
+from robot.settings.layers import dump
+from robot.settings.schema import Config
 from robot.workflows.evaluate import Files, gate_for, sampled, under_every_guess
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, gallery, prepare, threat_keys

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from robot.base.intervals import FEWEST_IMAGES
-from robot.classifier.speed import Speed
-from robot.config.schema import Config
 from robot.evaluation.checks import PROBE_PASSES
 from robot.evaluation.levels import CASCADE, Level, alone
 from robot.evaluation.trial import PROBE_IMAGES
@@ -14,6 +12,8 @@ from robot.hardening.pacing import (
     planned_seconds,
     probed_images,
 )
+from robot.models.speed import Speed
+from robot.settings.schema import Config
 from robot.workflows.job import REPORT_SAMPLES
 
 _CURVE_POINTS = 6

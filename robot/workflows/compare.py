@@ -9,9 +9,6 @@ from typing import Any
 from robot.base.errors import Interrupted, RobotError, amount, list_names
 from robot.base.files import write_file
 from robot.base.randomness import image_keys
-from robot.config import layers
-from robot.config.resuming import resume_compare
-from robot.config.schema import Config
 from robot.data.archives import load_arrays, save_arrays
 from robot.data.dataset import Split
 from robot.experiments import grid, plan, summary
@@ -21,15 +18,18 @@ from robot.hardening.budget import Budget
 from robot.hardening.fixed_model import FixedModelFuzzer
 from robot.hardening.retraining import Retrainer
 from robot.methods.subject import bound
-from robot.reporting import comparison as tables
-from robot.reporting.comparison_board import ComparisonBoard
-from robot.reporting.comparison_page import EXPORTS, write_comparison_report
-from robot.reporting.testing import testing_csv
+from robot.report import comparison as tables
+from robot.report.comparison_board import ComparisonBoard
+from robot.report.comparison_page import EXPORTS, write_comparison_report
+from robot.report.testing import testing_csv
 from robot.results import Cell, CellResult, Comparison
 from robot.results.comparison import Figures
 from robot.results.events import Notice, Stage
 from robot.results.testing import Testing, TestingCellResult
-from robot.store import rundir
+from robot.runs import rundir
+from robot.settings import layers
+from robot.settings.resuming import resume_compare
+from robot.settings.schema import Config
 from robot.workers import Workers
 from robot.workflows.compare_cells import ComparisonRunner
 from robot.workflows.compare_testing import reference_cell, run_testing

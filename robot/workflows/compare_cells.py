@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from robot.classifier.saving import ModelWriter
-from robot.config.schema import Config
 from robot.data.archives import save_arrays
 from robot.experiments.cells import CellRunner
 from robot.experiments.scoring import CellScorer
 from robot.hardening.retraining import Retrainer
 from robot.hardening.set_up import SetUp
+from robot.models.saving import ModelWriter
 from robot.results import Cell, CellResult
 from robot.results.comparison import Point
+from robot.settings.schema import Config
 from robot.workflows.job import Job
 
 STATE = "state.npz"

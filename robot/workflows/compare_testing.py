@@ -6,18 +6,18 @@ from typing import Any
 
 from robot.base.errors import RobotError, amount
 from robot.base.records import Array
-from robot.classifier.neurons import neurons_of
-from robot.config.schema import Config
 from robot.data.archives import load_arrays
 from robot.data.dataset import Split
 from robot.experiments import grid, plan, summary
 from robot.experiments.testing import TestingRunner
 from robot.methods.subject import bound
-from robot.reporting import comparison as tables
+from robot.models.neurons import neurons_of
+from robot.report import comparison as tables
 from robot.results import Cell
 from robot.results.events import Notice
 from robot.results.testing import Tested, Testing, TestingCellResult
-from robot.store import rundir
+from robot.runs import rundir
+from robot.settings.schema import Config
 from robot.workers import Workers
 from robot.workflows.compare_cells import STATE
 from robot.workflows.job import Job

@@ -9,10 +9,6 @@ from pathlib import Path
 
 from robot.base.files import sha256_of, write_file
 from robot.base.records import Array
-from robot.classifier import converting, loading
-from robot.classifier.notes import remember
-from robot.classifier.saving import ModelWriter
-from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.engine.keras_internals import all_layers
 from robot.evaluation import scorecard
@@ -22,13 +18,17 @@ from robot.evaluation.proofs import Proofs
 from robot.hardening import stopping
 from robot.hardening.checkpoint import Checkpoint
 from robot.hardening.pacing import Clock
-from robot.reporting import requirements, verdicts
-from robot.reporting.html import write_report
+from robot.models import converting, loading
+from robot.models.notes import remember
+from robot.models.saving import ModelWriter
+from robot.report import requirements, verdicts
+from robot.report.html import write_report
 from robot.results import Audit, Hardening, Round, StopReason
 from robot.results.events import Stage
 from robot.results.release import Export
-from robot.store import rundir
-from robot.store.ownership import remove
+from robot.runs import rundir
+from robot.runs.ownership import remove
+from robot.settings.schema import Config
 from robot.workflows import shipping
 from robot.workflows.closing_plan import ClosingPlan, ClosingSizes
 from robot.workflows.job import Job, gallery, threat_keys

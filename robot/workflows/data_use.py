@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from robot.config.schema import IN_MEMORY, Config
 from robot.data.accounting import LeftOut
 from robot.data.dataset import Dataset, Split, SplitName
 from robot.data.splits import Splits, disjoint
 from robot.results.core import DataUse, SplitSource
+from robot.settings.schema import IN_MEMORY, Config
 
 
 class Chosen(NamedTuple):

@@ -9,10 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from robot.base.errors import RobotError
 from robot.base.files import write_file
-from robot.classifier.adapter import Classifier
-from robot.config.command_line import as_command
-from robot.config.layers import dump
-from robot.config.schema import Config
 from robot.data.splits import lacking_classes
 from robot.evaluation.corrupted import under_corruptions
 from robot.evaluation.gate import Gate, looks
@@ -20,13 +16,17 @@ from robot.evaluation.levels import CASCADE, GRADIENTS, LEVELS, QUERIES, Level
 from robot.evaluation.measure import Evaluator, Measured, measure_until
 from robot.evaluation.trial import Failure
 from robot.methods import registry
-from robot.reporting import for_ci, requirements, verdicts
-from robot.reporting.html import write_report
+from robot.models.adapter import Classifier
+from robot.report import for_ci, requirements, verdicts
+from robot.report.html import write_report
 from robot.results import Certification, Evaluation, Replay
 from robot.results.events import Event, Notice, Understood
 from robot.results.release import Corruptions
-from robot.store import ownership, rundir
-from robot.store.suitefile import SuiteFile
+from robot.runs import ownership, rundir
+from robot.runs.suitefile import SuiteFile
+from robot.settings.command_line import as_command
+from robot.settings.layers import dump
+from robot.settings.schema import Config
 from robot.workers import Placement
 from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs

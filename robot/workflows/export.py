@@ -13,7 +13,7 @@ from robot.base.files import write_file, writing
 from robot.base.records import Array
 from robot.engine import spill
 from robot.results.events import Advanced, Stage
-from robot.store.suitefile import SuiteFile
+from robot.runs.suitefile import SuiteFile
 from robot.threats.balls import Threat
 from robot.workflows.job import Job
 from robot.workflows.suites import scored

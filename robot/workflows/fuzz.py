@@ -12,8 +12,8 @@ from robot.hardening.budget import Budget
 from robot.hardening.fixed_model import FixedModelFuzzer
 from robot.metrics import cc
 from robot.results import Fuzzing
-from robot.store.ownership import check_new_file, check_new_folder
-from robot.store.suitefile import Origin, SuiteFile
+from robot.runs.ownership import check_new_file, check_new_folder
+from robot.runs.suitefile import Origin, SuiteFile
 from robot.workflows import export, suites
 from robot.workflows.idle_settings import MethodsInUse
 from robot.workflows.inputs import Inputs

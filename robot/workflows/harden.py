@@ -11,15 +11,6 @@ from robot.base.errors import Interrupted, RobotError, amount
 from robot.base.intervals import FEWEST_IMAGES, samples_to_prove
 from robot.base.sharing import shareable
 from robot.bounds.prover import Prover
-from robot.classifier import hub
-from robot.classifier.converting import check_convertible
-from robot.classifier.loading import is_architecture
-from robot.classifier.saving import ModelWriter
-from robot.classifier.speed import UNLIMITED
-from robot.config import layers
-from robot.config.command_line import as_command
-from robot.config.resuming import resume_harden
-from robot.config.schema import Config
 from robot.data.splits import Splits
 from robot.evaluation.validation import Validator
 from robot.hardening.callbacks import RoundCallbacks, checked, unhonoured
@@ -31,11 +22,20 @@ from robot.hardening.retraining import Retrainer
 from robot.hardening.set_up import SetUp
 from robot.methods.generators import Traits
 from robot.methods.subject import bound
-from robot.reporting.tensorboard import TensorBoardLog
-from robot.reporting.verdicts import duration, goal, share
+from robot.models import hub
+from robot.models.converting import check_convertible
+from robot.models.loading import is_architecture
+from robot.models.saving import ModelWriter
+from robot.models.speed import UNLIMITED
+from robot.report.tensorboard import TensorBoardLog
+from robot.report.verdicts import duration, goal, share
 from robot.results import Hardening
 from robot.results.events import Event, Notice, Understood
-from robot.store import rundir
+from robot.runs import rundir
+from robot.settings import layers
+from robot.settings.command_line import as_command
+from robot.settings.resuming import resume_harden
+from robot.settings.schema import Config
 from robot.workflows.closing_plan import ClosingPlan
 from robot.workflows.conclusion import Conclusion, result_files, resume_command
 from robot.workflows.idle_settings import MethodsInUse

@@ -8,12 +8,12 @@ import numpy as np
 
 from robot.base.errors import amount, flag_of
 from robot.base.guesses import Doubt
-from robot.classifier.adapter import Classifier
-from robot.classifier.loading import is_bundled
-from robot.classifier.notes import notes_of_weights, read_notes
 from robot.data.accounting import LeftOut
 from robot.data.dataset import Dataset, Split, SplitName
 from robot.data.splits import Splits, check_not_empty, three_splits, without
+from robot.models.adapter import Classifier
+from robot.models.loading import is_bundled
+from robot.models.notes import notes_of_weights, read_notes
 from robot.workflows import data_use
 from robot.workflows.inputs import Inputs
 

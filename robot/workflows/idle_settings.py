@@ -5,8 +5,6 @@ from functools import reduce
 from typing import Any, Literal
 
 from robot.base.errors import list_names
-from robot.config import layers
-from robot.config.schema import Config
 from robot.experiments import plan
 from robot.hardening.corpus import can_resume
 from robot.hardening.recipe import CorpusOptions
@@ -14,6 +12,8 @@ from robot.methods import registry
 from robot.methods.fuzzers.deepxplore import DeepXplore
 from robot.methods.generators import Traits
 from robot.methods.subject import Subject, bound
+from robot.settings import layers
+from robot.settings.schema import Config
 
 _Kind = Literal["generator", "selector"]
 _Needs = dict[str, str]

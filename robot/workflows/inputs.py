@@ -12,28 +12,28 @@ from robot import engine
 from robot.base import usercode
 from robot.base.errors import RobotError, blame, list_names, missing
 from robot.base.guesses import Doubt
-from robot.classifier import fitting, hub
-from robot.classifier.faithfulness import check_against_predict
-from robot.classifier.inputs import InputConvention
-from robot.classifier.loading import (
+from robot.data import named
+from robot.data.dataset import Dataset, Request, Split, SplitName
+from robot.data.loading import load_dataset
+from robot.engine.keras_internals import is_from_applications
+from robot.hardening.pacing import planned_seconds
+from robot.models import fitting, hub
+from robot.models.faithfulness import check_against_predict
+from robot.models.inputs import InputConvention
+from robot.models.loading import (
     LoadedModel,
     check_model_source,
     fingerprint,
     load_model,
     load_weights,
 )
-from robot.classifier.notes import read_notes
-from robot.classifier.shapes import InputShape
-from robot.classifier.speed import Speed, speed_of
-from robot.config.named_code import modules_in
-from robot.config.schema import CONVENTION, IN_MEMORY, Config
-from robot.data import named
-from robot.data.dataset import Dataset, Request, Split, SplitName
-from robot.data.loading import load_dataset
-from robot.engine.keras_internals import is_from_applications
-from robot.hardening.pacing import planned_seconds
+from robot.models.notes import read_notes
+from robot.models.shapes import InputShape
+from robot.models.speed import Speed, speed_of
 from robot.results.events import Advanced, Listener, Passes, Stage
-from robot.store.suitefile import Origin
+from robot.runs.suitefile import Origin
+from robot.settings.named_code import modules_in
+from robot.settings.schema import CONVENTION, IN_MEMORY, Config
 from robot.workers import Placement
 
 OF_A_TRAINED_MODEL = ("weights", *CONVENTION)

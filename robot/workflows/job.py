@@ -17,15 +17,6 @@ from robot.base.errors import RobotError, flag_of, list_names
 from robot.base.guesses import Doubt
 from robot.base.records import Array
 from robot.bounds.prover import Prover
-from robot.classifier import hub, loading
-from robot.classifier.accuracy import clean_accuracy_or_refuse
-from robot.classifier.adapter import Classifier
-from robot.classifier.batching import batch_size
-from robot.classifier.saving import ModelWriter
-from robot.classifier.shapes import input_shape
-from robot.classifier.speed import Speed
-from robot.classifier.training_record import TrainingRecord
-from robot.config.schema import Config, DefaultRadii
 from robot.data.dataset import Dataset, Split, SplitName
 from robot.data.splits import Splits, lacking_classes
 from robot.engine.keras_internals import all_layers
@@ -33,8 +24,17 @@ from robot.evaluation.measure import Evaluator
 from robot.evaluation.trial import Failure
 from robot.methods.subject import Subject
 from robot.metrics.loss import FolForm
+from robot.models import hub, loading
+from robot.models.accuracy import clean_accuracy_or_refuse
+from robot.models.adapter import Classifier
+from robot.models.batching import batch_size
+from robot.models.saving import ModelWriter
+from robot.models.shapes import input_shape
+from robot.models.speed import Speed
+from robot.models.training_record import TrainingRecord
 from robot.results.core import DataUse
 from robot.results.events import Listener, Notice, Passes, Stage, Understood
+from robot.settings.schema import Config, DefaultRadii
 from robot.threats.balls import Threat
 from robot.threats.natural import NaturalChanges
 from robot.workers import Workers

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 from robot.base.errors import RobotError
 from robot.base.records import Array
-from robot.classifier.adapter import Classifier
-from robot.classifier.loading import LoadedModel
-from robot.classifier.shapes import input_shape
-from robot.config import layers
-from robot.config.schema import Config
 from robot.data.accounting import Ledger
 from robot.data.dataset import Split
 from robot.data.readers.memory import read_objects
 from robot.engine import keras
+from robot.models.adapter import Classifier
+from robot.models.loading import LoadedModel
+from robot.models.shapes import input_shape
 from robot.results.events import ignore
+from robot.settings import layers
+from robot.settings.schema import Config
 from robot.workflows.inputs import Inputs
 from robot.workflows.methods import check_threat
 

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from robot.base import usercode
 from robot.base.errors import RobotError
-from robot.config.schema import IN_MEMORY, Config
 from robot.evaluation.levels import LEVELS, PROOF
 from robot.methods import registry
 from robot.methods.generators import Traits
+from robot.settings.schema import IN_MEMORY, Config
 from robot.workflows.inputs import Inputs
 
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from robot import metrics
 from robot.base.errors import RobotError, suggest
-from robot.classifier.adapter import Classifier
-from robot.classifier.loading import check_model_source
 from robot.evaluation import scorecard
 from robot.evaluation.scorecard import CleverSummary, Tests
 from robot.hardening.fixed_model import FixedModelFuzzer
 from robot.methods.attacks.gradient import PGD
 from robot.metrics.clever_score import NORMS
-from robot.reporting.verdicts import changes_in_words
+from robot.models.adapter import Classifier
+from robot.models.loading import check_model_source
+from robot.report.verdicts import changes_in_words
 from robot.results.metrics import GROUPS, LABELS, Values
-from robot.store.suitefile import SuiteFile
+from robot.runs.suitefile import SuiteFile
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job
 from robot.workflows.peers import load_companion

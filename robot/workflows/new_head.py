@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from robot.base.errors import RobotError
-from robot.classifier import hub
-from robot.classifier.adapter import Classifier
-from robot.classifier.batching import batch_for
-from robot.classifier.heads import fit_linear
-from robot.classifier.inputs import InputConvention
-from robot.classifier.saving import save_keras
-from robot.classifier.shapes import input_shape
-from robot.classifier.speed import speed_of
-from robot.classifier.training_record import TrainingRecord
 from robot.data.splits import Splits, three_splits
 from robot.engine import keras
 from robot.evaluation.trial import chunks
 from robot.hardening.pacing import planned_seconds
+from robot.models import hub
+from robot.models.adapter import Classifier
+from robot.models.batching import batch_for
+from robot.models.heads import fit_linear
+from robot.models.inputs import InputConvention
+from robot.models.saving import save_keras
+from robot.models.shapes import input_shape
+from robot.models.speed import speed_of
+from robot.models.training_record import TrainingRecord
 from robot.results.events import Notice, Passes, Stage
 from robot.workflows.inputs import Inputs
 

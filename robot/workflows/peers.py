@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from robot.base.errors import RobotError
 from robot.base.guesses import concerning
-from robot.classifier.accuracy import clean_accuracy_or_refuse
-from robot.classifier.adapter import Classifier
-from robot.classifier.loading import LoadedModel
-from robot.classifier.shapes import InputShape, input_shape
 from robot.data.dataset import Dataset, Split
+from robot.models.accuracy import clean_accuracy_or_refuse
+from robot.models.adapter import Classifier
+from robot.models.loading import LoadedModel
+from robot.models.shapes import InputShape, input_shape
 from robot.results.events import Passes
 from robot.workflows.inputs import Inputs
 

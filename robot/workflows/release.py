@@ -4,17 +4,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from robot.base.errors import RobotError, flag_of, list_names
-from robot.classifier import loading
-from robot.classifier.adapter import Classifier
-from robot.classifier.deployed import Steered
-from robot.config.schema import CONVENTION
 from robot.evaluation.levels import QUERIES, Level, level_named
 from robot.evaluation.measure import Evaluator, Measured
 from robot.evaluation.side_by_side import Likeness, as_baseline, likeness, paired
 from robot.methods.attacks.rays import RayS
 from robot.methods.attacks.square import Square
+from robot.models import loading
+from robot.models.adapter import Classifier
+from robot.models.deployed import Steered
 from robot.results import Check
 from robot.results.release import Baseline, Conversion
+from robot.settings.schema import CONVENTION
 from robot.workflows.beside import load_beside
 from robot.workflows.held_out import seen_by_saved_again
 from robot.workflows.inputs import Inputs

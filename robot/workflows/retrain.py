@@ -8,13 +8,13 @@ import numpy as np
 
 from robot.base.errors import RobotError, amount
 from robot.base.randomness import image_keys, stream
-from robot.classifier.notes import remember
 from robot.evaluation import scorecard
 from robot.hardening.retraining import Retrainer, check_losses
-from robot.reporting import verdicts
+from robot.models.notes import remember
+from robot.report import verdicts
 from robot.results import Retraining
-from robot.store.ownership import check_new_file
-from robot.store.suitefile import SuiteFile
+from robot.runs.ownership import check_new_file
+from robot.runs.suitefile import SuiteFile
 from robot.workflows import suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job

@@ -12,12 +12,6 @@ import numpy as np
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays
-from robot.classifier import hub
-from robot.classifier.notes import read_notes, remember
-from robot.classifier.random_layers import augmentation_layers
-from robot.classifier.tracing import in_inference_mode
-from robot.classifier.training_record import TrainingRecord
-from robot.config.schema import Config
 from robot.engine import keras
 from robot.engine.keras_internals import feeding, restored_epoch
 from robot.hardening.checkpoint import ramp
@@ -27,7 +21,13 @@ from robot.hardening.retraining import Retrainer, joined
 from robot.hardening.set_up import SetUp, UsersAugmentation, given_weights
 from robot.hardening.training import Batch, Updates
 from robot.methods.subject import Subject, bound
+from robot.models import hub
+from robot.models.notes import read_notes, remember
+from robot.models.random_layers import augmentation_layers
+from robot.models.tracing import in_inference_mode
+from robot.models.training_record import TrainingRecord
 from robot.results.events import ignore
+from robot.settings.schema import Config
 from robot.workflows.inputs import Inputs
 from robot.workflows.live import Live, attach, settings_of
 from robot.workflows.methods import settle

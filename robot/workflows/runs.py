@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 from robot.base.errors import RobotError, blame
 from robot.base.files import write_file
 from robot.base.records import merged
-from robot.config import layers, migrate
-from robot.config.named_code import refuse_unasked
-from robot.config.resuming import refusal
-from robot.config.schema import Config
-from robot.config.yaml_text import Values, parse_yaml
 from robot.hardening.checkpoint import Progress, ramp
-from robot.reporting.tensorboard import logged_configuration
-from robot.store import rundir
+from robot.report.tensorboard import logged_configuration
+from robot.runs import rundir
+from robot.settings import layers, migrate
+from robot.settings.named_code import refuse_unasked
+from robot.settings.resuming import refusal
+from robot.settings.schema import Config
+from robot.settings.yaml_text import Values, parse_yaml
 from robot.workflows.inputs import Inputs
 
 _Methods = TypeVar("_Methods")

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
-from robot.classifier.loading import BUNDLED_MODEL
 from robot.methods import selectors
 from robot.methods.generators import Traits
 from robot.methods.subject import bound
+from robot.models.loading import BUNDLED_MODEL
 from robot.results import Selection
 from robot.results.events import Notice, Stage
-from robot.store.ownership import check_new_file, check_new_folder
-from robot.store.suitefile import SuiteFile
+from robot.runs.ownership import check_new_file, check_new_folder
+from robot.runs.suitefile import SuiteFile
 from robot.workflows import export, suites
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job

@@ -10,15 +10,15 @@ from robot.base import usercode
 from robot.base.errors import RobotError, blame, suggest
 from robot.base.randomness import stream
 from robot.base.records import Array
-from robot.classifier.loading import LoadedModel
-from robot.classifier.precision import is_faster_in_bfloat16
-from robot.classifier.random_layers import own_augmentation
-from robot.classifier.recognise import recognise
-from robot.config.schema import Config
 from robot.engine import keras
 from robot.hardening.pacing import planned_seconds
 from robot.hardening.set_up import Optimiser, SetUp, UsersAugmentation
+from robot.models.loading import LoadedModel
+from robot.models.precision import is_faster_in_bfloat16
+from robot.models.random_layers import own_augmentation
+from robot.models.recognise import recognise
 from robot.results.events import Stage
+from robot.settings.schema import Config
 from robot.threats.balls import Threat
 from robot.workflows.inputs import Inputs, describe_device
 from robot.workflows.job import Job

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot.base.files import sha256_of
-from robot.classifier import converting, fitting, loading
-from robot.classifier.adapter import Classifier
-from robot.classifier.deployed import Steered
-from robot.config.schema import Config
 from robot.evaluation.levels import Level
 from robot.evaluation.side_by_side import likeness, paired
+from robot.models import converting, fitting, loading
+from robot.models.adapter import Classifier
+from robot.models.deployed import Steered
 from robot.results.events import Stage
 from robot.results.release import Export
+from robot.settings.schema import Config
 from robot.workflows.job import Job
 
 _CALIBRATION_IMAGES, _FEWEST_TO_CALIBRATE = 256, 32

@@ -7,22 +7,22 @@ from pathlib import Path
 from robot.base.errors import Interrupted, RobotError, amount, list_names, missing
 from robot.base.files import write_file
 from robot.base.guesses import concerning
-from robot.classifier.architectures import ARCHITECTURES
-from robot.classifier.loading import BUNDLED_MODELS
-from robot.classifier.shapes import InputShape, input_shape
-from robot.config import layers
-from robot.config.resuming import resume_study
 from robot.data.splits import lacking_classes, three_splits
 from robot.evaluation.levels import CASCADE, STANDARD
 from robot.experiments import grid
 from robot.experiments.study import analyses, findings, plan
-from robot.reporting import study as tables
-from robot.reporting.study_page import write_study_report
-from robot.reporting.tensorboard import log_study_cell
+from robot.models.architectures import ARCHITECTURES
+from robot.models.loading import BUNDLED_MODELS
+from robot.models.shapes import InputShape, input_shape
+from robot.report import study as tables
+from robot.report.study_page import write_study_report
+from robot.report.tensorboard import log_study_cell
 from robot.results.core import DataUse
 from robot.results.events import Notice, Stage, Understood
 from robot.results.study import COEFFICIENTS, Study, StudyCell, StudyCellResult
-from robot.store import rundir
+from robot.runs import rundir
+from robot.settings import layers
+from robot.settings.resuming import resume_study
 from robot.workers import Placement, Workers
 from robot.workflows import data_use
 from robot.workflows.conclusion import resume_command

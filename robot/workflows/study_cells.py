@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from robot.base.errors import RobotError
-from robot.classifier.accuracy import NearChanceError
-from robot.classifier.saving import ModelWriter
-from robot.config.schema import IN_MEMORY, Config
 from robot.experiments.grid import cell_name
 from robot.experiments.study import designs, plan
 from robot.experiments.study.bench import StudiedModel
-from robot.reporting.study import describe_cell
+from robot.models.accuracy import NearChanceError
+from robot.models.saving import ModelWriter
+from robot.report.study import describe_cell
 from robot.results.events import Advanced, Event, Passes, Stage
 from robot.results.study import StudyCell, StudyCellResult
+from robot.settings.schema import IN_MEMORY, Config
 from robot.workflows.inputs import OF_A_TRAINED_MODEL, Inputs
 from robot.workflows.job import Job, prepare
 from robot.workflows.train import train

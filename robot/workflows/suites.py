@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from robot.base.errors import RobotError
-from robot.classifier.loading import BUNDLED_MODEL
-from robot.config.schema import Config
 from robot.data.dataset import SplitName
 from robot.data.named import SAMPLE
 from robot.methods.suite import Candidates, Suite
+from robot.models.loading import BUNDLED_MODEL
 from robot.results import Replay
 from robot.results.events import Stage
-from robot.store.suitefile import Origin, SuiteFile, read_suite
+from robot.runs.suitefile import Origin, SuiteFile, read_suite
+from robot.settings.schema import Config
 from robot.workflows.inputs import Inputs
 from robot.workflows.job import Job, prepare
 

@@ -10,14 +10,6 @@ import numpy as np
 from robot.base.errors import RobotError, blame, list_names, suggest
 from robot.base.randomness import stream
 from robot.base.records import Rng
-from robot.classifier import architectures
-from robot.classifier.adapter import Classifier
-from robot.classifier.inputs import InputConvention
-from robot.classifier.notes import remember
-from robot.classifier.saving import save_keras
-from robot.classifier.shapes import InputShape
-from robot.classifier.training_record import TrainingRecord
-from robot.config.schema import TrainRecipe
 from robot.data.dataset import Split
 from robot.data.splits import Splits, lacking_classes, three_splits
 from robot.engine import keras
@@ -26,9 +18,17 @@ from robot.evaluation.trial import correct
 from robot.hardening.retraining import check_losses
 from robot.hardening.set_up import sample_weights
 from robot.hardening.training import Batch, Trainer, batches
+from robot.models import architectures
+from robot.models.adapter import Classifier
+from robot.models.inputs import InputConvention
+from robot.models.notes import remember
+from robot.models.saving import save_keras
+from robot.models.shapes import InputShape
+from robot.models.training_record import TrainingRecord
 from robot.results import Training
 from robot.results.events import Advanced, Listener, Notice, Stage, Understood
-from robot.store.ownership import check_new_file
+from robot.runs.ownership import check_new_file
+from robot.settings.schema import TrainRecipe
 from robot.workflows import data_use
 from robot.workflows.inputs import Inputs, describe_device
 

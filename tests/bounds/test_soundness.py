@@ -9,10 +9,10 @@ from robot.bounds import propagation, rounding
 from robot.bounds.curves import CURVES
 from robot.bounds.operations import Box
 from robot.bounds.prover import Prover
-from robot.classifier.adapter import Classifier
-from robot.classifier.inputs import InputConvention
 from robot.engine import keras, ops
 from robot.methods.attacks.gradient import PGD
+from robot.models.adapter import Classifier
+from robot.models.inputs import InputConvention
 from robot.threats.balls import Threat
 from tests.helpers import SHAPE, linear, linear_model, rng, wrap
 

@@ -9,11 +9,11 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from robot.config import layers
-from robot.config.schema import Config
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.engine import keras
+from robot.settings import layers
+from robot.settings.schema import Config
 from tests.data.test_bad_data import refused
 from tests.data.test_formats import X, same
 from tests.data.test_layouts import left_out, picture

@@ -5,13 +5,13 @@ import sys
 import numpy as np
 
 from robot import engine
-from robot.classifier.loading import load_model
-from robot.classifier.neurons import activations
-from robot.classifier.plain import as_classifier
 from robot.hardening.training import Trainer
 from robot.methods.attacks.gradient import PGD
 from robot.methods.fuzzers.fol_fuzz import FolFuzz
 from robot.methods.generators import make_suite
+from robot.models.loading import load_model
+from robot.models.neurons import activations
+from robot.models.plain import as_classifier
 from robot.threats.balls import Threat
 from tests.helpers import mnist, rng
 

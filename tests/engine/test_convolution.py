@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from robot import engine
-from robot.classifier.tracing import tuned_convolutions
 from robot.engine import keras, ops
+from robot.models.tracing import tuned_convolutions
 from tests.helpers import rng, wrap
 
 

@@ -8,10 +8,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import robot
 from robot import engine
-from robot.classifier import batching
-from robot.classifier.plain import as_classifier
 from robot.engine import keras, ops
 from robot.hardening.training import Trainer
+from robot.models import batching
+from robot.models.plain import as_classifier
 from tests.helpers import QUICK, SHAPE, Linear, blobs, fragile_model, linear, smooth_model, wrap
 
 pytestmark = pytest.mark.core

@@ -7,8 +7,8 @@ import yaml
 from scipy import stats
 
 import robot
-from robot.config import layers
 from robot.experiments.study import plan
+from robot.settings import layers
 from tests.helpers import blobs, fragile_model
 
 SMALL = {

@@ -3,7 +3,6 @@ import pytest
 from scipy import stats
 
 from robot import RobotError
-from robot.config import layers
 from robot.evaluation.levels import CASCADE, STANDARD
 from robot.experiments import paired, plan, summary
 from robot.experiments.findings import Measure, findings
@@ -12,8 +11,9 @@ from robot.hardening.fixed_model import FuzzedTests
 from robot.hardening.recipe import Recipe
 from robot.methods import registry
 from robot.methods.suite import Suite
-from robot.reporting.tables import estimate
+from robot.report.tables import estimate
 from robot.results.comparison import Cell, CellResult, Figures, Verdicts
+from robot.settings import layers
 from tests.helpers import rng
 
 

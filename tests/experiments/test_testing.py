@@ -7,8 +7,6 @@ import pytest
 
 import robot
 from robot import RobotError
-from robot.classifier.neurons import activations
-from robot.config import layers
 from robot.experiments import testing
 from robot.methods import selectors
 from robot.methods.attacks.gradient import PGD
@@ -16,8 +14,10 @@ from robot.methods.subject import Subject
 from robot.methods.suite import Suite
 from robot.metrics import apfd
 from robot.metrics.criteria import Profile, measure
+from robot.models.neurons import activations
 from robot.results import testing as records
 from robot.results.events import ignore
+from robot.settings import layers
 from tests.helpers import blobs, fragile_model, linear, rng, split_of
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 import robot
-from robot.classifier.random_layers import OwnAugmentation, augmentation_layers, own_augmentation
 from robot.engine import keras
 from robot.hardening.augmentation import Augmentation
 from robot.hardening.recipe import Recipe
 from robot.hardening.seeds import SeedSource
 from robot.hardening.training import Trainer
+from robot.models.random_layers import OwnAugmentation, augmentation_layers, own_augmentation
 from tests.helpers import SHAPE, linear, rng, split_of, wrap
 
 layers = keras.layers

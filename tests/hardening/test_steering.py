@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from robot.config import layers
 from robot.hardening import steering
 from robot.hardening.cycle import Cycle
 from robot.hardening.retraining import Retrainer
@@ -9,6 +8,7 @@ from robot.hardening.steering import Steering
 from robot.methods import registry
 from robot.methods.selectors import everything
 from robot.results.events import ignore
+from robot.settings import layers
 from robot.threats.balls import Threat
 from tests.helpers import SHAPE, linear, linear_model, rng, split_of, wrap
 

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from robot import RobotError
-from robot.config import layers
 from robot.methods import registry
 from robot.methods.generators import Traits
+from robot.settings import layers
 
 PLUG_IN = """
 class Brighten:

@@ -10,16 +10,16 @@ import pytest
 from PIL import Image
 
 import robot
-from robot.classifier import hub
-from robot.classifier.adapter import Classifier
-from robot.classifier.converting import converted, export_saved_model
-from robot.classifier.heads import fit_linear
-from robot.classifier.hub import add_published_converter
-from robot.classifier.inputs import InputConvention
-from robot.classifier.plain import as_classifier
-from robot.classifier.runtimes import TFLiteFile
 from robot.engine import keras
 from robot.hardening.fine_tuning import is_deep
+from robot.models import hub
+from robot.models.adapter import Classifier
+from robot.models.converting import converted, export_saved_model
+from robot.models.heads import fit_linear
+from robot.models.hub import add_published_converter
+from robot.models.inputs import InputConvention
+from robot.models.plain import as_classifier
+from robot.models.runtimes import TFLiteFile
 from tests.helpers import rng
 
 SCALING = {"scale": [1 / 58.4, 1 / 57.1, 1 / 57.4], "offset": [-2.12, -2.04, -1.8]}
@@ -143,7 +143,7 @@ def test_a_preset_gets_a_head_and_the_result_is_a_task_with_its_preprocessor(com
 def test_logistic_regression_agrees_with_scikit_learn(monkeypatch):
     from sklearn.linear_model import LogisticRegression
 
-    monkeypatch.setattr("robot.classifier.heads._PENALTIES", (0.1,))
+    monkeypatch.setattr("robot.models.heads._PENALTIES", (0.1,))
     labels = np.arange(90) % 3
     features = 5 * (rng().normal(size=(90, 6)) + np.eye(6)[labels]) + 3
     kernel, bias = fit_linear(features, labels, 3)

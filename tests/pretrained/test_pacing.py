@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from robot.classifier.runner import Runner
-from robot.classifier.speed import Speed
 from robot.hardening.forecast import forecast
 from robot.hardening.recipe import Recipe
+from robot.models.runner import Runner
+from robot.models.speed import Speed
 from robot.results import Confirmation, Round
 from tests.helpers import blobs
 from tests.workflows.test_harden import harden

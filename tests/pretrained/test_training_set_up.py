@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import robot
-from robot.classifier.loading import load_model
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.engine import keras
@@ -14,6 +13,7 @@ from robot.hardening.callbacks import RoundCallbacks
 from robot.hardening.fine_tuning import DEEP, PLAIN, FineTuning
 from robot.hardening.set_up import Optimiser
 from robot.hardening.training import Batch, Trainer
+from robot.models.loading import load_model
 from robot.workflows.set_up import _of_own_loss
 from tests.helpers import SHAPE, blobs, fragile_model, linear, rng, wrap
 from tests.workflows.test_harden import harden, weights

@@ -12,12 +12,12 @@ from ai_edge_litert.interpreter import Interpreter
 from onnx import helper, numpy_helper
 
 import robot
-from robot.classifier.deployed import Steered
-from robot.classifier.loading import load_model
 from robot.engine import keras
 from robot.evaluation.levels import CASCADE, STANDARD
 from robot.evaluation.measure import Evaluator
 from robot.methods.attacks.rays import RayS
+from robot.models.deployed import Steered
+from robot.models.loading import load_model
 from robot.threats.balls import Threat
 from tests.helpers import BUNDLED, QUICK, blobs, linear, linear_model, rng, split_of, wrap
 from tests.release.conftest import to_tflite
@@ -181,7 +181,7 @@ def test_a_bad_file_or_use_gets_one_message(command, int8_lenet, line, cause):
 
 
 def test_without_the_extra_the_message_names_it(command, int8_lenet, monkeypatch):
-    monkeypatch.setattr("robot.classifier.runtimes.find_spec", lambda _: None)
+    monkeypatch.setattr("robot.models.runtimes.find_spec", lambda _: None)
     for arguments in (("evaluate", "--model", int8_lenet), ("harden", "--export", "onnx")):
         status, result, _ = command(*arguments)
         assert (status, "[deploy]'" in result["error"]) == (2, True)

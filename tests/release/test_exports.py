@@ -11,10 +11,10 @@ from ai_edge_litert.interpreter import Interpreter
 from onnx import helper, numpy_helper
 
 import robot
-from robot.classifier import converting
-from robot.classifier.notes import notes_of
-from robot.classifier.runtimes import OnnxFile
 from robot.engine import keras, ops
+from robot.models import converting
+from robot.models.notes import notes_of
+from robot.models.runtimes import OnnxFile
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear, rng, wrap
 
 tf = pytest.importorskip("tensorflow")  # The run on JAX has none.

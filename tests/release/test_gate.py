@@ -13,10 +13,10 @@ from scipy.stats import norm
 
 import robot
 from robot.base.intervals import paired_interval
-from robot.config import layers
-from robot.config.command_line import as_command
 from robot.engine import keras
 from robot.methods import registry
+from robot.settings import layers
+from robot.settings.command_line import as_command
 from tests.helpers import blobs, fragile_model, linear_model
 
 pytestmark = pytest.mark.usefixtures("_no_short_searches")

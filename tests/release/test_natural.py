@@ -10,7 +10,6 @@ import pytest
 from scipy import ndimage
 
 import robot
-from robot.config import layers
 from robot.engine import keras, ops
 from robot.evaluation.levels import GRID
 from robot.evaluation.measure import Evaluator
@@ -18,6 +17,7 @@ from robot.hardening.corpus import Corpus
 from robot.hardening.recipe import CorpusOptions
 from robot.methods.attacks.natural import GridSearch, WorstOfK, grid_counts, margins
 from robot.methods.generators import make_suite
+from robot.settings import layers
 from robot.threats.corruptions import CORRUPTIONS
 from robot.threats.spelling import as_text, read_threat
 from tests.helpers import BUNDLED, QUICK, linear, linear_model, mnist, rng, split_of, wrap

@@ -6,10 +6,10 @@ import yaml
 
 import robot
 from robot.bounds.prover import Prover
-from robot.classifier import architectures
-from robot.classifier.loading import load_model
-from robot.config import layers
+from robot.models import architectures
+from robot.models.loading import load_model
 from robot.results.events import ignore
+from robot.settings import layers
 from robot.threats.balls import Threat
 from robot.workflows.inputs import Inputs
 from tests.helpers import QUICK, blobs, mnist, wrap

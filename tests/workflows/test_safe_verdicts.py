@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import robot
-from robot.config import layers
 from robot.engine import keras, ops
+from robot.settings import layers
 from tests.helpers import SHAPE, blobs, fragile_model, linear, linear_model, rng
 from tests.workflows.test_harden import harden
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import robot
-from robot.classifier import architectures
 from robot.engine import keras
 from robot.hardening.training import Trainer
+from robot.models import architectures
 from tests.helpers import mnist, rng, wrap
 
 

@@ -12,7 +12,6 @@ from robot import metrics
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays
-from robot.config.schema import Config
 from robot.data.dataset import Split
 from robot.evaluation import scorecard
 from robot.evaluation.measure import Evaluator
@@ -32,6 +31,7 @@ from robot.metrics.clever_score import NORMS
 from robot.metrics.criteria import Profile, Tracker
 from robot.results.events import Listener
 from robot.results.metrics import Values
+from robot.settings.schema import Config
 from robot.threats.balls import Threat
 
 _VALIDATION_SAMPLES = 128

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from robot.base.errors import RobotError
-from robot.classifier.architectures import ARCHITECTURES
-from robot.config.schema import Config, TrainRecipe
+from robot.models.architectures import ARCHITECTURES
 from robot.results.study import DESIGNS, StudyCell
+from robot.settings.schema import Config, TrainRecipe
 
 
 def recipe_of(model: str, config: Config) -> TrainRecipe | None:

@@ -14,11 +14,11 @@ from pydantic import PositiveInt
 from robot import engine
 from robot.base.randomness import draw_per_image
 from robot.base.records import Array, Record, Rng, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.methods.attacks.targets import against_each_rival
 from robot.methods.suite import Candidates
 from robot.metrics.loss import log_odds, logit_of, margin
+from robot.models.adapter import Classifier
 from robot.threats.balls import Threat, magnitude, per_image
 
 Loss: TypeAlias = Literal["ce", "dlr", "targeted dlr"]

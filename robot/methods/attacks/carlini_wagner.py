@@ -11,9 +11,9 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from robot.base.randomness import draw_per_image
 from robot.base.records import Array, Rng
-from robot.classifier.adapter import Classifier
 from robot.methods.attacks.descent import Descents, Goal, to_free
 from robot.methods.attacks.minimal import MinimalAttack
+from robot.models.adapter import Classifier
 from robot.threats.balls import magnitude
 
 

@@ -19,9 +19,9 @@ from pydantic import NonNegativeInt
 
 from robot.base.randomness import stream
 from robot.base.records import Array, Record, Rng
-from robot.classifier.adapter import Classifier
 from robot.methods.attacks.margin_search import MarginSearch, Queries, Steps
 from robot.methods.suite import Candidates
+from robot.models.adapter import Classifier
 from robot.threats.balls import Threat
 
 _OPENING = Steps(10, 1.0, soft=True)

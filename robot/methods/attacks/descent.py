@@ -7,9 +7,9 @@ import numpy as np
 
 from robot import engine
 from robot.base.records import Array, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.metrics.loss import margin
+from robot.models.adapter import Classifier
 from robot.threats.balls import PIXEL_AXES, finite, per_image
 
 _SAFETY = 1e-4

@@ -11,11 +11,11 @@ from pydantic import PositiveInt
 
 from robot import engine
 from robot.base.records import Array, Record, Rng, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.methods.attacks.targets import against_each_rival
 from robot.methods.suite import Candidates
 from robot.metrics.loss import logit_of, margin
+from robot.models.adapter import Classifier
 from robot.threats.balls import PIXEL_AXES, Norm, Threat, finite, length, per_image
 
 _OVERSHOOT = 1.05

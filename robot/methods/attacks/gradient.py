@@ -12,10 +12,10 @@ from pydantic import PositiveFloat, PositiveInt
 
 from robot import engine
 from robot.base.records import Array, Record, Rng, Tensor
-from robot.classifier.adapter import Classifier
 from robot.methods.generators import propose
 from robot.methods.suite import Candidates, Suite
 from robot.metrics.loss import first_order_gap, log_odds_gradient, margin
+from robot.models.adapter import Classifier
 from robot.threats.balls import random_start
 from robot.threats.protocol import ThreatModel
 

@@ -8,11 +8,11 @@ from pydantic import Field
 
 from robot import engine
 from robot.base.records import Array, Rng, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.methods.attacks.minimal import MinimalAttack
 from robot.methods.attacks.targets import Aim
 from robot.metrics.loss import log_odds_gradient, logit_of
+from robot.models.adapter import Classifier
 from robot.threats.balls import finite, predictions
 
 _PAIR_POOL = 1024

@@ -8,10 +8,10 @@ import numpy as np
 
 from robot import engine
 from robot.base.records import Array, Rng, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.methods.attacks import square
 from robot.metrics.loss import EXCLUDED, first_order_gap, log_odds
+from robot.models.adapter import Classifier
 from robot.threats.balls import Threat, finite, unit
 
 _LAST_STEP = 0.02

@@ -6,9 +6,9 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from robot.base.records import Array, Record, Rng
-from robot.classifier.adapter import Classifier
 from robot.methods.attacks.targets import Aim, choose_targets
 from robot.methods.suite import Candidates
+from robot.models.adapter import Classifier
 from robot.threats.balls import Threat
 
 

@@ -13,10 +13,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from robot.base.randomness import draw_per_image
 from robot.base.records import Array, Record, Rng, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.methods.suite import Candidates
 from robot.metrics.loss import margin
+from robot.models.adapter import Classifier
 from robot.threats.natural import KINDS, NaturalChanges
 
 _VALUES_AT_ONCE = 2_000_000

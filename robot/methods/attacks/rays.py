@@ -16,8 +16,8 @@ import numpy as np
 from pydantic import PositiveInt
 
 from robot.base.records import Array, Record, Rng
-from robot.classifier.adapter import Classifier
 from robot.methods.suite import Candidates
+from robot.models.adapter import Classifier
 from robot.threats.balls import Threat
 
 _BISECTIONS = 6

@@ -10,10 +10,10 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from robot.base.records import Array, Record, Rng, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.methods.suite import Candidates
 from robot.metrics.loss import margin
+from robot.models.adapter import Classifier
 from robot.threats.balls import PIXEL_AXES, Threat, length, per_image, unit
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)

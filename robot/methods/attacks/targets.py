@@ -9,8 +9,8 @@ from pydantic import NonNegativeInt
 from robot.base.errors import RobotError
 from robot.base.randomness import draw_per_image
 from robot.base.records import Array, Rng
-from robot.classifier.adapter import Classifier
 from robot.methods.suite import Candidates
+from robot.models.adapter import Classifier
 
 Aim: TypeAlias = Literal["runner-up", "least-likely", "next", "random"] | NonNegativeInt
 

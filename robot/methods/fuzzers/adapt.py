@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from robot.base.records import Array, Rng
-from robot.classifier.neurons import Neurons
 from robot.methods.fuzzers.neuron_search import NeuronSearch
 from robot.methods.fuzzers.strategy import Strategy, Tally, highest, places
+from robot.models.neurons import Neurons
 
 FEATURES = 29
 _LARGEST_WEIGHT = 5.0

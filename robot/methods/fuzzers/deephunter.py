@@ -8,12 +8,12 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from robot.base.records import Array, Rng
-from robot.classifier.adapter import Classifier
-from robot.classifier.neurons import activations
 from robot.methods.fuzzers import mutations
 from robot.methods.subject import Subject
 from robot.methods.suite import Candidates
 from robot.metrics.criteria import CoverageOptions, Criterion, Profile, needs_training_data
+from robot.models.adapter import Classifier
+from robot.models.neurons import activations
 from robot.threats.balls import PIXEL_AXES, Threat
 
 _ACCEPTANCE = np.array([0.8, 0.6, 0.4, 0.2])

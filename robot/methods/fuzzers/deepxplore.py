@@ -3,12 +3,12 @@
 from typing import Any
 
 from robot.base.records import Array, Rng
-from robot.classifier.neurons import Neurons
 from robot.methods.fuzzers.differential import Constraint, Differential, DifferentialFuzzer
 from robot.methods.fuzzers.neuron_search import NeuronSearch
 from robot.methods.fuzzers.search import SearchOptions
 from robot.methods.fuzzers.strategy import Strategy, Tally, any_of
 from robot.methods.subject import Subject
+from robot.models.neurons import Neurons
 
 
 class DeepXplore(NeuronSearch):

@@ -9,8 +9,6 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Record, Rng, Tensor
-from robot.classifier.adapter import Classifier
-from robot.classifier.neurons import logits_and_neurons, neurons_of
 from robot.engine import ops
 from robot.methods.fuzzers.search import Observation, SearchOptions, search, search_on
 from robot.methods.fuzzers.strategy import any_of
@@ -18,6 +16,8 @@ from robot.methods.subject import Subject
 from robot.methods.suite import Candidates
 from robot.metrics.coverage import scaled
 from robot.metrics.loss import logit_of
+from robot.models.adapter import Classifier
+from robot.models.neurons import logits_and_neurons, neurons_of
 from robot.threats.balls import PIXEL_AXES, Threat, predictions
 
 Constraint: TypeAlias = Literal["none", "light", "occlusion", "blackout"]

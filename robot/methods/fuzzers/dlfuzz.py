@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
 from robot.base.records import Array, Rng, as_items
-from robot.classifier.neurons import Neurons
 from robot.methods.fuzzers.neuron_search import NeuronSearch
 from robot.methods.fuzzers.search import NEEDS_FEEDBACK
 from robot.methods.fuzzers.strategy import Strategy, Tally, any_of, highest, places
+from robot.models.neurons import Neurons
 
 Rule: TypeAlias = Literal["often", "rarely", "weight", "threshold"]
 

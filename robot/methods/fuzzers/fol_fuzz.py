@@ -15,7 +15,6 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from robot import engine
 from robot.base.records import Array, Arrays, Rng, Tensor
-from robot.classifier.adapter import Classifier
 from robot.engine import ops
 from robot.methods.fuzzers.search import (
     NEEDS_FEEDBACK,
@@ -26,6 +25,7 @@ from robot.methods.fuzzers.search import (
 )
 from robot.methods.suite import Candidates, Suite
 from robot.metrics import loss
+from robot.models.adapter import Classifier
 from robot.threats.balls import Threat, per_image, predictions
 
 _FIRST_ORDER_ONLY = (

@@ -11,8 +11,6 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from robot import engine
 from robot.base.records import Array, Rng, Tensor
-from robot.classifier.adapter import Classifier
-from robot.classifier.neurons import Neurons, logits_and_neurons, neurons_of
 from robot.engine import ops
 from robot.methods.fuzzers.search import (
     NEEDS_FEEDBACK,
@@ -26,6 +24,8 @@ from robot.methods.subject import Subject
 from robot.methods.suite import Candidates, Suite
 from robot.metrics.coverage import scaled
 from robot.metrics.loss import log_odds, logit_of, other_logits
+from robot.models.adapter import Classifier
+from robot.models.neurons import Neurons, logits_and_neurons, neurons_of
 from robot.threats.balls import Threat, predictions
 
 _SEEDS_AT_ONCE = 256

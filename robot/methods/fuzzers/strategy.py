@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from robot.base.records import Array, Rng
-from robot.classifier.neurons import Neurons
+from robot.models.neurons import Neurons
 
 
 class Tally:

@@ -5,8 +5,6 @@ import pytest
 from scipy.special import softmax
 
 from robot import engine
-from robot.classifier.neurons import activations, neurons_of
-from robot.config import layers
 from robot.engine import keras
 from robot.methods import registry
 from robot.methods.fuzzers import adapt
@@ -17,6 +15,8 @@ from robot.methods.fuzzers.neuron_search import objective, ranked_weights
 from robot.methods.fuzzers.strategy import Tally
 from robot.methods.generators import make_suite
 from robot.methods.subject import Subject, learned, restore
+from robot.models.neurons import activations, neurons_of
+from robot.settings import layers
 from robot.threats.balls import Threat
 from tests.helpers import SHAPE, linear, linear_model, rng, split_of, wrap
 

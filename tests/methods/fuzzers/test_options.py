@@ -6,13 +6,13 @@ import hashlib
 import numpy as np
 import pytest
 
-from robot.config import layers
 from robot.hardening.corpus import Corpus
 from robot.hardening.recipe import CorpusOptions
 from robot.methods import registry
 from robot.methods.fuzzers.differential import Differential
 from robot.methods.fuzzers.search import SearchOptions
 from robot.methods.subject import Subject, bound
+from robot.settings import layers
 from robot.threats.balls import Threat
 from robot.workflows.idle_settings import MethodsInUse
 from tests.helpers import rng, smooth_model, wrap

@@ -1,0 +1,113 @@
+"""`Classifier`: raw pixels in, logits out, whatever the model takes and returns."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from robot import engine
+from robot.base.records import Array, Rng, Tensor
+from robot.engine import ops
+from robot.engine.keras_internals import reseed_random_layers
+from robot.models import batching, batchnorm
+from robot.models.abilities import Differentiable
+from robot.models.inputs import InputConvention
+from robot.models.outputs import Head, logits_of
+from robot.models.tracing import Precision, in_precision, tuned_convolutions
+from robot.models.training_record import TrainingRecord
+
+_INSET = 2e-7
+
+
+class Classifier(Differentiable):
+    """A model that can be trained: the one adapter between the algorithms and Keras."""
+
+    def __init__(self, model: Any, inputs: InputConvention, head: Head) -> None:
+        super().__init__()
+        self.model, self.inputs, self.head = model, inputs, head
+        self.mixed_precision = False
+        """Whether `retraining` may compute in 16 bits."""
+        self.record: TrainingRecord | None = None
+        self.threat: dict[str, Any] | None = None
+        self.upright = False
+        """The images that robot trains it on, the threat, and how it read image files."""
+        self.given_weights: str | None = None
+        """The hash of its weights before that training."""
+        self.draws = 1
+        """The passes of a random model over which its logits are averaged."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For another process, which compiles its own kernels."""
+        kept = "mixed_precision", "draws", "record", "threat", "upright", "given_weights"
+        state = {name: vars(self)[name] for name in kept}
+        return Classifier, (self.model, self.inputs, self.head), state
+
+    def retraining(self) -> AbstractContextManager[None]:
+        """Around the fuzzing and the updates of a cycle, which measure nothing that is quoted."""
+        return self.in_precision("mixed" if self.mixed_precision else "float32")
+
+    @contextmanager
+    def in_precision(self, precision: Precision) -> Iterator[None]:
+        earlier, self.precision = self.precision, precision
+        try:
+            yield
+        finally:
+            self.precision = earlier
+
+    def logits(self, images: Tensor, *, training: bool = False, deployed: bool = False) -> Tensor:
+        if not deployed and not training:
+            # Exactly at 0 or 1, a ReLU or a clip on the input would hide the way back inside.
+            images = images * (1 - 2 * _INSET) + _INSET
+        repeated = ops.repeat(images, self.draws, axis=0) if self.draws > 1 else images
+        precision = "deployed" if deployed else self.precision
+        with (
+            in_precision(self.model, precision),
+            tuned_convolutions(self.model),
+            nullcontext() if deployed else batchnorm.folded(self.model),
+        ):
+            fed = self.inputs.apply(repeated)
+            logits = logits_of(self.model, fed, training, self.head, deployed)
+        engine.count_passes(self.draws)
+        if self.draws > 1:
+            return ops.mean(ops.reshape(logits, (-1, self.draws, logits.shape[1])), axis=1)
+        return logits
+
+    def averaged(self, draws: int) -> "Classifier":
+        """A view whose logits, and so gradients, are the mean over passes of a random model."""
+        view = Classifier(self.model, self.inputs, self.head)
+        view.runner, view.draws = self.runner, draws
+        return view
+
+    def as_deployed(self) -> "Classifier":
+        """What a search by queries asks: the model with no scores but its own."""
+        return self
+
+    def batch_size(self, values_per_image: int) -> int:
+        return batching.batch_for(self.model, values_per_image, self.draws)
+
+    @contextmanager
+    def holding(self, weights: Sequence[Array] | None = None) -> Iterator[None]:
+        """Hold other `weights` for the block. Whatever it does, the present ones come back."""
+        present = self.get_state()
+        try:
+            if weights is not None:
+                self.set_state(weights)
+            yield
+        finally:
+            self.set_state(present)
+
+    def get_state(self) -> list[Array]:
+        """Weights, statistics and the state of random layers."""
+        return self._read_state()
+
+    @functools.cached_property
+    def _read_state(self) -> engine.Reader:
+        return engine.Reader(self.model.variables)
+
+    def set_state(self, state: Sequence[Array]) -> None:
+        for variable, value in zip(self.model.variables, state, strict=True):
+            variable.assign(value)
+
+    def reseed(self, rng: Rng) -> None:
+        """Seed dropout and the other random layers, which Keras seeds anew at every load."""
+        reseed_random_layers(self.model, rng)

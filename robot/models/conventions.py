@@ -1,0 +1,192 @@
+"""Find how a model expects its pixels, by trying the usual conventions on labelled images.
+
+A candidate is judged by its clean cross-entropy at the best temperature, since a ReLU network
+answers a wider range with sharper logits and no better ones. All candidates see the same images,
+so their losses are compared in pairs.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robot.base.records import Array
+from robot.engine.keras_internals import all_layers
+from robot.models.inputs import InputConvention
+from robot.threats.balls import predictions
+
+_RANGES = ((0, 1), (0, 255), (-1, 1), (-0.5, 0.5))
+_PUBLISHED = (
+    ((0.1307,), (0.3081,)),  # MNIST
+    ((0.286,), (0.353,)),  # Fashion-MNIST
+    ((0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616)),  # CIFAR-10
+    ((0.4377, 0.4438, 0.4728), (0.198, 0.201, 0.197)),  # SVHN
+)
+_NEAR_PUBLISHED = 0.02
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_IMAGENET_BGR_MEAN = 103.939, 116.779, 123.68
+_TEMPERATURES = 2 ** np.linspace(-6, 2, 17)
+_USUAL_LEAD = (0.5, 200)
+"""Of the top logit over the next, in a trained model."""
+_ACCURACY_SLACK = 0.05
+_LOSS_SLACK = 0.003
+_NEAR_LOSS = 1.1
+
+
+class Found(NamedTuple):
+    best: InputConvention
+    rivals: list[InputConvention]
+    """Those that fit about as well."""
+
+
+class _Candidate(NamedTuple):
+    """A convention, and how the model does under it. The losses have one value for each image."""
+
+    convention: InputConvention
+    accuracy: float
+    losses: Array
+    calibrated_losses: Array
+    is_usually_confident: bool
+
+
+def find_convention(
+    logits_for: Callable[[InputConvention], Array],
+    base: InputConvention,
+    standardised: Sequence[InputConvention],
+    labels: Array,
+    model: Any,
+    *,
+    is_random: bool = False,
+    may_standardise: bool = True,
+) -> Found:
+    """`base` with the best range, or else one of `standardised` if that is clearly better."""
+    ranges = [_tried(replace(base, low=a, high=b), logits_for, labels) for a, b in _RANGES]
+    best, rivals, is_hinted = _best_range(ranges, hinted_ranges(model), is_random)
+    if is_hinted:
+        return Found(best.convention, [])
+    tried = [_tried(one, logits_for, labels) for one in standardised]
+    tried = [one for one in tried if one.accuracy >= best.accuracy - _ACCURACY_SLACK]
+    tried = [one for one in tried if one.is_usually_confident >= best.is_usually_confident]
+    tried.sort(key=lambda one: float(one.calibrated_losses.mean()))
+    better = [one for one in tried if all(_beats(one, other) for other in (best, *rivals))]
+    if better and may_standardise and not is_random:
+        near = [one for one in tried if one is not better[0] and _comes_near(one, better[0])]
+        return Found(better[0].convention, [one.convention for one in near])
+    # A mere shift of the mean changes little, and so always comes near.
+    near = better or [one for one in tried if one.convention.std and _comes_near(one, best)]
+    return Found(best.convention, [one.convention for one in (*rivals, *near[:1])])
+
+
+def standardisations(
+    base: InputConvention, images: Array, may_swap_channels: bool
+) -> list[InputConvention]:
+    """By the images' own statistics, or the published ones that those are near; and ImageNet's."""
+    pixels = images.reshape(-1, images.shape[3])
+    mean, std = pixels.mean(axis=0, dtype=np.float64), pixels.std(axis=0, dtype=np.float64)
+    own = tuple(mean.round(4).tolist()), tuple(np.maximum(std, 1e-3).round(4).tolist())
+    alike = (pair for pair in _PUBLISHED if np.shape(pair) == np.shape(own))
+    own = next((pair for pair in alike if np.allclose(pair, own, atol=_NEAR_PUBLISHED)), own)
+    means, stds = (values[::-1] if base.bgr else values for values in own)
+    found = [
+        replace(base, mean=means, std=stds),
+        replace(base, mean=means),
+        replace(base, high=255, mean=tuple(round(255 * value, 2) for value in means)),
+    ]
+    if images.shape[3] == 3 and not base.bgr:
+        found.append(replace(base, mean=_IMAGENET[0], std=_IMAGENET[1]))
+    if images.shape[3] == 3 and (base.bgr or may_swap_channels):
+        found.append(replace(base, high=255, mean=_IMAGENET_BGR_MEAN, bgr=True))
+    return found
+
+
+def _best_range(
+    tried: list[_Candidate], hinted: Sequence[tuple[float, float]], is_random: bool
+) -> tuple[_Candidate, list[_Candidate], bool]:
+    """The best, its rivals, and whether the model's first layer settled the matter."""
+    most_accurate = max(one.accuracy for one in tried)
+    accurate = [one for one in tried if one.accuracy >= most_accurate - _ACCURACY_SLACK]
+    outdoing: list[_Candidate] = []
+    if is_random:  # A wide range drowns the model's own noise, and so wins without being right.
+        usable = [one for one in tried if one.is_usually_confident] or tried
+        most = max(one.accuracy for one in usable)
+        usable = [one for one in usable if one.accuracy >= most - _ACCURACY_SLACK]
+        accurate, outdoing = (usable, accurate) if most > most_accurate / 2 else (accurate, [])
+    # ReLU networks barely notice a factor of 255, except in the size of their logits.
+    plausible = [one for one in accurate if one.is_usually_confident] or accurate
+    lowest = min((one.calibrated_losses for one in plausible), key=np.mean)
+    as_low = [one for one in accurate if _is_as_low(one.calibrated_losses, lowest)]
+    for bounds in hinted:
+        for one in as_low:
+            if (one.convention.low, one.convention.high) == bounds:
+                return one, [], True
+    tied = [one for one in plausible if _is_as_low(one.calibrated_losses, lowest)]
+    best = tied[0] if tied[0] is tried[0] else min(tied, key=lambda one: float(one.losses.mean()))
+    lower = [o for o in accurate if not _is_as_low(best.calibrated_losses, o.calibrated_losses)]
+    close = {one.convention for one in (*tied, *lower, *outdoing)}
+    return best, [one for one in tried if one is not best and one.convention in close], False
+
+
+def _tried(
+    convention: InputConvention, logits_for: Callable[[InputConvention], Array], labels: Array
+) -> _Candidate:
+    logits = logits_for(convention)
+    top = np.sort(np.nan_to_num(logits), axis=1)[:, -2:]
+    return _Candidate(
+        convention,
+        float(np.mean(predictions(logits) == labels)),
+        _losses(logits, labels),
+        min((_losses(logits / heat, labels) for heat in _TEMPERATURES), key=np.mean),
+        bool(_USUAL_LEAD[0] < np.median(top[:, 1] - top[:, 0]) < _USUAL_LEAD[1]),
+    )
+
+
+def _losses(logits: Array, labels: Array) -> Array:
+    scores = np.nan_to_num(logits.astype(np.float64))
+    return np.asarray(np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(labels)), labels])
+
+
+def _is_as_low(losses: Array, lowest: Array) -> bool:
+    excess = losses - lowest
+    # Capped, because a few huge losses make the mean uncertain but the range clearly wrong.
+    noise = min(float(excess.std()) / len(excess) ** 0.5, 0.1 * float(lowest.mean()))
+    return bool(excess.mean() <= _LOSS_SLACK + noise)
+
+
+def _is_clearly_lower(losses: Array, others: Array) -> bool:
+    """By two standard errors of the paired difference."""
+    gain = others - losses
+    return bool(gain.mean() > _LOSS_SLACK + 2 * gain.std() / len(gain) ** 0.5)
+
+
+def _beats(one: _Candidate, other: _Candidate) -> bool:
+    """It orders the classes clearly better; or better, with logits of a clearly fitter size."""
+    own, others = one.calibrated_losses, other.calibrated_losses
+    is_better = own.mean() < others.mean() - _LOSS_SLACK
+    return _is_clearly_lower(own, others) or (
+        bool(is_better) and _is_clearly_lower(one.losses, other.losses)
+    )
+
+
+def _comes_near(one: _Candidate, best: _Candidate) -> bool:
+    is_as_good = not _beats(best, one) and _is_as_low(one.losses, _NEAR_LOSS * best.losses)
+    return is_as_good or not _is_as_low(best.calibrated_losses, one.calibrated_losses)
+
+
+def hinted_ranges(model: Any) -> list[tuple[float, float]]:
+    """The ranges that a leading Rescaling or Normalization layer suggests."""
+    for layer in all_layers(model):
+        kind = type(layer).__name__
+        if kind == "Rescaling":
+            ends = {key: np.multiply.outer(key, np.mean(layer.scale)) for key in _RANGES}
+            return [
+                key
+                for usual in ((0, 1), (-1, 1))
+                for key in _RANGES
+                if np.allclose(ends[key] + np.mean(layer.offset), usual, atol=0.02)
+            ]
+        if kind == "Normalization":
+            return [(0, 255)] if np.mean(layer.mean) > 1.5 else [(0, 1)]
+        if layer.weights and not hasattr(layer, "layers"):
+            break
+    return []

@@ -1,0 +1,59 @@
+"""The check that robot's way of calling a model gives the answers of its own `predict`."""
+
+from typing import Any
+
+import numpy as np
+
+from robot import engine
+from robot.base.errors import RobotError, blame
+from robot.base.randomness import stream
+from robot.base.records import Array, Tensor
+from robot.engine import keras, ops
+from robot.engine.keras_internals import all_layers
+from robot.models import hub
+from robot.models.adapter import Classifier
+from robot.models.outputs import as_declared, call_model
+
+_IMAGES, _NOISE, _TINY = 8, 0.01, 1e-30
+
+
+def as_predict_takes(model: Any, images: Any) -> Any:
+    """In the list or the dict that the model takes. A preprocessor takes the images alone."""
+    return as_declared(model, images) if hub.preprocessor_of(model) is None else images
+
+
+def predicted(classifier: Classifier, fed: Array) -> Any:
+    """What the model's own `predict` returns. Its random layers keep their seeds."""
+    model = classifier.model
+    with blame("The model's predict fails"), classifier.holding():
+        return model.predict(as_predict_takes(model, fed), batch_size=len(fed), verbose=0)
+
+
+def check_against_predict(classifier: Classifier, images: Array) -> None:
+    """Refuse a model whose `predict` does more than call it.
+
+    Half of the images get noise, which shows a step that leaves 8-bit images as they are.
+    """
+    model, clean = classifier.model, images[:_IMAGES]
+    noise = stream(0, "predict").uniform(-_NOISE, _NOISE, clean.shape).astype(np.float32)
+    fed = np.asarray(classifier.inputs.apply(np.concatenate([clean, (clean + noise).clip(0, 1)])))
+
+    def called(batch: Tensor) -> Tensor:
+        return ops.cast(call_model(model, batch, training=False), "float32")
+
+    compiler = engine.Compiler()
+    ours, again = (compiler(called, fed) for _ in range(2))
+    theirs = np.asarray(keras.tree.flatten(predicted(classifier, fed))[0], np.float32)
+    if ours.min() >= 0 and ours.max() <= 1:  # A sure answer shows changes only in its logarithm.
+        ours, again, theirs = (np.log(np.maximum(one, _TINY)) for one in (ours, again, theirs))
+    is_exact = all(layer.compute_dtype in ("float32", "float64") for layer in all_layers(model))
+    # A model that is random at inference cannot agree more closely than with itself.
+    size, spread = (np.nan_to_num(np.abs(one)).max() for one in (ours, again - ours))
+    slack = (2e-4 if is_exact else 5e-2) * max(size, 1) + 4 * spread
+    if theirs.size != ours.size or not np.allclose(
+        theirs.reshape(ours.shape), ours, rtol=0, atol=slack, equal_nan=True
+    ):
+        raise RobotError(
+            "model.predict gives other answers than calling the model does, so no figure would "
+            "describe it. If the model overrides predict or predict_step, move that work into call."
+        )

@@ -1,0 +1,155 @@
+"""What a neuron is: one channel of a layer's output, averaged over its positions.
+
+Every layer that the model calls counts, at any depth of nesting and once for each call, except the
+output layer and those that only reshape, rescale or randomise.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from robot import engine
+from robot.base.errors import RobotError, suggest
+from robot.base.records import Array, Tensor
+from robot.engine import keras, ops
+from robot.engine.keras_internals import is_stock_layer
+from robot.models.adapter import Classifier
+from robot.models.layer_tree import leaves
+from robot.models.tracing import replacing
+from robot.threats.balls import finite, predictions
+
+_WITHOUT_NEURONS = ("InputLayer", "Flatten", "Reshape", "Permute", "Identity", "RepeatVector")
+_FAMILIES_WITHOUT_NEURONS = ("preprocessing", "regularization")
+_ONLY_OUTPUT = "The model has no hidden Keras layer to read, so its outputs stand in as neurons."
+
+
+class NeuronLayer(NamedTuple):
+    name: str
+    width: int
+    layer: Any
+
+    def mean_weights(self) -> Array:
+        """Each neuron's mean incoming weight; zero in a layer without weights."""
+        kernels = (getattr(self.layer, name, None) for name in ("pointwise_kernel", "kernel"))
+        found = [kernel for kernel in (*kernels, *self.layer.weights) if kernel is not None]
+        kernel = np.asarray(found[0], np.float32) if found else np.zeros(0)
+        if "Transpose" in type(self.layer).__name__ and kernel.ndim > 1:
+            kernel = kernel.swapaxes(-1, -2)
+        if not kernel.size or kernel.size % self.width:
+            return np.zeros(self.width)
+        return np.asarray(kernel.reshape(-1, self.width).mean(axis=0))
+
+
+@dataclass(frozen=True)
+class Neurons:
+    """A model's layers in the order of their calls, which is that of the activations' columns."""
+
+    layers: tuple[NeuronLayer, ...]
+    last_hidden: int
+    """The layer that feeds the last one with weights."""
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(layer.width for layer in self.layers)
+
+    def __len__(self) -> int:
+        return sum(self.widths)
+
+    def per_neuron(self, by_layer: Any) -> Array:
+        return np.repeat(by_layer, self.widths)
+
+    def mean_weights(self) -> Array:
+        return np.concatenate([layer.mean_weights() for layer in self.layers])
+
+    def named(self, name: str | None) -> tuple[str, slice]:
+        """The name and columns of a layer, by default the last hidden one."""
+        names = [layer.name for layer in self.layers]
+        if name is not None and name not in names:
+            raise RobotError(
+                f"The model has no neurons in a layer '{name}'. {suggest(name, names)}"
+            )
+        at = self.last_hidden if name is None else names.index(name)
+        return names[at], slice(sum(self.widths[:at]), sum(self.widths[: at + 1]))
+
+
+_KNOWN: WeakKeyDictionary[Classifier, Neurons] = WeakKeyDictionary()
+
+
+def neurons_of(classifier: Classifier, images: Array) -> Neurons:
+    if classifier not in _KNOWN:
+        activations(classifier, images[:1])
+    return _KNOWN[classifier]
+
+
+def activations(classifier: Classifier, images: Array) -> tuple[Array, Array]:
+    """The value of every neuron for each image, and the predicted classes."""
+    logits, values = classifier.run(logits_and_neurons, images)
+    return values, predictions(logits)
+
+
+def logits_and_neurons(classifier: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:
+    """Inside a kernel, from one forward pass."""
+    with _tapped(classifier.model) as calls:
+        logits = classifier.logits(images)
+    layers: list[NeuronLayer] = []
+    columns, last_hidden, channels_first = [], 0, False
+    for layer, name, output in calls[:-1] or calls:
+        if data_format := getattr(layer, "data_format", None):
+            channels_first = data_format == "channels_first"
+        rank = len(output.shape)
+        axis = 1 if channels_first else rank - 1
+        if rank < 2 or not output.shape[axis] or output.shape[0] not in (None, images.shape[0]):
+            continue
+        positions = [other for other in range(1, rank) if other != axis]
+        values = ops.cast(output, "float32")
+        columns.append(ops.mean(values, axis=positions) if positions else values)
+        last_hidden = max(len(layers) - 1, 0) if layer.weights else last_hidden
+        layers.append(NeuronLayer(name, int(output.shape[axis]), layer))
+    if not layers:
+        raise RobotError(
+            "The model calls no Keras layer whose output can be read, so it has no neurons. "
+            "Coverage, and the fuzzers and selectors that rest on it, need them."
+        )
+    if len(calls) == 1:
+        classifier.warn(_ONLY_OUTPUT)
+    _KNOWN[classifier] = Neurons(
+        tuple(layers), len(layers) - 1 if calls[-1][0].weights else last_hidden
+    )
+    return logits, finite(ops.concatenate(columns, axis=1))
+
+
+def _is_block(layer: Any) -> bool:
+    """Keras' own layers are taken whole; models and users' blocks are opened."""
+    return isinstance(layer, keras.Model) or not is_stock_layer(layer)
+
+
+def _has_neurons(layer: Any) -> bool:
+    is_without = any(is_stock_layer(layer, family) for family in _FAMILIES_WITHOUT_NEURONS)
+    return type(layer).__name__ not in _WITHOUT_NEURONS and not is_without
+
+
+@contextmanager
+def _tapped(model: Any) -> Iterator[list[tuple[Any, str, Tensor]]]:
+    """Record outputs as layers are called, which needs no graph of the model."""
+    calls: list[tuple[Any, str, Tensor]] = []
+
+    def tap(layer: Any, name: str, call: Callable[..., Any]) -> Callable[..., Any]:
+        def recording(*arguments: Any, **options: Any) -> Any:
+            result = call(*arguments, **options)
+            output = keras.tree.flatten(result)[0]
+            if ops.is_tensor(output):
+                earlier = sum(called is layer for called, _, _ in calls)
+                calls.append((layer, f"{name}#{earlier + 1}" if earlier else name, output))
+            return result
+
+        return recording
+
+    found = leaves(model, _is_block)
+    taps = {layer: tap(layer, name, layer.call) for layer, name in found if _has_neurons(layer)}
+    with replacing("call", taps):
+        yield calls
+        calls[:] = [call for call in calls if engine.current().is_readable(call[2])]

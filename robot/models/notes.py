@@ -1,0 +1,147 @@
+"""What a model that robot saved or returned remembers: its input, its threat and its training.
+
+The notes are extra members of a `.keras` archive, which Keras ignores. A TFLite file ends in such
+an archive, as for its own labels. ONNX files have them as metadata, and HDF5 files as attributes.
+"""
+
+import io
+import json
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from robot.base.errors import RobotError, blame
+from robot.base.files import write_file
+from robot.base.records import FORMAT_VERSION, check_format
+from robot.models.adapter import Classifier
+from robot.models.inputs import InputConvention
+from robot.models.loading import file_of, fingerprint
+from robot.models.runtimes import OnnxFile, deployed_kind, onnx_note
+from robot.models.training_record import TrainingRecord, cached
+
+_CONVENTION, _TRAINING = "robot.json", "robot-data.json"
+_HDF5 = b"\x89HDF"
+
+
+class Notes(NamedTuple):
+    convention: InputConvention | None = None
+    preprocess: str | None = None
+    """The name of a function of the user's that the convention needs, and no file can hold."""
+    threat: dict[str, Any] | None = None
+    """The settings that it was hardened under: `norm` and `eps`, or `threat`."""
+    record_name: str | None = None
+    record: TrainingRecord | None = None
+    """For a model in memory."""
+    data_sha256: str | None = None
+    """Of all its data together. Release 2 wrote this in place of a record."""
+    folder: Path | None = None
+    upright: bool = False
+    """Whether its image files were turned by their EXIF tags."""
+
+    @property
+    def is_by_robot(self) -> bool:
+        return bool(self.convention or self.record_name or self.data_sha256)
+
+    def find_record(self) -> TrainingRecord | None:
+        if self.record or not self.record_name:
+            return self.record
+        return TrainingRecord.find(self.record_name, self.folder)
+
+
+_RETURNED: WeakKeyDictionary[Any, Notes] = WeakKeyDictionary()
+
+
+def remember(classifier: Classifier) -> None:
+    """For a model handed back in memory, which has no file to store its notes in."""
+    notes = Notes(classifier.inputs, threat=classifier.threat, record=classifier.record)
+    _RETURNED[classifier.model] = notes._replace(upright=classifier.upright)
+    keep_record(classifier)
+
+
+def keep_record(classifier: Classifier, folder: Path | None = None) -> None:
+    """In the cache, and in the `folder` that the model is saved to."""
+    if record := classifier.record:
+        record.cache()
+        if (weights := fingerprint(classifier.model)) != classifier.given_weights:
+            with suppress(RobotError):
+                write_file(cached(weights), with_notes(b"", classifier))
+        if folder:
+            record.save(folder)
+
+
+def notes_of_weights(weights_sha256: str) -> Notes:
+    """For a model that the user has saved again, which drops the notes in its file."""
+    return read_notes(cached(weights_sha256))
+
+
+def read_notes(source: Any, weights: str | None = None) -> Notes:
+    """Of a model in memory or of a file; with `weights`, of that file if it has any."""
+    if weights and (notes := read_notes(Path(weights))).is_by_robot:
+        return notes
+    if hasattr(source, "weights"):
+        return _RETURNED.get(source, Notes())
+    if not (path := file_of(source)) or not path.is_file():
+        return Notes()
+    with blame(f"{path} cannot be read"):
+        fed, training = (_note(path, name) or {} for name in (_CONVENTION, _TRAINING))
+        for note in filter(None, (fed, training)):
+            check_format(note["format_version"], path)
+        threat = training.get("threat") or {}
+        return Notes(
+            InputConvention.from_stored(fed) if fed else None,
+            training.get("preprocess"),
+            {key: threat[key] for key in ("norm", "eps", "threat") if key in threat} or None,
+            training.get("record"),
+            data_sha256=training.get("data_sha256"),
+            folder=path.resolve().parent,
+            upright=bool(training.get("upright")),
+        )
+
+
+def _note(path: Path, name: str) -> Any:
+    if deployed_kind(path) is OnnxFile:
+        return onnx_note(path, name)
+    with path.open("rb") as file:
+        is_hdf5 = file.read(len(_HDF5)) == _HDF5
+    if is_hdf5:
+        import h5py
+
+        with h5py.File(path) as stored:
+            return json.loads(stored.attrs.get(name, "null"))
+    if not zipfile.is_zipfile(path):
+        return None
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read(name)) if name in archive.namelist() else None
+
+
+def notes_of(classifier: Classifier) -> dict[str, str]:
+    """As JSON, by the name that each is stored under."""
+    fed, training = classifier.inputs.as_stored(), dict[str, Any]()
+    if classifier.record:
+        training = {"record": classifier.record.name, "threat": classifier.threat}
+        training["upright"] = classifier.upright
+    if not fed:
+        training["preprocess"] = getattr(classifier.inputs.preprocess, "__name__", "preprocess")
+    return {
+        name: json.dumps({"format_version": FORMAT_VERSION, **note})
+        for name, note in ((_CONVENTION, fed), (_TRAINING, training))
+        if note
+    }
+
+
+def with_notes(content: bytes, classifier: Classifier) -> bytes:
+    """Added to the HDF5 file or the archive that `content` is, or in a new archive at its end."""
+    buffer, notes = io.BytesIO(content), notes_of(classifier)
+    if content.startswith(_HDF5):
+        import h5py
+
+        with h5py.File(buffer, "r+") as stored:
+            for name in (_CONVENTION, _TRAINING):
+                stored.attrs[name] = notes.get(name, "null")
+        return buffer.getvalue()
+    with zipfile.ZipFile(buffer, "a") as archive:
+        for name, note in notes.items():
+            archive.writestr(zipfile.ZipInfo(name), note)
+    return buffer.getvalue()

@@ -1,0 +1,96 @@
+"""The result of `certify` in words and tables. A proof is never worded as an attack's figure."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from robot.base.errors import amount
+from robot.evaluation.gate import Gate
+from robot.report import verdicts
+from robot.report.requirements import shortfall
+from robot.report.tables import Table
+from robot.report.text import percent
+from robot.report.verdicts import share
+from robot.results import Measurement
+from robot.results.proofs import Bracket, ProvedRadius
+from robot.results.release import Requirement
+from robot.settings.schema import Config
+from robot.threats.protocol import ThreatModel
+
+_WIDE_GAP = 0.2
+"""A share of undecided images that calls for an explanation."""
+
+
+def requirements(bracket: Bracket, gate: Gate) -> tuple[Requirement, ...]:
+    if gate.require is None:
+        return ()
+    fault = shortfall(gate, bracket.proved, bracket.samples, gate.require)
+    requirement = Requirement(
+        name="proved",
+        demand=f"At least {share(gate.require)} proved",
+        found=f"{bracket.proved:.1%} of {bracket.samples:,} images{fault}",
+        passed=bracket.proved >= gate.require and not fault,
+    )
+    return (requirement,)
+
+
+def verdict(
+    measured: Measurement,
+    threat: ThreatModel,
+    split: str,
+    listed: Sequence[Requirement],
+    gate: Gate,
+    radius: ProvedRadius | None,
+) -> str:
+    stated, require = f"{verdicts.bracket(measured, threat, split)}.", gate.require
+    if require is None:
+        return stated
+    stated = f"Requirement of {share(require)} {'met' if listed[0].passed else 'not met'}: {stated}"
+    if measured.proof and measured.proof.proved >= require and not listed[0].passed:
+        stated += f" That is {listed[0].found}."
+    if radius and radius.eps:
+        largest = threat.with_size(radius.eps).describe()
+        hurried = "" if radius.is_finished else "; time ran out before a larger radius was settled"
+        return f"{stated} A share of {share(require)} is proved up to {largest}{hurried}."
+    if measured.clean_accuracy < require:
+        return f"{stated} No radius meets it: clean accuracy is {measured.clean_accuracy:.1%}."
+    hurried = "" if not radius or radius.is_finished else " before time ran out"
+    return f"{stated} That share was proved at no radius{hurried}." if radius else stated
+
+
+def advice(
+    brackets: Sequence[Bracket], radius: ProvedRadius | None, config: Config
+) -> Iterator[str]:
+    unfinished = max(one.unfinished for one in brackets)
+    more = f"--proof-seconds {math.ceil(4 * config.proof_seconds)}, or fewer --samples"
+    if unfinished:
+        yield (
+            f"Time ran out before {amount(unfinished, 'undecided image')} had been through every "
+            f"method. More may be proved with {more}."
+        )
+    elif radius and not radius.is_finished:
+        yield f"Time ran out in the search for the largest radius. To finish it, pass {more}."
+    last = brackets[-1]
+    if last.undecided - last.unfinished / last.samples > _WIDE_GAP or (
+        last.undecided > _WIDE_GAP > last.proved
+    ):
+        yield (
+            "Undecided is not broken: a network that was not trained against bounds proves little "
+            "at the radii that it resists. To train one: robot harden --attack proof"
+        )
+        if config.require is None:
+            yield "For the largest radius at which a share is proved, pass --require SHARE."
+
+
+def table(brackets: Sequence[Bracket]) -> Table:
+    rows = [
+        (
+            f"{one.eps:.4g}",
+            *map(percent, (one.proved, one.undecided, one.broken)),
+            *(f"{count:,}" for count in one.proved_by.values()),
+        )
+        for one in brackets
+    ]
+    heads = "Radius", "Proved", "Undecided", "Broken", "By intervals", "By CROWN", "By slopes"
+    return Table(
+        f"Each of {brackets[0].samples:,} images is proved, broken or neither", heads, rows
+    )
