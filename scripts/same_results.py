@@ -33,15 +33,15 @@ CASES = {
     "metrics": f"evaluate {_TINY} --attack standard --metrics --set clever.images=1",
     "certify": "certify --model mnist-proved --data small.npz --samples 20 --out out",
     "steps": f"{_SUITE} select suite.npz --out kept.npz && retrain kept.npz {_TINY} --epochs 1",
-    "coverage": f"coverage {_TINY}",
+    "coverage": "coverage --data small.npz --samples 40",
     "train": "train --data small.npz --architecture lenet1 --epochs 1",
     "compare": f"compare {_TINY} --seeds 1 --passes 1200 --no-controls "
     "--set compare.cascade_samples=0 --set compare.curve_samples=30 --set compare.checkpoints=1 "
     "--set compare.testing.samples=64",
-    "study": f"study {_TINY} --models lenet1@0.5 --designs criteria,contest --set train.epochs=4 "
+    "study": f"study {_TINY} --models lenet1 --designs criteria,contest --set train.epochs=12 "
     "--set study.contest.tests=256 --set study.criteria.suites=1 --set clever.images=1",
 }
-_VARIES = re.compile(r"second|\.cc$|paths|format_version|file_sha256|\.proof\.|\.repeat$")
+_VARIES = re.compile(r"second|\.cc$|paths|format_version|file_sha256|\.repeat$")
 
 
 def flattened(value, key=""):
@@ -104,6 +104,7 @@ def main(revision, *names):
 
 
 if __name__ == "__main__":
-    sys.exit(
-        run_cases(sys.argv[2], sys.argv[3:]) if sys.argv[1] == "--run" else main(*sys.argv[1:])
-    )
+    if sys.argv[1] == "--run":
+        run_cases(sys.argv[2], sys.argv[3:])
+    else:
+        sys.exit(main(*sys.argv[1:]))

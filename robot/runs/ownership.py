@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from robot import migrate
 from robot.base.errors import RobotError, blame
 from robot.base.files import PARTIAL_PREFIX, sha256_of, write_file, writing
 
@@ -77,7 +78,7 @@ class ModelFiles:
             with blame(f"{self._list} is damaged"):
                 self._hashes = dict(json.loads(self._list.read_bytes()))
         else:
-            self._hashes, self._unsure = _of_an_earlier_release(summaries)
+            self._hashes, self._unsure = migrate.models_of_a_run(summaries)
 
     def _is_foreign(self, path: Path) -> bool:
         if path.is_symlink():
@@ -154,20 +155,3 @@ def _hash_of(path: Path) -> str:
         return sha256_of(path)
     listed = [(inner.name, _hash_of(inner)) for inner in sorted(path.iterdir())]
     return hashlib.sha256(repr(listed).encode()).hexdigest()
-
-
-def _of_an_earlier_release(summaries: Iterable[Path]) -> tuple[dict[str, list[str]], set[str]]:
-    """A summary gives the hash of the model and of each export, and only names the other files."""
-    hashes: dict[str, list[str]] = {}
-    named = set()
-    for summary in summaries:
-        with suppress(RobotError), blame("A summary is missing or damaged"):
-            stored = json.loads(summary.read_bytes())
-            for role in stored["paths"].keys() - {"run", "report", "tensorboard"}:
-                name, key = Path(stored["paths"][role]).name, role.replace("model", "hardened")
-                if known := stored["provenance"].get(f"{key}_file_sha256"):
-                    hashes.setdefault(name, []).append(known)
-                else:
-                    named.add(name)
-    # A run that was killed as it finished has a model, but no summary.
-    return hashes, named | ({"model.keras", "model.h5", "model.weights.h5"} - hashes.keys())

@@ -16,11 +16,11 @@ from robot.base.setting_limits import MAX_FILE_BYTES, MAX_FILES
 from robot.data import named
 from robot.evaluation.levels import CASCADE, LEVELS, PROOF, STANDARD
 from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS
+from robot.migrate import as_it_ran, without_retired
 from robot.models.loading import is_deployed
 from robot.models.notes import read_notes
 from robot.settings.anchoring import anchored, with_short_home
 from robot.settings.fields import norm_name
-from robot.settings.migrate import as_it_ran, without_retired
 from robot.settings.named_code import refuse_unasked
 from robot.settings.schema import Config
 from robot.settings.yaml_text import Values as Values

@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from robot import migrate
 from robot.base.errors import RobotError, blame
 from robot.base.files import write_file
 from robot.base.records import merged
 from robot.hardening.checkpoint import Progress, ramp
 from robot.report.tensorboard import logged_configuration
 from robot.runs import rundir
-from robot.settings import layers, migrate
+from robot.settings import layers
 from robot.settings.named_code import refuse_unasked
 from robot.settings.resuming import refusal
 from robot.settings.schema import Config
