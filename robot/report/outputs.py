@@ -1,6 +1,7 @@
 """The ways in which a result leaves robot: on the console, and as the files of a run folder."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from rich.console import Console
@@ -10,7 +11,7 @@ from robot.base.records import Record
 from robot.experiments.study import analyses
 from robot.report import closing, comparison, for_ci, steps, study
 from robot.report.comparison_page import EXPORTS
-from robot.report.html import write_report
+from robot.report.html import read_result, write_report
 from robot.report.testing import testing_csv
 from robot.results import Certification, Comparison, Evaluation, Hardening, Study
 from robot.results.study import COEFFICIENTS
@@ -71,3 +72,8 @@ def publish(run: rundir.RunFolder, result: _Stored) -> _Stored:
         write_file(run / "summary.md", for_ci.markdown(result))
     write_file(run / rundir.SUMMARY, result.to_json())
     return result
+
+
+def rebuild(folder: Path) -> Path:
+    """Write a finished run's report again, from its folder alone, and return the report's path."""
+    return write_report(rundir.RunFolder(folder), read_result(folder))
