@@ -98,14 +98,12 @@ def gradients_a_second(loop: Loop) -> float:
 
 
 def compare_places(loop: Loop, _: object) -> None:
-    """In turns, so that all three meet the same noise."""
-    found: dict[str, list[dict[str, float]]] = {"nothing": [], "weights": [], "all": []}
+    """In turns, so that both meet the same noise."""
+    found: dict[str, list[dict[str, float]]] = {"nothing": [], "weights": []}
     for _turn in range(TURNS):
         for staying, rows in found.items():
             engine.prefer(None, accelerate=staying != "nothing")
-            placed = engine.as_resident if staying == "all" else np.asarray
-            with mock.patch.object(engine, "as_resident", placed):
-                rows.append(time_cycles(loop))
+            rows.append(time_cycles(loop))
     print(f"{engine.describe()}\n| On the device | ms a cycle | Waiting or fetching | kB fetched |")
     for staying, rows in found.items():
         times = sorted(row["ms"] for row in rows)

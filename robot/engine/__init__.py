@@ -6,16 +6,6 @@ and the switches are always set before an engine reads them.
 
 from robot.engine.gradients import NoGradientError, descend, input_gradient
 from robot.engine.kernels import Compiler, Reader, count_passes, flatten, pack
-from robot.engine.resident import (
-    Resident,
-    as_images,
-    as_resident,
-    as_tensors,
-    is_array,
-    is_resident,
-    padded_size,
-    per_row,
-)
 from robot.engine.startup import (
     Backend,
     chosen_backend,
@@ -35,10 +25,6 @@ __all__ = [
     "Compiler",
     "NoGradientError",
     "Reader",
-    "Resident",
-    "as_images",
-    "as_resident",
-    "as_tensors",
     "chosen_backend",
     "count_passes",
     "current",
@@ -47,14 +33,10 @@ __all__ = [
     "flatten",
     "input_gradient",
     "is_accelerated",
-    "is_array",
     "is_installed",
-    "is_resident",
     "keras",
     "ops",
     "pack",
-    "padded_size",
-    "per_row",
     "prefer",
     "start",
     "versions",

@@ -95,10 +95,6 @@ def compile_kernel(
     return call
 
 
-def send(array: Array) -> Tensor:
-    return jax.device_put(array)
-
-
 def fetch(tensors: Sequence[Tensor]) -> list[Array]:
     return list(jax.device_get(list(tensors)))
 

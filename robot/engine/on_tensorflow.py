@@ -83,10 +83,6 @@ def _without_xla(message: str) -> str:
     )
 
 
-def send(array: Array) -> Tensor:
-    return tf.identity(array)
-
-
 def fetch(tensors: Sequence[Tensor]) -> list[Array]:
     return [np.asarray(tensor) for tensor in tensors]
 

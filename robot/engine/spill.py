@@ -10,7 +10,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from robot import engine
 from robot.base.errors import RobotError
 from robot.base.files import cache_folder, writing
 from robot.base.records import Array
@@ -78,14 +77,10 @@ def by_pieces(make: Callable[[slice], Array], shape: tuple[int, ...]) -> Array:
 
 def mapped(function: Callable[..., Array], *arrays: Array) -> Array:
     """`function`, which treats each row by itself, on all rows."""
-    if any(map(engine.is_resident, arrays)):
-        return function(*arrays)
     return by_pieces(lambda rows: function(*(array[rows] for array in arrays)), arrays[0].shape)
 
 
 def take(array: Array, rows: Array) -> Array:
-    if engine.is_resident(array):
-        return array[rows]
     if array.nbytes < LARGE and array.nbytes * np.size(rows) < LARGE * max(len(array), 1):
         return np.asarray(array[rows])
     numbers = np.arange(len(array))[rows] if _is_mask_or_slice(rows) else np.asarray(rows)
@@ -97,8 +92,6 @@ def _is_mask_or_slice(rows: Any) -> bool:
 
 
 def concatenate(parts: Sequence[Array]) -> Array:
-    if any(map(engine.is_resident, parts)):
-        return np.concatenate(parts)
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
     return np.concatenate(parts, out=empty(shape, np.result_type(*{p.dtype for p in parts})))
 

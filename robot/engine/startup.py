@@ -55,9 +55,6 @@ class Engine(Protocol):
         If it cannot be accelerated as asked, it runs all the same, and says so in `notes`.
         """
 
-    def send(self, array: Array) -> Tensor:
-        """To the device."""
-
     def fetch(self, tensors: Sequence[Tensor]) -> list[Array]:
         """From the device, with one wait for all. The arrays may be read-only."""
 
@@ -203,7 +200,7 @@ def start() -> Any:
 
 
 def is_accelerated() -> bool:
-    """Kernels go through XLA, and a cycle's images and weights stay on the device."""
+    """Kernels go through XLA, and copies of the weights stay on the device."""
     return bool(current().gpu) if _wishes.accelerate is None else _wishes.accelerate
 
 

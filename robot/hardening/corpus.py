@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robot import engine
 from robot.base.records import Array, Rng
 from robot.engine import spill
 from robot.hardening import steering
@@ -175,8 +174,6 @@ class Corpus:
         shape = count, *threat.member_shape(images.shape[1:])
         is_random = self._traits.random_start
         changes = threat.draw(images.shape, rng) if is_random else np.zeros(shape, np.float32)
-        if engine.is_resident(images) and shape == images.shape:
-            changes = engine.as_resident(changes)
         return self._unvisited(images, labels, rows, changes, np.zeros(count, np.int64))
 
     def _unvisited(self, *columns: Array) -> Seeds:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robot import engine
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays, Rng
 from robot.data.dataset import Split
@@ -35,10 +34,7 @@ class SeedSource:
         self.reset()
 
     def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
-        """Augmented training images, with their labels and their rows.
-
-        On a GPU the images of a fresh cycle are resident there, and so is all that is made of them.
-        """
+        """Augmented training images, with their labels and their rows."""
         rows, train = self._rows(count, rng), self._train
         images = spill.by_pieces(
             lambda some: self.through_own_layers(
@@ -46,8 +42,6 @@ class SeedSource:
             ),
             (count, *train.shape),
         )
-        if engine.is_accelerated() and not self._recipe.rules.keeps_all_tests:
-            images = engine.as_resident(images) if images.nbytes < spill.LARGE else images
         return images, train.labels[rows], rows
 
     def augmented(self, images: Array, rng: Rng) -> Array:

@@ -120,15 +120,13 @@ class Trainer:
         weights = weights / weights.mean() * (1 if batch.weights is None else batch.weights)
         columns = [images, weights.astype(np.float32), labels]
         try:
-            task = loss, for_images, rate, *engine.as_tensors(columns)
+            task = loss, for_images, rate, *columns
             value, *gradients = self._compiler.launch(self._update, *task)
         except Exception as error:
             self._largest_batch = batching.halved(len(labels), error, self.classifier.notes)
             return self._launch(batch, *options)
         self.classifier.runner.passes += self._compiler.passes_per_image * len(images)
         self.classifier.runner.on_batch(len(images))
-        if engine.is_resident(images):
-            return [(value, *(engine.Resident.of_tensor(one, len(labels)) for one in gradients))]
         return [(value, *engine.current().fetch(gradients))]
 
     def _update(

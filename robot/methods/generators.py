@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robot import engine
 from robot.base.errors import RobotError
-from robot.base.records import Array, Rng, Tensor
+from robot.base.records import Array, Rng
 from robot.base.usercode import is_built_in
 from robot.methods.suite import Candidates, Generator, Suite
 from robot.metrics.loss import FolForm
 from robot.models.adapter import Classifier
-from robot.threats.balls import PIXEL_AXES
 from robot.threats.protocol import ThreatModel
 
 _FAR_OUT_OF_RANGE = 32
@@ -59,8 +57,6 @@ class Traits(NamedTuple):
     """How many seeds a slow fuzzer takes under `paper`, in place of all training images."""
     portions_at_once: int = 1
     """Of 128 seeds each, when it fuzzes a model that is not being trained."""
-    takes_resident: bool = False
-    """For built-in methods alone: it can work on images that stay on the device."""
     reads_fol: bool = True
     """A selector that does not is spared the gradient pass behind FOL in a comparison."""
     takes_earlier_scores: bool = False
@@ -95,7 +91,7 @@ def propose(
     rng: Rng,
 ) -> Candidates:
     """`generator.generate` on copies, with the shape of its answer checked."""
-    found = generator.generate(classifier, _copy_for(generator, seeds), labels.copy(), threat, rng)
+    found = generator.generate(classifier, np.array(seeds), labels.copy(), threat, rng)
     return _checked(found, generator, seeds, threat)
 
 
@@ -111,10 +107,10 @@ def make_suite(
 ) -> Suite:
     """Fuzz the seeds, from `starts` if there are any, and score the tests."""
     if starts is None:
-        task = classifier, _copy_for(generator, seeds), labels.copy(), threat, rng
+        task = classifier, np.array(seeds), labels.copy(), threat, rng
         found: Any = generator.generate(*task)
     else:
-        copies = _copy_for(generator, starts), classifier, _copy_for(generator, seeds)
+        copies = np.array(starts), classifier, np.array(seeds)
         found = Traits.of(generator).generate_from(*copies, labels.copy(), threat, rng)
     return _scored(found, generator, classifier, seeds, labels, threat, form, rescore=False)
 
@@ -133,7 +129,7 @@ def visit(
     `task` is the generator's memory of the seeds, their starts, the seeds and their labels.
     """
     (memory, starts, seeds, labels), traits = task, Traits.of(generator)
-    starts, copies = _copy_for(generator, starts), _copy_for(generator, seeds)
+    starts, copies = np.array(starts), np.array(seeds)
     arguments = starts, classifier, copies, labels.copy(), threat, rng
     if traits.revisit:
         found, promising = traits.revisit(memory, *arguments)
@@ -167,23 +163,17 @@ def _scored(
             return found
     found, traits = _checked(found, generator, seeds, threat), Traits.of(generator)
     is_watched = _STRAYS not in classifier.notes and not traits.proposes_members
-    if is_watched and not engine.per_row(_is_near_range, found.images).all():
+    if is_watched and not (np.abs(found.images) < _FAR_OUT_OF_RANGE).all():
         classifier.warn(_STRAYS)
     # The other forms of FOL maximise over a ball, and mean nothing outside one.
     form = "norm" if form and traits.leaves_ball else form
     return Suite.score(classifier, found, seeds, labels, threat, form, not traits.leaves_ball)
 
 
-def _copy_for(generator: Generator, images: Array) -> Array:
-    """In NumPy, unless the generator is known to leave images on the device."""
-    stays = is_built_in(generator) and Traits.of(generator).takes_resident
-    return images.copy() if stays else np.array(images)
-
-
 def _checked(found: Any, generator: Generator, seeds: Array, threat: ThreatModel) -> Candidates:
     found = (found.tests, found.seed_indices) if isinstance(found, Suite) else found
     images, rows = found if isinstance(found, tuple) else (found, np.arange(len(seeds)))
-    images, rows = engine.as_images(images), np.asarray(rows, np.int64)
+    images, rows = np.asarray(images, np.float32), np.asarray(rows, np.int64)
     if not images.size and not rows.size:
         return Candidates(seeds[:0], rows.reshape(0))
     shape = threat.member_shape(seeds.shape[1:])
@@ -194,7 +184,3 @@ def _checked(found: Any, generator: Generator, seeds: Array, threat: ThreatModel
             "seed."
         )
     return Candidates(images, rows)
-
-
-def _is_near_range(library: Any, images: Tensor) -> Tensor:
-    return library.all(library.abs(images) < _FAR_OUT_OF_RANGE, axis=PIXEL_AXES)

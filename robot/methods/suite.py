@@ -114,7 +114,7 @@ class Suite:
         if not len(rows):
             nothing = np.empty(0)
             return cls(seeds[:0], rows, labels[:0], labels[:0], nothing, nothing, nothing)
-        images = engine.as_images(candidates.images)
+        images = np.asarray(candidates.images, np.float32)
         if isinstance(threat, NaturalChanges):
             members = threat.members_of(images, seeds)
             task = members, np.asarray(spill.take(seeds, rows)), labels[rows]

@@ -1,16 +1,13 @@
 """How many images go through a model at once."""
 
-import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from robot import engine
 from robot.base.errors import RobotError
-from robot.base.records import Array, Tensor
-from robot.engine import spill
+from robot.base.records import Array
 from robot.engine.keras_internals import all_layers, known_shapes
 from robot.models import hub
 
@@ -72,7 +69,7 @@ def padded(start: int, stop: int, size: int) -> slice | Array:
     """Rows for one batch. Each new size costs the engine memory, or under XLA a compilation."""
     count = stop - start
     if engine.current().fixed_shapes or engine.is_accelerated():
-        wanted = engine.padded_size(count)
+        wanted = padded_size(count)
     else:
         # On a lone image, oneDNN takes a hundred times as long over a MobileNet as on two.
         wanted = count + -count % 8 if size > 32 else max(count, 2)
@@ -80,25 +77,6 @@ def padded(start: int, stop: int, size: int) -> slice | Array:
     return np.arange(start, stop + spare).clip(max=stop - 1) if spare else slice(start, stop)
 
 
-class Results:
-    """A kernel's results for `count` rows, which arrive a batch at a time."""
-
-    def __init__(self, count: int, images_stay: bool) -> None:
-        self._count, self._images_stay = count, images_stay
-        self._fetched: dict[int, Array] = {}
-        self._staying: dict[int, list[Array]] = {}
-
-    def add(self, batch: Sequence[Tensor], start: int, stop: int) -> None:
-        stays = [self._images_stay and len(tensor.shape) == 4 for tensor in batch]
-        wanted = {at: tensor for at, tensor in enumerate(batch) if not stays[at]}
-        for at, rows in zip(wanted, engine.current().fetch(list(wanted.values())), strict=True):
-            if at not in self._fetched:
-                self._fetched[at] = spill.empty((self._count, *rows.shape[1:]), rows.dtype)
-            self._fetched[at][start:stop] = rows[: stop - start]
-        for at in itertools.compress(range(len(batch)), stays):
-            images = engine.Resident.of_tensor(batch[at], stop - start)
-            self._staying.setdefault(at, []).append(images)
-
-    def whole(self) -> list[Array]:
-        columns = self._fetched | {at: np.concatenate(p) for at, p in self._staying.items()}
-        return [columns[at] for at in sorted(columns)]
+def padded_size(count: int) -> int:
+    """XLA compiles anew for each number of rows, so only powers of two are used."""
+    return max(1 << (count - 1).bit_length(), 32)

@@ -16,7 +16,7 @@ from robot.base.records import Array, Tensor
 from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers, is_stock_layer
 from robot.models.adapter import Classifier
-from robot.models.batching import padded
+from robot.models.batching import padded, padded_size
 from robot.models.layer_tree import leaves
 from robot.models.outputs import takes_training
 from robot.models.tracing import replacing
@@ -96,7 +96,7 @@ class OwnAugmentation:
         """The layers draw from their own seeds, which `Classifier.reseed` sets."""
         if not self._steps or not (count := len(images)):
             return images
-        rows = padded(0, count, engine.padded_size(count))
+        rows = padded(0, count, padded_size(count))
         return np.asarray(self._compiler(self._changed, images[rows])[:count])
 
     def _changed(self, images: Tensor) -> Tensor:

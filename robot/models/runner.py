@@ -4,7 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from robot import engine
+from robot.base.records import Array
+from robot.engine import spill
 from robot.models import batching
 
 
@@ -19,13 +23,9 @@ class Runner:
         self._batch_sizes: dict[tuple[object, int], int] = {}
 
     def run(self, kernel: Callable[..., Any], model: Any, arguments: tuple[Any, ...]) -> Any:
-        """`kernel(model, *arguments)` on slices of the arrays among `arguments`.
-
-        `model` is a `Differentiable`. If any array is resident on the device, so are the images
-        among the results.
-        """
+        """`kernel(model, *arguments)` on slices of the arrays among `arguments`."""
         leaves = engine.flatten(arguments)
-        arrays = list(filter(engine.is_array, leaves))
+        arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
         count, values = len(arrays[0]), max(math.prod(array.shape[1:]) for array in arrays)
         if (key := (model, values)) not in self._batch_sizes:
             self._batch_sizes[key] = model.batch_size(values)
@@ -33,20 +33,23 @@ class Runner:
             self._compilers.setdefault(model.precision, engine.Compiler(self.notes)),
             0,
         )
-        results = batching.Results(count, any(map(engine.is_resident, arrays)))
+        results: list[Array] = []
         while start < count:
             size = self._batch_sizes[key]
             stop = min(start + size, count)
             rows = batching.padded(start, stop, size)
-            sliced = [leaf[rows] if engine.is_array(leaf) else leaf for leaf in leaves]
+            sliced = [leaf[rows] if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
             try:
-                batch = engine.pack(arguments, engine.as_tensors(sliced))
+                batch = engine.pack(arguments, sliced)
                 part = compiler.launch(kernel, model, *batch)
-                results.add(engine.flatten(part), start, stop)
+                fetched = engine.current().fetch(engine.flatten(part))
             except Exception as error:
                 self._batch_sizes[key] = batching.halved(size, error, self.notes)
                 continue
+            results = results or [spill.empty((count, *a.shape[1:]), a.dtype) for a in fetched]
+            for whole, some in zip(results, fetched, strict=True):
+                whole[start:stop] = some[: stop - start]
             self.passes += compiler.passes_per_image * (stop - start)
             self.on_batch(stop - start)
             start = stop
-        return engine.pack(part, results.whole())
+        return engine.pack(part, results)

@@ -83,7 +83,7 @@ class Threat(NamedTuple):
 
     def apply(self, members: Array, seeds: Array) -> Array:
         """clip(seed + eps * member), where a member is a point of the ball of radius 1."""
-        return engine.per_row(_changed, seeds, members, np.float32(self.eps))
+        return np.asarray(np.clip(seeds + np.float32(self.eps) * members, 0.0, 1.0))
 
     def member_shape(self, image_shape: tuple[int, ...]) -> tuple[int, ...]:
         return image_shape
@@ -92,7 +92,7 @@ class Threat(NamedTuple):
         return self.apply(members, seeds)
 
     def members_of(self, tests: Array, seeds: Array) -> Array:
-        return engine.per_row(_change, seeds, tests, np.float32(self.eps))
+        return np.asarray((tests - seeds) / np.float32(self.eps))
 
     def random_start(self, seeds: Array, rng: Rng) -> Array:
         """A uniform draw from each seed's ball, clipped to the pixel range."""
@@ -124,14 +124,6 @@ class Threat(NamedTuple):
         return f"{name} radius {self.eps:.4g} ({self.eps * 255:.4g}/255)"
 
 
-def _change(library: Any, images: Tensor, tests: Tensor, eps: Tensor) -> Tensor:
-    return (tests - images) / eps
-
-
-def _changed(library: Any, images: Tensor, changes: Tensor, eps: Tensor) -> Tensor:
-    return library.clip(images + eps * changes, 0.0, 1.0)
-
-
 def random_start(threat: ThreatModel, seeds: Array, rng: Rng) -> Array:
     """Each seed under a random member of the threat, drawn from a stream of that seed's own."""
     shape = (1, *seeds.shape[1:])
@@ -142,22 +134,22 @@ def distance(candidates: Array, seeds: Array, norm: Norm | Literal["l0"]) -> Arr
     """How far each candidate lies from its seed. L0 counts pixels changed in any channel."""
     if np.shape(candidates) != np.shape(seeds):
         candidates, seeds = np.broadcast_arrays(candidates, seeds)
-    return spill.mapped(lambda *some: engine.per_row(_distance, *some, norm), candidates, seeds)
+    return spill.mapped(lambda some, theirs: _distance(some, theirs, norm), candidates, seeds)
 
 
 def magnitude(images: Array, norm: Norm | Literal["l0"]) -> Array:
     """How far each image lies from black."""
-    return spill.mapped(lambda some: engine.per_row(_distance, some, 0.0, norm), images)
+    return spill.mapped(lambda some: _distance(some, 0.0, norm), images)
 
 
-def _distance(library: Any, candidates: Tensor, seeds: Tensor, norm: str) -> Any:
-    change = library.abs(candidates - seeds)
+def _distance(candidates: Array, seeds: Array | float, norm: str) -> Any:
+    change = np.abs(candidates - seeds)
     if norm == "l0":
-        changed = library.array(library.any(change > 1e-5, axis=3), "float32")
-        return library.sum(changed, axis=(1, 2))
+        changed = np.array(np.any(change > 1e-5, axis=3), "float32")
+        return np.sum(changed, axis=(1, 2))
     if norm == "linf":
-        return library.max(change, axis=PIXEL_AXES)
-    return library.sqrt(library.sum(library.square(change), axis=PIXEL_AXES))
+        return np.max(change, axis=PIXEL_AXES)
+    return np.sqrt(np.sum(np.square(change), axis=PIXEL_AXES))
 
 
 def predictions(logits: Array) -> Array:

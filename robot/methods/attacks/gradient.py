@@ -5,12 +5,11 @@ Unlike the papers, m is the log-odds of a wrong class. Its gradient points the s
 cross-entropy's, and does not underflow on a confident model.
 """
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from robot import engine
 from robot.base.records import Array, Record, Rng, Tensor
 from robot.methods.generators import propose
 from robot.methods.suite import Candidates, Suite
@@ -22,8 +21,6 @@ from robot.threats.protocol import ThreatModel
 
 class FGSM(Record):
     """One gradient step of the full radius."""
-
-    takes_resident: ClassVar[bool] = True
 
     random_start: bool = False
 
@@ -37,8 +34,6 @@ class FGSM(Record):
 
 class PGD(Record):
     """Projected gradient steps; proposes the last iterate, or an earlier one that failed."""
-
-    takes_resident: ClassVar[bool] = True
 
     steps: PositiveInt = 10
     step_size: PositiveFloat = 1 / 6
@@ -58,14 +53,14 @@ class PGD(Record):
         for _ in range(self.steps):
             moved, margins = classifier.run(_climb, threat, self.step_size, point, seeds, labels)
             if (worse := margins > worst_margin).any():
-                worst = engine.per_row(_either, worse, point, worst)
+                worst = _either(worse, point, worst)
                 worst_margin[worse] = margins[worse]
             point = moved
         # The last step may have stepped back out of a failure.
         fall_back = worst_margin > 0
         if fall_back.any():
             fall_back[fall_back] = classifier.predict(point[fall_back]) == labels[fall_back]
-        return Candidates.one_per_seed(engine.per_row(_either, fall_back, worst, point))
+        return Candidates.one_per_seed(_either(fall_back, worst, point))
 
     def generate_from(
         self,
@@ -101,8 +96,6 @@ class NFGSM(Record):
 class FGSMAndPGD(Record):
     """One FGSM and one PGD test for each seed: the paper's attack pool."""
 
-    takes_resident: ClassVar[bool] = True
-
     fgsm: FGSM = FGSM()
     pgd: PGD = PGD()
 
@@ -113,8 +106,8 @@ class FGSMAndPGD(Record):
         return Candidates.joined(pools)
 
 
-def _either(library: Any, is_first: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    return library.where(is_first[:, None, None, None], first, second)
+def _either(is_first: Array, first: Array, second: Array) -> Array:
+    return np.where(is_first[:, None, None, None], first, second)
 
 
 def _climb(

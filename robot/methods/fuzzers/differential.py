@@ -54,8 +54,6 @@ class Differential(Record):
 class DifferentialFuzzer:
     """Keeps one coverage for each model, which only a disagreement adds to."""
 
-    takes_resident = True
-
     def __init__(
         self, options: Differential, constraint: Constraint, steps: SearchOptions, subject: Subject
     ) -> None:

@@ -85,8 +85,6 @@ class NeuronSearch(SearchOptions):
 class NeuronFuzzer:
     """One of the three fuzzers, with what it has learned in a run."""
 
-    takes_resident = True
-
     def __init__(self, options: NeuronSearch, neurons: Neurons) -> None:
         self.options, self.neurons, self.leaves_ball = options, neurons, options.leaves_ball
         self.seeds_done, self.random_start = 0, options.random_start

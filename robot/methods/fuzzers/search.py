@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -46,8 +46,6 @@ class Guide(Protocol):
 
 
 class SearchOptions(Record):
-    takes_resident: ClassVar[bool] = True
-
     iterations: PositiveInt = 3
     """Steps from each popped item."""
     queue_depth: PositiveInt = 1
