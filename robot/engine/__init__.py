@@ -4,8 +4,16 @@
 and the switches are always set before an engine reads them.
 """
 
-from robot.engine.gradients import NoGradientError, descend, input_gradient
-from robot.engine.kernels import Compiler, Reader, count_passes, flatten, pack
+from robot.engine.kernels import (
+    Compiler,
+    NoGradientError,
+    Reader,
+    count_passes,
+    descend,
+    flatten,
+    input_gradient,
+    pack,
+)
 from robot.engine.startup import (
     Backend,
     chosen_backend,

@@ -16,33 +16,33 @@ from robot.engine.startup import keras, start
 
 @functools.cache
 def _module(name: str) -> Any:
-    start()  # Sets its switches before Keras is imported.
+    start()  # This sets the switches before Keras is imported.
     return importlib.import_module(f"keras.src.{name}")
 
 
 def all_layers(model: Any) -> list[Any]:
-    """The model and every layer in it, at any depth, parents first."""
+    """Return the model and every layer in it, at any depth, parents first."""
     return list(model._flatten_layers())
 
 
 def direct_layers(layer: Any) -> list[Any]:
-    """The layers that a model, or any other layer, holds itself."""
+    """Return the layers that a model, or any other layer, holds itself."""
     return list(layer._flatten_layers(include_self=False, recursive=False))
 
 
 def is_stock_layer(layer: Any, family: str = "") -> bool:
-    """Whether Keras defines its class, in the `family` such as `preprocessing` if one is given."""
+    """Return whether Keras defines its class, in a `family` such as `preprocessing` if given."""
     return bool(type(layer).__module__.startswith(f"keras.src.layers.{family}"))
 
 
 def known_shapes(layer: Any) -> list[Any]:
-    """Of its outputs in its latest symbolic call, or else of the input that built it."""
+    """Return the output shapes of its latest symbolic call, or else the shape that built it."""
     traced = [tensor.shape for node in layer._inbound_nodes[-1:] for tensor in node.output_tensors]
     return traced or list((layer._build_shapes_dict or {}).values())[:1]
 
 
 def input_structure(model: Any) -> Any:
-    """The tensor, list or dict that a functional model was declared with, or `None`."""
+    """Return the tensor, list or dict that a functional model was declared with, or `None`."""
     return getattr(model, "_inputs_struct", None)
 
 
@@ -51,12 +51,12 @@ def has_graph(block: Any) -> bool:
 
 
 def graph_of(sequential: Any) -> Any:
-    """The functional model behind a Sequential one, or `None` if it has no input shape."""
+    """Return the functional model behind a Sequential one, or `None` if that is not built."""
     return getattr(sequential, "_functional", None)
 
 
 def calls_in_order(graph: Any) -> Iterator[Any]:
-    """The nodes of a graph, each after those that feed it."""
+    """Yield the nodes of a graph, each after those that feed it."""
     for depth in sorted(graph._nodes_by_depth, reverse=True):
         yield from graph._nodes_by_depth[depth]
 
@@ -67,7 +67,7 @@ def save_to_buffer(model: Any, buffer: IO[bytes]) -> None:
 
 
 def operation_classes() -> dict[str, Any]:
-    """The classes behind `keras.ops`, by the names under which an `.h5` file stores them."""
+    """Return the classes behind `keras.ops`, by the names under which an `.h5` file stores them."""
     return {
         name: value
         for family in ("numpy", "nn", "core")
@@ -77,45 +77,45 @@ def operation_classes() -> dict[str, Any]:
 
 
 def tensorflow_image_operations() -> Any:
-    """The module whose `resize` is behind `keras.ops.image.resize` and the resizing layers."""
+    """Return the module whose `resize` serves `keras.ops.image` and the resizing layers."""
     backend = _module("backend.tensorflow")
     return getattr(backend, "ops", backend).image  # Keras 3.16 has it under `ops`.
 
 
 def lambda_globals() -> dict[str, Any]:
-    """The names that a lambda sees once Keras has revived it from a file."""
+    """Return the names that a lambda sees once Keras has revived it from a file."""
     names: dict[str, Any] = vars(_module("utils.python_utils"))
     return names
 
 
 def keras_2_backend() -> Any:
-    """What a lambda from Keras 2 means by `K`."""
+    """Return what a lambda from Keras 2 means by `K`."""
     return _module("legacy.backend")
 
 
 def current_scope() -> Any:
-    """The innermost `keras.StatelessScope` that is open, or `None`."""
+    """Return the innermost `keras.StatelessScope` that is open, or `None`."""
     return _module("backend.common.stateless_scope").get_stateless_scope()
 
 
 def stored_value(variable: Any) -> Tensor:
-    """Whatever scope is open. `variable.value` would ask the scope."""
+    """Read a variable past any open scope, which `variable.value` would ask."""
     return variable._value
 
 
 def store_value(variable: Any, value: Tensor) -> None:
-    """Without the checks and the cast of `assign`, which take longer than a small kernel."""
+    """Skip the checks and the cast of `assign`, which take longer than a small kernel."""
     variable._value = value
 
 
 def undecayed(optimizer: Any) -> tuple[str | None, bool]:
-    """The pattern of names that it spares weight decay, and whether it spares listed variables."""
+    """Return the pattern of names that it never decays, and whether it lists such variables."""
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
     return pattern and pattern.pattern, bool(getattr(optimizer, "_exclude_from_weight_decay", ()))
 
 
 def rate_and_config(optimizer: Any) -> tuple[Any, dict[str, Any]]:
-    """Its learning rate or schedule, and the rest of its config.
+    """Return its learning rate or schedule, and the rest of its config.
 
     The public `get_config` fails on a schedule that has no config of its own.
     """
@@ -163,12 +163,12 @@ def feeding(
 
 
 def restored_epoch(model: Any) -> int:
-    """The epoch from which `BackupAndRestore` has told `fit` to go on, or 0."""
+    """Return the epoch from which `BackupAndRestore` has told `fit` to go on, or 0."""
     return int(model._initial_epoch or 0)
 
 
 def is_from_applications(preprocess: Any) -> bool:
-    """Whether it is a `preprocess_input` of `keras.applications`, which all take 0..255."""
+    """Return whether it comes from `keras.applications`, whose functions all take 0..255."""
     return str(getattr(preprocess, "__module__", "")).startswith("keras.src.applications.")
 
 

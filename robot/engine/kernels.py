@@ -1,4 +1,4 @@
-"""Kernels: functions in `keras.ops`, compiled once and called on arrays."""
+"""Kernels, which are functions in `keras.ops` that are compiled once, and their gradients."""
 
 import functools
 import threading
@@ -18,19 +18,18 @@ def flatten(nested: Any) -> list[Any]:
 
 
 def pack(layout: Any, leaves: list[Any]) -> Any:
-    """The inverse of `flatten`."""
     return keras.tree.pack_sequence_as(layout, leaves)
 
 
 @functools.cache
 def _name(dtype: Any) -> str:
-    """The same for an array and for a tensor. NumPy is slow to tell it."""
+    """An array and a tensor give the same name. It is cached because NumPy is slow to tell it."""
     return str(dtype.name)
 
 
 class _Traced(threading.local):
     passes = 0
-    """Through a model, for each image, in the kernel that is being traced."""
+    """The passes of each image through a model, in the kernel that is being traced."""
 
 
 _traced = _Traced()
@@ -43,12 +42,48 @@ def count_passes(passes: int) -> None:
 
 @contextmanager
 def counted(times: int) -> Iterator[None]:
-    """Weigh the passes of the block."""
+    """Count each pass inside the block so many times."""
     earlier = _traced.passes
     try:
         yield
     finally:
         _traced.passes = earlier + times * (_traced.passes - earlier)
+
+
+class NoGradientError(Exception):
+    """The function has no derivative: its input is cut off, or an operation lacks one."""
+
+
+def input_gradient(
+    function: Callable[[Tensor], tuple[Tensor, Any]], images: Tensor, *, required: bool = False
+) -> tuple[Tensor, Tensor, Any]:
+    """Return `(values, gradient, extra)` for a function that gives `(values, extra)`.
+
+    Calls may nest, for second derivatives. A missing derivative raises `NoGradientError` if
+    `required`, and is otherwise zero, which the evaluation's self-checks report.
+    """
+    with counted(2):
+        values, extra, gradient, _ = current().gradients(function, images, [])
+    if gradient is None and required:
+        raise NoGradientError
+    return values, _or_zeros(gradient, images), extra
+
+
+def descend(
+    loss: Callable[[Tensor], Tensor], images: Tensor, variables: Sequence[Any], optimizer: Any
+) -> tuple[Tensor, Tensor]:
+    """Take a step of `optimizer` on `variables`. Return the loss, and its gradient at the images.
+
+    The engine drops that gradient's last layer from a kernel that does not use it.
+    """
+    with counted(2):
+        value, _, slope, found = current().gradients(lambda at: (loss(at), None), images, variables)
+    optimizer.apply(list(map(_or_zeros, found, variables)), variables)
+    return value, _or_zeros(slope, images)
+
+
+def _or_zeros(gradient: Tensor | None, like: Tensor) -> Tensor:
+    return ops.zeros_like(like) if gradient is None else gradient
 
 
 class Compiler:
@@ -62,22 +97,22 @@ class Compiler:
         self._notes = [] if notes is None else notes
         self._compiled: dict[object, tuple[Any, int]] = {}
         self.passes_per_image = 0
-        """Of the latest call."""
+        """The passes that the latest call made."""
         self.compile_seconds = 0.0
-        """Spent on the first call of each kernel."""
+        """The time spent on the first call of each kernel."""
 
     def __call__(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
-        """The results, as arrays."""
+        """Return the results as arrays."""
         results = self.launch(kernel, *arguments)
         return pack(results, list(map(np.array, current().fetch(flatten(results)))))
 
     def launch(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
-        """The results as tensors, which stay on the device and are not waited for."""
-        leaves, is_tensor = flatten(arguments), current().is_tensor
-        traced = {
+        """Return the results as tensors, which stay on the device and are not waited for."""
+        leaves, kinds = flatten(arguments), (np.ndarray, np.floating, float, current().tensor_type)
+        traced: dict[int, Any] = {
             place: np.float32(leaf) if isinstance(leaf, float) else leaf
             for place, leaf in enumerate(leaves)
-            if isinstance(leaf, np.ndarray | np.floating | float) or is_tensor(leaf)
+            if isinstance(leaf, kinds)
         }
         fixed = tuple(None if place in traced else leaf for place, leaf in enumerate(leaves))
         shapes = tuple(

@@ -4,9 +4,9 @@ Kernels read and assign Keras variables as they do under TensorFlow. Here a scop
 the arguments and results of a pure function.
 """
 
+import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,13 +14,12 @@ import keras
 from jax.extend.core import Var
 
 from robot.base.records import Array, Tensor
-from robot.engine.jax_internals import is_still_traced
+from robot.engine.internals import is_still_traced
 from robot.engine.keras_internals import current_scope, store_value, stored_value
 from robot.engine.kernels import counted
+from robot.engine.startup import Activation
 
 _NO_DERIVATIVE = re.compile("differentiat|JVP|transpose", re.IGNORECASE)
-_Activation = tuple[str, Tensor, Tensor]
-"""Its name, its input and its output."""
 
 
 def _first_gpu() -> str | None:
@@ -31,7 +30,7 @@ def _first_gpu() -> str | None:
     return str(device.device_kind)
 
 
-library, gpu, fixed_shapes = jax, _first_gpu(), True
+library, tensor_type, gpu, fixed_shapes = jax, jax.Array, _first_gpu(), True
 narrow_convolution = fused_batchnorm = None
 kernel_errors = (
     TypeError,
@@ -44,7 +43,7 @@ kernel_errors = (
 
 
 class _Scope(keras.StatelessScope):  # type: ignore[misc]
-    """Stands in for the variables, on top of any outer scope, and notes which are used."""
+    """This stands in for the variables, on top of any outer scope, and notes which are used."""
 
     def __init__(self, variables: Sequence[Any] = (), values: Sequence[Tensor] = ()) -> None:
         super().__init__(collect_losses=True)
@@ -64,19 +63,11 @@ class _Scope(keras.StatelessScope):  # type: ignore[misc]
         self.written[id(update[0])] = update[0]
         super().add_update(update)
 
-    def updates(self) -> list[Tensor]:
-        return [self.state_mapping[key] for key in self.written]
-
-
-def _assign(scope: _Scope, updates: Sequence[Tensor]) -> None:
-    for variable, value in zip(scope.written.values(), updates, strict=True):
-        variable.assign(value)
-
 
 def compile_kernel(
     function: Callable[..., Any], examples: Sequence[Any], accelerate: bool, notes: list[str]
 ) -> Callable[..., Any]:
-    with _Scope() as first:  # Only to learn which variables it uses.
+    with _Scope() as first:  # This trace only shows which variables it uses.
         jax.eval_shape(function, *examples)
     read, written = list(first.read.values()), list(first.written.values())
 
@@ -103,91 +94,54 @@ def masked(mask: Tensor, values: Tensor) -> Tensor:
     return jax.numpy.where(mask, values, 0)
 
 
-def is_tensor(value: object) -> bool:
-    return isinstance(value, jax.Array)
+def gradients(function: Any, at: Tensor, variables: Sequence[Any]) -> tuple[Any, ...]:
+    written: list[Any] = []
 
-
-def value_and_gradient(
-    function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor
-) -> tuple[Tensor, Tensor | None, Any]:
-    scope = _Scope()
-
-    def total(point: Tensor) -> tuple[Tensor, Any]:
-        with scope:
-            values, extra = function(point)
-        return values.sum(), (values, extra, scope.updates())
-
-    try:
-        gradient, (values, extra, updates) = jax.grad(total, has_aux=True)(at)
-    except (ValueError, NotImplementedError) as error:
-        if not _NO_DERIVATIVE.search(str(error)):
-            raise
-        values, extra = function(at)
-        return values, None, extra
-    _assign(scope, updates)
-    return values, gradient, extra
-
-
-def pull_back(
-    function: Callable[..., Tensor], at: Sequence[Tensor], upstream: Tensor
-) -> list[Tensor]:
-    return list(jax.vjp(function, *at)[1](upstream))
-
-
-def weight_gradients(
-    loss: Callable[[Tensor], Tensor], images: Tensor, variables: Sequence[Any]
-) -> tuple[Tensor, list[Tensor], Tensor]:
-    scopes = []
-
-    def of_weights(weights: list[Tensor], at: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def total(weights: list[Tensor], point: Tensor) -> tuple[Tensor, Any]:
         with _Scope(variables, weights) as scope:
-            scopes.append(scope)
-            return loss(at), scope.updates()
+            values, extra = function(point)
+        written[:] = scope.written.values()
+        return values.sum(), (values, extra, [scope.state_mapping[key] for key in scope.written])
 
     weights = [variable.value for variable in variables]
     try:
-        (value, updates), both = jax.value_and_grad(of_weights, (0, 1), True)(weights, images)
+        (of_weights, found), results = jax.grad(total, (0, 1), has_aux=True)(weights, at)
     except (ValueError, NotImplementedError) as error:
         if not _NO_DERIVATIVE.search(str(error)):
             raise
-        (value, updates), gradients = jax.value_and_grad(of_weights, 0, True)(weights, images)
-        both = gradients, jax.numpy.zeros_like(images)
-    _assign(scopes[-1], updates)
-    return value, *both
+        (of_weights, results), found = jax.grad(total, has_aux=True)(weights, at), None
+    values, extra, updates = results
+    for variable, value in zip(written, updates, strict=True):
+        variable.assign(value)
+    return values, extra, found, of_weights
 
 
-@contextmanager
-def _activations() -> Iterator[list[_Activation]]:
-    """A JAX tensor does not know where it came from, so the activations record their calls."""
-    calls: list[_Activation] = []
+def pull_back(function: Any, at: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
+    return list(jax.vjp(function, *at)[1](upstream))
+
+
+def _last_activation(model: Any, inputs: Tensor) -> tuple[Tensor, tuple[str, Any, Any] | None]:
+    """Return the output, and the name, input and output of the last softmax or sigmoid.
+
+    A JAX tensor does not know where it came from, so those functions record their calls.
+    """
+    calls: list[tuple[str, Tensor, Tensor]] = []
     usual = {name: getattr(jax.nn, name) for name in ("softmax", "sigmoid")}
 
-    def recording(name: str) -> Callable[..., Tensor]:
-        def activation(scores: Tensor, *more: Any, **options: Any) -> Tensor:
-            calls.append((name, scores, usual[name](scores, *more, **options)))
-            return calls[-1][2]
-
-        return activation
+    def record(name: str, scores: Tensor, *more: Any, **options: Any) -> Tensor:
+        calls.append((name, scores, usual[name](scores, *more, **options)))
+        return calls[-1][2]
 
     try:
-        for name in usual:
-            setattr(jax.nn, name, recording(name))
-        yield calls
-    finally:
-        for name, function in usual.items():
-            setattr(jax.nn, name, function)
-
-
-def _last_activation(
-    model: Callable[[Tensor], Tensor], inputs: Tensor
-) -> tuple[Tensor, _Activation | None]:
-    with _activations() as calls:
+        vars(jax.nn).update({name: functools.partial(record, name) for name in usual})
         output = model(inputs)
+    finally:
+        vars(jax.nn).update(usual)
     return output, calls[-1] if calls and is_readable(calls[-1][2]) else None
 
 
-def _is_the_only_way_out(model: Callable[[Tensor], Tensor], inputs: Tensor) -> bool:
-    """Whether the image reaches the output through the last activation, and by no other branch."""
+def _is_the_only_way_out(model: Any, inputs: Tensor) -> bool:
+    """Return whether the image reaches the output through the last activation alone."""
 
     def both(point: Tensor) -> tuple[Tensor, Tensor]:
         with _Scope(), counted(0):
@@ -203,17 +157,13 @@ def _is_the_only_way_out(model: Callable[[Tensor], Tensor], inputs: Tensor) -> b
     return graph.invars[0] not in needed
 
 
-def with_final_activation(
-    model: Callable[[Tensor], Tensor], inputs: Tensor
-) -> tuple[Tensor, tuple[str, Tensor] | None]:
+def with_final_activation(model: Any, inputs: Tensor) -> tuple[Tensor, Activation | None]:
     output, last = _last_activation(model, inputs)
     is_final = last and (last[2] is output or _is_the_only_way_out(model, inputs))
     return output, last[:2] if last and is_final else None
 
 
-def call_on_host(
-    function: Callable[[Array], Array], batch: Tensor, shape: tuple[int, ...]
-) -> Tensor:
+def call_on_host(function: Any, batch: Tensor, shape: tuple[int, ...]) -> Tensor:
     rows = jax.ShapeDtypeStruct((len(batch), *shape), "float32")
     return jax.pure_callback(function, rows, jax.lax.stop_gradient(batch))
 

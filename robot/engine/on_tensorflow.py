@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from robot.base.records import Array, Tensor
+from robot.engine.internals import call_unchecked
 from robot.engine.resampling import resizing_by_products
+from robot.engine.startup import Activation
 from robot.engine.tensorflow_convolution import with_fast_gradient
-from robot.engine.tensorflow_internals import call_unchecked
 
-# Operations that users put between a softmax and the output, and that keep the classes' order.
+# Users put these operations between a softmax and the output. They keep the classes' order.
 _PASSED_THROUGH = frozenset(["Identity", "Reshape", "Squeeze", "Cast", "Log"])
 _GUARDS = frozenset(["AddV2", "ClipByValue", "Maximum", "Minimum"])
 
@@ -28,7 +29,7 @@ def _first_gpu() -> str | None:
 def _fused_batchnorm(
     features: Tensor, scale: Tensor, offset: Tensor, epsilon: float
 ) -> tuple[Tensor, ...]:
-    """One operation of oneDNN, in place of the many passes over the features that Keras makes."""
+    """oneDNN does in one operation what takes Keras many passes over the features."""
     normalised, mean, unbiased = tf.raw_ops.FusedBatchNormV3(
         x=features, scale=scale, offset=offset, mean=[], variance=[], epsilon=epsilon
     )[:3]
@@ -36,7 +37,7 @@ def _fused_batchnorm(
     return normalised, mean, unbiased * (count - 1) / count
 
 
-library, gpu, fixed_shapes = tf, _first_gpu(), False
+library, tensor_type, gpu, fixed_shapes = tf, tf.Tensor, _first_gpu(), False
 narrow_convolution = None if gpu else with_fast_gradient
 fused_batchnorm = None if gpu else _fused_batchnorm
 kernel_errors = TypeError, ValueError, AssertionError, NotImplementedError, tf.errors.OpError
@@ -93,57 +94,34 @@ def masked(mask: Tensor, values: Tensor) -> Tensor:
     return tf.math.multiply_no_nan(values, tf.cast(mask, values.dtype))
 
 
-def is_tensor(value: object) -> bool:
-    return isinstance(value, tf.Tensor)
-
-
-def value_and_gradient(
-    function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor
-) -> tuple[Tensor, Tensor | None, Any]:
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
+def gradients(function: Any, at: Tensor, variables: Sequence[Any]) -> tuple[Any, ...]:
+    with tf.GradientTape(bool(variables), watch_accessed_variables=bool(variables)) as tape:
         tape.watch(at)
         values, extra = function(at)
     try:
-        gradient = tape.gradient(values, at)
-    except LookupError:
-        gradient = None
-    return values, None if gradient is None else tf.convert_to_tensor(gradient), extra
+        weights, found = tape.gradient(values, (variables, at))
+    except LookupError:  # An operation before the first weight has no derivative.
+        weights, found = tape.gradient(values, variables) if variables else [], None
+    return values, extra, None if found is None else tf.convert_to_tensor(found), weights
 
 
-def pull_back(
-    function: Callable[..., Tensor], at: Sequence[Tensor], upstream: Tensor
-) -> list[Tensor]:
+def pull_back(function: Any, at: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(at)
         output = function(*at)
-    gradients = tape.gradient(output, list(at), upstream, unconnected_gradients="zero")
-    return list(map(tf.convert_to_tensor, gradients))
-
-
-def weight_gradients(
-    loss: Callable[[Tensor], Tensor], images: Tensor, variables: Sequence[Any]
-) -> tuple[Tensor, list[Tensor], Tensor]:
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(images)
-        value = loss(images)
-    try:
-        return value, *tape.gradient(value, (variables, images), unconnected_gradients="zero")
-    except LookupError:  # An operation before the first weight has no derivative.
-        gradients = tape.gradient(value, variables, unconnected_gradients="zero")
-        return value, gradients, tf.zeros_like(images)
+    found = tape.gradient(output, list(at), upstream, unconnected_gradients="zero")
+    return list(map(tf.convert_to_tensor, found))
 
 
 def _has_constant_bounds(operation: Any) -> bool:
-    """As in `p + 1e-7`. An operand that depends on the image is a second branch of the model."""
+    """Recognise `p + 1e-7`. An operand that depends on the image is a second branch."""
     if operation.type not in _GUARDS:
         return False
     values = [tf.get_static_value(operand) for operand in list(operation.inputs)[1:]]
     return all(value is not None and np.size(value) == 1 for value in values)
 
 
-def with_final_activation(
-    model: Callable[[Tensor], Tensor], inputs: Tensor
-) -> tuple[Tensor, tuple[str, Tensor] | None]:
+def with_final_activation(model: Any, inputs: Tensor) -> tuple[Tensor, Activation | None]:
     """Reading the graph finds the activation however it is spelled or nested."""
     output = model(inputs)
     operation = output.op
@@ -155,9 +133,7 @@ def with_final_activation(
     return output, (name, operation.inputs[0]) if name else None
 
 
-def call_on_host(
-    function: Callable[[Array], Array], batch: Tensor, shape: tuple[int, ...]
-) -> Tensor:
+def call_on_host(function: Any, batch: Tensor, shape: tuple[int, ...]) -> Tensor:
     rows = tf.numpy_function(function, [tf.stop_gradient(batch)], tf.float32)
     return tf.stop_gradient(tf.ensure_shape(rows, (None, *shape)))
 

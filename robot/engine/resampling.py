@@ -15,12 +15,12 @@ _LINES_AT_ONCE = 32
 
 class Resampling(NamedTuple):
     rows: Array
-    """Shape (old height, new height)."""
+    """Its shape is (old height, new height)."""
     columns: Array
 
     @classmethod
     def of(cls, resize: Callable[[Tensor], Tensor], own: tuple[int, ...]) -> Self:
-        """For images of the height and width `own`. One lit row or column gives its weights."""
+        """Measure a resizing of images of the size `own`, by one lit row or column at a time."""
 
         def weights(axis: int) -> Iterator[Array]:
             across, lines = 2 - axis, np.eye(own[axis], dtype="f")

@@ -15,12 +15,12 @@ from robot.base.files import cache_folder, writing
 from robot.base.records import Array
 
 LARGE = 128 * 2**20
-"""Bytes from which an array goes to disk."""
+"""An array of this many bytes or more goes to disk."""
 _VALUES_PER_PIECE = 4_000_000
 
 
 def _folder() -> Path:
-    """Not the system's temporary folder if it can be helped, since that is often in memory."""
+    """Prefer robot's cache, since the system's temporary folder is often in memory."""
     try:
         (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
@@ -51,19 +51,19 @@ def empty(shape: tuple[int, ...], dtype: Any) -> Array:
     if size < LARGE:
         return np.empty(shape, dtype)
     with writing(folder := _folder()), tempfile.TemporaryFile(dir=folder) as file:
-        if hasattr(os, "posix_fallocate"):  # Or a full disk would end the process with a signal.
+        if hasattr(os, "posix_fallocate"):  # A full disk would otherwise kill the process.
             os.posix_fallocate(file.fileno(), 0, size)
         return _mapped(file, shape, dtype)
 
 
 def pieces(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Rows in portions that are small enough to work on. There is always one."""
+    """Yield at least one slice of rows, each of which is small enough to work on."""
     size = max(_VALUES_PER_PIECE // max(math.prod(shape[1:]), 1), 1)
     return (slice(start, start + size) for start in range(0, max(shape[0], 1), size))
 
 
 def by_pieces(make: Callable[[slice], Array], shape: tuple[int, ...]) -> Array:
-    """What `make` gives for all rows of `shape`, whose largest use of memory that must bound."""
+    """Join what `make` gives for each piece. `shape` is that of the largest array it handles."""
     portions = pieces(shape)
     first = make(next(portions))
     if len(first) == shape[0]:
@@ -76,19 +76,15 @@ def by_pieces(make: Callable[[slice], Array], shape: tuple[int, ...]) -> Array:
 
 
 def mapped(function: Callable[..., Array], *arrays: Array) -> Array:
-    """`function`, which treats each row by itself, on all rows."""
+    """Apply a function that treats each row by itself to all rows."""
     return by_pieces(lambda rows: function(*(array[rows] for array in arrays)), arrays[0].shape)
 
 
 def take(array: Array, rows: Array) -> Array:
     if array.nbytes < LARGE and array.nbytes * np.size(rows) < LARGE * max(len(array), 1):
         return np.asarray(array[rows])
-    numbers = np.arange(len(array))[rows] if _is_mask_or_slice(rows) else np.asarray(rows)
+    numbers = np.arange(len(array))[rows]
     return by_pieces(lambda some: array[numbers[some]], (len(numbers), *array.shape[1:]))
-
-
-def _is_mask_or_slice(rows: Any) -> bool:
-    return isinstance(rows, slice) or np.asarray(rows).dtype == bool
 
 
 def concatenate(parts: Sequence[Array]) -> Array:
@@ -127,7 +123,7 @@ class Pile:
 
 
 def read_exactly(file: IO[bytes], shape: tuple[int, ...], dtype: Any) -> tuple[Array, int]:
-    """An array from raw bytes, and how many of them there were."""
+    """Read an array from raw bytes, and return it with the number of bytes that were there."""
     array = empty(shape, dtype)
     flat, done = array.reshape(-1).view(np.uint8), 0
     while content := file.read(min(len(flat) - done, 2**24)):

@@ -1,4 +1,4 @@
-"""Which engine runs, and its start."""
+"""Choose an engine, and start it."""
 
 import functools
 import gc
@@ -8,15 +8,16 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, Literal, Protocol, TypeAlias, get_args
+from typing import Any, Literal, Protocol, TypeAlias, cast, get_args
 
 from robot.base.errors import RobotError
 from robot.base.files import muted_stderr
 from robot.base.records import Array, Tensor
 
 Backend: TypeAlias = Literal["tensorflow", "jax"]
+Activation: TypeAlias = tuple[str, Tensor]
+"""The name `softmax` or `sigmoid`, and the input of that function."""
 
 _SWITCHES = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -24,96 +25,67 @@ _SWITCHES = {
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
+_accelerate: bool | None = None
 
 
 class Engine(Protocol):
     """What `on_tensorflow` and `on_jax` each supply."""
 
     library: Any
+    tensor_type: type
     gpu: str | None
-    """The name of the one in use."""
+    """The name of the GPU in use."""
     fixed_shapes: bool
-    """It compiles anew for every batch size, with or without acceleration."""
+    """Whether it compiles anew for every batch size, with or without acceleration."""
     narrow_convolution: Callable[[Tensor, Tensor, int, str], Tensor] | None
-    """Takes images of a few channels, a kernel, a stride and `SAME` or `VALID`. It is there only
-    if its input gradient is faster than that of Keras' own convolution."""
+    """A faster (images of few channels, kernel, stride, `SAME` or `VALID`) -> features."""
     fused_batchnorm: Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, ...]] | None
-    """Takes channels-last features, a scale, an offset and epsilon. It returns the normalised
-    features with the batch's mean and variance, and is there only if it is faster than Keras."""
+    """A faster (features, scale, offset, epsilon) -> (normalised features, mean, variance)."""
     kernel_errors: tuple[type[Exception], ...]
     """What a kernel raises if a layer or the device cannot take a tensor's shape or type."""
 
     def compile_kernel(
-        self,
-        function: Callable[..., Any],
-        examples: Sequence[Any],
-        accelerate: bool,
-        notes: list[str],
+        self, function: Any, examples: Sequence[Any], accelerate: bool, notes: list[str]
     ) -> Callable[..., Any]:
-        """Trace `function` once, now. The result takes arrays of any batch size.
-
-        If it cannot be accelerated as asked, it runs all the same, and says so in `notes`.
-        """
+        """Trace `function` now, for any batch size. `notes` is told if acceleration fails."""
 
     def fetch(self, tensors: Sequence[Tensor]) -> list[Array]:
-        """From the device, with one wait for all. The arrays may be read-only."""
+        """Copy tensors from the device, with one wait for all. The arrays may be read-only."""
 
     def masked(self, mask: Tensor, values: Tensor) -> Tensor:
-        """In a kernel: the values where the `mask` holds, and zero elsewhere, even for a NaN."""
+        """Return the values where the `mask` holds, and zero elsewhere, even for a NaN."""
 
-    def is_tensor(self, value: object) -> bool: ...
+    def gradients(self, function: Any, at: Tensor, variables: Sequence[Any]) -> tuple[Any, ...]:
+        """Call `function(at)`, which returns `(values, extra)`, and differentiate their sum.
 
-    def value_and_gradient(
-        self, function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor
-    ) -> tuple[Tensor, Tensor | None, Any]:
-        """`(values, the gradient of their sum if there is one, extra)`."""
-
-    def pull_back(
-        self, function: Callable[..., Tensor], at: Sequence[Tensor], upstream: Tensor
-    ) -> list[Tensor]:
-        """`upstream` times the Jacobian, for each argument. The function changes no variable."""
-
-    def weight_gradients(
-        self, loss: Callable[[Tensor], Tensor], images: Tensor, variables: Sequence[Any]
-    ) -> tuple[Tensor, list[Tensor], Tensor]:
-        """`loss(images)`, its gradient for each variable, and that for the images."""
-
-    def with_final_activation(
-        self, model: Callable[[Tensor], Tensor], inputs: Tensor
-    ) -> tuple[Tensor, tuple[str, Tensor] | None]:
-        """The output, and `("softmax" | "sigmoid", its input)` if it ends in one.
-
-        That is a candidate only: the caller checks it against the model's outputs.
+        Return those two, the gradient at `at` or `None` if it has none, and the variables' list.
         """
 
-    def call_on_host(
-        self, function: Callable[[Array], Array], batch: Tensor, shape: tuple[int, ...]
-    ) -> Tensor:
-        """In a kernel: a NumPy function, without a gradient, that gives float32 rows of `shape`."""
+    def pull_back(self, function: Any, at: Sequence[Tensor], upstream: Tensor) -> list[Tensor]:
+        """Return `upstream` times the Jacobian of a pure function, for each of its arguments."""
+
+    def with_final_activation(self, model: Any, inputs: Tensor) -> tuple[Tensor, Activation | None]:
+        """Return `model(inputs)`, and the activation that it seems to end in."""
+
+    def call_on_host(self, function: Any, batch: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """Call a NumPy function that gives float32 rows of `shape`. It gets no gradient."""
 
     def is_readable(self, tensor: Tensor) -> bool:
-        """False for a tensor from inside a loop or a branch that has ended."""
+        """Return False for a tensor from inside a loop or a branch that has ended."""
 
     def is_out_of_memory(self, error: BaseException) -> bool: ...
 
 
-@dataclass
-class _Wishes:
-    accelerate: bool | None = None
-
-
-_wishes = _Wishes()
-
-
 def prefer(backend: Backend | None, accelerate: bool | None = None) -> None:
-    """Without a `backend`, Keras' own applies; without `accelerate`, it is on for a GPU."""
-    _wishes.accelerate = accelerate
+    """Choose the engine and acceleration. The defaults are Keras' choice, and on for a GPU."""
+    global _accelerate
+    _accelerate = accelerate
     if backend is None:
         return
     _check_installed(backend)
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = backend
-    elif (running := sys.modules["keras"].backend.backend()) != backend:
+    elif (running := chosen_backend()) != backend:
         raise RobotError(
             f"Keras already runs on {running} in this process, and cannot change to {backend}. "
             f"Set KERAS_BACKEND={backend} before importing Keras."
@@ -121,7 +93,7 @@ def prefer(backend: Backend | None, accelerate: bool | None = None) -> None:
 
 
 def chosen_backend() -> Any:
-    """Keras' own, once that runs. Until then a new process makes the same choice as this one."""
+    """Return Keras' backend, or `None` before Keras is imported."""
     return sys.modules["keras"].backend.backend() if "keras" in sys.modules else None
 
 
@@ -154,7 +126,7 @@ def _spared_by_the_collector() -> Iterator[None]:
 
 @functools.cache
 def current() -> Engine:
-    """The engine, which starts at the first call."""
+    """Return the engine, which starts at the first call."""
     if os.environ.get("KERAS_BACKEND") == "jax":
         # Keras may still load TensorFlow later, which announces oneDNN past every log level.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -172,11 +144,10 @@ def current() -> Engine:
                 f"Keras is running on {backend}, and robot needs TensorFlow or JAX. "
                 "Set KERAS_BACKEND=tensorflow before importing Keras."
             )
-        engine: Any = importlib.import_module(f"robot.engine.on_{backend}")
+        engine = cast(Engine, importlib.import_module(f"robot.engine.on_{backend}"))
     for logger in ("tensorflow", "absl"):
         logging.getLogger(logger).setLevel(logging.ERROR)
-    started: Engine = engine
-    return started
+    return engine
 
 
 class _LazyModule:
@@ -200,8 +171,8 @@ def start() -> Any:
 
 
 def is_accelerated() -> bool:
-    """Kernels go through XLA, and copies of the weights stay on the device."""
-    return bool(current().gpu) if _wishes.accelerate is None else _wishes.accelerate
+    """Return whether kernels go through XLA, and copies of the weights stay on the device."""
+    return bool(current().gpu) if _accelerate is None else _accelerate
 
 
 def versions() -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""From a traced function to the bytes of a TFLite or an ONNX file, and back from a SavedModel."""
+"""Convert a traced function to TFLite or ONNX, and run a SavedModel."""
 
 import re
 import tempfile
@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from robot.base.records import Array, Tensor
+from robot.engine.internals import frozen
 from robot.engine.resampling import resizing_by_products
-from robot.engine.tensorflow_internals import frozen
 
 _INPUT = "images"
 _LACKING_IN_ONNX = {
@@ -19,11 +19,11 @@ _LACKING_IN_ONNX = {
     "Expm1": ("Sub", ("Exp", "x"), 1),
     "Log1p": ("Log", ("Add", "x", 1)),
 }
-"""Operations of activations such as GELU, each as a formula in those that ONNX has."""
+"""Activations such as GELU use these operations. Each has a formula in those that ONNX has."""
 
 
 def _frozen(network: Callable[[Tensor], Tensor], shape: tuple[int | None, ...]) -> Any:
-    """One graph of constants. tf2onnx would take a tensor that a layer holds for an input."""
+    """Trace a graph of constants, since tf2onnx takes a tensor that a layer holds for an input."""
     function, was_eager = tf.function(network, autograph=False), tf.config.functions_run_eagerly()
     # This inlines the XLA function in which Keras wraps a grouped convolution. Freezing does not.
     tf.config.run_functions_eagerly(True)
@@ -36,7 +36,7 @@ def _frozen(network: Callable[[Tensor], Tensor], shape: tuple[int | None, ...]) 
 
 
 def to_tflite(network: Callable[[Tensor], Tensor], examples: Array, int8: bool) -> bytes:
-    """For one image at a time. Under `int8`, the `examples` set the range of every tensor."""
+    """Convert for one image at a time. Under `int8`, the `examples` set the tensors' ranges."""
     graph = _frozen(network, shape := (1, *examples.shape[1:]))
     if int8 and any(one.type.endswith("While") for one in graph.graph.get_operations()):
         # The calibrator would end the process with a segmentation fault.
@@ -61,7 +61,7 @@ def to_tflite(network: Callable[[Tensor], Tensor], examples: Array, int8: bool) 
 
 
 def to_onnx(network: Callable[[Tensor], Tensor], examples: Array, notes: dict[str, str]) -> bytes:
-    """For batches of any size."""
+    """Convert for batches of any size."""
     import onnx
     import tf2onnx
 
@@ -98,7 +98,7 @@ def _spell_out(graph: Any, node: Any, _name: str, terms: list[Any]) -> None:
 
 
 def served(folder: Path) -> Callable[[Array], Array]:
-    """The default signature of a SavedModel, as TensorFlow Serving would run it."""
+    """Return the default signature of a SavedModel, as TensorFlow Serving would run it."""
     loaded = tf.saved_model.load(str(folder))
 
     def serve(batch: Array) -> Array:

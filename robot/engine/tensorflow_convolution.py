@@ -6,7 +6,6 @@ sixteenths of its work. Here a block of neighbouring pixels takes the place of t
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +14,7 @@ from robot.base.records import Array, Tensor
 
 
 def with_fast_gradient(images: Tensor, kernel: Tensor, stride: int, padding: str) -> Tensor:
-    """`tf.nn.conv2d` of channels-last images of a known size, with a stride of 1 or 2."""
+    """Apply `tf.nn.conv2d` to channels-last images of a known size, with a stride of 1 or 2."""
 
     def convolve(images: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
         def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,47 +29,39 @@ def with_fast_gradient(images: Tensor, kernel: Tensor, stride: int, padding: str
     return tf.custom_gradient(convolve)(images, tf.convert_to_tensor(kernel))
 
 
-class _Axis(NamedTuple):
-    """How the outputs along one axis reach a block of pixels."""
+def _axis(
+    pixels: int, outputs: int, size: int, stride: int, block: int, padding: str
+) -> tuple[Array, list[int]]:
+    """Return how the outputs along one axis reach a block of pixels, and the outputs' padding.
 
-    taps: Array
-    """The kernel index from each output near a block to each pixel in it; past the end for none."""
-    padding: list[int]
-    """Of the outputs, before and after."""
-
-    @classmethod
-    def of(
-        cls, pixels: int, outputs: int, size: int, stride: int, block: int, padding: str
-    ) -> "_Axis":
-        margin = max((outputs - 1) * stride + size - pixels, 0) // 2 if padding == "SAME" else 0
-        before = (size - 1 - margin) // stride
-        nearby = np.arange(-before, (block - 1 + margin) // stride + 1)
-        taps = np.arange(block) + margin - stride * nearby[:, None]
-        needed = (math.ceil(pixels / block) - 1) * (block // stride) + len(nearby)
-        after = max(needed - before - outputs, 0)
-        return cls(np.where((taps >= 0) & (taps < size), taps, size), [before, after])
+    The first is the kernel index from each nearby output to each pixel, or `size` for none.
+    """
+    margin = max((outputs - 1) * stride + size - pixels, 0) // 2 if padding == "SAME" else 0
+    before = (size - 1 - margin) // stride
+    nearby = np.arange(-before, (block - 1 + margin) // stride + 1)
+    taps = np.arange(block) + margin - stride * nearby[:, None]
+    needed = (math.ceil(pixels / block) - 1) * (block // stride) + len(nearby)
+    after = max(needed - before - outputs, 0)
+    return np.where((taps >= 0) & (taps < size), taps, size), [before, after]
 
 
 def _input_gradient(
     upstream: Tensor, kernel: Tensor, shape: tuple[int, ...], stride: int, padding: str
 ) -> Tensor:
-    """One strided convolution of `upstream`, whose output channels are the pixels of a block."""
+    """Convolve `upstream` once, so that the output channels are the pixels of a block."""
     (_, height, width, channels), filters = shape, kernel.shape[3]
     block = 4 if channels == 1 else 2
-    down, across = (
-        _Axis.of(
-            shape[1 + axis], upstream.shape[1 + axis], kernel.shape[axis], stride, block, padding
-        )
-        for axis in (0, 1)
+    (down, above_below), (across, left_right) = (
+        _axis(shape[axis], upstream.shape[axis], kernel.shape[axis - 1], stride, block, padding)
+        for axis in (1, 2)
     )
     with_zeros = tf.pad(kernel, [[0, 1], [0, 1], [0, 0], [0, 0]])
-    spread = tf.gather(tf.gather(with_zeros, across.taps, axis=1), down.taps, axis=0)
-    spread = tf.reshape(
-        tf.transpose(spread, (0, 2, 5, 1, 3, 4)), (len(down.taps), len(across.taps), filters, -1)
-    )
-    edges = [[0, 0], down.padding, across.padding, [0, 0]]
+    spread = tf.gather(tf.gather(with_zeros, across, axis=1), down, axis=0)
+    spread = tf.transpose(spread, (0, 2, 5, 1, 3, 4))
+    spread = tf.reshape(spread, (len(down), len(across), filters, -1))
+    edges = [[0, 0], above_below, left_right, [0, 0]]
     blocks = tf.nn.conv2d(upstream, spread, block // stride, edges)
-    # As `depth_to_space` does, but faster.
+    # This does what `depth_to_space` does, but faster.
     _, rows, columns, _ = blocks.shape
     blocks = tf.transpose(tf.reshape(blocks, (-1, columns, block, block * channels)), (0, 2, 1, 3))
     return tf.reshape(blocks, (-1, rows * block, columns * block, channels))[:, :height, :width]

@@ -7,7 +7,7 @@ from robot.base.records import Array
 
 
 def decode(content: bytes, channels: int) -> Array | None:
-    """The first frame as uint8, or `None` for a file that TensorFlow does not read."""
+    """Return the first frame as uint8, or `None` for a file that TensorFlow does not read."""
     try:
         with tf.device("CPU"):
             frame = tf.raw_ops.DecodeImage(

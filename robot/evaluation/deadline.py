@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from robot.models.abilities import Predictor
+from robot.models.adapter import Classifier
 
 
 class _OutOfTimeError(BaseException):
@@ -14,7 +14,7 @@ class _OutOfTimeError(BaseException):
 @contextmanager
 def at_most(
     seconds: float,
-    classifier: Predictor,
+    classifier: Classifier,
     on_time: Callable[[float], None] = lambda spent: None,
     clock: Callable[[], float] | None = None,
 ) -> Iterator[None]:

@@ -8,7 +8,7 @@ from robot.data.dataset import Split
 from robot.engine import spill
 from robot.evaluation.levels import run_standard
 from robot.evaluation.trial import Trial, correct
-from robot.models.abilities import Predictor
+from robot.models.adapter import Classifier
 
 
 class FrozenSet:
@@ -26,6 +26,6 @@ class FrozenSet:
         tests, rows = (pile.whole() for pile in piles)
         return cls(Split(tests, trial.split.labels[rows], trial.split.keys[rows]))
 
-    def accuracy(self, classifier: Predictor) -> float | None:
+    def accuracy(self, classifier: Classifier) -> float | None:
         """Undefined when no attack succeeded on the original."""
         return float(correct(classifier, self.tests).mean()) if len(self.tests) else None

@@ -10,7 +10,6 @@ from robot.data.dataset import Split
 from robot.evaluation.trial import chunks, correct
 from robot.metrics.arguments import mean, softmax
 from robot.metrics.clever_score import CleverNorm, CleverOptions
-from robot.models.abilities import Predictor
 from robot.models.adapter import Classifier
 from robot.results.events import Advanced, Listener, Stage
 from robot.results.metrics import GROUPS, Changes, Values
@@ -33,7 +32,7 @@ class CleverSummary(NamedTuple):
     radius: float
 
 
-def probabilities(classifier: Predictor, split: Split) -> Array:
+def probabilities(classifier: Classifier, split: Split) -> Array:
     portions = chunks(split, np.arange(len(split)))
     return softmax(np.concatenate([classifier.predict_logits(split.images(r)) for r in portions]))
 

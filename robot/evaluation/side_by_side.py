@@ -14,6 +14,7 @@ from robot.evaluation.trial import chunks
 from robot.methods.registry import usual_attack
 from robot.metrics.arguments import softmax
 from robot.models.adapter import Classifier
+from robot.models.deployed import LEAST_AGREEMENT
 from robot.results.release import (
     Baseline,
     ChangedImage,
@@ -105,7 +106,8 @@ class Likeness(NamedTuple):
     @property
     def is_related(self) -> bool:
         """Agreement alone does not show it: no test made against a sturdier model fools either."""
-        return min(self.agreement, self.agreement_under_attack) >= 0.85 and self.score_gap <= 0.15
+        agreement = min(self.agreement, self.agreement_under_attack)
+        return agreement >= LEAST_AGREEMENT and self.score_gap <= 0.15
 
     def beside(self, figures: Paired) -> Conversion:
         return Conversion(**dict(figures), **self._asdict())

@@ -17,7 +17,6 @@ from robot.data.dataset import Split
 from robot.engine.spill import Pile
 from robot.methods.generators import propose
 from robot.methods.suite import Candidates, Generator
-from robot.models.abilities import Predictor
 from robot.models.adapter import Classifier
 from robot.results import AttackStep, ClassResult, Measurement
 from robot.results.events import Listener, Passes, Stage, ignore
@@ -35,7 +34,7 @@ def chunks(split: Split, rows: Array) -> Iterator[Array]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def correct(classifier: Predictor, split: Split) -> Array:
+def correct(classifier: Classifier, split: Split) -> Array:
     portions = chunks(split, np.arange(len(split)))
     predicted = np.concatenate([classifier.predict(split.images(rows)) for rows in portions])
     return np.asarray(predicted == split.labels)

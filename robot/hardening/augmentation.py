@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat
 from robot.base.records import Array, Record, Rng
 from robot.data.dataset import Split
 from robot.evaluation.trial import chunks
-from robot.models.abilities import Predictor
+from robot.models.adapter import Classifier
 
 _USUAL_SHIFT = 1 / 16
 _LOSS_TO_A_FLIP, _LOSS_TO_A_SHIFT = 0.02, 0.1
@@ -48,7 +48,7 @@ class Augmentation(Changes):
     def share_after(self, epochs: float) -> float:
         return min(epochs / self.phase_in, 1.0) if self.phase_in else 1.0
 
-    def settled(self, model: Predictor, held_out: Split) -> Self:
+    def settled(self, model: Classifier, held_out: Split) -> Self:
         """With each open choice made: a change is used if the model keeps its accuracy under it."""
         if self.flip is not None and self.shift is not None:
             return self

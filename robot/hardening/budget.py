@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from robot.models.abilities import Predictor
+from robot.models.adapter import Classifier
 
 
 class Budget(NamedTuple):
@@ -28,7 +28,7 @@ class Budget(NamedTuple):
 
 @dataclass
 class Meter:
-    classifier: Predictor
+    classifier: Classifier
     seconds: float = 0.0
     passes: int = 0
 

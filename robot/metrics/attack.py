@@ -14,7 +14,7 @@ from PIL import Image, ImageFilter
 from robot.base.errors import RobotError
 from robot.base.records import Array
 from robot.metrics.arguments import as_images, as_labels, as_probabilities, mean
-from robot.models.plain import as_classifier
+from robot.models.fitting import as_classifier
 from robot.threats.balls import predictions
 
 

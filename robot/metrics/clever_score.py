@@ -21,7 +21,7 @@ from robot.engine import ops
 from robot.metrics.arguments import as_images
 from robot.metrics.loss import logit_of
 from robot.models.adapter import Classifier
-from robot.models.plain import as_classifier
+from robot.models.fitting import as_classifier
 from robot.threats.balls import PIXEL_AXES, Threat, length
 
 CleverNorm: TypeAlias = Literal["l1", "l2", "linf"]

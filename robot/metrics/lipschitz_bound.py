@@ -8,8 +8,8 @@ from robot.base.errors import RobotError
 from robot.engine import keras
 from robot.metrics import layer_bounds
 from robot.models import hub
+from robot.models.fitting import as_classifier
 from robot.models.graphs import Call, NoRuleError, has_own_graph, walk
-from robot.models.plain import as_classifier
 
 _SQUASHING = ("softmax", "log_softmax", "sigmoid")
 

@@ -67,12 +67,12 @@ def clean_accuracy_or_refuse(
 
 
 def _wins(gained: int, lost: int) -> bool:
-    """Whether a rival is right on more images by two standard errors, as in a sign test."""
+    """Return whether a rival is right on more images by two standard errors of a sign test."""
     return bool(gained - lost >= max(2 * (gained + lost) ** 0.5, 4))
 
 
 def _better_order(predicted: Array, labels: Array, classes: int) -> list[int] | None:
-    """For each output, the label that suits it, if for some outputs that is clearly another.
+    """Return the label that suits each output, if some clearly belong to another label.
 
     The best matching of outputs to labels falls into cycles. Each is judged on its own images,
     so that two swapped classes among a hundred still show.

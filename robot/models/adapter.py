@@ -1,7 +1,7 @@
 """`Classifier`: raw pixels in, logits out, whatever the model takes and returns."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -10,40 +10,76 @@ from robot.base.records import Array, Rng, Tensor
 from robot.engine import ops
 from robot.engine.keras_internals import reseed_random_layers
 from robot.models import batching, batchnorm
-from robot.models.abilities import Differentiable
 from robot.models.inputs import InputConvention
 from robot.models.outputs import Head, logits_of
 from robot.models.tracing import Precision, in_precision, tuned_convolutions
 from robot.models.training_record import TrainingRecord
+from robot.threats.balls import predictions
+from robot.threats.protocol import ThreatModel
 
 _INSET = 2e-7
 
 
-class Classifier(Differentiable):
-    """A model that can be trained: the one adapter between the algorithms and Keras."""
+class Classifier:
+    """The one adapter between the algorithms and a model.
+
+    It takes float32 images in [0, 1] of shape (n, H, W, C), and gives logits of shape (n, classes).
+    """
 
     def __init__(self, model: Any, inputs: InputConvention, head: Head) -> None:
-        super().__init__()
         self.model, self.inputs, self.head = model, inputs, head
+        self.runner = batching.Runner()
+        self.precision: Precision = "float32"
         self.mixed_precision = False
         """Whether `retraining` may compute in 16 bits."""
+        self.has_second_derivative = True
+        self.draws = 1
+        """The passes of a random model over which its logits are averaged."""
+        # A saved model remembers the images that robot trained it on, the threat, and whether
+        # image files were turned upright.
         self.record: TrainingRecord | None = None
         self.threat: dict[str, Any] | None = None
         self.upright = False
-        """The images that robot trains it on, the threat, and how it read image files."""
         self.given_weights: str | None = None
         """The hash of its weights before that training."""
-        self.draws = 1
-        """The passes of a random model over which its logits are averaged."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For another process, which compiles its own kernels."""
+        """Leave out the kernels, which another process compiles for itself."""
         kept = "mixed_precision", "draws", "record", "threat", "upright", "given_weights"
         state = {name: vars(self)[name] for name in kept}
         return Classifier, (self.model, self.inputs, self.head), state
 
+    @property
+    def passes(self) -> int:
+        return self.runner.passes
+
+    @property
+    def notes(self) -> list[str]:
+        """The limits of the model that algorithms ran into, for the user to read."""
+        return self.runner.notes
+
+    def warn(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `kernel(self, *arguments)`, compiled and batched."""
+        return self.runner.run(kernel, self, arguments)
+
+    def predict_logits(self, images: Array) -> Array:
+        logits: Array = self.run(_deployed_logits, images)
+        return logits
+
+    def predict(self, images: Array) -> Array:
+        return predictions(self.predict_logits(images))
+
+    def judge(self, candidates: Array, seeds: Array, threat: ThreatModel) -> tuple[Array, Array]:
+        """Project an attack's proposals into the threat, and return them with their classes."""
+        allowed, logits = self.run(_projected_logits, threat, candidates, seeds)
+        return allowed, predictions(logits)
+
     def retraining(self) -> AbstractContextManager[None]:
-        """Around the fuzzing and the updates of a cycle, which measure nothing that is quoted."""
+        """Wrap the fuzzing and the updates of a cycle, which measure nothing that is quoted."""
         return self.in_precision("mixed" if self.mixed_precision else "float32")
 
     @contextmanager
@@ -55,6 +91,7 @@ class Classifier(Differentiable):
             self.precision = earlier
 
     def logits(self, images: Tensor, *, training: bool = False, deployed: bool = False) -> Tensor:
+        """Return logits inside a kernel, in `precision` or else as the model is `deployed`."""
         if not deployed and not training:
             # Exactly at 0 or 1, a ReLU or a clip on the input would hide the way back inside.
             images = images * (1 - 2 * _INSET) + _INSET
@@ -73,13 +110,13 @@ class Classifier(Differentiable):
         return logits
 
     def averaged(self, draws: int) -> "Classifier":
-        """A view whose logits, and so gradients, are the mean over passes of a random model."""
+        """Return a view whose logits and gradients are the mean over passes of a random model."""
         view = Classifier(self.model, self.inputs, self.head)
         view.runner, view.draws = self.runner, draws
         return view
 
     def as_deployed(self) -> "Classifier":
-        """What a search by queries asks: the model with no scores but its own."""
+        """Return the model that a search by queries asks, which has no scores but its own."""
         return self
 
     def batch_size(self, values_per_image: int) -> int:
@@ -97,7 +134,7 @@ class Classifier(Differentiable):
             self.set_state(present)
 
     def get_state(self) -> list[Array]:
-        """Weights, statistics and the state of random layers."""
+        """Return the weights, the statistics and the state of random layers."""
         return self._read_state()
 
     @functools.cached_property
@@ -111,3 +148,14 @@ class Classifier(Differentiable):
     def reseed(self, rng: Rng) -> None:
         """Seed dropout and the other random layers, which Keras seeds anew at every load."""
         reseed_random_layers(self.model, rng)
+
+
+def _deployed_logits(model: Classifier, images: Tensor) -> Tensor:
+    return model.logits(images, deployed=True)
+
+
+def _projected_logits(
+    model: Classifier, threat: ThreatModel, candidates: Tensor, seeds: Tensor
+) -> tuple[Tensor, Tensor]:
+    allowed = threat.project(candidates, seeds)
+    return allowed, model.logits(allowed, deployed=True)

@@ -1,6 +1,7 @@
-"""How many images go through a model at once."""
+"""Run kernels compiled, in batches that fit in memory, and count the passes through the model."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array
+from robot.engine import spill
 from robot.engine.keras_internals import all_layers, known_shapes
 from robot.models import hub
 
@@ -15,20 +17,20 @@ _VALUES_PER_BATCH = 800_000
 _LARGEST_BATCH = 256
 _ACTIVATIONS_PER_BATCH = 160_000_000
 _ON_A_GPU = 8
-"""Times as many."""
+"""A GPU gets batches up to this many times as large."""
 _HALVED = "The device ran out of memory, so batches were halved until they fitted."
 
 
 def batch_size(values_per_image: int) -> int:
-    """By the images alone."""
+    """Return the batch size that the size of the images allows."""
     return int(np.clip(_VALUES_PER_BATCH // values_per_image, 8, _LARGEST_BATCH))
 
 
 def activations_per_image(model: Any, values_per_image: int) -> int:
-    """About how many values a gradient has to keep."""
+    """Estimate how many values a gradient has to keep."""
     total = 0
-    if size := hub.size_after_preprocessing(model):
-        values_per_image = 3 * math.prod(size)
+    if resizing := hub.resizing_of(model):
+        values_per_image = 3 * math.prod(resizing.size)
     for layer in all_layers(model):
         if len(all_layers(layer)) == 1:
             for shape in known_shapes(layer):
@@ -46,13 +48,13 @@ def batch_for(model: Any, values_per_image: int, draws: int = 1) -> int:
 
 
 def images_that_fit(model: Any, values_per_image: int) -> int:
-    """By the activations alone."""
+    """Return the batch size that the activations allow."""
     scale = _ON_A_GPU if engine.current().gpu else 1
     return scale * _ACTIVATIONS_PER_BATCH // activations_per_image(model, values_per_image)
 
 
 def halved(size: int, error: Exception, notes: list[str]) -> int:
-    """The size to try after `error`, which is raised again unless memory ran out."""
+    """Return the size to try after `error`, which is raised again unless memory ran out."""
     if not engine.current().is_out_of_memory(error):
         raise error
     if size == 1:
@@ -66,7 +68,7 @@ def halved(size: int, error: Exception, notes: list[str]) -> int:
 
 
 def padded(start: int, stop: int, size: int) -> slice | Array:
-    """Rows for one batch. Each new size costs the engine memory, or under XLA a compilation."""
+    """Return the rows of a batch, padded because each new size costs memory or a compilation."""
     count = stop - start
     if engine.current().fixed_shapes or engine.is_accelerated():
         wanted = padded_size(count)
@@ -80,3 +82,42 @@ def padded(start: int, stop: int, size: int) -> slice | Array:
 def padded_size(count: int) -> int:
     """XLA compiles anew for each number of rows, so only powers of two are used."""
     return max(1 << (count - 1).bit_length(), 32)
+
+
+class Runner:
+    def __init__(self) -> None:
+        self.passes = 0
+        """The passes of images so far. A gradient counts two, and a second derivative four."""
+        self.on_batch: Callable[[int], None] = lambda images: None
+        """This is called after every batch, for progress, deadlines and signals."""
+        self.notes: list[str] = []
+        self._compilers: dict[str, engine.Compiler] = {}
+        self._batch_sizes: dict[tuple[object, int], int] = {}
+
+    def run(self, kernel: Callable[..., Any], model: Any, arguments: tuple[Any, ...]) -> Any:
+        """Call `kernel(model, *arguments)` on slices of the arrays among `arguments`."""
+        leaves = engine.flatten(arguments)
+        arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+        count, values = len(arrays[0]), max(math.prod(array.shape[1:]) for array in arrays)
+        if (key := (model, values)) not in self._batch_sizes:
+            self._batch_sizes[key] = model.batch_size(values)
+        compiler = self._compilers.setdefault(model.precision, engine.Compiler(self.notes))
+        start, results = 0, list[Array]()
+        while start < count:
+            size = self._batch_sizes[key]
+            stop = min(start + size, count)
+            rows = padded(start, stop, size)
+            sliced = [leaf[rows] if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+            try:
+                part = compiler.launch(kernel, model, *engine.pack(arguments, sliced))
+                fetched = engine.current().fetch(engine.flatten(part))
+            except Exception as error:
+                self._batch_sizes[key] = halved(size, error, self.notes)
+                continue
+            results = results or [spill.empty((count, *a.shape[1:]), a.dtype) for a in fetched]
+            for whole, some in zip(results, fetched, strict=True):
+                whole[start:stop] = some[: stop - start]
+            self.passes += compiler.passes_per_image * (stop - start)
+            self.on_batch(stop - start)
+            start = stop
+        return engine.pack(part, results)

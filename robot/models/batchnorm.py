@@ -1,6 +1,6 @@
 """Faster ways to compute BatchNorm, which last only while a kernel is traced."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,7 +8,7 @@ from robot import engine
 from robot.base.records import Tensor
 from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers
-from robot.models.tracing import overriding, replacing
+from robot.models.tracing import intercepting, is_plain_convolution, overriding
 
 _MAX_MOMENTUM = 0.9
 """At Keras' momentum of 0.99, the model that is attacked lags a whole round behind."""
@@ -19,12 +19,12 @@ def layers_of(model: Any) -> list[Any]:
 
 
 def live_layers(model: Any, fixed: Sequence[Any]) -> list[Any]:
-    """The layers whose statistics training changes: neither frozen nor `fixed`."""
+    """Return the layers whose statistics training changes: neither frozen nor `fixed`."""
     return [layer for layer in layers_of(model) if layer.trainable and layer not in fixed]
 
 
 def _is_plain(layer: Any, features: Tensor) -> bool:
-    """Whether it is Keras' own layer, over the last axis of a feature map."""
+    """Return whether it is Keras' own layer, over the last axis of a feature map."""
     is_stock = type(layer) is keras.layers.BatchNormalization and not getattr(layer, "renorm", 0)
     is_over_channels = len(features.shape) == 4 and layer.axis in (-1, 3)
     return is_stock and is_over_channels and layer.variable_dtype == "float32"
@@ -38,29 +38,24 @@ def _scale_and_offset(layer: Any) -> tuple[Tensor, Tensor]:
 
 @contextmanager
 def learning(model: Any, fixed: Sequence[Any]) -> Iterator[dict[Any, Tensor]]:
-    """Around a training pass. Yields the input of each layer that uses its batch's statistics."""
+    """Wrap a training pass, and yield the input of each layer that uses batch statistics."""
     batches: dict[Any, Tensor] = {}
     layers, fused = live_layers(model, fixed), engine.current().fused_batchnorm
 
-    def calling(layer: Any, usual: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def call(inputs: Tensor, *more: Any, **options: Any) -> Tensor:
-            if not options.get("training"):
-                return usual(inputs, *more, **options)
-            batches[layer] = ops.cast(inputs, "float32")
-            if not fused or options.get("mask") is not None or not _is_plain(layer, inputs):
-                return usual(inputs, *more, **options)
-            outputs, *statistics = fused(inputs, *_scale_and_offset(layer), layer.epsilon)
-            stored = layer.moving_mean, layer.moving_variance
-            for variable, value in zip(stored, statistics, strict=True):
-                variable.assign_add((1 - layer.momentum) * (value - variable))
-            return ops.cast(outputs, layer.compute_dtype)
+    def call(layer: Any, usual: Any, inputs: Tensor, *more: Any, **options: Any) -> Tensor:
+        if not options.get("training"):
+            return usual(inputs, *more, **options)
+        batches[layer] = ops.cast(inputs, "float32")
+        if not fused or options.get("mask") is not None or not _is_plain(layer, inputs):
+            return usual(inputs, *more, **options)
+        outputs, *statistics = fused(inputs, *_scale_and_offset(layer), layer.epsilon)
+        stored = layer.moving_mean, layer.moving_variance
+        for variable, value in zip(stored, statistics, strict=True):
+            variable.assign_add((1 - layer.momentum) * (value - variable))
+        return ops.cast(outputs, layer.compute_dtype)
 
-        return call
-
-    with (
-        overriding("momentum", [(layer, min(layer.momentum, _MAX_MOMENTUM)) for layer in layers]),
-        replacing("call", {layer: calling(layer, layer.call) for layer in layers}),
-    ):
+    momenta = [(layer, min(layer.momentum, _MAX_MOMENTUM)) for layer in layers]
+    with overriding("momentum", momenta), intercepting(layers, call):
         yield batches
 
 
@@ -73,37 +68,25 @@ def folded(model: Any) -> Iterator[None]:
     """
     made: dict[int, tuple[Any, Tensor, Tensor]] = {}
 
-    def noting(layer: Any, usual: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def call(inputs: Tensor) -> Tensor:
-            outputs = usual(inputs)
-            made[id(outputs)] = layer, inputs, outputs  # Holding the outputs keeps their id unique.
-            return outputs
+    def note(layer: Any, usual: Any, inputs: Tensor) -> Tensor:
+        outputs = usual(inputs)
+        made[id(outputs)] = layer, inputs, outputs  # Holding the outputs keeps their id unique.
+        return outputs
 
-        return call
-
-    def folding(layer: Any, usual: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def call(inputs: Tensor, *more: Any, **options: Any) -> Tensor:
-            is_learning = options.get("training") and layer.trainable
-            if is_learning or id(inputs) not in made or not _is_plain(layer, inputs):
-                return usual(inputs, *more, **options)
-            return _convolved_and_normalised(layer, *made[id(inputs)][:2])
-
-        return call
+    def fold(layer: Any, usual: Any, inputs: Tensor, *more: Any, **options: Any) -> Tensor:
+        is_learning = options.get("training") and layer.trainable
+        if is_learning or id(inputs) not in made or not _is_plain(layer, inputs):
+            return usual(inputs, *more, **options)
+        return _convolved_and_normalised(layer, *made[id(inputs)][:2])
 
     normalising = [one for one in layers_of(model) if "call" not in vars(one)]
-    linear = filter(_is_linear_convolution, all_layers(model) if normalising else ())
-    changes = {layer: noting(layer, layer.call) for layer in linear}
-    with replacing("call", changes | {one: folding(one, one.call) for one in normalising}):
+    linear = [
+        layer
+        for layer in filter(is_plain_convolution, all_layers(model) if normalising else ())
+        if layer.activation is keras.activations.linear and layer.quantization_mode is None
+    ]
+    with intercepting(linear, note), intercepting(normalising, fold):
         yield
-
-
-def _is_linear_convolution(layer: Any) -> bool:
-    return bool(
-        type(layer) is keras.layers.Conv2D
-        and layer.data_format == "channels_last"
-        and layer.activation is keras.activations.linear
-        and layer.quantization_mode is None
-    )
 
 
 def _convolved_and_normalised(layer: Any, convolution: Any, features: Tensor) -> Tensor:

@@ -5,18 +5,20 @@ answers a wider range with sharper logits and no better ones. All candidates see
 so their losses are compared in pairs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from robot.base.guesses import Doubt
+from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.engine.keras_internals import all_layers
-from robot.models.inputs import InputConvention
+from robot.models.adapter import Classifier
+from robot.models.inputs import USUAL_RANGES, InputConvention
 from robot.threats.balls import predictions
 
-_RANGES = ((0, 1), (0, 255), (-1, 1), (-0.5, 0.5))
 _PUBLISHED = (
     ((0.1307,), (0.3081,)),  # MNIST
     ((0.286,), (0.353,)),  # Fashion-MNIST
@@ -28,16 +30,10 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IMAGENET_BGR_MEAN = 103.939, 116.779, 123.68
 _TEMPERATURES = 2 ** np.linspace(-6, 2, 17)
 _USUAL_LEAD = (0.5, 200)
-"""Of the top logit over the next, in a trained model."""
+"""The lead of the top logit over the next lies in this range in a trained model."""
 _ACCURACY_SLACK = 0.05
 _LOSS_SLACK = 0.003
 _NEAR_LOSS = 1.1
-
-
-class Found(NamedTuple):
-    best: InputConvention
-    rivals: list[InputConvention]
-    """Those that fit about as well."""
 
 
 class _Candidate(NamedTuple):
@@ -51,37 +47,69 @@ class _Candidate(NamedTuple):
 
 
 def find_convention(
-    logits_for: Callable[[InputConvention], Array],
-    base: InputConvention,
-    standardised: Sequence[InputConvention],
-    labels: Array,
-    model: Any,
-    *,
-    is_random: bool = False,
-    may_standardise: bool = True,
-) -> Found:
-    """`base` with the best range, or else one of `standardised` if that is clearly better."""
-    ranges = [_tried(replace(base, low=a, high=b), logits_for, labels) for a, b in _RANGES]
-    best, rivals, is_hinted = _best_range(ranges, hinted_ranges(model), is_random)
+    classifier: Classifier, images: Array, labels: Array, may_standardise: bool, may_swap: bool
+) -> tuple[InputConvention, Doubt | None]:
+    """Return the best range, or a standardisation that is clearly better, and any doubt about it.
+
+    The classifier's own range must be 0..1. `may_swap` allows another order of the channels.
+    """
+    base = classifier.inputs
+    is_stated = bool(base.mean or base.std or base.preprocess)
+    first, second = (classifier.predict_logits(images[:16]) for _ in range(2))
+    is_random = not np.allclose(first, second, rtol=1e-4, atol=1e-4, equal_nan=True)
+
+    def tried(candidate: InputConvention) -> _Candidate:
+        """The images are scaled here, so that one graph serves all candidates."""
+        if is_random:
+            classifier.reseed(stream(0, "the same draws for every convention"))
+        pixels = images[..., ::-1] if candidate.bgr else images
+        pixels = pixels * np.float32(candidate.high - candidate.low) + np.float32(candidate.low)
+        if not is_stated:
+            mean, std = (np.array(v, np.float32) for v in (candidate.mean or 0, candidate.std or 1))
+            pixels = (pixels - mean) / std
+        logits = classifier.predict_logits(pixels[..., ::-1].copy() if base.bgr else pixels)
+        return _judged(candidate, logits, labels)
+
+    ranges = [tried(replace(base, low=low, high=high)) for low, high in USUAL_RANGES]
+    best, rivals, is_hinted = _best_range(ranges, hinted_ranges(classifier.model), is_random)
     if is_hinted:
-        return Found(best.convention, [])
-    tried = [_tried(one, logits_for, labels) for one in standardised]
-    tried = [one for one in tried if one.accuracy >= best.accuracy - _ACCURACY_SLACK]
-    tried = [one for one in tried if one.is_usually_confident >= best.is_usually_confident]
-    tried.sort(key=lambda one: float(one.calibrated_losses.mean()))
-    better = [one for one in tried if all(_beats(one, other) for other in (best, *rivals))]
+        return best.convention, None
+    others = [
+        one
+        for one in map(tried, [] if is_stated else _standardisations(base, images, may_swap))
+        if one.accuracy >= best.accuracy - _ACCURACY_SLACK
+        and one.is_usually_confident >= best.is_usually_confident
+    ]
+    others.sort(key=lambda one: float(one.calibrated_losses.mean()))
+    better = [one for one in others if all(_beats(one, other) for other in (best, *rivals))]
     if better and may_standardise and not is_random:
-        near = [one for one in tried if one is not better[0] and _comes_near(one, better[0])]
-        return Found(better[0].convention, [one.convention for one in near])
+        best = better[0]
+        near = [one for one in others if one is not best and _comes_near(one, best)]
+        return best.convention, _doubt(best, near, is_random)
     # A mere shift of the mean changes little, and so always comes near.
-    near = better or [one for one in tried if one.convention.std and _comes_near(one, best)]
-    return Found(best.convention, [one.convention for one in (*rivals, *near[:1])])
+    near = better or [one for one in others if one.convention.std and _comes_near(one, best)]
+    rivals += near[:1]
+    return best.convention, _doubt(best, rivals, is_random) if rivals else None
 
 
-def standardisations(
+def _doubt(best: _Candidate, others: list[_Candidate], is_random: bool) -> Doubt:
+    guess = f"The model is fed as by {best.convention.as_flags()}, and robustness depends on that"
+    rivals = ", or ".join(one.convention.as_flags() for one in others)
+    if not rivals:
+        rival = "It does clearly best on standardised pixels, but may be used to other constants"
+    elif is_random:
+        rival = f"Its output is random, which blurs the comparison with {rivals}"
+    else:
+        rival = f"It does about as well, or better, with {rivals}"
+    doubt = Doubt.of("the input convention", guess, rival, "Pass the right flags to settle it")
+    doubt.rivals = [(one.convention.as_flags(), one.convention.as_settings()) for one in others]
+    return doubt
+
+
+def _standardisations(
     base: InputConvention, images: Array, may_swap_channels: bool
 ) -> list[InputConvention]:
-    """By the images' own statistics, or the published ones that those are near; and ImageNet's."""
+    """Return conventions by the images' statistics, or published ones near them, and ImageNet's."""
     pixels = images.reshape(-1, images.shape[3])
     mean, std = pixels.mean(axis=0, dtype=np.float64), pixels.std(axis=0, dtype=np.float64)
     own = tuple(mean.round(4).tolist()), tuple(np.maximum(std, 1e-3).round(4).tolist())
@@ -103,7 +131,7 @@ def standardisations(
 def _best_range(
     tried: list[_Candidate], hinted: Sequence[tuple[float, float]], is_random: bool
 ) -> tuple[_Candidate, list[_Candidate], bool]:
-    """The best, its rivals, and whether the model's first layer settled the matter."""
+    """Return the best, its rivals, and whether the model's first layer settled the matter."""
     most_accurate = max(one.accuracy for one in tried)
     accurate = [one for one in tried if one.accuracy >= most_accurate - _ACCURACY_SLACK]
     outdoing: list[_Candidate] = []
@@ -127,10 +155,7 @@ def _best_range(
     return best, [one for one in tried if one is not best and one.convention in close], False
 
 
-def _tried(
-    convention: InputConvention, logits_for: Callable[[InputConvention], Array], labels: Array
-) -> _Candidate:
-    logits = logits_for(convention)
+def _judged(convention: InputConvention, logits: Array, labels: Array) -> _Candidate:
     top = np.sort(np.nan_to_num(logits), axis=1)[:, -2:]
     return _Candidate(
         convention,
@@ -148,19 +173,19 @@ def _losses(logits: Array, labels: Array) -> Array:
 
 def _is_as_low(losses: Array, lowest: Array) -> bool:
     excess = losses - lowest
-    # Capped, because a few huge losses make the mean uncertain but the range clearly wrong.
+    # The noise is capped, because a few huge losses blur the mean of a range that is wrong.
     noise = min(float(excess.std()) / len(excess) ** 0.5, 0.1 * float(lowest.mean()))
     return bool(excess.mean() <= _LOSS_SLACK + noise)
 
 
 def _is_clearly_lower(losses: Array, others: Array) -> bool:
-    """By two standard errors of the paired difference."""
+    """Return whether the paired difference exceeds two standard errors."""
     gain = others - losses
     return bool(gain.mean() > _LOSS_SLACK + 2 * gain.std() / len(gain) ** 0.5)
 
 
 def _beats(one: _Candidate, other: _Candidate) -> bool:
-    """It orders the classes clearly better; or better, with logits of a clearly fitter size."""
+    """One wins if it orders the classes clearly better, or better with clearly fitter logits."""
     own, others = one.calibrated_losses, other.calibrated_losses
     is_better = own.mean() < others.mean() - _LOSS_SLACK
     return _is_clearly_lower(own, others) or (
@@ -174,15 +199,15 @@ def _comes_near(one: _Candidate, best: _Candidate) -> bool:
 
 
 def hinted_ranges(model: Any) -> list[tuple[float, float]]:
-    """The ranges that a leading Rescaling or Normalization layer suggests."""
+    """Return the ranges that a leading Rescaling or Normalization layer suggests."""
     for layer in all_layers(model):
         kind = type(layer).__name__
         if kind == "Rescaling":
-            ends = {key: np.multiply.outer(key, np.mean(layer.scale)) for key in _RANGES}
+            ends = {key: np.multiply.outer(key, np.mean(layer.scale)) for key in USUAL_RANGES}
             return [
                 key
                 for usual in ((0, 1), (-1, 1))
-                for key in _RANGES
+                for key in USUAL_RANGES
                 if np.allclose(ends[key] + np.mean(layer.offset), usual, atol=0.02)
             ]
         if kind == "Normalization":

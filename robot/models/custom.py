@@ -23,7 +23,7 @@ def _is_own(value: Any) -> bool:
 
 
 def objects_in_modules(modules: Sequence[ModuleType]) -> dict[str, Any]:
-    """Everything that the modules define or import, which so needs no registration."""
+    """Return all that the modules define or import, so that none of it needs registering."""
     return {
         name: value
         for module in modules
@@ -72,12 +72,6 @@ def check_faithful(model: Any, copy: Any) -> None:
                     f"The layer '{layer.name}' has {name}={was!r}, but {now!r} in any copy or "
                     f"saved file. Add {name} to what its get_config returns."
                 )
-
-
-def operations() -> dict[str, Any]:
-    """Keras 3 writes `keras.ops` calls into `.h5` files, but cannot read them back."""
-    classes = keras_internals.operation_classes()
-    return {name: value for name, value in classes.items() if not hasattr(keras.layers, name)}
 
 
 def lend_to_lambdas(custom: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The check that robot's way of calling a model gives the answers of its own `predict`."""
+"""Checks that a call, a copy or an export of a model gives the answers of its own `predict`."""
 
 from typing import Any
 
@@ -18,15 +18,35 @@ _IMAGES, _NOISE, _TINY = 8, 0.01, 1e-30
 
 
 def as_predict_takes(model: Any, images: Any) -> Any:
-    """In the list or the dict that the model takes. A preprocessor takes the images alone."""
+    """Put images in the list or dict that the model takes. A preprocessor takes them bare."""
     return as_declared(model, images) if hub.preprocessor_of(model) is None else images
 
 
 def predicted(classifier: Classifier, fed: Array) -> Any:
-    """What the model's own `predict` returns. Its random layers keep their seeds."""
+    """Return what the model's own `predict` returns. Its random layers keep their seeds."""
     model = classifier.model
     with blame("The model's predict fails"), classifier.holding():
         return model.predict(as_predict_takes(model, fed), batch_size=len(fed), verbose=0)
+
+
+def rounding_of(model: Any, in_float32: float) -> float:
+    """Return the share of the largest score by which two ways of computing it may differ."""
+    is_coarse = any("16" in str(layer.compute_dtype) for layer in all_layers(model))
+    return 0.05 if is_coarse else in_float32
+
+
+def own_noise(expected: Array, again: Array) -> float:
+    """A model that is random at inference cannot agree more closely than two of its own runs."""
+    return 4 * float(np.nan_to_num(np.abs(again - expected)).max())
+
+
+def agrees(found: Array, expected: Array, again: Array, share: float, least: float = 1) -> bool:
+    """Compare scores, to a `share` of the largest one or of `least`, beyond the model's noise."""
+    size = float(np.nan_to_num(np.abs(expected)).max(initial=least))
+    slack = share * size + own_noise(expected, again)
+    return found.size == expected.size and np.allclose(
+        found.reshape(expected.shape), expected, rtol=0, atol=slack, equal_nan=True
+    )
 
 
 def check_against_predict(classifier: Classifier, images: Array) -> None:
@@ -46,13 +66,7 @@ def check_against_predict(classifier: Classifier, images: Array) -> None:
     theirs = np.asarray(keras.tree.flatten(predicted(classifier, fed))[0], np.float32)
     if ours.min() >= 0 and ours.max() <= 1:  # A sure answer shows changes only in its logarithm.
         ours, again, theirs = (np.log(np.maximum(one, _TINY)) for one in (ours, again, theirs))
-    is_exact = all(layer.compute_dtype in ("float32", "float64") for layer in all_layers(model))
-    # A model that is random at inference cannot agree more closely than with itself.
-    size, spread = (np.nan_to_num(np.abs(one)).max() for one in (ours, again - ours))
-    slack = (2e-4 if is_exact else 5e-2) * max(size, 1) + 4 * spread
-    if theirs.size != ours.size or not np.allclose(
-        theirs.reshape(ours.shape), ours, rtol=0, atol=slack, equal_nan=True
-    ):
+    if not agrees(theirs, ours, again, rounding_of(model, 2e-4)):
         raise RobotError(
             "model.predict gives other answers than calling the model does, so no figure would "
             "describe it. If the model overrides predict or predict_step, move that work into call."

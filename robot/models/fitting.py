@@ -1,22 +1,22 @@
 """Fit the adapter to a model by trying it on real images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from robot import engine
 from robot.base.errors import RobotError, blame
-from robot.base.guesses import Doubt
 from robot.base.randomness import stream
 from robot.base.records import Array, Tensor
-from robot.engine import ops
+from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers
 from robot.models import hub
 from robot.models.adapter import Classifier
 from robot.models.batching import batch_size, images_that_fit
-from robot.models.conventions import Found, find_convention, standardisations
-from robot.models.inputs import InputConvention
+from robot.models.conventions import find_convention
+from robot.models.inputs import InputConvention, input_shape
+from robot.models.notes import read_notes
 from robot.models.outputs import identify_head, probe
 from robot.models.speed import Speed
 
@@ -31,7 +31,7 @@ class Fitted:
 
 def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
     """Identify the output. Images from dark to bright show whether it is always a probability."""
-    check_convention(inputs, images)
+    _check_convention(inputs, images)
     room = min(batch_size(images[0].size) // 2, max(images_that_fit(model, images[0].size), 4))
     few = images[: min(24, room)]
     trial = np.concatenate([few, 1 - few[:4], few[:2] * 0.1, few[:2] * 0])
@@ -63,7 +63,7 @@ def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
 
 
 def broken_weights(model: Any) -> str | None:
-    """A sentence that names the first layer with a NaN or infinite weight, if there is one."""
+    """Return a sentence that names the first layer with a NaN or infinite weight, if any."""
     for weight in model.weights:
         if "float" in str(weight.dtype) and not np.isfinite(weight.numpy()).all():
             *_, layer = (one for one in all_layers(model) if id(weight) in map(id, one.weights))
@@ -71,7 +71,7 @@ def broken_weights(model: Any) -> str | None:
     return None
 
 
-def check_convention(inputs: InputConvention, images: Array) -> None:
+def _check_convention(inputs: InputConvention, images: Array) -> None:
     channels = images.shape[3]
     if {len(inputs.mean), len(inputs.std)} - {0, 1, channels}:
         raise RobotError(
@@ -97,43 +97,28 @@ def fit_convention(
     fitted: Fitted, images: Array, labels: Array, may_standardise: bool, may_swap_channels: bool
 ) -> Fitted:
     """Fill in what the user left open about a classifier whose range is, so far, 0..1."""
-    classifier, base = fitted.classifier, fitted.classifier.inputs
-    is_stated = bool(base.mean or base.std or base.preprocess)
-    first, second = (classifier.predict_logits(images[:16]) for _ in range(2))
-    is_random = not np.allclose(first, second, rtol=1e-4, atol=1e-4, equal_nan=True)
-
-    def logits_for(candidate: InputConvention) -> Array:
-        """The images are scaled here, so that one graph serves all candidates."""
-        if is_random:
-            classifier.reseed(stream(0, "the same draws for every convention"))
-        pixels = images[..., ::-1] if candidate.bgr else images
-        pixels = pixels * np.float32(candidate.high - candidate.low) + np.float32(candidate.low)
-        if not is_stated:
-            mean, std = (np.array(v, np.float32) for v in (candidate.mean or 0, candidate.std or 1))
-            pixels = (pixels - mean) / std
-        return classifier.predict_logits(pixels[..., ::-1].copy() if base.bgr else pixels)
-
-    others = [] if is_stated else standardisations(base, images, may_swap_channels)
-    found = find_convention(
-        logits_for, base, others, labels, classifier.model,
-        is_random=is_random, may_standardise=may_standardise,
-    )  # fmt: skip
-    if found.best != base:  # A wrong range can saturate any output, so the head is found again.
-        fitted = fit_head(classifier.model, found.best, images)
-    if found.rivals or found.best in others:
-        fitted.notes.append(_doubt(found, is_random))
+    classifier = fitted.classifier
+    best, doubt = find_convention(classifier, images, labels, may_standardise, may_swap_channels)
+    if best != classifier.inputs:  # A wrong range can saturate the output and so hide its kind.
+        fitted = fit_head(classifier.model, best, images)
+    if doubt:
+        fitted.notes.append(doubt)
     return fitted
 
 
-def _doubt(found: Found, is_random: bool) -> Doubt:
-    guess = f"The model is fed as by {found.best.as_flags()}, and robustness depends on that"
-    rivals = ", or ".join(rival.as_flags() for rival in found.rivals)
-    if not rivals:
-        rival = "It does clearly best on standardised pixels, but may be used to other constants"
-    elif is_random:
-        rival = f"Its output is random, which blurs the comparison with {rivals}"
-    else:
-        rival = f"It does about as well, or better, with {rivals}"
-    doubt = Doubt.of("the input convention", guess, rival, "Pass the right flags to settle it")
-    doubt.rivals = [(one.as_flags(), one.as_settings()) for one in found.rivals]
-    return doubt
+def as_classifier(model: Any, images: Array | None = None) -> Classifier:
+    """Wrap a bare Keras model. It takes 0..1, unless its notes or preprocessor say otherwise."""
+    if isinstance(model, Classifier):
+        return model
+    if not isinstance(model, keras.Model):
+        raise RobotError(
+            f"This takes a Keras 3 model, not a {type(model).__name__}. For a file, or for another "
+            "input range than 0..1, use robot.evaluate(..., metrics=...)."
+        )
+    shape = input_shape(model)
+    if images is None:
+        size = (shape.flat, 1) if shape.flat else shape.size or (32, 32)
+        images = stream(0, "probe").random((8, *size, shape.channels or 1), np.float32)
+    usual = InputConvention(high=255.0 if hub.takes_8_bit_range(model) else 1.0)
+    convention = replace(read_notes(model).convention or usual, layout=shape.layout)
+    return fit_head(model, convention, images).classifier

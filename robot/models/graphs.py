@@ -34,7 +34,7 @@ class Call(NamedTuple):
     operation: Any
     arguments: tuple[Any, ...]
     options: dict[str, Any]
-    """Those of these two that depend on the image are `KerasTensor`s."""
+    """Arguments and options that depend on the image are `KerasTensor`s."""
     outputs: int
 
     @property
@@ -42,7 +42,7 @@ class Call(NamedTuple):
         return type(self.operation).__name__
 
     def on(self, *tensors: Any) -> Any:
-        """The same call, with `tensors` in the place of the symbolic ones."""
+        """Make the same call, with `tensors` in the place of the symbolic ones."""
         given = iter(tensors)
         arguments, options = keras.tree.map_structure(
             lambda leaf: next(given) if isinstance(leaf, keras.KerasTensor) else leaf,
@@ -52,9 +52,9 @@ class Call(NamedTuple):
 
 
 Rule = Callable[[Call, Sequence[_Value]], Sequence[_Value]]
-"""From a value for each input of a call to a value for each of its outputs."""
+"""A rule takes a value for each input of a call, and gives one for each output."""
 Mode = Callable[[Any], dict[str, Any]]
-"""From a layer to the `training` option with which its call is followed, if it takes one."""
+"""A mode gives the `training` option with which a layer's call is followed, if it takes one."""
 
 
 def walk(
@@ -65,7 +65,7 @@ def walk(
     options: dict[str, Any] | None = None,
     mode: Mode = lambda _: {},
 ) -> list[_Value]:
-    """The values of a model's or a layer's outputs, from those of its inputs.
+    """Return the values of a model's or a layer's outputs, from those of its inputs.
 
     A block without a graph of its own is traced, by a call on the symbolic `arguments`.
     """
@@ -82,13 +82,13 @@ def walk(
 
 
 def has_own_graph(block: Any) -> bool:
-    """Unless a subclass has put other code in its place."""
+    """Return whether it runs its Keras graph, which a subclass may have replaced by other code."""
     author = next(kind for kind in type(block).__mro__ if "call" in vars(kind))
     return keras_internals.has_graph(block) and author.__module__.startswith("keras.")
 
 
 def is_own(operation: Any) -> bool:
-    """Whether it runs code that is not Keras'. Any subclass of a stock layer may."""
+    """Return whether it runs code that is not Keras'. Any subclass of a stock layer may."""
     kind = type(operation)
     return not kind.__module__.startswith("keras.") or kind.__name__ == "Lambda"
 

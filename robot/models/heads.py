@@ -10,7 +10,7 @@ _HELD_BACK = 5
 
 
 def fit_linear(features: Array, labels: Array, classes: int) -> tuple[Array, Array]:
-    """The kernel and bias of a logistic regression, with the L2 penalty that generalises best."""
+    """Fit the kernel and bias of a logistic regression, with the best of a few L2 penalties."""
     centre, spread = features.mean(axis=0), max(float(features.std(axis=0).mean()), 1e-6)
     scaled = np.c_[(features - centre) / spread, np.ones(len(features))].astype(np.float32)
     held, targets = np.arange(len(labels)) % _HELD_BACK == 0, np.eye(classes)[labels]
@@ -24,7 +24,7 @@ def fit_linear(features: Array, labels: Array, classes: int) -> tuple[Array, Arr
 
 
 def _loss(weights: Array, inputs: Array, targets: Array, penalty: float) -> tuple[float, Array]:
-    """Cross-entropy and its gradient. The last row of the weights is the bias, which is free."""
+    """Return the loss and its gradient. The last row of weights is the bias, with no penalty."""
     from scipy.special import log_softmax
 
     logs, kernel = log_softmax(inputs @ weights.astype(np.float32), axis=1), weights.copy()

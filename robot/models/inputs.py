@@ -1,21 +1,27 @@
-"""From raw pixels, float32 in [0, 1] and channels last, to what a model takes."""
+"""What a model takes: its shape of image, and the way there from pixels in [0, 1]."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from robot.base.errors import RobotError
 from robot.base.records import Tensor
+from robot.data.dataset import Resizing
 from robot.engine import ops
-from robot.engine.keras_internals import is_from_applications
+from robot.engine.keras_internals import all_layers, is_from_applications
+from robot.models import hub
 
 Layout: TypeAlias = Literal["channels last", "channels first", "no channel axis", "flat"]
+
+USUAL_RANGES = ((0, 1), (0, 255), (-1, 1), (-0.5, 0.5))
+_CHANNEL_COUNTS = (1, 3, 4)
 
 
 @dataclass(frozen=True)
 class InputConvention:
-    """Applied in this order: channel order, range, mean and deviation, `preprocess`, layout."""
+    """The steps run in this order: channel order, range, mean, deviation, `preprocess`, layout."""
 
     layout: Layout = "channels last"
     low: float = 0.0
@@ -47,7 +53,7 @@ class InputConvention:
         return images
 
     def as_stored(self) -> dict[str, Any] | None:
-        """For JSON, which can hold no `preprocess` but one of `keras.applications`."""
+        """Return it for JSON, or `None` if its `preprocess` is not from `keras.applications`."""
         if not self.preprocess:
             return asdict(self)
         if not is_from_applications(self.preprocess) or self.mean or self.std or self.bgr:
@@ -66,11 +72,15 @@ class InputConvention:
         mean, std = (tuple(map(float, note[key])) for key in ("mean", "std"))
         return cls(low=low, high=high, mean=mean, std=std, bgr=bgr)
 
+    def _standardising(self, prefix: str) -> list[str]:
+        return [
+            f"{prefix}{name} {','.join(f'{value:g}' for value in values)}"
+            for name, values in (("mean", self.mean), ("std", self.std))
+            if values
+        ]
+
     def describe(self) -> str:
-        parts = [f"{self.low:g}..{self.high:g}"]
-        for name, values in (("mean", self.mean), ("std", self.std)):
-            if values:
-                parts.append(f"{name} {','.join(f'{value:g}' for value in values)}")
+        parts = [f"{self.low:g}..{self.high:g}", *self._standardising("")]
         if self.bgr:
             parts.append("BGR")
         if self.preprocess:
@@ -82,9 +92,69 @@ class InputConvention:
         return stated | ({"channel_order": "bgr"} if self.bgr else {})
 
     def as_flags(self) -> str:
-        """What states this convention on the command line."""
-        flags = [f"--input-range {self.low:g} {self.high:g}"]
-        for name, values in (("mean", self.mean), ("std", self.std)):
-            if values:
-                flags.append(f"--{name} {','.join(f'{value:g}' for value in values)}")
-        return " ".join(flags + ["--channel-order bgr"] * self.bgr)
+        flags = " ".join([f"--input-range {self.low:g} {self.high:g}", *self._standardising("--")])
+        return f"{flags} --channel-order bgr" if self.bgr else flags
+
+
+class InputShape(NamedTuple):
+    """A field is `None` where the model leaves the choice to the data."""
+
+    layout: Layout = "channels last"
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    flat: int | None = None
+    outputs: int | None = None
+    """The classes that it tells apart."""
+    resizing: Resizing | None = None
+    """The resizing of its preprocessor, which takes any size."""
+
+
+def input_shape(model: Any) -> InputShape:
+    shape, resizing = _image_shape(model), hub.resizing_of(model)
+    sizes = [size for output in getattr(model, "outputs", None) or () for size in output.shape[1:]]
+    outputs = int(max(2, *sizes)) if sizes and all(sizes) else None
+    return shape._replace(size=None if resizing else shape.size, outputs=outputs, resizing=resizing)
+
+
+def _image_shape(model: Any) -> InputShape:
+    shape = _declared_shape(model)
+    if shape is None:
+        return InputShape()
+    sides = shape[1:]
+    if len(sides) == 1:
+        return InputShape("flat", flat=sides[0])
+    if len(sides) == 2:
+        return InputShape("no channel axis", _size(*sides), 1)
+    if len(sides) != 3:
+        raise RobotError(f"The model takes inputs of shape {shape}, which are not 2D images.")
+    formats = [layer.data_format for layer in all_layers(model) if hasattr(layer, "data_format")]
+    if sides[2] not in _CHANNEL_COUNTS and (
+        sides[0] in _CHANNEL_COUNTS or formats[:1] == ["channels_first"]
+    ):
+        return InputShape("channels first", _size(*sides[1:]), sides[0])
+    return InputShape("channels last", _size(*sides[:2]), sides[2])
+
+
+def _size(height: int | None, width: int | None) -> tuple[int, int] | None:
+    return (height, width) if height and width else None
+
+
+def _declared_shape(model: Any) -> tuple[Any, ...] | None:
+    inputs, outputs = getattr(model, "inputs", None), getattr(model, "outputs", None)
+    for kind, tensors in (("inputs", inputs), ("outputs", outputs)):
+        if tensors and len(tensors) > 1:
+            raise RobotError(
+                f"The model has several {kind} ({len(tensors)}); robot needs one image in and one "
+                "set of class scores out. Wrap it in a keras.Model that has just those."
+            )
+    if inputs:
+        if "float" not in str(inputs[0].dtype):
+            raise RobotError(
+                f"The model takes {inputs[0].dtype} inputs, which have no gradient. Rebuild it "
+                "with keras.Input(..., dtype='float32'); its weights stay valid."
+            )
+        return tuple(inputs[0].shape)
+    # A subclassed model declares nothing, but remembers the shape that built it.
+    shape: Any = (model.get_build_config() or {}).get("input_shape")
+    is_one_shape = isinstance(shape, tuple | list) and all(isinstance(s, int | None) for s in shape)
+    return tuple(shape) if is_one_shape else None

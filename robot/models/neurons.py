@@ -4,8 +4,6 @@ Every layer that the model calls counts, at any depth of nesting and once for ea
 output layer and those that only reshape, rescale or randomise.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -18,8 +16,7 @@ from robot.base.records import Array, Tensor
 from robot.engine import keras, ops
 from robot.engine.keras_internals import is_stock_layer
 from robot.models.adapter import Classifier
-from robot.models.layer_tree import leaves
-from robot.models.tracing import replacing
+from robot.models.tracing import intercepting, leaves
 from robot.threats.balls import finite, predictions
 
 _WITHOUT_NEURONS = ("InputLayer", "Flatten", "Reshape", "Permute", "Identity", "RepeatVector")
@@ -33,7 +30,7 @@ class NeuronLayer(NamedTuple):
     layer: Any
 
     def mean_weights(self) -> Array:
-        """Each neuron's mean incoming weight; zero in a layer without weights."""
+        """Return each neuron's mean incoming weight, which is zero in a layer without weights."""
         kernels = (getattr(self.layer, name, None) for name in ("pointwise_kernel", "kernel"))
         found = [kernel for kernel in (*kernels, *self.layer.weights) if kernel is not None]
         kernel = np.asarray(found[0], np.float32) if found else np.zeros(0)
@@ -66,7 +63,7 @@ class Neurons:
         return np.concatenate([layer.mean_weights() for layer in self.layers])
 
     def named(self, name: str | None) -> tuple[str, slice]:
-        """The name and columns of a layer, by default the last hidden one."""
+        """Return the name and columns of a layer, by default the last hidden one."""
         names = [layer.name for layer in self.layers]
         if name is not None and name not in names:
             raise RobotError(
@@ -86,15 +83,14 @@ def neurons_of(classifier: Classifier, images: Array) -> Neurons:
 
 
 def activations(classifier: Classifier, images: Array) -> tuple[Array, Array]:
-    """The value of every neuron for each image, and the predicted classes."""
+    """Return the value of every neuron for each image, and the predicted classes."""
     logits, values = classifier.run(logits_and_neurons, images)
     return values, predictions(logits)
 
 
 def logits_and_neurons(classifier: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:
-    """Inside a kernel, from one forward pass."""
-    with _tapped(classifier.model) as calls:
-        logits = classifier.logits(images)
+    """Return the logits and all neurons from one forward pass, inside a kernel."""
+    logits, calls = _logits_and_calls(classifier, images)
     layers: list[NeuronLayer] = []
     columns, last_hidden, channels_first = [], 0, False
     for layer, name, output in calls[:-1] or calls:
@@ -132,24 +128,18 @@ def _has_neurons(layer: Any) -> bool:
     return type(layer).__name__ not in _WITHOUT_NEURONS and not is_without
 
 
-@contextmanager
-def _tapped(model: Any) -> Iterator[list[tuple[Any, str, Tensor]]]:
-    """Record outputs as layers are called, which needs no graph of the model."""
+def _logits_and_calls(classifier: Classifier, images: Tensor) -> tuple[Tensor, list[Any]]:
+    """Record (layer, name, output) as layers are called, which needs no graph of the model."""
+    names = dict(leaves(classifier.model, _is_block))
     calls: list[tuple[Any, str, Tensor]] = []
 
-    def tap(layer: Any, name: str, call: Callable[..., Any]) -> Callable[..., Any]:
-        def recording(*arguments: Any, **options: Any) -> Any:
-            result = call(*arguments, **options)
-            output = keras.tree.flatten(result)[0]
-            if ops.is_tensor(output):
-                earlier = sum(called is layer for called, _, _ in calls)
-                calls.append((layer, f"{name}#{earlier + 1}" if earlier else name, output))
-            return result
+    def record(layer: Any, usual: Any, /, *arguments: Any, **options: Any) -> Any:
+        result = usual(*arguments, **options)
+        if ops.is_tensor(output := keras.tree.flatten(result)[0]):
+            earlier = sum(called is layer for called, _, _ in calls)
+            calls.append((layer, names[layer] + (f"#{earlier + 1}" if earlier else ""), output))
+        return result
 
-        return recording
-
-    found = leaves(model, _is_block)
-    taps = {layer: tap(layer, name, layer.call) for layer, name in found if _has_neurons(layer)}
-    with replacing("call", taps):
-        yield calls
-        calls[:] = [call for call in calls if engine.current().is_readable(call[2])]
+    with intercepting(filter(_has_neurons, names), record):
+        logits = classifier.logits(images)
+    return logits, [call for call in calls if engine.current().is_readable(call[2])]

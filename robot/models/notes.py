@@ -4,6 +4,7 @@ The notes are extra members of a `.keras` archive, which Keras ignores. A TFLite
 an archive, as for its own labels. ONNX files have them as metadata, and HDF5 files as attributes.
 """
 
+import functools
 import io
 import json
 import zipfile
@@ -16,13 +17,13 @@ from robot.base.errors import RobotError, blame
 from robot.base.files import write_file
 from robot.base.records import FORMAT_VERSION, check_format
 from robot.models.adapter import Classifier
+from robot.models.formats import identify
 from robot.models.inputs import InputConvention
-from robot.models.loading import file_of, fingerprint
-from robot.models.runtimes import OnnxFile, deployed_kind, onnx_note
+from robot.models.loading import file_of
+from robot.models.model import fingerprint
 from robot.models.training_record import TrainingRecord, cached
 
-_CONVENTION, _TRAINING = "robot.json", "robot-data.json"
-_HDF5 = b"\x89HDF"
+_NAMES = _CONVENTION, _TRAINING = "robot.json", "robot-data.json"
 
 
 class Notes(NamedTuple):
@@ -33,9 +34,9 @@ class Notes(NamedTuple):
     """The settings that it was hardened under: `norm` and `eps`, or `threat`."""
     record_name: str | None = None
     record: TrainingRecord | None = None
-    """For a model in memory."""
+    """The record itself, which only a model in memory has."""
     data_sha256: str | None = None
-    """Of all its data together. Release 2 wrote this in place of a record."""
+    """The hash of all its data together, which some files hold in place of a record."""
     folder: Path | None = None
     upright: bool = False
     """Whether its image files were turned by their EXIF tags."""
@@ -54,14 +55,14 @@ _RETURNED: WeakKeyDictionary[Any, Notes] = WeakKeyDictionary()
 
 
 def remember(classifier: Classifier) -> None:
-    """For a model handed back in memory, which has no file to store its notes in."""
+    """Keep the notes of a model that is handed back in memory, and so has no file for them."""
     notes = Notes(classifier.inputs, threat=classifier.threat, record=classifier.record)
     _RETURNED[classifier.model] = notes._replace(upright=classifier.upright)
     keep_record(classifier)
 
 
 def keep_record(classifier: Classifier, folder: Path | None = None) -> None:
-    """In the cache, and in the `folder` that the model is saved to."""
+    """Store the training record in the cache, and in the `folder` that the model goes to."""
     if record := classifier.record:
         record.cache()
         if (weights := fingerprint(classifier.model)) != classifier.given_weights:
@@ -72,12 +73,12 @@ def keep_record(classifier: Classifier, folder: Path | None = None) -> None:
 
 
 def notes_of_weights(weights_sha256: str) -> Notes:
-    """For a model that the user has saved again, which drops the notes in its file."""
+    """Return the cached notes of a model that the user has saved again, which drops its own."""
     return read_notes(cached(weights_sha256))
 
 
 def read_notes(source: Any, weights: str | None = None) -> Notes:
-    """Of a model in memory or of a file; with `weights`, of that file if it has any."""
+    """Return the notes of a model or its file. Any in the `weights` file take precedence."""
     if weights and (notes := read_notes(Path(weights))).is_by_robot:
         return notes
     if hasattr(source, "weights"):
@@ -85,7 +86,9 @@ def read_notes(source: Any, weights: str | None = None) -> Notes:
     if not (path := file_of(source)) or not path.is_file():
         return Notes()
     with blame(f"{path} cannot be read"):
-        fed, training = (_note(path, name) or {} for name in (_CONVENTION, _TRAINING))
+        status = path.stat()
+        stored = _stored(path, status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size)
+        fed, training = (json.loads(stored.get(name, "null")) or {} for name in _NAMES)
         for note in filter(None, (fed, training)):
             check_format(note["format_version"], path)
         threat = training.get("threat") or {}
@@ -100,24 +103,14 @@ def read_notes(source: Any, weights: str | None = None) -> Notes:
         )
 
 
-def _note(path: Path, name: str) -> Any:
-    if deployed_kind(path) is OnnxFile:
-        return onnx_note(path, name)
-    with path.open("rb") as file:
-        is_hdf5 = file.read(len(_HDF5)) == _HDF5
-    if is_hdf5:
-        import h5py
-
-        with h5py.File(path) as stored:
-            return json.loads(stored.attrs.get(name, "null"))
-    if not zipfile.is_zipfile(path):
-        return None
-    with zipfile.ZipFile(path) as archive:
-        return json.loads(archive.read(name)) if name in archive.namelist() else None
+@functools.lru_cache(16)
+def _stored(path: Path, *_version: int) -> dict[str, str | bytes]:
+    """Read each version of a file once. An ONNX file has to be parsed whole for its notes."""
+    return identify(path)[0].read_notes(path, _NAMES)
 
 
 def notes_of(classifier: Classifier) -> dict[str, str]:
-    """As JSON, by the name that each is stored under."""
+    """Return the notes as JSON, by the name that each is stored under."""
     fed, training = classifier.inputs.as_stored(), dict[str, Any]()
     if classifier.record:
         training = {"record": classifier.record.name, "threat": classifier.threat}
@@ -132,13 +125,13 @@ def notes_of(classifier: Classifier) -> dict[str, str]:
 
 
 def with_notes(content: bytes, classifier: Classifier) -> bytes:
-    """Added to the HDF5 file or the archive that `content` is, or in a new archive at its end."""
+    """Add the notes to an HDF5 file or an archive. Any other file gets an archive at its end."""
     buffer, notes = io.BytesIO(content), notes_of(classifier)
-    if content.startswith(_HDF5):
+    if content.startswith(b"\x89HDF"):
         import h5py
 
         with h5py.File(buffer, "r+") as stored:
-            for name in (_CONVENTION, _TRAINING):
+            for name in _NAMES:
                 stored.attrs[name] = notes.get(name, "null")
         return buffer.getvalue()
     with zipfile.ZipFile(buffer, "a") as archive:

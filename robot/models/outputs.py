@@ -1,4 +1,4 @@
-"""From what a model returns to logits."""
+"""Call a model, and recover its logits from whatever it returns."""
 
 import inspect
 from typing import Any, Literal, TypeAlias
@@ -18,25 +18,24 @@ Head: TypeAlias = Literal[
 
 _TINY = 1e-30
 _ROUNDING = 1e-8
-_TOLERANCE = 0.02  # Wide enough for bfloat16 outputs.
+_TOLERANCE = 0.02  # This is wide enough for bfloat16 outputs.
 
 
 def as_declared(model: Any, inputs: Tensor) -> Any:
-    """In a list or under a name, if that is how the model takes its one input."""
+    """Put the inputs in a list or under a name, if that is how the model takes its one input."""
     declared = input_structure(model)
     is_nested = isinstance(declared, dict | list | tuple)
     return keras.tree.pack_sequence_as(declared, [inputs]) if is_nested else inputs
 
 
 def takes_training(layer: Any) -> bool:
-    """Whether its `call` has the argument `training`."""
     return "training" in inspect.signature(layer.call).parameters
 
 
 def call_model(model: Any, inputs: Tensor, training: bool) -> Tensor:
-    """The model's single output, whether or not it names its input and output."""
+    """Return the model's single output, whether or not it names its input and output."""
     inputs = as_declared(model, hub.preprocessed(model, inputs))
-    # As in `predict`: a model whose `call` takes no mode leaves each layer to its own default.
+    # As in `predict`, a model whose `call` takes no mode leaves each layer to its own default.
     takes_mode = training or takes_training(model)
     outputs = keras.tree.flatten(model(inputs, training=training) if takes_mode else model(inputs))
     if len(outputs) != 1:
@@ -67,7 +66,7 @@ def _with_activation(
 
 
 def logits_of(model: Any, inputs: Tensor, training: bool, head: Head, deployed: bool) -> Tensor:
-    """Logits for two or more classes. A single unit z becomes the pair (0, z)."""
+    """Return logits for two or more classes. A single unit z becomes the pair (0, z)."""
     if head == "sigmoids" and deployed:  # Several may round to 1, and then the first one wins.
         shares = as_rows(call_model(model, inputs, training))
         return ops.log(shares + _TINY) - ops.log(ops.maximum(1 - shares, _ROUNDING))
@@ -86,7 +85,7 @@ def logits_of(model: Any, inputs: Tensor, training: bool, head: Head, deployed: 
 
 
 def probe(model: Any, inputs: Tensor) -> dict[str, Tensor]:
-    """The output, and the output as recomputed from the input of its final activation."""
+    """Return the output, and the same recomputed from the input of its final activation."""
     output, activation = _with_activation(model, inputs, training=False)
     found = {"output": as_rows(output)}
     if activation:

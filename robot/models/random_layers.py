@@ -4,7 +4,6 @@ Left in place, they would scramble each test before the update sees it. They are
 to the seeds, before the fuzzing, and rest during the update.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -17,16 +16,15 @@ from robot.engine import keras, ops
 from robot.engine.keras_internals import all_layers, is_stock_layer
 from robot.models.adapter import Classifier
 from robot.models.batching import padded, padded_size
-from robot.models.layer_tree import leaves
 from robot.models.outputs import takes_training
-from robot.models.tracing import replacing
+from robot.models.tracing import intercepting, leaves
 
 _PROBES = 16
 MIXING_LABELS = ("MixUp", "CutMix")
 
 
 def augmentation_layers(model: Any) -> list[Any]:
-    """Keras' random image layers, and whatever else may be random before the first weights."""
+    """Return Keras' random image layers, and all that may be random before the first weights."""
     found, is_early = [], True
     for layer, _ in leaves(model, _is_block):
         is_preprocessing = is_stock_layer(layer, "preprocessing")
@@ -61,7 +59,7 @@ class _Step(NamedTuple):
         return ops.clip((ops.cast(outputs, "float32") - low) / (high - low), 0.0, 1.0)
 
     def only_augments(self, images: Array) -> bool:
-        """Whether it changes these images in training, and leaves them alone otherwise."""
+        """Return whether it changes these images in training, and only then."""
 
         def both(batch: Tensor) -> list[Tensor]:
             return [self.changed(batch, training) for training in (False, True)]
@@ -80,16 +78,8 @@ class OwnAugmentation:
     """A model's augmentation layers, as a change to images in [0, 1]."""
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
-        """Each layer is tried, since one of the user's own may do anything."""
-        self._compiler, self._steps = engine.Compiler(), list[_Step]()
-        if layers := augmentation_layers(classifier.model):
-            classifier.reseed(rng := np.random.default_rng(0))
-            probes = rng.random((_PROBES, *shape), np.float32)
-            self._steps = [
-                step
-                for step in _steps_of(layers, classifier, shape)
-                if type(step.layer).__name__ not in MIXING_LABELS and step.only_augments(probes)
-            ]
+        self._compiler = engine.Compiler()
+        self._steps = _steps_of(classifier, shape)
         self.names = [type(step.layer).__name__ for step in self._steps]
 
     def __call__(self, images: Array) -> Array:
@@ -115,26 +105,32 @@ def own_augmentation(classifier: Classifier, shape: tuple[int, ...]) -> OwnAugme
     return tried[shape]
 
 
-def _steps_of(layers: list[Any], classifier: Classifier, shape: tuple[int, ...]) -> list[_Step]:
-    """Rescaling may come first. A black and a white image show the pixels that each layer gets."""
+def _steps_of(classifier: Classifier, shape: tuple[int, ...]) -> list[_Step]:
+    """Try each layer that may augment, since one of the user's own may do anything.
+
+    Rescaling may come first, so a black and a white image show the pixels that each layer gets.
+    """
+    if not (layers := augmentation_layers(classifier.model)):
+        return []
     seen: dict[Any, list[Tensor]] = {}
 
-    def noting(layer: Any, usual: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def call(inputs: Tensor, *more: Any, **options: Any) -> Tensor:
-            both = inputs, usual(inputs, *more, **options)
-            if all(ops.is_tensor(one) and len(one.shape) == 4 for one in both):
-                seen[layer] = [ops.cast(one, "float32") for one in both]
-            return both[1]
-
-        return call
+    def note(layer: Any, usual: Any, inputs: Tensor, *more: Any, **options: Any) -> Tensor:
+        both = inputs, usual(inputs, *more, **options)
+        if all(ops.is_tensor(one) and len(one.shape) == 4 for one in both):
+            seen[layer] = [ops.cast(one, "float32") for one in both]
+        return both[1]
 
     def kernel(batch: Tensor) -> list[list[Tensor]]:
-        with replacing("call", {layer: noting(layer, layer.call) for layer in layers}):
+        with intercepting(layers, note):
             classifier.logits(batch, deployed=True)
         return list(seen.values())
 
+    classifier.reseed(rng := np.random.default_rng(0))
+    probes = rng.random((_PROBES, *shape), np.float32)
     found = engine.Compiler()(kernel, np.stack([np.zeros(shape, "f"), np.ones(shape, "f")]))
-    return [
+    steps = [
         _Step(layer, *(one[:, one.shape[1] // 2, one.shape[2] // 2] for one in both))
         for layer, both in zip(seen, found, strict=True)
+        if type(layer).__name__ not in MIXING_LABELS
     ]
+    return [step for step in steps if step.only_augments(probes)]

@@ -5,38 +5,35 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from robot.base.errors import RobotError, blame
 from robot.base.files import replacing, write_file
 from robot.base.records import Array
 from robot.models.adapter import Classifier
 from robot.models.custom import objects_of_model
-from robot.models.loading import LoadedModel, load_file, load_weights, model_to_bytes
+from robot.models.faithfulness import agrees
+from robot.models.formats import identify
+from robot.models.formats.keras_files import HDF5File
+from robot.models.loading import load_weights, model_from_bytes, model_to_bytes
+from robot.models.model import Model, Trainable
 from robot.models.notes import keep_record, with_notes
-from robot.models.recognise import recognise
-
-
-def keras_archive(classifier: Classifier) -> bytes:
-    """The `.keras` file, with robot's notes in it."""
-    return with_notes(model_to_bytes(classifier.model), classifier)
 
 
 def save_keras(classifier: Classifier, path: Path) -> None:
-    """For a model of robot's own making, which is known to load again."""
+    """Save a model of robot's own making, which is known to load again."""
     keep_record(classifier, path.parent)
-    write_file(path, keras_archive(classifier))
+    write_file(path, with_notes(model_to_bytes(classifier.model), classifier))
 
 
 class ModelWriter:
     """Saves in every form that the user needs. Creating it proves, before the work, that it can."""
 
-    def __init__(self, loaded: LoadedModel, classifier: Classifier, images: Array) -> None:
+    def __init__(self, loaded: Model, classifier: Classifier, images: Array) -> None:
+        assert isinstance(loaded, Trainable)
         self._loaded, self._classifier, self._images = loaded, classifier, images
         self._whole = True
         self.notes: list[str] = []
         self._h5_source = loaded.h5_file.read_bytes() if loaded.h5_file else None
-        # Taken now, since unfreezing a layer changes the order in which Keras 2 lists weights.
+        # Unfreezing a layer will change the order in which Keras 2 lists weights, so note it now.
         places = {id(weight): at for at, weight in enumerate(classifier.model.weights)}
         self._h5_order = [
             [places[id(weight)] for weight in layer.trainable_weights + layer.non_trainable_weights]
@@ -61,33 +58,19 @@ class ModelWriter:
         return paths | ({"keras2_model": folder / f"{stem}.h5"} if self._h5_source else {})
 
     def write(self, folder: Path, stem: str) -> dict[str, Path]:
-        """Write the files, each checked by loading it again. Returns them by their role."""
-        paths = self.paths(folder, stem)
+        """Write the files, check each by loading it again, and return them by their role."""
+        paths, model = self.paths(folder, stem), self._classifier.model
         keep_record(self._classifier, folder)
         with blame("The model does not survive saving and reloading"):
-            if self._whole:
-                self._write_keras(paths["model"])
-            else:
-                self._write_weights(paths["model"])
+            content = model_to_bytes(model) if self._whole else _weights_file(model)
+            self._write(paths["model"], content, self._whole)
             if self._h5_source:
-                self._write_h5(paths["keras2_model"], self._h5_source)
+                is_whole = isinstance(self._loaded, HDF5File)
+                self._write(paths["keras2_model"], self._updated_h5(self._h5_source), is_whole)
         return paths
 
-    def _write_keras(self, path: Path) -> None:
-        content = keras_archive(self._classifier)
-        with replacing(path) as partial:
-            partial.write_bytes(content)
-            self._compare(self._reload(partial))
-
-    def _write_weights(self, path: Path) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            scratch = Path(folder, "model.weights.h5")
-            self._classifier.model.save_weights(scratch)
-            self._compare(self._rebuilt_with(scratch))
-            write_file(path, with_notes(scratch.read_bytes(), self._classifier))
-
-    def _write_h5(self, path: Path, original: bytes) -> None:
-        """The user's own file with new numbers in it: whatever loaded that, loads this."""
+    def _updated_h5(self, original: bytes) -> bytes:
+        """Put the new numbers in the user's own file, so that whatever loaded that loads this."""
         import h5py
 
         buffer = io.BytesIO(original)
@@ -100,41 +83,39 @@ class ModelWriter:
             for datasets, places in zip(filter(None, stored), self._h5_order, strict=True):
                 for dataset, at in zip(datasets, places, strict=True):
                     dataset[...] = weights[at].numpy()
-        with replacing(path) as partial:
-            partial.write_bytes(with_notes(buffer.getvalue(), self._classifier))
-            is_whole = not self._loaded.rebuild and not self._loaded.file
-            self._compare(self._reload(partial) if is_whole else self._rebuilt_with(partial))
+        return buffer.getvalue()
 
-    def _reload(self, path: Path) -> Any:
-        custom = {**self._loaded.custom, **objects_of_model(self._classifier.model)}
+    def _write(self, path: Path, content: bytes, is_whole: bool) -> None:
+        ours = self._classifier
+        with replacing(path) as partial:
+            partial.write_bytes(with_notes(content, ours))
+            theirs = Classifier(self._reloaded(partial, is_whole), ours.inputs, ours.head)
+            expected, again = (ours.predict_logits(self._images) for _ in range(2))
+            if not agrees(theirs.predict_logits(self._images), expected, again, 1e-3):
+                raise RobotError(
+                    "The model gives other outputs after saving and reloading. Check that each "
+                    "custom layer's get_config returns all of its arguments."
+                )
+
+    def _reloaded(self, path: Path, is_whole: bool) -> Any:
+        """Load a whole model, or else load the file's weights into a new copy of the model."""
+        model, rebuild = self._classifier.model, self._loaded.rebuild
+        custom = {**self._loaded.custom, **objects_of_model(model)}
+        if not is_whole:
+            copy = rebuild() if rebuild else model_from_bytes(model_to_bytes(model), custom)
+            if not copy.built:
+                copy(self._classifier.inputs.apply(self._images))
+            load_weights(copy, path)
+            return copy
         try:
-            return load_file(path, recognise(path), custom, trusted=True)
+            kind, source = identify(path, custom=custom, trusted=True)
+            return kind.open(source).model
         except RobotError as error:
             cause = str(error).replace(str(path), "it")
             raise RobotError(f"Keras saves the model, but {cause}") from None
 
-    def _rebuilt_with(self, weights: Path) -> Any:
-        if self._loaded.rebuild:
-            model = self._loaded.rebuild()
-        else:
-            with tempfile.TemporaryDirectory() as folder:
-                scratch = Path(folder, "model.keras")
-                scratch.write_bytes(keras_archive(self._classifier))
-                model = self._reload(scratch)
-        if not model.built:
-            model(self._classifier.inputs.apply(self._images))
-        load_weights(model, weights)
-        return model
 
-    def _compare(self, reloaded: Any) -> None:
-        ours = self._classifier
-        theirs = Classifier(reloaded, ours.inputs, ours.head)
-        expected, again = (ours.predict_logits(self._images) for _ in range(2))
-        found = theirs.predict_logits(self._images)
-        # A model that is random at inference cannot agree more closely than with itself.
-        slack = 1e-3 * (1 + np.nanmax(np.abs(expected))) + 4 * np.nanmax(np.abs(again - expected))
-        if not np.allclose(found, expected, atol=slack, equal_nan=True):
-            raise RobotError(
-                "The model gives other outputs after saving and reloading. Check that each custom "
-                "layer's get_config returns all of its arguments."
-            )
+def _weights_file(model: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_weights(path := Path(folder, "model.weights.h5"))
+        return path.read_bytes()

@@ -21,20 +21,16 @@ from robot.data.archives import load_arrays, save_arrays
 PATTERN = "seen-*.npz"
 
 
-def _new_name() -> str:
-    return PATTERN.replace("*", secrets.token_hex(8))
-
-
 @dataclass(frozen=True, eq=False)
 class TrainingRecord:
     trained: Array
     validated: Array
     """Both hold the `keys` of images, sorted."""
-    name: str = field(default_factory=_new_name)
+    name: str = field(default_factory=lambda: PATTERN.replace("*", secrets.token_hex(8)))
 
     @classmethod
     def of(cls, trained: Iterable[Array], validated: Array, earlier: Self | None = None) -> Self:
-        """With whatever an `earlier` training has seen."""
+        """Record these images, together with whatever an `earlier` training has seen."""
         all_trained = np.unique(np.concatenate([*trained, *([earlier.trained] if earlier else [])]))
         if not earlier:
             return cls(all_trained, np.unique(validated))
@@ -43,7 +39,7 @@ class TrainingRecord:
 
     @classmethod
     def find(cls, name: str, folder: Path | None) -> Self | None:
-        """In the model's `folder`, or else in the cache."""
+        """Look for a record in the model's `folder`, and then in the cache."""
         name = Path(name).name
         for path in (*([folder / name] if folder else []), cached(name)):
             if path.is_file():
@@ -53,7 +49,7 @@ class TrainingRecord:
         return None
 
     def as_in(self, folder: Path) -> Self:
-        """The record of the same images that `folder` holds already, or else this one."""
+        """Return the record of the same images that `folder` holds already, or else this one."""
         stored = filter(None, (self.find(path.name, folder) for path in folder.glob(PATTERN)))
         return next((one for one in stored if self.is_like(one)), self)
 
@@ -66,7 +62,7 @@ class TrainingRecord:
             save_arrays(path, {}, {"trained": self.trained, "validated": self.validated})
 
     def cache(self) -> None:
-        """So that a copy of the model finds it. A cache that cannot be written is no error."""
+        """Store it where a moved model finds it. A cache that cannot be written is no error."""
         with suppress(RobotError, OSError):
             self.save(cached(self.name).parent)
 

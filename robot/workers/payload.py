@@ -7,7 +7,6 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +18,8 @@ from robot import engine
 from robot.base.errors import RobotError, blame
 from robot.base.records import Array
 from robot.models.custom import objects_of_model
-from robot.models.loading import LoadedModel, model_from_bytes, model_to_bytes
+from robot.models.loading import model_from_bytes, model_to_bytes
+from robot.models.model import Trainable
 from robot.results.events import Listener, ignore
 
 
@@ -32,10 +32,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if value is self._listener and value is not ignore:
             return _nobody, ()
-        if isinstance(value, LoadedModel):
+        if isinstance(value, Trainable):
             self._factories |= {id(value.model): value.rebuild} if value.rebuild else {}
-            bare = replace(value, custom={})
-            return LoadedModel, tuple(getattr(bare, field.name) for field in fields(bare))
+            return type(value), tuple((vars(value) | {"custom": {}}).values())
         if isinstance(value, engine.keras.Model):
             return self._reduce_model(value)
         return super().reducer_override(value)

@@ -9,9 +9,9 @@ from robot.hardening.training import Trainer
 from robot.methods.attacks.gradient import PGD
 from robot.methods.fuzzers.fol_fuzz import FolFuzz
 from robot.methods.generators import make_suite
+from robot.models.fitting import as_classifier
 from robot.models.loading import load_model
 from robot.models.neurons import activations
-from robot.models.plain import as_classifier
 from robot.threats.balls import Threat
 from tests.helpers import mnist, rng
 

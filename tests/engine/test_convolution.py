@@ -42,8 +42,8 @@ def test_a_narrow_convolution_has_the_derivatives_of_keras_own(shape, size, stri
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
     def of_kernel(logits_of, x):
-        gradients = engine.current().weight_gradients
-        return gradients(lambda at: ops.sum(logits_of(at)), ops.array(x), [first.kernel])[1]
+        gradients = engine.current().gradients
+        return gradients(lambda at: (logits_of(at), None), ops.array(x), [first.kernel])[3]
 
     found = engine.Compiler()(lambda x: of_kernel(classifier.logits, x), images)
     np.testing.assert_allclose(found, of_kernel(model, images), atol=1e-4)

@@ -11,7 +11,7 @@ from robot import engine
 from robot.engine import keras, ops
 from robot.hardening.training import Trainer
 from robot.models import batching
-from robot.models.plain import as_classifier
+from robot.models.fitting import as_classifier
 from tests.helpers import QUICK, SHAPE, Linear, blobs, fragile_model, linear, smooth_model, wrap
 
 pytestmark = pytest.mark.core

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from robot import engine
-from robot.engine import jax_internals, keras, tensorflow_internals
+from robot.engine import internals, keras
 from robot.engine import keras_internals as hooks
 from tests.helpers import ROOT
 
@@ -168,7 +168,7 @@ def frozen():
     tf = pytest.importorskip("tensorflow")
     weight, held = tf.Variable(2.0), tf.constant(np.arange(500, dtype="f"))
     concrete = tf.function(lambda x: x * weight + held).get_concrete_function(tf.TensorSpec(()))
-    graph = tensorflow_internals.frozen(concrete)
+    graph = internals.frozen(concrete)
     return len(graph.inputs) == 1 and float(graph(tf.constant(3.0))[0][1]) == 7
 
 
@@ -178,20 +178,20 @@ def call_unchecked():
     weight = tf.Variable(3.0)
     graph = tf.function(lambda x: {"y": x * weight}, autograph=False)
     concrete = graph.get_concrete_function(tf.TensorSpec(()))
-    return float(tensorflow_internals.call_unchecked(concrete, [tf.constant(2.0)])["y"]) == 6
+    return float(internals.call_unchecked(concrete, [tf.constant(2.0)])["y"]) == 6
 
 
 def is_still_traced():
     if (jax := engine.start()).__name__ != "jax":
         pytest.skip("For JAX.")
     seen = []
-    jax.eval_shape(lambda x: seen.extend([x, jax_internals.is_still_traced(x)]), 1.0)
-    return seen[1] and not jax_internals.is_still_traced(seen[0])
+    jax.eval_shape(lambda x: seen.extend([x, internals.is_still_traced(x)]), 1.0)
+    return seen[1] and not internals.is_still_traced(seen[0])
 
 
 HOOKS = {
     name: module.__name__
-    for module in (hooks, tensorflow_internals, jax_internals)
+    for module in (hooks, internals)
     for name, function in inspect.getmembers(module, inspect.isfunction)
     if function.__module__ == module.__name__ and not name.startswith("_")
 }
@@ -207,8 +207,8 @@ def test_no_other_module_reaches_into_a_library():
     found = {
         match
         for path in (ROOT / "robot").rglob("*.py")
-        if not path.stem.endswith("_internals")
+        if not path.stem.endswith("internals")
         for match in re.findall(private, path.read_text())
     }
-    ours = {"._replace", "._asdict", "._fields", "._make", "._block", "._rows", "._on_a_worker"}
+    ours = {"._replace", "._asdict", "._fields", "._make", "._on_a_worker"}
     assert found <= {*ours, "._result"}

@@ -7,7 +7,7 @@ from robot.engine import keras, ops
 from robot.hardening.set_up import Optimiser
 from robot.hardening.training import Trainer
 from robot.metrics.loss import log_odds, log_odds_gradient
-from robot.models import precision
+from robot.models import speed
 from tests.helpers import SHAPE, linear, rng, wrap
 
 pytestmark = pytest.mark.core
@@ -48,17 +48,17 @@ def test_an_update_gives_the_weights_and_statistics_of_keras():
 @pytest.mark.parametrize(("needed", "chosen"), [(0, True), (1e9, False)])
 def test_bfloat16_is_chosen_only_if_it_gains_enough(monkeypatch, needed, chosen):
     classifier, images = wrap(residual()), linear(3).images
-    monkeypatch.setattr(precision, "_WORTHWHILE", needed)
-    assert not precision.is_faster_in_bfloat16(classifier, images)  # It is too small to be tried.
-    monkeypatch.setattr(precision, "_FEWEST_ACTIVATIONS", 0)
-    assert precision.is_faster_in_bfloat16(classifier, images) == chosen
+    monkeypatch.setattr(speed, "_WORTHWHILE", needed)
+    assert not speed.is_faster_in_bfloat16(classifier, images)  # It is too small to be tried.
+    monkeypatch.setattr(speed, "_FEWEST_ACTIVATIONS", 0)
+    assert speed.is_faster_in_bfloat16(classifier, images) == chosen
     assert classifier.precision == "float32"
 
 
 def test_only_a_missing_kernel_counts_against_bfloat16(monkeypatch):
     classifier, images = wrap(residual()), linear(3).images
-    monkeypatch.setattr(precision, "_FEWEST_ACTIVATIONS", 0)
-    monkeypatch.setattr(precision, "_gains", Mock(side_effect=[TypeError, KeyError]))
-    assert not precision.is_faster_in_bfloat16(classifier, images)
+    monkeypatch.setattr(speed, "_FEWEST_ACTIVATIONS", 0)
+    monkeypatch.setattr(speed, "_gains", Mock(side_effect=[TypeError, KeyError]))
+    assert not speed.is_faster_in_bfloat16(classifier, images)
     with pytest.raises(KeyError):
-        precision.is_faster_in_bfloat16(classifier, images)
+        speed.is_faster_in_bfloat16(classifier, images)

@@ -14,12 +14,13 @@ from robot.engine import keras
 from robot.hardening.fine_tuning import is_deep
 from robot.models import hub
 from robot.models.adapter import Classifier
-from robot.models.converting import converted, export_saved_model
+from robot.models.converting import export_file
+from robot.models.fitting import as_classifier
+from robot.models.formats.preset import add_published_converter
+from robot.models.formats.tflite import TFLiteFile
 from robot.models.heads import fit_linear
-from robot.models.hub import add_published_converter
 from robot.models.inputs import InputConvention
-from robot.models.plain import as_classifier
-from robot.models.runtimes import TFLiteFile
+from robot.models.loading import load_model
 from tests.helpers import rng
 
 SCALING = {"scale": [1 / 58.4, 1 / 57.1, 1 / 57.4], "offset": [-2.12, -2.04, -1.8]}
@@ -209,14 +210,14 @@ def test_an_unreachable_hub_gets_one_message(command, monkeypatch, caplog):
 @pytest.mark.slow
 def test_the_real_resnet_18():
     try:
-        model, has_head = hub.load_preset("hf://timm/resnet18.a1_in1k", (64, 64))
+        loaded = load_model("hf://timm/resnet18.a1_in1k", image_size=(64, 64))
     except robot.RobotError as error:
         if "The hub" not in str(error):
             raise
         pytest.skip(str(error))
-    images = photographs(4, (32, 32))[0]
+    model, images = loaded.model, photographs(4, (32, 32))[0]
     logits = as_classifier(model, images / np.float32(255)).predict_logits(images / np.float32(255))
-    assert (has_head, logits.shape, is_deep(model)) == (True, (4, 1000), True)
+    assert (loaded.has_head, logits.shape, is_deep(model)) == (True, (4, 1000), True)
     np.testing.assert_allclose(logits, model.predict_on_batch(images), atol=2e-3)
 
 
@@ -224,7 +225,7 @@ def test_the_real_resnet_18():
 def test_a_tflite_file_includes_the_preprocessor(interpolation):
     model, (images, _) = task(interpolation=interpolation), photographs(6)
     classifier = Classifier(model, InputConvention(high=255.0), "logits")
-    Path("m.tflite").write_bytes(converted(classifier, "tflite", images / 255))
+    export_file(classifier, "tflite", Path("m.tflite"), images / 255)
     expected = model.predict(images, verbose=0)
     np.testing.assert_allclose(TFLiteFile(Path("m.tflite"))(images), expected, atol=1e-3)
 
@@ -244,9 +245,8 @@ def test_a_saved_model_includes_the_preprocessor_and_takes_any_size():
     import tensorflow as tf
 
     model, (images, _) = task(interpolation="bicubic"), photographs(4)
-    export_saved_model(
-        Classifier(model, InputConvention(high=255.0), "logits"), Path("s"), images / 255
-    )
+    classifier = Classifier(model, InputConvention(high=255.0), "logits")
+    export_file(classifier, "savedmodel", Path("s"), images / 255)
     others = photographs(4, (30, 20))[0]
     loaded = tf.saved_model.load("s")
     np.testing.assert_allclose(loaded.serve(others), model.predict_on_batch(others), atol=1e-4)

@@ -8,7 +8,7 @@ import pytest
 
 from robot.hardening.forecast import forecast
 from robot.hardening.recipe import Recipe
-from robot.models.runner import Runner
+from robot.models.batching import Runner
 from robot.models.speed import Speed
 from robot.results import Confirmation, Round
 from tests.helpers import blobs
