@@ -1,4 +1,4 @@
-"""Atomic writes: a reader sees the old file or the new one, whenever the process dies."""
+"""The cache folder, and atomic writes, which leave the old file or the new one after a crash."""
 
 import errno
 import hashlib
@@ -18,14 +18,14 @@ def keras_home() -> Path:
 
 
 def cache_folder() -> Path:
-    """For decoded images, and for arrays that outgrow memory. It may be deleted at any time."""
+    """Return the folder for decoded images and large arrays, which may be deleted at any time."""
     return Path(os.environ.get("ROBOT_CACHE") or keras_home() / "robot").expanduser()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which becomes `path` once the block has finished writing it."""
-    # Without the real name, or TensorBoard would read a half-written event file.
+    # The scratch name omits the real one, or TensorBoard would read a half-written event file.
     partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}")
     try:
         with writing(path):
@@ -59,7 +59,7 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 @contextmanager
 def muted_stderr() -> Iterator[None]:
-    """For native code that logs to the descriptor, whatever its log level says."""
+    """Silence native code that writes to standard error whatever its log level says."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:

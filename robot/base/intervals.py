@@ -4,12 +4,13 @@ import math
 from statistics import NormalDist
 
 FEWEST_IMAGES = 50
-"""A figure on fewer confirms no requirement."""
+"""A figure that rests on fewer images confirms no requirement."""
 _ONE_SIDED = NormalDist().inv_cdf(0.95)
 _TWO_SIDED = NormalDist().inv_cdf(0.975)
 
 
 def _wilson(share: float, samples: int, z: float) -> tuple[float, float]:
+    """Return Wilson's score interval: the shares within `z` standard errors of this one."""
     centre = share + z * z / (2 * samples)
     spread = z * math.sqrt(share * (1 - share) / samples + z * z / (4 * samples**2))
     scale = 1 + z * z / samples
@@ -19,36 +20,36 @@ def _wilson(share: float, samples: int, z: float) -> tuple[float, float]:
 
 
 def interval(share: float, samples: int) -> tuple[float, float]:
-    """The two-sided 95% interval."""
+    """Return the two-sided 95% interval."""
     return _wilson(share, samples, _TWO_SIDED)
 
 
 def bounds(share: float, samples: int, error: float) -> tuple[float, float]:
-    """A lower and an upper bound, each of which errs with this chance."""
+    """Return a lower and an upper bound, each of which is wrong with the chance `error`."""
     return _wilson(share, samples, NormalDist().inv_cdf(1 - error))
 
 
 def lower_bound(share: float, samples: int, strictness: float = 1.0) -> float:
-    """The one-sided 95% lower bound, or one with `strictness` times as many standard errors."""
+    """Return the one-sided 95% lower bound, or one with `strictness` times its standard errors."""
     return _wilson(share, samples, strictness * _ONE_SIDED)[0]
 
 
 def samples_to_prove(target: float) -> int:
-    """The fewest images whose lower bound reaches `target` when every one is robust."""
+    """Return the fewest images whose lower bound reaches `target` when every one is robust."""
     return math.ceil(_ONE_SIDED**2 * target / (1 - target))
 
 
 def paired_interval(
     gained: int, lost: int, samples: int, error: float = 0.025
 ) -> tuple[float, float]:
-    """The score interval of (gained - lost) / samples, for pairs (Tango, Stat. Med. 1998).
+    """Return the score interval of (gained - lost) / samples, for pairs (Tango, Stat. Med. 1998).
 
     Each end errs with the chance `error`.
     """
     from scipy.optimize import brentq
 
     def excess(difference: float, z: float) -> float:
-        """Zero where the score statistic of this true difference is `z`."""
+        """This is zero where the score statistic of the true `difference` equals `z`."""
         b = (2 * samples - gained + lost) * difference - gained - lost
         c = -lost * difference * (1 - difference)
         losing = (math.sqrt(max(b * b - 8 * samples * c, 0)) - b) / (4 * samples)

@@ -10,7 +10,7 @@ from robot.base.records import Array, Rng
 
 
 def image_keys(images: Array) -> Array:
-    """A 64-bit hash of each image's 8-bit pixels, the same for uint8 and for floats in [0, 1]."""
+    """Hash each image's 8-bit pixels to 64 bits, alike for uint8 and for floats in [0, 1]."""
     is_8_bit = images.dtype == np.uint8
     pixels = images if is_8_bit else (np.rint(image * 255).astype(np.uint8) for image in images)
     digests = [hashlib.blake2b(one.tobytes(), digest_size=8).digest() for one in pixels]
@@ -25,6 +25,6 @@ def draw_per_image(images: Array, rng: Rng, draw: Callable[[Rng], Array]) -> Arr
 
 
 def stream(seed: int, *purpose: str | int) -> Rng:
-    """An independent stream for each purpose, so that no draw depends on those made before."""
+    """Return the stream for this purpose, whose draws depend on no other stream's."""
     words = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in purpose]
     return np.random.default_rng([seed, len(words), *words])

@@ -12,13 +12,13 @@ _FOLDERS = re.compile(rf"{_START}/(?:[^/\n]+/)+")
 
 
 def from_home(text: str) -> str:
-    """With `~` for the user's home folder."""
+    """Replace the user's home folder with `~`."""
     home = os.path.expanduser("~").rstrip("/")
     return re.sub(f"{_START}{re.escape(home)}/", "~/", text) if home else text
 
 
 def shareable(value: Any) -> Any:
-    """Text, or records of it, in which every path counts from the working folder or from `~`."""
+    """Make every path in a text, or in records of text, count from the working folder or `~`."""
     if isinstance(value, Record):
         return value.but(**shareable(dict(value)))
     if isinstance(value, dict):

@@ -19,13 +19,13 @@ def is_reference(text: str) -> bool:
 
 
 def is_built_in(method: Any) -> bool:
-    """False also for a plug-in that extends or wraps a generator or selector of ours."""
+    """Tell whether a method is built in. A plug-in that extends or wraps a built-in is not."""
     method = method.func if isinstance(method, functools.partial) else method
     return str(getattr(method, "__module__", "")).startswith("robot.")
 
 
 def anchored(reference: str) -> str:
-    """With a module of the working folder named by its file, so that it imports from anywhere."""
+    """Name a module of the working folder by its file, so that it imports from anywhere."""
     module, name = reference.rsplit(":", 1) if is_reference(reference) else (reference, "")
     file = Path(os.path.expanduser(module if module.endswith(".py") else f"{module}.py"))
     if not os.path.isfile(file):
@@ -37,7 +37,7 @@ def import_module(name: str) -> ModuleType:
     file = Path(name) if name.endswith(".py") else None
     if file and not file.is_file():
         raise RobotError(f"The Python file {file} does not exist.")
-    # Last, so that a stray file beside the user's code cannot shadow a library.
+    # The folder goes last, so that a stray file in it cannot shadow a library.
     if (folder := str(file.parent.absolute() if file else Path.cwd())) not in sys.path:
         sys.path.append(folder)
     importlib.invalidate_caches()

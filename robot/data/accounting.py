@@ -11,7 +11,7 @@ from robot.data import folders
 
 _EXAMPLES = 3
 _SPLIT_WORD = re.compile("train|test|split|(?<![a-z])val", re.IGNORECASE)
-_MAY_HOLD_DATA = (*folders.TABLES, *folders.CONTAINERS, ".npy", ".zip", ".tar", ".gz", ".tfrecord")
+_ARCHIVES = (".npy", ".zip", ".tar", ".gz", ".tfrecord")
 
 
 class NoLabelsError(RobotError):
@@ -23,7 +23,7 @@ class LeftOut(Record):
 
     count: int
     what: str
-    """In the singular: `image`, `row`, `column` and so on."""
+    """A noun in the singular, such as `image`, `row` or `column`."""
     reason: str
     examples: tuple[str, ...]
     may_matter: bool
@@ -35,7 +35,7 @@ class LeftOut(Record):
 
 
 class Ledger:
-    """Readers enter what they use and what they pass over; `audit` finds whatever none entered."""
+    """Readers enter what they use and what they leave out, and `audit` finds all the rest."""
 
     def __init__(self) -> None:
         self.left_out: list[LeftOut] = []
@@ -46,47 +46,38 @@ class Ledger:
         self._used.update(map(os.path.abspath, files))
 
     def leave_out(
-        self,
-        what: str,
-        names: Sequence[str],
-        reason: str,
-        count: int | None = None,
-        may_matter: bool = True,
+        self, what: str, names: Sequence[str], reason: str, count: int = 0, may_matter: bool = True
     ) -> None:
         """Enter the things that `names` lists, or `count` things that lie in those places."""
-        if names:
-            entry = LeftOut(
-                count=len(names) if count is None else count,
-                what=what,
-                reason=reason.rstrip("."),
-                examples=tuple(names[:_EXAMPLES]),
-                may_matter=may_matter,
-            )
-            self.left_out += [entry] * (entry not in self.left_out)
+        count, reason, examples = count or len(names), reason.rstrip("."), tuple(names[:_EXAMPLES])
+        entry = LeftOut(
+            count=count, what=what, reason=reason, examples=examples, may_matter=may_matter
+        )
+        if names and entry not in self.left_out:
+            self.left_out.append(entry)
 
     def pass_over(self, path: Path, reason: str, may_matter: bool = True) -> None:
         """Give the reason for a file, or for all files below a folder, unless they get used."""
         self._reasons[path] = reason, may_matter
 
-    def audit(self, folder: Path) -> None:
+    def audit(self, folder: Path, data_suffixes: tuple[str, ...]) -> None:
         """Enter every file below `folder` that no reader has used."""
         groups: dict[tuple[str, str, bool], list[str]] = {}
         for file in folders.files_under(folder):
             if os.path.abspath(file) not in self._used:  # noqa: PTH100
-                groups.setdefault(self._explain(file), []).append(str(file.relative_to(folder)))
+                explanation = self._explain(file, data_suffixes + _ARCHIVES)
+                groups.setdefault(explanation, []).append(str(file.relative_to(folder)))
         for (what, reason, may_matter), names in groups.items():
             self.leave_out(what, names, reason, may_matter=may_matter)
 
-    def _explain(self, file: Path) -> tuple[str, str, bool]:
-        """What the file is, why it is unused, and whether that may matter."""
+    def _explain(self, file: Path, data_suffixes: tuple[str, ...]) -> tuple[str, str, bool]:
+        """Return what the file is, why it is unused, and whether that may matter."""
         given = next((self._reasons[p] for p in (file, *file.parents) if p in self._reasons), None)
         if folders.is_readable_image(file):
-            is_hidden = file.name.startswith(".")
-            usual = "hidden" if is_hidden else "no class folder or list gives a label"
-            return "image", *(given or (usual, True))
+            return "image", *(given or ("no class folder or list gives a label", True))
         if folders.is_image_name(file.name):
             return "image", *(given or ("Pillow cannot read the format. Convert to PNG", True))
-        if file in self._reasons or file.name.lower().endswith(_MAY_HOLD_DATA):
+        if file in self._reasons or file.name.lower().endswith(data_suffixes):
             usual = "other files supply the images and labels. To read it, pass it as --data"
             return "file", *(given or (usual, True))
         if file.suffix.lower() in (".txt", ".json", ".lst") and _SPLIT_WORD.search(file.stem):

@@ -37,25 +37,32 @@ def read_member(archive: zipfile.ZipFile, name: str) -> Array:
 
 
 def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether the order is Fortran's, and the type."""
+    """Return the shape, whether the order is Fortran's, and the type."""
     npy = np.lib.format
     is_first = npy.read_magic(file) == (1, 0)
     return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)
 
 
 def read_npy(file: IO[bytes], source: str) -> Array:
-    """As `numpy.load` does it, but a large array goes to disk."""
+    """Read an array as `numpy.load` does, without ever unpickling."""
     shape, is_fortran, dtype = npy_header(file)
     if dtype.hasobject:
         raise RobotError(
             f"{source} holds pickled Python objects, which could run code and are never "
             "loaded. Save it as a plain array: labels.astype(str), or np.stack(images)."
         )
-    spill.check_room(math.prod(shape) * dtype.itemsize, source)
-    array, size = spill.read_exactly(file, shape[::-1] if is_fortran else shape, dtype)
-    if size < array.nbytes:
-        raise EOFError(f"it ends after {size:,} of {array.nbytes:,} bytes")
+    array = read_raw(file, shape[::-1] if is_fortran else shape, dtype, source)
     return array.T if is_fortran else array
+
+
+def read_raw(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], source: str) -> Array:
+    """Read an array's bytes. A large array goes to disk."""
+    spill.check_room(math.prod(shape) * dtype.itemsize, source)
+    with blame(f"{source} cannot be read", "The file may be corrupt or truncated."):
+        array, size = spill.read_exactly(file, shape, dtype)
+        if size < array.nbytes:
+            raise EOFError(f"it ends after {size:,} of {array.nbytes:,} bytes")
+    return array
 
 
 def read_header(stored: Array, path: Path) -> dict[str, Any]:

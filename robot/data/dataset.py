@@ -1,6 +1,7 @@
 """Labelled images, from the `Raw` form that a reader finds to the `Split` that algorithms use."""
 
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,20 +11,22 @@ import numpy as np
 
 from robot.base.records import Array
 from robot.data.accounting import Ledger, LeftOut
+from robot.data.names import SplitName as SplitName
+from robot.data.names import assign_splits
 from robot.engine import spill
 
-SplitName: TypeAlias = Literal["train", "validation", "test"]
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
 Transparency: TypeAlias = Literal["drop", "white", "black", "mask"]
+RawSplits: TypeAlias = dict[SplitName | None, "Raw"]
+"""The key `None` holds images that no name assigns to a split."""
 
 
 class Resizing(NamedTuple):
-    """How a model's own preprocessor resizes."""
+    """How a model's own preprocessor resizes. The text `rule` differs wherever `apply` does."""
 
     size: tuple[int, int]
     apply: Callable[[Array, tuple[int, int]], Array]
     rule: str
-    """Text that differs wherever `apply` does."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,8 @@ class Request:
     size: tuple[int, int] | None = None
     channels: int | None = None
     flat: int | None = None
-    """Values per image, for a model that takes vectors."""
+    """The number of values in an image, for a model that takes vectors."""
     outputs: int | None = None
-    """The classes that the model tells apart."""
     resize_arrays: bool = False
     resizing: Resizing | None = None
     value_range: tuple[float, float] | None = None
@@ -45,13 +47,13 @@ class Request:
     classes: tuple[str, ...] = ()
     label_column: str | None = None
     label_column_of_train: str | None = None
-    """In another split's table, no column is guessed to stand for it."""
+    """If another split's table lacks this column, no other is guessed in its place."""
     encoding: str | None = None
     transparency: Transparency | None = None
     upright: bool = False
     ledger: Ledger = field(default_factory=Ledger)
     on_decoded: Callable[[int, int], None] | None = None
-    """Told how many image files are done, and of how many."""
+    """It is told how many image files are decoded, and how many there are."""
 
 
 @dataclass(frozen=True)
@@ -62,15 +64,13 @@ class Raw:
     labels: Array
     source: str
     places: Sequence[str] = ()
-    """Where each image stands, if not simply in a row of an array: a line or a file."""
+    """The line or file of each image, unless the images are simply the rows of an array."""
     class_names: tuple[str, ...] = ()
-    """Names that the file gives to its numbered classes."""
     named: bool = False
     """The labels are names, even those that look like numbers, in the order of `class_names`."""
     label_column: str | None = None
-    """The name of the one column that the labels came from."""
     lies_in: SplitName | None = None
-    """What the name of its file or folder says, where that does not decide the split."""
+    """The split that the name of its file or folder suggests, where it is the only split."""
     are_files: bool = False
     """`images` lists image files, which are yet to be decoded."""
     decoded: bool = False
@@ -81,29 +81,41 @@ class Raw:
     def place(self, row: int) -> str:
         return _place(self.source, self.places, row)
 
-    def rows(self, chosen: Sequence[int], source: str) -> Self:
-        images, labels = self.images[list(chosen)], self.labels[list(chosen)]
-        places = [self.places[row] for row in chosen]
-        return replace(self, images=images, labels=labels, places=places, source=source)
-
     def files(self) -> list[Path]:
         return [one for one in self.images if isinstance(one, Path)] if self.are_files else []
 
+    def leave_out(self, reason: str, ledger: Ledger, may_matter: bool = True) -> None:
+        ledger.use(self.files())
+        ledger.leave_out("image", [self.source], reason, len(self.images), may_matter)
+
+    def divided(self, names: Sequence[str], ledger: Ledger) -> RawSplits:
+        """Put each row in the split that its name gives, and leave out the rows of other names."""
+        splits, parts = assign_splits(set(names)), {}
+        for split in dict.fromkeys(map(splits.get, names)):
+            rows = [row for row, name in enumerate(names) if splits[name] == split]
+            spelled = " and ".join(sorted({f"'{names[row]}'" for row in rows})[:5])
+            source, places = f"{self.source} ({spelled} rows)", [self.places[row] for row in rows]
+            images, labels = self.images[rows], self.labels[rows]
+            parts[split] = replace(self, images=images, labels=labels, source=source, places=places)
+        if None in parts:
+            parts.pop(None).leave_out("they are not in train, validation or test", ledger)
+        return parts
+
+    def by_folder(self, root: Path, ledger: Ledger) -> RawSplits:
+        """Divide image files among the splits, if their folders at one depth all name a split."""
+        homes = [Path(os.path.relpath(file.parent, root)).parts for file in self.files()]
+        for depth in range(3 if len(homes) == len(self.images) else 0):
+            names = ["".join(home[depth : depth + 1]) for home in homes]
+            splits = set(assign_splits(set(names)).values())
+            if None not in splits and len(splits) > 1:
+                return self.divided(names, ledger)
+            if None not in splits:
+                return {None: replace(self, lies_in=splits.pop())}
+        return {None: self}
+
 
 def _place(source: str, places: Sequence[str], row: int) -> str:
-    return f"{source}, {places[row] if len(places) else f'row {row}'}"
-
-
-class Origins(NamedTuple):
-    """The `source` and `places` of a `Raw`, and the rows in it of a split's images."""
-
-    source: str
-    places: Sequence[str]
-    rows: Array
-
-
-RawSplits: TypeAlias = dict[SplitName | None, Raw]
-"""The key `None` holds images that no name assigns to a split."""
+    return f"{source}, {places[row] if places else f'row {row}'}"
 
 
 @dataclass(frozen=True)
@@ -135,7 +147,9 @@ class Split:
     """A hash of each image. Splits are sorted by it, so a file's order never changes a score."""
     weights: Array | None = None
     """The user's sample weights, which count in training alone."""
-    origins: "Origins | None" = None
+    rows: Array | None = None
+    origin: tuple[str, Sequence[str]] = ("", ())
+    """The `source` and `places` of the `Raw` in which these images are the `rows`."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -145,7 +159,7 @@ class Split:
         return tuple(self.stored.shape[1:])
 
     def images(self, rows: Array | slice = slice(None)) -> Array:
-        """These rows as float32 in [0, 1]."""
+        """Return these rows as float32 in [0, 1]."""
         chosen = self.stored[rows]
         if chosen.dtype != np.uint8:
             return np.asarray(chosen)
@@ -153,28 +167,25 @@ class Split:
 
     def take(self, rows: Array | slice) -> Self:
         stored = self.stored
-        if isinstance(stored, np.ndarray) and stored.nbytes >= spill.LARGE:
-            stored = Rows(stored, np.arange(len(self)))
-        taken = (
-            Rows(stored.array, stored.numbers[rows]) if isinstance(stored, Rows) else stored[rows]
-        )
-        labels, keys = self.labels[rows], self.keys[rows]
-        weights = None if self.weights is None else self.weights[rows]
-        origins = self.origins and self.origins._replace(rows=self.origins.rows[rows])
-        return type(self)(taken, labels, keys, weights, origins)
+        if isinstance(stored, Rows):
+            stored = Rows(stored.array, stored.numbers[rows])
+        elif stored.nbytes >= spill.LARGE:
+            stored = Rows(stored, np.arange(len(self))[rows])
+        else:
+            stored = stored[rows]
+        weights, numbers = (one if one is None else one[rows] for one in (self.weights, self.rows))
+        return type(self)(stored, self.labels[rows], self.keys[rows], weights, numbers, self.origin)
 
     def place(self, row: int) -> str:
-        """Where the user finds this image."""
-        if not self.origins:
-            return f"image {row}"
-        return _place(self.origins.source, self.origins.places, int(self.origins.rows[row]))
+        """Say where the user finds this image."""
+        return f"image {row}" if self.rows is None else _place(*self.origin, int(self.rows[row]))
 
     def sample(self, count: int | None) -> Self:
-        """At most `count` images. The order of hashes makes this a fixed random sample."""
+        """Return at most `count` images. The order of hashes makes this a fixed random sample."""
         return self.take(slice(count))
 
     def majority_share(self) -> float:
-        """The accuracy of the best constant classifier."""
+        """Return the accuracy of the best constant classifier."""
         return float(np.bincount(self.labels).max() / len(self))
 
 
@@ -187,13 +198,12 @@ class Dataset:
     named_classes: bool
     """The labels were names, so their numbers rest on the order of `class_names`."""
     largest_label: str
-    """Where the largest label stands, for when the model has too few classes."""
+    """The place of the largest label, for a message if the model has too few classes."""
     notes: list[str] = field(default_factory=list)
     sources: dict[SplitName | None, str] = field(default_factory=dict)
-    """Where each of the `given` splits came from."""
     left_out: tuple[LeftOut, ...] = ()
     is_training_data: bool = False
-    """It has a single split, whose name says that it is for training."""
+    """The data has a single split, whose name says that it is for training."""
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()

@@ -17,7 +17,7 @@ _GAPS = ("n/a", "na", "n.a.", "null", "none", "-", "?")
 
 
 def lacks_labels(raw: Raw, others: Sequence[Raw]) -> str | None:
-    """Why a split's labels are only placeholders, as in a competition's test set, if they are."""
+    """Give the reason if a split's labels are placeholders, as in a competition's test set."""
     if raw.labels.ndim != 1 or len(found := set(map(str, raw.labels.tolist()))) != 1:
         return None
     [label] = found
@@ -32,7 +32,7 @@ def lacks_labels(raw: Raw, others: Sequence[Raw]) -> str | None:
 def encode_labels(
     raws: Sequence[Raw], request: Request, notes: list[str]
 ) -> tuple[list[Array], tuple[str, ...], bool]:
-    """Each split's class indices, the class names, and whether the labels were names."""
+    """Return each split's class indices, the class names, and whether the labels were names."""
     columns = [_one_per_image(raw, request, notes) for raw in raws]
     listed = [_canonical(name) for name in request.classes]
     if len(set(listed)) < len(listed):
@@ -44,9 +44,7 @@ def encode_labels(
         names = listed or _in_order(columns, raws, request.outputs)
         texts = [column.astype(str) for column in columns]
         return [_look_up(*pair, names) for pair in zip(texts, raws, strict=True)], (*names,), named
-    for column, raw in zip(columns, raws, strict=True):
-        _check_range(column, raw, len(listed) or _MAX_CLASSES)
-    _check_for_a_stray(columns, raws, request.outputs or len(listed))
+    _check_range(columns, raws, len(listed), request.outputs or 0)
     stored = (raw.class_names for raw in raws if raw.class_names and not raw.named)
     names, count = listed or list(next(stored, ())), 1 + max(int(one.max()) for one in columns)
     return columns, tuple(names if len(names) >= count else map(str, range(count))), False
@@ -59,7 +57,7 @@ def _present(columns: Sequence[Array]) -> list[str]:
 def _of_one_kind(
     columns: list[Array], raws: Sequence[Raw], request: Request, notes: list[str]
 ) -> list[Array]:
-    """Names as numbers, or numbers as names, where the splits or the model call for that."""
+    """Turn names into numbers, or numbers into names, if the splits or the model call for it."""
     of_names = [column for column in columns if column.dtype.kind == "U"]
     of_numbers = [column for column in columns if column.dtype.kind != "U"]
     if not of_names:
@@ -79,8 +77,10 @@ def _of_one_kind(
 
 
 def _in_order(columns: Sequence[Array], raws: Sequence[Raw], outputs: int | None) -> list[str]:
-    """As the files list the classes, or else sorted. One without images counts, as for Keras,
-    unless the model has outputs for the others alone."""
+    """Return the classes in the order that the files give, or else sorted.
+
+    A class without images counts, as for Keras, unless the model has outputs for the others alone.
+    """
     present = _present(columns)
     declared = [raw.class_names for raw in raws if raw.named]
     everything = {*present, *(name for names in declared for name in names)}
@@ -90,14 +90,13 @@ def _in_order(columns: Sequence[Array], raws: Sequence[Raw], outputs: int | None
 
 
 def _canonical(name: str) -> str:
-    """One spelling for an accented name, which macOS stores decomposed. A byte of a file's name
-    that is not UTF-8 becomes an escape, such as `\\xe9`."""
+    """Compose accents, which macOS stores apart, and escape any byte that is not UTF-8."""
     whole = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", whole)
 
 
 def _one_per_image(raw: Raw, request: Request, notes: list[str]) -> Array:
-    """A column of integers or of names."""
+    """Return the labels as a column of integers or of names."""
     labels = raw.labels
     if labels.ndim > 1 and labels.size == len(raw.images):
         labels = labels.reshape(-1)
@@ -122,15 +121,11 @@ def _one_per_image(raw: Raw, request: Request, notes: list[str]) -> Array:
             f"{raw.source}: labels of shape {labels.shape} and type {labels.dtype} are not one "
             "class per image."
         )
-    _refuse_first(
-        ~np.isfinite(labels.reshape(len(labels), -1).sum(axis=1)), raw, "is NaN or infinite"
-    )
+    sums = labels.reshape(len(labels), -1).sum(axis=1)
+    _refuse_first(~np.isfinite(sums), raw, "is NaN or infinite")
     if labels.ndim == 2:
-        _refuse_first(
-            (np.abs(labels.sum(axis=1) - 1) > 0.01) | (labels.min(axis=1) < 0),
-            raw,
-            "is not one-hot. Multi-label and regression data are not supported",
-        )
+        fault = "is not one-hot. Multi-label and regression data are not supported"
+        _refuse_first((np.abs(sums - 1) > 0.01) | (labels.min(axis=1) < 0), raw, fault)
         return np.asarray(labels.argmax(axis=1), np.int64)
     _refuse_first(labels % 1 != 0, raw, "is not a whole number. Regression is not supported")
     _refuse_first(np.abs(labels.astype(np.float64)) > 2**53, raw, "is too large for a class")
@@ -138,7 +133,7 @@ def _one_per_image(raw: Raw, request: Request, notes: list[str]) -> Array:
 
 
 def _parsed(texts: Array, raw: Raw) -> Array:
-    """Numbers if every text is one, else names without surrounding space."""
+    """Return numbers if every text is one, and otherwise names without surrounding space."""
     distinct, which = np.unique(texts, return_inverse=True)
     names = np.char.strip(distinct)
     _refuse_first(np.isin(np.char.lower(names), _EMPTY)[which], raw, "is missing")
@@ -166,23 +161,14 @@ def _look_up(texts: Array, raw: Raw, names: list[str]) -> Array:
     return encoded
 
 
-def _check_range(labels: Array, raw: Raw, count: int) -> None:
-    outside = (labels < 0) | (labels >= count)
-    _refuse_first(
-        outside,
-        raw,
-        f"{labels[outside.argmax()]} is out of range: classes count from 0. To map other "
-        "numbers, list them in the model's order with --classes",
-    )
-
-
-def _check_for_a_stray(columns: list[Array], raws: Sequence[Raw], classes: int) -> None:
-    """A single label far above all others is a typing error, also where no model shows that."""
+def _check_range(columns: list[Array], raws: Sequence[Raw], listed: int, outputs: int) -> None:
+    """A single label far above all others is a typing error, even where no model shows that."""
     numbers, counts = np.unique(np.concatenate(columns), return_counts=True)
-    if len(raws) > 1 and counts[-1] == 1 and numbers[-1] >= max(classes, 2 * len(numbers)):
-        for column, raw in zip(columns, raws, strict=True):
-            _refuse_first(
-                column == numbers[-1],
-                raw,
-                f"{numbers[-1]} is out of range: no other image has it, or one near it",
-            )
+    is_far = numbers[-1] >= max(outputs or listed, 2 * len(numbers))
+    has_a_stray = len(raws) > 1 and counts[-1] == 1 and is_far
+    limit = min(listed or _MAX_CLASSES, numbers[-1] if has_a_stray else np.inf)
+    remedy = "To map other numbers, list them in the model's order with --classes"
+    for labels, raw in zip(columns, raws, strict=True):
+        outside = (labels < 0) | (labels >= limit)
+        fault = f"{labels[outside.argmax()]} is out of range: classes count up from 0. {remedy}"
+        _refuse_first(outside, raw, fault)

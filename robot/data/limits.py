@@ -8,18 +8,18 @@ import psutil
 from robot.base.errors import RobotError
 
 MAX_FILE_PIXELS = 80_000_000
-"""Of one image file, before it is resized."""
+"""The most pixels in one image file, before it is resized."""
 MAX_IMAGE_PIXELS = 2048 * 2048
-"""Of one image as the model takes it."""
+"""The most pixels in one image as the model takes it."""
 MAX_SWELLING = 200
-"""How many times its own size a packed table or model may unpack to, once that is large."""
+"""A large packed table or model may unpack to this many times its own size."""
 MAX_JSON_BYTES = 64 * 2**20
-"""Of a description inside a model's archive."""
+"""The largest description inside a model's archive."""
 _LARGE = 128 * 2**20
 
 
 def check_memory(size: int, source: object) -> None:
-    """For formats that are read whole, with one working copy."""
+    """Refuse a file that is read whole if memory lacks room for it and one working copy."""
     free = psutil.virtual_memory().available
     if 2 * size > free:
         raise RobotError(
@@ -39,7 +39,7 @@ def check_swelling(unpacked: int, file: Path) -> None:
 
 
 def check_model_archive(archive: zipfile.ZipFile, file: Path) -> None:
-    """By the sizes that it declares, beyond which nothing is ever read."""
+    """Check the sizes that the archive declares. Nothing beyond them is ever read."""
     for member in archive.infolist():
         if member.filename.endswith(".json") and member.file_size > MAX_JSON_BYTES:
             raise RobotError(

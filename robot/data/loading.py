@@ -1,4 +1,4 @@
-"""From whatever the user names or passes as data to a checked `Dataset`."""
+"""`load_dataset` opens any source: it reads `Raw` splits, decodes image files, and checks both."""
 
 import os
 from collections.abc import Mapping
@@ -11,14 +11,14 @@ from robot.base.errors import RobotError, blame
 from robot.base.randomness import image_keys
 from robot.data import named
 from robot.data.accounting import Ledger
-from robot.data.dataset import Dataset, Origins, RawSplits, Request, Split, SplitName
+from robot.data.dataset import Dataset, RawSplits, Request, Split, SplitName
 from robot.data.labels import encode_labels, lacks_labels
 from robot.data.names import split_of
 from robot.data.pixels import prepare_images
+from robot.data.readers import formats
 from robot.data.readers.images import decode_files
-from robot.data.readers.layouts import leave_out, one_split, read_folder
+from robot.data.readers.layouts import one_split, read_path
 from robot.data.readers.memory import read_objects
-from robot.data.readers.paths import read_file
 
 
 def load_dataset(
@@ -27,26 +27,27 @@ def load_dataset(
     held_out: Mapping[SplitName, object] | None = None,
     on_download: named.OnDownload | None = None,
 ) -> Dataset:
-    """Read `data`, with any `held_out` sources in place of its validation and test splits."""
+    """Read `data`, with any `held_out` sources in place of its validation and test splits.
+
+    A source is a path, the name of a data set, or arrays or streams in memory.
+    """
     ledger, held_out = Ledger(), held_out or {}
     request = replace(request, ledger=ledger)
     raws = _read(data, request, on_download)
     if held_out and len(raws) == 1:
-        raws = {"train": next(iter(raws.values()))}
+        raws = {"train": raws.popitem()[1]}
     for name in held_out.keys() & raws.keys():
-        leave_out(raws.pop(name), f"--{name}-data takes their place", ledger, may_matter=False)
-    raws = _decoded(raws, request)
+        raws.pop(name).leave_out(f"--{name}-data takes their place", ledger, may_matter=False)
+    raws = decode_files(raws, request)
     for name, source in held_out.items():
-        first = next(iter(raws.values()), None)
-        if request.size is None and first and first.decoded:
-            request = replace(request, size=first.images.shape[1:3])
-        request = replace(request, label_column_of_train=first.label_column if first else None)
-        raws |= _decoded(
-            {name: one_split(_read(source, request, on_download), name, ledger)}, request
-        )
-    for source in (data, *held_out.values()):
-        if (path := _path(source)) and path.is_dir():
-            ledger.audit(path)
+        if first := next(iter(raws.values()), None):
+            size = request.size or (first.images.shape[1:3] if first.decoded else None)
+            request = replace(request, size=size, label_column_of_train=first.label_column)
+        raw = one_split(_read(source, request, on_download), name, ledger)
+        raws |= decode_files({name: raw}, request)
+    for path in map(_path, (data, *held_out.values())):
+        if path and path.is_dir():
+            ledger.audit(path, formats.suffixes())
     return _prepare(raws, request)
 
 
@@ -60,7 +61,7 @@ def _read(source: object, request: Request, on_download: named.OnDownload | None
         if not path.exists():
             raise RobotError(f"The data {path} does not exist.")
         with blame(f"{path} cannot be read"):
-            raws = (read_folder if path.is_dir() else read_file)(path, request)
+            raws = read_path(path, request)
         if None in raws and not raws[None].lies_in:
             raws[None] = replace(raws[None], lies_in=split_of(path.name))
     elif isinstance(source, str):
@@ -70,21 +71,8 @@ def _read(source: object, request: Request, on_download: named.OnDownload | None
     for name, raw in list(raws.items()):
         others = [other for other in raws.values() if other is not raw]
         if others and (reason := lacks_labels(raw, others)):
-            leave_out(raws.pop(name), reason, request.ledger)
+            raws.pop(name).leave_out(reason, request.ledger)
     return raws
-
-
-def _decoded(raws: RawSplits, request: Request) -> RawSplits:
-    for raw in raws.values():
-        request.ledger.use(raw.files())
-    return decode_files(raws, request)
-
-
-def _conflicts(split: Split, source: str) -> list[str]:
-    """Copies of an image stand side by side in a split, in the order of their labels."""
-    count = int(((split.keys[1:] == split.keys[:-1]) & (np.diff(split.labels) != 0)).sum())
-    note = f"{source}: {count:,} images are there again under another label, so one must be wrong."
-    return [note] * (count > len(split) / 100)
 
 
 def _prepare(raws: RawSplits, request: Request) -> Dataset:
@@ -104,11 +92,13 @@ def _prepare(raws: RawSplits, request: Request) -> Dataset:
                     f"{raw.source} has images of shape {images.shape[1:]}, but "
                     f"{raws[other_name].source} has {other.shape}. Pass --image-size."
                 )
-        keys = image_keys(images)
-        origins = Origins(raw.source, raw.places, np.arange(len(labels)))
-        split = Split(images, labels, keys, raw.weights, origins)
-        given[name] = split.take(np.lexsort((labels, keys)))
-        notes += _conflicts(given[name], raw.source)
+        keys, rows = image_keys(images), np.arange(len(labels))
+        split = Split(images, labels, keys, raw.weights, rows, (raw.source, raw.places))
+        given[name] = split = split.take(np.lexsort((labels, keys)))
+        conflicts = ((split.keys[1:] == split.keys[:-1]) & (np.diff(split.labels) != 0)).sum()
+        if conflicts > len(split) / 100:
+            fault = "are there again under another label, so one must be wrong"
+            notes.append(f"{raw.source}: {conflicts:,} images {fault}.")
     raw, labels = max(zip(raws.values(), encoded, strict=True), key=lambda pair: pair[1].max())
     return Dataset(
         given,

@@ -1,12 +1,13 @@
 """What a key, file or folder name says: which split, and images or labels."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Collection
+from pathlib import Path
 from typing import Literal, TypeAlias
 
-from robot.data.dataset import SplitName
-
+SplitName: TypeAlias = Literal["train", "validation", "test"]
 Role: TypeAlias = Literal["images", "labels", "class names"]
 
 _SPLITS: dict[SplitName, str] = {
@@ -43,8 +44,14 @@ def split_of(name: str) -> SplitName | None:
     return matches[0] if len(matches) == 1 else None
 
 
+@functools.lru_cache
+def split_of_folder(folder: Path) -> SplitName | None:
+    """Return the first split that a part of this relative path names."""
+    return next(filter(None, map(split_of, folder.parts)), None)
+
+
 def assign_splits(names: Collection[str]) -> dict[str, SplitName | None]:
-    """The split of each name. Beside a private test set, a public one is for validation."""
+    """Return the split of each name. Beside a private test set, a public one is for validation."""
     splits = {name: split_of(name) for name in names}
     tests = [name for name in names if splits[name] == "test"]
     if "validation" not in splits.values() and any(_has(name, "private") for name in tests):
@@ -57,6 +64,6 @@ def role_of(name: str) -> Role | None:
 
 
 def without_role(name: str) -> list[str]:
-    """The words that an images file shares with its labels file."""
+    """Return the words that an images file shares with its labels file."""
     plain = re.sub(r"idx\d|\.gz$", "", name, flags=re.IGNORECASE)
     return [word for word in words(plain) if not re.fullmatch(_ANY_ROLE, word)]

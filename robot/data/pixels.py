@@ -24,7 +24,7 @@ _OVERSHOOT = 0.1
 
 
 def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
-    """Channels last, and uint8 wherever that loses nothing, so that packaging leaves no trace."""
+    """Return the images channels last, and as uint8 wherever that loses nothing."""
     if raw.decoded:
         return raw.images if raw.images.dtype == np.uint8 else _compact(raw.images, np.asarray)
     if raw.images.dtype.kind not in "buif":
@@ -32,16 +32,11 @@ def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
     images = _channels_last(raw, request)
     limits.check_pixels(images.shape[1], images.shape[2], limits.MAX_IMAGE_PIXELS, raw.source)
     images = _unit_scale(images, raw, request, notes)
-    if request.channels and images.shape[3] != request.channels:
-        if request.channels not in (1, 3) or images.shape[3] not in _CHANNEL_COUNTS:
-            raise RobotError(
-                f"{raw.source}: the images have {images.shape[3]} channels, but the model takes "
-                f"{request.channels}."
-            )
-        notes.append(
-            f"Images with {images.shape[3]} channel(s) were converted to the model's "
-            f"{request.channels}."
-        )
+    if request.channels and (found := images.shape[3]) != request.channels:
+        if request.channels not in (1, 3) or found not in _CHANNEL_COUNTS:
+            fault = f"the images have {found} channels, but the model takes {request.channels}"
+            raise RobotError(f"{raw.source}: {fault}.")
+        notes.append(f"Images were converted from {found} to {request.channels} channel(s).")
         images = spill.mapped(partial(to_channels, channels=request.channels), images)
     if request.size and images.shape[1:3] != request.size:
         have, want = "{}x{}".format(*images.shape[1:3]), "{}x{}".format(*request.size)
@@ -61,7 +56,7 @@ def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
 
 
 def to_channels(images: Array, channels: int) -> Array:
-    """Grey to colour or colour to grey. Alpha is dropped, as Keras drops it."""
+    """Convert grey to colour or colour to grey. Alpha is dropped, as Keras drops it."""
     images = images[..., :3]
     if images.shape[-1] == channels:
         return images
@@ -71,8 +66,7 @@ def to_channels(images: Array, channels: int) -> Array:
 
 
 def resize(image: Array, size: tuple[int, int], request: Request | None = None) -> Array:
-    """As the model's preprocessor does; or else as `image_dataset_from_directory` does, which is
-    bilinear without antialiasing."""
+    """Resize as the model's preprocessor does, or else as Keras does: bilinear, not antialiased."""
     from scipy import ndimage
 
     if image.shape[:2] == size:
@@ -134,9 +128,7 @@ def _unflatten(values: int, raw: Raw, request: Request) -> tuple[int, int, int]:
 def _unit_scale(images: Array, raw: Raw, request: Request, notes: list[str]) -> Array:
     lowest, highest = float(images.min()), float(images.max())
     if not math.isfinite(lowest + highest):
-        row = int(
-            np.argmin(spill.mapped(lambda some: np.isfinite(some).all(axis=(1, 2, 3)), images))
-        )
+        row = int(spill.mapped(lambda some: np.isfinite(some).all(axis=(1, 2, 3)), images).argmin())
         raise RobotError(f"{raw.place(row)}: the image holds NaN or infinite pixels.")
     stated = request.value_range
     if not stated and lowest < 0 and (request.mean or request.std):
@@ -189,10 +181,8 @@ def _find_range(
         for low, high in filter(None, (request.model_range, (-0.5, 0.5), (-1, 1))):
             within = low - 1e-3 <= lowest and highest <= high + 1e-3
             # 8-bit pixels leave their 256 levels behind, which proves the scale.
-            proven = within and _is_8_bit(
-                (images[next(spill.pieces(images.shape))] - low) / (high - low)
-            )
-            if proven or (within and (low, high) == request.model_range):
+            some = (images[next(spill.pieces(images.shape))] - low) / (high - low)
+            if within and ((low, high) == request.model_range or _is_8_bit(some)):
                 notes.append(f"The stored pixels were read as {low:g}..{high:g}.")
                 return low, high
     raise RobotError(
@@ -208,7 +198,7 @@ def _is_8_bit(images: Array) -> bool:
 
 
 def _compact(images: Array, scaled: Callable[[Array], Array]) -> Array:
-    """`scaled` brings a few images to 0..1."""
+    """Apply `scaled`, which brings images to 0..1, and return uint8 if that loses nothing."""
     if all(_is_8_bit(scaled(images[rows])) for rows in spill.pieces(images.shape)):
         return spill.mapped(lambda some: np.rint(scaled(some) * 255).astype(np.uint8), images)
     return spill.mapped(scaled, images)

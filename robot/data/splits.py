@@ -16,10 +16,9 @@ from robot.data.dataset import SPLIT_NAMES, Dataset, Split, SplitName
 class Splits:
     parts: dict[SplitName, Split]
     origin: str
-    """How they came about, in a few words."""
+    """A few words that say how the splits came about."""
     notes: list[str]
     sources: dict[SplitName, str]
-    """Where each came from."""
     left_out: Sequence[LeftOut] = ()
 
     def __getitem__(self, name: SplitName) -> Split:
@@ -57,7 +56,7 @@ def cut(split: Split, shares: tuple[float, ...]) -> list[Split]:
 
 
 def three_splits(dataset: Dataset) -> Splits:
-    """The user's own splits, with whichever is missing cut from them."""
+    """Return the user's own splits, with whichever is missing cut from them."""
     notes = []
     if len(dataset.given) == 1:
         [single] = dataset.given.values()
@@ -85,7 +84,7 @@ def three_splits(dataset: Dataset) -> Splits:
 
 
 def lacking_classes(parts: Mapping[Any, Split], class_names: Sequence[str]) -> list[str]:
-    """A warning for each split that has no image of some class."""
+    """Return a warning for each split that has no image of some class."""
     notes = []
     for name, split in parts.items():
         counts = np.bincount(split.labels, minlength=len(class_names))
@@ -109,7 +108,7 @@ def disjoint(parts: Mapping[SplitName, Split]) -> tuple[dict[SplitName, Split], 
 
 
 def without(split: Split, keys: Sequence[Array], reason: str) -> tuple[Split, list[LeftOut]]:
-    """The images that have none of these keys, and an entry for the others."""
+    """Return the images that have none of these keys, and an entry for the others."""
     rows = np.flatnonzero(np.isin(split.keys, np.concatenate([split.keys[:0], *keys])))
     if not len(rows):
         return split, []

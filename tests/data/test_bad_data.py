@@ -42,7 +42,7 @@ def changed(array, row, value):
         (both(X / 60), ["from 0 to 4.25", "--data-range"]),
         (both(X.astype(np.uint16) * 16), ["to 4080", "--data-range"]),
         (both(X[:12]), ["x_test", "holds no images"]),
-        ({"x_train": X}, ["no labels to go with x_train"]),
+        ({"x_train": X}, ["no images with labels", "(x_train)"]),
         ({"a": X, "b": Y, "c": Y}, ["a, b, c", "x_train"]),
     ],
 )
@@ -75,7 +75,7 @@ def test_truncated_files():
         os.truncate(name, Path(name).stat().st_size // 2)
     refused("a.npz", "a.npz", "truncated")
     refused("x.npy", "x.npy", "truncated")
-    refused("train-images-idx3-ubyte", "ends in row 11 of 24")
+    refused("train-images-idx3-ubyte", "ends after 12,280 of 24,576 bytes")
     refused("photos", picture)
 
 
@@ -87,7 +87,7 @@ def test_truncated_files():
         ("1,0,NaN,0,99", "line 4, column 3: 'NaN'"),
         (",0,0,0,99", "line 4: the label is missing"),
         ("n/a,0,0,0,99", "line 4: the label is missing ('n/a')"),
-        ("1,0", "line 4: 2 values"),
+        ("1,0", "line 4, column 3: '' is not"),
     ],
 )
 def test_faulty_csv_rows(line, message):

@@ -330,7 +330,7 @@ def test_wrapped_class_folders():
 
 
 @pytest.mark.parametrize(
-    "spell", [lambda p: p.stem, lambda p: f"C:\\Users\\me\\{p.parent.name}\\{p.name}"]
+    "spell", [lambda p: p.stem, lambda p: "C:\\Users\\me\\" + "\\".join(p.parts)]
 )
 def test_lists_without_suffixes_or_from_another_machine(spell):
     write_folders("photos")

@@ -155,7 +155,7 @@ def test_all_pixels_in_one_cell(pack):
     lines("fer.csv", "emotion,pixels,Usage", *rows)
     found = same("fer.csv", tuple((grey[at : at + 6], Y[at : at + 6]) for at in (0, 6, 12)))
     assert "PrivateTest" in found.sources["test"]
-    assert left_out(found) == [(6, "row")]
+    assert left_out(found) == [(6, "image")]
 
 
 @pytest.mark.parametrize(
@@ -293,23 +293,13 @@ def test_an_assumed_encoding_is_a_warning_and_the_flag_settles_it():
 
 def test_lines_are_counted_across_titles_gaps_and_quoted_breaks():
     flat(".", range(2))
-    rows = [
-        "My list",
-        "",
-        "file,label,note",
-        '0.png,a,"two',
-        'lines"',
-        "",
-        "# a comment",
-        "1.png,,",
-    ]
-    lines("a.csv", *rows)
-    refused("a.csv", "line 8: the label is missing")
-    lines("a.csv", *rows[:-1], "1.png,b,")
-    assert load_dataset("a.csv", Request()).left_out[0].examples == (
-        "a.csv, line 1",
-        "a.csv, line 7",
-    )
+    rows = ["My list", "", "file,label,note", '0.png,a,"two', 'lines"', ""]
+    lines("a.csv", *rows, "1.png,,")
+    refused("a.csv", "line 7: the label is missing")
+    lines("a.csv", *rows, "# a comment", "1.png,b,")
+    refused("a.csv", "line 7: the image '# a comment' does not exist")
+    lines("a.csv", *rows, "1.png,b,")
+    assert load_dataset("a.csv", Request()).left_out[0].examples == ("a.csv, line 1",)
 
 
 @pytest.mark.parametrize("rows", [3, 300])

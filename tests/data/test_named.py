@@ -24,14 +24,9 @@ def serve(monkeypatch, tmp_path):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     def publish(name, files, algorithm="sha256"):
-        downloads = [
-            download._replace(
-                url=f"http://127.0.0.1:{server.server_port}/{file}",
-                digest=hashlib.new(algorithm, Path(file).read_bytes()).hexdigest(),
-            )
-            for download, file in zip(named.DOWNLOADS[name], files, strict=True)
-        ]
-        monkeypatch.setitem(named.DOWNLOADS, name, downloads)
+        digests = {one: hashlib.new(algorithm, Path(one).read_bytes()).hexdigest() for one in files}
+        monkeypatch.setitem(named.DOWNLOADS, name, digests)
+        monkeypatch.setitem(named._SERVERS, name, f"http://127.0.0.1:{server.server_port}/")
 
     yield publish
     server.shutdown()
@@ -74,6 +69,5 @@ def test_hashes_and_file_names_are_those_of_keras():
     has_all = not keras.__version__.startswith("3.15.")  # That one has none for Fashion-MNIST.
     for name in ("mnist", "cifar10", *["fashion-mnist"] * has_all):
         source = Path(datasets.__file__).with_name(f"{name.replace('-', '_')}.py").read_text()
-        for download in named.DOWNLOADS[name]:
-            after_name = source.rpartition(download.url.rpartition("/")[2] + '"')[2]
-            assert download.digest in after_name[:250]
+        for file, digest in named.DOWNLOADS[name].items():
+            assert digest in source.rpartition(file + '"')[2][:250]

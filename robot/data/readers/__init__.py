@@ -1,1 +1,1 @@
-"""One reader for each way of storing images. Each returns `Raw` splits, uninterpreted."""
+"""One reader for each format. A reader returns `Raw` splits, and `formats.py` registers it."""

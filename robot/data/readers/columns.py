@@ -1,202 +1,285 @@
-"""Which columns of a table hold the images, the labels and the split."""
+"""Labelled images from a table: which columns hold the images, the labels and the split."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from robot.base.errors import RobotError, suggest
 from robot.base.guesses import Doubt
 from robot.base.records import Array
+from robot.data import folders, text
 from robot.data.accounting import NoLabelsError
-from robot.data.folders import is_image_name
+from robot.data.dataset import Raw, RawSplits, Request
 from robot.data.names import role_of, split_of, words
-from robot.data.readers.cells import holds_pixels, number
-from robot.data.readers.listed_files import NearbyImages
 from robot.data.readers.pictures import Embedded
 from robot.data.readers.tables import HEAD_ROWS, Table
 
 _INDEX = re.compile(r"|id|index|idx|row|no\.?|#|unnamed: ?\d+|(image|row)[ _]?id", re.IGNORECASE)
 _SPLIT = re.compile(r"(data[ _]?)?(split|set)|subset|usage|partition", re.IGNORECASE)
-_NUMBERED = re.compile(r"(\D*)(\d+)")
 _MOST_UNNAMED_CLASSES = 200
-"""More different numbers than this, in a column without a telling name, are rather pixels."""
-_YES, _NO = ("1", "true"), ("0", "false")
+"""A column without a telling name holds pixels rather than labels if it has more numbers."""
 _ASK = "Pass --label-column with its name or its number, counted from 1"
 
 
-def text_columns(table: Table) -> list[int]:
-    """Those that were not read as numbers. In a narrow CSV file, that is all of them."""
-    return list(table.cells.select_dtypes(exclude=("number", "bool")).columns)
+@dataclass(eq=False)
+class Column:
+    """A `pandas.Series` with its position. Without a header, its name is its number from 1."""
+
+    position: int
+    name: str
+    cells: Any
+
+    def __str__(self) -> str:
+        return f"'{self.name}'"
+
+    @cached_property
+    def texts(self) -> Array:
+        """The cells without surrounding space."""
+        codes, values = self.cells.factorize()
+        return np.asarray(np.array([*(str(one).strip() for one in values), ""], object)[codes])
+
+    @cached_property
+    def values(self) -> set[str]:
+        return {str(one).strip() for one in self.cells.dropna().unique()} - {""}
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the file's reader has parsed it as numbers."""
+        return self.cells.dtype.kind in "buif"
+
+    @property
+    def has_names(self) -> bool:
+        return any(text.number(value) is None for value in self.values)
+
+    @property
+    def is_binary(self) -> bool:
+        return all(_flag(value) is not None for value in self.values)
+
+    @property
+    def is_set(self) -> Array:
+        ones = [value for value in self.cells.unique() if _flag(str(value).strip())]
+        return np.asarray(self.cells.isin(ones))
+
+    @cached_property
+    def is_named_like_labels(self) -> bool:
+        """A `y` beside other words is a coordinate, as in `Roi.Y1`."""
+        found = words(self.name)
+        telling = " ".join(word for word in found if word != "y" or found in (["y"], ["y", "true"]))
+        return role_of(telling) == "labels" or found == ["classes"]
 
 
-def numbered_family(table: Table, columns: Sequence[int]) -> list[int]:
-    """The most columns that are named alike, such as `pixel0` to `pixel783`, in that order."""
-    found = {at: _NUMBERED.fullmatch(table.header[at]) for at in columns} if table.header else {}
-    parts = {at: (match[1], int(match[2])) for at, match in found.items() if match}
-    stems = Counter(stem for stem, _ in parts.values()).most_common(1)
-    return sorted((at for at in parts if parts[at][0] == stems[0][0]), key=parts.__getitem__)
+def _flag(cell: str) -> bool | None:
+    spellings = {"true": True, "false": False, 1.0: True, 0.0: False}
+    return spellings.get(cell.lower(), spellings.get(text.number(cell)))
 
 
-def image_column(table: Table) -> int | None:
-    """The one column with embedded images, names of files, or all the pixels of each image."""
-    heads = {at: table.texts(at, HEAD_ROWS) for at in text_columns(table)}
-    for at in heads:
-        if any(isinstance(cell, Embedded) for cell in table.cells[at].iloc[:HEAD_ROWS]):
-            return at
-    for fits in (is_image_name, lambda cell: holds_pixels(cell) and len(cell) > 30):
-        for at, cells in heads.items():
-            if 2 * sum(map(fits, cells)) >= len(cells):
-                return at
-    family = numbered_family(table, range(table.width))
-    has_pixel_columns = len(family) >= 4 and not is_one_hot(table, family)
-    if has_pixel_columns or table.width >= (65 if table.header else 5):
-        return None
-    nearby = NearbyImages(table.path)
-    for at, cells in heads.items():  # Names without a suffix. Labels repeat, and these do not.
-        is_a_key = len(set(cells)) > 0.9 * len(cells) and not _names_labels(table, at)
-        if is_a_key and 2 * sum(cell in nearby for cell in cells) > len(cells):
-            return at
-    return None
+def read_table(parse: Callable[[Path, Request], Table], path: Path, request: Request) -> RawSplits:
+    """Read a table whose rows hold pixels, an embedded image or the name of an image file."""
+    table, ledger = parse(path, request), request.ledger
+    if table.cells.empty:
+        raise RobotError(f"{path} has no rows.")
+    names = table.header or [str(at + 1) for at in range(table.cells.shape[1])]
+    columns = [Column(at, name.strip(), table.cells.iloc[:, at]) for at, name in enumerate(names)]
+    labelling, pictured = _stated_labels(table, columns, request), _image_column(table, columns)
+    free = _without(columns, [pictured, *labelling])
+    splitting, split_names = _split_column(free)
+    free = [one for one in free if one is not splitting and not _INDEX.fullmatch(one.name)]
+    unclear = [one for one in free if _SPLIT.fullmatch(one.name)]
+    free, notes = _without(free, unclear), list(table.notes)
+    labelling = labelling or _label_columns(table, free, not pictured, notes)
+    free = _without(free, labelling)
+    pixels = [] if pictured else _pixel_columns(path, free)
+    images = _images_in(path, pictured) if pictured else _numbers(table, pixels)
+    raw = Raw(images, np.empty(0), str(path), list(table.cells.index), notes=tuple(notes))
+    raw = _labelled(replace(raw, are_files=images.dtype == object), table, labelling)
+
+    unused = [str(one) for one in _without(free, pixels) if one.values]
+    ledger.leave_out("column", unused, "neither images nor labels", may_matter=False)
+    ledger.leave_out("column", list(map(str, unclear)), f"{path} names no known split in it")
+    return raw.divided(split_names, ledger) if splitting else raw.by_folder(path.parent, ledger)
 
 
-def split_column(table: Table, columns: Sequence[int]) -> tuple[int, Array] | None:
-    """The column that gives the split of each row, and the split's name for each row."""
-    for at in columns if table.header else ():
-        name = table.header[at]
-        # Among other 0/1 columns, one that is named `train` is a class.
-        others = (_is_binary(table, other) for other in columns if other != at)
-        is_flag = split_of(name) and (
-            "is" in words(name) or _has_named_labels(table) or not any(others)
-        )
-        split = split_of(name) if is_flag and len(words(name)) < 4 else None
-        if split and _holds(table, at, _YES + _NO).all():
-            other = "test" if split == "train" else "train"
-            return at, np.where(_holds(table, at, _YES), split, other)
-    for at in set(columns) & set(text_columns(table)):
-        if not _names_labels(table, at) and len(names := set(table.texts(at))) < 20:
-            splits = [split_of(name) for name in names]
-            if (any(splits) and is_named_like_splits(table, at)) or (all(splits) and splits[1:]):
-                return at, table.texts(at)
-    return None
+def _without(columns: list[Column], taken: Sequence[Column | None]) -> list[Column]:
+    return sorted(set(columns).difference(taken), key=lambda one: one.position)
 
 
-def _has_named_labels(table: Table) -> bool:
-    return any(_names_labels(table, at) for at in range(table.width))
-
-
-def like_train(table: Table, name: str | None) -> list[int]:
-    """The column that gave the training labels. Without it, only a telling name will do."""
-    is_there = name and name.lower() in map(str.lower, table.header)
-    if not name or not table.header or (not is_there and _has_named_labels(table)):
+def _stated_labels(table: Table, columns: list[Column], request: Request) -> list[Column]:
+    """Return the column that the user names, or else the one that gave the training labels."""
+    wanted = request.label_column or (request.label_column_of_train if table.header else None)
+    names = [one.name.lower() for one in columns]
+    if wanted and wanted.lower() in names:
+        return [columns[names.index(wanted.lower())]]
+    if not wanted or (not request.label_column and any(c.is_named_like_labels for c in columns)):
         return []
-    return [stated_column(table, name)]
-
-
-def is_named_like_splits(table: Table, column: int) -> bool:
-    return bool(table.header and _SPLIT.fullmatch(table.header[column]))
-
-
-def is_index(table: Table, column: int) -> bool:
-    return bool(table.header and _INDEX.fullmatch(table.header[column]))
-
-
-def stated_column(table: Table, wanted: str) -> int:
-    header = [name.lower() for name in table.header]
-    if wanted.lower() in header:
-        return header.index(wanted.lower())
-    if wanted.isdecimal() and 1 <= int(wanted) <= table.width:
-        return int(wanted) - 1
-    hint = suggest(wanted.lower(), header[:20]) if header else "Give its number, from 1."
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(columns):
+        return [columns[int(wanted) - 1]]
+    hint = suggest(wanted.lower(), names[:20])
     raise NoLabelsError(f"{table.path} has no column '{wanted}'. {hint}")
 
 
-def label_columns(
-    table: Table, columns: Sequence[int], among_pixels: bool
-) -> tuple[list[int], tuple[str, ...]]:
-    """The column with the labels, or a 0/1 column for each class; and a warning if it is close."""
-    named = [at for at in columns if _names_labels(table, at)]
-    filled = [at for at in columns if not table.is_empty(at)]
-    if named and not set(named) & set(filled):
-        raise NoLabelsError(f"{table.path}: the label column {table.name(named[0])} is empty.")
-    candidates = [at for at in named if at in filled] or filled
-    if among_pixels and not named:
-        pixels = set(numbered_family(table, filled))
-        others = [at for at in filled if at not in pixels]
-        is_beside_pixels = 0 < len(others) < len(pixels) or is_one_hot(table, others)
-        candidates = others if is_beside_pixels else sorted({*filled[:1], *filled[-1:]})
-    elif not named and not filled and columns:
-        raise NoLabelsError(f"{table.path}: the label column {table.name(columns[-1])} is empty.")
-    flags = [at for at in candidates if _is_binary(table, at)] if table.header else []
-    if len(flags) > 1 and (is_one_hot(table, flags) or flags == candidates):
-        family = numbered_family(table, flags)
-        return family if len(family) == len(flags) else flags, ()
+def _image_column(table: Table, columns: list[Column]) -> Column | None:
+    """Return the column with embedded images, names of files, or all the pixels of an image."""
+    heads = {one: one.texts[:HEAD_ROWS] for one in columns if not one.is_numeric}
+    for column in heads:
+        if any(isinstance(cell, Embedded) for cell in column.cells.iloc[:HEAD_ROWS]):
+            return column
+    for fits in (folders.is_image_name, lambda cell: text.holds_pixels(cell) and len(cell) > 30):
+        for column, cells in heads.items():
+            if 2 * sum(map(fits, cells)) >= len(cells):
+                return column
+    family = _numbered_family(columns)
+    if len(columns) > 64 or (len(family) > 4 - bool(table.header) and not _is_one_hot(family)):
+        return None
+    nearby = folders.ImageIndex(table.path)
+    for column, cells in heads.items():  # Names without a suffix do not repeat, as labels do.
+        is_a_key = len(set(cells)) > 0.9 * len(cells) and not column.is_named_like_labels
+        if is_a_key and 2 * sum(bool(nearby.find(cell)) for cell in cells) > len(cells):
+            return column
+    return None
+
+
+def _split_column(columns: list[Column]) -> tuple[Column | None, list[str]]:
+    """Return the column that gives each row's split, and the name of that split for each row."""
+    for column in columns:
+        split = split_of(column.name) if len(words(column.name)) < 4 else None
+        if split and column.is_binary and all(column.texts):
+            # Among other 0/1 columns, one that is named `train` is a class.
+            has_labels = any(one.is_named_like_labels for one in columns)
+            is_alone = not any(one.is_binary for one in columns if one is not column)
+            if "is" in words(column.name) or has_labels or is_alone:
+                other = "test" if split == "train" else "train"
+                return column, np.where(column.is_set, split, other).tolist()
+        if not column.is_numeric and not column.is_named_like_labels and len(column.values) < 20:
+            splits = list(map(split_of, column.values))
+            if (any(splits) and _SPLIT.fullmatch(column.name)) or (all(splits) and splits[1:]):
+                return column, column.texts.tolist()
+    return None, []
+
+
+def _label_columns(
+    table: Table, columns: list[Column], has_pixel_columns: bool, notes: list[str]
+) -> list[Column]:
+    """Return the column with the labels, or a 0/1 column for each class."""
+    named = [one for one in columns if one.is_named_like_labels]
+    candidates = named or columns
+    if has_pixel_columns and not named:
+        pixels = _numbered_family(columns)
+        others = [one for one in _without(columns, pixels) if one.values]
+        is_beside_pixels = 0 < len(others) < len(pixels) or _is_one_hot(others)
+        candidates = others if is_beside_pixels else columns[:1] + columns[1:][-1:]
+    candidates = [one for one in candidates if one.values] or candidates[-1:]
+    flags = [one for one in candidates if table.header and one.is_binary]
+    if len(flags) > 1 and (_is_one_hot(flags) or flags == candidates):
+        return family if len(family := _numbered_family(flags)) == len(flags) else flags
     if len(candidates) > 1:
-        candidates = [at for at in candidates if _could_be_labels(table.texts(at), bool(named))]
+        candidates = [one for one in candidates if _could_be_labels(one)]
     if not candidates:
         raise NoLabelsError(f"{table.path} seems to have no column of labels. If it has: {_ASK}.")
-    return _likeliest(table, candidates, may_guess=not named and not among_pixels)
-
-
-def _likeliest(
-    table: Table, candidates: list[int], may_guess: bool
-) -> tuple[list[int], tuple[str, ...]]:
-    columns = [table.texts(at) for at in candidates]
-    of_names = [at for at, cells in zip(candidates, columns, strict=True) if _has_names(cells)]
-    agree = all(len(set(zip(*columns, strict=True))) == len(set(cells)) for cells in columns)
-    if agree and len(candidates) <= len(of_names) + 1:
+    numbers = [one for one in candidates if not one.has_names]
+    groups = set(zip(*(one.texts for one in candidates), strict=True))
+    if len(numbers) < 2 and all(len(groups) == len(set(one.texts)) for one in candidates):
         # They sort the images alike, as a class's number and its name do. Numbers give the order.
-        return [min(candidates, key=of_names.__contains__)], ()
-    listed = " or ".join(map(table.name, candidates))
-    if not may_guess:
+        return numbers or candidates[:1]
+    if named or has_pixel_columns:
+        listed = " or ".join(map(str, candidates))
         raise RobotError(f"{table.path}: the labels could be in column {listed}. {_ASK}.")
-    chosen = (of_names or candidates)[0]
-    guess = f"{table.path}: column {table.name(chosen)} was taken for the labels"
-    rivals = " or ".join(table.name(at) for at in candidates if at != chosen)
-    return [chosen], (Doubt.of("the label column", guess, f"Column {rivals} could be too", _ASK),)
+    chosen, *rivals = sorted(candidates, key=lambda one: not one.has_names)
+    guess = f"{table.path}: column {chosen} was taken for the labels"
+    rival = f"Column {' or '.join(map(str, rivals))} could be too"
+    notes.append(Doubt.of("the label column", guess, rival, _ASK))
+    return [chosen]
 
 
-def is_set(table: Table, columns: Sequence[int]) -> Array:
-    """Which cells of these 0/1 columns hold 1, shape (rows, columns)."""
-    return np.stack([_holds(table, at, _YES) for at in columns], axis=1)
-
-
-def is_one_hot(table: Table, columns: Sequence[int]) -> bool:
-    """Whether these are 0/1 columns of which most rows set exactly one."""
-    if len(columns) < 2 or not all(_is_binary(table, at) for at in columns):
-        return False
-    return bool(np.mean(is_set(table, columns).sum(axis=1) == 1) > 0.5)
-
-
-def _holds(table: Table, column: int, spellings: tuple[str, ...], rows: int | None = None) -> Array:
-    """For each row, whether its cell is one of these. Each distinct value is looked at once."""
-    codes, values = table.cells[column].iloc[:rows].factorize()
-    texts = [*(str(value).strip().lower() for value in values), ""]
-    plain = [text if (value := number(text)) is None else f"{value:g}" for text in texts]
-    return np.asarray(np.isin(plain, spellings)[codes])
-
-
-def _is_binary(table: Table, column: int) -> bool:
-    return all(_holds(table, column, (*_YES, *_NO, ""), n).all() for n in (HEAD_ROWS, None))
-
-
-def _names_labels(table: Table, column: int) -> bool:
-    """A `y` beside other words is a coordinate, as in `Roi.Y1`."""
-    found = words(table.header[column]) if table.header else []
-    telling = " ".join(word for word in found if word != "y" or found in (["y"], ["y", "true"]))
-    return role_of(telling) == "labels" or found == ["classes"]
-
-
-def _has_names(cells: Array) -> bool:
-    return any(cell and number(cell) is None for cell in set(cells))
-
-
-def _could_be_labels(cells: Array, is_named: bool) -> bool:
-    """Names that repeat, or small whole numbers. A corner pixel is constant or spread widely."""
-    distinct = set(cells) - {""}
-    if _has_names(cells):
-        return 1 < len(distinct) < max(len(cells), 10)
-    values = {number(cell) or 0.0 for cell in distinct}
+def _could_be_labels(column: Column) -> bool:
+    """Labels are names that repeat, or small whole numbers, unlike the pixels of a corner."""
+    if column.has_names:
+        return 1 < len(column.values) < max(len(column.cells), 10)
+    values = {text.number(value) or 0.0 for value in column.values}
+    are_whole = len(values) > 1 and all(value % 1 == 0 for value in values)
     are_few = len(values) < _MOST_UNNAMED_CLASSES and max(values, default=0) <= len(values) + 1
-    return len(values) > 1 and all(value % 1 == 0 for value in values) and (is_named or are_few)
+    return are_whole and (column.is_named_like_labels or are_few)
+
+
+def _is_one_hot(columns: Sequence[Column]) -> bool:
+    """Tell whether these are 0/1 columns, of which most rows set exactly one."""
+    are_flags = len(columns) > 1 and all(one.is_binary for one in columns)
+    return are_flags and bool(np.mean(sum(one.is_set for one in columns) == 1) > 0.5)
+
+
+def _numbered_family(columns: Sequence[Column]) -> list[Column]:
+    """Return the most columns that are named alike, such as `pixel0` to `pixel783`, in order."""
+    found = {one: match for one in columns if (match := re.fullmatch(r"(\D*)(\d+)", one.name))}
+    stems = Counter(match[1] for match in found.values()).most_common(1)
+    family = [one for one, match in found.items() if match[1] == stems[0][0]]
+    return sorted(family, key=lambda one: int(found[one][2]))
+
+
+def _pixel_columns(path: Path, columns: list[Column]) -> list[Column]:
+    """Return the columns of numbers, in the order of their names if those are numbered."""
+    numeric = [
+        one
+        for one in columns
+        if one.is_numeric or any(text.number(cell) is not None for cell in one.texts[:HEAD_ROWS])
+    ]
+    if len(numeric) < 4:
+        raise NoLabelsError(f"{path} has neither pixels nor the names of image files.")
+    family = _numbered_family(numeric)
+    return family if len(family) > 0.8 * len(numeric) else numeric
+
+
+def _numbers(table: Table, columns: list[Column]) -> Array:
+    """Return the cells as uint8 or float32, of shape (rows, columns). Each must be a number."""
+    import pandas as pd
+
+    cells = table.cells.iloc[:, [one.position for one in columns]]
+    if (cells.dtypes == np.uint8).all():
+        return np.ascontiguousarray(cells.to_numpy())
+    for at, column in enumerate(columns):
+        if not column.is_numeric:
+            pointed = pd.Series(column.texts).str.replace(",", ".")
+            cells.isetitem(at, pd.to_numeric(pointed, errors="coerce").to_numpy())
+    values: Array = cells.to_numpy(np.float32)
+    if (missing := np.isnan(values)).any():
+        row, at = divmod(int(missing.argmax()), len(columns))
+        place = f"{table.path}, {cells.index[row]}, column {columns[at].position + 1}"
+        raise RobotError(f"{place}: '{columns[at].texts[row]}' is not a pixel value.")
+    return values
+
+
+def _images_in(path: Path, column: Column) -> Array:
+    """Return rows of pixels, or an array of the image files that are still to be decoded."""
+    is_packed, nearby = any(map(text.holds_pixels, column.texts[:2])), folders.ImageIndex(path)
+    images: list[Any] = []
+    for (place, cell), content in zip(column.cells.items(), column.texts, strict=True):
+        try:
+            if is_packed:
+                images.append(np.array(text.spaced(content).split(), np.float32))
+                if (count := len(images[-1])) != len(images[0]):
+                    raise ValueError(f"{count:,} pixel values, after rows of {len(images[0]):,}")
+            else:
+                images.append(cell if isinstance(cell, Embedded) else nearby.only(content))
+        except ValueError as error:
+            raise RobotError(f"{path}, {place}: {error}.") from None
+    return np.stack(images) if is_packed else np.fromiter(images, object)
+
+
+def _labelled(raw: Raw, table: Table, columns: list[Column]) -> Raw:
+    if len(columns) == 1:
+        [column] = columns
+        if not column.values:
+            raise NoLabelsError(f"{table.path}: the label column {column} is empty.")
+        names, key = table.class_names.get(column.name, ()), column.name if table.header else None
+        return replace(raw, labels=column.texts.astype(str), class_names=names, label_column=key)
+    is_set = np.stack([one.is_set for one in columns], axis=1)
+    classes = np.array([one.name for one in columns])
+    for row in np.flatnonzero(is_set.sum(axis=1) > 1).tolist():
+        both = " and ".join(classes[is_set[row]][:2])
+        raise RobotError(f"{raw.place(row)}: the image is in both {both}. It must be in one class.")
+    labels = np.where(is_set.any(axis=1), classes[is_set.argmax(axis=1)], "")
+    return replace(raw, labels=labels, class_names=tuple(classes.tolist()), named=True)

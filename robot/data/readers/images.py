@@ -1,4 +1,4 @@
-"""Many image files as one array, with a word about whatever decoding changes or loses."""
+"""Many image files as one array, with a warning about whatever decoding changes or loses."""
 
 import math
 from collections import Counter
@@ -7,7 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from robot import engine
 from robot.base.errors import RobotError
+from robot.base.files import muted_stderr
 from robot.base.guesses import Doubt
 from robot.base.records import Array
 from robot.data import limits
@@ -28,6 +30,7 @@ _TRANSPARENCY = (
 def decode_files(raws: RawSplits, request: Request) -> RawSplits:
     """Decode the splits that list files, all to one size and number of channels."""
     listed = {split: raw for split, raw in raws.items() if raw.are_files}
+    request.ledger.use(file for raw in listed.values() for file in raw.files())
     if not listed:
         return raws
     traits_of = partial(pictures.traits, upright=request.upright)
@@ -39,16 +42,11 @@ def decode_files(raws: RawSplits, request: Request) -> RawSplits:
     traits = Traits(*np.concatenate(list(own.values())).T)
     shaped = _with_shape(request, traits, next(iter(listed.values())).source)
     notes = _notes(files, traits, shaped, size_is_free=not request.size)
-    return raws | {
-        split: replace(
-            raw,
-            images=_decoded(raw, Traits(*own[split].T), shaped),
-            are_files=False,
-            decoded=True,
-            notes=raw.notes + notes,
-        )
-        for split, raw in listed.items()
-    }
+    raws = dict(raws)
+    for split, raw in listed.items():
+        images, all_notes = _decoded(raw, Traits(*own[split].T), shaped), raw.notes + notes
+        raws[split] = replace(raw, images=images, are_files=False, decoded=True, notes=all_notes)
+    return raws
 
 
 def _with_shape(request: Request, traits: Traits, source: str) -> Request:
@@ -106,13 +104,23 @@ def _notes(files: Array, traits: Traits, request: Request, size_is_free: bool) -
     return tuple(notes)
 
 
+def _keras_decoder() -> pictures.Decoder | None:
+    """Pillow gives other pixels than Keras for a JPEG, for colour as grey, and for palettes."""
+    if not engine.is_installed("tensorflow"):
+        return None
+    engine.start()
+    with muted_stderr():
+        from robot.engine.tensorflow_decoding import decode
+    return decode
+
+
 def _decoded(raw: Raw, traits: Traits, request: Request) -> Array:
     size, channels, stated = request.size, request.channels, request.value_range
     assert size
     assert channels
     is_scaled = stated not in (None, (0, 255))
     as_floats = bool(traits.is_deep.any() or is_scaled or (stated and traits.is_deep_colour.any()))
-    decoder = None if request.upright else pictures.keras_decoder()
+    decoder = None if request.upright else _keras_decoder()
 
     def one(picture: Picture) -> Array:
         pixels = pictures.pixels(picture, request, decoder)

@@ -1,6 +1,7 @@
 """Data passed from Python: arrays, `tf.data.Dataset` and `keras.utils.PyDataset`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -10,7 +11,7 @@ from robot.base.errors import RobotError, blame
 from robot.base.randomness import image_keys
 from robot.base.records import Array
 from robot.data.accounting import Ledger
-from robot.data.dataset import SPLIT_NAMES, Raw, RawSplits, SplitName
+from robot.data.dataset import SPLIT_NAMES, Raw, RawSplits
 from robot.data.names import assign_splits, role_of
 from robot.data.readers.arrays import in_memory, pair_up
 from robot.engine import spill
@@ -31,8 +32,11 @@ def read_objects(data: Any, ledger: Ledger) -> RawSplits:
             if not all(map(_is_split, data.values())):
                 entries = {str(key): in_memory(np.asarray(value)) for key, value in data.items()}
                 return pair_up(entries, "data", ledger)
-            keys = _keys_by_split(data)
-            return {name: _read(data[key], f"data[{key!r}]") for name, key in keys.items()}
+            splits = assign_splits(list(map(str, data)))
+            if len(set(splits.values()) - {None}) < len(data):
+                keys = ", ".join(map(repr, data))
+                raise RobotError(f"The keys {keys} must be train, validation or test, once each.")
+            return {splits[str(key)]: _read(part, f"data[{key!r}]") for key, part in data.items()}
         if isinstance(data, tuple | list) and len(data) in (2, 3) and all(map(_is_split, data)):
             names = SPLIT_NAMES if len(data) == 3 else SPLIT_NAMES[::2]
             return {n: _read(part, f"the {n} data") for n, part in zip(names, data, strict=True)}
@@ -41,24 +45,12 @@ def read_objects(data: Any, ledger: Ledger) -> RawSplits:
     raise RobotError(f"A {type(data).__name__} is not data that robot knows. {_FORMS}")
 
 
-def _keys_by_split(data: Mapping[Any, Any]) -> dict[SplitName, Any]:
-    keys, splits = dict[SplitName, Any](), assign_splits(list(map(str, data)))
-    for key in data:
-        if not (name := splits[str(key)]):
-            raise RobotError(f"The data's key {key!r} is not train, validation or test.")
-        if keys.setdefault(name, key) != key:
-            raise RobotError(
-                f"The data's keys {keys[name]!r} and {key!r} both name the {name} split."
-            )
-    return keys
-
-
 def _is_stream(data: Any) -> bool:
     return hasattr(data, "as_numpy_iterator") or hasattr(data, "on_epoch_end")
 
 
 def _is_split(data: Any) -> bool:
-    """A stream, `(images, labels)`, or those with sample weights."""
+    """A split is a stream, `(images, labels)`, or those with sample weights."""
     if _is_stream(data) or not isinstance(data, tuple | list):
         return _is_stream(data)
     return len(data) == 2 or (len(data) == 3 and all(hasattr(one, "shape") for one in data))
@@ -71,29 +63,24 @@ def _read(data: Any, source: str) -> Raw:
     return _read_stream(data, source)
 
 
-def _read_stream(data: Any, source: str) -> Raw:
-    pile, labels, weights, is_batched = spill.Pile(), list[Array](), list[Array](), False
-    for item in _items(data, source):
-        is_batched = is_batched if labels else _is_batched(*item[:2])
-        image, label, *weight = (part if is_batched else part[None] for part in item)
-        pile.add(image)
+def _read_stream(stream: Any, source: str) -> Raw:
+    pile, labels, weights = spill.Pile(), list[Array](), list[Array]()
+    for images, label, *weight in _batches(stream, source):
+        pile.add(images)
         labels.append(label)
         weights += weight
     if not labels:
         raise RobotError(f"{source} holds no images.")
-    names, images = tuple(getattr(data, "class_names", None) or ()), pile.whole()
-    return Raw(
-        images,
-        np.concatenate(labels),
-        source,
-        class_names=names,
-        weights=_checked(weights, len(images), source),
-        notes=(_VARIES.format(source),) * _varies(data, source, images, is_batched),
-    )
+    names, images = tuple(getattr(stream, "class_names", None) or ()), pile.whole()
+    raw = Raw(images, np.concatenate(labels), source, class_names=names)
+    again = [batch[0] for batch in islice(_batches(stream, source), 4)]
+    if again and np.isin(image_keys(np.concatenate(again)), image_keys(images)).mean() < 0.8:
+        raw = replace(raw, notes=(_VARIES.format(source),))
+    return replace(raw, weights=_checked(weights, len(images), source))
 
 
-def _items(stream: Any, source: str) -> Iterator[list[Array]]:
-    """Images and labels, and sample weights if it has them."""
+def _batches(stream: Any, source: str) -> Iterator[list[Array]]:
+    """Yield batches of images and labels, and of sample weights if the stream has them."""
     if hasattr(stream, "as_numpy_iterator"):
         endless, items = int(stream.cardinality()) == -1, stream.as_numpy_iterator()
     else:
@@ -101,6 +88,7 @@ def _items(stream: Any, source: str) -> Iterator[list[Array]]:
         endless, items = count is None, (stream[index] for index in range(count or 0))
     if endless:
         raise RobotError(f"{source} never ends. Pass it without .repeat(), or with a length.")
+    is_batched = None
     for item in items:
         if isinstance(item, Mapping):
             by_role = {role_of(key): value for key, value in item.items()}
@@ -108,7 +96,9 @@ def _items(stream: Any, source: str) -> Iterator[list[Array]]:
             item = by_role["images"], by_role["labels"], *weights
         if not isinstance(item, tuple | list) or len(item) not in (2, 3):
             raise RobotError(f"{source} must yield (images, labels), or those and sample weights.")
-        yield [np.asarray(part) for part in item if part is not None]
+        parts = [np.asarray(part) for part in item if part is not None]
+        is_batched = _is_batched(*parts[:2]) if is_batched is None else is_batched
+        yield parts if is_batched else [part[None] for part in parts]
 
 
 def _checked(parts: Sequence[Array], count: int, source: str) -> Array | None:
@@ -120,14 +110,6 @@ def _checked(parts: Sequence[Array], count: int, source: str) -> Array | None:
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
         raise RobotError(f"{source}: sample weights must be finite, 0 or more, and not all 0.")
     return weights.astype(np.float32)
-
-
-def _varies(stream: Any, source: str, images: Array, is_batched: bool) -> bool:
-    """Whether the start of a second pass has mostly images that the first did not."""
-    again = [item[0] if is_batched else item[0][None] for item in islice(_items(stream, source), 4)]
-    return bool(
-        again and np.isin(image_keys(np.concatenate(again)), image_keys(images)).mean() < 0.8
-    )
 
 
 def _is_batched(images: Any, labels: Any) -> bool:
