@@ -1,11 +1,12 @@
 """The bundled model and training images, for benchmarks that work below the commands."""
 
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import Job, prepare
+
 from robot.methods.subject import Subject
 from robot.models.loading import BUNDLED_MODEL
 from robot.results.events import ignore
 from robot.settings import layers
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import Job, prepare
 
 
 def job(model: str = BUNDLED_MODEL) -> Job:

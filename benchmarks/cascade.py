@@ -7,14 +7,14 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
 
 from robot.evaluation.checks import self_check
 from robot.evaluation.levels import CASCADE, run_standard
 from robot.evaluation.sequences import run_autoattack
 from robot.results.events import ignore
 from robot.settings import layers
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
 
 
 def main() -> None:

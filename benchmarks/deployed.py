@@ -10,13 +10,13 @@ import time
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
+from robot.workflows.release import Release
 
 from robot.evaluation.levels import CASCADE, QUERIES, STANDARD
 from robot.results.events import ignore
 from robot.settings.layers import resolve_for
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
-from robot.workflows.release import Release
 
 file, source = (f"{sys.argv[1]}/{name}" for name in ("model-int8.tflite", "model.keras"))
 inputs = Inputs(resolve_for("evaluate", {"model": file, "source": source}), ignore)

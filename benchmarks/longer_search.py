@@ -5,12 +5,13 @@ uv run python benchmarks/longer_search.py MODEL DATA --eps 0.3 [--samples N] [--
 
 import argparse
 
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
+
 from robot.evaluation.levels import STRONG, run_standard
 from robot.methods.attacks.square import Square
 from robot.results.events import ignore
 from robot.settings import layers
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
 
 
 def main() -> None:

@@ -8,13 +8,13 @@ import sys
 import time
 
 import numpy as np
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
 from scipy import ndimage
 
 from robot.evaluation.levels import DENSE_GRID, GRID
 from robot.results.events import ignore
 from robot.settings.layers import resolve_for
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
 
 config = resolve_for("evaluate", {"model": sys.argv[1], "threat": "rotate=30,shift=0.1"})
 job = prepare(Inputs(config, ignore), None, False)

@@ -11,14 +11,14 @@ import argparse
 from pathlib import Path
 
 from racing import Race
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
 
 from robot.engine import keras
 from robot.evaluation.levels import CASCADE
 from robot.results.events import ignore
 from robot.settings import layers
 from robot.settings.schema import Config
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
 
 THROUGHPUT_SECONDS = 10
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from robot.workflows.job import Job
+from robot.workflows.set_up import with_choices_made
 
 from robot.base.records import Array, Arrays
 from robot.engine import keras
@@ -21,8 +23,6 @@ from robot.methods import registry
 from robot.methods.subject import bound
 from robot.results.events import ignore
 from robot.settings.schema import Config
-from robot.workflows.job import Job
-from robot.workflows.set_up import with_choices_made
 
 
 class Finish(NamedTuple):

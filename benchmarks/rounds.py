@@ -8,6 +8,9 @@ import time
 from collections import Counter
 from typing import Any
 
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
+
 from robot import engine
 from robot.evaluation.validation import Validator
 from robot.hardening.cycle import Cycle
@@ -16,8 +19,6 @@ from robot.hardening.retraining import Retrainer
 from robot.methods import registry
 from robot.results.events import Event, RoundFinished, Stage, ignore
 from robot.settings import layers
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
 
 
 def watch_engine(spent: Counter[str]) -> None:

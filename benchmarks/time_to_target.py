@@ -10,12 +10,12 @@ import os
 import sys
 
 from racing import Finish, Race
+from robot.workflows.inputs import Inputs
+from robot.workflows.job import prepare
 
 from robot.results.events import ignore
 from robot.settings import layers
 from robot.settings.schema import Config
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
 
 PGD = "generators.pgd."
 RECIPES: dict[str, tuple[str, dict[str, object]]] = {

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from robot import metrics
-    from robot.api import (
-        certify,
-        compare,
-        coverage,
-        evaluate,
-        fuzz,
-        harden,
-        retrain,
-        select,
-        study,
-        train,
-    )
     from robot.base.errors import RobotError
+    from robot.commands.certify import certify
+    from robot.commands.compare import compare
+    from robot.commands.coverage import coverage
+    from robot.commands.evaluate import evaluate
+    from robot.commands.fuzz import fuzz
+    from robot.commands.harden import harden
+    from robot.commands.retrain import retrain
+    from robot.commands.select import select
+    from robot.commands.study import study
+    from robot.commands.train import train
+    from robot.keras_fit.robust_model import RobustModel
+    from robot.keras_fit.robustness_callback import RobustnessCallback
     from robot.methods.subject import Subject
     from robot.methods.suite import Candidates, Generator, Suite
     from robot.results import (
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
         Training,
     )
     from robot.threats.balls import Threat
-    from robot.workflows.robust_model import RobustModel
-    from robot.workflows.robustness_callback import RobustnessCallback
 
 __all__ = [
     "Candidates",
@@ -70,15 +68,15 @@ __all__ = [
     "study",
     "train",
 ]
-_HOMES = (
-    "base.errors",
-    "threats.balls",
-    "methods.suite",
-    "methods.subject",
-    "results",
-    "workflows.robust_model",
-    "workflows.robustness_callback",
-)
+_HOMES = {
+    "RobotError": "base.errors",
+    "Threat": "threats.balls",
+    "Subject": "methods.subject",
+    "RobustModel": "keras_fit.robust_model",
+    "RobustnessCallback": "keras_fit.robustness_callback",
+    **dict.fromkeys(("Candidates", "Generator", "Suite"), "methods.suite"),
+}
+"""Every other class is a result, and every function is a command."""
 
 
 def __getattr__(name: str) -> Any:
@@ -87,10 +85,8 @@ def __getattr__(name: str) -> Any:
     if name == "metrics":
         return importlib.import_module(f"robot.{name}")
     if name in __all__:
-        homes = ("api",) if name.islower() else _HOMES
-        for home in homes:
-            if found := getattr(importlib.import_module(f"robot.{home}"), name, None):
-                return found
+        home = _HOMES.get(name, f"commands.{name}" if name.islower() else "results")
+        return getattr(importlib.import_module(f"robot.{home}"), name)
     raise AttributeError(f"module 'robot' has no attribute '{name}'")
 
 

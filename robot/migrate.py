@@ -6,14 +6,16 @@ file, and returns what today's code reads. The stored files themselves are never
 
 import copy
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from robot.base.errors import RobotError, blame
-from robot.base.records import merged
+from robot.base.fields import Names
+from robot.base.records import Record, merged
+from robot.base.resources import bundled
 
 _Values = dict[str, Any]
 
@@ -28,6 +30,25 @@ RETIRED: _Values = {
 
 A `*` stands for any name. A generator's line also holds for its variants, such as `pgd@plain`.
 """
+
+
+class Inherited(Record):
+    """Stored settings that only a migration sets."""
+
+    former_mnist_best: bool = False
+    """The run is from the time when `mnist-best` named the model that is now `mnist-strided`."""
+    retired: Names = ()
+    """The settings that were in use, and that no longer exist."""
+
+    @property
+    def optimiser_may_differ(self) -> bool:
+        """Whether the stored optimiser lacks the layers that a retired setting kept frozen."""
+        return "fine_tuning.frozen_share" in self.retired
+
+    def warnings(self) -> list[str]:
+        if not self.retired:
+            return []
+        return [f"No effect without an earlier release of robot: {', '.join(self.retired)}."]
 
 
 def without_retired(values: _Values) -> _Values:
@@ -74,10 +95,39 @@ def as_it_ran(stored: _Values, command: object = "harden") -> _Values:
         off["generators"] = {"fol-fuzz": fuzzer}
     if command in ("evaluate", "certify") and "held_out" not in stored:
         stored = stored | {"confirm": False}  # Its requirements had no margin for chance.
-    return merged(off, stored)
+    completed = merged(off, stored)
+    for key in ("model", "original", "peer_models") if completed["former_mnist_best"] else ():
+        if isinstance(value := completed.get(key), list):
+            completed[key] = [former_model(name) for name in value]
+        elif value:
+            completed[key] = former_model(value)
+    return completed
 
 
-def models_of_a_run(summaries: Iterable[Path]) -> tuple[dict[str, list[str]], set[str]]:
+def former_model(name: str) -> str:
+    """Return the model that this name meant in a run whose `former_mnist_best` is set."""
+    return "mnist-strided" if name == "mnist-best" else name
+
+
+def retired_preset(name: str) -> Path | None:
+    """Find a preset that is no longer offered, but that a user's stored file `extends`."""
+    return {path.stem: path for path in bundled("configs").glob("retired/*.yaml")}.get(name)
+
+
+def _summaries(folder: Path) -> Iterator[_Values]:
+    for path in sorted(folder.glob("*summary.json")):
+        with suppress(OSError, ValueError):
+            if isinstance(stored := json.loads(path.read_bytes()), dict):
+                yield stored
+
+
+def settings_of_a_run(folder: Path) -> _Values:
+    """Return the few settings that are known of a run whose checkpoint records none."""
+    keys = ("norm", "eps", "protocol")
+    return {key: one[key] for one in _summaries(folder) for key in keys if key in one}
+
+
+def models_of_a_run(folder: Path) -> tuple[dict[str, list[str]], set[str]]:
     """Find the model files in a run folder that has no list of them.
 
     Returns the hashes of those that a summary vouches for, and the names of those that the run
@@ -85,9 +135,8 @@ def models_of_a_run(summaries: Iterable[Path]) -> tuple[dict[str, list[str]], se
     """
     hashes: dict[str, list[str]] = {}
     named = set()
-    for summary in summaries:
-        with suppress(RobotError), blame("A summary is missing or damaged"):
-            stored: Mapping[str, Any] = json.loads(summary.read_bytes())
+    for stored in _summaries(folder):
+        with suppress(RobotError), blame("A summary is damaged"):
             for role in stored["paths"].keys() - {"run", "report", "tensorboard"}:
                 name, key = Path(stored["paths"][role]).name, role.replace("model", "hardened")
                 if known := stored["provenance"].get(f"{key}_file_sha256"):

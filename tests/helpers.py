@@ -27,6 +27,11 @@ def rng(seed=0):
     return np.random.default_rng(seed)
 
 
+def flat(settings):
+    """All sections together, under the keys that users write."""
+    return settings._keys
+
+
 def wrap(model, head="logits"):
     return Classifier(model, InputConvention(), head)
 

@@ -4,12 +4,17 @@ import pytest
 
 from robot import RobotError
 from robot.methods import registry
-from robot.settings import layers
-from robot.settings.resuming import resume_harden
+from robot.settings import files, layers
+from robot.settings.resuming import resumed
+from tests.helpers import flat
 
 
-def config(file=None, sets=(), **flags):
+def resolved(file=None, sets=(), **flags):
     return layers.resolve(layers.user_values(file, flags, sets))
+
+
+def config(*arguments, **flags):
+    return flat(resolved(*arguments, **flags))
 
 
 @pytest.mark.parametrize(
@@ -30,7 +35,7 @@ def test_defaults_follow_the_data(flags, threat, drop):
     assert (config(**flags).threat, config(**flags).max_accuracy_drop) == (threat, drop)
 
 
-@pytest.mark.parametrize("name", layers.presets())
+@pytest.mark.parametrize("name", files.presets())
 def test_every_preset_resolves(name):
     settings = config(name)
     generator, _ = registry.resolve(
@@ -39,7 +44,7 @@ def test_every_preset_resolves(name):
     on_harden = dict.fromkeys(("harden", "study", "pgd-training", "fixed-corpus"), 0.0)
     on_harden |= dict.fromkeys(("mnist-best", "mnist-proved", "mnist-strided", "fashion-best"), 0.0)
     on_harden |= dict.fromkeys(("harden-threat", "compare-threat", "harden-proof"), 0.0)
-    weight = {"eq8": 1.0, "compare": 1.0, "tune-fuzzers": 1.0, **on_harden}.get(name, 0.1)
+    weight = {"compare": 1.0, **on_harden}.get(name, 0.1)
     published = (
         ("raw", "flips", 1.0) if settings.protocol == "paper" else ("steepest", "last", weight)
     )
@@ -73,7 +78,7 @@ def test_a_local_folder_stands_in_for_the_data_set_of_its_name():
 
 def test_a_stored_recipe_does_not_outlive_its_protocol():
     for stored, other in (("fresh", "paper"), ("paper", "fresh")):
-        Path("a.yaml").write_text(layers.dump(config(protocol=stored, target=0.7), "harden"))
+        Path("a.yaml").write_text(files.dump(resolved(protocol=stored, target=0.7), "harden"))
         assert config("a.yaml", protocol=other) == config(protocol=other, target=0.7)
 
 
@@ -166,32 +171,34 @@ def test_the_options_of_a_built_in_method_have_limits_too():
 
 
 def test_a_stored_configuration_reads_back_the_same():
-    settings = config("paper-cifar10", mean="0.4,0.5,0.6", classes="no,yes", image_size="8x9")
-    Path("a.yaml").write_text(layers.dump(settings, "harden"))
-    assert config("a.yaml") == settings
+    settings = resolved(
+        "paper-cifar10", eps=0.01, mean="0.4,0.5,0.6", classes="no,yes", image_size="8x9"
+    )
+    Path("a.yaml").write_text(files.dump(settings, "harden"))
+    assert resolved("a.yaml") == settings
 
 
 def test_resuming_may_only_ask_for_more():
-    stored = config(max_minutes=5).model_dump()
+    stored = resolved(max_minutes=5).as_stored()
     more = {"target": 0.7, "max_rounds": 99, "max_minutes": 6, "attack": "strong", "seed": 0}
-    assert resume_harden(stored, more).target == 0.7
+    assert resumed("harden", stored, more).recipe.target == 0.7
     for key, value in {"target": 0.5, "max_rounds": 1, "seed": 1, "selector": "zol"}.items():
         with pytest.raises(RobotError, match=f"cannot change {key}"):
-            resume_harden(stored, {key: value})
+            resumed("harden", stored, {key: value})
 
 
 def test_a_stored_run_from_before_the_corpus_repeats_without_it(tmp_path):
     stored = tmp_path / "config.yaml"
     stored.write_text("command: harden\ngenerators: {fol-fuzz: {iterations: 3}}\n")
-    config = layers.resolve_for("harden", layers.read_config(stored))
+    config = flat(layers.resolve_for("harden", files.read_config(stored)))
     assert (config.corpus.seeds, config.averaging) == (0, 0)
     assert config.generators["fol-fuzz"]["objective"] == "eq8"
 
 
 def test_the_paper_protocol_drops_the_recipe_of_a_stored_run_and_refuses_its_keys(tmp_path):
     stored = tmp_path / "config.yaml"
-    stored.write_text(layers.dump(layers.resolve_for("harden", {}), "harden"))
-    config = layers.resolve_for("harden", layers.user_values(stored, {"protocol": "paper"}))
+    stored.write_text(files.dump(layers.resolve_for("harden", {}), "harden"))
+    config = layers.resolve_for("harden", layers.user_values(stored, {"protocol": "paper"})).recipe
     assert (config.corpus.seeds, config.averaging, config.batch_size) == (0, 0, 64)
     with pytest.raises(RobotError, match="without 'trades_weight'"):
         layers.resolve_for("harden", {"protocol": "paper", "trades_weight": 6})
@@ -201,11 +208,11 @@ def test_the_names_of_classes_with_weights_stay_as_they_are():
     Path("weights.yaml").write_text("class_weight: {007: 2, no: 3, st. bernard: 4}")
     values = layers.user_values("weights.yaml", {}, ["class_weight.t-shirt=5"])
     expected = ("007", 2), ("no", 3), ("st. bernard", 4), ("t-shirt", 5)
-    assert layers.resolve(values).class_weight == expected
+    assert layers.resolve(values).set_up.class_weight == expected
 
 
 def test_a_budget_of_minutes_lifts_the_usual_limit_on_rounds():
     timed = layers.resolve_for("harden", {"max_minutes": 5})
-    assert timed.max_rounds > 100 > layers.resolve_for("harden", {}).max_rounds
-    assert layers.resolve_for("harden", {"max_minutes": 5, "max_rounds": 3}).max_rounds == 3
-    assert resume_harden(timed.model_dump(mode="json"), {"max_rounds": 60}).max_rounds == 60
+    assert timed.recipe.max_rounds > 100 > layers.resolve_for("harden", {}).recipe.max_rounds
+    assert layers.resolve_for("harden", {"max_minutes": 5, "max_rounds": 3}).recipe.max_rounds == 3
+    assert resumed("harden", timed.as_stored(), {"max_rounds": 60}).recipe.max_rounds == 60

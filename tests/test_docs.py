@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from robot import cli
+from robot.subject.inputs import Inputs
 from robot.workers import Placement
-from robot.workflows.inputs import Inputs
 from tests.helpers import BUNDLED, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -50,7 +50,7 @@ def test_each_command_passes_every_check_before_the_work(arguments, monkeypatch,
     monkeypatch.setattr("robot.engine.prefer", lambda *_: None)
     monkeypatch.setattr("robot.runs.rundir.existing_run", stop)
     monkeypatch.setattr("robot.runs.rundir.latest_run", stop)
-    monkeypatch.setattr("robot.workflows.suites.opened", stop)
+    monkeypatch.setattr("robot.commands.suites.open_suite", stop)
     for code in blocks(ROOT / "docs/extend.md", "python"):
         if not code.startswith("# "):  # Only the plug-ins begin with a file's name.
             continue
@@ -107,15 +107,15 @@ def documented_settings():
 def test_the_reference_lists_every_setting_once_with_its_default():
     import yaml
 
-    from robot.settings.schema import Config
+    from robot.settings.schema import Keys
     from tests.test_promises import keys_of
 
-    keys = keys_of(Config)
+    keys = keys_of(Keys)
     sections = {key.rpartition(".")[0] for key in keys}
     documented = documented_settings()
     assert sorted(key for key, _ in documented) == sorted(set(keys) - sections)
 
-    defaults = Config().model_dump(mode="json")
+    defaults = Keys().model_dump(mode="json")
     for key, text in documented:
         default = defaults
         for part in key.split("."):

@@ -12,8 +12,9 @@ from pydantic import BaseModel
 
 import robot
 from robot.methods import registry
-from robot.settings import layers
-from robot.settings.resuming import resume_harden
+from robot.settings import files, layers
+from robot.settings.resuming import resumed
+from tests.helpers import flat
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -71,8 +72,12 @@ def test_a_stored_run_reports_and_resumes_with_its_figures(command, folder):
 @pytest.mark.usefixtures("stored")
 def test_a_stored_run_keeps_its_recipe_when_it_goes_on_or_is_repeated():
     path = Path("harden/config.yaml")
-    stored = layers.read_config(path)
-    for config in (resume_harden(stored, {"target": 0.9}), layers.resolve_for("harden", stored)):
+    stored = files.read_config(path)
+    for settings in (
+        resumed("harden", stored, {"target": 0.9}),
+        layers.resolve_for("harden", stored),
+    ):
+        config = flat(settings)
         assert (config.confirm, config.class_floor, config.selector) == (False, 0, "be-st")
         fuzzer, _ = registry.resolve("generator", "fol-fuzz", config.generators["fol-fuzz"])
         assert (fuzzer.paced, fuzzer.jitter, config.batch_size) == (False, True, 32)

@@ -20,10 +20,10 @@ from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.names import role_of, split_of
 from robot.models.legacy import mend
-from robot.settings import layers
-from robot.settings.schema import Config
+from robot.settings import files, layers
+from robot.settings.schema import Keys
 from tests.data.test_layouts import picture
-from tests.helpers import rng
+from tests.helpers import flat, rng
 from tests.test_promises import keys_of
 
 
@@ -36,7 +36,7 @@ def seeded(examples):
 
 
 def config(file=None, sets=(), **flags):
-    return layers.resolve(layers.user_values(file, flags, sets))
+    return flat(layers.resolve(layers.user_values(file, flags, sets)))
 
 
 def result_or_refusal():
@@ -147,16 +147,16 @@ def test_renaming_reordering_and_re_encoding_change_no_figure(data, names):
 
 @seeded(300)
 @given(
-    st.dictionaries(st.sampled_from([*keys_of(Config), "extends", "command"]), ANYTHING, max_size=2)
+    st.dictionaries(st.sampled_from([*keys_of(Keys), "extends", "command"]), ANYTHING, max_size=2)
 )
 def test_any_settings_give_a_refusal_or_a_configuration_that_reads_back_the_same(values):
     Path("a.yaml").write_text(yaml.safe_dump(values))
     try:
-        first = config("a.yaml")
+        first = layers.resolve(layers.user_values("a.yaml", {}))
     except RobotError:
         return
-    Path("b.yaml").write_text(layers.dump(first, "harden"))
-    assert config("b.yaml") == first
+    Path("b.yaml").write_text(files.dump(first, "harden"))
+    assert layers.resolve(layers.user_values("b.yaml", {})).as_stored() == first.as_stored()
 
 
 LAYER = st.fixed_dictionaries(
@@ -199,14 +199,14 @@ def test_a_class_name_is_the_text_as_typed(names):
     st.integers(0, 255), st.integers(255, 10**6), st.sampled_from(["{}/{}", " {} / {} ", "{}.0/{}"])
 )
 def test_a_radius_is_the_nearest_float_to_its_fraction(top, bottom, form):
-    assert Config.parse({"eps": form.format(top, bottom)}).radii == (float(Fraction(top, bottom)),)
+    assert Keys.parse({"eps": form.format(top, bottom)}).radii == (float(Fraction(top, bottom)),)
 
 
 @seeded(400)
 @given(st.text("0159.,/e-_ %[]", max_size=12))
 def test_any_text_gives_radii_within_the_pixel_range_or_a_refusal(text):
     with result_or_refusal():
-        radii = Config.parse({"eps": text}).radii
+        radii = Keys.parse({"eps": text}).radii
         assert all(math.isfinite(radius) and 0 <= radius <= 1 for radius in radii)
 
 

@@ -1,6 +1,7 @@
 """The exceptions for a user's mistake and for an interrupt, and help with wording them."""
 
 import difflib
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,17 @@ class Interrupted(KeyboardInterrupt):
 def amount(count: int, noun: str) -> str:
     """`1 test`, `2,000 tests`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def share(value: float) -> str:
+    """Write a target as the user gave it, with no digit added."""
+    return f"{100 * value:.6g}%"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{5 * math.ceil(seconds / 5)} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
 
 
 def list_names(names: Sequence[str]) -> str:

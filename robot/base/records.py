@@ -19,8 +19,8 @@ Tensor: TypeAlias = Any
 """A tensor of the engine, inside a compiled kernel."""
 Rng: TypeAlias = np.random.Generator
 
-FORMAT_VERSION = 1
-"""Of every stored file: configuration, summary, event log, checkpoint, suite and cell."""
+FORMAT_VERSION = 2
+"""Every stored file carries this: settings, summary, event log, checkpoint, suite and cell."""
 
 
 class Record(BaseModel):
@@ -93,10 +93,10 @@ def as_items(value: Any) -> list[Any]:
 
 def check_format(version: object, source: object) -> None:
     """Refuse a stored file that this release cannot read."""
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise RobotError(
             f"{source} has format_version {version}, but this release of robot reads "
-            f"version {FORMAT_VERSION}. Upgrade robot."
+            f"up to version {FORMAT_VERSION}. Upgrade robot."
         )
 
 

@@ -18,7 +18,10 @@ LARGEST = 1e30
 """Of any other number. A budget, or a cap on a number of images, may well be far out of reach."""
 LIMITS: dict[float, tuple[str, ...]] = {
     100: ("clean_ratio",),
-    1000: ("Grid.seeds", "StudyPlan.seeds", "checkpoints", "suites", "area_radii", "search_steps"),
+    1000: (
+        "GridSettings.seeds", "StudySettings.seeds", "checkpoints", "suites", "area_radii",
+        "search_steps",
+    ),
     10_000: (
         "eps", "linf", "l2", "radii", "step_size", "image_size", "epochs", "retraining_epochs",
         "restarts", "mutants", "tries", "picks", "population", "batches", "trades_weight",

@@ -8,7 +8,7 @@ from typing import Any
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array
-from robot.experiments import plan
+from robot.experiments.plan import Plan
 from robot.experiments.scoring import CellScorer
 from robot.hardening.budget import Budget, Meter
 from robot.hardening.checkpoint import annealed, ramp
@@ -21,7 +21,6 @@ from robot.methods.subject import Subject, bound
 from robot.methods.suite import Suite
 from robot.results.comparison import Cell, CellResult, Point, Work
 from robot.results.events import Advanced, Listener, Stage
-from robot.settings.schema import Config
 
 
 @dataclass
@@ -56,7 +55,7 @@ class CellRunner:
     """Create it while the classifier still holds the original weights."""
 
     subject: Subject
-    config: Config
+    plan: Plan
     generators: Mapping[str, Any]
     selectors: Mapping[str, Any]
     retrainer: Retrainer
@@ -74,7 +73,7 @@ class CellRunner:
     def run(self, cell: Cell) -> CellResult:
         """Leaves the retrained weights in the classifier."""
         self._reset()
-        retrain = self._after_fuzzing if self.config.rules.keeps_all_tests else self._in_cycles
+        retrain = self._after_fuzzing if self.plan.recipe.rules.keeps_all_tests else self._in_cycles
         result = retrain(cell)
         figures, strongest = self.scorer.figures()
         return result.but(figures=figures, strongest=strongest)
@@ -96,7 +95,7 @@ class CellRunner:
 
     def _in_cycles(self, cell: Cell) -> CellResult:
         """The budget pays for fuzzing, selection and training, and not for measuring."""
-        budget, points = Budget(cell.seconds, cell.passes), self.config.compare.checkpoints
+        budget, points = Budget(cell.seconds, cell.passes), self.plan.grid.checkpoints
         classifier, trainer = self.subject.classifier, self.retrainer.trainer
         if (cell.generator, cell.selector) not in self._compiled:  # That is no part of the cost.
             self._run_cycle(cell, self._new_cycle(cell), 0, 1.0, _Tests(), Meter(classifier))
@@ -129,18 +128,18 @@ class CellRunner:
         self, cell: Cell, cycle: Cycle, number: int, done: float, tests: _Tests, meter: Meter
     ) -> None:
         """`done` is the share of the budget that has been spent."""
-        config, rng = self.config, stream(cell.seed, "cycle", number)
-        threat = config.threat.scaled(config.radius_factor * ramp(done, config.compare.ramp_share))
-        rate = self.rate * (annealed(done) if config.anneal_rounds else 1)
+        recipe, rng = self.plan.recipe, stream(cell.seed, "cycle", number)
+        threat = recipe.threat.scaled(recipe.radius_factor * ramp(done, self.plan.grid.ramp_share))
+        rate = self.rate * (annealed(done) if recipe.anneal_rounds else 1)
 
         def count_broken(rows: Array, suite: Suite) -> None:
             failing = suite.failing
-            if config.corpus.feedback and config.corpus.seeds and len(suite):
+            if recipe.corpus.feedback and recipe.corpus.seeds and len(suite):
                 with meter.paused():  # The suite's own predictions may be a step old.
                     failing = self.subject.classifier.predict(suite.tests) != suite.labels
             tests.broken.update(rows[suite.seed_indices[failing]].tolist())
 
-        ran = cycle.run(threat, cell.keep, config.clean_ratio, rate, rng, count_broken)
+        ran = cycle.run(threat, cell.keep, recipe.clean_ratio, rate, rng, count_broken)
         _check_share(ran.kept, ran.suite, cell)
         check_losses(ran.losses)
         tests.add(ran.suite, ran.kept, ran.outside)
@@ -148,7 +147,7 @@ class CellRunner:
 
     def _after_fuzzing(self, cell: Cell) -> CellResult:
         """The budget pays for a pool of failures. All methods then train for the same epochs."""
-        pool, config, tests = self._pool(cell), self.config, _Tests()
+        pool, recipe, tests = self._pool(cell), self.plan.recipe, _Tests()
         if pool.out_of_room:
             raise RobotError(f"The tests of {cell.generator} outgrow the disk. Lower the budget.")
         rng, curve = stream(cell.seed, "retraining"), list[Point]()
@@ -158,18 +157,18 @@ class CellRunner:
         _check_share(kept, pool.suite, cell)
         tests.add(pool.suite, kept, pool.outside)
         tests.broken.update(pool.suite.seed_indices[pool.suite.failing].tolist())
-        for epoch in range(1, config.epochs + 1):
+        for epoch in range(1, recipe.epochs + 1):
             check_losses(self.retrainer.epoch(epoch - 1, (kept.tests, kept.labels), self.rate, rng))
-            if epoch / config.epochs >= (len(curve) + 1) / config.compare.checkpoints:
-                curve.append(self._point(cell, epoch / config.epochs))
+            if epoch / recipe.epochs >= (len(curve) + 1) / self.plan.grid.checkpoints:
+                curve.append(self._point(cell, epoch / recipe.epochs))
         seconds, passes = pool.spent[-1]
         work = tests.work(seconds, pool.leaves_ball, seconds, passes)
         return CellResult(cell=cell, work=work, curve=tuple(curve))
 
     def _pool(self, cell: Cell) -> FuzzedTests:
         """Made once, at the largest budget, for all cells of a generator and seed."""
-        config, key, budget = (
-            self.config,
+        recipe, key, budget = (
+            self.plan.recipe,
             (cell.generator, cell.seed),
             Budget(cell.seconds, cell.passes),
         )
@@ -177,10 +176,10 @@ class CellRunner:
             self._pools.clear()
             generator, train = self.generators[cell.generator], self.subject.train
             count = min(
-                config.round_seeds or Traits.of(generator).paper_seeds or len(train), len(train)
+                recipe.round_seeds or Traits.of(generator).paper_seeds or len(train), len(train)
             )
-            largest = max(plan.budgets(config), key=lambda one: one.seconds or one.passes or 0)
-            maker = FixedModelFuzzer(self.subject, config.ball, config.fol_form, self.emit, True)
+            largest = max(self.plan.budgets(), key=lambda one: one.seconds or one.passes or 0)
+            maker = FixedModelFuzzer(self.subject, recipe.ball, recipe.fol_form, self.emit, True)
             self._pools[key] = maker.make(
                 generator, train, None if largest.is_limited else count, largest, cell.seed
             )

@@ -12,17 +12,18 @@ from robot.evaluation.levels import CASCADE, STANDARD, Level
 from robot.evaluation.measure import Evaluator, Measured
 from robot.evaluation.trial import correct
 from robot.evaluation.validation import Validator
+from robot.experiments.plan import Plan
 from robot.methods.attacks.gradient import FGSM, PGD
 from robot.methods.generators import make_suite
 from robot.results.comparison import Figures, Point, Verdicts
-from robot.settings.schema import Config
 
 _FOL_SAMPLES = 500
 
 
-def strongest_level(config: Config) -> Level:
-    is_followed = config.compare.cascade_samples and config.level is STANDARD
-    return CASCADE if is_followed else config.level
+def strongest_level(plan: Plan) -> Level:
+    recipe = plan.recipe
+    is_followed = plan.grid.cascade_samples and recipe.level is STANDARD
+    return CASCADE if is_followed else recipe.level
 
 
 class CellScorer:
@@ -31,20 +32,20 @@ class CellScorer:
     def __init__(
         self,
         evaluator: Evaluator,
-        config: Config,
+        plan: Plan,
+        samples: int | None,
         validation: Split,
         scored: Split,
         replays: dict[str, Split],
     ) -> None:
-        self._evaluator, self._config, self._replays = evaluator, config, replays
-        usual = config.strong_samples if config.level.steps else config.validation_samples
-        self._scored = scored.sample(config.samples or usual)
-        self._validator = Validator(
-            evaluator, validation.sample(config.compare.curve_samples), False
-        )
+        self._evaluator, self._plan, self._replays = evaluator, plan, replays
+        recipe = plan.recipe
+        usual = recipe.strong_samples if recipe.level.steps else recipe.validation_samples
+        self._scored = scored.sample(samples or usual)
+        self._validator = Validator(evaluator, validation.sample(plan.grid.curve_samples), False)
         self.start = self._point(0, 0.0)
         original = replace(evaluator, title="testing the original")
-        measured = original.measure(self._scored, config.level, freeze=True)
+        measured = original.measure(self._scored, recipe.level, freeze=True)
         assert measured.frozen
         self._frozen: FrozenSet = measured.frozen
         self.before, self.strongest_before = self._judged(measured)
@@ -60,21 +61,21 @@ class CellScorer:
 
     def figures(self) -> tuple[Figures, Verdicts]:
         """Under the run's `--attack`, and under the strongest attack that the run makes."""
-        level = self._config.level
-        probe = strongest_level(self._config) is level  # Or the cascade makes those searches.
+        level = self._plan.recipe.level
+        probe = strongest_level(self._plan) is level  # Or the cascade makes those searches.
         return self._judged(self._evaluator.measure(self._scored, level, probe=probe))
 
     def _judged(self, measured: Measured) -> tuple[Figures, Verdicts]:
         figures, strongest = self._figures(measured), self._strongest(measured)
         is_refuted = strongest.standard_robustness - strongest.robustness > FAR_TOO_HIGH
-        if is_refuted and not self._config.level.steps:
+        if is_refuted and not self._plan.recipe.level.steps:
             figures = figures.but(reliable=False)
         return figures, strongest
 
     def _strongest(self, measured: Measured) -> Verdicts:
-        config, trial, reliable = self._config, measured.trial, measured.figures.reliable
-        if (level := strongest_level(config)) is not config.level:
-            trial = trial.part(slice(config.compare.cascade_samples), trial.title)
+        recipe, trial, reliable = self._plan.recipe, measured.trial, measured.figures.reliable
+        if (level := strongest_level(self._plan)) is not recipe.level:
+            trial = trial.part(slice(self._plan.grid.cascade_samples), trial.title)
             level.run(trial)
             reliable = self_check(trial, after_strong=True).reliable
         return Verdicts(
@@ -105,10 +106,10 @@ class CellScorer:
     def _fol_percentiles(self) -> dict[str, tuple[float, ...]]:
         evaluator, few, found = self._evaluator, self._scored.sample(_FOL_SAMPLES), {}
         attacks = ("fgsm", FGSM(random_start=evaluator.random_fgsm)), ("pgd", PGD())
-        for name, attack in () if self._config.natural_changes else attacks:
+        for name, attack in () if self._plan.recipe.natural_changes else attacks:
             suite = make_suite(
                 attack, evaluator.classifier, few.images(), few.labels, evaluator.threat,
-                stream(evaluator.seed, "fol"), self._config.fol_form,
+                stream(evaluator.seed, "fol"), self._plan.recipe.fol_form,
             )  # fmt: skip
             if len(fol := suite.fol[suite.failing & np.isfinite(suite.fol)]):
                 found[name] = tuple(np.percentile(fol, np.arange(0, 101, 5)).tolist())

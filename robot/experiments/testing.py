@@ -21,16 +21,16 @@ from robot.data.dataset import Split
 from robot.evaluation.trial import correct
 from robot.hardening.budget import Budget, Meter
 from robot.hardening.corpus import Corpus
+from robot.hardening.recipe import Recipe
 from robot.methods.registry import usual_attack
 from robot.methods.selectors import chosen_rows
 from robot.methods.subject import Subject, bound
 from robot.methods.suite import Candidates, Suite
 from robot.metrics import apfd
-from robot.metrics.criteria import Criterion, Profile
+from robot.metrics.criteria import CoverageOptions, Criterion, Profile
 from robot.models.neurons import activations
 from robot.results.events import Listener, Stage
 from robot.results.testing import STEPS, Curves, Tested, TestingCell, TestingCellResult
-from robot.settings.schema import Config
 
 _PROFILE_SAMPLES = 1000
 _POOL_RADII = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -45,7 +45,8 @@ class TestingRunner:
     """It runs one cell at each call, and leaves the classifier as it was."""
 
     subject: Subject
-    config: Config
+    recipe: Recipe
+    coverage: CoverageOptions
     images: Split
     generators: Mapping[str, Any]
     selectors: Mapping[str, Any]
@@ -66,14 +67,14 @@ class TestingRunner:
         return TestingCellResult(cell=cell, figures=figures, curves=curves)
 
     def _fuzz(self, cell: TestingCell) -> _Outcome:
-        config, classifier = self.config, self.subject.classifier
+        recipe, classifier = self.recipe, self.subject.classifier
         seeds = self.images.take(correct(classifier, self.images))
         if not len(seeds):
             return {"seeds": 0}, {}
         budget, meter = Budget(cell.seconds, cell.passes), Meter(classifier)
-        count, tally = min(config.cycle_seeds, len(seeds)), _Found(self._profile(cell.model))
+        count, tally = min(recipe.cycle_seeds, len(seeds)), _Found(self._profile(cell.model))
         if budget.seconds and cell.name not in self._compiled:  # That is no part of the cost.
-            self._corpus(cell, seeds).fuzz(count, config.threat, stream(cell.seed, "compile"), None)
+            self._corpus(cell, seeds).fuzz(count, recipe.threat, stream(cell.seed, "compile"), None)
             self._compiled.add(cell.name)
         tally.start(self._observer(), seeds, self.criteria)
         with meter.running():
@@ -81,8 +82,8 @@ class TestingRunner:
         while not corpus.visited or meter.share_of(budget) < 1:
             before, rng = meter.share_of(budget), stream(cell.seed, "testing", corpus.visited)
             with meter.running():
-                images, rows, suite = corpus.fuzz(count, config.threat, rng, None)
-                corpus.review(suite, config.threat, rng)
+                images, rows, suite = corpus.fuzz(count, recipe.threat, rng, None)
+                corpus.review(suite, recipe.threat, rng)
             if meter.share_of(budget) == before:
                 raise RobotError(f"{cell.name} makes no tests, so it cannot spend its budget.")
             # A cycle's cost is shared evenly among its seeds, so that every budget ends alike.
@@ -90,7 +91,7 @@ class TestingRunner:
             paid = np.argsort(spent, kind="stable")[: np.count_nonzero(spent <= 1 + 1e-9)]
             if len(paid):
                 tests, origins = suite.tests[paid], suite.seed_indices[paid]
-                outside = config.threat.excludes(tests, images[origins])
+                outside = recipe.threat.excludes(tests, images[origins])
                 tally.add(spent[paid], rows[origins], outside, *self._observer()(tests))
         return tally.outcome()
 
@@ -104,8 +105,8 @@ class TestingRunner:
             return seeds.images(rows), seeds.labels[rows], rows
 
         # It holds whole cycles, and no more of them than it takes to hold every seed once.
-        room = len(seeds) + -len(seeds) % min(self.config.cycle_seeds, len(seeds))
-        options = self.config.corpus.but(seeds=min(self.config.corpus.seeds, room))
+        room = len(seeds) + -len(seeds) % min(self.recipe.cycle_seeds, len(seeds))
+        options = self.recipe.corpus.but(seeds=min(self.recipe.corpus.seeds, room))
         generator = bound(self.generators[cell.name], self.subject)
         return Corpus(options, generator, self.subject.classifier, draw)
 
@@ -119,9 +120,7 @@ class TestingRunner:
     def _profile(self, model: Tested) -> Profile | None:
         if self.criteria and model not in self._profiles:
             sample = self.subject.train.sample(_PROFILE_SAMPLES)
-            self._profiles[model] = Profile.of(
-                self.subject.classifier, sample, self.config.coverage
-            )
+            self._profiles[model] = Profile.of(self.subject.classifier, sample, self.coverage)
         return self._profiles.get(model)
 
     def _rank(self, cell: TestingCell) -> _Outcome:
@@ -140,7 +139,7 @@ class TestingRunner:
         """A test for each image: the image itself, or an attack's at a share of the radius."""
         classifier, threat, rng = (
             self.subject.classifier,
-            self.config.threat,
+            self.recipe.threat,
             stream(seed, "pool"),
         )
         seeds, labels = self.images.images(), self.images.labels
@@ -153,10 +152,10 @@ class TestingRunner:
             if share and (rows := lots == lot).any():
                 task = seeds[rows], labels[rows], threat.scaled(share)
                 tests[rows] = usual_attack(threat).generate(classifier, *task, rng).images
-                if self.config.natural_changes:  # A member is relative to the size of its threat.
+                if self.recipe.natural_changes:  # A member is relative to the size of its threat.
                     tests[rows] *= share
         found = Candidates.one_per_seed(tests)
-        return Suite.score(classifier, found, seeds, labels, threat, self.config.fol_form)
+        return Suite.score(classifier, found, seeds, labels, threat, self.recipe.fol_form)
 
 
 def priority_order(selector: Any, pool: Suite, seed: int) -> Array:

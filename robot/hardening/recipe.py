@@ -1,47 +1,26 @@
 """The settings of the hardening loop."""
 
-from typing import Annotated, Any, Self
+from typing import Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationInfo,
     model_validator,
 )
 
-from robot.base.errors import flag_of
+from robot.base.fields import PositiveShare, Share
 from robot.base.records import Record
-from robot.evaluation.levels import PROOF, STANDARD, Level, level_named
+from robot.evaluation.attacker import Attacker
+from robot.evaluation.levels import STANDARD
 from robot.hardening.augmentation import Augmentation
 from robot.hardening.fine_tuning import FineTuning
-from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS, Protocol, ProtocolName
-from robot.metrics.loss import FolForm
+from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS, Protocol
 
 _USUAL_BOUND_SHARE = 0.25
 _EQUAL_ROUNDS, _LONGEST_ROUND = 3, 32
-
-
-def _share(value: Any, info: ValidationInfo) -> float:
-    """`0.6` or `60%`."""
-    key = str(info.field_name)
-    flag = {"retire": "corpus.retire", "class_floor": key}.get(key, flag_of(key))
-    text = str(value).strip().replace(",", ".")
-    try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        raise ValueError(f"{flag} takes a share such as 0.6 or 60%, not '{value or ''}'.") from None
-    if not 0 <= share <= 1:
-        hint = f" Did you mean {share / 100:g}, or {share:g}%?" if 1 < share <= 100 else ""
-        raise ValueError(f"{flag} {value} is not between 0 and 1.{hint}")
-    return round(share, 12)
-
-
-Share = Annotated[float, BeforeValidator(_share)]
-PositiveShare = Annotated[float, Field(gt=0), BeforeValidator(_share)]
 
 
 class CorpusOptions(Record):
@@ -61,15 +40,12 @@ class CorpusOptions(Record):
         return bool(self.seeds) and self.feedback and self.visits > 1
 
 
-class Recipe(Record):
+class Recipe(Attacker):
     target: Share = 0.6
     max_accuracy_drop: Share = 0.05
     max_class_drop: Share | None = None
     """The clean accuracy that any one class may lose."""
-    protocol: ProtocolName = "fresh"
-    attack: str = STANDARD.name
-    confirm: bool = True
-    """Go on, within the budgets, until the target also holds under the cascade."""
+    validation_samples: PositiveInt = 2000
     strong_samples: PositiveInt = 500
     """Images for the cascade and the strong attacks, in validation and in the test."""
 
@@ -80,7 +56,6 @@ class Recipe(Record):
     """Rounds without progress that count as a plateau."""
     max_setbacks: NonNegativeInt = 3
 
-    seed: NonNegativeInt = 0
     round_seeds: PositiveInt | None = None
     """By default twice the training set, within 1,024 to 8,192; under `paper`, all of it."""
     round_growth: float = Field(1.0, ge=1, le=2)
@@ -94,8 +69,6 @@ class Recipe(Record):
     """Training's radius over the threat's. A margin makes up for a search that is not perfect."""
     keep: PositiveShare = 0.8
     """The share of tests that the selector keeps."""
-    fol_form: FolForm = "exact"
-    """Of the scores that selectors see."""
     clean_ratio: NonNegativeFloat = 0.25
     """Clean images trained on for each test."""
     learning_rate: PositiveFloat | None = None
@@ -133,6 +106,8 @@ class Recipe(Record):
                 raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
         if self.share_for_bounds and self.rules.keeps_all_tests:
             raise ValueError("--protocol paper retrains as published, without bounds or proofs.")
+        if self.share_for_bounds and self.natural_changes:
+            raise ValueError("Bounds and proofs are for pixel noise. They take no --threat.")
         if self.share_for_bounds and self.trades_weight:
             raise ValueError("Bounds take the place of TRADES' loss. Add --set trades_weight=0.")
         return self
@@ -140,15 +115,6 @@ class Recipe(Record):
     @property
     def rules(self) -> Protocol:
         return PROTOCOLS[self.protocol]
-
-    @property
-    def level(self) -> Level:
-        return level_named(self.attack)
-
-    @property
-    def proves(self) -> bool:
-        """Whether the target is for the proved share."""
-        return self.attack == PROOF.name
 
     @property
     def share_for_bounds(self) -> float | None:

@@ -2,39 +2,42 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from robot.base.errors import amount
 from robot.evaluation.levels import CASCADE, STANDARD
-from robot.experiments import plan, summary
+from robot.experiments import summary
+from robot.experiments.plan import Plan
 from robot.report.tables import Table, as_csv, estimate
 from robot.report.testing import OUTSIDE
 from robot.report.text import percent, plain
 from robot.results import CellResult, Comparison, Row
 from robot.results.comparison import Method
 from robot.results.testing import TestingCellResult
-from robot.settings.schema import Config
 
 UNRELIABLE, INCOMPLETE = "!", "?"
 
 
-def describe_grid(config: Config, cells: int) -> str:
-    methods, seeds = plan.methods(config), config.compare.seeds
+def describe_grid(plan: Plan) -> str:
+    methods, seeds = plan.methods(), plan.grid.seeds
     budgets = " or ".join(dict.fromkeys(method.describe_budget() for method in methods))
-    what = "fuzzing" if config.rules.keeps_all_tests else "fuzzing and training"
+    what = "fuzzing" if plan.recipe.rules.keeps_all_tests else "fuzzing and training"
     each = f", each with {budgets} of {what}" if budgets else ""
     grid = f"{amount(len(methods), 'method')} x {amount(seeds, 'seed')}"
-    return f"{grid} = {amount(cells, 'cell')}{each}"
+    return f"{grid} = {amount(len(plan.cells()), 'cell')}{each}"
 
 
-def describe_control(config: Config) -> dict[str, str]:
-    described, corpus = {}, config.corpus
-    for name in {"pgd", "pgd@plain"} & {method.generator for method in plan.methods(config)}:
-        if steps := (options := config.generators.get(name, {})).get("steps"):
+def describe_control(plan: Plan, generators: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    described, corpus = {}, plan.recipe.corpus
+    for name in {"pgd", "pgd@plain"} & {method.generator for method in plan.methods()}:
+        if steps := (options := generators.get(name, {})).get("steps"):
             goes_on = (
                 corpus.seeds and corpus.visits > 1 and (options["resume"] or not corpus.feedback)
             )
             start = " from each seed's last test" if goes_on else ", as plain PGD training does"
-            described[name] = amount(steps, "step") + start * (not config.rules.keeps_all_tests)
+            described[name] = amount(steps, "step") + start * (
+                not plan.recipe.rules.keeps_all_tests
+            )
     return dict(sorted(described.items()))
 
 

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from robot.base.errors import amount
+from robot.base.errors import amount, share
 from robot.evaluation.gate import Gate
 from robot.report import verdicts
 from robot.report.requirements import shortfall
 from robot.report.tables import Table
 from robot.report.text import percent
-from robot.report.verdicts import share
 from robot.results import Measurement
 from robot.results.proofs import Bracket, ProvedRadius
 from robot.results.release import Requirement
-from robot.settings.schema import Config
 from robot.threats.protocol import ThreatModel
 
 _WIDE_GAP = 0.2
@@ -58,10 +56,10 @@ def verdict(
 
 
 def advice(
-    brackets: Sequence[Bracket], radius: ProvedRadius | None, config: Config
+    brackets: Sequence[Bracket], radius: ProvedRadius | None, seconds: float, require: float | None
 ) -> Iterator[str]:
     unfinished = max(one.unfinished for one in brackets)
-    more = f"--proof-seconds {math.ceil(4 * config.proof_seconds)}, or fewer --samples"
+    more = f"--proof-seconds {math.ceil(4 * seconds)}, or fewer --samples"
     if unfinished:
         yield (
             f"Time ran out before {amount(unfinished, 'undecided image')} had been through every "
@@ -77,7 +75,7 @@ def advice(
             "Undecided is not broken: a network that was not trained against bounds proves little "
             "at the radii that it resists. To train one: robot harden --attack proof"
         )
-        if config.require is None:
+        if require is None:
             yield "For the largest radius at which a share is proved, pass --require SHARE."
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from robot.base.errors import list_names
+from robot.base.errors import list_names, share
 from robot.base.intervals import FEWEST_IMAGES
 from robot.evaluation.gate import Gate
 from robot.hardening import stopping
+from robot.hardening.recipe import Recipe
 from robot.report import verdicts
-from robot.report.verdicts import points, share
+from robot.report.verdicts import points
 from robot.results import Audit, ClassResult, Measurement, Round, StopReason
 from robot.results.release import Baseline, Difference, Export, Requirement
-from robot.settings.schema import Config
 
 _AGAINST = "against the baseline"
 _UNRELIABLE = ", but the figure fails its self-checks"
@@ -124,50 +124,50 @@ def _of_baseline(baseline: Baseline, gate: Gate) -> str:
 
 
 def of_hardening(
-    history: Sequence[Round], saved: int, config: Config, reason: StopReason
+    history: Sequence[Round], saved: int, recipe: Recipe, reason: StopReason
 ) -> tuple[Requirement, ...]:
     """Of the round that was `saved`. They are judged on validation images, as the run was."""
     original, report = history[0], history[saved]
     met, level_check = reason in ("met", "refuted"), report.confirmation
-    if config.confirms_by_cascade and level_check and level_check.target == config.target:
+    if recipe.confirms_by_cascade and level_check and level_check.target == recipe.target:
         met_opening = level_check.passed
     else:
         met_opening = met
-    check = level_check if config.level.steps and not config.proves else None
+    check = level_check if recipe.level.steps and not recipe.proves else None
     figure = check or report
-    measure = "Frozen-set accuracy" if config.rules.judges_by_frozen_set else "Robustness"
-    under = config.level.title if check else config.level.opening.title
-    if config.proves:
+    measure = "Frozen-set accuracy" if recipe.rules.judges_by_frozen_set else "Robustness"
+    under = recipe.level.title if check else recipe.level.opening.title
+    if recipe.proves:
         measure, under = "A proved share", "interval bounds"
-    reached = check.robustness if check else stopping.judged(report, config)
+    reached = check.robustness if check else stopping.judged(report, recipe)
     found = [
         Requirement(
             name="robustness",
-            demand=f"{measure} of at least {share(config.target)}, with a margin for chance",
+            demand=f"{measure} of at least {share(recipe.target)}, with a margin for chance",
             found=f"{reached:.1%} of the validation images under {under}, with a lower bound of "
             f"{figure.lower_bound:.1%}",
             passed=met_opening,
         ),
         Requirement(
             name="clean accuracy",
-            demand=f"A loss of at most {100 * config.max_accuracy_drop:g} points of clean accuracy",
+            demand=f"A loss of at most {100 * recipe.max_accuracy_drop:g} points of clean accuracy",
             found=f"From {original.clean_accuracy:.1%} to {report.clean_accuracy:.1%} of the "
             "validation images",
-            passed=not stopping.excess_drop(report, original, config),
+            passed=not stopping.excess_drop(report, original, recipe),
         ),
     ]
-    if config.max_class_drop is not None:
+    if recipe.max_class_drop is not None:
         worst = max([0, *stopping.class_drops(report, original)])
         found.append(
             Requirement(
                 name="each class",
-                demand=f"A loss of at most {100 * config.max_class_drop:g} points in any class",
+                demand=f"A loss of at most {100 * recipe.max_class_drop:g} points in any class",
                 found=f"The largest is {100 * worst:.1f} points",
-                passed=not any(stopping.class_excess(report, original, config)),
+                passed=not any(stopping.class_excess(report, original, recipe)),
             )
         )
-    if config.confirms_by_cascade:
-        cascade = stopping.cascade_check(report, config)
+    if recipe.confirms_by_cascade:
+        cascade = stopping.cascade_check(report, recipe)
         found.append(
             Requirement(
                 name="confirmation",
@@ -183,19 +183,19 @@ def of_hardening(
 
 
 def on_test_images(
-    config: Config, after: Measurement, audit: Audit | None, exports: Sequence[Export]
+    recipe: Recipe, after: Measurement, audit: Audit | None, exports: Sequence[Export]
 ) -> tuple[Requirement, ...]:
     """Test images steer nothing, but a whole interval below the target refutes it."""
     intervals = {"the model": (audit and audit.interval) or after.interval}
-    if not config.proves:
+    if not recipe.proves:
         intervals |= {f"the {one.kind} file": one.interval for one in exports}
     return tuple(
         Requirement(
             name=f"{name} on test images",
-            demand=f"The test images do not put {name} surely below {share(config.target)}",
+            demand=f"The test images do not put {name} surely below {share(recipe.target)}",
             found=f"Its robustness there is {verdicts.span(interval)}%",
-            passed=interval[1] >= config.target,
+            passed=interval[1] >= recipe.target,
         )
         for name, interval in intervals.items()
-        if config.is_strict
+        if recipe.is_strict
     )

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from robot.base.errors import amount
 from robot.experiments.study.analyses import Row, rows_of
+from robot.experiments.study.settings import StudySettings
 from robot.report.tables import Table, as_csv
 from robot.report.text import number, percent
 from robot.results.study import (
@@ -16,7 +17,6 @@ from robot.results.study import (
     StudyCell,
     StudyCellResult,
 )
-from robot.settings.study import StudyPlan
 
 _NAMES = {
     "robustness": "robustness",
@@ -51,7 +51,7 @@ def short_names(models: Iterable[str]) -> dict[str, str]:
     return {model: model if name in shared else name for model, name in names.items()}
 
 
-def describe_grid(study: StudyPlan, cells: Sequence[StudyCell]) -> str:
+def describe_grid(study: StudySettings, cells: Sequence[StudyCell]) -> str:
     models, seeds = len(set(study.models)), study.seeds
     runs = f"{amount(models, 'model')} x {amount(seeds, 'seed')}"
     return (

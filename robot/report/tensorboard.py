@@ -50,20 +50,6 @@ class TensorBoardLog:
         )
 
 
-def logged_configuration(folder: Path) -> str:
-    """The settings with which a run of `harden` began, as its first event holds them."""
-    from tensorboard.compat.proto.event_pb2 import Event as Entry
-
-    content, records = _file(folder, 0, "a").read_bytes(), []
-    while content:  # TensorBoard's own reader would start TensorFlow before the engine is chosen.
-        size = int.from_bytes(content[:8], "little")  # A sum follows that, and the record.
-        records.append(content[12 : 12 + size])
-        content = content[16 + size :]
-    values = (value for record in records for value in Entry.FromString(record).summary.value)
-    [text] = [value.tensor.string_val[0] for value in values if value.tag == "configuration"]
-    return textwrap.dedent(text.decode())
-
-
 def log_study_cell(folder: Path, result: StudyCellResult) -> None:
     """A run for one cell of a study, with a curve for each value of each case."""
     for step in sorted({seen.step for seen in result.observations}):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from robot.base.errors import amount, list_names
+from robot.base.errors import amount, duration, list_names, share
 from robot.base.intervals import FEWEST_IMAGES
 from robot.evaluation.levels import PROOF, STANDARD, level_of
 from robot.hardening import stopping
@@ -25,11 +25,6 @@ def attack_name(attack: str) -> str:
 
 def span(interval: Interval) -> str:
     return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
-
-
-def share(value: float) -> str:
-    """A target, as the user gave it."""
-    return f"{100 * value:.6g}%"
 
 
 def points(change: Difference) -> str:
@@ -265,12 +260,6 @@ def unfinished_annealing(history: Sequence[Round], recipe: Recipe, resume: str) 
         f"The budget cut annealing short, after {done} of {planned} rounds. To finish it: "
         f"{resume}{budget}"
     ]
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{5 * math.ceil(seconds / 5)} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
 
 
 def of_forecast(forecast: Forecast) -> str:

@@ -68,17 +68,16 @@ def check_report(path: Path, flag: str) -> None:
 class ModelFiles:
     """The models, exports and records that robot has put into a run folder."""
 
-    def __init__(self, folder: Path, summaries: Iterable[Path]) -> None:
-        """A run from before the hashes were noted is known by its `summaries`."""
+    def __init__(self, folder: Path) -> None:
         self._folder, self._list = folder, folder / _HASHES
         self._hashes: dict[str, list[str]] = {}
         self._unsure: set[str] = set()
-        """Files that such a run may have written. They are set aside, and never replaced."""
+        """The run may have written these files. They are set aside, and never replaced."""
         if self._list.exists():
             with blame(f"{self._list} is damaged"):
                 self._hashes = dict(json.loads(self._list.read_bytes()))
         else:
-            self._hashes, self._unsure = migrate.models_of_a_run(summaries)
+            self._hashes, self._unsure = migrate.models_of_a_run(folder)
 
     def _is_foreign(self, path: Path) -> bool:
         if path.is_symlink():

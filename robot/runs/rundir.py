@@ -15,7 +15,7 @@ import filelock
 
 from robot.base.errors import RobotError, blame
 from robot.base.files import PARTIAL_PREFIX, write_file, writing
-from robot.base.records import FORMAT_VERSION, Array, Record
+from robot.base.records import FORMAT_VERSION, Array
 from robot.data.archives import load_arrays, read_header, read_member, save_arrays
 from robot.hardening.checkpoint import Checkpoint, Progress
 from robot.models import training_record
@@ -134,7 +134,11 @@ class RunFolder:
 
     @functools.cached_property
     def models(self) -> ModelFiles:
-        return ModelFiles(self.path, self.path.glob(f"*{SUMMARY}"))
+        return ModelFiles(self.path)
+
+    @property
+    def has_progress(self) -> bool:
+        return any((self / name).exists() for name in (ORIGINAL, CHECKPOINT, CELLS))
 
     def replace_config(self, text: str) -> None:
         """A result under other settings is set aside, since the run is no longer finished."""
@@ -156,21 +160,20 @@ class RunFolder:
         lines = (json.dumps(opening | report.model_dump()) for report in self._rounds.values())
         write_file(self / _EVENTS, "".join(f"{line}\n" for line in lines))
 
-    def made_under(self) -> tuple[dict[str, Any], Progress | None]:
-        """The settings that the stored work records, if it does, and a checkpoint's progress."""
+    def made_under(self) -> dict[str, Any]:
+        """Return the settings that the stored work records, if it records any."""
         if not (path := self / CHECKPOINT).exists():
-            return self.check_claim({}).get("settings", {}), None
+            return dict(self.check_claim({}).get("settings", {}))
         with blame(f"{path} is damaged"), zipfile.ZipFile(path) as archive:
-            header = read_header(read_member(archive, "header"), path)
-            return header.get("settings", {}), Progress.model_validate(header["progress"])
+            return dict(read_header(read_member(archive, "header"), path).get("settings", {}))
 
     def save_checkpoint(
-        self, state: Checkpoint, identity: Mapping[str, str], settings: Record
+        self, state: Checkpoint, identity: Mapping[str, str], settings: Mapping[str, Any]
     ) -> None:
         groups = {name: getattr(state, name) for name in _ARRAY_FIELDS}
         header = {
             "identity": dict(identity),
-            "settings": settings.model_dump(mode="json"),
+            "settings": settings,
             "progress": state.progress.model_dump(),
             "sizes": {name: len(group) for name, group in groups.items()},
         }
@@ -200,8 +203,8 @@ class RunFolder:
                 self.check_identity(stored, identity)
         return {**stored, **identity}
 
-    def claim(self, identity: Mapping[str, str], settings: Record) -> None:
-        record = self.check_claim(identity) | {"settings": settings.model_dump(mode="json")}
+    def claim(self, identity: Mapping[str, str], settings: Mapping[str, Any]) -> None:
+        record = self.check_claim(identity) | {"settings": settings}
         write_file(self / CELLS / _IDENTITY, json.dumps(record))
 
     def check_identity(self, stored: Mapping[str, str], current: Mapping[str, str]) -> None:

@@ -1,1 +1,1 @@
-"""Settings: their schema, and the layers that they come in."""
+"""From presets, a file and flags to `Settings`, which has one section for each part of robot."""

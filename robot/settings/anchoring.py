@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from robot.base import usercode
+from robot.base.fields import IN_MEMORY
 from robot.base.records import as_items
 from robot.base.sharing import from_home
 from robot.data import named
 from robot.models.loading import BUNDLED_MODELS, is_architecture
-from robot.settings.schema import IN_MEMORY
 from robot.settings.yaml_text import Values
 
 _MODELS = ("model", "original", "source", "baseline", "baseline_source")

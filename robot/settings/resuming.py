@@ -1,98 +1,103 @@
-"""What a resumed run may change: nothing that would have altered the rounds already run."""
+"""What a resumed run may change: nothing that would have altered the work already done."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from robot.base.errors import RobotError
 from robot.base.records import merged
 from robot.evaluation.levels import LEVELS
-from robot.settings.layers import ROUNDS_IN_A_BUDGET, Values, prefer_local_data
-from robot.settings.schema import Config
+from robot.experiments.plan import Plan
+from robot.settings.layers import ROUNDS_IN_A_BUDGET, prefer_local_data
+from robot.settings.schema import Settings
+from robot.settings.yaml_text import Values
 
 _MAY_RISE = ("target", "max_rounds", "max_minutes", "patience", "max_setbacks")
 _FREE = (
     "confirm", "audit", "audit_samples", "audit_seconds", "proof_seconds", "export", "backend",
     "accelerate", "held_out",
 )  # fmt: skip
-_AXES = ("generators", "selectors", "methods", "seconds", "passes", "keep")
 
 
-def resume_harden(stored: Values, asked: Values) -> Config:
-    before, after = _both(stored, asked)
-    old, new = before.model_dump(), after.model_dump()
-    for key in old:
-        if old[key] == new[key] or key in _FREE:
-            continue
-        if key == "attack" and (before.proves or after.proves):  # Its rounds are judged otherwise.
-            raise refusal(key, old[key], new[key])
-        # A name that is no level at all gets the usual message later.
-        if key == "attack" and new[key] not in list(LEVELS)[: list(LEVELS).index(old[key])]:
-            continue
-        was, wanted = (math.inf if value is None else value for value in (old[key], new[key]))
+def resumed(command: str, stored: Values, asked: Values) -> Settings:
+    """Lay what is `asked` over the `stored` settings, or raise `RobotError` if that may not be."""
+    if asked.get("data") != stored.get("data"):
+        asked = prefer_local_data(asked)
+    return _RULES[command](Settings.parse(stored), Settings.parse(merged(stored, asked)))
+
+
+def _harden(before: Settings, after: Settings) -> Settings:
+    old, new = before.as_stored(), after.as_stored()
+    may_change = [*_FREE]
+    for key in _MAY_RISE:
         # A first limit, on a run that had none, only says when to pause.
-        had_none = old[key] is None or (key, was) == ("max_rounds", ROUNDS_IN_A_BUDGET)
-        if key in _MAY_RISE and (wanted > was or had_none):
-            continue
-        allowed = "raise the target or the budget, or ask for a stronger --attack"
-        raise refusal(key, old[key], new[key], allowed)
-    if before.converted_to and after.export:  # Each file must describe the model beside it.
-        return after.but(export=tuple(dict.fromkeys((*before.exported_as, *after.exported_as))))
+        had_none = old[key] is None or (key, old[key]) == ("max_rounds", ROUNDS_IN_A_BUDGET)
+        if had_none or (math.inf if new[key] is None else new[key]) > old[key]:
+            may_change.append(key)
+    # Rounds under proofs are judged otherwise. A name that is no level gets its message later.
+    if not (before.recipe.proves or after.recipe.proves):
+        weaker = list(LEVELS)[: list(LEVELS).index(old["attack"])]
+        may_change += [] if new["attack"] in weaker else ["attack"]
+    elif old["attack"] != new["attack"]:
+        _refuse_changes({"attack": old["attack"]}, new)
+    fixed = {key: value for key, value in old.items() if key not in may_change}
+    _refuse_changes(fixed, new, "raise the target or the budget, or ask for a stronger --attack")
+    if before.closing.converted_to and after.closing.export:
+        # Each exported file must go on describing the model beside it.
+        return after.but(export=_union(before.closing.exported_as, after.closing.exported_as))
     return after
 
 
-def resume_compare(stored: Values, asked: Values, in_use: Mapping[str, Sequence[str]]) -> Config:
-    """A comparison may gain cells. The options `in_use`, by section, must stay as they are."""
-    before, after = _both(stored, asked)
-    old, new = before.model_dump(), after.model_dump()
-    grown: dict[str, Any] = {"seeds": max(before.compare.seeds, after.compare.seeds)}
-    for key in _AXES:
-        both = (*(old["compare"][key] or ()), *(new["compare"][key] or ()))
-        grown[key] = tuple(dict.fromkeys(both)) or new["compare"][key]
-    grown["controls"] = before.compare.controls or after.compare.controls
-    for values in (old, new):
-        values["compare"] |= grown
-        for section, names in in_use.items():
-            values[section] = {name: values[section].get(name) for name in names}
-    for key in old:
-        if old[key] != new[key]:
-            raise refusal(key, old[key], new[key], "add methods, budgets and seeds")
-    return after.but(compare=after.compare.but(**grown))
-
-
-def resume_study(stored: Values, asked: Values) -> Config:
-    """A study may gain models, seeds and designs, and be read by another coefficient."""
-    before, after = _both(stored, asked)
-    old, new = before.model_dump(), after.model_dump()
-    grown: dict[str, Any] = {
-        key: tuple(dict.fromkeys(old["study"][key] + new["study"][key]))
-        for key in ("models", "designs")
+def _compare(before: Settings, after: Settings) -> Settings:
+    """A comparison may gain cells. The options of the methods in use must stay as they are."""
+    old, new = before.compare, after.compare
+    grown = {
+        key: _union(getattr(old, key), getattr(new, key)) or getattr(new, key)
+        for key in ("generators", "selectors", "methods", "seconds", "passes", "keep")
     }
-    if after.study.seeds < before.study.seeds:
-        raise refusal("seeds", before.study.seeds, after.study.seeds, "add to them")
-    grown["seeds"] = after.study.seeds
-    for values in (old, new):
-        values["study"] |= grown | {"correlation": None}
-    for key in old:
-        if old[key] != new[key]:
-            raise refusal(key, old[key], new[key], "add models, seeds and designs")
-    return after.but(study=after.study.but(**grown))
+    grown |= {"seeds": max(old.seeds, new.seeds), "controls": old.controls or new.controls}
+    after = after.but(compare=new.but(**grown))
+    was, wanted = before.but(compare=old.but(**grown)).as_stored(), after.as_stored()
+    plan = Plan.of(old, before.recipe, before.methods.generator, before.methods.generators)
+    for section, names in plan.names_in_use().items():
+        for values in (was, wanted):
+            values[section] = {name: values[section].get(name) for name in names}
+    _refuse_changes(was, wanted, "add methods, budgets and seeds")
+    return after
 
 
-def _both(stored: Values, asked: Values) -> tuple[Config, Config]:
-    if asked.get("data") != stored.get("data"):
-        asked = prefer_local_data(asked)
-    return Config.parse(stored), Config.parse(merged(stored, asked))
+def _study(before: Settings, after: Settings) -> Settings:
+    """A study may gain models, seeds and designs, and be read by another coefficient."""
+    old, new = before.study, after.study
+    if new.seeds < old.seeds:
+        _refuse_changes({"seeds": old.seeds}, {"seeds": new.seeds}, "add to them")
+    grown = {"models": _union(old.models, new.models), "designs": _union(old.designs, new.designs)}
+    after = after.but(study=new.but(**grown))
+    before = before.but(study=old.but(**grown, seeds=new.seeds, correlation=new.correlation))
+    _refuse_changes(before.as_stored(), after.as_stored(), "add models, seeds and designs")
+    return after
 
 
-def refusal(key: str, was: Any, wanted: Any, allowed: str = "") -> RobotError:
-    while isinstance(was, dict) and isinstance(wanted, dict):
-        inner = next(name for name in {**was, **wanted} if was.get(name) != wanted.get(name))
-        key, was, wanted = f"{key}.{inner}", was.get(inner), wanted.get(inner)
-    was, wanted = ("unset" if value is None else value for value in (was, wanted))
-    if "." in key or not allowed:
-        return RobotError(f"--resume cannot change {key} from {was} to {wanted}. Start a new run.")
-    return RobotError(
-        f"--resume cannot change {key} from {was} to {wanted}. It "
-        f"may {allowed}. For other changes, start a new run."
-    )
+_RULES: dict[str, Callable[[Settings, Settings], Settings]] = {
+    "harden": _harden,
+    "compare": _compare,
+    "study": _study,
+}
+
+
+def _union(old: tuple[Any, ...] | None, new: tuple[Any, ...] | None) -> Any:
+    return tuple(dict.fromkeys((*(old or ()), *(new or ()))))
+
+
+def _refuse_changes(old: Mapping[str, Any], new: Mapping[str, Any], allowed: str = "") -> None:
+    for key, was in old.items():
+        if was == (wanted := new[key]):
+            continue
+        while isinstance(was, dict) and isinstance(wanted, dict):
+            inner = next(name for name in {**was, **wanted} if was.get(name) != wanted.get(name))
+            key, was, wanted = f"{key}.{inner}", was.get(inner), wanted.get(inner)
+        was, wanted = ("unset" if value is None else value for value in (was, wanted))
+        advice = "Start a new run."
+        if allowed and "." not in key:
+            advice = f"It may {allowed}. For other changes, start a new run."
+        raise RobotError(f"--resume cannot change {key} from {was} to {wanted}. {advice}")

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.engine import keras
-from robot.settings import layers
-from robot.settings.schema import Config
+from robot.settings import files
+from robot.settings.schema import Settings
 from tests.data.test_bad_data import refused
 from tests.data.test_formats import X, same
 from tests.data.test_layouts import left_out, picture
@@ -148,9 +148,9 @@ def test_files_have_the_pixels_of_keras_own_loader(suffix, mode, options, colour
 
 
 def test_a_run_of_an_earlier_release_keeps_its_files_upright():
-    earlier = layers.read_config(ROOT / "tests/fixtures/format-1/evaluate/config.yaml")
-    Path("new.yaml").write_text(layers.dump(Config(), "evaluate"))
-    assert (earlier["upright"], layers.read_config(Path("new.yaml"))["upright"]) == (True, False)
+    earlier = files.read_config(ROOT / "tests/fixtures/format-1/evaluate/config.yaml")
+    Path("new.yaml").write_text(files.dump(Settings.parse({}), "evaluate"))
+    assert (earlier["upright"], files.read_config(Path("new.yaml"))["upright"]) == (True, False)
 
 
 def test_further_frames_are_said_to_be_unused():

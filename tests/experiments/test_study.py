@@ -7,8 +7,8 @@ import yaml
 from scipy import stats
 
 import robot
-from robot.experiments.study import plan
-from robot.settings import layers
+from robot.commands.study import _plan
+from robot.settings import files, layers
 from tests.helpers import blobs, fragile_model
 
 SMALL = {
@@ -123,15 +123,15 @@ def test_an_architecture_that_learns_nothing_is_sent_back_to_its_training():
 
 def test_each_attack_of_drtest_is_a_cell_that_a_worker_can_take():
     values = {"study": {"models": ["lenet1"], "designs": ["drtest"]}}
-    original, *cells = plan.cells(layers.resolve_for("study", values))
+    original, *cells = _plan(layers.resolve_for("study", values)).cells()
     assert [cell.attack for cell in cells] == ["fgsm", "jsma", "cw-l2"]
     assert {cell.original() for cell in cells} == {original}
 
 
-@pytest.mark.parametrize("preset", [name for name in layers.presets() if name.startswith("study")])
+@pytest.mark.parametrize("preset", [name for name in files.presets() if name.startswith("study")])
 def test_every_preset_makes_a_grid(preset):
     config = layers.resolve_for("study", layers.user_values(preset, {}))
-    assert len(plan.cells(config)) > len(config.study.models)
+    assert len(_plan(config).cells()) > len(config.study.models)
 
 
 @pytest.mark.usefixtures("_weak_standard_attacks")

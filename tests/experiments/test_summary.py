@@ -14,7 +14,7 @@ from robot.methods.suite import Suite
 from robot.report.tables import estimate
 from robot.results.comparison import Cell, CellResult, Figures, Verdicts
 from robot.settings import layers
-from tests.helpers import rng
+from tests.helpers import flat, rng
 
 
 def figures(robustness, reliable=True):
@@ -159,10 +159,14 @@ def test_equal_methods_differ_in_at_most_5_percent_of_tables(
     assert false <= 0.05 * tables
 
 
-def pairs(file=None, **grid):
-    values = layers.user_values(file, {"compare": grid})
-    config = plan.with_defaults(layers.resolve_for("compare", values))
-    return [(m.generator, m.selector, m.keep, m.seconds or m.passes) for m in plan.methods(config)]
+def plan_of(file=None, **grid):
+    given = layers.resolve_for("compare", layers.user_values(file, {"compare": grid}))
+    return plan.Plan.of(given.compare, given.recipe, "fol-fuzz", given.methods.generators)
+
+
+def pairs(**grid):
+    methods = plan_of(**grid).methods()
+    return [(m.generator, m.selector, m.keep, m.seconds or m.passes) for m in methods]
 
 
 def test_the_controls_are_always_there_and_only_once():
@@ -178,7 +182,7 @@ def test_the_controls_are_always_there_and_only_once():
 
 
 def test_the_default_table_has_hardens_own_recipe_the_baselines_and_the_controls():
-    harden, compare = (layers.resolve_for(command, {}) for command in ("harden", "compare"))
+    harden, compare = (flat(layers.resolve_for(command, {})) for command in ("harden", "compare"))
     assert [f"{generator}/{selector}" for generator, selector, *_ in pairs()] == [
         f"fol-fuzz@harden/{harden.selector}", "fol-fuzz/all", "adapt/all", "dlfuzz/all",
         "deepxplore/all", "pgd/deepgini", "pgd/random", "pgd/all", "pgd@plain/all",
@@ -191,27 +195,12 @@ def test_the_default_table_has_hardens_own_recipe_the_baselines_and_the_controls
     assert all(getattr(harden, key) == getattr(compare, key) for key in Recipe.model_fields)
 
 
-def test_release_1s_comparison_is_a_preset():
-    config = layers.resolve_for("compare", layers.user_values("three-steps", {}))
-    for name in ("fol-fuzz", "adapt", "dlfuzz", "deepxplore"):
-        made, plain = (
-            registry.resolve("generator", name, o) for o in (config.generators[name], {})
-        )
-        assert made == plain
-    assert len(pairs("three-steps", methods="adapt/all", controls=False)) == 1
-    assert (config.corpus.seeds, config.averaging, config.class_floor) == (0, 0, 0)
-    assert (len(pairs("three-steps")), pairs("three-steps")[0]) == (
-        7,
-        ("fol-fuzz", "be-st", 0.8, 20),
-    )
-
-
 @pytest.mark.parametrize(
     ("name", "cells"), [("rq1", 6), ("rq2-attacks", 24), ("rq2-fuzzers", 72), ("rq3", 36)]
 )
 def test_the_papers_presets(name, cells):
-    config = plan.with_defaults(layers.resolve_for("compare", layers.user_values(name, {})))
-    assert (len(plan.cells(config)), config.epochs, config.threat.eps) == (cells, 10, 0.3)
+    made = plan_of(name)
+    assert (len(made.cells()), made.recipe.epochs, made.recipe.threat.eps) == (cells, 10, 0.3)
 
 
 def test_a_smaller_budget_buys_the_earlier_seeds():

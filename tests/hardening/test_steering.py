@@ -37,10 +37,12 @@ def test_the_share_runs_from_one_at_the_best_corner_to_zero_at_the_worst(norm):
 def cycle_with(step_size, **settings):
     values = {"class_floor": 0, "cycle_seeds": 64, "corpus": {"seeds": 64}} | settings
     config, problem = layers.resolve_for("harden", values), linear(2, 256)
-    options = config.generators["fol-fuzz"] | {"step_size": step_size}
+    options = config.methods.generators["fol-fuzz"] | {"step_size": step_size}
     generator = registry.resolve("generator", "fol-fuzz", options)[0]
     classifier = wrap(linear_model(problem.weights, problem.bias))
-    retrainer = Retrainer(classifier, split_of(problem.images, problem.labels), config, ignore)
+    retrainer = Retrainer(
+        classifier, split_of(problem.images, problem.labels), config.recipe, ignore
+    )
     return Cycle(retrainer, generator, everything, True)
 
 

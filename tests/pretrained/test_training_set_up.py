@@ -11,10 +11,10 @@ from robot.data.loading import load_dataset
 from robot.engine import keras
 from robot.hardening.callbacks import RoundCallbacks
 from robot.hardening.fine_tuning import DEEP, PLAIN, FineTuning
+from robot.hardening.preparation import _of_own_loss
 from robot.hardening.set_up import Optimiser
 from robot.hardening.training import Batch, Trainer
 from robot.models.loading import load_model
-from robot.workflows.set_up import _of_own_loss
 from tests.helpers import SHAPE, blobs, fragile_model, linear, rng, wrap
 from tests.workflows.test_harden import harden, weights
 

@@ -13,10 +13,10 @@ from scipy.stats import norm
 
 import robot
 from robot.base.intervals import paired_interval
+from robot.commands.repeating import as_command
 from robot.engine import keras
 from robot.methods import registry
 from robot.settings import layers
-from robot.settings.command_line import as_command
 from tests.helpers import blobs, fragile_model, linear_model
 
 pytestmark = pytest.mark.usefixtures("_no_short_searches")
@@ -167,19 +167,21 @@ def test_users_text_stays_text_in_every_file_and_the_command_to_repeat_repeats(s
 def test_the_command_gives_the_same_settings(preset, command, monkeypatch):
     more = {"class_weight": "1=2", "mean": [0.5], "input_range": [-1, 1], "export": "onnx"}
     more |= {"threat": "blur=1"} if "threat" in preset else {}
-    config = layers.resolve_for("harden", layers.user_values(preset, more)).with_radius()
+    config = layers.resolve_for("harden", layers.user_values(preset, more))
     seen = []
 
-    def record(inputs, *_):
-        seen.append(inputs.config)
+    def record(call):
+        seen.append(call.settings)
         raise robot.RobotError
 
-    monkeypatch.setattr("robot.workflows.harden.harden", record)
+    monkeypatch.setattr("robot.commands.harden.run", record)
     command(*shlex.split(as_command("harden", config, False))[1:])
-    assert seen[0].but(generators={}) == config.but(generators={})
-    for name in config.generators:
-        again = registry.resolve("generator", name, seen[0].options_of("generator", name))
-        assert again == registry.resolve("generator", name, config.options_of("generator", name))
+    assert seen[0].but(generators={}).as_stored() == config.but(generators={}).as_stored()
+    for name in config.methods.generators:
+        again = registry.resolve("generator", name, seen[0].methods.options_of("generator", name))
+        assert again == registry.resolve(
+            "generator", name, config.methods.options_of("generator", name)
+        )
 
 
 def test_a_report_never_overwrites_a_model(sturdy, command):

@@ -20,7 +20,7 @@ from robot.methods.generators import make_suite
 from robot.settings import layers
 from robot.threats.corruptions import CORRUPTIONS
 from robot.threats.spelling import as_text, read_threat
-from tests.helpers import BUNDLED, QUICK, linear, linear_model, mnist, rng, split_of, wrap
+from tests.helpers import BUNDLED, QUICK, flat, linear, linear_model, mnist, rng, split_of, wrap
 
 EVERYTHING = "rotate=40,shift=0.2,scale=0.3,blur=1.5,contrast=0.5,brightness=0.2"
 
@@ -72,7 +72,7 @@ def test_a_file_may_hold_it_as_a_section_and_a_flag_takes_the_place_of_the_other
     Path("e.yaml").write_text("eps: 0.2\nnorm: l2\n")
 
     def settings(file, **flags):
-        return layers.resolve_for("harden", layers.user_values(file, flags))
+        return flat(layers.resolve_for("harden", layers.user_values(file, flags)))
 
     assert settings("t.yaml").natural_changes == "rotate=30,shift=0.1"
     assert settings("t.yaml", eps=0.1).threat == ("linf", 0.1)

@@ -8,11 +8,9 @@ import robot
 from robot.bounds.prover import Prover
 from robot.models import architectures
 from robot.models.loading import load_model
-from robot.results.events import ignore
-from robot.settings import layers
+from robot.settings import files, layers
 from robot.threats.balls import Threat
-from robot.workflows.inputs import Inputs
-from tests.helpers import QUICK, blobs, mnist, wrap
+from tests.helpers import QUICK, blobs, flat, mnist, wrap
 
 NAMES = ["mnist-best", "mnist-proved", "mnist-strided", "fashion-best"]
 
@@ -41,22 +39,23 @@ def test_intervals_prove_as_much_of_mnist_proved_as_its_card_says():
 )
 def test_a_run_stored_by_release_1_keeps_the_model_that_it_began_with(stored, meant):
     Path("config.yaml").write_text(yaml.safe_dump(stored | {"model": "mnist-best"}))
-    config = layers.resolve_for("harden", layers.read_config("config.yaml"))
-    Path("config.yaml").write_text(layers.dump(config, "harden"))  # As resuming it does.
-    for one in (config, layers.resolve_for("harden", layers.read_config("config.yaml"))):
-        assert Inputs(one, ignore).source("model") == meant
+    config = layers.resolve_for("harden", files.read_config("config.yaml"))
+    Path("config.yaml").write_text(files.dump(config, "harden"))  # As resuming it does.
+    for one in (config, layers.resolve_for("harden", files.read_config("config.yaml"))):
+        assert one.model.model == meant
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_bundled_model_has_the_architecture_of_its_preset(name):
-    built = architectures.build(layers.read_config(name)["model"], (28, 28, 1), 10)
+    built = architectures.build(files.read_config(name)["model"], (28, 28, 1), 10)
     shipped = load_model(name).model
     assert list(map(np.shape, shipped.get_weights())) == list(map(np.shape, built.get_weights()))
 
 
 @pytest.mark.parametrize(("name", "eps"), list(zip(NAMES, (0.3, 0.3, 0.3, 0.1), strict=True)))
 def test_each_preset_has_its_radius_and_time_to_anneal(name, eps):
-    config = layers.resolve_for("harden", layers.read_config(name))
+    config = layers.resolve_for("harden", files.read_config(name))
+    config = flat(config)
     assert (config.threat.eps, config.train.epochs) == (eps, 1)
     assert config.ramp_rounds < config.anneal_rounds <= config.max_rounds
 
@@ -80,15 +79,13 @@ def test_a_preset_trains_a_new_network_through_all_its_rounds():
     ],
 )
 def test_a_bundled_model_implies_its_data_and_radius(values, data, eps):
-    config = layers.resolve(values)
+    config = flat(layers.resolve(values))
     assert (config.data, config.threat.eps) == (data, eps)
 
 
-@pytest.mark.parametrize(
-    "name", ["mnist-strided", "fashion-best", "pgd-training", "eq8", "three-steps"]
-)
+@pytest.mark.parametrize("name", ["mnist-strided", "fashion-best", "pgd-training"])
 def test_the_papers_protocol_replaces_a_presets_recipe(name):
-    config = layers.resolve_for("harden", layers.user_values(name, {"protocol": "paper"}))
+    config = layers.resolve_for("harden", layers.user_values(name, {"protocol": "paper"})).recipe
     assert (config.ramp_rounds, config.corpus.seeds, config.epochs) == (0, 0, 10)
 
 

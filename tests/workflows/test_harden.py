@@ -283,19 +283,24 @@ def test_an_architecture_is_trained_once_and_the_run_may_move():
 
 @pytest.mark.parametrize(
     ("where", "said"),
-    [("train._epoch", "No progress is saved"), ("harden.prepare", "Progress is saved")],
+    [
+        ("hardening.clean_training._epoch", "No progress is saved"),
+        ("commands.harden.open_subject", "Progress is saved"),
+    ],
 )
 def test_an_interrupt_says_whether_the_clean_training_is_kept(monkeypatch, where, said):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(f"robot.workflows.{where}", interrupt)
+    monkeypatch.setattr(f"robot.{where}", interrupt)
     with pytest.raises(KeyboardInterrupt, match=said):
         robot.harden("lenet5", blobs(), **QUICK | {"train": {"epochs": 1}})
 
 
 def test_an_architecture_is_refused_where_weights_are_needed(monkeypatch):
-    monkeypatch.setattr("robot.workflows.train._epoch", lambda *_: pytest.fail("It trained first."))
+    monkeypatch.setattr(
+        "robot.hardening.clean_training._epoch", lambda *_: pytest.fail("It trained first.")
+    )
     with pytest.raises(robot.RobotError, match="lenet5 is an architecture"):
         robot.evaluate("lenet5", blobs())
     with pytest.raises(robot.RobotError, match="--input-range describes a trained model"):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from robot.data.archives import load_arrays, save_arrays
 from robot.engine import keras
 from tests.helpers import fragile_model
 from tests.test_promises import FIXTURES
@@ -23,16 +22,8 @@ def edit(path, key, line):
     assert changed != text
 
 
-def forget_the_record():
-    header, arrays = load_arrays(path := Path("r/checkpoint.npz"))
-    header.pop("settings", None)
-    save_arrays(path, header, arrays)
-
-
-@pytest.mark.parametrize("has_record", [True, False])
-def test_an_edited_or_cut_setting_is_refused_by_name(command, toy, has_record):
+def test_an_edited_or_cut_setting_is_refused_by_name(command, toy):
     assert command("harden", *toy, *SHORT, "--max-rounds", 1)[0] == 3
-    has_record or forget_the_record()
     edits = [("eps", "eps: 0.05"), ("eps", ""), ("seed", "seed: 4"), ("mean", "mean: [0.1]")]
     stored = {path: path.read_bytes() for path in Path("r").iterdir() if path.is_file()}
     for key, line in edits:
@@ -57,17 +48,12 @@ def test_an_edited_or_cut_setting_is_refused_by_name(command, toy, has_record):
     assert [line["round"] for line in logged] == [0, 1, 2]
 
 
-@pytest.mark.parametrize(
-    ("kind", "key"),
-    [("harden", "eps"), ("harden", "learning_rate"), ("compare", "eps"), ("study", "eps")],
-)
-def test_a_folder_of_format_1_is_checked_against_what_it_holds(command, tmp_path, kind, key):
+@pytest.mark.parametrize("kind", ["harden", "compare", "study"])
+def test_a_folder_of_format_1_is_checked_against_its_summary(command, tmp_path, kind):
     shutil.copytree(FIXTURES / "format-1", tmp_path, dirs_exist_ok=True)
-    if kind == "harden":  # Then only the checkpoint's history can tell.
-        Path("harden/summary.json").unlink()
-    edit(f"{kind}/config.yaml", key, f"{key}: 0.07")
+    edit(f"{kind}/config.yaml", "eps", "eps: 0.07")
     status, result, _ = command(kind, "--resume", "--out", kind)
-    assert (status, f"cannot change {key} " in result["error"]) == (2, True)
+    assert (status, "cannot change eps " in result["error"]) == (2, True)
 
 
 def test_a_comparison_records_its_settings(command, toy):

@@ -235,14 +235,16 @@ def test_no_gate_passes_at_a_default_radius_that_a_model_was_not_hardened_at():
 
 def test_a_model_remembers_that_its_files_were_turned_upright():
     harden(upright=True, max_rounds=0, out="run")
-    assert layers.resolve_for("evaluate", {"model": "run/model.keras"}).upright
+    assert layers.resolve_for("evaluate", {"model": "run/model.keras"}).data.upright
 
 
 def test_the_default_for_a_file_alone_does_not_return_with_its_stored_settings():
     Path("m.tflite").touch()
     Path("s.yaml").write_text("command: evaluate\nmodel: m.tflite\nattack: standard\n")
     alone, steered = (layers.user_values("s.yaml", {"source": one}) for one in (None, "m.keras"))
-    attacks = [layers.resolve_for("evaluate", values).attack for values in (alone, steered)]
+    attacks = [
+        layers.resolve_for("evaluate", values).attacker.attack for values in (alone, steered)
+    ]
     assert attacks == ["standard", "cascade"]
 
 

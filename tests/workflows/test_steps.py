@@ -10,9 +10,9 @@ from PIL import Image
 import robot
 from robot.engine import keras
 from robot.methods.attacks.gradient import FGSM
+from robot.runs.suite_images import to_8_bit
 from robot.runs.suitefile import read_suite
 from robot.threats.balls import Threat
-from robot.workflows.export import to_8_bit
 from tests.helpers import blobs, fragile_model, linear_model, rng
 
 

@@ -18,6 +18,7 @@ from robot.evaluation.measure import Evaluator
 from robot.evaluation.scorecard import Tests
 from robot.evaluation.trial import correct
 from robot.evaluation.validation import Validator
+from robot.experiments.study.plan import StudyPlan
 from robot.hardening.checkpoint import Checkpoint
 from robot.hardening.cycle import Cycle
 from robot.hardening.fixed_model import FixedModelFuzzer
@@ -31,7 +32,6 @@ from robot.metrics.clever_score import NORMS
 from robot.metrics.criteria import Profile, Tracker
 from robot.results.events import Listener
 from robot.results.metrics import Values
-from robot.settings.schema import Config
 from robot.threats.balls import Threat
 
 _VALIDATION_SAMPLES = 128
@@ -46,7 +46,7 @@ class StudiedModel:
     held_out: Split
     validation: Split
     evaluator: Evaluator
-    config: Config
+    plan: StudyPlan
     """With the seed of this run."""
     generators: Mapping[str, Any]
     selector: Any
@@ -62,19 +62,19 @@ class StudiedModel:
 
     def tests(self, generator: str, seeds: Split, threat: Threat | None = None) -> Tests:
         """One search from each of the seeds that the model gets right."""
-        maker = FixedModelFuzzer(self.subject, threat or self.config.ball, None, self.emit)
-        return maker.against_correct(self.generators[generator], seeds, self.config.seed)
+        maker = FixedModelFuzzer(self.subject, threat or self.plan.recipe.ball, None, self.emit)
+        return maker.against_correct(self.generators[generator], seeds, self.plan.recipe.seed)
 
     def tracker(self) -> Tracker:
         """Of coverage under the current weights, with nothing covered yet."""
-        profile = Profile.of(self.classifier, self.train, self.config.coverage)
+        profile = Profile.of(self.classifier, self.train, self.plan.coverage)
         return Tracker(self.classifier, profile)
 
     def under_attack(self) -> Values:
         """Clean accuracy, and robustness under attacks made anew for the current weights."""
-        count, eps = self.config.study.area_radii, self.config.ball.eps
+        count, eps = self.plan.study.area_radii, self.plan.recipe.ball.eps
         radii = [eps * (n + 1) / count for n in range(count)]
-        curve = self.evaluator.curve(self.held_out, radii, self.config.level)
+        curve = self.evaluator.curve(self.held_out, radii, self.plan.recipe.level)
         return {
             "clean_accuracy": float(correct(self.classifier, self.held_out).mean()),
             "robustness": curve[-1].robustness,
@@ -88,11 +88,11 @@ class StudiedModel:
         return {**self.under_attack(), **self._without_attack(), **self._losses(), **covered}
 
     def _without_attack(self) -> Values:
-        config, values = self.config, Values()
+        recipe, values = self.plan.recipe, Values()
         for norm in NORMS:
             found = scorecard.of_clever(
-                self.classifier, self.held_out, norm, config.clever.images, config.clever,
-                config.seed, self.emit,
+                self.classifier, self.held_out, norm, self.plan.clever.images, self.plan.clever,
+                recipe.seed, self.emit,
             )  # fmt: skip
             values[f"clever_{norm}"] = found.mean
             values[f"clever_{norm}_poor_fits"] = found.poor_fits / max(found.images, 1)
@@ -104,37 +104,37 @@ class StudiedModel:
         return values | {"lipschitz_log10": math.log10(bound) if bound else None}
 
     def _losses(self) -> Values:
-        config, split = self.config, self.held_out
+        recipe, split = self.plan.recipe, self.held_out
         suite = make_suite(
-            PGD(), self.classifier, split.images(), split.labels, config.ball,
-            stream(config.seed, "fol"), config.fol_form,
+            PGD(), self.classifier, split.images(), split.labels, recipe.ball,
+            stream(recipe.seed, "fol"), recipe.fol_form,
         )  # fmt: skip
         return {"fol": mean(suite.fol), "zol": mean(suite.zol)}
 
     @functools.cached_property
     def _retrainer(self) -> Retrainer:
-        recipe = self.config.but(
-            averaging=0.0, class_floor=0.0, batch_size=self.config.train.batch_size
+        recipe = self.plan.recipe.but(
+            averaging=0.0, class_floor=0.0, batch_size=self.plan.train.batch_size
         )
         return Retrainer(self.classifier, self.train, recipe, self.emit)
 
     @functools.cached_property
     def _rate(self) -> float:
-        return self.config.study.retraining_rate or self._retrainer.safe_rate()
+        return self.plan.study.retraining_rate or self._retrainer.safe_rate()
 
     def retrain(self, images: Array, labels: Array) -> None:
         """The original, for whole epochs on its training images and these tests."""
         self.reset()
-        rate, rng = self._rate, stream(self.config.seed, "retraining")
+        rate, rng = self._rate, stream(self.plan.recipe.seed, "retraining")
         self._retrainer.trainer.reset()
         self.classifier.reseed(rng)
-        for epoch in range(self.config.study.retraining_epochs):
+        for epoch in range(self.plan.study.retraining_epochs):
             check_losses(self._retrainer.epoch(epoch, (images, labels), rate, rng))
 
     def harden(self, generator: str, selector: Any, **changes: Any) -> dict[int, Arrays]:
         """The weights after each round of the loop, less the rounds that it took back."""
         self.reset()
-        recipe = self.config.but(target=1.0, max_minutes=None, **changes)
+        recipe = self.plan.recipe.but(target=1.0, max_minutes=None, **changes)
         recipe = recipe.but(patience=recipe.max_rounds, max_setbacks=recipe.max_rounds)
         rounds: dict[int, Arrays] = {}
 

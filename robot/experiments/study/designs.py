@@ -38,7 +38,7 @@ def original(bench: StudiedModel) -> Iterator[Observation]:
 
 def drtest(bench: StudiedModel, attack: str) -> Iterator[Observation]:
     """Attack, retrain on the failures, and measure the suite, the change and the new model."""
-    seeds, held_out = bench.train.sample(bench.config.study.drtest.tests), bench.held_out
+    seeds, held_out = bench.train.sample(bench.plan.study.drtest.tests), bench.held_out
     before, of_held_out = scorecard.probabilities(bench.classifier, held_out), bench.tracker()
     of_held_out.add(held_out)
     for case, threat in _sweep(bench, attack):
@@ -58,15 +58,15 @@ def drtest(bench: StudiedModel, attack: str) -> Iterator[Observation]:
 
 
 def _sweep(bench: StudiedModel, name: str) -> list[tuple[str, Threat]]:
-    attack, radii = bench.generators[name], bench.config.study.drtest.radii
+    attack, radii = bench.generators[name], bench.plan.study.drtest.radii
     if isinstance(attack, MinimalAttack) or Traits.of(attack).leaves_ball or not radii:
-        return [(name, bench.config.ball)]
-    return [(f"{name} {eps:.3g}", bench.config.ball.with_size(eps)) for eps in radii]
+        return [(name, bench.plan.recipe.ball)]
+    return [(f"{name} {eps:.3g}", bench.plan.recipe.ball.with_size(eps)) for eps in radii]
 
 
 def growth(bench: StudiedModel) -> Iterator[Observation]:
     """Add to the training set, step by step, the failures that raise a criterion most."""
-    options = bench.config.study.growth
+    options = bench.plan.study.growth
     pool = _failures(bench, bench.tests(options.generator, bench.train.sample(options.candidates)))
     stored = _failures(bench, bench.tests(options.generator, bench.held_out))
     of_training, wanted = bench.tracker(), options.steps * options.step_tests
@@ -94,7 +94,7 @@ def growth(bench: StudiedModel) -> Iterator[Observation]:
 
 def _order(bench: StudiedModel, covered: Tracker, criterion: str, pool: Tests, count: int) -> Array:
     """Greedily while any test adds coverage, and then at random."""
-    shuffled = stream(bench.config.seed, "growth").permutation(len(pool.labels))
+    shuffled = stream(bench.plan.recipe.seed, "growth").permutation(len(pool.labels))
     if criterion == "random" or not len(shuffled):
         return shuffled[:count]
     best = greedy_order(covered.new_cells(cast(Criterion, criterion), pool.images), count)
@@ -103,7 +103,7 @@ def _order(bench: StudiedModel, covered: Tracker, criterion: str, pool: Tests, c
 
 def contest(bench: StudiedModel) -> Iterator[Observation]:
     """Each generator's failures, and a model retrained on each against the tests of all."""
-    options, held_out = bench.config.study.contest, bench.held_out
+    options, held_out = bench.plan.study.contest, bench.held_out
     stored = {name: bench.tests(name, held_out) for name in options.generators}
 
     def scores(fresh: Mapping[str, Tests]) -> Values:
@@ -121,7 +121,7 @@ def contest(bench: StudiedModel) -> Iterator[Observation]:
         for norm in ("l2", "linf"):
             values[f"distance_{norm}"] = ald(failures.images, failures.seeds, norm, relative=False)
         yield Observation(case=name, values=values)
-        plainly: dict[str, Any] = {"keep": 1.0, "corpus": bench.config.corpus.but(seeds=0)}
+        plainly: dict[str, Any] = {"keep": 1.0, "corpus": bench.plan.recipe.corpus.but(seeds=0)}
         rounds = bench.harden(
             name, selectors.everything, max_rounds=1, round_seeds=options.tests, **plainly
         )
@@ -133,7 +133,7 @@ def contest(bench: StudiedModel) -> Iterator[Observation]:
 
 def criteria(bench: StudiedModel) -> Iterator[Observation]:
     """Every criterion on suites of one size but different kinds, alone and piling up."""
-    options, empty = bench.config.study.criteria, bench.tracker()
+    options, empty = bench.plan.study.criteria, bench.tracker()
     sources = {"clean": bench.held_out.images()}
     sources |= {name: bench.tests(name, bench.held_out).images for name in options.generators}
     size = min(len(images) for images in sources.values()) // options.suites
@@ -150,8 +150,8 @@ def criteria(bench: StudiedModel) -> Iterator[Observation]:
 
 def hardening(bench: StudiedModel) -> Iterator[Observation]:
     """Checkpoints of `harden`. It leaves the last in the classifier."""
-    config, options = bench.config, bench.config.study.hardening
-    rounds = bench.harden(config.generator, bench.selector, max_rounds=options.checkpoints)
+    options = bench.plan.study.hardening
+    rounds = bench.harden(bench.plan.generator, bench.selector, max_rounds=options.checkpoints)
     for number, weights in rounds.items():
         bench.classifier.set_state(weights)
         values = bench.everything()
@@ -161,7 +161,7 @@ def hardening(bench: StudiedModel) -> Iterator[Observation]:
             values["audit_standard"] = trial.robustness
             run_autoattack(trial, short=True)
             values["audit_strong"] = trial.robustness
-        yield Observation(case=config.generator, step=number, values=values)
+        yield Observation(case=bench.plan.generator, step=number, values=values)
 
 
 def _covered(tracker: Tracker) -> Values:

@@ -94,7 +94,7 @@ def test_fresh_tests_stay_in_the_ball_and_their_neurons_steer(name, norm):
 
 @pytest.mark.parametrize("name", [*FUZZERS, "dlfuzz@robot", "fol-fuzz@released", "deephunter"])
 def test_published_forms_report_label_changes_at_any_distance(name):
-    options = layers.resolve({"protocol": "paper"}).options_of("generator", name)
+    options = layers.resolve({"protocol": "paper"}).methods.options_of("generator", name)
     short = {"picks": 2} if name == "deephunter" else {"queue_depth": 5}
     fuzzer = registry.resolve("generator", name, options | short)[0]
     fuzzer = fuzzer.bind(subject()) if hasattr(fuzzer, "bind") else fuzzer

@@ -14,11 +14,10 @@ from robot.methods.fuzzers.search import SearchOptions
 from robot.methods.subject import Subject, bound
 from robot.settings import layers
 from robot.threats.balls import Threat
-from robot.workflows.idle_settings import MethodsInUse
 from tests.helpers import rng, smooth_model, wrap
 from tests.methods.fuzzers.test_neuron_fuzzers import SEEDS, subject
 
-PRESET = layers.resolve_for("compare", {})
+PRESET = layers.resolve_for("compare", {}).methods
 FALLING = {"fol_weight": 0.1}
 """At the published weight, FOL rises at every step on this small model."""
 QUEUE = {"iterations": 2, "queue_depth": 4}
@@ -134,66 +133,3 @@ def test_each_fuzzers_own_rule_decides_what_the_corpus_keeps(name):
 def test_the_differential_form_leaves_a_seed_once_the_models_disagree():
     settings = {}, {"patience": 100}, {"seeds": 0}
     assert len({outcome("deepxplore", {}, (peer(),), **one) for one in settings}) == 3
-
-
-def warnings(*sets, command="compare", generators=("fol-fuzz",), selectors=("all",), file=None):
-    config = layers.resolve_for(command, layers.user_values(file, {}, sets))
-    made = (
-        {name: registry.resolve(kind, name, config.options_of(kind, name))[0] for name in names}
-        for kind, names in (("generator", generators), ("selector", selectors))
-    )
-    sections = {name: {} for name in generators} | config.generators
-    return MethodsInUse(command, config.but(generators=sections), subject(), *made).warnings()
-
-
-IDLE = [
-    ("fol-fuzz", {"order": "oldest", "restart": True, "fol_steps": 5}),
-    ("fol-fuzz@harden", {"k": 2, "fol_steps": 1, "xi": 1000}),
-    ("deepxplore", {"differential": {"blackout": 2}}),
-    ("deephunter", {"threshold": 0.9, "top_k": 1, "buckets": 3, "dsa_bound": 1}),
-]
-
-
-@pytest.mark.parametrize(("name", "options"), IDLE)
-def test_an_option_that_cannot_apply_is_reported_and_really_changes_nothing(name, options):
-    sets = [f"generators.{name}.{key}={value}" for key, value in options.items()]
-    shown = " ".join(warnings(*sets, generators=[name]))
-    assert [key for key in options if f"generators.{name}.{key}" not in shown] == []
-    assert outcome(name, options) == outcome(name, {})
-
-
-@pytest.mark.parametrize(
-    ("sets", "where", "warning"),
-    [
-        (
-            ["generators.fol-fuzz.xi=1000", "corpus.seeds=0"],
-            {},
-            "a corpus with feedback: generators.fol-fuzz.xi",
-        ),
-        (
-            ["generators.fol-fuzz.xi=1000"],
-            {"command": "fuzz", "selectors": ()},
-            "generators.fol-fuzz.xi",
-        ),
-        (["generators.adapt.mutation=3"], {}, "that generator in the run: generators.adapt"),
-        (["generators.pgd.steps=7"], {"generators": ["pgd@plain"]}, "itself: generators.pgd.steps"),
-        (["corpus.retire=0.5"], {}, "corpus.retire"),
-        (["corpus.patience=2"], {"command": "harden"}, "corpus.patience"),
-        (["corpus.visits=3"], {"generators": ["fgsm"]}, "corpus.visits"),
-        (["selectors.coverage.top_k=1"], {"selectors": ["coverage"]}, "selectors.coverage.top_k"),
-        (
-            ["generators.adapt.scope=seed", "generators.adapt.history=5"],
-            {"generators": ["adapt"]},
-            "generators.adapt.history",
-        ),
-    ],
-)
-def test_other_settings_without_effect_are_reported(sets, where, warning):
-    [shown] = warnings(*sets, **where)
-    assert warning in shown
-
-
-@pytest.mark.parametrize("file", [None, "three-steps", "paper"])
-def test_presets_and_options_that_apply_draw_no_warning(file):
-    names = ["fol-fuzz", "adapt", "dlfuzz", "deepxplore", "deephunter", "pgd"]
-    assert warnings("generators.adapt.neurons=3", generators=names, file=file) == []

@@ -1,0 +1,127 @@
+"""`robot fuzz`: make a suite of tests for a model."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from robot.base.errors import RobotError
+from robot.commands import suites
+from robot.commands.call import Call, Place, from_python
+from robot.data.named import SAMPLE
+from robot.engine import spill
+from robot.hardening.budget import Budget
+from robot.hardening.fixed_model import FixedModelFuzzer
+from robot.methods.subject import bound
+from robot.metrics import cc
+from robot.results import Fuzzing
+from robot.runs.replay import judged
+from robot.runs.suitefile import Origin, SuiteFile
+from robot.subject.split_choice import Use
+from robot.subject.subject import Subject
+
+_USUAL_SEEDS = 1000
+
+
+def fuzz(
+    model: Any = None,
+    data: Any = None,
+    *,
+    seconds: float | None = None,
+    out: Place = None,
+    export_images: Place = None,
+    config: Place = None,
+    trust_model: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Fuzzing:
+    """Make a suite of tests for `model`.
+
+    Args:
+        model, data, config, trust_model, verbose: As for `harden`.
+        seconds: Start no new batch of seeds after this long.
+        out, export_images: A new `.npz` file for the suite; a new folder for its PNG files.
+        **settings: Such as `generator`, `eps` and `samples`.
+
+    Returns:
+        The `suite`, and counts of its tests and failures.
+
+    Raises:
+        RobotError: For bad input.
+
+    Example:
+        >>> robot.fuzz(generator="dlfuzz", samples=200).suite.fol.max()
+    """
+    return from_python("fuzz", run, locals())
+
+
+def run(call: Call) -> Fuzzing:
+    attacker, data, name = (
+        call.settings.attacker,
+        call.settings.data,
+        call.settings.methods.generator,
+    )
+    attacker.check_trainable("fuzz")
+    if (seconds := call.options.get("seconds")) is not None and not 0 < seconds < math.inf:
+        raise RobotError(f"--seconds takes a positive number, not {seconds:g}.")
+    call.inputs.check()
+    call, methods = call.with_methods([name])
+    out = suites.check_outputs(call, "suite.npz")
+    with call.placement.workers(call.emit) as workers:
+        subject = suites.subject_for(call, None, Use(data.split, "train"))
+        split, ball, briefing = subject.scored, subject.ball, subject.briefing
+        count = min(data.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
+        generator, limit = methods.generators[name], "up to " if seconds else ""
+        bound(generator, subject.under_test)  # It may refuse the model, before the long work.
+        briefing.warn(*methods.idle_options(call.asked), *call.settings.inherited.warnings())
+        briefing.tell(
+            method=f"{name} on {limit}{count:,} {subject.scored_name} images",
+            workers=workers.describe() if workers else None,
+        )
+        maker = FixedModelFuzzer(subject.under_test, ball, attacker.fol_form, call.emit)
+        pool = maker.make(generator, split, count, Budget(seconds), attacker.seed, workers)
+    if pool.out_of_room:
+        briefing.warn(
+            f"The disk is nearly full, so fuzzing stopped after {len(pool.spent):,} seeds."
+        )
+    if not len(pool.suite):
+        briefing.warn(
+            "No test was found, so nothing is written. Try more --samples or a larger --eps."
+        )
+    spent_seconds, spent_passes = pool.spent[-1]
+    origin = Origin(
+        generator=name,
+        norm=ball.norm,
+        eps=ball.eps,
+        split=subject.scored_name,
+        weights_sha256=subject.weights_sha256,
+        data_sha256=briefing.provenance["data_sha256"],
+        from_sample=data.data == SAMPLE,
+        convention=subject.classifier.inputs.as_stored(),
+        seconds_each=cc(float(spent_seconds), len(pool.suite)),
+    )
+    made = SuiteFile.of(judged(subject, pool.suite), split, origin)
+    written = suites.write_suite(call, subject, made, out)
+    return Fuzzing(
+        **written,
+        generator=name,
+        norm=ball.norm,
+        eps=ball.eps,
+        seeds=len(pool.spent),
+        seeds_already_wrong=_already_wrong(subject, written["stored"]),
+        outside_ball=float(pool.outside.mean()) if len(pool.suite) else None,
+        seconds=spent_seconds,
+        passes=round(spent_passes),
+        tests_per_second=len(pool.suite) / spent_seconds,
+        warnings=tuple(subject.closing_briefing().warnings),
+        data=briefing.data,
+    )
+
+
+def _already_wrong(subject: Subject, stored: SuiteFile) -> int:
+    suite = stored.suite
+    broken, first = np.unique(suite.seed_indices[suite.failing], return_index=True)
+    if stored.seeds is None or not len(broken):
+        return 0
+    predicted = subject.classifier.predict(spill.take(stored.seeds, broken))
+    return int((predicted != suite.labels[suite.failing][first]).sum())

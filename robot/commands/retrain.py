@@ -1,0 +1,129 @@
+"""`robot retrain`: the paper's retraining, on the training images and a stored suite."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from robot.base.errors import RobotError, amount
+from robot.base.randomness import image_keys, stream
+from robot.commands import suites
+from robot.commands.call import Call, Place, from_python
+from robot.evaluation.before_after import before_and_after
+from robot.evaluation.measure import Measured
+from robot.hardening.preparation import set_up_for
+from robot.hardening.retraining import Retrainer, check_losses
+from robot.models.notes import remember
+from robot.report import verdicts
+from robot.results import Retraining
+from robot.runs.ownership import check_new_file
+from robot.runs.replay import replay
+from robot.runs.suitefile import SuiteFile
+from robot.subject.split_choice import RETRAINING
+from robot.subject.subject import Subject
+from robot.threats.settings import threat_keys
+
+
+def retrain(
+    model: Any = None,
+    data: Any = None,
+    suite: Any = None,
+    *,
+    out: Place = None,
+    config: Place = None,
+    trust_model: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Retraining:
+    """Train a copy of `model` on its data and a suite, as the RobOT paper does.
+
+    Args:
+        model, data, config, trust_model, verbose: As for `harden`.
+        suite: As for `select`.
+        out: A new `.keras` file for the result.
+        **settings: Such as `epochs` and `learning_rate`.
+
+    Returns:
+        The retrained `model`, and the figures `before` and `after`.
+
+    Raises:
+        RobotError: For bad input.
+
+    Example:
+        >>> robot.retrain(suite="selected.npz", epochs=2).after.robustness
+    """
+    return from_python("retrain", run, locals())
+
+
+def run(call: Call) -> Retraining:
+    call.inputs.check()
+    if out := call.path("out", "retrained.keras"):
+        check_new_file(out, ".keras")
+    call, stored = suites.open_suite(call)
+    settings, recipe = call.settings, call.settings.recipe
+    recipe.check_trainable("retrain")
+    if suites.lacks_its_data(call, stored):
+        name = settings.data.suite
+        raise RobotError(f"{name} is not from the bundled data. Pass --model and --data.")
+    subject = suites.subject_for(call, stored, RETRAINING)
+    subject.splits.require("train", "test")
+    stored = _without_test_seeds(subject, stored)
+    set_up = set_up_for(subject, call.filled(settings.set_up), call.inputs.model, knows_seeds=False)
+    suite, classifier = stored.suite, subject.classifier
+    epochs, tests = amount(recipe.epochs, "epoch"), amount(len(suite), "test")
+    subject.briefing.tell(method=f"{epochs} on the training images and {tests}")
+    seeds = [] if stored.seeds is None else [image_keys(stored.seeds)[suite.seed_indices]]
+    writer = subject.ready_to_retrain(settings.model.unfreeze, *seeds)
+    for path in writer.paths(out.parent, out.stem).values() if out else []:
+        check_new_file(path, path.suffix)
+
+    original, suite_before, began = (
+        classifier.get_state(),
+        replay(subject, stored),
+        time.perf_counter(),
+    )
+    retrainer = Retrainer(classifier, subject.train, recipe, call.emit, set_up)
+    rate, rng = retrainer.first_rate(), stream(recipe.seed, "retraining")
+    classifier.reseed(rng)
+    check_losses(retrainer.with_everything((suite.tests, suite.labels), rate, rng))
+    classifier.set_state(retrainer.trainer.result())
+    seconds = time.perf_counter() - began
+    paths = writer.write(out.parent, out.stem) if out else {}
+
+    test = subject.splits["test"].sample(settings.data.samples)
+
+    def measure(title: str, freeze: bool) -> Measured:
+        return recipe.evaluator(subject, title).measure(test, freeze=freeze)
+
+    before, after, changes = before_and_after(subject, original, test, measure)
+    remember(classifier)
+    return Retraining(
+        **subject.briefing.as_fields(),
+        **threat_keys(subject.threat),
+        verdict=f"After retraining, {verdicts.figure(after.figures, subject.threat, 'test')}.",
+        epochs=recipe.epochs,
+        seconds=seconds,
+        before=before,
+        after=after.figures,
+        changes=changes,
+        suite_before=suite_before,
+        suite_after=replay(subject, stored),
+        paths={role: str(path) for role, path in paths.items()},
+        model=classifier.model,
+    )
+
+
+def _without_test_seeds(subject: Subject, stored: SuiteFile) -> SuiteFile:
+    """Training on tests that were made from test images would spoil the test figures."""
+    if stored.seeds is None:
+        return stored
+    keys = image_keys(stored.seeds)[stored.suite.seed_indices]
+    held_out = np.isin(keys, subject.splits["test"].keys) & ~np.isin(keys, subject.train.keys)
+    if held_out.all():
+        raise RobotError(
+            "All of the suite's seeds are test images, so training on it would spoil the test "
+            "figures. Make it with robot fuzz --split train."
+        )
+    if held_out.any():
+        subject.briefing.warn(f"Tests made from test images are left out: {held_out.sum():,}.")
+    return stored.holding(stored.suite.take(~held_out))

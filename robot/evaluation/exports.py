@@ -1,0 +1,119 @@
+"""Write a model as the files that ship, and measure each beside the Keras model."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
+
+from robot.base.errors import suggest
+from robot.base.files import sha256_of
+from robot.base.records import Record, as_items
+from robot.evaluation.attacker import Attacker
+from robot.evaluation.levels import Level
+from robot.evaluation.side_by_side import likeness, paired
+from robot.models import converting, fitting, loading
+from robot.models.adapter import Classifier
+from robot.models.converting import FILES, SAVED_MODEL
+from robot.models.deployed import Steered
+from robot.results.events import Stage
+from robot.results.release import Export
+from robot.subject.subject import Subject
+
+SAVED_MODEL_FOLDER = "saved_model"
+_CALIBRATION_IMAGES, _FEWEST_TO_CALIBRATE = 256, 32
+_CALIBRATION_SECONDS = 3
+
+
+def _kinds(value: Any) -> bool | tuple[str, ...]:
+    with suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(value)
+    kinds = tuple(dict.fromkeys(str(one).lower().replace("_", "-") for one in as_items(value)))
+    for kind in kinds:
+        if kind not in (known := (*FILES, SAVED_MODEL)):
+            raise ValueError(f"--export knows no format '{kind:.40}'. {suggest(kind, known)}")
+    return kinds
+
+
+class ExportSettings(Record):
+    export: Annotated[bool | tuple[str, ...], BeforeValidator(_kinds)] = False
+    """The kinds of file to write. `true` stands for a SavedModel."""
+
+    @property
+    def exported_as(self) -> tuple[str, ...]:
+        return (SAVED_MODEL,) if self.export is True else self.export or ()
+
+    @property
+    def converted_to(self) -> list[str]:
+        return [kind for kind in self.exported_as if kind != SAVED_MODEL]
+
+    @property
+    def file_names(self) -> list[str]:
+        return [FILES.get(kind, SAVED_MODEL_FOLDER) for kind in self.exported_as]
+
+
+def try_exports(subject: Subject, settings: ExportSettings) -> None:
+    """Export the original, so that a model that cannot be exported is refused before the work."""
+    for kind in settings.exported_as:
+        subject.emit(Stage(f"trying the export to {kind}"))
+        images = subject.train.images(slice(_FEWEST_TO_CALIBRATE))
+        with tempfile.TemporaryDirectory() as folder:
+            if kind == SAVED_MODEL:
+                converting.export_saved_model(subject.classifier, Path(folder, kind), images)
+            else:
+                converting.export_file(subject.classifier, kind, Path(folder, kind), images)
+
+
+def _written(subject: Subject, kind: str, path: Path) -> Classifier:
+    subject.emit(Stage(f"converting to {kind}"))
+    count = subject.speed.affords(
+        _CALIBRATION_SECONDS, 1, _CALIBRATION_IMAGES, _FEWEST_TO_CALIBRATE
+    )
+    images, source = subject.train.images(slice(count)), subject.classifier
+    converting.export_file(source, kind, path, images)
+    file = fitting.fit_head(loading.load_model(path).model, source.inputs, images).classifier
+    file.runner.on_batch = source.runner.on_batch
+    return file
+
+
+def export(
+    subject: Subject,
+    attacker: Attacker,
+    settings: ExportSettings,
+    folder: Path,
+    images: int,
+    level: Level,
+) -> tuple[Export, ...]:
+    """Write each file, and attack it through the Keras model's gradients on so many test images."""
+    classifier, names = subject.classifier, subject.class_names
+    if SAVED_MODEL in settings.exported_as:
+        example = subject.train.images(slice(8))
+        converting.export_saved_model(classifier, folder / SAVED_MODEL_FOLDER, example)
+    if not settings.converted_to:
+        return ()
+    test, found = subject.splits["test"].sample(images), []
+    evaluator = replace(
+        attacker.evaluator(subject, "testing the Keras model again"), probe_images=0
+    )
+    source = evaluator.measure(test, level)
+    for kind in settings.converted_to:
+        file = _written(subject, kind, path := folder / FILES[kind])
+        steered, title = Steered(file, classifier), f"testing the {kind} file"
+        alike = likeness(file, classifier, test, subject.threat, attacker.seed)
+        # The gradients of a model that answers otherwise would flatter the file.
+        own_level = level if alike.is_close or attacker.natural_changes else level.then_queries()
+        measured = replace(evaluator, classifier=steered, title=title).measure(test, own_level)
+        found.append(
+            Export(
+                kind=kind,
+                path=str(path),
+                sha256=sha256_of(path),
+                attack=own_level.label,
+                interval=measured.figures.interval,
+                reliable=measured.figures.reliable,
+                conversion=alike.beside(paired(measured, source, "model.keras", names)),
+            )
+        )
+    return tuple(found)

@@ -1,0 +1,226 @@
+"""The models that `evaluate` attacks: a release, perhaps with its source, and its baseline."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from robot.base.errors import RobotError, flag_of, list_names
+from robot.base.fields import Numbers, Range, Share, Text
+from robot.base.records import Record
+from robot.evaluation.attacker import Attacker
+from robot.evaluation.gate import Gate
+from robot.evaluation.levels import QUERIES, Level, level_named
+from robot.evaluation.measure import Evaluator, Measured
+from robot.evaluation.side_by_side import Likeness, as_baseline, likeness, paired
+from robot.evaluation.trial import Failure
+from robot.methods.attacks.rays import RayS
+from robot.methods.attacks.square import Square
+from robot.models import loading
+from robot.models.adapter import Classifier
+from robot.models.deployed import Steered
+from robot.results import Check
+from robot.results.release import Baseline, Conversion
+from robot.subject.beside import load_beside
+from robot.subject.companions import Companion
+from robot.subject.inputs import Inputs
+from robot.subject.settings import CONVENTION, ChannelOrder, Deviations
+from robot.subject.subject import Subject
+
+_COMPARED = 2000
+"""A file is held against its source on at most so many images, before the attacks."""
+
+
+class ReleaseSettings(Record):
+    require: Share | None = None
+    require_class: Share | None = None
+    """The least robustness of any one class."""
+    source: Text | None = None
+    """The Keras model that a deployed file was converted from."""
+    baseline: Text | None = None
+    """The model that this one must not be worse than."""
+    tolerance: Share = 0.01
+    baseline_source: Text | None = None
+    baseline_input_range: Range | None = None
+    baseline_mean: Numbers = ()
+    baseline_std: Deviations = ()
+    baseline_preprocess: str | None = None
+    baseline_channel_order: ChannelOrder | None = None
+
+    @property
+    def has_gate(self) -> bool:
+        """Whether the command will pass or fail the model."""
+        return any(one is not None for one in (self.require, self.require_class, self.baseline))
+
+    @property
+    def models(self) -> dict[str, Any]:
+        """The models beside `--model`, by their setting."""
+        named = {key: getattr(self, key) for key in ("source", "baseline", "baseline_source")}
+        return {key: model for key, model in named.items() if model is not None}
+
+    def gate(self, confirms: bool, classes: int, early_looks: int = 0) -> Gate:
+        return Gate(
+            self.require, self.require_class, self.tolerance, classes, confirms, early_looks
+        )
+
+
+class Side(NamedTuple):
+    """A model, and if it is a deployed file, perhaps its source."""
+
+    loaded: loading.LoadedModel
+    classifier: Classifier
+    source: Companion | None
+
+    @property
+    def name(self) -> str:
+        return self.loaded.name
+
+    @property
+    def has_gradients(self) -> bool:
+        return not self.loaded.deployed or self.source is not None
+
+    def attacked(self) -> Classifier:
+        return Steered(self.classifier, self.source.classifier) if self.source else self.classifier
+
+
+def check_release(
+    inputs: Inputs, settings: ReleaseSettings, attacker: Attacker, single: Any
+) -> None:
+    """Refuse whatever can be refused before the engine starts."""
+    for key, model in settings.models.items():
+        if isinstance(model, int | float | list | tuple | dict):
+            raise RobotError(f"{key} takes a model or its path, not {model!r:.40}.")
+        if key != "baseline" and loading.is_deployed(model):
+            raise RobotError(f"{flag_of(key)} takes the Keras model that the file was made from.")
+        loading.check_model_source(model, None, inputs.trusted, may_be_deployed=True)
+    is_blind = False
+    for key, model, its_source in (
+        ("model", inputs.model.model, "source"),
+        ("baseline", settings.baseline, "baseline_source"),
+    ):
+        if its_source not in settings.models:
+            is_blind |= loading.is_deployed(model)
+        elif not loading.is_deployed(model):
+            raise RobotError(
+                f"{flag_of(its_source)} is for a {flag_of(key)} that is a TFLite or an ONNX file."
+            )
+    for key in ("tolerance", *(f"baseline_{key}" for key in CONVENTION)):
+        if settings.baseline is None and getattr(settings, key) != getattr(ReleaseSettings(), key):
+            raise RobotError(f"{flag_of(key)} has no effect without --baseline.")
+    if is_blind and single and not isinstance(single, Square | RayS):
+        raise RobotError(
+            f"--attack {attacker.attack} needs gradients, which a deployed file lacks. Pass its "
+            "Keras model with --source, or use --attack square or rays."
+        )
+    is_asked = single or attacker.attack == QUERIES.name or attacker.natural_changes
+    if is_blind and settings.has_gate and not is_asked:
+        raise RobotError(
+            "A deployed file without its source can only be sent queries, which miss many "
+            "failures, so their figure passes no gate. Pass its Keras model with --source (for a "
+            "baseline, --baseline-source), or accept the weaker test with --attack queries."
+        )
+
+
+class Release:
+    """Create it before the subject's briefing is told, since it adds to that."""
+
+    def __init__(
+        self, inputs: Inputs, subject: Subject, settings: ReleaseSettings, attacker: Attacker
+    ) -> None:
+        self._subject, self._attacker, self._tolerance = subject, attacker, settings.tolerance
+        stated = {name: getattr(settings, f"baseline_{name}") for name in CONVENTION}
+        beside = {
+            key: load_beside(inputs, subject, key, model, stated if key == "baseline" else {})
+            for key, model in settings.models.items()
+        }
+        self.sides = [Side(subject.loaded, subject.classifier, beside.get("source"))]
+        """The model, and then any baseline."""
+        if old := beside.get("baseline"):
+            self.sides.append(Side(old.fed.loaded, old.classifier, beside.get("baseline_source")))
+        seeing = [side.has_gradients for side in self.sides]
+        is_asked = attacker.attack == QUERIES.name
+        self._by_queries = not attacker.natural_changes and (is_asked or not all(seeing))
+        if self._by_queries and not is_asked and any(seeing):
+            subject.briefing.warn(
+                "One of the two models has no gradients, so both get the same weaker test, by "
+                "queries. For a stronger one, pass --source or --baseline-source."
+            )
+        self._likeness: dict[str, Likeness] = {}
+
+    def level(self, name: str) -> Level:
+        """Choose one level for all sides, so that no difference between them is due to attacks."""
+        subject, attacker = self._subject, self._attacker
+        level = level_named(name, subject.threat, self._by_queries)
+        for side in self.sides:
+            if side.source:
+                task = subject.scored.sample(_COMPARED), subject.threat, attacker.seed
+                self._likeness[side.name] = likeness(side.classifier, side.source.classifier, *task)
+        unlike = [name for name, found in self._likeness.items() if not found.is_close]
+        if not unlike or attacker.natural_changes or self._by_queries:
+            return level
+        subject.briefing.warn(
+            f"{list_names(unlike)} answers somewhat unlike its source, so queries follow the "
+            "gradient attacks."
+        )
+        return level.then_queries()
+
+    def evaluators(self) -> list[Evaluator]:
+        titles = "testing", "testing the baseline"
+        return [self._evaluator(s.attacked(), t) for s, t in zip(self.sides, titles, strict=False)]
+
+    def checked(self, side: Side, measured: Measured) -> Measured:
+        """Add the self-check of the side's source, whose failure makes the figure unreliable."""
+        if not (found := self._likeness.get(side.name)):
+            return measured
+        message = (
+            f"{side.name} and its source agree on {found.agreement:.1%} of the images and "
+            f"{found.agreement_under_attack:.1%} of the tests, and their probabilities differ by "
+            f"{found.score_gap:.2g}"
+        )
+        if not found.is_related:
+            message += (
+                ": it was converted coarsely, or from another model. Pass the right source, or "
+                "leave it out to attack by queries"
+            )
+        check = Check(
+            name="source_matches", passed=found.is_related, share=found.agreement,
+            message=f"{message}.",
+        )  # fmt: skip
+        figures = measured.figures
+        figures = figures.but(
+            checks=(*figures.checks, check), reliable=figures.reliable and check.passed
+        )
+        return measured._replace(figures=figures)
+
+    def _evaluator(self, classifier: Classifier, title: str) -> Evaluator:
+        evaluator = self._attacker.evaluator(self._subject, title)
+        return replace(evaluator, classifier=classifier, by_queries=self._by_queries)
+
+    def conversion(self, file: Measured, level: Level, single: Any) -> Conversion | None:
+        """Measure what the model has lost beside its source, if it has one."""
+        model = self.sides[0]
+        if not model.source:
+            return None
+        evaluator = self._evaluator(model.source.classifier, "testing the source")
+        measured = evaluator.measure(file.trial.split, level, single)
+        beside = paired(file, measured, model.source.name, self._subject.class_names)
+        return self._likeness[model.name].beside(beside)
+
+    def against_baseline(self, model: Measured, old: Measured) -> Baseline:
+        beside = paired(model, old, self.sides[1].name, self._subject.class_names)
+        result = as_baseline(beside, self._tolerance)
+        if not result.reliable:
+            faults = " ".join(check.message for check in old.figures.checks if not check.passed)
+            self._subject.briefing.warn(
+                f"The baseline's figure fails its self-checks, and may be too high. {faults}"
+            )
+        return result
+
+
+def showing_new_failures(model: Measured, baseline: Measured) -> Measured:
+    """Lead the gallery with the clean images that only the baseline gets right."""
+    trial, split = model.trial, model.trial.split
+    rows = (baseline.trial.clean & ~trial.clean).nonzero()[0][:4]
+    if not len(rows):
+        return model
+    images = split.images(rows)
+    new = map(Failure, images, images, split.labels[rows], trial.classifier.predict(images))
+    return model._replace(failures=[*new, *model.failures][:12])

@@ -1,0 +1,104 @@
+"""The settings of `robot study`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from robot.base.errors import suggest
+from robot.base.fields import Names, PositiveFloats
+from robot.base.records import Record, as_items
+from robot.metrics.criteria import CRITERIA
+from robot.results.study import COEFFICIENTS, DESIGNS, Coefficient, Design
+
+
+def _among(what: str, known: tuple[str, ...], several: bool = True) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        words = [str(item).lower() for item in (as_items(value) if several else [value])]
+        for word in words:
+            if word not in known:
+                raise ValueError(f"Unknown {what} '{word}'. {suggest(word, known)}")
+        return tuple(dict.fromkeys(words)) if several else words[0]
+
+    return BeforeValidator(check)
+
+
+class DesignOptions(Record):
+    models: Names = ()
+    """Those of the study's models to which the design applies. By default, all."""
+
+
+class DrTest(DesignOptions):
+    attacks: Annotated[Names, Field(min_length=1)] = ("fgsm", "jsma", "cw-l2")
+    radii: PositiveFloats = ()
+    """A sweep for the attacks that keep to a ball. By default, the study's radius."""
+    tests: PositiveInt = 1000
+    """Training images that each attack starts from."""
+
+
+class Growth(DesignOptions):
+    criteria: Annotated[
+        tuple[str, ...], Field(min_length=1), _among("criterion", (*CRITERIA, "random"))
+    ] = ("kmnc", "random")
+    generator: str = "cw-l2"
+    candidates: PositiveInt = 1500
+    steps: PositiveInt = 4
+    step_tests: PositiveInt = 250
+
+    @model_validator(mode="after")
+    def _has_a_choice(self) -> Self:
+        if self.steps * self.step_tests > self.candidates:
+            raise ValueError(
+                f"study.growth adds {self.steps} x {self.step_tests:,} tests, but has only "
+                f"{self.candidates:,} candidates."
+            )
+        return self
+
+
+class Contest(DesignOptions):
+    generators: Annotated[Names, Field(min_length=1)] = ("deephunter", "pgd")
+    tests: PositiveInt = 8192
+    """Training images that each generator fuzzes, in short cycles."""
+
+
+class Criteria(DesignOptions):
+    generators: Names = ("fgsm", "pgd", "deephunter")
+    suites: PositiveInt = 3
+    """Of each generator, and of clean images."""
+
+
+class Checkpoints(DesignOptions):
+    checkpoints: PositiveInt = 5
+    """Rounds of `harden`."""
+    audit_samples: NonNegativeInt = 100
+    """Images on which a short form of the strong attacks tests the last checkpoint."""
+
+
+class StudySettings(Record):
+    models: Annotated[Names, Field(min_length=1)] = ("lenet1", "lenet4", "lenet5")
+    """Architectures, each as `NAME` or `NAME@WIDTH`, and trained models."""
+    seeds: PositiveInt = 1
+    designs: Annotated[tuple[Design, ...], Field(min_length=1), _among("design", DESIGNS)] = DESIGNS
+    correlation: Annotated[Coefficient, _among("correlation", COEFFICIENTS, False)] = "kendall"
+    train_samples: PositiveInt | None = None
+    """The most training images to use."""
+    retraining_epochs: PositiveInt = 1
+    retraining_rate: PositiveFloat | None = None
+    """These two are of `drtest` and `growth`. By default, the highest rate that proves safe."""
+    area_radii: PositiveInt = 8
+    """Evenly spaced up to the radius, for the mean robustness over them."""
+
+    drtest: DrTest = DrTest()
+    growth: Growth = Growth()
+    contest: Contest = Contest()
+    criteria: Criteria = Criteria()
+    hardening: Checkpoints = Checkpoints()
+
+    def applies(self, design: Literal["original"] | Design, model: str) -> bool:
+        return design == "original" or model in (getattr(self, design).models or self.models)

@@ -1,0 +1,1 @@
+"""Robustness inside the user's own `model.fit`."""

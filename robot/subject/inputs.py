@@ -1,0 +1,110 @@
+"""The model and the data as the user handed them over, and how each is read."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+from robot.base.errors import RobotError, missing
+from robot.data import named
+from robot.data.dataset import Dataset, Request, SplitName
+from robot.data.loading import load_dataset
+from robot.models import hub
+from robot.models.loading import LoadedModel, check_model_source, load_model
+from robot.models.shapes import InputShape
+from robot.models.speed import Speed
+from robot.results.events import Advanced, Listener, Stage, ignore
+from robot.subject.settings import DataSettings, ModelSettings
+
+ENOUGH_TO_JUDGE = 50
+"""Fewer images than this say little about how a model should be fed."""
+_OPENING_SHARE = 0.025
+
+
+class SeedSuite(NamedTuple):
+    """A suite whose seeds stand in for the data. It knows how the model that made it was fed."""
+
+    weights_sha256: str | None
+    convention: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """In `model` and `data`, an object from Python stands in the place of a path or a name."""
+
+    model: ModelSettings
+    data: DataSettings
+    seconds: float
+    """The time that the whole command plans to take."""
+    emit: Listener = ignore
+    trusted: bool = False
+    """Whether a model's file may run code."""
+    seed_suite: SeedSuite | None = None
+
+    def with_model(self, **changes: Any) -> Self:
+        return replace(self, model=self.model.but(**changes))
+
+    def check(self, with_model: bool = True, may_be_deployed: bool = False) -> None:
+        """Refuse whatever can be refused in an instant, before the engine starts."""
+        for source in (self.data.data, self.data.validation_data, self.data.test_data):
+            if isinstance(source, str) and source not in named.NAMES and not os.path.exists(source):
+                raise missing("data", source, named.NAMES)
+        if with_model:
+            check_model_source(self.model.model, self.model.weights, self.trusted, may_be_deployed)
+            for peer in self.model.peer_models:
+                check_model_source(peer, None, self.trusted)
+
+    def affordable(self, speed: Speed, passes: int, usual: int) -> int:
+        """Return the images for an opening check that takes so many `passes` for each."""
+        return speed.affords(_OPENING_SHARE * self.seconds, passes, usual, 32)
+
+    def read_model(self) -> LoadedModel:
+        self.emit(Stage("loading the model"))
+        model, size = self.model, self.data.image_size
+        return load_model(model.model, model.weights, model.imports, self.trusted, size)
+
+    def read_data(self, shape: InputShape) -> Dataset:
+        """Read the data in the shape that the model takes."""
+        data, model = self.data, self.model
+        source: Any = data.data
+        if isinstance(source, Dataset):
+            return source
+        # For a KerasHub preset, --image-size is the size of its preprocessor, and not of the data.
+        size = None if shape.resizing and hub.is_preset(model.model) else data.image_size
+        if size and shape.size and size != shape.size:
+            raise RobotError("--image-size must be the model's own, {}x{}.".format(*shape.size))
+        stage = None
+
+        def advance(name: str, done: int, total: int) -> None:
+            nonlocal stage
+            if stage != (name, total):
+                stage = name, total
+                self.emit(Stage(name, total or None))
+            self.emit(Advanced(done))
+
+        def on_download(name: str, received: int, size: int) -> None:
+            advance(f"downloading {name}", received, size)
+
+        request = Request(
+            size=size or shape.size,
+            channels=shape.channels,
+            flat=shape.flat,
+            outputs=shape.outputs,
+            resize_arrays=size is not None,
+            resizing=shape.resizing,
+            value_range=data.data_range,
+            model_range=model.input_range,
+            mean=model.mean,
+            std=model.std,
+            classes=data.classes,
+            label_column=data.label_column,
+            encoding=data.encoding,
+            transparency=data.transparency,
+            upright=data.upright,
+            on_decoded=partial(advance, "decoding images"),
+        )
+        apart: dict[SplitName, Any] = {"validation": data.validation_data, "test": data.test_data}
+        apart = {name: given for name, given in apart.items() if given is not None}
+        self.emit(Stage("reading the data"))
+        return load_dataset(source, request, apart, on_download)

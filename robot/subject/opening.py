@@ -1,0 +1,140 @@
+"""`open_subject`: read the model and its data, choose the splits, and try the model on them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from robot.base.errors import flag_of
+from robot.base.guesses import Doubt
+from robot.data.dataset import Dataset, Split
+from robot.data.splits import Splits, lacking_classes
+from robot.models import hub, loading
+from robot.models.accuracy import clean_accuracy_or_refuse
+from robot.models.batching import batch_size
+from robot.models.shapes import input_shape
+from robot.results.events import Stage
+from robot.subject.briefing import Briefing
+from robot.subject.companions import load_companion
+from robot.subject.feeding import Fed, feed
+from robot.subject.held_out import History, signs_of_memory
+from robot.subject.inputs import ENOUGH_TO_JUDGE, Inputs
+from robot.subject.split_choice import Use, choose_splits
+from robot.subject.subject import Subject
+from robot.threats.settings import ThreatSettings, stored_threat
+
+
+def open_subject(
+    inputs: Inputs, threat: ThreatSettings, use: Use, others: Mapping[str, Any] | None = None
+) -> Subject:
+    """`others` are further models, by their setting, whose training images must be left out too."""
+    loaded = inputs.read_model()
+    shape = input_shape(loaded.model)
+    dataset = inputs.read_data(shape)
+    briefing, data_sha256 = Briefing(inputs.emit), dataset.fingerprint()
+    briefing.provenance |= loading.hashes(loaded) | {"data_sha256": data_sha256}
+    history = History(inputs, others or {}, briefing.provenance["weights_sha256"], data_sha256)
+    splits, used, name = choose_splits(inputs, dataset, history, use)
+    scored = used.parts[name]
+    threat.threat.check_fits(scored.shape)
+
+    seen = seen_images(dataset, splits, scored)
+    trial = seen.sample(4 * max(batch_size(math.prod(scored.shape)), 32))
+    fed = feed(inputs, loaded, shape, dataset, trial)
+    classifier, classes = fed.classifier, fed.class_names
+    sample = _clean_sample(inputs, fed, scored, seen)
+    accuracy = _clean_accuracy(inputs, fed, sample)
+
+    briefing.warn(*loaded.notes, *dataset.notes, *used.notes, *fed.warnings(inputs))
+    is_held_out = "train" not in (use.figures_from, name)
+    if is_held_out and not (inputs.seed_suite or inputs.data.held_out):
+        briefing.warn(*signs_of_memory(classifier, sample))
+    briefing.warn(*_about_other_threats(history.threats, threat))
+    if use.reported:
+        briefing.warn(*lacking_classes(used.parts, classes))
+    classifier.mixed_precision = bool(inputs.model.mixed_precision)
+    classifier.upright = inputs.data.upright
+
+    layout = "" if shape.layout == "channels last" else f", {shape.layout}"
+    briefing.lines["model"] = fed.describe()
+    briefing.lines["input"] = (
+        f"{'x'.join(map(str, scored.shape))}{layout}, {fed.describe_range()}"
+        + hub.describe_preprocessor(loaded.model)
+    )
+    source = "the suite's seeds" if inputs.seed_suite else inputs.data.data
+    briefing.add_data(source, dataset, used, use.reported or name, classes)
+    is_models_own = stored_threat(threat.threat) in history.threats.values()
+    briefing.lines["threat"] = threat.describe(is_models_own)
+    which = name if len(scored) >= min(ENOUGH_TO_JUDGE, len(seen)) else "of the given"
+    briefing.lines["accuracy"] = f"{accuracy:.1%} clean, on {len(sample):,} {which} images"
+    briefing.add_device(inputs.model.mixed_precision)
+
+    peers = [
+        load_companion(inputs, peer, "--peer-model", dataset, trial, classes)
+        for peer in inputs.model.peer_models
+    ]
+    if peers:
+        # No verdict rests on a peer, so a guess about one is no `Doubt`.
+        briefing.warn(*(str(warning) for peer in peers for warning in peer.warnings))
+        briefing.lines["peers"] = ", ".join(peer.name for peer in peers)
+        hashes = (loading.fingerprint(peer.classifier.model) for peer in peers)
+        briefing.provenance["peers_sha256"] = " ".join(hashes)
+    is_cut = len(used.parts) > 1 and "train" in splits.parts
+    return Subject(
+        loaded=loaded,
+        classifier=classifier,
+        speed=fed.speed,
+        peers=tuple(peer.classifier for peer in peers),
+        record=history.record,
+        dataset=dataset,
+        splits=splits,
+        train=splits["train"] if is_cut else seen,
+        scored=scored,
+        scored_name=name,
+        class_names=classes,
+        threat=threat.threat,
+        briefing=briefing,
+    )
+
+
+def seen_images(dataset: Dataset, splits: Splits, scored: Split) -> Split:
+    """Return the images that a model is tried on: the training split, or a single split whole."""
+    first, *more = dataset.given.values()
+    return splits.parts.get("train", scored) if more else first
+
+
+def _clean_sample(inputs: Inputs, fed: Fed, scored: Split, seen: Split) -> Split:
+    """The sample has ten images for each class, to show whether two classes are swapped."""
+    count = 4 * max(batch_size(math.prod(scored.shape)), 32)
+    wanted = max(count, min(10 * len(fed.class_names), 4 * count))
+    source = scored if len(scored) >= ENOUGH_TO_JUDGE else max(scored, seen, key=len)
+    return source.sample(inputs.affordable(fed.speed, 2, wanted))
+
+
+def _clean_accuracy(inputs: Inputs, fed: Fed, sample: Split) -> float:
+    orders = 2 if sample.shape[2] == 3 else 1
+    inputs.emit(Stage("measuring clean accuracy", orders * len(sample), True))
+    if inputs.seed_suite and len(sample) < ENOUGH_TO_JUDGE:  # A suite may hold only hard seeds.
+        return float(np.mean(fed.classifier.predict(sample.images()) == sample.labels))
+    return clean_accuracy_or_refuse(fed.fitted, sample.images(), sample.labels, fed.class_names)
+
+
+def _about_other_threats(
+    remembered: Mapping[str, Mapping[str, Any]], settings: ThreatSettings
+) -> list[Doubt]:
+    """A default radius is a guess, if one of the models was hardened against something else."""
+    norm_is_chosen, threat = "norm" in settings.model_fields_set, settings.threat
+    return [
+        Doubt.of(
+            "the threat",
+            f"No radius was given, so {threat.describe()} was taken",
+            f"But {flag_of(key)} was hardened against "
+            + ThreatSettings.parse(own).threat.describe(),
+            "Pass --eps or --threat",
+        )
+        for key, own in remembered.items()
+        if settings.is_default
+        and own != stored_threat(threat)
+        and not (norm_is_chosen and key == "model" and own.get("norm") != settings.norm)
+    ]

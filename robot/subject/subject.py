@@ -1,0 +1,117 @@
+"""`Subject`: a model, its data and a threat, ready for work."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from robot.base.errors import RobotError
+from robot.base.records import Array
+from robot.bounds.prover import Prover
+from robot.data.dataset import Dataset, Split
+from robot.data.splits import Splits
+from robot.engine.keras_internals import all_layers
+from robot.methods.subject import Subject as UnderTest
+from robot.models import loading
+from robot.models.adapter import Classifier
+from robot.models.saving import ModelWriter
+from robot.models.shapes import input_shape
+from robot.models.speed import Speed
+from robot.models.training_record import TrainingRecord
+from robot.results.events import Listener, Stage
+from robot.subject.briefing import Briefing
+from robot.threats.balls import Threat
+from robot.threats.natural import NaturalChanges
+from robot.threats.settings import stored_threat
+
+
+@dataclass
+class Subject:
+    loaded: loading.LoadedModel
+    classifier: Classifier
+    speed: Speed
+    peers: tuple[Classifier, ...]
+    record: TrainingRecord | None
+    """The images that robot has trained the model on before."""
+
+    dataset: Dataset
+    splits: Splits
+    train: Split
+    """The training split, or all of the data where that is scored whole."""
+    scored: Split
+    """The command's decisions or figures come from this split."""
+    scored_name: str
+    class_names: tuple[str, ...]
+
+    threat: Threat | NaturalChanges
+    briefing: Briefing
+
+    @property
+    def emit(self) -> Listener:
+        return self.briefing.emit
+
+    @property
+    def under_test(self) -> UnderTest:
+        """The part that generators and selectors get. It holds no held-out image."""
+        return UnderTest(self.classifier, self.train, self.peers)
+
+    @property
+    def ball(self) -> Threat:
+        """The threat, for the commands and options that take no other than a ball."""
+        assert isinstance(self.threat, Threat)
+        return self.threat
+
+    @property
+    def weights_sha256(self) -> str:
+        return self.briefing.provenance["weights_sha256"]
+
+    @functools.cached_property
+    def prover(self) -> Prover:
+        """Asking for this raises `RobotError` if the model cannot be bounded."""
+        prover, few = Prover(self.classifier, self.scored.shape), self.scored.sample(8)
+        prover.by_intervals(few.images(), few.labels, self.ball)
+        return prover
+
+    def identity(self) -> dict[str, str]:
+        """Return what a resumed run must find unchanged, by the name that a refusal gives it."""
+        known, model = self.briefing.provenance, self.classifier.model
+        hashes = {"model": "weights_sha256", "data": "data_sha256", "peer model": "peers_sha256"}
+        found = {name: known[key] for name, key in hashes.items() if key in known}
+        weights = b"" if self.train.weights is None else self.train.weights.tobytes()
+        found["set of sample weights"] = hashlib.sha256(weights).hexdigest()
+        if resizing := input_shape(model).resizing:
+            found["preprocessor"] = resizing.rule
+        found["architecture"] = loading.layer_fingerprint(model)
+        found["input convention"] = self.classifier.inputs.describe()
+        return found
+
+    def ready_to_retrain(
+        self, unfreeze: bool, *more_keys: Array, folder: Path | None = None
+    ) -> ModelWriter:
+        """Note which images the model will train on, and check that it can be saved afterwards.
+
+        `more_keys` are those of images beside the training split. A run that resumes keeps the
+        record that its `folder` holds.
+        """
+        classifier = self.classifier
+        if not unfreeze and not classifier.model.trainable_weights:
+            raise RobotError("Every layer of the model is frozen. Pass --unfreeze to train them.")
+        trained = self.splits["train"].keys, *more_keys
+        record = TrainingRecord.of(trained, self.scored.keys, self.record)
+        classifier.record = record.as_in(folder) if folder else record
+        classifier.given_weights, classifier.threat = (
+            self.weights_sha256,
+            stored_threat(self.threat),
+        )
+        self.emit(Stage("checking that the model saves and reloads"))
+        images = self.scored.images(slice(self.speed.affords(0, 3, 16, 2)))
+        writer = ModelWriter(self.loaded, classifier, images)
+        self.briefing.warn(*writer.notes)
+        for layer in all_layers(classifier.model) if unfreeze else []:
+            layer.trainable = True
+        return writer
+
+    def closing_briefing(self) -> Briefing:
+        """Return the briefing, with whatever the classifier has noticed during the work."""
+        self.briefing.warn(*self.classifier.notes)
+        return self.briefing

@@ -1,0 +1,105 @@
+"""The settings that name a threat: `--norm` and `--eps`, or `--threat`."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
+
+from robot.base.errors import RobotError
+from robot.base.fields import Radii
+from robot.base.records import Record
+from robot.threats.balls import Norm, Threat
+from robot.threats.natural import NaturalChanges
+from robot.threats.spelling import as_text, read_threat
+
+
+def norm_name(value: Any) -> Any:
+    """Turn spellings such as `L-inf` and `2` into `linf` and `l2`."""
+    spelled = re.sub(r"[-_ ]", "", str(value).lower()).removeprefix("l")
+    return {"inf": "linf", "infinity": "linf", "2": "l2"}.get(spelled, value)
+
+
+class DefaultRadii(Record):
+    linf: PositiveFloat = 8 / 255
+    l2: PositiveFloat = 0.5
+
+
+class ThreatSettings(Record):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
+    eps: Radii | None = None
+    default_eps: DefaultRadii = DefaultRadii()
+    natural_changes: Annotated[str, BeforeValidator(as_text)] | None = Field(None, alias="threat")
+    """Users write this key as `threat`. It takes the place of the ball."""
+
+    @model_validator(mode="after")
+    def _names_one_threat(self) -> Self:
+        if self.norm == "linf" and (eps := self.radii[-1]) > 1:
+            raise ValueError(
+                f"--eps {eps:g} exceeds the whole pixel range, since radii are measured on pixels "
+                f"in 0..1. Did you mean {eps:g}/255?"
+            )
+        if self.natural_changes and (self.eps is not None or self.norm != "linf"):
+            raise ValueError("--threat takes the place of --eps and --norm. Give one or the other.")
+        return self
+
+    @property
+    def radii(self) -> tuple[float, ...]:
+        if self.eps is None:
+            return (getattr(self.default_eps, self.norm),)
+        return self.eps if isinstance(self.eps, tuple) else (self.eps,)
+
+    @property
+    def ball(self) -> Threat:
+        """The ball of the largest radius."""
+        return Threat(self.norm, float(self.radii[-1]))
+
+    @property
+    def threat(self) -> Threat | NaturalChanges:
+        return read_threat(self.natural_changes) if self.natural_changes else self.ball
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the user has named neither a radius nor a threat."""
+        return self.eps is None and not self.natural_changes
+
+    def describe(self, is_models_own: bool = False) -> str:
+        """Describe the threat, and say where a default radius came from."""
+        text = self.threat.describe()
+        if is_models_own and not self.natural_changes:
+            return f"{text}, at which it was hardened"
+        if not self.is_default:
+            return text
+        is_usual = getattr(DefaultRadii(), self.norm) == self.ball.eps
+        return f"{text}, the {'default' if is_usual else 'preset radius'}; --eps sets another"
+
+    def check_trainable(self, command: str) -> None:
+        """Refuse a threat that the command cannot make tests for, or train against."""
+        if len(self.radii) > 1:
+            raise RobotError(
+                f"{command} takes one --eps, with a decimal point. For a curve, use evaluate."
+            )
+        if self.threat.eps == 0:
+            raise RobotError("--eps 0 allows no attack, so there is nothing to harden against.")
+        if self.threat == ("linf", 1):
+            raise RobotError("--eps 1 lets an attack replace the whole image. Did you mean 1/255?")
+
+
+def threat_keys(threat: Threat | NaturalChanges) -> dict[str, Any]:
+    """Return the keys by which a result names the threat."""
+    if isinstance(threat, NaturalChanges):
+        return {"norm": None, "eps": None, "threat": threat.as_mapping()}
+    return {"norm": threat.norm, "eps": threat.eps}
+
+
+def stored_threat(threat: Threat | NaturalChanges) -> dict[str, Any]:
+    """Return the settings by which a hardened model remembers the threat."""
+    return {key: value for key, value in threat_keys(threat).items() if value}
+
+
+def curve_radii(threat: Threat | NaturalChanges) -> list[float]:
+    """Return the sizes of the threat at which a report plots robustness."""
+    radii = {threat.eps * share for share in (0, 0.25, 0.5, 0.75, 1, 1.25)}
+    is_capped = isinstance(threat, NaturalChanges) or threat.norm == "linf"
+    return sorted(radius for radius in radii if radius <= 1 or not is_capped)
