@@ -65,7 +65,7 @@ def without_retired(values: _Values) -> _Values:
                 drop_from(value, f"{written}{name}.", f"{key}.")
 
     drop_from(values, "", "")
-    return values | {"retired": in_use} if in_use else values
+    return values | {"retired": sorted(in_use)} if in_use else values
 
 
 def as_it_ran(stored: _Values, command: object = "harden") -> _Values:

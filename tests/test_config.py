@@ -78,8 +78,8 @@ def test_a_local_folder_stands_in_for_the_data_set_of_its_name():
 
 def test_a_stored_recipe_does_not_outlive_its_protocol():
     for stored, other in (("fresh", "paper"), ("paper", "fresh")):
-        Path("a.yaml").write_text(files.dump(resolved(protocol=stored, target=0.7), "harden"))
-        assert config("a.yaml", protocol=other) == config(protocol=other, target=0.7)
+        Path("a.yaml").write_text(files.dump(resolved(protocol=stored, eps=0.2), "harden"))
+        assert config("a.yaml", protocol=other) == config(protocol=other, eps=0.2)
 
 
 def test_a_radius_does_not_outlive_its_norm():

@@ -62,7 +62,9 @@ def publish(run: rundir.RunFolder, result: _Stored) -> _Stored:
         files["correlations"] = "correlations.csv", study.correlations_csv(found)
     names = {"report": rundir.REPORT} | {role: name for role, (name, _) in files.items()}
     names |= EXPORTS if isinstance(result, Comparison) else {}
-    names |= {"tensorboard": "tensorboard"} if (run / "tensorboard").exists() else {}
+    names |= (
+        {"tensorboard": "tensorboard"} if not isinstance(result, Evaluation | Certification) else {}
+    )
     paths = {role: str(run / name) for role, name in names.items()}
     result = result.but(paths={"run": str(run.path)} | result.paths | paths)
     for name, text in files.values():

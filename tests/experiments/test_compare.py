@@ -223,6 +223,7 @@ def test_outside_means_outside_the_ball_that_the_generator_was_given():
     """With a wider radius for training, PGD keeps to that one, as it does in `harden`."""
     result = robot.compare(
         fragile_model(), blobs(), "pgd", "all", eps=0.1, radius_factor=1.5, passes=3000, seeds=1,
-        controls=False, checkpoints=1, learning_rate=0.05, verbose=False, config="three-steps",
+        controls=False, checkpoints=1, learning_rate=0.05, verbose=False, corpus={"seeds": 0},
+        cascade_samples=0, testing={"share": 0},
     )  # fmt: skip
     assert result.cells[0].work.outside_ball == 0
