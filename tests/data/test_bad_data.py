@@ -1,3 +1,4 @@
+import gzip
 import os
 import pickle
 import zipfile
@@ -41,6 +42,7 @@ def changed(array, row, value):
         (both((X - 120.0) / 60), ["from -2 to 2.25", "--data-range", "--mean"]),
         (both(X / 60), ["from 0 to 4.25", "--data-range"]),
         (both(X.astype(np.uint16) * 16), ["to 4080", "--data-range"]),
+        ({**both(), "x_train_2": X}, ["x_train and x_train_2"]),
         (both(X[:12]), ["x_test", "holds no images"]),
         ({"x_train": X}, ["no images with labels", "(x_train)"]),
         ({"a": X, "b": Y, "c": Y}, ["a, b, c", "x_train"]),
@@ -134,6 +136,16 @@ def test_huge_data_is_refused_from_its_header(monkeypatch):
     Image.new("1", (300, 300)).save("photos/a/big.png")
     monkeypatch.setattr(limits, "MAX_FILE_PIXELS", 50_000)
     refused("photos", "big.png", "300x300 exceeds the limit")
+
+
+def test_keys_that_name_one_split_twice():
+    refused({"val": (X, Y), "dev": (X, Y)}, "'val', 'dev'", "once each")
+
+
+def test_a_packed_table_that_swells(monkeypatch):
+    monkeypatch.setattr(limits, "_LARGE", 1000)
+    Path("a.csv.gz").write_bytes(gzip.compress(b"0," * 10**6))
+    refused("a.csv.gz", "200 times its size")
 
 
 def test_an_endless_stream():

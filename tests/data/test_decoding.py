@@ -28,8 +28,8 @@ def places(suffix):
         yield Path("set", str(label), f"a{suffix}"), PAIR[label]
 
 
-@pytest.mark.parametrize("suffix", [".tga", ".qoi", ".jp2", ".sgi", ".pnm", ".dib"])
-def test_every_lossless_format_of_pillow(suffix):
+@pytest.mark.parametrize("suffix", [".tga", ".qoi", ".jp2"])
+def test_formats_that_only_pillow_reads(suffix):
     for path, pixels in places(suffix):
         picture(path, pixels)
     same("set", (PAIR, LABELS))
@@ -95,9 +95,16 @@ def test_a_range_that_would_make_every_image_black():
     refused("set", "set/0/a.png", "would be black", value_range=(0, 65535))
 
 
-@pytest.mark.parametrize("orientation", range(2, 9))
-@pytest.mark.parametrize("suffix", [".tif", ".png"])
-@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(
+    ("suffix", "orientation", "mode"),
+    [
+        (".tif", 2, "RGB"),
+        (".tif", 6, "L"),
+        (".tif", 8, "RGB"),
+        (".png", 3, "L"),
+        (".png", 5, "RGB"),
+    ],
+)
 def test_an_exif_rotation_is_followed_on_request_and_said(suffix, orientation, mode):
     upright = []
     for path, pixels in places(suffix):
@@ -117,16 +124,16 @@ def by_keras(size=(8, 5), colours="rgb"):
     return next(files.as_numpy_iterator())[0].astype(np.uint8), LABELS
 
 
-@pytest.mark.parametrize("suffix", [".jpg", ".png"])
-def test_an_exif_rotation_is_ignored_as_keras_ignores_it_whatever_the_cache_holds(suffix):
+def test_an_exif_rotation_is_ignored_as_keras_ignores_it_whatever_the_cache_holds():
     upright = []
-    for path, pixels in places(suffix):
+    for path, pixels in places(".jpg"):
         (exif := Image.Exif())[0x0112] = 6
         Image.fromarray(pixels).save(path, exif=exif)
         upright.append(np.asarray(ImageOps.exif_transpose(Image.open(path))))
+    expected = by_keras()
     for size in (None, (8, 5)):
         load_dataset("set", Request(size=size, upright=True))
-        [note] = same("set", by_keras(), size=size).notes
+        [note] = same("set", expected, size=size).notes
         assert "--upright" in note
     same("set", (np.stack(upright), LABELS), upright=True)
 

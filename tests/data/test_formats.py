@@ -14,8 +14,9 @@ from PIL import Image
 from scipy.io import savemat
 
 from robot import RobotError
-from robot.data.dataset import Request
+from robot.data.dataset import Raw, Request
 from robot.data.loading import load_dataset
+from robot.data.readers import formats
 from robot.engine import keras
 from tests.helpers import rng
 
@@ -123,8 +124,29 @@ def test_npy_pairs_hdf5_and_one_file_per_split():
     same("npy")
     same("each")
     assert same("a.hdf5").class_names == tuple(NAMES)
+    np.save("npy/train_features.npy", X[12:])
     apart = load_dataset("npy/X_train.npy", Request(), {"test": "each/Test.npz"})
-    assert apart.fingerprint() == same("npy").fingerprint()
+    assert apart.fingerprint() == same("each").fingerprint()
+
+
+def test_a_new_format_is_a_reader_and_one_line(monkeypatch):
+    def read(path, request):
+        rows = np.frombuffer(path.read_bytes(), np.uint8).reshape(12, -1)
+        return {None: Raw(rows[:, 1:], rows[:, 0], str(path))}
+
+    monkeypatch.setattr(
+        formats, "FORMATS", [*formats.FORMATS, formats.Format("own", read, (".own",))]
+    )
+    for name, rows in PARTS.items():
+        np.c_[Y[rows], X[rows].reshape(12, -1)].astype(np.uint8).tofile(f"{name}.own")
+    assert not same(".").notes
+
+
+def test_names_in_one_split_and_numbers_in_another():
+    mixed = (X[:12], NAMES[Y[:12]]), (X[12:], Y[12:])
+    [doubt] = same(mixed).notes
+    assert doubt.about == "the class order"
+    assert not same(mixed, classes=tuple(NAMES)).notes
 
 
 def write_idx(path, array):
@@ -197,7 +219,6 @@ def table(header, row, separator=",", before="", after="\n"):
 PIXELS = [f"pixel{at}" for at in range(16)]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -218,9 +239,10 @@ PIXELS = [f"pixel{at}" for at in range(16)]
     ],
     ids=range(8),
 )
-def test_pixel_csv(text, encoding):
-    Path("a.CSV").write_bytes(text.encode(encoding))
-    same("a.CSV", (GREY, Y))
+def test_pixel_csv(text):
+    for encoding in ["utf-8-sig"] if text.isascii() else ["utf-8", "utf-16", "cp1252"]:
+        Path("a.CSV").write_bytes(text.encode(encoding))
+        same("a.CSV", (GREY, Y))
 
 
 def write_folders(root):

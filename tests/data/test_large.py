@@ -88,7 +88,7 @@ def test_large_data_stays_8_bit_on_disk_and_reads_the_same(store, monkeypatch):
 def test_a_suite_on_disk_gives_the_figures_of_one_in_memory(monkeypatch):
     def figures(name):
         usual = {"eps": 0.1, "input_range": (0, 1), "verbose": False}
-        made = robot.fuzz(fragile_model(), blobs(), generator="pgd", out=name, **usual)
+        made = robot.fuzz(fragile_model(), blobs(), generator="fgsm", out=name, **usual)
         kept = robot.select(name, "deepgini", keep=0.5, verbose=False)
         return made.suite.tests, kept.suite.tests
 

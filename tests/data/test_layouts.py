@@ -245,6 +245,35 @@ def test_a_list_that_gives_splits_to_class_folders():
     assert not same("set").notes
 
 
+def test_a_list_beside_class_folders_counts_only_if_it_says_more():
+    in_classes("set", range(6))
+    for name, labels, expected in (
+        ("labels", 2 - Y, Y),
+        ("cameras", np.arange(6) // 3, Y),
+        ("labels", np.arange(6) // 3, np.arange(6) // 3),
+    ):
+        lines(f"set/{name}.csv", "file,a", *(f"{Y[at]}/{at}.png,{labels[at]}" for at in range(6)))
+        same("set", (X[:6], expected[:6]))
+        Path(f"set/{name}.csv").unlink()
+
+
+def test_arrays_without_a_split_beside_test_arrays_are_training_data():
+    assert load_dataset({**ALL, "x_test": X}, Request()).is_training_data
+
+
+def test_a_listed_name_must_lead_to_one_image_of_its_own():
+    flat("a", range(2))
+    flat("b", range(1))
+    for names, fault in (
+        (["0.png", "1.png"], "line 2: the image '0.png' could be a/0.png or b/0.png"),
+        (["a/0.png", "b/1.png"], "line 3: the image 'b/1.png' does not exist"),
+    ):
+        lines("list.csv", "file,label", *(f"{name},{at}" for at, name in enumerate(names)))
+        refused("list.csv", fault)
+    lines("a/list.csv", "file,label", "cats/1.png,0", "dogs/1.png,1")
+    refused("a/list.csv", "line 3", "both lead to a/1.png")
+
+
 def test_a_models_own_tables_never_supply_labels():
     for name, rows in ROWS.items():
         in_classes(f"set/{name}", rows)

@@ -12,7 +12,7 @@ from robot import RobotError
 from robot.data import named
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
-from tests.data.test_formats import X, Y, both, same
+from tests.data.test_formats import X, Y, both, same, write_idx
 
 
 @pytest.fixture
@@ -43,6 +43,14 @@ def test_downloads_once_into_the_cache_of_keras(serve):
     assert Path("keras-home/datasets/mnist.npz").read_bytes() == Path("served.npz").read_bytes()
     Path("served.npz").unlink()
     same("mnist")
+
+
+def test_fashion_mnist_has_names_for_its_classes(serve):
+    files = list(named.DOWNLOADS["fashion-mnist"])
+    for file, array in zip(files, both(X[..., 0], Y.astype(np.uint8)).values(), strict=True):
+        write_idx(file, array)
+    serve("fashion-mnist", files)
+    assert same("fashion-mnist", both(X[..., 0])).class_names[1] == "trouser"
 
 
 def test_svhn_by_md5(serve):

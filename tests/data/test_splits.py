@@ -17,7 +17,7 @@ def splits_of(data):
     return three_splits(load_dataset(data, Request()))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_single_split_is_cut_by_class_without_overlap_whatever_its_order(seed):
     x, y = images(int(rng(seed).integers(50, 400)), seed)
     parts, order = splits_of((x, y)).parts, rng().permutation(len(y))

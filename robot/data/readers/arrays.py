@@ -64,12 +64,13 @@ def read_pair(path: Path, request: Request) -> RawSplits:
     """Read a file of images or of labels together with the file beside it that has the other."""
     beside = filter(is_loose, folders.visible(path.parent))
     alike = [other for other in beside if without_role(other.name) == without_role(path.name)]
-    if len({role_of(other.name) for other in alike}) < 2:
+    partners = [other for other in alike if role_of(other.name) != role_of(path.name)]
+    if not partners:
         raise RobotError(
             f"{path} holds one array. Put its partner beside it, named alike: x_train.npy with "
             "y_train.npy, or images.npy with labels.npy."
         )
-    return read_loose(alike, request.ledger)
+    return read_loose([path, *partners], request.ledger)
 
 
 def read_loose(paths: Sequence[Path], ledger: Ledger) -> RawSplits:

@@ -115,7 +115,8 @@ def _stated_labels(table: Table, columns: list[Column], request: Request) -> lis
     names = [one.name.lower() for one in columns]
     if wanted and wanted.lower() in names:
         return [columns[names.index(wanted.lower())]]
-    if not wanted or (not request.label_column and any(c.is_named_like_labels for c in columns)):
+    has_its_own = not request.label_column and any(one.is_named_like_labels for one in columns)
+    if not wanted or has_its_own:
         return []
     if wanted.isdecimal() and 1 <= int(wanted) <= len(columns):
         return [columns[int(wanted) - 1]]
