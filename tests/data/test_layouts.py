@@ -225,6 +225,21 @@ def test_the_python_version_of_cifar_100():
     assert same("cifar", both(labels=Y // 2), outputs=20).class_names == ("ab", "c")
 
 
+def test_the_binary_version_of_cifar_100():
+    for name, rows in PARTS.items():
+        np.c_[Y[rows] // 2, Y[rows], cifar_rows(rows)].astype(np.uint8).tofile(f"{name}.bin")
+    same(".")
+    same(".", both(labels=Y // 2), label_column="coarse")
+
+
+def test_numbers_give_the_order_of_the_names_beside_them_and_each_image_keeps_its_line():
+    flat(".", range(3))
+    lines("a.csv", "file,class_name,class_id", "0.png,z,0", "1.png,y,1", "2.png,x,2")
+    split = same("a.csv", (X[:3], Y[:3])).given[None]
+    for label in range(3):
+        assert split.take(split.labels == label).place(0) == f"a.csv, line {label + 2}"
+
+
 def test_an_empty_class_folder_is_numbered_as_keras_numbers_it():
     names = np.array(["a", "c", "d"])[Y]
     in_classes("set", range(24), names)
