@@ -22,7 +22,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def amount(count: int, noun: str) -> str:
-    """`1 test`, `2,000 tests`."""
+    """Write a count with its noun, as in `1 test` or `2,000 tests`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -42,7 +42,7 @@ def list_names(names: Sequence[str]) -> str:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else all of them."""
+    """Return a sentence that offers the nearest known word, or else all of them."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(word, choices, n=1)
     if nearest:
@@ -51,14 +51,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def missing(what: str, source: str, names: Iterable[str]) -> RobotError:
-    """For a path that is not there. A bare word may be one of the `names`, misspelt."""
+    """Return the error for a missing path. A bare word may be one of the `names`, misspelt."""
     is_a_word = not Path(source).suffix and len(Path(source).parts) == 1
     hint = f" Nor is it a name: {suggest(source, names)}" if is_a_word else ""
     return RobotError(f"The {what} {source} does not exist.{hint}")
 
 
 def brief(error: BaseException, most: int = 300) -> str:
-    """A library's error on one line, without the configuration dumps that Keras appends."""
+    """Put a library's error on one line, without the configuration that Keras appends."""
     while error.__cause__ or (error.__context__ and "Exception encountered" in str(error)):
         error = error.__cause__ or error.__context__ or error
     text = re.sub(r"\x1b\[\d+m", "", str(error))
@@ -79,5 +79,5 @@ def blame(what: str, advice: str = "") -> Iterator[None]:
 
 
 def flag_of(key: str) -> str:
-    """The command-line flag of a setting."""
+    """Return the command-line flag of a setting."""
     return "--" + key.replace("_", "-")

@@ -25,12 +25,12 @@ class Doubt(str):
 
 
 def concerning(subject: str, warning: str) -> str:
-    """The warning, led by the model that it is about. A doubt stays a doubt."""
+    """Lead the warning with the model that it is about. A doubt stays a doubt."""
     text = f"{subject}: {warning}"
     return warning.reworded(text) if isinstance(warning, Doubt) else text
 
 
 def about_doubts(warnings: Iterable[str]) -> str | None:
-    """The sentence that ends a verdict if some of `warnings` are doubts."""
+    """Return the sentence that ends a verdict if some of the `warnings` are doubts."""
     topics = " and ".join(dict.fromkeys(one.about for one in warnings if isinstance(one, Doubt)))
     return f"This rests on a guess about {topics}: see the warnings." if topics else None

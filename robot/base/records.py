@@ -24,16 +24,16 @@ FORMAT_VERSION = 2
 
 
 class Record(BaseModel):
-    """Base of all options and results: immutable, hashable and strict about its keys."""
+    """Options and results are records: immutable, hashable and strict about their keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def but(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Return a copy with some fields changed."""
         return self.model_copy(update=changes)
 
     def to_json(self) -> str:
-        """ASCII, so that a byte of a file's name that is not UTF-8 survives as an escape."""
+        """Write JSON in ASCII, so that a file's name that is not UTF-8 survives as an escape."""
         return json.dumps(self.model_dump(mode="json"), indent=2) + "\n"
 
     @classmethod
@@ -81,7 +81,7 @@ def _keys(record: type[Record]) -> list[str]:
 
 
 def as_items(value: Any) -> list[Any]:
-    """A list, one value, or text with commas."""
+    """Return the items of a list, of one value, or of text with commas."""
     if value is None:
         return []
     if isinstance(value, str):
@@ -101,7 +101,7 @@ def check_format(version: object, source: object) -> None:
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """`over` laid on `base`, section by section."""
+    """Lay `over` on `base`, section by section."""
     result = dict(base)
     for key, value in over.items():
         nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)

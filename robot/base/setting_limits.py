@@ -7,15 +7,15 @@ from pydantic import BaseModel
 from robot.base.errors import RobotError
 
 MAX_DEPTH = 20
-"""Of lists and sections within each other."""
+"""Lists and sections may lie so deep within each other."""
 MAX_VALUES = 100_000
-"""In one file, with each YAML alias counted as what it stands for."""
+"""One file may hold so many values, with each YAML alias counted as what it stands for."""
 MAX_FILE_BYTES = 2**20
 MAX_FILES = 64
-"""That one configuration `extends`, in all."""
+"""One configuration may extend so many files in all."""
 
 LARGEST = 1e30
-"""Of any other number. A budget, or a cap on a number of images, may well be far out of reach."""
+"""This limits any number not in `LIMITS`. A budget may well be far out of reach."""
 LIMITS: dict[float, tuple[str, ...]] = {
     100: ("clean_ratio",),
     1000: (

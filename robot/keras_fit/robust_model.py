@@ -86,7 +86,7 @@ class RobustModel:
         return self.model(*inputs, **options)
 
     def fit(self, *arguments: Any, **options: Any) -> Any:
-        """Takes the arguments of `keras.Model.fit`, and returns its `History`.
+        """Train with the arguments of `keras.Model.fit`, and return its `History`.
 
         The training data is read once, so it must have an end. Validation is on clean images.
         """
@@ -136,7 +136,7 @@ class RobustModel:
 
 
 def _remember_training(live: Live, recipe: Recipe) -> None:
-    """So that `evaluate` leaves these images out, also once the user has saved the model."""
+    """Record the images, so that `evaluate` leaves them out even after the model is saved."""
     classifier, keys = live.classifier, live.images.keys
     classifier.record = TrainingRecord.of([keys], keys[:0], read_notes(classifier.model).record)
     classifier.threat = {"norm": recipe.norm, "eps": recipe.ball.eps}
@@ -154,7 +154,7 @@ def _check_arguments(model: Any, given: Mapping[str, Any]) -> None:
 
 
 def _training_data(given: Mapping[str, Any]) -> Any:
-    """Without the last images, which Keras sets apart for a `validation_split`."""
+    """Return the data without the last images, which Keras takes for a `validation_split`."""
     if given.get("y") is None:
         return given.get("x")
     parts = [given.get(key) for key in ("x", "y", "sample_weight")]
@@ -197,7 +197,7 @@ class _Tests:
         return Updates([])
 
     def take(self, count: int, epochs: float) -> Arrays:
-        """A batch as the model takes it, when it has trained for so many `epochs`."""
+        """Return a batch as the model takes it, when it has trained for so many `epochs`."""
         recipe, idle = self._recipe, 0
         threat = recipe.ball.scaled(recipe.radius_factor * ramp(epochs, recipe.ramp_rounds))
         rng = stream(recipe.seed, "fit", round(epochs * len(self._live.images)))

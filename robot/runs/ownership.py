@@ -57,7 +57,7 @@ def is_own_report(path: Path) -> bool:
 
 
 def check_report(path: Path, flag: str) -> None:
-    """It may take the place of an earlier report, or of an empty file."""
+    """A report may take the place of an earlier report, or of an empty file."""
     with writing(path):
         is_free = not path.exists() or (path.is_file() and not path.stat().st_size)
     if not is_free and not is_own_report(path):
@@ -93,7 +93,7 @@ class ModelFiles:
                 )
 
     def free_stem(self, stem: str) -> str:
-        """`stem`, with a number if a file of the user's has that name."""
+        """Return `stem`, with a number added if a file of the user's has that name."""
         stems = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
         return next(s for s in stems if not any(map(self._is_foreign, self._folder.glob(f"{s}.*"))))
 
@@ -132,7 +132,7 @@ class ModelFiles:
 
 
 def set_aside(path: Path) -> None:
-    """Rename it, if it exists, to `earlier-` and its name, with a number if that is taken."""
+    """Put `earlier-` before the name of the path, with a number if that name is taken."""
     marks = ("earlier" if number == 1 else f"earlier-{number}" for number in count(1))
     names = (path.with_name(f"{mark}-{path.name}") for mark in marks)
     with suppress(FileNotFoundError):
@@ -140,7 +140,7 @@ def set_aside(path: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """For callers that know the path to be robot's own."""
+    """Remove a file or a folder. The caller must know it to be robot's own."""
     with suppress(OSError):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 

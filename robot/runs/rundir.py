@@ -32,7 +32,7 @@ _ARRAY_FIELDS = [field.name for field in fields(Checkpoint) if field.name != "pr
 
 
 def latest_run(command: str = "harden") -> Path:
-    """The command's run under `runs/` that was written to last."""
+    """Find the command's run under `runs/` that was written to last."""
     found = [path.parent for path in RUNS.glob(f"*/{CONFIG}") if _is_of(command, path.parent)]
     if not found:
         raise RobotError(f"There is no run to resume under {RUNS}/. Name its folder with --out.")
@@ -50,7 +50,7 @@ def _is_of(command: str, folder: Path) -> bool:
 
 @contextmanager
 def new_run(out: Path | None) -> Iterator["RunFolder"]:
-    """An empty folder, given up again if the input turns out to be bad before any work is kept."""
+    """Claim an empty folder. It is removed if the input proves bad before any work is kept."""
     created = [] if out is None else [p for p in (out, *out.parents) if not p.exists()]
     if out is None:
         created = [] if RUNS.exists() else [RUNS]
@@ -181,7 +181,7 @@ class RunFolder:
         save_arrays(self / CHECKPOINT, header, arrays)
 
     def load_checkpoint(self, identity: Mapping[str, str]) -> Checkpoint | None:
-        """`identity` names what the run began with; it must still be the same."""
+        """Load the checkpoint, if there is one. The run's `identity` must not have changed."""
         path = self / CHECKPOINT
         if not path.exists():
             return None
@@ -195,7 +195,7 @@ class RunFolder:
             return Checkpoint(Progress.model_validate(header["progress"]), **groups)
 
     def check_claim(self, identity: Mapping[str, str]) -> dict[str, Any]:
-        """What a grid's cells rest on. Whatever is recorded already must be the same."""
+        """Return what a grid's cells rest on. Whatever is recorded already must be the same."""
         path, stored = self / CELLS / _IDENTITY, dict[str, Any](format_version=FORMAT_VERSION)
         if path.exists():
             with blame(f"{path} is damaged"):

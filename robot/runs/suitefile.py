@@ -35,10 +35,10 @@ class Origin(Record):
     eps: PositiveFloat | None = None
     split: str | None = None
     weights_sha256: str | None = None
-    """Of the model behind the predictions and scores."""
+    """The hash of the model that gave the predictions and scores."""
     data_sha256: str | None = None
     from_sample: bool = False
-    """Its seeds are from the bundled data."""
+    """Whether the seeds are from the bundled data."""
     convention: dict[str, Any] | None = None
     """How the model behind the scores was fed."""
     seconds_each: float | None = None
@@ -55,13 +55,13 @@ class SuiteFile:
 
     @classmethod
     def of(cls, suite: Suite, split: Split, origin: Origin) -> Self:
-        """From tests whose seed indices are rows of `split`."""
+        """Collect the seeds of tests whose `seed_indices` are rows of `split`."""
         used, indices = np.unique(suite.seed_indices, return_inverse=True)
         return cls(suite.from_seeds(indices), split.images(used), origin)
 
     @property
     def is_from_other_data(self) -> bool:
-        """It is known not to come from the bundled data."""
+        """Whether the suite is known not to come from the bundled data."""
         return self.seeds is not None and not self.origin.from_sample
 
     @property
@@ -73,14 +73,14 @@ class SuiteFile:
         return None if self.seeds is None else self.suite.seeds_broken
 
     def holding(self, suite: Suite) -> Self:
-        """With these tests, and only the seeds that they need."""
+        """Return a copy that has these tests, and only the seeds that they need."""
         if self.seeds is None:
             return replace(self, suite=suite)
         used, indices = np.unique(suite.seed_indices, return_inverse=True)
         return replace(self, suite=suite.from_seeds(indices), seeds=spill.take(self.seeds, used))
 
     def seed_of_each(self) -> Array | None:
-        """Row for row with the tests."""
+        """Return one seed for each test, if the suite has its seeds."""
         return None if self.seeds is None else spill.take(self.seeds, self.suite.seed_indices)
 
     def labelled_seeds(self) -> tuple[Array, Array]:
@@ -168,7 +168,7 @@ def _foreign(
 
 
 def _unclipped_scale(images: Array) -> int | None:
-    """The value of white, if a fuzzer has let its steps stray beyond 0..1 or 0..255."""
+    """Return the value of white, if a fuzzer has let its steps stray beyond 0..1 or 0..255."""
     if images.dtype.kind != "f" or not np.isfinite(images.min() + images.max()):
         return None
     white = 1 if images.max() < 32 else 255

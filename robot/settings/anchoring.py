@@ -55,7 +55,7 @@ def anchored(values: Values, folder: Path) -> Values:
 
 
 def with_short_home(values: Values) -> Values:
-    """With `~` for the user's home folder, in the settings where `anchored` restores it."""
+    """Write `~` for the user's home folder, in the settings where `anchored` restores it."""
     keys = {*_PATHS, *_CODE, "imports", "peer_models"} - {"generator", "selector"}
 
     def shortened(value: Any) -> Any:
@@ -67,7 +67,7 @@ def with_short_home(values: Values) -> Values:
 
 
 def _anchor_models(section: Values, folder: Path) -> Values:
-    """In the section `study`, and in those of its designs."""
+    """Anchor the models of the section `study`, and those of its designs."""
     section = {
         key: _anchor_models(value, folder) if isinstance(value, dict) else value
         for key, value in section.items()

@@ -15,7 +15,7 @@ _NEVER_CODE = (
 
 
 def refuse_unasked(values: Mapping[str, Any], asked: Mapping[str, Any], file: object) -> None:
-    """`values` are those that the user `asked` for, on top of those of a settings `file`."""
+    """Refuse code that the settings `file` has put into `values`, and that was not `asked` for."""
     if unasked := sorted(modules_in(values) - modules_in(asked)):
         raise RobotError(
             f"{file} would run the code in {list_names(unasked)}. If you trust that file and that "

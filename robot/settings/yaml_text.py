@@ -20,7 +20,7 @@ _TOO_DEEP = f"settings are nested more than {MAX_DEPTH} levels deep, or contain 
 
 
 class _Loader(yaml.SafeLoader):
-    """Stops at the limit on depth while it parses, before Python's own stack ends."""
+    """This loader stops at the limit on depth, before Python's own stack ends."""
 
     depth = 0
 
@@ -34,7 +34,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse_yaml(text: bytes | str, source: str, key: str = "") -> Any:
-    """A whole file, or the value of one dotted `key`."""
+    """Parse a whole file, or the value of one dotted `key`."""
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
@@ -51,7 +51,7 @@ def parse_yaml(text: bytes | str, source: str, key: str = "") -> Any:
 
 
 def parse_value(key: str, text: str) -> Any:
-    """The value in `--set key=text`. A name is taken letter for letter, `#` and `:` included."""
+    """Parse the value in `--set key=text`. A name is taken letter for letter, even a `#`."""
     is_yaml = text.strip() in ("", "~", "null") or text.lstrip().startswith(("[", "'", '"'))
     return text if _is_text(key) and not is_yaml else parse_yaml(text, f"--set {key}", key)
 
@@ -61,7 +61,7 @@ def _is_text(key: str) -> bool:
 
 
 def _as_typed(node: yaml.Node, key: str, depth: int, visits: Iterator[int]) -> yaml.Node:
-    """A copy without aliases, and without YAML 1.1's readings of `no`, `010` and `1:30`."""
+    """Copy a node without aliases, and without YAML 1.1's readings of `no`, `010` and `1:30`."""
 
     def refusal(problem: str, at: yaml.Node = node) -> yaml.MarkedYAMLError:
         return yaml.MarkedYAMLError(None, None, problem, at.start_mark)
@@ -99,7 +99,7 @@ def _as_typed(node: yaml.Node, key: str, depth: int, visits: Iterator[int]) -> y
 
 
 def nested(values: Mapping[Any, Any], by_name: bool = False, depth: int = 0) -> Values:
-    """With dotted keys unfolded, and `max-rounds` spelled `max_rounds`. Names stay as they are."""
+    """Unfold dotted keys, and spell `max-rounds` as `max_rounds`. Names stay as they are."""
     if depth > MAX_DEPTH:
         raise RobotError(f"The {_TOO_DEEP}.")
     result: Values = {}
