@@ -18,12 +18,13 @@ def main() -> None:
         classes = own.classifier.predict(images)
         for attack in (CarliniWagnerL2(), CarliniWagnerLinf()):
             scores = metrics.clever(own.classifier, images, attack.norm).scores
-            found = attack.attack(own.classifier, images, classes, np.random.default_rng(0))
-            pairs = zip(found.images[:, None], images[:, None], strict=True)
+            rng = np.random.default_rng(0)
+            found, succeeded = attack.attack(own.classifier, images, classes, rng)
+            pairs = zip(found[:, None], images[:, None], strict=True)
             distances = np.array([ald(*pair, attack.norm, relative=False) for pair in pairs], float)
-            distances[~found.succeeded] = np.inf
+            distances[~succeeded] = np.inf
             medians = f"{np.nanmedian(scores):.3g} | {np.median(distances):.3g}"
-            counts = f"{found.succeeded.sum()} | {(distances < scores).sum()}"
+            counts = f"{succeeded.sum()} | {(distances < scores).sum()}"
             print(f"| {model} | {attack.norm} | {medians} | {counts} |", flush=True)
 
 

@@ -57,7 +57,7 @@ def gained(model: Subject, changes: dict, seed: int) -> float:
     generator, corpus = corpus_of(model, "adapt", changes)
     for number in range(CYCLES):
         cycle(corpus, seed, number)
-    return float(generator.strategy.get_state()[3].sum(axis=1).mean())
+    return float(generator.get_state()[-1].sum(axis=1).mean())
 
 
 def main() -> None:

@@ -79,7 +79,7 @@ def adapt(model: str) -> None:
         suite = fuzzed(fuzzer, subject, seeds)
         failures = suite.take(suite.failing)
         labels = [len({*failures.predictions[failures.seed_indices == at]}) for at in range(32)]
-        found = 100 * (fuzzer.tally.counts > 0).mean(axis=1), labels
+        found = 100 * (fuzzer.counts > 0).mean(axis=1), labels
         learned = learned or found
         pairs = [
             (f"{np.mean(own):.1f}", lead(best, own))

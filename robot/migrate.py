@@ -25,6 +25,8 @@ RETIRED: _Values = {
     "fine_tuning.distillation": 0,
     "generators.fol-fuzz.further": 0,
     "generators.fol-fuzz.steer_by": "fol",
+    "generators.jsma.scores": "probabilities",
+    "attacks.jsma.scores": "probabilities",
 }
 """The settings that no longer exist, each with the value at which it changed nothing.
 

@@ -19,7 +19,7 @@ def curves_of(network: Network) -> dict[int, Curve]:
 
 
 def worth_tightening(network: Network, norm: str) -> list[int]:
-    """The inputs of curves and maxima, unless their intervals are exact already."""
+    """List the inputs of curves and maxima, unless their intervals are exact already."""
     nodes, depths = network.nodes, network.kernels_before()
     feeding = {at for node in nodes if not isinstance(node.operation, Affine) for at in node.inputs}
     return [
@@ -32,7 +32,7 @@ def worth_tightening(network: Network, norm: str) -> list[int]:
 def boxes_and_gaps(
     network: Network, images: Tensor, threat: Threat, known: Sequence[tuple[int, Tensor, Tensor]]
 ) -> tuple[list[tuple[Tensor, ...]], list[Tensor]]:
-    """Also, for each `known` node, how loose each neuron's bounds make what follows."""
+    """Return every node's box, and how much looseness each neuron of a `known` node causes."""
     twice = ops.repeat(images, 2, axis=0)  # oneDNN is ten times as slow on a lone image.
     boxes = propagation.intervals(network, twice, threat, known={at: ends for at, *ends in known})
     boxes = [Box(*(None if part is None else part[:1] for part in box)) for box in boxes]
@@ -71,7 +71,7 @@ def bound_margins(
     rivals: Tensor,
     labels: Tensor,
 ) -> Tensor:
-    """The better of the bounds from the pixels and from the box before the last layer."""
+    """Return the better of the bounds from the pixels and from the box before the last layer."""
     [classes] = network.nodes[network.scores].shape
     own, other = (ops.one_hot(one, classes, dtype="float32") for one in (labels, rivals))
     task = network, boxes, images, threat, network.scores, (own - other)[None]
@@ -83,7 +83,7 @@ def bound_margins(
 
 
 def usual_shares(network: Network, boxes: list[Box]) -> Tensor:
-    """CROWN's slopes for all curves, in one row."""
+    """Return CROWN's slopes for all curves, in one row."""
     pairs = (c.slopes(boxes[network.nodes[at].inputs[0]]) for at, c in curves_of(network).items())
     return ops.concatenate([ops.reshape(one, (1, -1)) for pair in pairs for one in pair.shares], 1)
 

@@ -10,16 +10,16 @@ import numpy as np
 from robot.base.errors import RobotError, brief
 from robot.base.records import Array, Tensor
 from robot.bounds import rules
-from robot.bounds.curves import CURVES
+from robot.bounds.curves import CURVES, ENDINGS, activation_of
 from robot.bounds.operations import Affine, Curve, Maximum, Operation
-from robot.bounds.predicting import Modes
+from robot.bounds.predicting import modes_in_prediction
 from robot.engine import keras, ops
 from robot.models import hub
 from robot.models.adapter import Classifier
 from robot.models.graphs import Call, NoRuleError, walk
 
 PIXELS = 0
-"""The place of the first node, which has no operation and stands for the image."""
+"""The first node has no operation, and stands for the image."""
 _PROBES = 3
 
 
@@ -27,7 +27,7 @@ class Node(NamedTuple):
     operation: Operation
     inputs: tuple[int, ...]
     shape: rules.Shape
-    """Of its output for one image."""
+    """This is the shape of its output for one image."""
     layer: Any = None
 
 
@@ -36,10 +36,10 @@ class Network:
     """Its operations read the model's weights whenever they run, so it follows training."""
 
     nodes: tuple[Node, ...]
-    """Each after those that feed it."""
+    """Each node comes after those that feed it."""
     logits: int
     scores: int
-    """What decides the class: the logits, or their sigmoids, several of which may round to 1."""
+    """This node decides the class. It is the logits, or their sigmoids, which may tie at 1."""
 
     def forward(self, images: Tensor) -> Tensor:
         values = [images]
@@ -48,7 +48,7 @@ class Network:
         return values[-1]
 
     def in_training(self, batches: Mapping[Any, Tensor]) -> "Network":
-        """With each BatchNorm layer among the keys normalising by the statistics of that batch."""
+        """Let each BatchNorm layer among the keys normalise by the statistics of its batch."""
 
         def fitted(node: Node) -> Node:
             fitted_to = node.operation.fitted_to if isinstance(node.operation, Affine) else None
@@ -59,7 +59,7 @@ class Network:
         return replace(self, nodes=tuple(map(fitted, self.nodes)))
 
     def kernels_before(self) -> list[int]:
-        """For each node, the most dense layers and convolutions on a way to it, itself included."""
+        """Count the dense layers and convolutions on the deepest way to each node, and in it."""
         depths: list[int] = []
         for operation, inputs, *_ in self.nodes:
             has_kernel = isinstance(operation, Affine) and operation.has_kernel
@@ -68,26 +68,26 @@ class Network:
 
 
 def agree(ours: Array, theirs: Array) -> bool:
-    """Whether two results of one computation differ by no more than rounding."""
+    """Say whether two results of one computation differ by no more than rounding."""
     largest = np.abs(theirs).max(initial=0.1, where=np.isfinite(theirs))
     return np.allclose(ours, theirs, rtol=0, atol=1e-3 * largest, equal_nan=True)
 
 
 def probes(shape: rules.Shape) -> Array:
-    """A few images of noise, the same at every call."""
+    """Return a few images of noise, the same at every call."""
     return np.random.default_rng(0).random((_PROBES, *shape), np.float32)
 
 
 class _Value(NamedTuple):
     node: int
     logits: int | None = None
-    """The input of the softmax or sigmoid that this comes straight from."""
+    """If the value comes straight from a softmax or sigmoid, this node is the input of that."""
     ending: Any = None
-    """That layer, if it is a softmax. `node` is then its input too."""
+    """If it comes from a softmax, this is that layer, and `node` is its input too."""
 
 
 class _Builder:
-    """Runs each new operation on a few random images, for its shape and to check it."""
+    """It runs each new operation on a few random images, for its shape and to check it."""
 
     def __init__(self, shape: rules.Shape) -> None:
         self.nodes = [Node(rules.weightless(lambda x: x), (), shape)]
@@ -100,9 +100,8 @@ class _Builder:
             alone = np.asarray(operation.forward(*(values[:2] for values in given)))
             laid_out = operation.windows(*given) if isinstance(operation, Maximum) else None
         except Exception as error:
-            raise NoRuleError(
-                f"its rule does not fit this use of it ({brief(error, 80)})"
-            ) from error
+            reason = f"its rule does not fit this use of it ({brief(error, 80)})"
+            raise NoRuleError(reason) from error
         if laid_out is not None and not np.array_equal(np.max(laid_out, axis=-1), output, True):
             raise NoRuleError("its windows are not those of its rule")
         is_by_image = output.shape[:1] == (_PROBES,) and alone.shape == output[:2].shape
@@ -120,8 +119,12 @@ class _Builder:
         return len(self.nodes) - 1
 
     def __call__(self, call: Call, values: Sequence[_Value]) -> list[_Value]:
-        inputs, name = [value.node for value in values], rules.activation_of(call)
-        steps = rules.before_activation(call, self.nodes[inputs[0]].shape)
+        inputs, (name, activator) = [value.node for value in values], activation_of(call)
+        steps: list[Operation] = []
+        if activator is not call.operation:
+            if call.kind not in rules.RULES:
+                raise NoRuleError("there is no rule for its kind")
+            steps = rules.RULES[call.kind](call, self.nodes[inputs[0]].shape)
         only_reshapes = name == "linear" and (not steps or call.kind in rules.RESHAPE)
         for value in values:
             if value.ending and not only_reshapes:
@@ -132,14 +135,15 @@ class _Builder:
             raise NoRuleError("it takes a mask")
         if name == "linear":
             return [values[0]._replace(node=inputs[0]) if only_reshapes else _Value(*inputs)]
-        if name in rules.ENDINGS:
+        if name in ENDINGS:
             return [_Value(inputs[0], inputs[0], call.operation)]
-        output = self.add(rules.activation(call, name), inputs, call.operation)
+        function = call.on if activator is call.operation else getattr(activator, "call", activator)
+        output = self.add(CURVES[name](function, activator), inputs, call.operation)
         return [_Value(output, inputs[0] if name == "sigmoid" else None)]
 
 
 def network_of(classifier: Classifier, shape: rules.Shape) -> Network:
-    """For images of this shape, with the classifier's preprocessing.
+    """Build the network for images of this shape, with the classifier's preprocessing.
 
     Raises `RobotError`, which names what `predict` does that no rule can follow.
     """
@@ -153,10 +157,8 @@ def network_of(classifier: Classifier, shape: rules.Shape) -> Network:
             f"A proof cannot see into the preprocessing ({brief(error, 80)}). Write it in "
             "keras.ops, or give it as --input-range, --mean and --std."
         ) from error
-    if (dtype := getattr(model, "inputs", None) and model.inputs[0].dtype) not in (None, "float32"):
-        raise RobotError(f"The model takes {dtype} images, and a proof assumes float32.")
     try:
-        modes = Modes(classifier, ops.convert_to_tensor(probes(shape)))
+        modes = modes_in_prediction(classifier, ops.convert_to_tensor(probes(shape)))
         start = walk(preparation, builder, [_Value(PIXELS)], (), mode=modes)
         [end] = walk(model, builder, start, tuple(preparation.outputs), mode=modes)
     except NoRuleError as error:

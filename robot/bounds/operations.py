@@ -26,7 +26,7 @@ class Box(NamedTuple):
     lower: Tensor
     upper: Tensor
     slack: Tensor | None = None
-    """The most that rounding in the operation which gave these values can have moved them, plus
+    """It bounds how far rounding in the operation that gave these values has moved them, plus
     what one pass of bounds through it, in either direction, can lose for a coefficient of 1."""
 
     @property
@@ -41,7 +41,7 @@ class Box(NamedTuple):
 
 
 def dot(coefficients: Tensor, values: Tensor) -> Tensor:
-    """Shape (n, S), from (n, S, ...) and values that are the same for all S: (n, 1, ...)."""
+    """Multiply coefficients (n, S, ...) by values (n, 1, ...), and sum to shape (n, S)."""
     count, size = ops.shape(coefficients)[0], math.prod(coefficients.shape[2:])
     rows = ops.reshape(coefficients, (count, -1, size))
     if values.shape[1] != 1:  # Each has its own, once their slopes are optimised.
@@ -50,7 +50,7 @@ def dot(coefficients: Tensor, values: Tensor) -> Tensor:
 
 
 def charge(coefficients: Tensor, slack: Tensor, values: Tensor = 0.0) -> Tensor:
-    """At least |coefficients| . slack, plus the error of their `dot` with the `values`."""
+    """Return at least |coefficients| . slack, plus the error of their `dot` with the `values`."""
     errors = slack + lost_in_dot(slack + ops.abs(values), coefficients.shape[2:])
     return dot(ops.abs(coefficients), errors[:, None])
 
@@ -58,7 +58,7 @@ def charge(coefficients: Tensor, slack: Tensor, values: Tensor = 0.0) -> Tensor:
 def _transposed(
     linear: Callable[..., Tensor], inputs: Sequence[Box], coefficients: Tensor
 ) -> list[Tensor]:
-    """Coefficients for the inputs of a linear function. Its gradient is its transpose."""
+    """Carry coefficients to the inputs of a linear function. Its gradient is its transpose."""
     count, shapes = ops.shape(coefficients)[0], [tuple(box.lower.shape[1:]) for box in inputs]
     rows = ops.reshape(coefficients, (-1, *coefficients.shape[2:]))
     anywhere = [ops.zeros((ops.shape(rows)[0], *shape), "float32") for shape in shapes]
@@ -67,7 +67,7 @@ def _transposed(
 
 
 def _longest_sums(linear: Callable[..., Tensor], inputs: Sequence[Tensor]) -> tuple[int, int]:
-    """The most terms in a sum of a linear function whose weights are 1, and of its transpose."""
+    """Count the terms in the longest sum of a function with weights 1, and of its transpose."""
     ones = [ops.ones_like(one) for one in inputs]
     counts = linear(*ones)
     backwards = engine.current().pull_back(linear, ones, ops.ones_like(counts))
@@ -93,15 +93,15 @@ class Affine:
     is_one_to_one: bool = False
     """Each output follows at most one input, and no two follow the same."""
     fitted_to: Callable[[Tensor], "Affine"] | None = None
-    """For BatchNorm: the operation as it is in training, on this batch."""
+    """For BatchNorm, it gives the operation as it is in training on a batch."""
     roundings: int = 0
-    """Of one term, in the model and in one pass of the bounds together. A rule gives those that
-    `counted` cannot see: the terms of an average, and the steps that compute a weight."""
+    """One term is rounded so often, in the model and in one pass of the bounds together. A rule
+    gives what `counted` cannot see: the terms of an average, and the steps behind a weight."""
     magnitudes: Callable[..., Tensor] | None = None
-    """From the magnitudes of the inputs, if the model's terms are larger than |W||x| + |bias|."""
+    """If the model's terms exceed |W||x| + |bias|, this gives their size from that of x."""
 
     def counted(self, inputs: Sequence[Tensor]) -> "Affine":
-        """With the lengths of its sums for inputs of these shapes, whatever its weights become."""
+        """Add the lengths of its sums for inputs of these shapes, whatever its weights become."""
         forwards, backwards = _longest_sums(functools.partial(self.linear, ops.ones_like), inputs)
         return replace(self, roundings=self.roundings + forwards + max(forwards, backwards))
 
@@ -134,12 +134,12 @@ class Affine:
 
 
 class Slopes(NamedTuple):
-    """For the line under a curve, and then for the line over it, the slopes worth trying."""
+    """The slopes worth trying. Each pair is for the line under a curve and the line over it."""
 
     least: tuple[Tensor, Tensor]
     range: tuple[Tensor, Tensor]
     shares: tuple[Tensor, Tensor]
-    """How far along its range each slope lies, from 0 to 1."""
+    """They say how far along its range each slope lies, from 0 to 1."""
 
     def chosen(self) -> list[Tensor]:
         return [least + share * span for least, span, share in zip(*self, strict=True)]
@@ -156,15 +156,15 @@ class Curve:
 
     forward: Callable[[Tensor], Tensor]
     turning_points: Callable[[Tensor, Tensor, Tensor], Sequence[Tensor | float]]
-    """From l, u and k: every x, apart from l and u, at which f(x) - kx may be least or greatest."""
+    """Given l, u and k, it lists each other x at which f(x) - kx may be least or greatest."""
     is_rising: bool = True
     scale: float = 0.0
     """If it is approximated, its error shrinks with its value only down to a value of this size."""
     missed: Callable[[Tensor, Tensor], Tensor] | None = None
-    """From l and u: by how much the true extremes may exceed those at the `turning_points`."""
+    """Given l and u, it says how far the true extremes may exceed those at `turning_points`."""
 
     def _offsets(self, box: Box, slope: Tensor) -> Box:
-        """The range of f(x) - slope * x."""
+        """Return the range of f(x) - slope * x."""
         lower, upper, _ = box
         inside = self.turning_points(lower, upper, ops.stop_gradient(slope))
         points = [lower, upper, *(ops.minimum(ops.maximum(lower, x), upper) for x in inside)]
@@ -205,7 +205,7 @@ class Curve:
         return Slopes(least, spans, (under, over))
 
     def gap(self, box: Box) -> Tensor:
-        """Between its two lines, at the middle of the interval."""
+        """Return the distance between its two lines at the middle of the interval."""
         under, over = self.slopes(box).chosen()
         offsets = self._offsets(box, over).upper - self._offsets(box, under).lower
         return offsets + (over - under) * (box.lower + box.upper) / 2
@@ -243,9 +243,9 @@ class Maximum:
 
     forward: Callable[..., Tensor]
     windows: Callable[..., Tensor]
-    """A linear function, which lays the values of each window along a new last axis."""
+    """This linear function lays the values of each window along a new last axis."""
     overlap: int = 0
-    """The most windows that hold one value."""
+    """At most this many windows hold one value."""
 
     def counted(self, inputs: Sequence[Tensor]) -> "Maximum":
         return replace(self, overlap=_longest_sums(self.windows, inputs)[1])

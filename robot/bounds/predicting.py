@@ -1,4 +1,4 @@
-"""Whether `predict` computes what the model's graph says, and in which mode it calls each layer.
+"""Check that `predict` computes what the graph says, and find the mode of each layer in it.
 
 Keras settles a layer's `training` from its arguments, its default, and the layers that ran before
 it. So the mode is not worked out here: the model is called as `predict` calls it, and watched.
@@ -15,7 +15,7 @@ from robot.base.records import Tensor
 from robot.engine import keras
 from robot.engine.keras_internals import all_layers
 from robot.models.adapter import Classifier
-from robot.models.graphs import NoRuleError, has_own_graph, is_own
+from robot.models.graphs import Mode, NoRuleError, has_own_graph, is_own
 from robot.models.outputs import call_model, takes_training
 from robot.models.tracing import overriding
 
@@ -25,33 +25,32 @@ _AROUND_THE_MODEL = (
 _LIBRARIES = ("keras.", "keras_hub.", "tensorflow.")
 
 
-class Modes:
-    """The values of `training` that each layer gets in a prediction on these images.
+def modes_in_prediction(classifier: Classifier, images: Tensor) -> Mode:
+    """Note the value of `training` that each layer gets in a prediction on these images.
 
     Raises `RobotError` or `NoRuleError` if the prediction does anything that the graph hides.
     """
+    _check_predicts_plainly(classifier.model)
+    seen: dict[Any, set[Any]] = defaultdict(set)
+    for layer, given in _calls_in_prediction(classifier, images):
+        if reason := next(_hidden_from_the_graph(layer, given), None):
+            raise NoRuleError(reason, layer)
+        seen[layer].add(given.get("training"))
 
-    def __init__(self, classifier: Classifier, images: Tensor) -> None:
-        _check_predicts_plainly(classifier.model)
-        self._seen: dict[Any, set[Any]] = defaultdict(set)
-        for layer, given in _calls_in_prediction(classifier, images):
-            if reason := next(_hidden_from_the_graph(layer, given), None):
-                raise NoRuleError(reason, layer)
-            self._seen[layer].add(given.get("training"))
-
-    def __call__(self, operation: Any) -> dict[str, Any]:
-        """The option with which to follow a layer's `call`."""
+    def mode(operation: Any) -> dict[str, Any]:
         if not takes_training(operation):
             return {}
         if not is_own(operation):  # To Keras' own layers, None and False are the same.
             return {"training": False}
-        if len(modes := self._seen[operation]) != 1:
+        if len(modes := seen[operation]) != 1:
             raise NoRuleError("predict does not call it with one value of `training`", operation)
         return {"training": next(iter(modes))}
 
+    return mode
+
 
 def _replaced_methods(layer: Any) -> set[str]:
-    """Those of Keras' that the user has replaced, in a class or on the object itself."""
+    """Name the methods of Keras' that the user has replaced, in a class or on the object itself."""
     classes = type(layer).__mro__
     stock = [kind for kind in classes if kind.__module__.startswith(_LIBRARIES)]
     own = [kind for kind in classes if kind not in stock and kind is not object]
@@ -74,7 +73,7 @@ def _check_predicts_plainly(model: Any) -> None:
 def _calls_in_prediction(
     classifier: Classifier, images: Tensor
 ) -> list[tuple[Any, dict[str, Any]]]:
-    """Each layer, before those that hold it, with the arguments that reached its `call`."""
+    """List each layer, before those that hold it, with the arguments that reached its `call`."""
     model, usual, calls = classifier.model, keras.Operation.__call__, []
 
     def watched(operation: Any, *arguments: Any, **options: Any) -> Any:
@@ -93,7 +92,7 @@ def _calls_in_prediction(
 
 
 def _hidden_from_the_graph(layer: Any, given: dict[str, Any]) -> Iterator[str]:
-    """Reasons why a layer computes something else than its graph, its rule or its `call` says."""
+    """Yield the ways in which a layer departs from what its graph, rule or `call` says."""
     for name in sorted(_replaced_methods(layer)):
         # A subclass is traced, methods and all, unless it is read from its graph.
         is_traced = name not in vars(layer) and not has_own_graph(layer)

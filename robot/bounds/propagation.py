@@ -22,7 +22,7 @@ def intervals(
     rounds: bool = True,
     known: Mapping[int, Sequence[Tensor]] | None = None,
 ) -> list[Box]:
-    """A box for each node, over the ball around each image, cut by the pixel range.
+    """Return a box for each node, over the ball around each image, cut by the pixel range.
 
     This is interval bound propagation (Gowal et al., 2018). `known` holds lower and upper bounds
     that other means have found for some nodes. Without `rounds`, nothing is allowed for rounding.
@@ -30,12 +30,12 @@ def intervals(
     radius = _radius(threat) + _PIXEL_ROUNDING
     slack = ops.zeros_like(images) if rounds else None
     boxes = [Box(ops.maximum(images - radius, 0.0), ops.minimum(images + radius, 1.0), slack)]
-    # Under L2, up to the first kernel: a value at the image, its squared gradient, its error.
+    # Under L2, each node up to the first kernel has a value, a squared gradient and an error.
     exact = {PIXELS: (images, ops.ones_like(images[:1]), ops.zeros_like(images))}
     for at, (operation, inputs, *_) in enumerate(network.nodes[1:], start=1):
         box = operation.interval([boxes[one] for one in inputs], rounds)
-        is_simple = isinstance(operation, Affine) and len(inputs) == 1 and inputs[0] in exact
-        if threat.norm == "l2" and is_simple and isinstance(operation, Affine):
+        follows_exact = len(inputs) == 1 and inputs[0] in exact
+        if threat.norm == "l2" and follows_exact and isinstance(operation, Affine):
             value, squares, error = exact[inputs[0]]
             value, squares = operation.forward(value), operation.linear(_square, squares) + 1e-30
             error = operation.linear(ops.abs, error) + (0.0 if box.slack is None else box.slack)
@@ -77,7 +77,7 @@ def lower_bounds(
     stop: int = PIXELS,
     shares: Mapping[int, tuple[Tensor, Tensor]] | None = None,
 ) -> Tensor:
-    """Shape (n, S): the least of `coefficients` (n, S, ...) times the node `start`, over the balls.
+    """Bound `coefficients` (n, S, ...) times the node `start` from below, with shape (n, S).
 
     This is CROWN (Zhang et al., 2018): each operation in turn, from the last, is replaced by linear
     bounds on its inputs. At the node `stop` and before it, the boxes end that. `shares` are the
@@ -119,7 +119,7 @@ def _least_in_box(coefficients: Tensor, box: Box, rounds: bool) -> Tensor:
 
 
 def _least_in_ball(coefficients: Tensor, images: Tensor, threat: Threat, rounds: bool) -> Tensor:
-    """The least a . (x + d) for |d| <= eps and x + d in [0, 1], from below, by duality.
+    """Bound a . (x + d) from below by duality, for |d| <= eps and x + d in [0, 1].
 
     For any t > 0, and d = -t a cut by the pixel range, a . d + (|d|^2 - eps^2) / 2t is no larger.
     It is equal when |d| = eps, which a few steps on t approach.
@@ -143,15 +143,8 @@ def _least_in_ball(coefficients: Tensor, images: Tensor, threat: Threat, rounds:
     return least - lost(size, terms)
 
 
-def class_differences(labels: Tensor, classes: int) -> Tensor:
-    """Shape (n, classes, classes): the coefficients of z[label] - z[k], for each class k."""
-    return ops.one_hot(labels, classes, dtype="float32")[:, None] - ops.eye(
-        classes, dtype="float32"
-    )
-
-
 def last_kernel_input(network: Network) -> int:
-    """The node that feeds the last dense layer or convolution."""
+    """Find the node that feeds the last dense layer or convolution."""
     depths = network.kernels_before()
     return network.nodes[depths.index(depths[-1])].inputs[0] if depths[-1] else PIXELS
 
@@ -159,9 +152,10 @@ def last_kernel_input(network: Network) -> int:
 def margins_by_intervals(
     network: Network, images: Tensor, labels: Tensor, threat: Threat, for_training: bool = False
 ) -> Tensor:
-    """Shape (n, classes): lower bounds on z[label] - z[k], with the last layer folded into them."""
+    """Bound z[label] - z[k] from below, with the last layer folded in. Shape (n, classes)."""
     boxes = intervals(network, images, threat, rounds=not for_training)
     start = network.logits if for_training else network.scores
-    differences = class_differences(labels, *network.nodes[start].shape)
-    stop = last_kernel_input(network)
+    [classes], stop = network.nodes[start].shape, last_kernel_input(network)
+    own = ops.one_hot(labels, classes, dtype="float32")[:, None]
+    differences = own - ops.eye(classes, dtype="float32")
     return lower_bounds(network, boxes, images, threat, start, differences, stop)

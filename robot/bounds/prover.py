@@ -22,7 +22,7 @@ from robot.models.adapter import Classifier
 from robot.threats.balls import Threat
 
 LEAST_MARGIN = 1e-4
-"""Enough for a softmax in float32 to keep the classes apart."""
+"""This is enough for a softmax in float32 to keep the classes apart."""
 _LEAST_GAP = 1e-4
 """A neuron whose two lines lie closer together is not bounded again."""
 _VALUES_PER_BLOCK, _VALUES_PER_BATCH = 1_000_000, 20_000_000
@@ -39,9 +39,9 @@ class Relaxation(NamedTuple):
     threat: Threat
     boxes: list[Box]
     margins: Array
-    """Against each class. Infinite for the image's own."""
+    """It holds the margin against each class, which is infinite for the image's own."""
     is_complete: bool
-    """Whether every undecided neuron was bounded again."""
+    """It says whether every undecided neuron was bounded again."""
 
     @property
     def margin(self) -> float:
@@ -49,16 +49,14 @@ class Relaxation(NamedTuple):
 
 
 class Prover:
-    """Bounds whatever weights the classifier holds at the time."""
+    """It bounds whatever weights the classifier holds at the time."""
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
         self.classifier, self.network = classifier, network_of(classifier, shape)
         self._compiler, noise = engine.Compiler(), probes(shape)
         check_full_precision()
-        _check_same(
-            np.asarray(self.network.forward(engine.ops.array(noise))),
-            self._compiler(_logits, classifier, noise),
-        )
+        ours = np.asarray(self.network.forward(engine.ops.array(noise)))
+        _check_same(ours, self._compiler(_logits, classifier, noise))
         sizes = [math.prod(node.shape) for node in self.network.nodes]
         self.bytes_per_image, self._classes = 12 * sum(sizes), sizes[-1]
         self._block = 1 << min(max(_VALUES_PER_BLOCK // max(sizes), 16), 256).bit_length() - 1
@@ -66,7 +64,7 @@ class Prover:
         self._batch = int(np.clip(_VALUES_PER_BATCH // (folded + sum(sizes)), 2, 256))
 
     def clock(self) -> float:
-        """Seconds that leave out its compiling, which would use up a short budget."""
+        """Read a clock that leaves out compiling, which would use up a short budget."""
         return time.perf_counter() - self._compiler.compile_seconds
 
     def _run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
@@ -76,7 +74,7 @@ class Prover:
         return results
 
     def by_intervals(self, images: Array, labels: Array, threat: Threat) -> Array:
-        """A bound on the margin of each image.
+        """Bound the margin of each image from below.
 
         Raises `RobotError` if the network that is bounded gives other logits than the model.
         """
@@ -113,30 +111,25 @@ class Prover:
             is_complete &= len(neurons := undecided[:most]) == len(undecided)
             if len(neurons):
                 signs = np.repeat(np.array([1, -1], np.float32), len(neurons))
-                least = self._least(boxes, images, threat, at, np.tile(neurons, 2), signs)
+                task = boxes[: at + 1], images, threat, at
+                least = self._least(crown.bound_neurons, task, np.tile(neurons, 2), signs)
                 known[at].reshape(2, -1)[:, neurons] = -least.reshape(2, -1)
                 boxes, gaps = boxes_so_far()
-        classes = np.arange(self._classes)
-        margins = self._least(boxes, images, threat, None, classes, np.full_like(classes, label))
+        rivals, labels = np.arange(self._classes), np.full(self._classes, label)
+        margins = self._least(crown.bound_margins, (boxes, images, threat, None), rivals, labels)
         margins = _against_rivals(margins[None], [label])[0]
         return Relaxation(image, label, threat, boxes, margins, is_complete)
 
-    def _least(
-        self, boxes: list[Box], images: Array, threat: Threat, at: int | None, *columns: Array
-    ) -> Array:
-        """Of signed neurons of the node `at`, or else of the margins against some classes."""
-        kernel, needed = (
-            (crown.bound_margins, boxes) if at is None else (crown.bound_neurons, boxes[: at + 1])
-        )
+    def _least(self, kernel: Callable[..., Any], task: tuple[Any, ...], *columns: Array) -> Array:
+        """Run a kernel of `crown` on blocks of the columns, and join its lower bounds."""
         parts = [
-            np.asarray(self._run(kernel, needed, images, threat, at, *(c[rows] for c in columns)))
-            [:count]
+            np.asarray(self._run(kernel, *task, *(one[rows] for one in columns)))[:count]
             for rows, count in _blocks(len(columns[0]), self._block)
-        ]  # fmt: skip
+        ]
         return _finite(np.concatenate(parts))
 
     def by_slopes(self, relaxation: Relaxation) -> float:
-        """CROWN's margin, raised by Adam on the slopes of its lines (Xu et al., 2021).
+        """Raise CROWN's margin by Adam on the slopes of its lines (Xu et al., 2021).
 
         Each rival class gets its own slopes. Unlike in alpha-CROWN, the bounds on the neurons stay
         as CROWN left them. It stops once the image is proved, or plainly will not be.
@@ -156,7 +149,7 @@ class Prover:
     def with_best_slopes(
         self, relaxation: Relaxation, rivals: Array, enough: float = LEAST_MARGIN
     ) -> Array:
-        """The margins against a few `rivals`, optimised until they are `enough`."""
+        """Optimise the margins against a few `rivals` until they are `enough`."""
         image, label, threat, boxes, margins, _ = relaxation
         count, rivals = len(rivals), rivals[batching.padded(0, len(rivals), _RIVALS_AT_ONCE)]
         shares = np.repeat(np.asarray(self._run(crown.usual_shares, boxes)), len(rivals), axis=0)
@@ -179,7 +172,7 @@ class Prover:
 
 
 def _blocks(count: int, size: int) -> Iterator[tuple[slice | Array, int]]:
-    """The rows of each, padded to a size that the engine likes, and how many of them count."""
+    """Yield each block's rows, padded to a size that the engine likes, and how many count."""
     for start in range(0, count, size):
         stop = min(start + size, count)
         yield batching.padded(start, stop, size), stop - start

@@ -15,17 +15,17 @@ from robot.engine import ops
 
 _UNIT = 2.0**-24
 FEW = 16
-"""More than the roundings of one step beside those of its sums, such as a bias or a midpoint."""
+"""One step has fewer roundings than this beside those of its sums, as for a bias or a midpoint."""
 APPROXIMATION = 2.0**-17
-"""Twice the error allowed to an engine's exponential, tanh or erf: the model's and the bounds'."""
+"""An engine's exponential, tanh or erf may err by half of this, in the model and in the bounds."""
 LARGEST = 2.0**64
 """A bound beyond this counts as overflowed, which limits what an underflow can cost."""
 UNDERFLOW = 2.0**-126 * LARGEST
-"""The most that a product loses when it, or one of its factors, is flushed to zero."""
+"""A product loses at most this when it, or one of its factors, is flushed to zero."""
 
 
 def lost(roundings: int, magnitudes: Tensor) -> Tensor:
-    """The most that so many roundings, and a `FEW` more, cost terms whose `magnitudes` sum to this.
+    """Bound what so many roundings, and a `FEW` more, cost terms of these summed `magnitudes`.
 
     The factor is ku / (1 - 2ku), since the magnitudes were summed in float32 too.
     """
@@ -35,12 +35,12 @@ def lost(roundings: int, magnitudes: Tensor) -> Tensor:
 
 
 def lost_in_dot(values: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """What each of the values may lose, for a coefficient of 1, in a sum over this whole shape."""
+    """Bound what each value may lose, for a coefficient of 1, in a sum over this whole shape."""
     return lost(math.prod(shape), ops.abs(values))
 
 
 def rounded_down(total: Tensor) -> Tensor:
-    """At most the exact result of the one addition that gave the `total`."""
+    """Return at most the exact result of the one addition that gave the `total`."""
     return total - 4 * _UNIT * ops.abs(total)
 
 

@@ -1,4 +1,4 @@
-"""For each Keras layer and operation, the bounded operations that compute the same."""
+"""Rules that spell each Keras layer and operation as bounded operations that compute the same."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from robot.base.records import Tensor
-from robot.bounds import pooling
-from robot.bounds.curves import CURVES, piecewise_linear
+from robot.bounds.curves import piecewise_linear
 from robot.bounds.operations import Affine, Maximum, Operation
 from robot.engine import keras, ops
 from robot.engine.resampling import Resampling
@@ -17,22 +16,19 @@ from robot.models.graphs import Call, NoRuleError
 from robot.models.tracing import tuned_convolutions
 
 Shape: TypeAlias = tuple[int, ...]
-"""Of one image's values, as it enters the layer."""
+"""It is the shape of one image's values as they enter a layer."""
 _Rule: TypeAlias = Callable[[Call, Shape], list[Operation]]
 
-ENDINGS = ("softmax", "logsoftmax")
-"""They keep the order of the classes, so a model that ends in one is bounded without it."""
-_ACTIVATIONS = (*CURVES, *ENDINGS)
-_DO_NOTHING = (
+DO_NOTHING = (
     "Activation", "Identity", "ActivityRegularization", "Dropout", "SpatialDropout2D",
     "AlphaDropout", "GaussianDropout", "GaussianNoise", "RandomFlip", "RandomRotation",
     "RandomZoom", "RandomTranslation", "RandomContrast", "RandomBrightness", "RandomShear",
 )  # fmt: skip
 RESHAPE = ("Flatten", "Reshape", "Squeeze", "ExpandDims")
-_MOVE = (*RESHAPE, "Permute", "Transpose", "Flip", "ZeroPadding2D", "Cropping2D")
+MOVE = (*RESHAPE, "Permute", "Transpose", "Flip", "ZeroPadding2D", "Cropping2D")
 _GATHER_OR_ADD = ("Concatenate", "Stack", "GetItem", "Pad", "Sum")
 _DERIVED = 32
-"""Roundings for a weight that is computed, as by a square root, in the model and here apart."""
+"""A weight that is computed, as by a square root, is charged so many roundings."""
 
 
 def scaling(factor: Callable[[], Any], shift: Callable[[], Any] | None = None) -> Affine:
@@ -50,6 +46,45 @@ def weightless(function: Callable[..., Tensor], is_one_to_one: bool = False) -> 
 
 def _averaging(call: Call, terms: int) -> list[Operation]:
     return [replace(weightless(call.on), roundings=2 * terms)]
+
+
+def _max_pooling(call: Call, shape: Shape) -> list[Operation]:
+    pool = call.operation
+    sizes = np.broadcast_to(pool.pool_size, 2).tolist()
+    strides = np.broadcast_to(pool.strides or sizes, 2).tolist()
+    axes = (2, 3) if _has_channels_first(pool) else (1, 2)
+
+    def along(x: Tensor, axis: int, size: int, stride: int) -> Tensor:
+        """Padding repeats the edge, which is in the window anyway."""
+        length = x.shape[axis]
+        count = math.ceil((length if pool.padding == "same" else length - size + 1) / stride)
+        extra = max((count - 1) * stride + size - length, 0)
+
+        def cut(*place: int | None) -> Tensor:
+            return x[(slice(None),) * axis + (slice(*place),)]
+
+        if extra:
+            edges = [cut(1)] * (extra // 2), [cut(-1, None)] * (extra - extra // 2)
+            x = ops.concatenate([*edges[0], x, *edges[1]], axis)
+        if size == stride:
+            split = (-1, *x.shape[1:axis], count, size, *x.shape[axis + 1 :])
+            return ops.moveaxis(ops.reshape(cut(count * size), split), axis + 1, -1)
+        return ops.stack([cut(at, at + (count - 1) * stride + 1, stride) for at in range(size)], -1)
+
+    def windows(x: Tensor) -> Tensor:
+        for axis, size, stride in zip(axes, sizes, strides, strict=True):
+            x = along(x, axis, size, stride)
+        return ops.reshape(x, (-1, *x.shape[1:4], math.prod(x.shape[4:])))
+
+    return [Maximum(call.on, windows)]
+
+
+def _global_max_pooling(call: Call, shape: Shape) -> list[Operation]:
+    def windows(x: Tensor) -> Tensor:
+        planes = x if _has_channels_first(call.operation) else ops.transpose(x, (0, 3, 1, 2))
+        return ops.reshape(planes, (-1, *call.on(x).shape[1:], math.prod(planes.shape[2:])))
+
+    return [Maximum(call.on, windows)]
 
 
 def _mean(call: Call, shape: Shape) -> list[Operation]:
@@ -85,9 +120,8 @@ def _has_channels_first(layer: Any) -> bool:
 
 
 def _convolution(call: Call, shape: Shape) -> list[Operation]:
-    return [
-        _with_kernel(call.operation, lambda x, kernel: call.operation.convolution_op(x, kernel))
-    ]
+    layer = call.operation  # Its method is looked up late, since tracing puts a faster one there.
+    return [_with_kernel(layer, lambda x, kernel: layer.convolution_op(x, kernel))]
 
 
 def _depthwise(call: Call, shape: Shape) -> list[Operation]:
@@ -112,9 +146,8 @@ def _batch_normalisation(call: Call, shape: Shape) -> list[Operation]:
 
     def by(mean: Any, variance: Any) -> Affine:
         def factor() -> Tensor:
-            return ops.multiply(
-                layer.gamma if layer.scale else 1.0, ops.rsqrt(variance + layer.epsilon)
-            )
+            gamma = layer.gamma if layer.scale else 1.0
+            return ops.multiply(gamma, ops.rsqrt(variance + layer.epsilon))
 
         def shift() -> Tensor:
             return ops.subtract(layer.beta if layer.center else 0.0, ops.multiply(mean, factor()))
@@ -142,30 +175,43 @@ def _normalisation(call: Call, shape: Shape) -> list[Operation]:
 
 
 def _operands(call: Call) -> list[Any]:
-    if _is_layer(call):
+    if isinstance(call.operation, keras.layers.Layer):
         return list(keras.tree.flatten(call.arguments or call.options["inputs"]))
     return [*call.arguments, *call.options.values()]
 
 
-def _arithmetic(call: Call, shape: Shape) -> list[Operation]:
-    """Sums of values that depend on the image, and any of the four operations with a constant."""
-    operands = _operands(call)
-    constants = [one for one in operands if not isinstance(one, keras.KerasTensor)]
-    if not constants and call.kind in ("Add", "Average"):
-        return _averaging(call, len(operands))
-    if not constants and call.kind == "Subtract":
-        return [Affine(lambda change, a, b: a + change(_floats(-1)) * b)]
+def _constants(call: Call) -> list[Any]:
+    return [one for one in _operands(call) if not isinstance(one, keras.KerasTensor)]
+
+
+def constant_operand(call: Call) -> tuple[Any, bool]:
+    """Return the constant among the two operands of the call, and whether it comes first."""
+    operands, constants = _operands(call), _constants(call)
     comes_first = bool(constants) and constants[0] is operands[0]
     if len(operands) != 2 or not constants or (comes_first and "Divide" in call.kind):
         raise NoRuleError("it multiplies or divides by a value that depends on the image")
-    [constant], sign = constants, -1 if comes_first else 1
+    return constants[0], comes_first
+
+
+def _arithmetic(call: Call, shape: Shape) -> list[Operation]:
+    """Add or subtract values that depend on the image, or combine one with a constant."""
+    if not _constants(call) and call.kind == "Add":
+        return _averaging(call, len(_operands(call)))
+    if not _constants(call) and call.kind == "Subtract":
+        return [Affine(lambda change, a, b: a + change(_floats(-1)) * b)]
+    constant, comes_first = constant_operand(call)
     if call.kind == "Add":
         return [scaling(lambda: 1, lambda: constant)]
     if call.kind == "Subtract":
+        sign = -1 if comes_first else 1
         return [scaling(lambda: sign, lambda: -sign * _floats(constant))]
-    if call.kind == "Average":
-        raise NoRuleError("it averages with a constant")
     return [scaling(lambda: constant if call.kind == "Multiply" else 1 / _floats(constant))]
+
+
+def _average(call: Call, shape: Shape) -> list[Operation]:
+    if _constants(call) or not isinstance(call.operation, keras.layers.Layer):
+        raise NoRuleError("it is no plain average of branches")
+    return _averaging(call, len(_operands(call)))
 
 
 def _product(call: Call, shape: Shape) -> list[Operation]:
@@ -195,7 +241,7 @@ def _resizing(call: Call, shape: Shape) -> list[Operation]:
 
 
 def _maximum(call: Call, shape: Shape) -> list[Operation]:
-    if limits := [one for one in _operands(call) if not isinstance(one, keras.KerasTensor)]:
+    if limits := _constants(call):
         return _clipping(call, limits)
     if call.kind == "Minimum":
         raise NoRuleError("it takes the least of several branches")
@@ -208,10 +254,6 @@ def _clipping(call: Call, limits: Sequence[Any]) -> list[Operation]:
     return [piecewise_linear(call.on, *limits)]
 
 
-def _prelu(call: Call, shape: Shape) -> list[Operation]:
-    return [piecewise_linear(call.on, 0, is_rising=False)]
-
-
 def _cast(call: Call, shape: Shape) -> list[Operation]:
     if call.operation.dtype not in (None, "float32"):
         raise NoRuleError(f"it rounds to {call.operation.dtype}")
@@ -222,69 +264,27 @@ RULES: dict[str, _Rule] = {
     "Dense": lambda call, _: [_with_kernel(call.operation, ops.matmul)],
     "Matmul": _product,
     "Conv2D": _convolution,
-    "DepthwiseConv2D": _depthwise,
-    "SeparableConv2D": _depthwise,
+    **dict.fromkeys(("DepthwiseConv2D", "SeparableConv2D"), _depthwise),
     "BatchNormalization": _batch_normalisation,
     "Normalization": _normalisation,
     "Rescaling": lambda call, _: [
         scaling(lambda: call.operation.scale, lambda: call.operation.offset)
     ],
     "Negative": lambda *_: [scaling(lambda: -1)],
-    "MaxPooling2D": pooling.max_pooling,
-    "GlobalMaxPooling2D": pooling.global_max_pooling,
+    "MaxPooling2D": _max_pooling,
+    "GlobalMaxPooling2D": _global_max_pooling,
     "Maximum": _maximum,
     "Minimum": _maximum,
     "Clip": lambda call, _: _clipping(call, (call.operation.x_min, call.operation.x_max)),
-    "PReLU": _prelu,
-    "Cast": _cast,
-    "ConvertToTensor": _cast,
+    "Average": _average,
+    **dict.fromkeys(("Cast", "ConvertToTensor"), _cast),
     **dict.fromkeys(("Add", "Subtract", "Multiply", "Divide", "TrueDivide"), _arithmetic),
     **dict.fromkeys(("Resizing", "Resize", "UpSampling2D", "CenterCrop", "RandomCrop"), _resizing),
-    **dict.fromkeys(_MOVE, lambda call, _: [weightless(call.on, is_one_to_one=True)]),
+    **dict.fromkeys(MOVE, lambda call, _: [weightless(call.on, is_one_to_one=True)]),
     **dict.fromkeys(_GATHER_OR_ADD, lambda call, _: [weightless(call.on)]),
     **dict.fromkeys(("Mean", "GlobalAveragePooling2D", "GlobalAveragePooling1D"), _mean),
     **dict.fromkeys(("AveragePooling2D", "AveragePool"), _average_pooling),
-    **dict.fromkeys(_DO_NOTHING, lambda *_: []),
+    **dict.fromkeys(DO_NOTHING, lambda *_: []),
 }
-"""By class name. The activation that a layer ends in is a step of its own."""
-
-
-def _is_layer(call: Call) -> bool:
-    return isinstance(call.operation, keras.layers.Layer)
-
-
-def _activator(call: Call) -> Any:
-    """The layer or operation that is an activation, or else the layer's own activation, if any."""
-    is_itself = call.kind.lower() in _ACTIVATIONS
-    return call.operation if is_itself else getattr(call.operation, "activation", None)
-
-
-def activation_of(call: Call) -> str:
-    """The key in `CURVES` or `ENDINGS` of what the call ends in, or `linear`."""
-    if (activator := _activator(call)) is None:
-        return "linear"
-    name = str(getattr(activator, "__name__", type(activator).__name__))
-    key = name.lower().replace("_", "")
-    is_stock = getattr(activator, "__module__", "").startswith("keras.")
-    is_wrapped = hasattr(activator, "__wrapped__")  # It has taken the name of Keras' function.
-    if not is_stock or is_wrapped or key not in (*_ACTIVATIONS, "linear"):
-        raise NoRuleError(f"there is no rule for its activation, {name}")
-    return key
-
-
-def before_activation(call: Call, shape: Shape) -> list[Operation]:
-    """Steps in sequence, of which the first takes every input of the call."""
-    if call.kind.lower() in _ACTIVATIONS:
-        return []
-    if call.kind == "Average" and _is_layer(call):
-        return _arithmetic(call, shape)
-    if call.kind not in RULES:
-        raise NoRuleError("there is no rule for its kind")
-    return RULES[call.kind](call, shape)
-
-
-def activation(call: Call, name: str) -> Operation:
-    if getattr(activator := _activator(call), "threshold", 0):
-        raise NoRuleError("it jumps at its threshold")
-    function = call.on if activator is call.operation else getattr(activator, "call", activator)
-    return CURVES[name](function, activator)
+"""A key is a class's name. A rule gives steps in sequence, of which the first takes every input of
+the call. The activation that a layer ends in is no part of its rule: see `curves`."""

@@ -1,4 +1,4 @@
-"""What else a generator may offer, and the one way in which it is called.
+"""The optional parts of a generator, and the functions through which every generator is called.
 
 A generator only proposes. Whatever a plug-in returns is checked, projected and scored here.
 """
@@ -19,49 +19,56 @@ _FAR_OUT_OF_RANGE = 32
 _STRAYS = "A generator proposed NaN, or pixels far outside 0..1. They were brought back into range."
 
 
+class Task(NamedTuple):
+    """The arguments of `generate`."""
+
+    classifier: Classifier
+    seeds: Array
+    labels: Array
+    threat: Any
+    rng: Rng
+
+    def copied(self) -> "Task":
+        """A generator gets copies, since it may write to them."""
+        return self._replace(seeds=np.array(self.seeds), labels=self.labels.copy())
+
+
 class Traits(NamedTuple):
-    """The optional parts of a generator or selector, with what holds if it lacks one."""
+    """The optional parts of a generator or selector, each with what holds if it is missing.
+
+    docs/extend.md describes the first group, which is open to plug-ins.
+    """
 
     bind: Any = None
-    """`bind(subject)` returns the object that works for one run. Whatever learns needs it."""
     get_state: Any = None
     set_state: Any = None
-    """These two put what it has learned into every checkpoint, as arrays."""
     generate_from: Any = None
-    """Like `generate`, after a first argument with a starting point for each seed."""
     worth_keeping: Any = None
-    """A plug-in's feedback rule. `worth_keeping(suite)` says which tests to go on from."""
+    leaves_ball: bool = False
+    proposes_members: bool = False
+    reads_fol: bool = True
+
     revisit: Any = None
-    """A built-in fuzzer's. Like `generate_from`, after a first argument with its `memory` of each
-    seed, which it updates. It also returns which seeds are worth a further visit."""
+    """`revisit(memory, starts, task)` goes on from `starts`, and updates its `memory` of each seed.
+    It returns the tests, and which seeds are worth a further visit."""
     memory: Any = ()
-    """The NumPy fields of that memory. A new seed's are zero."""
+    """These are the NumPy fields of that memory. They start at zero."""
     dismiss: Any = None
     """`dismiss(memory)` is told of the seeds that leave the corpus."""
-    idle_options: Any = None
-    """`idle_options(in_corpus)` maps each option that can have no effect to what it would need."""
     retires_by_fol: bool = False
-    """A seed also stays unless its FOL is among the lowest of its cycle."""
+    """A seed also stays in the corpus unless its FOL is among the lowest of its cycle."""
     deepened: Any = None
-    """A built-in fuzzer's, if the FOL of the updates steers it. `deepened(steps)` is the same
-    fuzzer with so many more steps."""
+    """A fuzzer that the updates' FOL steers has `deepened(steps)`: itself with more steps."""
     resume: bool = True
     """Without a feedback rule, the corpus goes on from every test, or else from none."""
     random_start: bool = True
-    """Whether the corpus starts a new seed at a random point of the threat."""
-    proposes_members: bool = False
-    """It works under `--threat`, and there alone: it proposes changes in place of images."""
-    leaves_ball: bool = False
-    """Its tests are only clipped to the pixel range. An evaluation projects them regardless."""
+    """The corpus starts a new seed at a random point of the threat."""
     paper_seeds: int | None = None
-    """How many seeds a slow fuzzer takes under `paper`, in place of all training images."""
+    """Under `paper`, a slow fuzzer takes so many seeds in place of all training images."""
     portions_at_once: int = 1
-    """Of 128 seeds each, when it fuzzes a model that is not being trained."""
-    reads_fol: bool = True
-    """A selector that does not is spared the gradient pass behind FOL in a comparison."""
+    """On a model that is not being trained, it fuzzes so many portions of 128 seeds together."""
     takes_earlier_scores: bool = False
-    """A selector that can do with the scores of the point that each test was stepped from, which
-    spares a pass."""
+    """The selector can do with the scores of the point before each test, which spares a pass."""
 
     @classmethod
     def of(cls, method: object) -> "Traits":
@@ -75,24 +82,17 @@ class Traits(NamedTuple):
 
 
 def _overrides(method: object, name: str, but_not: str) -> bool:
-    """Whether a plug-in has its own `name`, and inherits `but_not` from a built-in class."""
+    """Say whether a plug-in has its own `name`, and inherits `but_not` from a built-in class."""
     kinds = type(method).__mro__
     giver = next((at for at, kind in enumerate(kinds) if but_not in vars(kind)), 0)
     is_inherited = is_built_in(kinds[giver]) and not is_built_in(method)
     return is_inherited and any(name in vars(kind) for kind in kinds[:giver])
 
 
-def propose(
-    generator: Generator,
-    classifier: Classifier,
-    seeds: Array,
-    labels: Array,
-    threat: ThreatModel,
-    rng: Rng,
-) -> Candidates:
-    """`generator.generate` on copies, with the shape of its answer checked."""
-    found = generator.generate(classifier, np.array(seeds), labels.copy(), threat, rng)
-    return _checked(found, generator, seeds, threat)
+def propose(generator: Generator, *arguments: Any) -> Candidates:
+    """Call `generator.generate(*arguments)` on copies, and check the shape of its answer."""
+    task = Task(*arguments)
+    return _checked(generator.generate(*task.copied()), generator, task)
 
 
 def make_suite(
@@ -106,37 +106,35 @@ def make_suite(
     starts: Array | None = None,
 ) -> Suite:
     """Fuzz the seeds, from `starts` if there are any, and score the tests."""
+    task = Task(classifier, seeds, labels, threat, rng)
     if starts is None:
-        task = classifier, np.array(seeds), labels.copy(), threat, rng
-        found: Any = generator.generate(*task)
-    else:
-        copies = np.array(starts), classifier, np.array(seeds)
-        found = Traits.of(generator).generate_from(*copies, labels.copy(), threat, rng)
-    return _scored(found, generator, classifier, seeds, labels, threat, form, rescore=False)
+        return _scored(generator.generate(*task.copied()), generator, task, form)
+    found = Traits.of(generator).generate_from(np.array(starts), *task.copied())
+    return _scored(found, generator, task, form)
 
 
 def visit(
     generator: Generator,
     classifier: Classifier,
-    task: tuple[Array, Array, Array, Array],
+    visited: tuple[Array, Array, Array, Array],
     threat: ThreatModel,
     rng: Rng,
     form: FolForm | None,
     rescore: bool,
 ) -> tuple[Suite, Array]:
-    """Fuzz seeds of the corpus. Returns the tests, and the seeds that feedback would go on with.
+    """Fuzz seeds of the corpus. Return the tests, and the seeds that feedback would go on with.
 
-    `task` is the generator's memory of the seeds, their starts, the seeds and their labels.
+    `visited` holds the generator's memory of the seeds, their starts, the seeds and their labels.
     """
-    (memory, starts, seeds, labels), traits = task, Traits.of(generator)
-    starts, copies = np.array(starts), np.array(seeds)
-    arguments = starts, classifier, copies, labels.copy(), threat, rng
+    (memory, starts, seeds, labels), traits = visited, Traits.of(generator)
+    task = Task(classifier, seeds, labels, threat, rng)
     if traits.revisit:
-        found, promising = traits.revisit(memory, *arguments)
+        found, promising = traits.revisit(memory, np.array(starts), task.copied())
     else:
-        found, promising = traits.generate_from(*arguments), np.full(len(seeds), traits.resume)
+        found = traits.generate_from(np.array(starts), *task.copied())
+        promising = np.full(len(seeds), traits.resume)
     form = form or ("exact" if traits.worth_keeping else None)
-    suite = _scored(found, generator, classifier, seeds, labels, threat, form, rescore)
+    suite = _scored(found, generator, task, form, rescore)
     if traits.worth_keeping:
         kept = np.asarray(traits.worth_keeping(suite.copied()))
         if kept.dtype != bool or kept.shape != (len(suite),):
@@ -147,21 +145,15 @@ def visit(
 
 
 def _scored(
-    found: Any,
-    generator: Generator,
-    classifier: Classifier,
-    seeds: Array,
-    labels: Array,
-    threat: ThreatModel,
-    form: FolForm | None,
-    rescore: bool,
+    found: Any, generator: Generator, task: Task, form: FolForm | None, rescore: bool = False
 ) -> Suite:
+    classifier, seeds, labels, threat, _ = task
     # A built-in search has projected its tests, and scored the points that it stepped from.
     if isinstance(found, Suite) and is_built_in(generator) and not rescore:
         has_fol = form == "exact" and not np.isnan(found.fol).all()
         if form is None or has_fol:
             return found
-    found, traits = _checked(found, generator, seeds, threat), Traits.of(generator)
+    found, traits = _checked(found, generator, task), Traits.of(generator)
     is_watched = _STRAYS not in classifier.notes and not traits.proposes_members
     if is_watched and not (np.abs(found.images) < _FAR_OUT_OF_RANGE).all():
         classifier.warn(_STRAYS)
@@ -170,7 +162,8 @@ def _scored(
     return Suite.score(classifier, found, seeds, labels, threat, form, not traits.leaves_ball)
 
 
-def _checked(found: Any, generator: Generator, seeds: Array, threat: ThreatModel) -> Candidates:
+def _checked(found: Any, generator: Generator, task: Task) -> Candidates:
+    seeds, threat = task.seeds, task.threat
     found = (found.tests, found.seed_indices) if isinstance(found, Suite) else found
     images, rows = found if isinstance(found, tuple) else (found, np.arange(len(seeds)))
     images, rows = np.asarray(images, np.float32), np.asarray(rows, np.int64)

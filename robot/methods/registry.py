@@ -1,4 +1,4 @@
-"""Generators, selectors and attacks by name, by `module:object`, or by entry point."""
+"""Find generators, selectors and attacks by name, by `module:object`, or by entry point."""
 
 import functools
 import inspect
@@ -13,19 +13,10 @@ from robot.base import usercode
 from robot.base.errors import RobotError, blame, suggest
 from robot.base.records import Record, merged
 from robot.methods import selectors
-from robot.methods.attacks.apgd import APGD, TargetedAPGD
+from robot.methods.attacks import apgd, fab, gradient, jsma, rays, square
 from robot.methods.attacks.carlini_wagner import CarliniWagnerL0, CarliniWagnerL2, CarliniWagnerLinf
-from robot.methods.attacks.fab import TargetedFAB
-from robot.methods.attacks.gradient import FGSM, NFGSM, PGD, FGSMAndPGD
-from robot.methods.attacks.jsma import JSMA
 from robot.methods.attacks.natural import GridSearch, WorstOfK
-from robot.methods.attacks.rays import RayS
-from robot.methods.attacks.square import Square
-from robot.methods.fuzzers.adapt import Adapt
-from robot.methods.fuzzers.deephunter import DeepHunter
-from robot.methods.fuzzers.deepxplore import DeepXplore
-from robot.methods.fuzzers.dlfuzz import DLFuzz
-from robot.methods.fuzzers.fol_fuzz import FolFuzz
+from robot.methods.fuzzers import adapt, deephunter, deepxplore, dlfuzz, fol_fuzz
 from robot.methods.generators import Traits
 from robot.methods.selectors.by_neurons import CoverageSelector, SurpriseSelector
 from robot.methods.suite import Generator
@@ -51,18 +42,18 @@ def _built_in(kind: Kind) -> dict[str, Any]:
     if kind == "generator":
         # Retraining needs fresh tests every few updates, so the searches are cut short.
         return {
-            "fol-fuzz": FolFuzz(),
-            "adapt": Adapt(),
-            "dlfuzz": DLFuzz(),
-            "deepxplore": DeepXplore(),
-            "deephunter": DeepHunter(),
-            "fgsm": FGSM(),
-            "pgd": PGD(),
-            "n-fgsm": NFGSM(),
-            "fgsm+pgd": FGSMAndPGD(),
+            "fol-fuzz": fol_fuzz.FolFuzz(),
+            "adapt": adapt.Adapt(),
+            "dlfuzz": dlfuzz.DLFuzz(),
+            "deepxplore": deepxplore.DeepXplore(),
+            "deephunter": deephunter.DeepHunter(),
+            "fgsm": gradient.FGSM(),
+            "pgd": gradient.PGD(),
+            "n-fgsm": gradient.NFGSM(),
+            "fgsm+pgd": gradient.FGSMAndPGD(),
             "worst-of-k": WorstOfK(),
             "grid": GridSearch(points=30, steps=0),
-            "jsma": JSMA(),
+            "jsma": jsma.JSMA(),
             "cw-l2": CarliniWagnerL2(iterations=30, search_steps=2, learning_rate=0.5, initial_c=5),
             "cw-l0": CarliniWagnerL0(iterations=20, learning_rate=0.5, initial_c=10, largest_c=40),
             "cw-linf": CarliniWagnerLinf(
@@ -70,15 +61,15 @@ def _built_in(kind: Kind) -> dict[str, Any]:
             ),
         }
     return {
-        "fgsm": FGSM(),
-        "pgd": PGD(),
-        "apgd-ce": APGD(),
-        "apgd-dlr": APGD(loss="dlr"),
-        "apgd-t": TargetedAPGD(),
-        "fab-t": TargetedFAB(),
-        "square": Square(),
-        "rays": RayS(),
-        "jsma": JSMA(),
+        "fgsm": gradient.FGSM(),
+        "pgd": gradient.PGD(),
+        "apgd-ce": apgd.APGD(),
+        "apgd-dlr": apgd.APGD(loss="dlr"),
+        "apgd-t": apgd.TargetedAPGD(),
+        "fab-t": fab.TargetedFAB(),
+        "square": square.Square(),
+        "rays": rays.RayS(),
+        "jsma": jsma.JSMA(),
         "cw-l2": CarliniWagnerL2(),
         "cw-l0": CarliniWagnerL0(),
         "cw-linf": CarliniWagnerLinf(),
@@ -86,16 +77,15 @@ def _built_in(kind: Kind) -> dict[str, Any]:
 
 
 def catalogue(kind: Kind) -> dict[str, str]:
-    """Every name, with a line about it. Plug-ins are listed without being imported."""
-    listed = {point.name: f"Plug-in: {point.value}" for point in entry_points(group=_group(kind))}
-    built_in = {
-        name: (found.__doc__ or "").split("\n")[0] for name, found in _built_in(kind).items()
-    }
-    return built_in | {name: line for name, line in listed.items() if name not in built_in}
+    """Return every name with a line about it. Plug-ins are listed without being imported."""
+    lines = {name: (found.__doc__ or "").split("\n")[0] for name, found in _built_in(kind).items()}
+    for point in entry_points(group=f"robot.{kind}s"):
+        lines.setdefault(point.name, f"Plug-in: {point.value}")
+    return lines
 
 
 def base_name(name: str) -> str:
-    """Without the label of a variant, `NAME@LABEL`."""
+    """Drop the label from the name of a variant, `NAME@LABEL`."""
     return re.sub(r"@[\w-]+$", "", name)
 
 
@@ -103,16 +93,12 @@ def is_built_in(kind: Kind, name: str) -> bool:
     return base_name(name) in _built_in(kind)
 
 
-def _group(kind: Kind) -> str:
-    return f"robot.{kind}s"
-
-
 def _find(kind: Kind, name: str, also_known: Iterable[str]) -> Any:
     if name in (built_in := _built_in(kind)):
         return built_in[name]
     if usercode.is_reference(name):
         return usercode.import_object(name)
-    for point in entry_points(group=_group(kind), name=name):
+    for point in entry_points(group=f"robot.{kind}s", name=name):
         with blame(f"The {kind} plug-in '{name}' does not load"):
             return point.load()
     raise RobotError(f"Unknown {kind} '{name}'. {suggest(name, [*catalogue(kind), *also_known])}")
@@ -121,7 +107,7 @@ def _find(kind: Kind, name: str, also_known: Iterable[str]) -> Any:
 def resolve(
     kind: Kind, name: str, options: Mapping[str, Any], also_known: Iterable[str] = ()
 ) -> tuple[Any, dict[str, Any]]:
-    """The object with `options` applied, and all of its options with their defaults filled in."""
+    """Return the method with `options` applied, and all of its options with their defaults."""
     found = _find(kind, name if kind == "attack" else base_name(name), also_known)
     prefix = f"{kind}s.{name}."
     if isinstance(found, type) and issubclass(found, Record):
@@ -135,7 +121,7 @@ def resolve(
             found = found(**values)
         elif values:
             function, found = found, functools.partial(found, **values)
-            vars(found).update(vars(function))  # Such as `reads_fol`.
+            vars(found).update(vars(function))  # It keeps traits such as `reads_fol`.
     return checked(kind, name, found), values
 
 
@@ -166,7 +152,7 @@ def _takes(function: Any, arguments: int) -> bool:
 
 
 def _keyword_options(found: Any, options: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """A function's keyword-only arguments, or a class's arguments, validated like any option."""
+    """Validate options against a function's keyword-only arguments, or a class's arguments."""
     fields: dict[str, Any] = {}
     is_class = isinstance(found, type)
     if is_class or inspect.isfunction(found):
@@ -193,4 +179,4 @@ def unused_options(kind: Kind, name: str) -> RobotError:
 
 def usual_attack(threat: ThreatModel) -> Generator:
     """The one whose tests stand for a threat, where no figure of robustness rests on them."""
-    return WorstOfK(k=10) if isinstance(threat, NaturalChanges) else PGD()
+    return WorstOfK(k=10) if isinstance(threat, NaturalChanges) else gradient.PGD()

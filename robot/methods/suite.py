@@ -10,7 +10,7 @@ from robot import engine
 from robot.base.records import Array, Rng, Tensor
 from robot.engine import ops, spill
 from robot.metrics import loss
-from robot.metrics.uncertainty import gini
+from robot.metrics.prioritisation import gini
 from robot.models.adapter import Classifier
 from robot.threats.balls import finite, predictions
 from robot.threats.natural import NaturalChanges

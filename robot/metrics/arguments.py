@@ -1,4 +1,4 @@
-"""What the plain metric functions take, checked, since users call them directly."""
+"""Checks on the arguments of the plain metric functions, which users call directly."""
 
 from typing import Any
 
@@ -20,13 +20,13 @@ def _numbers(given: Any, what: str) -> Array:
 
 
 def mean(values: Array) -> float | None:
-    """Of the values that are defined."""
+    """Average the values that are defined."""
     defined = values[np.isfinite(values)]
     return float(defined.mean(dtype=np.float64)) if len(defined) else None
 
 
 def as_images(given: Any) -> Array:
-    """Float32 in 0..1, channels last, from that or from uint8. Grey may lack its channel axis."""
+    """Take uint8 or floats in 0..1, with channels last or none, and return float32 in 0..1."""
     images = _numbers(given, "Images")
     images = images / np.float32(255) if images.dtype == np.uint8 else images.astype(np.float32)
     if images.ndim not in (3, 4):
@@ -48,7 +48,7 @@ def as_pairs(tests: Any, seeds: Any) -> tuple[Array, Array]:
 
 
 def as_probabilities(given: Any) -> Array:
-    """One row for each image. A single column is the probability of class 1."""
+    """Return one row for each image. A single column is the probability of class 1."""
     rows = _numbers(given, "Probabilities").astype(np.float64)
     if rows.ndim != 2:
         raise RobotError(f"Probabilities must be images x classes, not {rows.shape}.")
@@ -59,7 +59,7 @@ def as_probabilities(given: Any) -> Array:
 
 
 def as_labels(given: Any, count: int, classes: int | None = None) -> Array:
-    """Class numbers, from those or from one-hot rows."""
+    """Take class numbers or one-hot rows, and return class numbers."""
     labels = np.asarray(given)
     labels = labels.argmax(axis=1) if labels.ndim == 2 and labels.shape[1] > 1 else labels.ravel()
     if len(labels) != count:

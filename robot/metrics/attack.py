@@ -18,18 +18,15 @@ from robot.models.fitting import as_classifier
 from robot.threats.balls import predictions
 
 
-def successes(predicted: Array, labels: Any, targets: Any = None) -> Array:
-    wrong = predicted != as_labels(labels, len(predicted))
-    reached = True if targets is None else predicted == as_labels(targets, len(predicted))
-    return np.asarray(wrong & reached)
+def _succeeded(scores: Array, labels: Any, targets: Any) -> Array:
+    predicted = predictions(scores)
+    reached = True if targets is None else predicted == as_labels(targets, *scores.shape)
+    return np.asarray((predicted != as_labels(labels, *scores.shape)) & reached)
 
 
 def _of_successes(probabilities: Any, labels: Any, targets: Any) -> tuple[Array, Array]:
-    rows = as_probabilities(probabilities)
-    labels = as_labels(labels, *rows.shape)
-    targets = None if targets is None else as_labels(targets, *rows.shape)
-    succeeded = successes(predictions(rows), labels, targets)
-    return rows[succeeded], labels[succeeded]
+    won = _succeeded(rows := as_probabilities(probabilities), labels, targets)
+    return rows[won], as_labels(labels, len(rows))[won]
 
 
 def mr(probabilities: Any, labels: Any, targets: Any = None) -> float | None:
@@ -147,17 +144,15 @@ def _outlasting(
     if not len(tests := as_images(tests)):
         return None
     classifier = as_classifier(model, tests)
-    logits = classifier.predict_logits(tests)
-    labels = as_labels(labels, *logits.shape)
-    targets = None if targets is None else as_labels(targets, *logits.shape)
-    if not (won := successes(predictions(logits), labels, targets)).any():
+    if not (won := _succeeded(classifier.predict_logits(tests), labels, targets)).any():
         return None
-    changed = classifier.predict(np.stack([_in_8_bits(change, test) for test in tests[won]]))
-    return float(successes(changed, labels[won], None if targets is None else targets[won]).mean())
+    labels, targets = (c if c is None else as_labels(c, len(won))[won] for c in (labels, targets))
+    changed = np.stack([_in_8_bits(change, test) for test in tests[won]])
+    return float(_succeeded(classifier.predict_logits(changed), labels, targets).mean())
 
 
 def _in_8_bits(change: Callable[[Image.Image], Image.Image], image: Array) -> Array:
-    """Three channels go as colour, any other number one at a time."""
+    """Change three channels as one colour picture, and any other number one at a time."""
     pixels = np.rint(image.clip(0, 1) * 255).astype(np.uint8)
     planes = [pixels] if pixels.shape[2] == 3 else np.moveaxis(pixels, 2, 0)
     changed = np.dstack([np.asarray(change(Image.fromarray(plane))) for plane in planes])

@@ -31,20 +31,18 @@ _VALUES_AT_ONCE = 8_000_000
 _FIRST_SHAPES = (2.0, 10.0)
 _LEAST_P = 0.05
 _FURTHEST_END = 2.0
-"""Times the largest gradient. A fit that ends beyond it has found no end to the tail."""
+"""A fit that ends beyond this many times the largest gradient has found no end to the tail."""
 
 
 class CleverOptions(Record):
     batches: int = Field(30, ge=5)
-    """Maxima to which the distribution is fitted."""
+    """The distribution is fitted to so many maxima, each of `batch_size` gradients."""
     batch_size: PositiveInt = 32
-    """Gradients behind each maximum."""
     rivals: PositiveInt = 9
-    """The likeliest other classes."""
     radius_l2: PositiveFloat = 5.0
     radius_l1: PositiveFloat | None = None
     radius_linf: PositiveFloat | None = None
-    """By default, those at which a typical point of the ball is `radius_l2` from the image."""
+    """By default, a typical point of these two balls lies `radius_l2` from the image."""
 
     def radius(self, norm: CleverNorm, values: int) -> float:
         if norm == "l1":
@@ -56,9 +54,9 @@ class CleverOptions(Record):
 
 class CleverScores(NamedTuple):
     scores: Array
-    """For each image, at most `radius`. NaN where the model has no usable gradient."""
+    """Each image's score is at most `radius`, and NaN where the model has no usable gradient."""
     poor_fit: Array
-    """Where the deciding fit failed, and the largest gradient seen stands in for its end."""
+    """It marks where the deciding fit failed, and the largest gradient stands in for its end."""
     radius: float
 
 
@@ -93,7 +91,7 @@ def clever(
 
 
 def unit_ball(norm: CleverNorm, shape: tuple[int, ...], rng: Rng) -> Array:
-    """Uniform draws, one for each row of `shape`."""
+    """Draw a uniform point of the ball for each row of `shape`."""
     if norm != "l1":
         return Threat(norm, 1.0).unit_ball(shape, rng)
     # Barthe et al. (2005): Laplace draws, over their L1 norm plus one more exponential.
@@ -111,14 +109,13 @@ def _batch_maxima(
     options: CleverOptions,
     rng: Rng,
 ) -> Array:
-    """Rivals by batches. The first of `classes` is the predicted one."""
+    """Return an array of shape (rivals, batches). The first of `classes` is the predicted one."""
     count, at_once = options.batches * options.batch_size, max(_VALUES_AT_ONCE // image.size, 1)
     slopes = []
     for start in range(0, count, at_once):
         size = min(at_once, count - start)
-        points = (image + np.float32(radius) * unit_ball(norm, (size, *image.shape), rng)).clip(
-            0, 1
-        )
+        changes = np.float32(radius) * unit_ball(norm, (size, *image.shape), rng)
+        points = (image + changes).clip(0, 1)
         top, *rivals = (np.full(size, one) for one in classes)
         slopes.append([classifier.run(_dual_norm, norm, points, top, rival) for rival in rivals])
     by_batch = np.concatenate(slopes, axis=1).reshape(-1, options.batches, options.batch_size)
@@ -152,7 +149,7 @@ def _nearest_rival(leads: Array, maxima: Array, radius: float) -> tuple[float, b
 
 
 def weibull_end(maxima: Array) -> float | None:
-    """The end point of the fit, or `None` if the fit is poor."""
+    """Return the end point of the fit, or `None` if the fit is poor."""
     from scipy import optimize, stats
 
     top, spread = float(maxima.max()), float(np.ptp(maxima))

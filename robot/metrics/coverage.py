@@ -15,7 +15,7 @@ NONE = -1
 
 
 def scaled(values: Array, widths: Sequence[int]) -> Array:
-    """Each layer of each image stretched to 0..1. A constant layer becomes zero."""
+    """Stretch each layer of each image to 0..1. A constant layer becomes zero."""
     starts = np.cumsum([0, *widths[:-1]])
     low = np.repeat(np.minimum.reduceat(values, starts, axis=1), widths, axis=1)
     high = np.repeat(np.maximum.reduceat(values, starts, axis=1), widths, axis=1)
@@ -27,12 +27,12 @@ def _own_cells(hit: Array) -> Array:
 
 
 def nc(values: Array, widths: Sequence[int], threshold: float) -> Array:
-    """One cell for each neuron: its scaled value is above the threshold."""
+    """A neuron's cell is covered when its scaled value is above the threshold."""
     return _own_cells(scaled(values, widths) > threshold)
 
 
 def kmnc(values: Array, low: Array, high: Array, sections: int) -> Array:
-    """`sections` cells for each neuron, over its training range. A constant neuron covers none."""
+    """Each neuron's training range has `sections` cells. A constant neuron covers none."""
     span = high.astype(np.float64) - low
     inside = (values >= low) & (values <= high) & (span > 0)
     place = np.where(inside, (values.astype(np.float64) - low) / np.where(span > 0, span, 1), 0)
@@ -41,17 +41,17 @@ def kmnc(values: Array, low: Array, high: Array, sections: int) -> Array:
 
 
 def nbc(values: Array, low: Array, high: Array) -> Array:
-    """Two cells for each neuron: strictly above its training range, and strictly below."""
+    """Each neuron has a cell strictly above its training range, and one strictly below."""
     return _own_cells(np.concatenate([values > high, values < low], axis=1))
 
 
 def snac(values: Array, high: Array) -> Array:
-    """One cell for each neuron: strictly above its training range."""
+    """Each neuron has one cell, strictly above its training range."""
     return _own_cells(values > high)
 
 
 def tknc(values: Array, widths: Sequence[int], k: int) -> Array:
-    """One cell for each neuron: among its layer's `k` highest. Ties go to the earlier neuron."""
+    """The `k` highest neurons of each layer cover their cells. Ties go to the earlier neuron."""
     tops = [
         start + np.argsort(-values[:, start : start + width], axis=1, kind="stable")[:, :k]
         for start, width in zip(np.cumsum([0, *widths[:-1]]), widths, strict=True)
@@ -60,32 +60,32 @@ def tknc(values: Array, widths: Sequence[int], k: int) -> Array:
 
 
 def tknp(values: Array, widths: Sequence[int], k: int) -> Array:
-    """One cell for each pattern of top neurons, numbered by a 56-bit hash."""
+    """Each pattern of top neurons is a cell, numbered by a 56-bit hash."""
     patterns = np.sort(tknc(values, widths, k), axis=1)
     hashes = [hashlib.blake2b(pattern.tobytes(), digest_size=7).digest() for pattern in patterns]
     return np.array([int.from_bytes(digest) for digest in hashes], np.int64).reshape(-1, 1)
 
 
 def surprise_buckets(surprise: Array, bound: float, buckets: int) -> Array:
-    """LSC and DSC: equal buckets from zero up to, but without, `bound`."""
+    """LSC and DSC have equal buckets from zero up to, but without, `bound`."""
     inside = (surprise >= 0) & (surprise < bound)
     bucket = (np.where(inside, surprise, 0) / bound * buckets).astype(np.int64)
     return np.where(inside, np.minimum(bucket, buckets - 1), NONE).reshape(-1, 1)
 
 
 class Covered:
-    """The cells hit so far, of `size`; or of any number, if that is `None`."""
+    """It records which of `size` cells are covered. Without a size, cells have any number."""
 
     def __init__(self, size: int | None) -> None:
         self.size = size
         self.state: Array = np.zeros(size, bool) if size else np.empty(0, np.int64)
-        """A flag for each cell, or without a size the numbers of those hit."""
+        """It holds a flag for each cell, or without a size the numbers of the covered cells."""
 
     def holds(self, cells: Array) -> Array:
         return self.state[cells] if self.size else np.isin(cells, self.state)
 
     def add(self, cells: Array) -> Array:
-        """How many new cells each row brings, when the rows are taken in order."""
+        """Return how many new cells each row brings, when the rows are taken in order."""
         rows, places = np.nonzero((cells != NONE) & ~self.holds(cells))
         new, first = np.unique(cells[rows, places], return_index=True)
         if self.size:
@@ -96,12 +96,12 @@ class Covered:
 
     @property
     def value(self) -> float:
-        """The share of cells hit, or without a size their count."""
+        """Return the share of covered cells, or without a size their count."""
         return float(self.state.mean()) if self.size else len(self.state)
 
 
 def greedy_order(cells: Array, count: int) -> Array:
-    """Up to `count` rows, each adding the most cells, and the earliest of equals.
+    """Choose up to `count` rows, each the earliest of those that add the most cells.
 
     When no row adds any, coverage starts from nothing again among the rows that are left.
     """

@@ -11,7 +11,7 @@ from pydantic import Field, NonPositiveFloat, PositiveFloat, PositiveInt
 from robot.base.records import Array, Record
 from robot.data.dataset import Split
 from robot.metrics import coverage
-from robot.metrics.surprise import DistanceSurprise, LikelihoodSurprise
+from robot.metrics.surprise import LikelihoodSurprise, distance_surprise
 from robot.models.adapter import Classifier
 from robot.models.neurons import Neurons, activations, neurons_of
 
@@ -24,41 +24,25 @@ _VALUES_PER_PORTION = 2_000_000
 
 class CoverageOptions(Record):
     threshold: float = Field(0.5, ge=0, lt=1)
-    """Of NC, on values scaled to 0..1 within each layer and image."""
+    """NC compares it with values that are scaled to 0..1 within each layer and image."""
     sections: int = Field(1000, gt=0, le=100_000)
-    """Of KMNC."""
     top_k: PositiveInt = 2
-    """Of TKNC and TKNP."""
     layer: str | None = None
-    """Of surprise. By default the last hidden layer."""
+    """Surprise is measured in this layer, by default the last hidden one."""
     buckets: int = Field(1000, gt=0, le=10_000_000)
     lsa_floor: NonPositiveFloat = 0.0
     lsa_bound: PositiveFloat = 2000.0
     dsa_bound: PositiveFloat = 5.0
     reference_samples: PositiveInt = 10_000
-    """The most training images that surprise compares with."""
-
-    def unused_by(self, criterion: Criterion) -> dict[str, str]:
-        """The options that this criterion does not read, each with the criteria that do."""
-        readers = {
-            "threshold": ("nc",), "sections": ("kmnc",), "top_k": ("tknc", "tknp"),
-            "layer": ("lsc", "dsc"), "buckets": ("lsc", "dsc"), "lsa_floor": ("lsc",),
-            "lsa_bound": ("lsc",), "dsa_bound": ("dsc",),
-            "reference_samples": tuple(filter(needs_training_data, CRITERIA)),
-        }  # fmt: skip
-        return {
-            option: f"the criterion {' or '.join(names)}"
-            for option, names in readers.items()
-            if criterion not in names
-        }
+    """Surprise compares with at most this many training images."""
 
     def span(self, measure: str) -> tuple[float, float]:
-        """Of the buckets."""
+        """Return the range of surprise that the buckets cover."""
         return (self.lsa_floor, self.lsa_bound) if measure == "lsa" else (0, self.dsa_bound)
 
 
 def in_portions(classifier: Classifier, images: Split | Array) -> Iterator[tuple[Array, Array]]:
-    """Activations and predicted classes, a bounded number at a time."""
+    """Yield activations and predicted classes, for a bounded number of images at a time."""
     read = images.images if isinstance(images, Split) else images.__getitem__
     first = read(slice(1))
     size = max(_VALUES_PER_PORTION // max(first.size, len(neurons_of(classifier, first))), 1)
@@ -67,7 +51,7 @@ def in_portions(classifier: Classifier, images: Split | Array) -> Iterator[tuple
 
 
 class Profile:
-    """What training images do to the neurons: their ranges, and the traces for surprise."""
+    """It holds each neuron's range on the training images, and their traces for surprise."""
 
     def __init__(self, neurons: Neurons, options: CoverageOptions, state: Sequence[Array]) -> None:
         self.neurons, self.options, self.state = neurons, options, tuple(state)
@@ -94,7 +78,7 @@ class Profile:
     def surprise(self, measure: Literal["lsa", "dsa"], values: Array, classes: Array) -> Array:
         if measure == "lsa":
             return self._likelihood(values[:, self._columns], classes)
-        return DistanceSurprise(self._traces, self._classes)(values[:, self._columns], classes)
+        return distance_surprise(self._traces, self._classes, values[:, self._columns], classes)
 
     def buckets(self, measure: Literal["lsa", "dsa"], surprise: Array) -> Array:
         floor, bound = self.options.span(measure)
@@ -117,10 +101,12 @@ class Profile:
                 return coverage.tknc(values, widths, options.top_k)
             case "tknp":
                 return coverage.tknp(values, widths, options.top_k)
-            case "lsc":
-                return self.buckets("lsa", self.surprise("lsa", values, classes))
-            case "dsc":
-                return self.buckets("dsa", self.surprise("dsa", values, classes))
+        measure = _SURPRISES[criterion]
+        return self.buckets(measure, self.surprise(measure, values, classes))
+
+    def cells_of(self, criterion: Criterion, classifier: Classifier, images: Array) -> Array:
+        portions = in_portions(classifier, images)
+        return np.concatenate([self.cells(criterion, *seen) for seen in portions])
 
     def nothing_covered(self, criterion: Criterion) -> coverage.Covered:
         count, buckets = len(self.neurons), self.options.buckets
@@ -133,14 +119,14 @@ def needs_training_data(criterion: Criterion) -> bool:
 
 
 class Tracker:
-    """Every criterion's value for all the images added so far."""
+    """It follows every criterion's value for all the images added so far."""
 
     def __init__(self, classifier: Classifier, profile: Profile) -> None:
         self._classifier, self._profile = classifier, profile
         self.covered = {criterion: profile.nothing_covered(criterion) for criterion in CRITERIA}
 
     def add(self, images: Split | Array) -> dict[str, Array]:
-        """Returns each image's LSA and DSA."""
+        """Add these images, and return each one's LSA and DSA."""
         profile = self._profile
         surprises: dict[str, list[Array]] = {"lsa": [np.empty(0)], "dsa": [np.empty(0)]}
         for values, classes in in_portions(self._classifier, images) if len(images) else ():
@@ -157,22 +143,21 @@ class Tracker:
         return {criterion: cells.value for criterion, cells in self.covered.items()}
 
     def branch(self) -> Self:
-        """A copy that goes on by itself."""
+        """Return a copy that goes on by itself."""
         other = copy.copy(self)
         other.covered = copy.deepcopy(self.covered)
         return other
 
     def new_cells(self, criterion: Criterion, images: Array) -> Array:
-        """The cells of each image, without those that are covered already."""
-        portions = in_portions(self._classifier, images)
-        cells = np.concatenate([self._profile.cells(criterion, *part) for part in portions])
+        """Return the cells of each image, without those that are covered already."""
+        cells = self._profile.cells_of(criterion, self._classifier, images)
         return np.where(self.covered[criterion].holds(cells), coverage.NONE, cells)
 
 
 def measure(
     classifier: Classifier, profile: Profile, images: Split | Array
 ) -> tuple[dict[Criterion, float], dict[str, Array]]:
-    """Every criterion's value for these images together, and each image's LSA and DSA."""
+    """Return every criterion's value for these images together, and each image's LSA and DSA."""
     tracker = Tracker(classifier, profile)
     surprises = tracker.add(images)
     return tracker.values, surprises

@@ -1,29 +1,22 @@
 """What retraining did to a model's answers on clean images, after DEEPSEC (Ling et al., 2019)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from robot.base.errors import RobotError
-from robot.base.records import Array
+from robot.base.records import Arrays
 from robot.metrics.arguments import as_labels, as_probabilities, mean
 from robot.threats.balls import predictions
 
 
-class _Answers(NamedTuple):
-    before: Array
-    after: Array
-    labels: Array
-    was_right: Array
-    is_right: Array
-
-
-def _answers(before: Any, after: Any, labels: Any) -> _Answers:
+def _answers(before: Any, after: Any, labels: Any) -> Arrays:
+    """Return where each model is right, and then the three arguments as checked arrays."""
     before, after = as_probabilities(before), as_probabilities(after)
     if before.shape != after.shape:
         raise RobotError(f"The two models' outputs differ: {before.shape} and {after.shape}.")
     labels = as_labels(labels, *before.shape)
-    return _Answers(before, after, labels, *(predictions(p) == labels for p in (before, after)))
+    return predictions(before) == labels, predictions(after) == labels, before, after, labels
 
 
 def crr(before: Any, after: Any, labels: Any) -> float | None:
@@ -36,8 +29,8 @@ def crr(before: Any, after: Any, labels: Any) -> float | None:
     >>> crr([[0.25, 0.75], [1, 0]], [[1, 0], [0.5, 0.5]], [0, 0])
     0.5
     """
-    answers = _answers(before, after, labels)
-    return mean(~answers.was_right & answers.is_right)
+    was_right, is_right, *_ = _answers(before, after, labels)
+    return mean(~was_right & is_right)
 
 
 def csr(before: Any, after: Any, labels: Any) -> float | None:
@@ -63,8 +56,8 @@ def cav(before: Any, after: Any, labels: Any) -> float | None:
     >>> cav([[0.25, 0.75], [1, 0]], [[1, 0], [0.5, 0.5]], [0, 0])
     0.5
     """
-    answers = _answers(before, after, labels)
-    return mean(answers.is_right.astype(float) - answers.was_right)
+    was_right, is_right, *_ = _answers(before, after, labels)
+    return mean(is_right.astype(float) - was_right)
 
 
 def ccv(before: Any, after: Any, labels: Any) -> float | None:
@@ -77,9 +70,9 @@ def ccv(before: Any, after: Any, labels: Any) -> float | None:
     >>> ccv([[0.25, 0.75], [1, 0]], [[1, 0], [0.5, 0.5]], [0, 0])
     0.5
     """
-    answers = _answers(before, after, labels)
-    rows = np.flatnonzero(answers.was_right & answers.is_right)
-    return mean(np.abs(answers.after - answers.before)[rows, answers.labels[rows]])
+    was_right, is_right, before, after, labels = _answers(before, after, labels)
+    rows = np.flatnonzero(was_right & is_right)
+    return mean(np.abs(after - before)[rows, labels[rows]])
 
 
 def cos(before: Any, after: Any, labels: Any) -> float | None:
@@ -94,7 +87,7 @@ def cos(before: Any, after: Any, labels: Any) -> float | None:
     """
     from scipy.special import rel_entr
 
-    answers = _answers(before, after, labels)
-    old, new = (p[answers.was_right & answers.is_right] for p in (answers.before, answers.after))
+    was_right, is_right, before, after, labels = _answers(before, after, labels)
+    old, new = before[was_right & is_right], after[was_right & is_right]
     middle = (old + new) / 2
     return mean(np.maximum((rel_entr(old, middle) + rel_entr(new, middle)).sum(axis=1) / 2, 0))

@@ -19,7 +19,7 @@ from robot.threats.protocol import ThreatModel
 FolForm: TypeAlias = Literal["exact", "published", "norm"]
 
 EXCLUDED = -1e30
-"""A logit that never wins. Finite, because infinity would turn gradients into NaN."""
+"""This logit never wins. It is finite, because infinity would turn gradients into NaN."""
 
 
 def logit_of(logits: Tensor, labels: Tensor) -> Tensor:
@@ -35,19 +35,19 @@ def _mask(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
-    """log((1 - p) / p) for the probability p of each label."""
+    """Return log((1 - p) / p) for the probability p of each label."""
     return ops.logsumexp(other_logits(logits, labels), axis=1) - logit_of(logits, labels)
 
 
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
-    """The best other logit less the label's: positive where the label loses."""
+    """Return the best other logit less the label's, which is positive where the label loses."""
     return ops.max(other_logits(logits, labels), axis=1) - logit_of(logits, labels)
 
 
 def log_odds_gradient(
     classifier: Classifier, images: Tensor, labels: Tensor, *, required: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`(log-odds, their input gradient, logits)`."""
+    """Return the log-odds, their gradient at the images, and the logits."""
 
     def loss(points: Tensor) -> tuple[Tensor, Tensor]:
         logits = classifier.logits(points)
@@ -64,7 +64,7 @@ def cross_entropy_gradient(classifier: Classifier, images: Tensor, labels: Tenso
 def first_order_gap(
     gradient: Tensor, tests: Tensor, seeds: Tensor, threat: ThreatModel, form: FolForm
 ) -> Tensor:
-    """FOL for a given gradient g: how much a linear model of the loss could still gain.
+    """Return FOL for a given gradient g: how much a linear model of the loss could still gain.
 
     published, L-infinity (Eq. 6):  eps * |g|_1 - <x - x0, g>
     published, L2 (Eq. 7):          eps * |g|_2
@@ -88,7 +88,7 @@ def first_order_gap(
 def gap_and_range(
     gradient: Tensor, tests: Tensor, seeds: Tensor, threat: ThreatModel
 ) -> tuple[Tensor, Tensor]:
-    """The exact FOL, and the whole range of the linearised loss over the ball."""
+    """Return the exact FOL, and the whole range of the linearised loss over the ball."""
     if not isinstance(threat, Threat) or threat.norm == "l2":
         up, down = (
             first_order_gap(g, tests, seeds, threat, "exact") for g in (gradient, -gradient)
@@ -102,7 +102,7 @@ def gap_and_range(
 
 
 def pace(gap: Tensor, span: Tensor, squared: bool) -> Tensor:
-    """A factor on a step, from the share s of the loss's range that FOL says is left to gain.
+    """Return a step's factor, from the share s of the loss's range that FOL says is left.
 
     It is 3s, or if `squared` 6s^2. Either is 1.5 at a random start, and falls to 0 as a search
     converges, like a Frank-Wolfe step. The square keeps the first step long and the later ones
@@ -113,13 +113,13 @@ def pace(gap: Tensor, span: Tensor, squared: bool) -> Tensor:
 
 
 def zol(odds: Array) -> Array:
-    """Cross-entropy (Eq. 4), from log-odds."""
+    """Return cross-entropy (Eq. 4), from log-odds."""
     return np.asarray(np.logaddexp(0, odds.astype(np.float64)))
 
 
 def fol(odds: Array, gap: Array) -> Array:
-    """FOL of cross-entropy, from the log-odds and their `first_order_gap`.
+    """Return the FOL of cross-entropy, from the log-odds and their `first_order_gap`.
 
-    In float64, where the FOL of confident predictions stays distinct instead of tying at zero.
+    It works in float64, so that confident predictions do not tie at a FOL of zero.
     """
     return np.asarray(np.exp(-zol(-odds)) * np.maximum(gap, 0))

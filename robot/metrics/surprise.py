@@ -23,7 +23,7 @@ class LikelihoodSurprise:
         spread = np.min([group.var(axis=0) for group in groups.values()] or [[0]], axis=0)
         widest = np.argsort(-spread, kind="stable")[:_MOST_NEURONS]
         self.kept = np.sort(widest[spread[widest] >= _LEAST_VARIANCE])
-        """The neurons that vary within every class."""
+        """Only these neurons count, which vary within every class."""
         self._densities = {
             one: _density(group[:, self.kept]) for one, group in groups.items() if len(self.kept)
         }
@@ -37,7 +37,7 @@ class LikelihoodSurprise:
 
 
 def _density(traces: Array) -> tuple[Array, Any]:
-    """On the axes along which the traces spread, since a singular covariance has no density."""
+    """Fit along the axes on which the traces spread, as a singular covariance has no density."""
     from scipy.stats import gaussian_kde
 
     _, spreads, axes = np.linalg.svd(traces - traces.mean(axis=0), full_matrices=False)
@@ -45,27 +45,21 @@ def _density(traces: Array) -> tuple[Array, Any]:
     return axes, gaussian_kde(axes @ traces.T)
 
 
-class DistanceSurprise:
+def distance_surprise(known: Array, known_classes: Array, traces: Array, classes: Array) -> Array:
     """DSA: the distance to the nearest trace of the class, over that trace's to any other class."""
-
-    def __init__(self, traces: Array, classes: Array) -> None:
-        self._traces, self._classes = traces.astype(np.float64), classes
-
-    def __call__(self, traces: Array, classes: Array) -> Array:
-        surprise = np.full(len(traces), np.nan)
-        for one in np.intersect1d(classes, self._classes):
-            own, others = self._traces[self._classes == one], self._traces[self._classes != one]
-            if len(others):
-                points = traces[classes == one].astype(np.float64)
-                nearest, within = _nearest(points, own)
-                _, across = _nearest(nearest, others)
-                with np.errstate(divide="ignore", invalid="ignore"):
-                    surprise[classes == one] = np.where(within > 0, within / across, 0)
-        return surprise
+    known, surprise = known.astype(np.float64), np.full(len(traces), np.nan)
+    for one in np.intersect1d(classes, known_classes):
+        if len(others := known[known_classes != one]):
+            points = traces[classes == one].astype(np.float64)
+            nearest, within = _nearest(points, known[known_classes == one])
+            _, across = _nearest(nearest, others)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                surprise[classes == one] = np.where(within > 0, within / across, 0)
+    return surprise
 
 
 def _nearest(points: Array, among: Array) -> tuple[Array, Array]:
-    """For each point, the nearest of `among` and its distance."""
+    """Return for each point the nearest of `among` and its distance."""
     squares = np.square(among).sum(axis=1)
     blocks = np.array_split(points, len(points) * len(among) // _DISTANCES_PER_BLOCK + 1)
     found = among[np.concatenate([(squares - 2 * b @ among.T).argmin(axis=1) for b in blocks])]

@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -13,10 +12,10 @@ from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, fire_a
 from distributed.comm import get_address_host_port
 
 from robot import engine
-from robot.base.errors import RobotError, blame
+from robot.base.errors import blame
 from robot.results.events import Listener, Notice
-from robot.workers import receiving
-from robot.workers.dispatch import AFTER_A_LOSS, WorkerDiedError, Workers
+from robot.workers import payload
+from robot.workers.dispatch import AFTER_A_LOSS, Future, Shared, WorkerDiedError, Workers
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
@@ -26,21 +25,21 @@ _WITHOUT_MONITORING = {
     "distributed.admin.system-monitor.interval": "10s",
     "distributed.admin.system-monitor.gil.enabled": False,
 }
-"""It serves a dashboard that is not shown, and takes a twentieth of a core."""
+"""Monitoring serves a dashboard that is not shown, and takes a twentieth of a core."""
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 class _Delivery(WorkerPlugin):  # type: ignore[misc]
     """The scheduler hands this to each worker once, also to one that joins later."""
 
-    def __init__(self, key: str, payload: bytes) -> None:
-        self.name, self._payload = key, payload
+    def __init__(self, key: str, work: Any) -> None:
+        self.name, self._work = key, work
 
     def setup(self, worker: Any) -> None:
-        receiving.keep(self.name, self._payload)
+        payload.sent_ahead[self.name] = self._work
 
     def teardown(self, worker: Any) -> None:
-        receiving.forget(self.name)
+        payload.forget(self.name)
 
 
 class DaskWorkers(Workers):
@@ -55,12 +54,14 @@ class DaskWorkers(Workers):
         with blame("The scheduler was lost", AFTER_A_LOSS):
             return max(len(self._client.nthreads()), 1)
 
-    def _send_ahead(self, key: str, payload: bytes) -> None:
-        self._keys.append(key)
+    def share(self, work: Callable[..., Any]) -> Shared:
+        shared = super().share(work)
+        self._keys.append(shared.key)
         with blame("A worker cannot take the job", "Install this release of robot on each."):
-            self._client.register_plugin(_Delivery(key, payload))
+            self._client.register_plugin(_Delivery(*shared))
+        return Shared(shared.key, None)
 
-    def _result(self, future: Future[Any]) -> Any:
+    def _result(self, future: Future) -> Any:
         try:
             return super()._result(future)
         except KilledWorker as error:
@@ -77,7 +78,7 @@ class DaskWorkers(Workers):
 
 @contextmanager
 def _local(jobs: int, share_cores: bool) -> Iterator[Any]:
-    """On loopback, and behind keys made for this run: whoever can connect can run code."""
+    """Start workers on loopback and behind new keys, since whoever can connect can run code."""
     # The thread counts of the numerical libraries decide how they round, so they stay as here.
     threads: dict[str, str | None] = dict.fromkeys(_THREAD_COUNTS)
     if share_cores:
@@ -106,27 +107,8 @@ def _local(jobs: int, share_cores: bool) -> Iterator[Any]:
 
 
 @contextmanager
-def _without_dask_logs() -> Iterator[None]:
-    """Dask logs tracebacks for a lost connection, which robot reports itself."""
-    logs = [logging.getLogger(name) for name in ("distributed", "distributed.client")]
-    with ExitStack() as stack:
-        for log in logs:
-            stack.callback(log.setLevel, log.level)
-            log.setLevel(logging.CRITICAL)
-        yield
-
-
-def _client(target: Any, where: str) -> Any:
-    with blame(f"No Dask scheduler answers {where}"):
-        try:
-            return Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except OSError:
-            raise RobotError(f"No Dask scheduler answers {where}. Is it running?") from None
-
-
-@contextmanager
 def connected(target: Any, emit: Listener, share_cores: bool) -> Iterator[DaskWorkers]:
-    """To so many new local workers, to a scheduler's address, or through a client."""
+    """The `target` is a number of new local workers, a scheduler's address, or Dask's object."""
     with ExitStack() as stack:
         client, where, is_own = target, "on the given cluster", isinstance(target, int)
         if is_own:
@@ -137,15 +119,19 @@ def connected(target: Any, emit: Listener, share_cores: bool) -> Iterator[DaskWo
             with blame(f"No Dask scheduler answers {where}", "Write it as tcp://HOST:PORT."):
                 get_address_host_port(target, strict=False)
         if not isinstance(client, Client):
-            stack.enter_context(_without_dask_logs())
-            client = _client(target, where)
+            # Dask logs tracebacks for a lost connection, which robot reports itself.
+            for log in map(logging.getLogger, ("distributed", "distributed.client")):
+                stack.callback(log.setLevel, log.level)
+                log.setLevel(logging.CRITICAL)
+            with blame(f"No Dask scheduler answers {where}", "Is it running?"):
+                client = Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
             stack.callback(client.close)
         if not client.nthreads():
             emit(Notice("The cluster has no workers yet. The work waits for the first."))
         workers = DaskWorkers(client, emit, where)
         for address in client.nthreads() if is_own else ():  # While this process reads the inputs.
             backend = engine.chosen_backend()
-            fire_and_forget(client.submit(receiving.start, backend, workers=[address], pure=False))
+            fire_and_forget(client.submit(payload.start, backend, workers=[address], pure=False))
         # Our own workers end with the job, and a signal to the group may be ending them already.
         if not is_own:
             stack.callback(workers.withdraw)

@@ -1,12 +1,14 @@
-"""Objects as bytes for a worker: with their models, and with the user's code."""
+"""Work is packed with its models and the user's code, and a worker applies it to each task."""
 
 import io
+import os
 import pickle
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +23,11 @@ from robot.models.custom import objects_of_model
 from robot.models.loading import model_from_bytes, model_to_bytes
 from robot.models.model import Trainable
 from robot.results.events import Listener, ignore
+
+sent_ahead: dict[str, bytes] = {}
+_opened: dict[str, Any] = {}
+_one_at_a_time = threading.Lock()
+"""Tasks of one process share a model, whatever threads the executor has."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -65,43 +72,25 @@ def _rebuilt(factory: Callable[[], Any], shapes: Any, weights: list[Array]) -> A
     return model
 
 
-def _users_modules() -> list[ModuleType]:
-    """Those that were not installed, and so cannot be expected on a worker."""
-    libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    installed = (*libraries, str(Path(__file__).parent.parent / "_")[:-1])
-    files = {module: vars(module).get("__file__") for module in _modules()}
-    return [
-        module
-        for module, file in files.items()
-        if isinstance(file, str)
-        and not file.startswith(installed)
-        and "site-packages" not in file
-        and sys.modules.get(module.__name__) is module
-    ]
-
-
-def _modules() -> list[ModuleType]:
-    return [module for module in list(sys.modules.values()) if type(module) is ModuleType]
-
-
-@contextmanager
-def _users_code_by_value() -> Iterator[None]:
-    registered = cloudpickle.list_registry_pickle_by_value()
-    modules = [module for module in _users_modules() if module.__name__ not in registered]
-    try:
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        yield
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+def _is_the_users(name: str, module: ModuleType, installed: tuple[str, ...]) -> bool:
+    """A module that was not installed cannot be expected on a worker."""
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    if not isinstance(file, str) or module.__name__ != name:
+        return False
+    return not file.startswith(installed) and "site-packages" not in file
 
 
 def wrap(work: object, listener: Listener) -> bytes:
     """The `listener` stays here: on a worker, nobody listens."""
-    file = io.BytesIO()
+    libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    installed = (*libraries, f"{Path(__file__).parent.parent}{os.sep}")
+    file, registered = io.BytesIO(), cloudpickle.list_registry_pickle_by_value()
     pickle.dump((version("robot-dl"), engine.start().__name__, engine.is_accelerated()), file)
-    with _users_code_by_value(), blame("The work cannot be sent to a worker", "Run it in process."):
+    with ExitStack() as stack, blame("The work cannot be sent to a worker", "Run it in process."):
+        for name, module in list(sys.modules.items()):
+            if name not in registered and _is_the_users(name, module, installed):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
         _Pickler(file, listener).dump(work)
     return file.getvalue()
 
@@ -114,3 +103,24 @@ def unwrap(payload: bytes) -> Any:
     engine.prefer(backend, accelerate)
     engine.start()
     return pickle.load(file)
+
+
+def start(backend: engine.Backend | None) -> None:
+    """Start a worker's engine before the first task needs it."""
+    with _one_at_a_time:
+        engine.prefer(backend)
+        engine.start()
+
+
+def forget(key: str) -> None:
+    sent_ahead.pop(key, None)
+    _opened.pop(key, None)
+
+
+def perform(key: str, payload: bytes | None, task: bytes) -> Any:
+    with _one_at_a_time:
+        if key not in _opened:
+            for earlier in _opened.keys() - sent_ahead.keys():
+                forget(earlier)
+            _opened[key] = unwrap(payload or sent_ahead[key])
+        return _opened[key](*pickle.loads(task))

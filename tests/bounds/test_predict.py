@@ -158,12 +158,18 @@ def test_what_the_graph_hides_is_refused_by_name(case):
     assert all(map(np.array_equal, before, model.get_weights()))
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_a_default_of_training_counts_only_where_predict_leaves_it():
     """Keras passes `training=False` to a model only if its `call` takes that."""
     inner = around(rounds_in_training())
     assert np.all(proved_margins(inner, *red_images(), BALL) > 2)
     with pytest.raises(RobotError, match=r"'odd'.*training mode"):
         Prover(wrap(own(lambda self, x: inner(x), keras.Model, "outer")), SHAPE)
+
+
+def test_a_model_that_takes_bytes_is_refused():
+    with pytest.raises(RobotError, match="takes uint8 values, and a proof assumes float32"):
+        Prover(wrap(nested(lambda x: layers.Dense(2)(mean(x / 255)), "uint8")), SHAPE)
 
 
 def test_a_layer_that_treats_symbolic_tensors_apart_is_tried_on_noise():
@@ -178,6 +184,7 @@ def test_products_in_fewer_bits_are_refused(monkeypatch):
         rounding.check_full_precision()
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_a_long_sum_that_cancels_proves_nothing_that_predict_gets_wrong():
     shape = (256, 256, 3)
     model = by_red(lambda x: mean(x) - mean(layers.AveragePooling2D(16)(x)), 2**14, shape)
@@ -204,6 +211,7 @@ SUMS = {
 
 
 @pytest.mark.parametrize("name", SUMS)
+@pytest.mark.usefixtures("eagerly")
 def test_the_box_of_a_long_sum_holds_its_value_in_any_order(name):
     """Each is the mean of 2^14 pixels. Added from the first, every later one is rounded away."""
     shape = (128, 128, 1)
@@ -229,6 +237,7 @@ def test_the_backward_pass_allows_for_its_own_long_sums():
     assert 1 - 2.0**-8 < float(bound[0, 0]) / 2**14 < 1 - 2.0**-10
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_batchnorm_whose_mean_cancels_its_offset_keeps_their_rounding():
     """(x - 2^20) + 2^20 moves x by up to 1/32, though the folded shift is zero."""
     norm = layers.BatchNormalization(epsilon=0.0)
@@ -238,6 +247,7 @@ def test_batchnorm_whose_mean_cancels_its_offset_keeps_their_rounding():
     assert np.all(proved_margins(model, images, labels, BALL) < 0)
 
 
+@pytest.mark.usefixtures("eagerly")
 def test_an_overflow_is_not_hidden_by_a_sigmoid():
     """inf - inf is NaN in the model, which no sigmoid brings back to 0..1."""
 
@@ -286,7 +296,9 @@ def odd_model(random):
 
 
 @pytest.mark.parametrize("first_seed", [0, 6])
-def test_no_point_of_a_random_odd_model_falls_below_its_bound_in_predict(first_seed):
+def test_no_point_of_a_random_odd_model_falls_below_its_bound_in_predict(first_seed, request):
+    if first_seed:  # The other half of the models is bounded by compiled kernels.
+        request.getfixturevalue("eagerly")
     proofs = 0
     for random in map(rng, range(first_seed, first_seed + 6)):
         model, image = odd_model(random), random.random((1, *SHAPE), np.float32)

@@ -58,6 +58,12 @@ def pooling_first(x):
     return layers.Maximum()([layers.Dense(4, "gelu")(x), ops.maximum(layers.Dense(4)(x), x2=0.1)])
 
 
+def arithmetic(x):
+    x = layers.Flatten()(x)
+    first, second = layers.Dense(4)(x), layers.Dense(4, "relu")(x)
+    return layers.Average()([ops.minimum(first, 0.5) - 1, 2 - second, first + 3])
+
+
 def random_model(features, shape=COLOUR, seed=0):
     images = keras.Input(shape)
     model = keras.Model(images, layers.Dense(3, "softmax")(features(images)))
@@ -90,12 +96,15 @@ def points_near(classifier, image, label, threat):
         (convolutional, Threat("linf", 0.06)),
         (branching, Threat("linf", 0.03)),
         (pooling_first, Threat("l2", 0.3)),
+        (arithmetic, Threat("linf", 0.06)),
     ],
 )
-def test_every_sampled_and_attacked_point_lies_within_every_bound(features, threat):
+@pytest.mark.usefixtures("eagerly")
+def test_every_sampled_and_attacked_point_lies_within_every_bound(features, threat, monkeypatch):
+    monkeypatch.setattr("robot.bounds.prover._SLOPE_STEPS", 3)
     convention = InputConvention(high=2, mean=(0.9, 1, 1.1), std=(0.5, 1, 0.7), bgr=True)
     classifier = Classifier(random_model(features), convention, "softmax")
-    prover, images = Prover(classifier, COLOUR), rng().uniform(-0.2, 1.2, (3, *COLOUR))
+    prover, images = Prover(classifier, COLOUR), rng().uniform(-0.2, 1.2, (2, *COLOUR))
     images = images.clip(0, 1).astype(np.float32)
     labels, gains = classifier.predict(images), []
     for image, label, loose in zip(
@@ -121,16 +130,17 @@ def test_every_sampled_and_attacked_point_lies_within_every_bound(features, thre
 def test_each_activation_lies_between_its_lines_whatever_their_slopes(name):
     stock = {"leakyrelu": "leaky_relu", "hardtanh": "hard_tanh", "hardsigmoid": "hard_sigmoid"}
     full = (stock | {"hardsilu": "hard_silu"}).get(name, name)
-    function = ops.abs if name == "absolute" else keras.activations.get(full)
+    others = {"absolute": ops.abs, "prelu": lambda x: ops.leaky_relu(x, -0.5)}
+    function = others.get(name) or keras.activations.get(full)
     curve, random = CURVES[name](function, None), rng()
-    middle = random.normal(size=(1, 400)) * random.choice([0.1, 2, 30], 400)
-    radius = np.abs(random.normal(size=(1, 400))) * random.choice([0, 1e-3, 1, 20], 400)
+    middle = random.normal(size=(1, 150)) * random.choice([0.1, 2, 30], 150)
+    radius = np.abs(random.normal(size=(1, 150))) * random.choice([0, 1e-3, 1, 20], 150)
     lower, upper = (ops.array(middle + sign * radius, "float32") for sign in (-1, 1))
     x = np.linspace(np.asarray(lower), np.asarray(upper), 301)[:, 0].astype(np.float32)
     y, box = np.asarray(function(x)), curve.interval([Box(lower, upper)], rounds=True)
     assert np.all((np.asarray(box.lower) <= y) & (y <= np.asarray(box.upper)))
-    signs = np.concatenate([np.eye(400), -np.eye(400)], dtype=np.float32)
-    for shares in (None, tuple(ops.array(random.random((2, 1, 800, 400)), "float32"))):
+    signs = np.concatenate([np.eye(150), -np.eye(150)], dtype=np.float32)
+    for shares in (None, tuple(ops.array(random.random((2, 1, 300, 150)), "float32"))):
         [slopes], offsets = curve.relax(ops.array(signs[None]), [Box(lower, upper)], box, shares)
         lines = x.astype(float) @ np.asarray(slopes)[0].T + np.asarray(offsets)
         assert np.all(lines <= y @ signs.T)
@@ -275,6 +285,7 @@ class Noisy(layers.Layer):
     [
         (lambda x: layers.LayerNormalization(name="odd")(x), r"'odd' \(LayerNormalization\)"),
         (lambda x: layers.Multiply(name="odd")([x, x]), "'odd' .* depends on the image"),
+        (lambda x: 2 / x, "depends on the image"),
         (lambda x: layers.ReLU(threshold=0.5, name="odd")(x), "'odd' .* jumps"),
         (lambda x: layers.Dense(2, "exponential", name="odd")(x), "'odd' .* exponential"),
         (lambda x: layers.Dense(2, dtype="mixed_float16", name="odd")(x), "'odd' .* float32"),

@@ -13,7 +13,7 @@ from robot.methods.fuzzers.deephunter import DeepHunter
 from robot.methods.fuzzers.fol_fuzz import FolFuzz
 from robot.methods.subject import Subject, bound, learned, restore
 from robot.methods.suite import Candidates, Suite
-from robot.metrics.uncertainty import gini
+from robot.metrics.prioritisation import gini
 from robot.threats.balls import Threat
 from tests.helpers import SHAPE, linear, rng, smooth_model, split_of, wrap
 

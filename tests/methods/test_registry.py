@@ -1,11 +1,14 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from robot import RobotError
 from robot.methods import registry
-from robot.methods.generators import Traits
+from robot.methods.generators import Traits, make_suite
 from robot.settings import layers
+from robot.threats.balls import Threat
+from tests.helpers import linear, rng
 
 PLUG_IN = """
 class Brighten:
@@ -58,3 +61,24 @@ def test_a_selector_with_options_keeps_its_traits():
     code = "def first(suite, n, rng, *, skip: int = 0):\n    return range(skip, n)\n"
     Path("lean.py").write_text(code + "first.reads_fol = False\n")
     assert not Traits.of(registry.resolve("selector", "lean:first", {"skip": 1})[0]).reads_fol
+
+
+def suite_from(answer):
+    problem = linear(2)
+    plug_in = type("PlugIn", (), {"generate": lambda self, _, seeds, *__: answer(seeds)})()
+    task = problem.classifier, problem.images, problem.labels, Threat("linf", 0.1), rng()
+    return make_suite(plug_in, *task, None)
+
+
+def test_a_plug_in_works_on_copies_and_its_tests_are_projected():
+    seeds = linear(2).images.copy()
+    suite = suite_from(lambda given: np.add(given, 0.3, out=given))
+    np.testing.assert_array_equal(linear(2).images, seeds)
+    np.testing.assert_allclose(suite.tests, seeds + 0.1, atol=1e-6)
+    assert not len(suite_from(lambda _: ([], [])))
+
+
+@pytest.mark.parametrize("answer", [lambda x: x[:, 0], lambda x: (x[:1], [64])])
+def test_an_answer_of_the_wrong_shape_is_refused(answer):
+    with pytest.raises(RobotError, match=r"PlugIn\.generate must return Candidates"):
+        suite_from(answer)

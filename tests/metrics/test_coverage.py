@@ -6,7 +6,7 @@ from dnn_tip.prioritizers import cam
 from scipy.stats import norm
 
 from robot.metrics import coverage, criteria
-from robot.metrics.surprise import DistanceSurprise, LikelihoodSurprise
+from robot.metrics.surprise import LikelihoodSurprise, distance_surprise
 from tests.helpers import SHAPE, rng, smooth_model, split_of, wrap
 
 WIDTHS = (3, 2)
@@ -31,16 +31,8 @@ def test_worked_cases():
     reordered = np.array([[0.0, 4, 1, 9, 2]])  # The same two neurons lead as in the first row.
     assert len(hit(coverage.tknp(np.vstack([VALUES, reordered]), WIDTHS, 2))) == 2
     surprise = np.array([0, 0.99, 1, 4.99, 5, -0.1, np.nan, np.inf])
-    assert coverage.surprise_buckets(surprise, 5, 5).ravel().tolist() == [
-        0,
-        0,
-        1,
-        4,
-        -1,
-        -1,
-        -1,
-        -1,
-    ]
+    buckets = coverage.surprise_buckets(surprise, 5, 5)
+    assert buckets.ravel().tolist() == [0, 0, 1, 4, -1, -1, -1, -1]
 
 
 @pytest.mark.parametrize("size", [6, None])
@@ -88,7 +80,7 @@ def test_surprise_against_dnn_tip():
     classes, asked = np.arange(150) % 3, np.arange(30) % 3
     train = rng().normal(size=(150, 5)) + classes[:, None]
     traces = 1.3 * rng(1).normal(size=(30, 5)) + asked[:, None]
-    dsa = DistanceSurprise(train, classes)(traces, asked)
+    dsa = distance_surprise(train, classes, traces, asked)
     np.testing.assert_allclose(dsa, their_surprise.DSA(train, classes)(traces, asked), rtol=1e-5)
     by_class = their_surprise.MultiModalSA.build_by_class(
         train, classes, lambda own, _: their_surprise.LSA(own)
@@ -104,7 +96,7 @@ def test_surprise_on_paper():
     train, classes = np.array([[0.0, 7], [2, 7], [6, 7], [9, 8]]), np.array([0, 0, 1, 1])
     traces, asked = np.array([[3.0, 7], [2, 7], [1, 7]]), np.array([0, 0, 2])
     # From the nearest trace at 2, not from the input at 3, the other class is 4 away.
-    np.testing.assert_allclose(DistanceSurprise(train, classes)(traces, asked), [1 / 4, 0, np.nan])
+    np.testing.assert_allclose(distance_surprise(train, classes, traces, asked), [1 / 4, 0, np.nan])
     lsa = LikelihoodSurprise(train, classes)
     assert lsa.kept.tolist() == [0]
     bandwidth = np.sqrt(2) * 2 ** (-1 / 5)
@@ -119,7 +111,7 @@ def test_surprise_with_more_neurons_than_traces_or_nothing_to_compare():
     assert (lsa(train * 30, classes) > lsa(train, classes)).all()
     assert np.isnan(LikelihoodSurprise(train * 0, classes)(train, classes)).all()
     assert np.isnan(LikelihoodSurprise(train[:1], classes[:1])(train, classes)).all()
-    assert np.isnan(DistanceSurprise(train, classes * 0)(train, classes * 0)).all()
+    assert np.isnan(distance_surprise(train, classes * 0, train, classes * 0)).all()
 
 
 def test_portions_change_nothing_and_training_images_stay_in_their_range(monkeypatch):

@@ -6,7 +6,7 @@ from scipy.special import log_softmax, softmax
 
 from robot.methods.suite import Candidates, Suite
 from robot.metrics.loss import first_order_gap
-from robot.metrics.uncertainty import gini
+from robot.metrics.prioritisation import gini
 from robot.threats.balls import Threat
 from tests.helpers import linear, linear_model, rng, wrap
 

@@ -84,6 +84,9 @@ def network(middle, shape=SHAPE):
         (lambda x: layers.Concatenate()([x, layers.Rescaling(-3)(x)]), 3),
         (lambda x: layers.Average()([x, x * 5.0]), 3),
         (lambda x: layers.Activation("sigmoid")(x / 0.5), 0.5),
+        (lambda x: layers.Normalization(mean=0.5, variance=0.25)(layers.Dropout(0.5)(x)), 2),
+        (layers.PReLU(keras.initializers.Constant(-3)), 3),
+        (layers.Activation(layers.LeakyReLU(4.0)), 4),
     ],
 )
 def test_branches_add_up_or_take_the_largest(middle, factor):
@@ -137,6 +140,8 @@ def test_no_sampled_gradient_exceeds_the_bound(middle):
     [
         (layers.LayerNormalization(name="norm"), "'norm'"),
         (lambda x: layers.Multiply()([x, x]), "depends on the image"),
+        (lambda x: 2 / x, "depends on the image"),
+        (layers.Resizing(9, 9, "bicubic"), "overshoot"),
         (layers.Activation("exponential"), "exponential"),
         (layers.ReLU(threshold=0.5), "jumps"),
     ],

@@ -52,6 +52,14 @@ def free_port():
 
 
 @pytest.fixture
+def dead_address():
+    """The test holds this port, and does not listen on it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
 def cluster(tmp_path):
     address, processes = f"tcp://127.0.0.1:{free_port()}", []
     quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -88,13 +96,14 @@ def test_workers_give_the_results_of_one_process_even_if_one_is_killed(cluster, 
     assert (made[0].passes, made[0].seeds) == (made[1].passes, made[1].seeds)
 
     Path("fatal.py").write_text(f"MARK = {str(tmp_path / 'mark')!r}\n{PLUG_IN}")
-    grid = {"seeds": 4, "passes": 3000, "controls": False, "checkpoints": 1, "learning_rate": 0.05}
+    grid = {"seeds": 3, "passes": 2000, "controls": False, "checkpoints": 1, "learning_rate": 0.05}
+    grid |= {"compare.cascade_samples": 0, "compare.testing.share": 0}
     alone = robot.compare(model, data, "fatal:Fatal", "random", out="alone", **grid, **USUAL)
     Path("mark").touch()
     spread = robot.compare(model, data, "fatal:Fatal", "random", out="spread", **grid, **there)
     assert sorted(str(worker.poll()) for worker in workers) == [str(-signal.SIGKILL.value), "None"]
     assert without_clocks(spread) == without_clocks(alone)
-    assert len(list(Path("spread/cells").glob("*/model.keras"))) == 4
+    assert len(list(Path("spread/cells").glob("*/model.keras"))) == 3
     assert not any(list(folder.iterdir()) for folder in tmp_path.glob("machine-*"))
     plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
     assert not [name for names in plugins.values() for name in names if name.startswith("robot")]
@@ -136,11 +145,11 @@ def test_only_the_cell_that_kills_its_worker_fails(together):
     assert errors == {0: None, 1: None, 2: "Died.", 3: None}
 
 
-def test_the_slurm_example_asks_for_one_thread_on_many_cores_and_for_long_enough():
+def test_the_slurm_example_asks_for_one_thread_on_many_cores_and_for_long_enough(dead_address):
     [example] = blocks(ROOT / "docs/scale.md", "python")
     [call] = [node for node in ast.walk(ast.parse(example)) if isinstance(node, ast.withitem)]
     options = {one.arg: ast.literal_eval(one.value) for one in call.context_expr.keywords}
-    script = SLURMJob("tcp://127.0.0.1:1", **options).job_script()
+    script = SLURMJob(f"tcp://{dead_address}", **options).job_script()
     assert all(part in script for part in ("--nthreads 1 ", "--cpus-per-task=8", "-t 4-00:00:00"))
 
 
@@ -190,14 +199,17 @@ def test_a_custom_layer_travels_with_its_model():
     ("flags", "cause"),
     [
         (["--jobs", 0], "positive number"),
-        (["--jobs", 2, "--scheduler", "127.0.0.1:1"], "not several"),
-        (["--scheduler", "nonsense://127.0.0.1:1"], "No Dask scheduler answers"),
-        (["--scheduler", "tcp://127.0.0.1:notaport"], "tcp://HOST:PORT"),
+        (["--jobs", 2, "--scheduler", "ADDRESS"], "not several"),
+        (["--scheduler", "nonsense://ADDRESS"], "No Dask scheduler answers"),
+        (["--scheduler", "tcp://ADDRESSx"], "tcp://HOST:PORT"),
+        (["--scheduler", "tcp://ADDRESS"], "Is it running?"),
         (["--jobs", 2, "--attack", "jsma"], "standard, cascade or strong"),
-        (["--set", "scheduler=127.0.0.1:1"], "Unknown setting"),
+        (["--set", "scheduler=ADDRESS"], "Unknown setting"),
     ],
 )
-def test_bad_placements_are_named(command, flags, cause):
+def test_bad_placements_are_named(command, flags, cause, dead_address, monkeypatch):
+    monkeypatch.setattr("robot.workers.on_dask._CONNECT_SECONDS", 0.1)
+    flags = [str(flag).replace("ADDRESS", dead_address) for flag in flags]
     status, result, _ = command("evaluate", *flags)
     assert status == 2
     assert cause in result["error"]

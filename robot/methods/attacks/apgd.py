@@ -6,7 +6,8 @@
 Images have shape (n, H, W, C), and each has a step of its own, which starts at 2 * eps.
 """
 
-from typing import Literal, NamedTuple, TypeAlias
+from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 from pydantic import PositiveInt
@@ -15,7 +16,7 @@ from robot import engine
 from robot.base.randomness import draw_per_image
 from robot.base.records import Array, Record, Rng, Tensor
 from robot.engine import ops
-from robot.methods.attacks.targets import against_each_rival
+from robot.methods.attacks.minimal import against_each_rival
 from robot.methods.suite import Candidates
 from robot.metrics.loss import log_odds, logit_of, margin
 from robot.models.adapter import Classifier
@@ -33,8 +34,8 @@ class APGD(Record):
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        search = _Search(classifier, threat, self.loss, self.iterations)
-        return Candidates.one_per_seed(search.run(seeds, labels, labels, rng)[0])
+        search = partial(_search, classifier, threat, self.loss, self.iterations, rng)
+        return Candidates.one_per_seed(search(seeds, labels, labels)[0])
 
 
 class TargetedAPGD(Record):
@@ -46,12 +47,12 @@ class TargetedAPGD(Record):
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        search = _Search(classifier, threat, "targeted dlr", self.iterations)
-        return against_each_rival(search.run, classifier, seeds, labels, self.targets, rng)
+        search = partial(_search, classifier, threat, "targeted dlr", self.iterations, rng)
+        return against_each_rival(search, classifier, seeds, labels, self.targets)
 
 
 def checkpoints(iterations: int) -> dict[int, int]:
-    """The iterations at which the step may halve, each with the length of its interval."""
+    """Return the iterations at which the step may halve, each with the length of its interval."""
     gap, shrink, shortest = (max(int(share * iterations), 1) for share in (0.22, 0.03, 0.06))
     found, reached = {}, 0
     while (reached := reached + gap) <= iterations:
@@ -60,93 +61,52 @@ def checkpoints(iterations: int) -> dict[int, int]:
     return found
 
 
-class _Walkers(NamedTuple):
-    """The images still under attack."""
+def _search(
+    classifier: Classifier, threat: Threat, loss: Loss, iterations: int, rng: Rng, *task: Array
+) -> tuple[Array, Array]:
+    """Return each seed's first misclassified iterate, or else its best, and which are the former.
 
-    rows: Array
-    point: Array
-    previous: Array
-    gradient: Array
-    loss: Array
-    best_point: Array
-    best_gradient: Array
-    best_loss: Array
-    step: Array
-    rises: Array
-    best_at_checkpoint: Array
-    just_halved: Array
-
-
-class _Search(NamedTuple):
-    classifier: Classifier
-    threat: Threat
-    loss: Loss
-    iterations: int
-
-    def run(self, seeds: Array, labels: Array, targets: Array, rng: Rng) -> tuple[Array, Array]:
-        """Each seed's first misclassified iterate, or else its best; and which are which."""
-        found, broken = seeds.copy(), np.zeros(len(seeds), bool)
-        intervals = checkpoints(self.iterations)
-        start, count = self._start(seeds, rng), len(seeds)
-        lowest = np.full(count, -np.inf, np.float32)
-        step = np.full(count, 2 * self.threat.eps, np.float32)
-        still = np.zeros_like(seeds)
-        now = _Walkers(
-            np.arange(count), start, start, still, lowest, start.copy(), still.copy(),
-            lowest.copy(), step, np.zeros(count), lowest.copy(), np.ones(count, bool),
-        )  # fmt: skip
-        for iteration in range(self.iterations + 1):  # The first pass only scores the start.
-            momentum = 0.25 if iteration > 1 else 0.0
-            motion = now.point, now.previous, now.gradient, now.step
-            task = seeds[now.rows], labels[now.rows], targets[now.rows]
-            point, loss, gradient, wrong = self.classifier.run(
-                _step, self.threat, self.loss, momentum, motion, task
-            )
-            rises = now.rises + (loss > now.loss) * (iteration > 0)
-            now = now._replace(
-                point=point, previous=now.point, gradient=gradient, loss=loss, rises=rises
-            )
-            better = loss > now.best_loss
-            now.best_point[better], now.best_gradient[better] = point[better], gradient[better]
-            now.best_loss[better] = loss[better]
-            if iteration in intervals:
-                now = _halve_where_stuck(now, intervals[iteration])
-            if wrong.any():
-                found[now.rows[wrong]], broken[now.rows[wrong]] = point[wrong], True
-                now = _Walkers(*(field[~wrong] for field in now))
-                if not len(now.rows):
-                    break
-        found[now.rows] = now.best_point
-        return found, broken
-
-    def _start(self, seeds: Array, rng: Rng) -> Array:
-        """A random point on the ball's surface."""
-        shape, norm = seeds.shape[1:], self.threat.norm
-        noise = draw_per_image(
-            seeds,
-            rng,
-            lambda r: r.uniform(-1, 1, shape) if norm == "linf" else r.normal(size=shape),
+    The `task` holds the seeds, their labels and their targets.
+    """
+    point, intervals = _on_the_surface(threat, task[0], rng), checkpoints(iterations)
+    previous, best, count = point.copy(), point.copy(), len(point)
+    gradient, best_gradient = np.zeros_like(point), np.zeros_like(point)
+    value, best_value, at_checkpoint = np.full((3, count), -np.inf, np.float32)
+    step, rises = np.full(count, 2 * threat.eps, np.float32), np.zeros(count)
+    halved, broken = np.ones(count, bool), np.zeros(count, bool)
+    for iteration in range(iterations + 1):  # The first pass only scores the start.
+        if not len(rows := np.flatnonzero(~broken)):
+            break
+        motion = point[rows], previous[rows], gradient[rows], step[rows]
+        previous[rows], earlier, momentum = motion[0], value[rows], 0.25 if iteration > 1 else 0.0
+        point[rows], value[rows], gradient[rows], broken[rows] = classifier.run(
+            _step, threat, loss, momentum, motion, tuple(column[rows] for column in task)
         )
-        scale = self.threat.eps / magnitude(noise, norm)
-        return np.asarray((seeds + noise * scale[:, None, None, None]).clip(0, 1), np.float32)
+        rises[rows] += (value[rows] > earlier) & (iteration > 0)
+        better = rows[(value[rows] > best_value[rows]) | broken[rows]]
+        best[better], best_gradient[better] = point[better], gradient[better]
+        best_value[better] = value[better]
+        if iteration in intervals:
+            stalled = ~halved & (best_value <= at_checkpoint)
+            halved = (rises <= 0.75 * intervals[iteration]) | stalled
+            point[halved], gradient[halved] = best[halved], best_gradient[halved]
+            step[halved] /= 2
+            rises[:], at_checkpoint[:] = 0, best_value
+    return best, broken
 
 
-def _halve_where_stuck(now: _Walkers, interval: int) -> _Walkers:
-    stalled = ~now.just_halved & (now.best_loss <= now.best_at_checkpoint)
-    halve = (now.rises <= 0.75 * interval) | stalled
-    back = halve[:, None, None, None]
-    return now._replace(
-        point=np.where(back, now.best_point, now.point),
-        gradient=np.where(back, now.best_gradient, now.gradient),
-        step=np.where(halve, now.step / 2, now.step),
-        rises=np.zeros_like(now.rises),
-        best_at_checkpoint=now.best_loss.copy(),
-        just_halved=halve,
-    )
+def _on_the_surface(threat: Threat, seeds: Array, rng: Rng) -> Array:
+    def draw(own: Rng) -> Array:
+        shape = seeds.shape[1:]
+        return own.uniform(-1, 1, shape) if threat.norm == "linf" else own.normal(size=shape)
+
+    noise = draw_per_image(seeds, rng, draw)
+    scale = threat.eps / magnitude(noise, threat.norm)
+    return np.asarray((seeds + noise * scale[:, None, None, None]).clip(0, 1), np.float32)
 
 
 def objective(loss: Loss, logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
-    """The log-odds for `ce`. DLR needs 3 classes and its targeted form 4; fewer go unscaled."""
+    """`ce` climbs the log-odds. DLR is scaled only from 3 classes on, or if targeted from 4."""
     if loss == "ce":
         return log_odds(logits, labels)
     classes = logits.shape[1]

@@ -27,18 +27,18 @@ from robot.threats.balls import Threat
 _OPENING = Steps(10, 1.0, soft=True)
 _TARGETED = Steps(12, 1.0)
 _TARGET_RANKS = ((0,), (1,), (2, 3, 4), (5, 6, 7, 8))
-"""Those in one group share their batches."""
+"""The ranks of one group share their batches."""
 _TURNS = (
     (Queries(32, 0.06, 0.03), Steps(9, 0.4)),
     (Queries(32, 0.03, 0.008), Steps(9, 0.15)),
 )
-"""Coarse and fine, in alternation."""
+"""Coarse and fine turns alternate."""
 _MOST_TURNS, _MOST_TURNS_AFTER_RESTART = 12, 8
 _PATIENCE, _NEAR = 12, 0.1
 """An image gets another turn while it lacks less than: this many times what its last two turns
 gained, plus its FOL, plus this share of its clean margin divided by the turns taken."""
 
-# Each later search, with the share of the clean margin below which an image gets it.
+# An image gets each later search once it keeps less than the given share of its clean margin.
 _LONG, _LONG_BELOW = Steps(80, 2.0), 0.25
 _NOISY, _NOISY_BELOW = Steps(40, 1.0, noise=2.0), 0.08
 _BLIND, _BLIND_BELOW = Queries(160, 0.3, 0.03), 0.04
@@ -64,7 +64,7 @@ class Cascade(Record):
 
 
 def _stages(best: MarginSearch, seed: int) -> Iterator[MarginSearch]:
-    """Yields each search for `best` to learn from. Each draw has a random stream of its own."""
+    """Yield each search for `best` to learn from. Each draw has a random stream of its own."""
     everyone, rng_of = np.ones(len(best.seeds), bool), partial(stream, seed)
     opening = best.restarted(everyone, rng_of("opening"))
     opening.step(_OPENING)
@@ -93,12 +93,11 @@ def _stages(best: MarginSearch, seed: int) -> Iterator[MarginSearch]:
     leaders = [ahead(long)]
     yield long
 
-    repeated = MarginSearch.joined(
-        *(
-            best.restarted(near(share), rng_of("repeated", number), rank)
-            for number, (share, rank) in enumerate(_REPEATED_BELOW_AND_RANK)
-        )
-    )
+    starts = [
+        best.restarted(near(share), rng_of("repeated", number), rank)
+        for number, (share, rank) in enumerate(_REPEATED_BELOW_AND_RANK)
+    ]
+    repeated = MarginSearch.joined(*starts)
     repeated.step(_REPEATED)
     leaders.append(ahead(repeated))
     yield repeated
@@ -109,9 +108,8 @@ def _stages(best: MarginSearch, seed: int) -> Iterator[MarginSearch]:
     blind.query(_BLIND, rng_of("queries"))
     restarts = MarginSearch.joined(*leaders, noisy, blind)
     restarts = restarts.take(best.margins[restarts.origins] <= 0)
-    yield from _turns(
-        replace(restarts, targets=restarts.labels), _MOST_TURNS_AFTER_RESTART, seed + 1
-    )
+    untargeted = replace(restarts, targets=restarts.labels)
+    yield from _turns(untargeted, _MOST_TURNS_AFTER_RESTART, seed + 1)
 
 
 def _turns(search: MarginSearch, most: int, seed: int) -> Iterator[MarginSearch]:

@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from robot import engine
 from robot.base.records import Array, Record, Rng, Tensor
 from robot.engine import ops
-from robot.methods.attacks.targets import against_each_rival
+from robot.methods.attacks.minimal import against_each_rival
 from robot.methods.suite import Candidates
 from robot.metrics.loss import logit_of, margin
 from robot.models.adapter import Classifier
@@ -33,10 +33,10 @@ class TargetedFAB(Record):
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        def attack(seeds: Array, labels: Array, targets: Array, _: Rng) -> tuple[Array, Array]:
+        def attack(seeds: Array, labels: Array, targets: Array) -> tuple[Array, Array]:
             found, broken = seeds.copy(), np.zeros(len(seeds), bool)
             points, rows = seeds, np.arange(len(seeds))
-            for _iteration in range(self.iterations):
+            for _ in range(self.iterations):
                 reached, done, points = classifier.run(
                     _step, threat, points, seeds[rows], labels[rows], targets[rows]
                 )
@@ -46,11 +46,11 @@ class TargetedFAB(Record):
                     break
             return found, broken
 
-        return against_each_rival(attack, classifier, seeds, labels, self.targets, rng)
+        return against_each_rival(attack, classifier, seeds, labels, self.targets)
 
 
 def move_to_plane(points: Tensor, normal: Tensor, offset: Tensor, norm: Norm) -> Tensor:
-    """The shortest d with <normal, d> = offset and points + d in [0, 1]; or the nearest corner.
+    """Return the shortest d with <normal, d> = offset and points + d in [0, 1], or the nearest.
 
     Pixels move at their own speeds for a time t, each until it meets its bound. The progress
     is concave and piecewise linear in t, so Newton's method climbs to the root from below.
@@ -81,7 +81,7 @@ def _step(
     labels: Tensor,
     targets: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The point reached, whether it breaks the seed within the ball, and the next iterate."""
+    """Return the point reached, whether it breaks the seed in the ball, and the next iterate."""
 
     def lead(at: Tensor) -> tuple[Tensor, None]:
         logits = classifier.logits(at)
@@ -100,8 +100,5 @@ def _step(
     reached = ops.clip(reached + bias * (seeds + _OVERSHOOT * from_seed), 0.0, 1.0)
     wrong = margin(classifier.logits(reached), labels) > 0
     done = ops.logical_and(wrong, _size(reached - seeds, threat.norm) <= threat.eps)
-    return (
-        reached,
-        done,
-        ops.where(per_image(wrong), seeds + _STEP_BACK * (reached - seeds), reached),
-    )
+    stepped_back = seeds + _STEP_BACK * (reached - seeds)
+    return reached, done, ops.where(per_image(wrong), stepped_back, reached)

@@ -5,7 +5,7 @@ Unlike the papers, m is the log-odds of a wrong class. Its gradient points the s
 cross-entropy's, and does not underflow on a confident model.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -37,13 +37,10 @@ class PGD(Record):
 
     steps: PositiveInt = 10
     step_size: PositiveFloat = 1 / 6
-    """As a share of the radius."""
+    """It is a share of the radius."""
     random_start: bool = True
     resume: bool = True
-    """In a corpus with feedback: go on from every test, or as in plain PGD training from none."""
-
-    def idle_options(self, in_corpus: bool) -> dict[str, str]:
-        return {} if in_corpus else {"resume": "a corpus with feedback"}
+    """A corpus with feedback goes on from every test, or as in plain PGD training from none."""
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
@@ -62,16 +59,9 @@ class PGD(Record):
             fall_back[fall_back] = classifier.predict(point[fall_back]) == labels[fall_back]
         return Candidates.one_per_seed(_either(fall_back, worst, point))
 
-    def generate_from(
-        self,
-        starts: Array,
-        classifier: Classifier,
-        seeds: Array,
-        labels: Array,
-        threat: ThreatModel,
-        rng: Rng,
-    ) -> Suite:
-        """As in adversarial training: always the last iterate."""
+    def generate_from(self, starts: Array, *task: Any) -> Suite:
+        """As in adversarial training, the test is always the last iterate."""
+        classifier, seeds, labels, threat, _ = task
         for _ in range(self.steps):
             starts, seen = classifier.run(
                 _climb_and_score, threat, self.step_size, starts, seeds, labels
@@ -87,7 +77,7 @@ class NFGSM(Record):
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
     ) -> Suite:
-        """From de Jorge et al., NeurIPS 2022. The scores are those of the noisy image."""
+        """It follows de Jorge et al. (NeurIPS 2022). The scores are those of the noisy image."""
         noisy = threat.apply(2 * threat.draw(seeds.shape, rng), seeds)
         moved, seen = classifier.run(_climb_and_score, threat, 1.0, noisy, noisy, labels)
         return Suite.of(Candidates.one_per_seed(moved), labels, *seen)
@@ -99,28 +89,18 @@ class FGSMAndPGD(Record):
     fgsm: FGSM = FGSM()
     pgd: PGD = PGD()
 
-    def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
-    ) -> Candidates:
-        pools = [propose(a, classifier, seeds, labels, threat, rng) for a in (self.fgsm, self.pgd)]
-        return Candidates.joined(pools)
+    def generate(self, *task: Any) -> Candidates:
+        return Candidates.joined([propose(self.fgsm, *task), propose(self.pgd, *task)])
 
 
 def _either(is_first: Array, first: Array, second: Array) -> Array:
     return np.where(is_first[:, None, None, None], first, second)
 
 
-def _climb(
-    classifier: Classifier,
-    threat: ThreatModel,
-    step_size: Tensor,
-    points: Tensor,
-    seeds: Tensor,
-    labels: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """The next iterate, and the margin at this one."""
-    moved, (logits, _, _) = _climb_and_score(classifier, threat, step_size, points, seeds, labels)
-    return moved, margin(logits, labels)
+def _climb(classifier: Classifier, *arguments: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the next iterate, and the margin at this one. The engine drops the other scores."""
+    moved, (logits, _, _) = _climb_and_score(classifier, *arguments)
+    return moved, margin(logits, labels=arguments[-1])
 
 
 def _climb_and_score(
@@ -131,7 +111,7 @@ def _climb_and_score(
     seeds: Tensor,
     labels: Tensor,
 ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
-    """The next iterate; and the logits, log-odds and first-order gap at this one."""
+    """Return the next iterate, and the logits, log-odds and first-order gap at this one."""
     odds, gradient, logits = log_odds_gradient(classifier, points, labels)
     gap = first_order_gap(gradient, points, seeds, threat, "exact")
     moved = points + step_size * threat.eps * threat.direction(gradient)

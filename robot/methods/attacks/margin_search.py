@@ -17,9 +17,9 @@ from robot.threats.balls import Threat, finite, unit
 _LAST_STEP = 0.02
 _MOMENTUM = 0.75
 _QUERIES_AT_ONCE = 8
-"""For one image, which keeps the best. Few improve it, and small batches are slow."""
+"""An image tries so many queries together, since few improve it and small batches are slow."""
 _SOFT, _SHARP = 5.0, 1e4
-"""The clean margin to which logits are scaled for the log-odds, and for the plain margin."""
+"""Logits are scaled to these clean margins, to climb the log-odds or the plain margin."""
 _FOL_REACH = 2.0
 
 
@@ -29,11 +29,11 @@ class Steps:
 
     count: int
     first_size: float
-    """In radii."""
+    """It is measured in radii."""
     soft: bool = False
     """Climb the log-odds, where every wrong class counts, and not the margin."""
     noise: float = 0.0
-    """Added to each iterate, in radii, and fading out. It wakes neurons that give no gradient."""
+    """Noise of so many radii, which fades out, wakes neurons that give no gradient."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Queries:
 
 @dataclass(frozen=True)
 class MarginSearch:
-    """Raises the margin, the best wrong logit less the true one. An image falls above zero.
+    """It raises the margin, the best wrong logit less the true one. An image falls above zero.
 
     Every array has a row for each search, and an image may have several. No row affects another:
     random windows are shared, and random starts follow the pixels.
@@ -56,23 +56,23 @@ class MarginSearch:
     classifier: Classifier
     threat: Threat
     origins: Array
-    """The row of each search's image among those first given."""
+    """It holds the row of each search's image among those first given."""
     seeds: Array
     labels: Array
     targets: Array
-    """The class that steps aim at. The label itself stands for any wrong class."""
+    """Steps aim at these classes. The label itself stands for any wrong class."""
     clean_margins: Array
     leads: Array
-    """The highest seen of each wrong logit less the true one, shape (rows, classes)."""
+    """It holds the highest seen of each wrong logit less the true one, shape (rows, classes)."""
     points: Array
     margins: Array
-    """Of those best points; minus infinity for a start that has yet to be measured."""
+    """The best `points` have these margins. A start that is yet to be measured has -inf."""
     fol: Array
-    """What a linear model of the margin could still gain from the best point, if that is known."""
+    """A linear model of the margin could gain this much from the best point. Zero if unknown."""
 
     @classmethod
     def of(cls, classifier: Classifier, seeds: Array, labels: Array, threat: Threat) -> Self:
-        """One search for each image, at the image itself."""
+        """Start one search for each image, at the image itself."""
         leads = _leads(classifier.predict_logits(seeds), labels)
         margins, rows = leads.max(axis=1), np.arange(len(seeds))
         best = seeds.copy(), margins.copy(), np.zeros_like(margins)
@@ -90,7 +90,7 @@ class MarginSearch:
         return replace(self, **columns)
 
     def restarted(self, wanted: Array, rng: Rng, rank: int | None = None) -> Self:
-        """New searches from random points, for the `wanted` images that have not fallen.
+        """Start new searches from random points, for the `wanted` images that have not fallen.
 
         With a `rank` they aim at the wrong class of that rank, the nearest being 0.
         """
@@ -103,7 +103,7 @@ class MarginSearch:
         return new
 
     def learn_from(self, other: Self) -> None:
-        """Keep the best points of searches that were started from this one, the first."""
+        """Keep the best points of other searches. This one must have a row for every image."""
         np.maximum.at(self.leads, other.origins, other.leads)
         for row in np.argsort(other.margins, kind="stable"):
             if other.margins[row] > self.margins[origin := other.origins[row]]:
@@ -111,7 +111,7 @@ class MarginSearch:
                 self.fol[origin] = other.fol[row]
 
     def standing(self, rows: Array | None = None) -> Array:
-        """Those of the rows, by default all, whose image has fallen to none of these searches."""
+        """Return the rows, among all by default, whose image has fallen to no search here."""
         rows = np.arange(len(self.seeds)) if rows is None else rows
         return np.asarray(rows[~np.isin(self.origins[rows], self.origins[self.margins > 0])])
 
@@ -122,7 +122,7 @@ class MarginSearch:
         to_beat: Array | None = None,
         rng: Rng | None = None,
     ) -> None:
-        """Steps from the best points. `rng` is for their noise.
+        """Take gradient steps from the best points. `rng` draws their noise.
 
         `to_beat` has a margin for each image. A search then gives up once its loss, plus twice its
         FOL, has been below that for two steps.
@@ -156,7 +156,7 @@ class MarginSearch:
             rows, points, velocity, reach = (a[going] for a in (rows, moved, velocity, reach))
 
     def query(self, queries: Queries, rng: Rng, rows: Array | None = None) -> None:
-        """Queries from the best points."""
+        """Make queries from the best points."""
         shape, threat, at_once = self.seeds.shape[1:], self.threat, _QUERIES_AT_ONCE
         for area in np.geomspace(queries.first_area, queries.last_area, queries.count // at_once):
             if not len(rows := self.standing(rows)):
@@ -200,7 +200,7 @@ def _step(
     velocity: Tensor,
     task: tuple[Tensor, ...],
 ) -> tuple[Tensor, ...]:
-    """The next points and velocity; and the logits, loss and FOL at these points."""
+    """Return the next points and velocity, and the logits, loss and FOL at these points."""
     seeds, labels, targets, scales = task
 
     def score(at: Tensor) -> tuple[Tensor, Tensor]:

@@ -64,13 +64,12 @@ class RayS(Record):
             signs[nearer], distances[nearer] = flipped, high
             if not len(rows := rows[distances[rows] > np.float32(radius)]):
                 break
-        return Candidates.one_per_seed(
-            along(np.arange(count), signs, np.full(count, radius, np.float32))
-        )
+        at_radius = along(np.arange(count), signs, np.full(count, radius, np.float32))
+        return Candidates.one_per_seed(at_radius)
 
 
 def _blocks(values: int) -> Iterator[slice]:
-    """None, then the whole, its halves, its quarters, down to single values; and again."""
+    """Yield no block, then the whole, its halves and so on down to single values, and repeat."""
     yield slice(0)
     for level in itertools.cycle(range(math.ceil(math.log2(values)) + 1)):
         size = math.ceil(values / 2**level)

@@ -24,7 +24,7 @@ class Square(Record):
 
     queries: PositiveInt = 5000
     first_area: float = Field(0.8, gt=0, le=1)
-    """The share of the image that the first squares cover."""
+    """The first squares cover this share of the image."""
     rescale: bool = False
     """Fit the schedule of shrinking squares to `queries`, which suits a short search."""
 
@@ -32,7 +32,8 @@ class Square(Record):
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
         shape = seeds.shape[1:]
-        start = _stripes(shape, rng) if threat.norm == "linf" else _tiles(shape, rng)
+        # The search starts from vertical stripes, or under L2 from tiles.
+        start = _signs((1, *shape[1:]), rng) if threat.norm == "linf" else _tiles(shape, rng)
         found, best = classifier.run(_first, threat, seeds + threat.eps * start, seeds, labels)
         rows = np.flatnonzero(best <= 0)
         state: tuple[Array, ...] = found[rows], best[rows], seeds[rows], labels[rows]
@@ -52,13 +53,24 @@ class Square(Record):
 
 
 def draw_masks(shape: tuple[int, ...], threat: Threat, area: float, rng: Rng) -> tuple[Array, ...]:
-    """The random part of one query, whose window covers the share `area` of the image."""
-    side = round((area * shape[0] * shape[1]) ** 0.5)
-    return (_draw_square if threat.norm == "linf" else _draw_windows)(shape, side, rng)
+    """Draw the random part of one query, whose window covers the share `area` of the image.
+
+    Under L-infinity that is a square of signs. Under L2 it is a pattern, the window that holds it,
+    and that window together with the one that pays for it.
+    """
+    side, pattern = round((area * shape[0] * shape[1]) ** 0.5), np.zeros(shape, np.float32)
+    if threat.norm == "linf":
+        pattern[_window(shape, max(side, 1), rng)] = _signs(shape[2:], rng)
+        return (pattern,)
+    side = min(max(side, 3) | 1, *shape[:2])
+    window, (first, both) = _window(shape, side, rng), np.zeros((2, *shape[:2], 1), np.float32)
+    pattern[window] = _pattern(side, shape[2], rng)
+    first[window] = both[window] = both[_window(shape, side, rng)] = 1
+    return pattern, first, both
 
 
 def proposal(threat: Threat, points: Tensor, seeds: Tensor, masks: tuple[Tensor, ...]) -> Tensor:
-    """The points, changed by the masks of one query."""
+    """Change the points by the masks of one query."""
     if threat.norm == "linf":
         return _propose_linf(threat, points, seeds, *masks)
     return _propose_l2(threat, points, seeds, *masks)
@@ -68,24 +80,14 @@ def _signs(shape: tuple[int, ...], rng: Rng) -> Array:
     return rng.choice(np.array([-1, 1], np.float32), shape)
 
 
-def _stripes(shape: tuple[int, ...], rng: Rng) -> Array:
-    return _signs((1, *shape[1:]), rng)
-
-
 def _window(shape: tuple[int, ...], side: int, rng: Rng) -> tuple[slice, slice]:
     top, left = (int(rng.integers(max(extent - side, 0) + 1)) for extent in shape[:2])
     return slice(top, top + side), slice(left, left + side)
 
 
-def _draw_square(shape: tuple[int, ...], side: int, rng: Rng) -> tuple[Array, ...]:
-    square = np.zeros(shape, np.float32)
-    square[_window(shape, max(side, 1), rng)] = _signs(shape[2:], rng)
-    return (square,)
-
-
 @functools.cache
 def _bump(height: int, width: int) -> Array:
-    """Nested rectangles around the centre, the j-th weighted 1 / j^2, with unit norm."""
+    """Return nested rectangles around the centre, the j-th weighted 1 / j^2, with unit norm."""
     rows, columns = np.abs(np.arange(height) - height // 2), np.abs(np.arange(width) - width // 2)
     ring = np.maximum(rows[:, None], columns[None, :])
     weights = 1 / np.arange(1, max(height, width) // 2 + 2) ** 2
@@ -94,7 +96,7 @@ def _bump(height: int, width: int) -> Array:
 
 
 def _pattern(side: int, channels: int, rng: Rng) -> Array:
-    """Two bumps of opposite sign, of unit norm together, with a random sign in each channel."""
+    """Draw two opposite bumps, of unit norm together, with a random sign in each channel."""
     halves = np.concatenate([_bump(side // 2, side), -_bump(side - side // 2, side)])
     halves = (halves.T if rng.random() < 0.5 else halves) / np.linalg.norm(halves)
     return np.asarray(halves[..., None] * _signs((channels,), rng))
@@ -107,17 +109,6 @@ def _tiles(shape: tuple[int, ...], rng: Rng) -> Array:
         for left in range(shape[1] % side // 2, shape[1] - side + 1, side):
             tiled[top : top + side, left : left + side] = _pattern(side, shape[2], rng)
     return np.asarray(tiled / np.linalg.norm(tiled))
-
-
-def _draw_windows(shape: tuple[int, ...], side: int, rng: Rng) -> tuple[Array, ...]:
-    """A pattern, the window that holds it, and that window with the one that pays for it."""
-    side = min(max(side, 3) | 1, *shape[:2])
-    pattern, first = np.zeros(shape, np.float32), np.zeros((*shape[:2], 1), np.float32)
-    window = _window(shape, side, rng)
-    pattern[window], first[window] = _pattern(side, shape[2], rng), 1
-    both = first.copy()
-    both[_window(shape, side, rng)] = 1
-    return pattern, first, both
 
 
 def _propose_linf(threat: Threat, points: Tensor, seeds: Tensor, square: Tensor) -> Tensor:

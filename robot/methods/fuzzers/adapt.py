@@ -1,4 +1,7 @@
-"""ADAPT (Lee et al., ISSTA 2020): neurons ranked by 29 features, with weights learned online."""
+"""ADAPT (Lee et al., ISSTA 2020): neurons ranked by 29 features, with weights learned online.
+
+Each episode tries one vector of weights. In the corpus, an episode is a seed's whole stay.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,9 +9,15 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
-from robot.base.records import Array, Rng
-from robot.methods.fuzzers.neuron_search import NeuronSearch
-from robot.methods.fuzzers.strategy import Strategy, Tally, highest, places
+from robot.base.records import Array, Arrays, Rng
+from robot.methods.fuzzers.neuron_search import (
+    NeuronFuzzer,
+    NeuronOptions,
+    NeuronSearch,
+    highest,
+    places,
+)
+from robot.methods.subject import Subject
 from robot.models.neurons import Neurons
 
 FEATURES = 29
@@ -23,41 +32,24 @@ _KINDS = (
 )
 
 
-class Adapt(NeuronSearch):
+class Adapt(NeuronOptions):
     """Climbs the neurons that a learned ranking of their features favours."""
 
     neuron_weight: NonNegativeFloat = 0.005
-    """Published: 0.5, which hardens more slowly."""
+    """The paper uses 0.5, which hardens more slowly."""
     selection: Literal["learned", "random"] = "learned"
     population: PositiveInt = 100
     history: PositiveInt = 300
-    """The latest episodes, among which parents are chosen."""
+    """Parents are chosen among so many of the latest episodes."""
     mutation: NonNegativeFloat = 1.0
-    """The deviation of the noise on each child."""
+    """Each child gets noise of this deviation."""
 
-    @property
-    def chooses_by_coverage(self) -> bool:
-        return self.selection == "learned"
-
-    def idle_options(self, in_corpus: bool) -> dict[str, str]:
-        idle, of_breeding = super().idle_options(in_corpus), ("history", "mutation")
-        if not self.neuron_weight:
-            return idle | dict.fromkeys(("selection", "population", *of_breeding), idle["neurons"])
-        if self.selection == "random":
-            return idle | dict.fromkeys(("population", *of_breeding), "the selection learned")
-        if self.scope == "seed" and not (self.restart and self.queue_depth > self.population):
-            needs = "a wider scope, or restart and a queue_depth above the population"
-            return idle | dict.fromkeys(of_breeding, needs)
-        return idle
-
-    def strategy(self, neurons: Neurons, tally: Tally) -> Strategy:
-        if self.selection == "random":
-            return Strategy(neurons, tally, self.neurons)
-        return LearnedStrategy(self, neurons, tally)
+    def bind(self, subject: Subject) -> NeuronFuzzer:
+        return (NeuronFuzzer if self.selection == "random" else _Learning)(self, subject)
 
 
 def fixed_features(neurons: Neurons) -> Array:
-    """Features 0 to 16, by neuron: quarter of the depth, rank of the mean weight, kind of layer."""
+    """Return features 0 to 16: the quarter of the depth, the rank by weight, the kind of layer."""
     count, layers = len(neurons), neurons.layers
     quarter = neurons.per_neuron(4 * np.arange(len(layers)) // len(layers))
     tenth = np.minimum(10 * places(neurons.mean_weights()) // count, 5)
@@ -72,7 +64,7 @@ def _kind(layer: object) -> int:
 
 
 def changing_features(counts: Array, by_flips: Array) -> Array:
-    """Features 17 to 28, by line and neuron: covered by a flip, never covered, tenth by count."""
+    """Return features 17 to 28: covered by a flip, never covered, and the tenth by count."""
     covered = counts > 0
     total = covered.sum(axis=1, keepdims=True)
     tenth = 10 * places(counts) // np.maximum(total, 1)
@@ -82,15 +74,13 @@ def changing_features(counts: Array, by_flips: Array) -> Array:
 
 
 class Population:
-    """Weight vectors, tried one per episode and then bred from those that covered the most."""
+    """Weight vectors are tried one per episode, and then bred from those that covered the most."""
 
-    def __init__(self, options: Adapt, neurons: int) -> None:
-        self._options = options
+    def __init__(self, options: Adapt) -> None:
+        self._options, self.handed_out, self.reported = options, 0, 0
         self.vectors: Array = np.empty((0, FEATURES))
-        self.handed_out = self.reported = 0
-        self._tried: list[Array] = []
-        self._covered: list[Array] = []
-        self._neurons = neurons
+        self.tried: list[Array] = []
+        self.covered: list[Array] = []
 
     def next_vector(self, rng: Rng) -> Array:
         size = self._options.population
@@ -104,20 +94,20 @@ class Population:
 
     def report(self, vector: Array, covered: Array) -> None:
         self.reported += 1
-        self._tried.append(vector.copy())
-        self._covered.append(covered.copy())
-        del self._tried[: -self._options.history], self._covered[: -self._options.history]
+        self.tried.append(vector.copy())
+        self.covered.append(covered.copy())
+        del self.tried[: -self._options.history], self.covered[: -self._options.history]
 
     def parents(self) -> Array:
-        """Half a population: greedily those that cover the most together, then the best alone."""
-        covered, count = np.array(self._covered), (self._options.population + 1) // 2
+        """Choose half a population: first those that cover the most together, then alone."""
+        covered, count = np.array(self.covered), (self._options.population + 1) // 2
         chosen: list[int] = []
         missing = covered
         while len(chosen) < count and missing.any():
             chosen.append(int(missing.sum(axis=1).argmax()))
             missing = missing[:, ~missing[chosen[-1]]]
         best = np.resize(np.argsort(-covered.sum(axis=1), kind="stable"), count)
-        return np.asarray(np.array(self._tried)[[*chosen, *best][:count]])
+        return np.asarray(np.array(self.tried)[[*chosen, *best][:count]])
 
     def _children(self, rng: Rng) -> Array:
         parents = self.parents()
@@ -126,51 +116,46 @@ class Population:
         noisy = mixed + rng.normal(0, self._options.mutation, mixed.shape)
         return np.asarray(noisy.clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT))
 
-    def get_state(self) -> list[Array]:
-        tried = np.reshape(self._tried, (-1, FEATURES))
-        covered = np.reshape(self._covered, (-1, self._neurons)).astype(bool)
-        return [self.vectors, np.array([self.handed_out, self.reported]), tried, covered]
 
-    def set_state(self, state: Sequence[Array]) -> None:
-        self.vectors, self._tried, self._covered = state[0], list(state[2]), list(state[3])
-        self.handed_out, self.reported = map(int, state[1])
+class _Learning(NeuronFuzzer):
+    options: Adapt
+    own_memory = (("vector", np.float64, FEATURES), ("in_episode", bool))
 
-
-class LearnedStrategy(Strategy):
-    """An episode tries one vector. In the corpus, that is a seed's whole stay."""
-
-    memory = (("vector", np.float64, FEATURES), ("in_episode", bool))
-
-    def __init__(self, options: Adapt, neurons: Neurons, tally: Tally) -> None:
-        super().__init__(neurons, tally, options.neurons)
-        count = len(tally.counts) if options.scope == "seed" else 1
-        self.populations = [Population(options, len(neurons)) for _ in range(count)]
-
-    def _population(self, row: int) -> Population:
-        return self.populations[row % len(self.populations)]
+    def forget(self, lines: int) -> None:
+        super().forget(lines)
+        self.populations = [Population(self.options) for _ in range(lines)]
 
     def begin(self, memory: Array) -> None:
+        super().begin(memory)
         self._fixed = fixed_features(self.neurons)
-        self._vectors, self._in_episode = memory["vector"], memory["in_episode"]
 
-    def choose(self, rows: Array, levels: Array | None, rng: Rng) -> Array:
-        for row in rows[~self._in_episode[rows]]:
-            self._vectors[row] = self._population(row).next_vector(rng)
-        self._in_episode[rows] = True
-        for_fixed, for_changing = np.split(self._vectors[rows], [self._fixed.shape[1]], axis=1)
-        lines = np.unique(self.tally.lines(rows))
-        changing = changing_features(self.tally.counts[lines], self.tally.by_flips[lines])
+    def choose(self, search: NeuronSearch, points: Array, rows: Array) -> Arrays:
+        vectors, in_episode, rng = search.memory["vector"], search.memory["in_episode"], search.rng
+        for row in rows[~in_episode[rows]]:
+            vectors[row] = self.populations[row % len(self.populations)].next_vector(rng)
+        in_episode[rows] = True
+        for_fixed, for_changing = np.split(vectors[rows], [self._fixed.shape[1]], axis=1)
+        lines = np.unique(self.lines(rows))
+        changing = changing_features(self.counts[lines], self.by_flips[lines])
         scores = for_fixed @ self._fixed.T + (changing @ for_changing[..., None])[..., 0]
         # Many neurons have the same features, and their order must not decide among them.
-        return highest(scores + 1e-9 * rng.random(scores.shape), self.count)
+        return (highest(scores + 1e-9 * rng.random(scores.shape), self.options.neurons),)
 
     def end_episodes(self, memory: Array, rows: Array) -> None:
         for row in rows:
-            self._population(row).report(memory["vector"][row], memory["episode"][row])
+            population = self.populations[row % len(self.populations)]
+            population.report(memory["vector"][row], memory["episode"][row])
         memory["in_episode"][rows] = False
 
     def get_state(self) -> list[Array]:
-        return self.populations[0].get_state()
+        shared, coverage = self.populations[0], super().get_state()
+        tried = np.reshape(shared.tried, (-1, FEATURES))
+        covered = np.reshape(shared.covered, (-1, len(self.neurons))).astype(bool)
+        progress = np.array([shared.handed_out, shared.reported])
+        return [*coverage, shared.vectors, progress, tried, covered] if coverage else []
 
     def set_state(self, state: Sequence[Array]) -> None:
-        self.populations[0].set_state(state)
+        super().set_state(state)
+        shared = self.populations[0]
+        shared.vectors, shared.tried, shared.covered = state[3], list(state[5]), list(state[6])
+        shared.handed_out, shared.reported = map(int, state[4])

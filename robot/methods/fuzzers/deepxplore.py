@@ -1,63 +1,188 @@
-"""DeepXplore (Pei et al., SOSP 2017): on one model as RobOT ran it, or differential."""
+"""DeepXplore (Pei et al., SOSP 2017), on one model as RobOT ran it, or in its original form.
 
-from typing import Any
+The original form is differential. Under a constraint on the image, it climbs
+(the peers' logits of the class) - lambda1 * (the model's) + lambda2 * (an uncovered neuron of each
+model) until the models disagree.
+"""
 
-from robot.base.records import Array, Rng
-from robot.methods.fuzzers.differential import Constraint, Differential, DifferentialFuzzer
-from robot.methods.fuzzers.neuron_search import NeuronSearch
-from robot.methods.fuzzers.search import SearchOptions
-from robot.methods.fuzzers.strategy import Strategy, Tally, any_of
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from robot import engine
+from robot.base.errors import RobotError
+from robot.base.records import Array, Arrays, Record, Tensor
+from robot.engine import ops
+from robot.methods.fuzzers.neuron_search import NeuronFuzzer, NeuronOptions, NeuronSearch, any_of
+from robot.methods.fuzzers.search import Chains, Observation, Search, SearchOptions
+from robot.methods.generators import Task
 from robot.methods.subject import Subject
-from robot.models.neurons import Neurons
+from robot.methods.suite import Candidates
+from robot.metrics.coverage import scaled
+from robot.metrics.loss import logit_of
+from robot.models.adapter import Classifier
+from robot.models.neurons import logits_and_neurons, neurons_of
+from robot.threats.balls import PIXEL_AXES, Threat, predictions
 
 
-class DeepXplore(NeuronSearch):
+class Differential(Record):
+    target_weight: NonNegativeFloat = 1.0
+    """This is lambda1."""
+    neuron_weight: NonNegativeFloat = 0.1
+    """This is lambda2."""
+    threshold: float = Field(0.0, ge=0, lt=1)
+    iterations: PositiveInt = 50
+    step_size: PositiveFloat = 10 / 255
+    occlusion: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] = (0, 0, 10, 10)
+    """The rectangle is given by its top, left, height and width."""
+    blackout: PositiveInt = 6
+    """Each darkened square has this side."""
+
+
+class DeepXplore(NeuronOptions):
     """Climbs uncovered neurons; with --peer-model, until the models disagree."""
 
-    constraint: Constraint = "none"
+    constraint: Literal["none", "light", "occlusion", "blackout"] = "none"
     differential: Differential = Differential()
-    """The original form, which runs with peers or a constraint."""
+    """These options are for the original form, which runs with peers or a constraint."""
 
-    def strategy(self, neurons: Neurons, tally: Tally) -> Strategy:
-        return Uncovered(neurons, tally, self.neurons)
-
-    @property
-    def _shares_steps(self) -> bool:
-        """The differential form takes the other fuzzers' steps, in place of the published ones."""
-        return self.constraint == "none" and not self.leaves_ball
-
-    def idle_with(self, has_peers: bool, in_corpus: bool) -> dict[str, str]:
-        """`idle_options`, for the form that runs with or without peers."""
-        if not has_peers and self.constraint == "none":
-            return self.idle_options(in_corpus) | {"differential": "--peer-model or a constraint"}
-        shapes = {"occlusion", "blackout"} - {self.constraint}
-        idle = {f"differential.{shape}": f"the constraint {shape}" for shape in shapes}
-        unused = ["neurons", "leave", "scope", "order", "max_drift"]
-        moved = ["neuron_weight", "threshold", *["iterations"] * (not self._shares_steps)]
-        if self._shares_steps:
-            idle |= dict.fromkeys(
-                ("differential.iterations", "differential.step_size"),
-                "a constraint, or other bounds",
-            )
-        else:
-            unused += SearchOptions.model_fields.keys() - {"bounds", "output"}
-        idle |= dict.fromkeys(unused, needs := "the form without peers or a constraint")
-        return idle | {key: f"{needs} (this form takes differential.{key})" for key in moved}
-
-    def bind(self, subject: Subject) -> Any:
+    def bind(self, subject: Subject) -> "NeuronFuzzer | _DifferentialFuzzer":
         if not subject.peers and self.constraint == "none":
-            return super().bind(subject)
-        original = self.differential
-        if self._shares_steps:
-            steps = SearchOptions(**{key: getattr(self, key) for key in SearchOptions.model_fields})
-        else:
-            steps = original.published_steps("last" if self.output == "last" else "changes")
-        return DifferentialFuzzer(original, self.constraint, steps, subject)
+            return _Uncovered(self, subject)
+        if self.constraint == "none" and not self.leaves_ball:
+            return _DifferentialFuzzer(self, subject)  # It takes the steps of the other fuzzers.
+        published = SearchOptions(
+            iterations=self.differential.iterations,
+            step_rule="rms",
+            step_size=self.differential.step_size,
+            jitter=False,
+            random_start=False,
+            bounds="none",
+            output="last" if self.output == "last" else "changes",
+            stop_at_flip=True,
+        )
+        return _DifferentialFuzzer(self.but(**dict(published)), subject)
 
 
-class Uncovered(Strategy):
-    """Random neurons among those never covered, or among all once none is left."""
+class _Uncovered(NeuronFuzzer):
+    def choose(self, search: NeuronSearch, points: Array, rows: Array) -> Arrays:
+        """Draw among the neurons that were never covered, or among all once none is left."""
+        uncovered = self.counts[self.lines(rows)] == 0
+        allowed = uncovered | ~uncovered.any(axis=1, keepdims=True)
+        return (any_of(allowed, self.options.neurons, search.rng),)
 
-    def choose(self, rows: Array, levels: Array | None, rng: Rng) -> Array:
-        uncovered = self.tally.counts[self.tally.lines(rows)] == 0
-        return any_of(uncovered | ~uncovered.any(axis=1, keepdims=True), self.count, rng)
+
+class _DifferentialFuzzer:
+    """It keeps one coverage for each model, which only a disagreement adds to."""
+
+    def __init__(self, options: DeepXplore, subject: Subject) -> None:
+        self.options, self.peers, self.leaves_ball = options, subject.peers, options.leaves_ball
+        image, (top, left, *_) = subject.train.images(slice(1)), options.differential.occlusion
+        if options.constraint == "occlusion" and not image[0, top:, left:].size:
+            raise RobotError("generators.deepxplore.differential.occlusion misses the image.")
+        layouts = [neurons_of(model, image) for model in (subject.classifier, *subject.peers)]
+        self.widths = [width for layout in layouts for width in layout.widths]
+        self.owners = np.repeat(np.arange(len(layouts)), [len(layout) for layout in layouts])
+        self.covered = np.zeros(len(self.owners), bool)
+        self.revisit = None if self.leaves_ball else self._revisit
+
+    def generate(self, *task: Any) -> Candidates:
+        return _DifferentialSearch(self, Task(*task)).run()
+
+    def _revisit(self, memory: Array, starts: Array, task: Task) -> tuple[Candidates, Array]:
+        """As published, a seed is searched until the models disagree."""
+        search = _DifferentialSearch(self, task)
+        return search.run(starts, goes_on=True), ~search.disagreed
+
+    def get_state(self) -> list[Array]:
+        return [self.covered]
+
+    def set_state(self, state: Sequence[Array]) -> None:
+        [self.covered] = state
+
+
+class _DifferentialSearch(Search):
+    options: DeepXplore
+
+    def __init__(self, fuzzer: _DifferentialFuzzer, task: Task) -> None:
+        super().__init__(fuzzer.options, task)
+        self.fuzzer, self.disagreed = fuzzer, np.zeros(len(self.seeds), bool)
+        if self.options.output != "last":  # As published, labels play no part.
+            self.labels = self.predict(self.seeds)
+
+    def aim(self, points: Array, rows: Array) -> Arrays:
+        covered, chosen = self.fuzzer.covered, []
+        for owner in range(1 + len(self.fuzzer.peers)):
+            own = self.fuzzer.owners == owner
+            allowed = own if covered[own].all() else own & ~covered
+            chosen.append(any_of(np.tile(allowed, (len(rows), 1)), 1, self.rng))
+        return self.labels[rows], np.sum(chosen, axis=0)
+
+    def step(self, chains: Chains, sizes: Array) -> tuple[Array, Observation]:
+        rules, windows = (self.options, self.fuzzer.peers), self._windows(len(sizes))
+        moved, seen = self.run_kernel(_step, rules, chains, windows, sizes)
+        return moved, _observation(chains, *seen)
+
+    def observe(self, chains: Chains) -> Observation:
+        seen = self.classifier.run(_all_models, self.fuzzer.peers, chains.points)
+        return _observation(chains, *seen)
+
+    def worth_queueing(self, rows: Array, seen: Observation) -> Array:
+        self.disagreed[rows] |= seen.flipped
+        levels = scaled(seen.feedback[seen.flipped], self.fuzzer.widths)
+        self.fuzzer.covered |= (levels > self.options.differential.threshold).any(axis=0)
+        return np.zeros(len(rows), bool)
+
+    def _windows(self, count: int) -> Array:
+        """Return masks of shape (count, H, W, 1) that say where a constrained step may act."""
+        options, sides = self.options.differential, self.seeds.shape[1:3]
+        corners, sizes = np.tile(options.occlusion[:2], (count, 1)), options.occlusion[2:]
+        if self.options.constraint == "blackout":
+            sizes = options.blackout, options.blackout
+            room = np.maximum(np.subtract(sides, sizes), 0)
+            corners = self.rng.integers(room + 1, size=(count, 2))
+        down, across = (np.arange(sides[axis]) - corners[:, [axis]] for axis in (0, 1))
+        down, across = (down >= 0) & (down < sizes[0]), (across >= 0) & (across < sizes[1])
+        return np.asarray(down[:, :, None, None] & across[:, None, :, None], np.float32)
+
+
+def _observation(chains: Chains, logits: Sequence[Array], values: Array) -> Observation:
+    """Models that change their answer together still agree. Without peers, any change counts."""
+    first, *others = map(predictions, logits)
+    return Observation(values, (first != np.array(others or chains.aims[:1])).any(axis=0))
+
+
+def _all_models(
+    classifier: Classifier, peers: tuple[Classifier, ...], points: Tensor
+) -> tuple[tuple[Tensor, ...], Tensor]:
+    passes = [logits_and_neurons(model, points) for model in (classifier, *peers)]
+    logits, values = zip(*passes, strict=True)
+    return logits, ops.concatenate(values, axis=1)
+
+
+def _step(
+    classifier: Classifier,
+    rules: tuple[DeepXplore, tuple[Classifier, ...]],
+    threat: Threat,
+    *arrays: Tensor,
+) -> tuple[Tensor, tuple[tuple[Tensor, ...], Tensor]]:
+    (options, peers), (points, seeds, classes, chosen, window, sizes) = rules, arrays
+
+    def objective(at: Tensor) -> tuple[Tensor, tuple[tuple[Tensor, ...], Tensor]]:
+        logits, values = _all_models(classifier, peers, at)
+        own, *others = (logit_of(one, classes) for one in logits)
+        neurons = options.differential.neuron_weight * ops.sum(chosen * values, axis=1)
+        return sum(others) - options.differential.target_weight * own + neurons, (logits, values)
+
+    _, gradient, seen = engine.input_gradient(objective, points)
+    heading = options.heading(threat, gradient)
+    if options.constraint == "light":
+        heading = ops.mean(heading, axis=PIXEL_AXES, keepdims=True)
+    elif options.constraint == "occlusion":
+        heading = heading * window
+    elif options.constraint == "blackout":
+        is_darker = ops.sum(heading * window, axis=PIXEL_AXES, keepdims=True) < 0
+        heading = ops.where(is_darker, -window, 0.0)
+    return options.move(threat, points, seeds, heading, sizes), seen

@@ -14,15 +14,10 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from robot import engine
-from robot.base.records import Array, Arrays, Rng, Tensor
+from robot.base.records import Array, Arrays, Tensor
 from robot.engine import ops
-from robot.methods.fuzzers.search import (
-    NEEDS_FEEDBACK,
-    Observation,
-    SearchOptions,
-    search,
-    search_on,
-)
+from robot.methods.fuzzers.search import Chains, Observation, Search, SearchOptions
+from robot.methods.generators import Task
 from robot.methods.suite import Candidates, Suite
 from robot.metrics import loss
 from robot.models.adapter import Classifier
@@ -45,23 +40,23 @@ class FolFuzz(SearchOptions):
     """`log-odds` climbs log((1 - P(c1)) / P(c1)) instead, with the same FOL term."""
     k: PositiveInt = 5
     fol_weight: NonNegativeFloat = 0.1
-    """Lambda. The paper uses 1, which hardens more slowly."""
+    """This is lambda. The paper uses 1, which hardens more slowly."""
     fol_steps: PositiveInt | None = None
-    """The steps of each chain, from its first, that pay for the FOL term. By default all."""
+    """Only so many steps at the start of each chain pay for the FOL term. By default all do."""
     xi: NonNegativeFloat = 1e-18
     """A point with a FOL below this has converged, and is queued."""
     feedback: Literal["rising", "rank", "update"] = "rising"
-    """What keeps a seed in the corpus. `rising`: its highest FOL yet, or one below `xi`, as
-    published. `rank`: a FOL above the lowest share of its cycle, which is `corpus.retire`, or below
-    `xi`. `update`: the FOL that the update's own backward pass finds; see `hardening.steering`."""
+    """With `rising`, a seed stays in the corpus while its FOL is its highest yet or below `xi`, as
+    published. With `rank`, it stays unless its FOL is in the lowest `corpus.retire` of its cycle
+    and above `xi`. With `update`, the FOL of the training step decides: see `hardening.steering`.
+    """
     fol_form: loss.FolForm = "exact"
     leave: Literal["label", "prediction", "seed"] = "label"
-    """The class c1: the true label, the popped item's prediction (as published), or the seed's."""
+    """c1 is the true label, the popped point's prediction (as published), or the seed's."""
     least_fol: NonNegativeFloat = 0.0
     """Pass over seeds with a lower FOL, which a raw step would hardly move."""
     paced: bool | Literal["squared"] = False
-    """Scale each step by the share of the loss's range that FOL says is left to gain, or by
-    its square: see `loss.pace`."""
+    """Scale each step by how much of the loss FOL says is left to gain: see `loss.pace`."""
 
     @property
     def retires_by_fol(self) -> bool:
@@ -73,149 +68,79 @@ class FolFuzz(SearchOptions):
             return None
         return lambda steps: self.but(iterations=self.iterations + steps)
 
-    def idle_options(self, in_corpus: bool) -> dict[str, str]:
-        idle = super().idle_options(in_corpus)
-        if not self.follows_feedback(in_corpus):
-            idle["xi"] = NEEDS_FEEDBACK
-        elif self.deepened and in_corpus:
-            idle["xi"] = "the feedback rising or rank"
-        if not in_corpus:
-            idle["feedback"] = "a corpus with feedback"
-        if self.objective != "eq8":
-            idle["k"] = "the objective eq8"
-        if not self.fol_weight or (self.fol_steps or 0) > self.iterations:
-            idle["fol_steps"] = "a fol_weight above 0, and more iterations than fol_steps"
-        return idle
+    def generate(self, *task: Any) -> Candidates:
+        return FolSearch(self, Task(*task)).run()
 
-    def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
-    ) -> Candidates:
-        return self._search(None, None, classifier, seeds, labels, threat, rng)[0]
+    def generate_from(self, starts: Array, *task: Any) -> Candidates | Suite:
+        search = FolSearch(self, Task(*task))
+        return search.with_scores(search.run(starts))
 
-    def generate_from(
-        self,
-        starts: Array,
-        classifier: Classifier,
-        seeds: Array,
-        labels: Array,
-        threat: Threat,
-        rng: Rng,
-    ) -> Candidates | Suite:
-        return self.revisit(None, starts, classifier, seeds, labels, threat, rng)[0]
-
-    def revisit(
-        self,
-        memory: Array | None,
-        starts: Array,
-        classifier: Classifier,
-        seeds: Array,
-        labels: Array,
-        threat: Threat,
-        rng: Rng,
-    ) -> tuple[Candidates | Suite, Array]:
-        found, seen, promising = self._search(
-            memory, starts, classifier, seeds, labels, threat, rng
-        )
-        if self.is_one_chain and (self.leave, self.fol_form) == ("label", "exact") and seen:
-            return Suite.of(found, labels, *seen), promising
-        return found, promising
-
-    def _search(
-        self,
-        memory: Array | None,
-        starts: Array | None,
-        classifier: Classifier,
-        seeds: Array,
-        labels: Array,
-        threat: Threat,
-        rng: Rng,
-    ) -> tuple[Candidates, Arrays, Array]:
-        """The tests, what the last step saw, and the seeds that are worth a further visit."""
-        if self.leave == "seed":
-            labels = classifier.predict(seeds).astype(labels.dtype)
-        guide, rows = FolGuide(self, classifier, seeds, labels, threat), np.arange(len(seeds))
-        promising = np.zeros(len(seeds), bool)
-        if self.least_fol:
-            rows = rows[guide.observe(seeds, rows, labels).feedback > self.least_fol]
-            guide = FolGuide(self, classifier, seeds[rows], labels[rows], threat)
-            starts = None if starts is None else starts[rows]
-        if not len(rows):
-            return Candidates(seeds[:0], rows), (), promising
-        if memory is None or starts is None:
-            found = search(guide, self, guide.seeds, threat, rng, starts)
-        else:
-            guide.highest_fol = memory["highest_fol"][rows]
-            found, favoured = search_on(guide, self, guide.seeds, threat, rng, starts)
-            promising[rows] = favoured & guide.converged if self.retires_by_fol else favoured
-            memory["highest_fol"][rows] = guide.highest_fol
-        return Candidates(found.images, rows[found.seed_indices]), guide.last_seen, promising
+    def revisit(self, memory: Array, starts: Array, task: Task) -> tuple[Candidates | Suite, Array]:
+        search = FolSearch(self, task)
+        search.highest_fol = memory["highest_fol"]
+        found = search.with_scores(search.run(starts, goes_on=True))
+        if self.retires_by_fol:
+            search.promising &= search.converged
+        return found, search.promising
 
 
-class FolGuide:
-    """The objective and the feedback rule of one search."""
-
+class FolSearch(Search):
+    options: FolFuzz
     learns = False
 
-    def __init__(
-        self,
-        options: FolFuzz,
-        classifier: Classifier,
-        seeds: Array,
-        labels: Array,
-        threat: Threat,
-    ) -> None:
-        self.options, self.classifier, self.threat = options, classifier, threat
-        self.seeds, self.labels = seeds, labels
-        self.highest_fol, self.converged = np.zeros(len(seeds)), np.zeros(len(seeds), bool)
-        self.classes = labels
-        """Those that the latest chains try to leave."""
-        self.last_seen: Arrays = ()
-        """The logits, log-odds and gap at the points that the latest step was taken from."""
+    def __init__(self, options: FolFuzz, task: Task) -> None:
+        super().__init__(options, task)
+        if options.leave == "seed":
+            self.labels = self.predict(self.seeds)
+        self.highest_fol: Array = np.zeros(len(self.seeds))
+        self.converged = np.zeros(len(self.seeds), bool)
+        self._last_seen: Arrays = ()
         self._steps_in_chain = 0
 
-    def start(self, points: Array, rows: Array) -> Array:
-        self._steps_in_chain = 0
-        if self.options.leave == "prediction":
-            self.classes = self.classifier.predict(points).astype(self.labels.dtype)
-        else:
-            self.classes = self.labels[rows]
-        return self.classes
+    def worth_searching(self) -> Array:
+        rows = super().worth_searching()
+        if not self.options.least_fol:
+            return rows
+        at_seeds = self.observe(Chains(self.seeds, rows, (self.labels,)))
+        return np.flatnonzero(at_seeds.feedback > self.options.least_fol)
 
-    def step(
-        self, points: Array, rows: Array, classes: Array, sizes: Array
-    ) -> tuple[Array, Observation]:
+    def aim(self, points: Array, rows: Array) -> Arrays:
+        self._steps_in_chain = 0
+        return (self.predict(points) if self.options.leave == "prediction" else self.labels[rows],)
+
+    def step(self, chains: Chains, sizes: Array) -> tuple[Array, Observation]:
         options, has_fol_gradient = self.options, self.classifier.has_second_derivative
         if not has_fol_gradient or self._steps_in_chain >= (options.fol_steps or math.inf):
             options = options.but(fol_weight=0.0)
         try:
-            moved, seen = self.classifier.run(
-                _step, options, self.threat, points, self.seeds[rows], classes, sizes
-            )
+            moved, seen = self.run_kernel(_step, options, chains, sizes)
         except engine.NoGradientError:
             self.classifier.has_second_derivative = False
             self.classifier.warn(_FIRST_ORDER_ONLY)
-            return self.step(points, rows, classes, sizes)
-        self.last_seen, self._steps_in_chain = seen, self._steps_in_chain + 1
-        return moved, _observation(*seen)
+            return self.step(chains, sizes)
+        self._last_seen, self._steps_in_chain = seen, self._steps_in_chain + 1
+        return moved, _observation(chains, *seen)
 
-    def observe(self, points: Array, rows: Array, classes: Array) -> Observation:
-        _, seen = self.classifier.run(
-            log_objective, self.options, self.threat, points, self.seeds[rows], classes
-        )
-        return _observation(*seen)
+    def observe(self, chains: Chains) -> Observation:
+        return _observation(chains, *self.run_kernel(log_objective, self.options, chains)[1])
 
-    def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array:
-        rising = feedback >= self.highest_fol[rows]
-        self.highest_fol[rows[rising]] = feedback[rising]
-        self.converged[rows] |= (converged := feedback < self.options.xi)
+    def worth_queueing(self, rows: Array, seen: Observation) -> Array:
+        rising = seen.feedback >= self.highest_fol[rows]
+        self.highest_fol[rows[rising]] = seen.feedback[rising]
+        self.converged[rows] |= (converged := seen.feedback < self.options.xi)
         return np.asarray(rising | converged)
 
-    def end_episodes(self, rows: Array) -> None:
-        """The highest FOL is the seed's, and outlasts an episode."""
+    def with_scores(self, found: Candidates) -> Candidates | Suite:
+        """Spare a pass, where the last step has scored the point before each test as needed."""
+        options = self.options
+        is_usable = options.is_one_chain and (options.leave, options.fol_form) == ("label", "exact")
+        if is_usable and self._last_seen:
+            return Suite.of(found, self.labels, *self._last_seen)
+        return found
 
 
-def _observation(logits: Array, odds: Array, gap: Array) -> Observation:
-    return Observation(loss.fol(odds, gap), predictions(logits))
+def _observation(chains: Chains, logits: Array, odds: Array, gap: Array) -> Observation:
+    return Observation(loss.fol(odds, gap), predictions(logits) != chains.aims[0])
 
 
 def log_objective(
@@ -226,7 +151,7 @@ def log_objective(
     seeds: Tensor,
     classes: Tensor,
 ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
-    """log(1 + Eq. 8), with the logits, log-odds and first-order gap behind it.
+    """Return log(1 + Eq. 8), with the logits, log-odds and first-order gap behind it.
 
     Every term of 1 + Eq. 8 has the factor 1 - P(c1). The logarithm splits it off, so the gradient
     has Eq. 8's direction even where that factor underflows. The log-odds form has the log-odds in

@@ -1,6 +1,6 @@
 """What ADAPT, DLFuzz and DeepXplore share: climb some chosen neurons while leaving a class.
 
-They differ in their `Strategy`, which chooses the neurons for each chain.
+All three queue a point that covers a new neuron. They differ in how they choose the neurons.
 """
 
 from collections.abc import Sequence
@@ -10,265 +10,202 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from robot import engine
-from robot.base.records import Array, Rng, Tensor
+from robot.base.records import Array, Arrays, Rng, Tensor
 from robot.engine import ops
-from robot.methods.fuzzers.search import (
-    NEEDS_FEEDBACK,
-    Observation,
-    SearchOptions,
-    search,
-    search_on,
-)
-from robot.methods.fuzzers.strategy import Strategy, Tally, highest
+from robot.methods.fuzzers.search import Chains, Observation, Search, SearchOptions
+from robot.methods.generators import Task
 from robot.methods.subject import Subject
 from robot.methods.suite import Candidates, Suite
 from robot.metrics.coverage import scaled
-from robot.metrics.loss import log_odds, logit_of, other_logits
+from robot.metrics.loss import log_odds
 from robot.models.adapter import Classifier
-from robot.models.neurons import Neurons, logits_and_neurons, neurons_of
+from robot.models.neurons import logits_and_neurons, neurons_of
 from robot.threats.balls import Threat, predictions
 
 _SEEDS_AT_ONCE = 256
-_RIVALS = 4
 
 
-class NeuronSearch(SearchOptions):
+class NeuronOptions(SearchOptions):
     paper_seeds: ClassVar[int] = 1000
-    """Seeds in a round under `paper`, where each takes hundreds of steps."""
 
     neurons: PositiveInt = 10
-    """Chosen for each chain."""
+    """So many neurons are chosen for each chain."""
     neuron_weight: NonNegativeFloat = 0.5
     threshold: float = Field(0.5, ge=0, lt=1)
-    """Above which a neuron, scaled within its layer, is covered."""
+    """A neuron is covered when its value, scaled within its layer, is above this."""
     leave: Literal["label", "prediction"] = "label"
-    """The class to leave: the seed's true label, or as published its prediction."""
+    """A chain tries to leave the seed's true label, or as published its predicted class."""
     scope: Literal["run", "lineage", "seed"] = "run"
-    """Coverage, and anything learned, is the whole run's or each seed's own. With `lineage` the
-    coverage is the seed's, while that is in the corpus, and the run shares the learning."""
+    """Coverage and learning belong to the whole `run`, or to each `seed` for one search. With
+    `lineage`, a seed has its own coverage while it is in the corpus, and the run learns as one."""
 
-    @property
-    def ranks_logits(self) -> bool:
-        """The class term is DLFuzz's sum of logits, instead of minus half the probability."""
-        return False
-
-    @property
-    def ranks_as_it_steps(self) -> bool:
-        """Each step ranks the logits in its own pass, and a chain needs none beforehand."""
-        return False
-
-    @property
-    def chooses_by_coverage(self) -> bool:
-        return True
-
-    def gain_needed(self, numbers: Array) -> Array:
-        """The feedback rule: a test must be the first to cover more than this share of neurons."""
-        return np.zeros(len(numbers))
-
-    def idle_options(self, in_corpus: bool) -> dict[str, str]:
-        idle = super().idle_options(in_corpus)
-        if not self.neuron_weight:
-            idle["neurons"] = "a neuron_weight above 0"
-        is_steered = self.neuron_weight and self.chooses_by_coverage
-        if not is_steered and not self.follows_feedback(in_corpus):
-            needs = f"neurons that are chosen by coverage, {NEEDS_FEEDBACK}"
-            idle |= dict.fromkeys(("threshold", "scope"), needs)
-        return idle
-
-    def strategy(self, neurons: Neurons, tally: Tally) -> Strategy:
-        return Strategy(neurons, tally, self.neurons)
-
-    def bind(self, subject: Subject) -> "NeuronFuzzer":
-        return NeuronFuzzer(self, neurons_of(subject.classifier, subject.train.images(slice(1))))
+    def class_term(self, logits: Tensor, classes: Tensor, *weights: Tensor) -> Tensor:
+        """Return -0.5 * P(class) plus a constant, in a form that confidence does not flatten."""
+        return 0.5 * ops.sigmoid(log_odds(logits, classes))
 
 
 class NeuronFuzzer:
-    """One of the three fuzzers, with what it has learned in a run."""
+    """The coverage of a run. This class chooses neurons at random, and subclasses by their rule."""
 
-    def __init__(self, options: NeuronSearch, neurons: Neurons) -> None:
-        self.options, self.neurons, self.leaves_ball = options, neurons, options.leaves_ball
-        self.seeds_done, self.random_start = 0, options.random_start
-        self._forget(1)
-        covered = ("episode", bool, len(neurons))
-        self.memory = [("visits", np.int64), covered, *self.strategy.memory]
+    own_memory: tuple[Any, ...] = ()
+    """A subclass lists the NumPy fields that it keeps for each seed."""
+
+    def __init__(self, options: NeuronOptions, subject: Subject) -> None:
+        self.options, self.seeds_done = options, 0
+        self.neurons = neurons_of(subject.classifier, subject.train.images(slice(1)))
+        self.leaves_ball, self.random_start = options.leaves_ball, options.random_start
+        count = len(self.neurons)
+        self.memory = [("visits", np.int64), ("episode", bool, count), *self.own_memory]
         if options.scope == "lineage":
-            self.memory += [("counts", np.int32, len(neurons)), ("by_flips", bool, len(neurons))]
+            self.memory += [("counts", np.int32, count), ("by_flips", bool, count)]
         # What is forgotten after each search cannot judge the next.
         self.revisit = None if options.scope == "seed" else self._revisit
+        self.forget(1)
 
-    def _forget(self, lines: int) -> None:
-        self.tally = Tally(lines, len(self.neurons))
-        self.strategy = self.options.strategy(self.neurons, self.tally)
+    def forget(self, lines: int) -> None:
+        """Start with no coverage: in one line that all seeds share, or in one line for each."""
+        self.counts: Array = np.zeros((lines, len(self.neurons)), np.int64)
+        """It holds how many points have covered each neuron."""
+        self.by_flips: Array = np.zeros(self.counts.shape, bool)
+        """It marks the neurons that a point of another class has covered."""
 
-    def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
-    ) -> Candidates:
-        return self.generate_from(None, classifier, seeds, labels, threat, rng)
+    def begin(self, memory: Array) -> None:
+        """Get ready for a search over these seeds, on a model whose weights may have changed."""
+        if self.options.scope == "seed":
+            self.forget(len(memory))
+        elif self.options.scope == "lineage":
+            self.counts, self.by_flips = memory["counts"], memory["by_flips"]
 
-    def generate_from(
-        self,
-        starts: Array | None,
-        classifier: Classifier,
-        seeds: Array,
-        labels: Array,
-        threat: Threat,
-        rng: Rng,
-    ) -> Candidates:
-        found = []
-        for start in range(0, len(seeds), _SEEDS_AT_ONCE):
-            some, own = (array[start : start + _SEEDS_AT_ONCE] for array in (seeds, labels))
-            guide = self._guide(
-                np.zeros(len(some), self.memory), classifier, some, own, threat, rng
-            )
-            points = None if starts is None else starts[start : start + _SEEDS_AT_ONCE]
-            images, rows = search(guide, self.options, some, threat, rng, points)
+    def lines(self, rows: Array) -> Array:
+        return rows if len(self.counts) > 1 else np.zeros_like(rows)
+
+    def cover(self, rows: Array, covered: Array, flipped: Array) -> Array:
+        """Add these points' coverage, and return how many neurons each is the first to cover."""
+        new = covered & (self.counts[self.lines(rows)] == 0)
+        if len(self.counts) > 1:
+            self.counts[rows] += covered
+            self.by_flips[rows] |= covered & flipped[:, None]
+            return np.asarray(new.sum(axis=1))
+        self.counts += covered.sum(axis=0)
+        self.by_flips |= covered[flipped].any(axis=0)
+        return np.bincount(new.argmax(axis=0)[new.any(axis=0)], minlength=len(rows))
+
+    def choose(self, search: "NeuronSearch", points: Array, rows: Array) -> Arrays:
+        """Return 1, -1 or 0 for each row and neuron, then any weights that `class_term` needs."""
+        return (highest(search.rng.random((len(rows), len(self.neurons))), self.options.neurons),)
+
+    def gain_needed(self, rows: Array) -> Array | float:
+        """A point is queued if it is the first to cover more than this share of the neurons."""
+        return 0.0
+
+    def end_episodes(self, memory: Array, rows: Array) -> None:
+        """Learn from the field `episode`, which marks the neurons that each episode covered."""
+
+    def generate(self, *task: Any) -> Candidates:
+        return self.generate_from(None, *task)
+
+    def generate_from(self, starts: Array | None, *arguments: Any) -> Candidates:
+        task, found = Task(*arguments), []
+        for start in range(0, len(task.seeds), _SEEDS_AT_ONCE):
+            some = slice(start, start + _SEEDS_AT_ONCE)
+            part = task._replace(seeds=task.seeds[some], labels=task.labels[some])
+            search = NeuronSearch(self, np.zeros(len(part.seeds), self.memory), part)
+            images, rows = search.run(None if starts is None else starts[some])
             found.append(Candidates(images, rows + start))
-            self.seeds_done += len(some)
+            self.seeds_done += len(part.seeds)
         return Candidates.joined(found)
 
-    def _revisit(
-        self,
-        memory: Array,
-        starts: Array,
-        classifier: Classifier,
-        seeds: Array,
-        labels: Array,
-        threat: Threat,
-        rng: Rng,
-    ) -> tuple[Candidates | Suite, Array]:
-        options, guide = self.options, self._guide(memory, classifier, seeds, labels, threat, rng)
-        found, promising = search_on(guide, options, seeds, threat, rng, starts)
+    def _revisit(self, memory: Array, starts: Array, task: Task) -> tuple[Any, Array]:
+        search = NeuronSearch(self, memory, task)
+        found = search.run(starts, goes_on=True)
         self.seeds_done += int(np.count_nonzero(memory["visits"] == 0))
         memory["visits"] += 1
-        if options.is_one_chain and options.leave == "label":
-            return Suite.without_fol(found, labels, guide.last_logits), promising
-        return found, promising
+        if self.options.is_one_chain and self.options.leave == "label":
+            return Suite.without_fol(found, task.labels, search.last_logits), search.promising
+        return found, search.promising
 
     def dismiss(self, memory: Array) -> None:
         """A seed's episode ends when it leaves the corpus."""
-        self.strategy.end_episodes(memory, np.arange(len(memory)))
-
-    def _guide(self, memory: Array, *task: Any) -> "NeuronGuide":
-        if self.options.scope == "seed":
-            self._forget(len(memory))
-        elif self.options.scope == "lineage":
-            self.tally.counts, self.tally.by_flips = memory["counts"], memory["by_flips"]
-        self.strategy.begin(memory)
-        return NeuronGuide(self, memory, *task)
+        self.end_episodes(memory, np.arange(len(memory)))
 
     def get_state(self) -> list[Array]:
         if self.options.scope == "seed":
             return []
-        tally = self.tally
-        return [np.array(self.seeds_done), tally.counts, tally.by_flips, *self.strategy.get_state()]
+        return [np.array(self.seeds_done), self.counts, self.by_flips]
 
     def set_state(self, state: Sequence[Array]) -> None:
-        self.seeds_done, self.tally.counts, self.tally.by_flips = int(state[0]), *state[1:3]
-        self.strategy.set_state(state[3:])
+        self.seeds_done, self.counts, self.by_flips = int(state[0]), state[1], state[2]
 
 
-class NeuronGuide:
-    """The objective and the feedback rule of one search: queue what covers a new neuron."""
+class NeuronSearch(Search):
+    options: NeuronOptions
 
-    learns = True
-
-    def __init__(
-        self,
-        fuzzer: NeuronFuzzer,
-        memory: Array,
-        classifier: Classifier,
-        seeds: Array,
-        labels: Array,
-        threat: Threat,
-        rng: Rng,
-    ) -> None:
-        self.fuzzer, self.options, self.classifier = fuzzer, fuzzer.options, classifier
-        self.seeds, self.classes, self.threat, self.rng = seeds, labels, threat, rng
+    def __init__(self, fuzzer: NeuronFuzzer, memory: Array, task: Task) -> None:
+        super().__init__(fuzzer.options, task)
+        self.fuzzer, self.memory, self.last_logits = fuzzer, memory, np.empty(0)
+        fuzzer.begin(memory)
         if self.options.leave == "prediction":
-            self.classes = classifier.predict(seeds).astype(labels.dtype)
-        self.memory, self.episodes = memory, memory["episode"]
-        self.last_logits = np.empty(0)
-        """At the points that the latest step was taken from."""
-        self.chosen = np.zeros(self.episodes.shape, np.float32)
-        self.logit_weights = np.zeros((len(seeds), 1), np.float32)
+            self.labels = self.predict(self.seeds)
 
-    def start(self, points: Array, rows: Array) -> Array:
-        options, strategy, levels = self.options, self.fuzzer.strategy, None
-        if strategy.reads_levels or (options.ranks_logits and not options.ranks_as_it_steps):
-            logits, values = self.classifier.run(logits_and_neurons, points)
-            levels = scaled(values, self.fuzzer.neurons.widths)
-            first = self.classes[rows] if options.leave == "label" else logits.argmax(axis=1)
-            self.logit_weights = np.zeros((len(self.seeds), logits.shape[1]), np.float32)
-            self.logit_weights[rows] = ranked_weights(logits, first)
-        self.chosen[rows] = strategy.choose(rows, levels, self.rng)
-        return np.asarray(self.classes[rows])
+    def aim(self, points: Array, rows: Array) -> Arrays:
+        return self.labels[rows], *self.fuzzer.choose(self, points, rows)
 
-    def step(
-        self, points: Array, rows: Array, classes: Array, sizes: Array
-    ) -> tuple[Array, Observation]:
-        aims = classes, self.logit_weights[rows], self.chosen[rows]
-        moved, seen = self.classifier.run(
-            _step, self.options, self.threat, points, self.seeds[rows], aims, sizes
-        )
-        self.last_logits = seen[0]
-        return moved, Observation(seen[1], predictions(seen[0]))
+    def step(self, chains: Chains, sizes: Array) -> tuple[Array, Observation]:
+        moved, (self.last_logits, values) = self.run_kernel(_step, self.options, chains, sizes)
+        return moved, Observation(values, predictions(self.last_logits) != chains.aims[0])
 
-    def observe(self, points: Array, rows: Array, classes: Array) -> Observation:
-        logits, values = self.classifier.run(logits_and_neurons, points)
-        return Observation(values, predictions(logits))
+    def observe(self, chains: Chains) -> Observation:
+        logits, values = self.classifier.run(logits_and_neurons, chains.points)
+        return Observation(values, predictions(logits) != chains.aims[0])
 
-    def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array:
+    def worth_queueing(self, rows: Array, seen: Observation) -> Array:
         fuzzer = self.fuzzer
-        covered = scaled(feedback, fuzzer.neurons.widths) > self.options.threshold
-        credited = covered
+        covered = credited = scaled(seen.feedback, fuzzer.neurons.widths) > self.options.threshold
         if self.options.scope == "lineage":
             # Episodes of different seeds compete, so none is credited with what its start covers.
             known = self.memory["counts"][rows] > 0
             credited = covered & ~known & known.any(axis=1, keepdims=True)
-        self.episodes[rows] |= credited
-        gain = fuzzer.tally.add(rows, covered, flipped) / len(fuzzer.neurons)
-        earlier = (fuzzer.seeds_done + rows) * (self.options.scope != "lineage")
-        return np.asarray(gain > self.options.gain_needed(earlier + 1))
+        self.memory["episode"][rows] |= credited
+        gain = fuzzer.cover(rows, covered, seen.flipped) / len(fuzzer.neurons)
+        return np.asarray(gain > fuzzer.gain_needed(rows))
 
     def end_episodes(self, rows: Array) -> None:
-        self.fuzzer.strategy.end_episodes(self.memory, rows)
-        self.episodes[rows] = False
-
-
-def ranked_weights(logits: Array, first: Array) -> Array:
-    """DLFuzz's weights on the logits: -1 on the class `first`, and 0.5 on its four best rivals."""
-    is_first = np.arange(logits.shape[1]) == first[:, None]
-    return np.asarray(0.5 * highest(np.where(is_first, -np.inf, logits), _RIVALS) - is_first)
+        self.fuzzer.end_episodes(self.memory, rows)
+        self.memory["episode"][rows] = False
 
 
 def objective(
-    classifier: Classifier, options: NeuronSearch, points: Tensor, aims: tuple[Tensor, ...]
+    classifier: Classifier, options: NeuronOptions, points: Tensor, aims: Sequence[Tensor]
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """The class term plus the weighted sum of the chosen neurons; and the logits and neurons."""
-    classes, logit_weights, chosen = aims
-    logits, values = logits_and_neurons(classifier, points)
-    if options.ranks_as_it_steps:
-        first = classes if options.leave == "label" else ops.argmax(logits, axis=1)
-        rivals = ops.top_k(other_logits(logits, first), min(_RIVALS, logits.shape[1] - 1))[0]
-        away = 0.5 * ops.sum(rivals, axis=1) - logit_of(logits, first)
-    elif options.ranks_logits:
-        away = ops.sum(logit_weights * logits, axis=1)
-    else:
-        # -0.5 * P(class), less a constant. This form keeps its gradient on a confident model.
-        away = 0.5 * ops.sigmoid(log_odds(logits, classes))
+    """Return the class term plus the weighted sum of the chosen neurons, and what the pass saw."""
+    (classes, chosen, *weights), (logits, values) = aims, logits_and_neurons(classifier, points)
+    away = options.class_term(logits, classes, *weights)
     return away + options.neuron_weight * ops.sum(chosen * values, axis=1), (logits, values)
 
 
 def _step(
-    classifier: Classifier,
-    options: NeuronSearch,
-    threat: Threat,
-    points: Tensor,
-    seeds: Tensor,
-    aims: tuple[Tensor, ...],
-    sizes: Tensor,
+    classifier: Classifier, options: NeuronOptions, threat: Threat, *arrays: Tensor
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    points, seeds, *aims, sizes = arrays
     _, gradient, seen = engine.input_gradient(
         lambda at: objective(classifier, options, at, aims), points
     )
     return options.move(threat, points, seeds, options.heading(threat, gradient), sizes), seen
+
+
+def highest(scores: Array, count: int) -> Array:
+    """Return 1 at the `count` highest scores of each row, except where they are minus infinity."""
+    count, chosen = min(count, scores.shape[1]), np.zeros(scores.shape, np.float32)
+    if count:
+        np.put_along_axis(chosen, np.argpartition(-scores, count - 1, axis=1)[:, :count], 1, axis=1)
+    return np.asarray(chosen * (scores > -np.inf))
+
+
+def any_of(allowed: Array, count: int, rng: Rng) -> Array:
+    """Return 1 at up to `count` of the allowed places of each row, drawn uniformly."""
+    return highest(np.where(allowed, rng.random(allowed.shape), -np.inf), count)
+
+
+def places(values: Array) -> Array:
+    """Return each value's place in its row, from 0 for the highest."""
+    return np.argsort(np.argsort(-values, axis=-1, kind="stable"), axis=-1)

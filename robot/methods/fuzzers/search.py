@@ -1,73 +1,47 @@
-"""The queue-driven search under every gradient fuzzer, run for all seeds at once."""
+"""The queue-driven search under every gradient fuzzer, run for all seeds at once.
 
+Each seed has a queue. The search pops a point from every queue, walks a chain of gradient steps
+from it, and queues the points that the fuzzer's feedback rule favours. An episode lasts until a
+seed's queue runs empty.
+"""
+
+from abc import ABC, abstractmethod
 from collections import deque
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from robot.base.records import Array, Record, Rng, Tensor
+from robot.base.records import Array, Arrays, Record, Tensor
 from robot.engine import ops
+from robot.methods.generators import Task
 from robot.methods.suite import Candidates
 from robot.threats.balls import PIXEL_AXES, Threat, distance, finite, magnitude, per_image
-
-NEEDS_FEEDBACK = "a queue_depth above 1, or a corpus with feedback"
-
-
-class Observation(NamedTuple):
-    """What one model pass tells about a batch of points."""
-
-    feedback: Array
-    predictions: Array
-
-
-class Guide(Protocol):
-    """A fuzzer's part in the search. `rows` says which seed each point belongs to."""
-
-    learns: bool
-    """It wants to observe every point, even one that can no longer be queued or reported."""
-
-    def start(self, points: Array, rows: Array) -> Array:
-        """The class that a chain from each point tries to leave."""
-
-    def step(
-        self, points: Array, rows: Array, classes: Array, sizes: Array
-    ) -> tuple[Array, Observation]:
-        """The next points, and the observation of the given ones."""
-
-    def observe(self, points: Array, rows: Array, classes: Array) -> Observation: ...
-
-    def worth_queueing(self, rows: Array, feedback: Array, flipped: Array) -> Array:
-        """The feedback rule. It fills a seed's queue, and keeps the seed in the corpus."""
-
-    def end_episodes(self, rows: Array) -> None:
-        """These seeds' queues have run empty, or the search is over."""
 
 
 class SearchOptions(Record):
     iterations: PositiveInt = 3
-    """Steps from each popped item."""
+    """The number of steps in a chain."""
     queue_depth: PositiveInt = 1
-    """The most items popped for one seed, counting the seed. This is what ends the search."""
+    """The search ends once it has popped this many points for a seed, the seed included."""
     order: Literal["newest", "oldest"] = "newest"
     restart: bool = False
     """When a queue runs empty, begin a new episode from the seed."""
     step_rule: Literal["steepest", "raw", "rms"] = "steepest"
-    """The gradient's sign (L2: unit vector), the gradient itself, or that scaled to an RMS of 1."""
+    """Follow the gradient's sign (L2: its unit vector), the gradient, or that over its RMS."""
     step_size: PositiveFloat | None = None
-    """For `steepest` a share of the radius (default 2 / iterations), else a rate (default 0.1)."""
+    """For `steepest` it is a share of the radius (default 2 / iterations), else a rate (0.1)."""
     jitter: bool = True
     """Multiply each step by a random 0.5 to 1.5."""
     random_start: bool = True
     bounds: Literal["ball", "pixels", "none"] = "ball"
-    """What each step is brought back into. Tests are clipped to the pixel range in any case."""
+    """Each step is brought back into these. Tests are clipped to the pixel range in any case."""
     max_drift: PositiveFloat | None = None
     """Queue only points whose L2 distance from the seed is below this share of its length."""
     output: Literal["last", "flips", "changes"] = "last"
-    """The end of every chain; queued points whose class has changed; or all such points."""
+    """Report the end of every chain, queued points whose class has changed, or all such points."""
     stop_at_flip: bool = False
-    """End a chain at its first point whose class has changed, and report that."""
+    """End a chain at its first point whose class has changed, and report that point."""
 
     @property
     def leaves_ball(self) -> bool:
@@ -77,29 +51,6 @@ class SearchOptions(Record):
     def is_one_chain(self) -> bool:
         """Each seed gets one chain of steps, whose end is its one test."""
         return (self.queue_depth, self.output, self.stop_at_flip) == (1, "last", False)
-
-    def follows_feedback(self, in_corpus: bool) -> bool:
-        """Whether the feedback rule decides anything."""
-        return in_corpus or self.queue_depth > 1 or self.output == "flips"
-
-    def idle_options(self, in_corpus: bool) -> dict[str, str]:
-        """Those that can have no effect beside the others, each with what it would need."""
-        idle: dict[str, str] = {}
-        if self.queue_depth == 1:
-            idle |= dict.fromkeys(("order", "restart"), "a queue_depth above 1")
-        elif self.iterations == 1:
-            idle["order"] = "more than one of iterations"
-        if not self.follows_feedback(in_corpus):
-            idle["max_drift"] = NEEDS_FEEDBACK
-        return idle
-
-    def step_sizes(self, count: int, threat: Threat, rng: Rng) -> Array:
-        if self.step_rule == "steepest":
-            size = (self.step_size or 2 / self.iterations) * threat.eps
-        else:
-            size = self.step_size or 0.1
-        factors = rng.uniform(0.5, 1.5, count) if self.jitter else np.ones(count)
-        return (size * factors).astype(np.float32)
 
     def heading(self, threat: Threat, gradient: Tensor) -> Tensor:
         if self.step_rule == "steepest":
@@ -112,141 +63,149 @@ class SearchOptions(Record):
     def move(
         self, threat: Threat, points: Tensor, seeds: Tensor, heading: Tensor, sizes: Tensor
     ) -> Tensor:
-        """One step. The ball is that of the original seed, so that chains cannot drift."""
+        """Take one step. The ball is that of the original seed, so that chains cannot drift."""
         moved = points + per_image(sizes) * heading
         if self.bounds == "ball":
             return threat.project(moved, seeds)
         return ops.clip(moved, 0.0, 1.0) if self.bounds == "pixels" else finite(moved)
 
 
-class _Queues:
-    """One for each seed. An item is a place in a batch, so points need not leave the device."""
+class Chains(NamedTuple):
+    """The latest point of each chain, the row of its seed, and what its objective is aimed at."""
 
-    def __init__(self, count: int, order: Literal["newest", "oldest"]) -> None:
-        self._items: list[deque[tuple[Array, int]]] = [deque() for _ in range(count)]
-        self._pop = deque.pop if order == "newest" else deque.popleft
-
-    def add(self, rows: Array, points: Array) -> None:
-        for at, row in enumerate(rows.tolist()):
-            self._items[row].append((points, at))
-
-    def are_empty(self, rows: Array) -> Array:
-        return np.array([not self._items[row] for row in rows.tolist()])
-
-    def pop(self, rows: Array) -> Array:
-        wanted: dict[int, tuple[Array, list[int], list[int]]] = {}
-        for turn, row in enumerate(rows.tolist()):
-            batch, at = self._pop(self._items[row])
-            _, places, turns = wanted.setdefault(id(batch), (batch, [], []))
-            places.append(at)
-            turns.append(turn)
-        points = np.concatenate([batch[np.array(places)] for batch, places, _ in wanted.values()])
-        return points[np.argsort([turn for *_, turns in wanted.values() for turn in turns])]
+    points: Array
+    rows: Array
+    aims: Arrays
+    """The first array holds the class that each chain tries to leave."""
 
 
-def search(
-    guide: Guide,
-    options: SearchOptions,
-    seeds: Array,
-    threat: Threat,
-    rng: Rng,
-    starts: Array | None = None,
-) -> Candidates:
-    """Pop an item from every seed's queue, walk a chain from each, and repeat.
+class Observation(NamedTuple):
+    """What one pass tells about each point: the fuzzer's feedback, and if its class has changed."""
 
-    The first episodes begin at `starts`, if those are given.
-    """
-    return _Search(guide, options, seeds, threat, rng, goes_on=False).run(starts)
+    feedback: Array
+    flipped: Array
 
 
-def search_on(
-    guide: Guide, options: SearchOptions, seeds: Array, threat: Threat, rng: Rng, starts: Array
-) -> tuple[Candidates, Array]:
-    """One visit to seeds of the corpus: their tests, and for which the feedback rule held.
+class Search(ABC):
+    """One search over a batch of seeds. A fuzzer adds its objective and its feedback rule."""
 
-    The rule sees the starts, which are the tests of the last visit, in the pass that steps from
-    them. The new tests wait for the next visit, so feedback costs no pass of its own.
-    """
-    visit = _Search(guide, options, seeds, threat, rng, goes_on=True)
-    return visit.run(starts), visit.promising
+    learns = True
+    """The feedback rule must see every point, even one that can no longer be queued or reported."""
 
+    def __init__(self, options: SearchOptions, task: Task) -> None:
+        self.options = options
+        self.classifier, self.seeds, self.labels, self.threat, self.rng = task
+        self.promising = np.zeros(len(self.seeds), bool)
+        """It marks the seeds for which the feedback rule has held."""
+        self._queues: list[deque[Array]] = [deque() for _ in self.seeds]
+        self._found = [Candidates(self.seeds[:0], np.empty(0, np.int64))]
 
-@dataclass
-class _Search:
-    guide: Guide
-    options: SearchOptions
-    seeds: Array
-    threat: Threat
-    rng: Rng
-    goes_on: bool
-    """The last episode of each seed began before this search, and may outlast it."""
+    @abstractmethod
+    def aim(self, points: Array, rows: Array) -> Arrays:
+        """Return the `Chains.aims` for chains that start at these points."""
 
-    def __post_init__(self) -> None:
-        options, seeds = self.options, self.seeds
-        self.promising = np.zeros(len(seeds), bool)
-        self._queues = _Queues(len(seeds), options.order)
-        self._found = [Candidates(seeds[:0], np.empty(0, np.int64))]
-        self._reach = options.max_drift * magnitude(seeds, "l2") if options.max_drift else None
+    @abstractmethod
+    def step(self, chains: Chains, sizes: Array) -> tuple[Array, Observation]:
+        """Return the next points, and the observation of the present ones."""
 
-    def run(self, starts: Array | None) -> Candidates:
-        options, rows = self.options, np.arange(len(self.seeds))
-        starts = self._new_starts(rows) if starts is None else starts
-        for pop in range(options.queue_depth):
-            is_last = pop == options.queue_depth - 1
-            points = self._queues.pop(rows) if pop else starts
-            self._walk(points, rows, is_first=not pop, is_last=is_last)
-            ended = self._queues.are_empty(rows) | is_last
-            restarts = options.restart and not is_last
-            if restarts or not self.goes_on:
-                self.guide.end_episodes(rows[ended])
-            if restarts and ended.any():
-                self._queues.add(rows[ended], self._new_starts(rows[ended]))
-            elif not len(rows := rows[~ended]):
+    @abstractmethod
+    def observe(self, chains: Chains) -> Observation: ...
+
+    @abstractmethod
+    def worth_queueing(self, rows: Array, seen: Observation) -> Array:
+        """Apply the feedback rule, which fills a seed's queue and keeps the seed in the corpus."""
+
+    def end_episodes(self, rows: Array) -> None:  # noqa: B027
+        """Take note that these seeds' queues have run empty, or that the search is over."""
+
+    def worth_searching(self) -> Array:
+        return np.arange(len(self.seeds))
+
+    def predict(self, points: Array) -> Array:
+        return self.classifier.predict(points).astype(self.labels.dtype)
+
+    def run_kernel(self, kernel: Any, rules: Any, chains: Chains, *more: Array) -> Any:
+        """Run `kernel(classifier, rules, threat, points, seeds, *aims, *more)`."""
+        arrays = chains.points, self.seeds[chains.rows], *chains.aims, *more
+        return self.classifier.run(kernel, rules, self.threat, *arrays)
+
+    def run(self, starts: Array | None = None, goes_on: bool = False) -> Candidates:
+        """Search from `starts`, or else from the seeds.
+
+        A search that `goes_on` is one visit to seeds of the corpus, whose episodes outlast it. The
+        feedback rule then sees the starts, which are the tests of the last visit, in the pass that
+        steps from them. The new tests wait for the next visit, so feedback costs no pass.
+        """
+        options, rows, queues = self.options, self.worth_searching(), self._queues
+        take = deque.pop if options.order == "newest" else deque.popleft
+        for turn in range(options.queue_depth):
+            if not len(rows):
                 break
+            if turn:
+                points = np.stack([take(queues[row]) for row in rows])
+            else:
+                points = self._new_starts(rows) if starts is None else starts[rows]
+            is_last = turn == options.queue_depth - 1
+            # A chain's end costs a pass of its own, which is wasted if nothing can come of it.
+            sees_end = not is_last or options.output != "last" or (self.learns and not goes_on)
+            self._walk(Chains(points, rows, self.aim(points, rows)), goes_on and not turn, sees_end)
+            ended = np.array([is_last or not queues[row] for row in rows])
+            restarts = options.restart and not is_last
+            if restarts or not goes_on:
+                self.end_episodes(rows[ended])
+            if restarts and ended.any():
+                self._enqueue(self._new_starts(rows[ended]), rows[ended])
+            else:
+                rows = rows[~ended]
         return Candidates.joined(self._found)
 
     def _new_starts(self, rows: Array) -> Array:
-        seeds = self.seeds[rows]
+        seeds: Array = self.seeds[rows]
         return self.threat.random_start(seeds, self.rng) if self.options.random_start else seeds
 
-    def _walk(self, points: Array, rows: Array, is_first: bool, is_last: bool) -> None:
-        options, guide = self.options, self.guide
-        classes = guide.start(points, rows)
-        for iteration in range(options.iterations):
-            sizes = options.step_sizes(len(rows), self.threat, self.rng)
-            moved, seen = guide.step(points, rows, classes, sizes)
-            if iteration or options.stop_at_flip:
-                self._consider(points, rows, classes, seen)
-            elif is_first and self.goes_on:
-                self._judge(points, rows, seen.feedback, seen.predictions != classes)
-            if options.stop_at_flip:
-                going = seen.predictions == classes
-                if options.output == "last":
-                    self._found.append(Candidates(points[~going], rows[~going]))
-                moved, rows, classes = moved[going], rows[going], classes[going]
-                if not len(rows):
-                    return
-            points = moved
-        # A chain's end costs a pass of its own, which is wasted if nothing can come of it.
-        if not is_last or options.output != "last" or (guide.learns and not self.goes_on):
-            self._consider(points, rows, classes, guide.observe(points, rows, classes))
-        if options.output == "last":
-            self._found.append(Candidates(points, rows))
+    def _enqueue(self, points: Array, rows: Array) -> None:
+        for point, row in zip(points, rows, strict=True):
+            self._queues[row].append(point)
 
-    def _consider(self, points: Array, rows: Array, classes: Array, seen: Observation) -> None:
+    def _walk(self, chains: Chains, judges_start: bool, sees_end: bool) -> None:
+        options = self.options
+        size = options.step_size or 0.1
+        if options.step_rule == "steepest":
+            size = (options.step_size or 2 / options.iterations) * self.threat.eps
+        for iteration in range(options.iterations):
+            points, rows, aims = chains
+            count = len(rows)
+            factors = self.rng.uniform(0.5, 1.5, count) if options.jitter else np.ones(count)
+            moved, seen = self.step(chains, (size * factors).astype(np.float32))
+            if iteration or options.stop_at_flip:
+                self._consider(chains, seen)
+            elif judges_start:
+                self._judge(chains, seen)
+            chains = Chains(moved, rows, aims)
+            if options.stop_at_flip:
+                if options.output == "last":
+                    self._found.append(Candidates(points[seen.flipped], rows[seen.flipped]))
+                if not (going := ~seen.flipped).any():
+                    return
+                chains = Chains(moved[going], rows[going], tuple(aim[going] for aim in aims))
+        if sees_end:
+            self._consider(chains, self.observe(chains))
+        if options.output == "last":
+            self._found.append(Candidates(chains.points, chains.rows))
+
+    def _consider(self, chains: Chains, seen: Observation) -> None:
         """Queue the points that the feedback rule favours, and report what `output` asks for."""
-        flipped = seen.predictions != classes
-        queued = self._judge(points, rows, seen.feedback, flipped)
-        self._queues.add(rows[queued], points[queued])
+        (points, rows, _), queued = chains, self._judge(chains, seen)
+        self._enqueue(points[queued], rows[queued])
         if self.options.output != "last":
-            reported = flipped & queued if self.options.output == "flips" else flipped
+            reported = seen.flipped & queued if self.options.output == "flips" else seen.flipped
             self._found.append(Candidates(points[reported], rows[reported]))
 
-    def _judge(self, points: Array, rows: Array, feedback: Array, flipped: Array) -> Array:
-        favoured = self.guide.worth_queueing(rows, feedback, flipped)
-        if self._reach is not None and favoured.any():
-            near = rows[favoured]
-            drift = distance(points[favoured], self.seeds[near], "l2")
-            favoured[favoured] = drift < self._reach[near]
-        self.promising[rows[favoured]] = True
+    def _judge(self, chains: Chains, seen: Observation) -> Array:
+        favoured = self.worth_queueing(chains.rows, seen)
+        if self.options.max_drift and favoured.any():
+            seeds = self.seeds[chains.rows[favoured]]
+            reach = self.options.max_drift * magnitude(seeds, "l2")
+            favoured[favoured] = distance(chains.points[favoured], seeds, "l2") < reach
+        self.promising[chains.rows[favoured]] = True
         return favoured

@@ -1,10 +1,11 @@
-"""Selectors: from a scored suite to the rows of exactly `n` distinct tests.
+"""A selector takes a scored suite, and returns the rows of exactly `n` distinct tests.
 
 BE-ST and KM-ST are RobOT's (Wang et al., ICSE 2021), and `deepgini` ranks by 1 - sum(p^2) (Feng et
 al., ISSTA 2020). Every score has one value for each test.
 """
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from pydantic import PositiveInt
@@ -14,9 +15,7 @@ from robot.base.records import Array, Rng
 from robot.base.usercode import is_built_in
 from robot.methods.suite import Suite
 
-
-class Selector(Protocol):
-    def __call__(self, suite: Suite, n: int, rng: Rng) -> Array: ...
+Selector: TypeAlias = Callable[[Suite, int, Rng], Array]
 
 
 def select(selector: Selector, suite: Suite, n: int, rng: Rng) -> Suite:
@@ -24,7 +23,7 @@ def select(selector: Selector, suite: Suite, n: int, rng: Rng) -> Suite:
 
 
 def chosen_rows(selector: Selector, suite: Suite, n: int, rng: Rng) -> Array:
-    """The selector's answer, checked, since a selector may be anyone's code."""
+    """Return the selector's answer once it is checked, since a selector may be anyone's code."""
     shown = suite if is_built_in(selector) else suite.copied()
     rows = np.asarray(selector(shown, min(n, len(suite)), rng))
     rows = rows if rows.size else np.empty(0, np.int64)
@@ -35,7 +34,7 @@ def chosen_rows(selector: Selector, suite: Suite, n: int, rng: Rng) -> Array:
 
 
 def ascending(scores: Array, rng: Rng) -> Array:
-    """Rows by score. Ties fall at random, or the suite's order would favour some seeds."""
+    """Order rows by score. Ties fall at random, or the suite's order would favour some seeds."""
     shuffled = rng.permutation(len(scores))
     return shuffled[np.argsort(np.nan_to_num(scores[shuffled]), kind="stable")]
 
@@ -91,7 +90,6 @@ def everything(suite: Suite, n: int, rng: Rng) -> Array:
     return np.arange(len(suite))
 
 
-_selector: Selector
 for _selector in (deepgini, highest_zol, at_random, everything):
     vars(_selector)["reads_fol"] = False
 for _selector in (converged, at_random, everything):

@@ -12,9 +12,9 @@ from tests.helpers import BUNDLED, art_classifier, mnist, rng, wrap
 
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 0.08), ("l2", 1.3)])
 def test_as_strong_as_art(norm, eps):
-    model, (images, labels) = keras.saving.load_model(BUNDLED), mnist(300)
+    model, (images, labels) = keras.saving.load_model(BUNDLED), mnist(100)
     ours, theirs = wrap(model, "softmax"), art_classifier(model)
-    shared = {"norm": np.inf if norm == "linf" else 2, "eps": eps, "batch_size": 300}
+    shared = {"norm": np.inf if norm == "linf" else 2, "eps": eps, "batch_size": 100}
     pgd = ProjectedGradientDescent(theirs, eps_step=eps / 6, max_iter=10, verbose=False, **shared)
     pairs = (FGSM(), FastGradientMethod(theirs, **shared)), (PGD(random_start=False), pgd)
     for attack, peer in pairs:

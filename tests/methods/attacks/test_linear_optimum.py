@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from robot import RobotError
+from robot.engine import keras
 from robot.methods.attacks.apgd import APGD, TargetedAPGD, checkpoints, objective
 from robot.methods.attacks.carlini_wagner import CarliniWagnerL0, CarliniWagnerL2, CarliniWagnerLinf
 from robot.methods.attacks.fab import TargetedFAB, move_to_plane
-from robot.methods.attacks.gradient import FGSM, PGD
-from robot.methods.attacks.jsma import JSMA, best_pair
+from robot.methods.attacks.gradient import FGSM, NFGSM, PGD
+from robot.methods.attacks.jsma import JSMA
 from robot.methods.attacks.square import Square
 from robot.threats.balls import Threat, distance
 from tests.helpers import linear, linear_model, rng, wrap
@@ -49,8 +51,6 @@ def test_bounded_attacks(attack, classes, slack, norm):
 
 @pytest.mark.parametrize("attack", [FGSM(), PGD(steps=40), APGD(iterations=20)], ids=repr)
 def test_confidence_does_not_hide_the_gradient(attack):
-    from robot.engine import keras
-
     problem = linear(2)
     sure = linear_model(
         problem.weights * 1e4, problem.bias * 1e4, (6, 6, 1), keras.layers.Softmax()
@@ -78,8 +78,8 @@ def test_carlini_wagner_reaches_the_nearest_boundary(attack, classes, slack):
 
 @pytest.mark.parametrize(
     "attack",
-    [CarliniWagnerL0(), JSMA(gamma=0.5), JSMA(gamma=0.5, scores="logits")],
-    ids=["cw-l0", "jsma", "jsma on logits"],
+    [CarliniWagnerL0(), JSMA(gamma=0.5)],
+    ids=["cw-l0", "jsma"],
 )
 def test_sparse_attacks_change_about_the_fewest_pixels(attack):
     problem = linear(2)
@@ -151,12 +151,47 @@ def test_apgd_schedule_and_losses():
     assert float(objective("targeted dlr", *case)[0]) == pytest.approx(-5 / 4)
 
 
-def test_the_salient_pair_needs_both_signs_right():
-    towards, others, usable = (
-        np.array([9.0, 2, 1, 5]),
-        np.array([9.0, -1, -3, -4]),
-        np.ones(4, bool),
-    )
-    assert sorted(best_pair(towards, others, usable)) == [2, 3]
-    assert sorted(best_pair(towards, others, np.arange(4) < 3)) == [1, 2]
-    assert not len(best_pair(towards, np.abs(others), usable))
+@pytest.mark.parametrize(("theta", "changed"), [(1, [1, 3]), (-1, [2, 4])])
+def test_jsma_saturates_the_steepest_pair_that_can_still_move(theta, changed):
+    weights = np.outer([9, 2, -4, 5, -3, 1], [0, 1])
+    classifier = wrap(linear_model(weights, np.array([50, 0]), (1, 6, 1)))
+    seed = np.float32([1, 0.5, 0.5, 0.5, 0.5, 0.5]).reshape(1, 1, 6, 1)
+    found = JSMA(theta=theta, gamma=0.3).search(classifier, seed, np.array([1]), rng())
+    assert np.flatnonzero(found != seed).tolist() == changed
+    assert (found[found != seed] == max(theta, 0)).all()
+
+
+def test_each_named_target_is_the_class_that_is_reached():
+    problem = linear(3)
+    task = problem.classifier, problem.images, problem.labels
+
+    def reached(target):
+        tests, succeeded = JSMA(target=target, gamma=1).attack(*task, rng())
+        assert succeeded.all()
+        return problem.classifier.predict(tests)
+
+    np.testing.assert_array_equal(reached("next"), (problem.labels + 1) % 3)
+    np.testing.assert_array_equal(reached("least-likely"), problem.logits.argmin(axis=1))
+    assert set((reached("random") - problem.labels) % 3) == {1, 2}
+    with pytest.raises(RobotError, match="class 3, but the model has 3"):
+        reached(3)
+
+
+def test_n_fgsm_takes_a_whole_step_from_noise_of_twice_the_radius():
+    problem = linear(2)
+    task = problem.classifier, problem.images, problem.labels, Threat("linf", 0.1), rng()
+    uphill = np.sign(problem.weights.T[1 - problem.labels] - problem.weights.T[problem.labels])
+    climbed = (NFGSM().generate(*task).tests - problem.images).reshape(64, -1) * uphill
+    assert (climbed.min(), climbed.max()) == pytest.approx((-0.1, 0.3), abs=0.005)
+
+
+def test_apgd_halves_its_step_to_settle_on_an_inner_optimum():
+    """The margin is -0.1 - |x - 0.53|, and the first steps of twice the radius overshoot it."""
+    layers = keras.layers
+    parts = [layers.Flatten(), layers.Dense(2, "relu"), layers.Dense(2)]
+    model = keras.Sequential([keras.Input((1, 1, 1)), *parts])
+    weights = [[1, -1]], [-0.53, 0.53], [[1, 0], [1, 0]], [0.1, 0]
+    model.set_weights(list(map(np.float32, weights)))
+    seeds = np.linspace(0.4, 0.6, 8, dtype=np.float32).reshape(8, 1, 1, 1)
+    tests, _ = APGD().generate(wrap(model), seeds, np.zeros(8, int), Threat("linf", 0.3), rng())
+    np.testing.assert_allclose(tests, 0.53, atol=0.002)

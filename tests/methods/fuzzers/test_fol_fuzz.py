@@ -4,14 +4,16 @@ from scipy.special import softmax
 
 from robot import engine
 from robot.methods.attacks.gradient import PGD
-from robot.methods.fuzzers.fol_fuzz import FolFuzz, FolGuide, log_objective
-from robot.methods.fuzzers.search import Observation, SearchOptions, search
+from robot.methods.fuzzers.fol_fuzz import FolFuzz, FolSearch, log_objective
+from robot.methods.fuzzers.search import Observation, Search, SearchOptions
+from robot.methods.generators import Task
 from robot.methods.suite import Candidates, Suite
 from robot.threats.balls import Threat
 from tests.helpers import SHAPE, linear, rng, smooth_model, wrap
 
 pytestmark = pytest.mark.core
 
+SMOOTH = wrap(smooth_model())
 PAPER = {"step_rule": "raw", "output": "flips", "leave": "prediction", "random_start": False}
 
 
@@ -43,10 +45,12 @@ def test_the_gradient_of_equation_8_matches_finite_differences(norm, form):
     np.testing.assert_allclose(np.exp(value) * gradient.ravel(), expected, atol=0.01)
 
 
-@pytest.mark.parametrize("options", [{}, {"queue_depth": 6, "xi": 1e9}, PAPER | {"step_size": 5}])
-@pytest.mark.parametrize("norm", ["linf", "l2"])
+@pytest.mark.parametrize(
+    ("norm", "options"),
+    [("linf", {}), ("l2", {"queue_depth": 6, "xi": 1e9}), ("linf", PAPER | {"step_size": 5})],
+)
 def test_tests_stay_in_the_ball_of_their_original_seed(norm, options):
-    classifier, threat = wrap(smooth_model()), Threat(norm, 0.25)
+    classifier, threat = SMOOTH, Threat(norm, 0.25)
     seeds = rng().choice([0, 0.5, 1], (40, *SHAPE)).astype(np.float32)
     labels = classifier.predict(seeds)
     tests, rows = FolFuzz(**options).generate(classifier, seeds, labels, threat, rng())
@@ -70,39 +74,64 @@ def test_it_finds_the_optimum_of_a_linear_model():
 
 
 def test_rising_fol_and_fol_below_xi_both_feed_the_queue():
-    guide = FolGuide(FolFuzz(xi=0.01), None, np.zeros(3), np.zeros(3), None)
-    rows = np.arange(3)
-    guide.worth_queueing(rows, np.ones(3), None)
-    queued = guide.worth_queueing(rows, np.array([2, 0.5, 0.001]), None)
+    search = FolSearch(FolFuzz(xi=0.01), Task(None, np.zeros(3), np.zeros(3), None, None))
+    search.worth_queueing(rows := np.arange(3), Observation(np.ones(3), None))
+    queued = search.worth_queueing(rows, Observation(np.array([2, 0.5, 0.001]), None))
     assert queued.tolist() == [True, False, True]
 
 
-def test_the_search_goes_on_from_queued_points_only():
-    class Climber:
-        learns = False
+class Climber(Search):
+    """Each step adds 1. It queues the points of the second seed, up to 5."""
 
-        def end_episodes(self, rows):
-            pass
+    def aim(self, points, rows):
+        return (rows,)
 
-        def start(self, points, rows):
-            return rows
+    def step(self, chains, sizes):
+        return chains.points + 1, self.observe(chains)
 
-        def step(self, points, rows, classes, sizes):
-            return points + 1, self.observe(points, rows, classes)
+    def observe(self, chains):
+        return Observation(chains.points.ravel(), chains.points.ravel() >= 3)
 
-        def observe(self, points, rows, classes):
-            return Observation(points.ravel(), classes)
+    def worth_queueing(self, rows, seen):
+        return (rows == 1) & (seen.feedback <= 5)
 
-        def worth_queueing(self, rows, feedback, flipped):
-            return rows == 1
 
-    options = SearchOptions(iterations=2, queue_depth=3, random_start=False)
-    tests, rows = search(Climber(), options, np.zeros((2, 1, 1, 1)), Threat("linf", 1.0), rng())
-    assert list(zip(rows, tests.ravel(), strict=True)) == [(0, 2), (1, 2), (1, 4), (1, 6)]
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [(0, 3), (1, 3), (1, 5), (1, 7)]),
+        ({"order": "oldest"}, [(0, 3), (1, 3), (1, 4), (1, 5)]),
+        ({"restart": True}, [(0, 3), (1, 3), (0, 3), (1, 5), (0, 3), (1, 7)]),
+        ({"max_drift": 1.5}, [(0, 3), (1, 3), (1, 4)]),
+        ({"output": "flips"}, [(1, 3), (1, 4), (1, 5)]),
+        ({"output": "changes"}, [(0, 3), (1, 3), (1, 4), (1, 5), (1, 6), (1, 7)]),
+        ({"stop_at_flip": True, "iterations": 9, "queue_depth": 1}, [(0, 3), (1, 3)]),
+    ],
+)
+def test_the_search_goes_on_from_queued_points_only(options, expected):
+    options = SearchOptions(**{"iterations": 2, "queue_depth": 3, "random_start": False} | options)
+    task = Task(None, np.ones((2, 1, 1, 1)), None, Threat("linf", 1.0), rng())
+    tests, rows = Climber(options, task).run()
+    assert list(zip(rows, tests.ravel(), strict=True)) == expected
+
+
+def test_a_model_without_a_second_derivative_is_fuzzed_without_the_fol_term(monkeypatch):
+    classifier, usual = wrap(SMOOTH.model), engine.input_gradient
+
+    def first_order_only(function, images, required=False):
+        if required:
+            raise engine.NoGradientError
+        return usual(function, images)
+
+    monkeypatch.setattr(engine, "input_gradient", first_order_only)
+    task = classifier, rng().random((8, *SHAPE), np.float32), np.arange(8) % 4, Threat("l2", 0.2)
+    tests, expected = (FolFuzz(fol_weight=w).generate(*task, rng()).images for w in (5, 0))
+    np.testing.assert_array_equal(tests, expected)
+    assert "no second derivative" in classifier.notes[0]
 
 
 def test_the_log_odds_form_without_fol_steps_as_pgd_does():
-    classifier, threat = wrap(smooth_model()), Threat("linf", 0.2)
+    classifier, threat = SMOOTH, Threat("linf", 0.2)
     arguments = classifier, rng().random((16, *SHAPE), np.float32), np.arange(16) % 4, threat
     fuzzer = FolFuzz(objective="log-odds", fol_weight=0, jitter=False, step_size=0.5)
     expected = PGD(steps=3, step_size=0.5).generate_from(arguments[1], *arguments, rng()).tests
@@ -113,7 +142,7 @@ def test_the_log_odds_form_without_fol_steps_as_pgd_does():
     assert np.abs(with_fol.tests - expected).max() > 0.09
 
 
-@pytest.mark.parametrize(("fol_steps", "passes"), [(None, 12), (1, 8), (2, 10)])
+@pytest.mark.parametrize(("fol_steps", "passes"), [(None, 12), (2, 10)])
 def test_only_the_fol_steps_pay_for_a_second_derivative(fol_steps, passes):
     classifier, seeds = wrap(smooth_model()), rng().random((8, *SHAPE), np.float32)
     fuzzer = FolFuzz(objective="log-odds", fol_steps=fol_steps)

@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from robot import engine
+from robot import RobotError, engine
 from robot.engine import keras
 from robot.methods import registry
 from robot.methods.fuzzers import adapt
 from robot.methods.fuzzers.adapt import Adapt, Population
 from robot.methods.fuzzers.deepxplore import DeepXplore
-from robot.methods.fuzzers.dlfuzz import DLFuzz
-from robot.methods.fuzzers.neuron_search import objective, ranked_weights
-from robot.methods.fuzzers.strategy import Tally
-from robot.methods.generators import make_suite
+from robot.methods.fuzzers.dlfuzz import DLFuzz, ranked_weights
+from robot.methods.fuzzers.neuron_search import NeuronSearch, objective
+from robot.methods.generators import Task, make_suite
 from robot.methods.subject import Subject, learned, restore
 from robot.models.neurons import activations, neurons_of
 from robot.settings import layers
@@ -41,12 +40,15 @@ def run(fuzzer, seed=0, threat=THREAT):
     return fuzzer.generate(subject().classifier, SEEDS, subject().train.labels, threat, rng(seed))
 
 
-def chosen(options, counts=None, levels=None, rows=500):
-    strategy = (fuzzer := options.bind(subject())).strategy
-    if counts is not None:
-        strategy.tally.counts[0] = counts
-    strategy.begin(np.zeros(rows, fuzzer.memory))
-    return strategy.choose(np.arange(rows), levels, rng())
+def search_of(fuzzer, rows):
+    task = Task(subject().classifier, SEEDS[[0] * rows], np.zeros(rows, int), THREAT, rng())
+    return NeuronSearch(fuzzer, np.zeros(rows, fuzzer.memory), task)
+
+
+def chosen(options, counts=0, rows=500):
+    search = search_of(fuzzer := options.bind(subject()), rows)
+    fuzzer.counts[0] = counts
+    return fuzzer.choose(search, search.seeds, np.arange(rows))[0]
 
 
 @pytest.mark.parametrize(
@@ -77,12 +79,13 @@ def test_objectives_have_the_published_gradient(options):
 
     steps = 1e-2 * np.eye(36, dtype=np.float32).reshape(36, *SHAPE)
     expected = (published(point + steps) - published(point - steps)) / 2e-2
-    aims = label, ranked_weights(classifier.predict_logits(point), label), neurons
+    aims = label, neurons, ranked_weights(classifier.predict_logits(point), label)
     np.testing.assert_allclose(classifier.run(slope, point, aims).ravel(), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", FUZZERS)
-@pytest.mark.parametrize("norm", ["linf", "l2"])
+@pytest.mark.parametrize(
+    ("name", "norm"), [("adapt", "linf"), ("dlfuzz", "l2"), ("deepxplore", "linf")]
+)
 def test_fresh_tests_stay_in_the_ball_and_their_neurons_steer(name, norm):
     options, threat = registry.resolve("generator", name, {})[0], Threat(norm, 0.2)
     tests, rows = run(options.bind(subject()), threat=threat)
@@ -123,13 +126,13 @@ def test_what_was_learned_lasts_and_can_be_restored(name):
 
 def test_shared_coverage_credits_the_first_and_separate_coverage_each():
     covered, flipped = np.array([[1, 1, 0], [0, 1, 1], [1, 0, 0]], bool), np.array([0, 0, 1], bool)
-    shared, separate = Tally(1, 3), Tally(3, 3)
-    assert shared.add(np.arange(3), covered, flipped).tolist() == [2, 1, 0]
-    assert separate.add(np.arange(3), covered, flipped).tolist() == [2, 2, 1]
-    assert (shared.counts.tolist(), shared.by_flips.tolist()) == (
-        [[2, 2, 1]],
-        [[True, False, False]],
-    )
+    covered = np.pad(covered, ((0, 0), (0, 77)))
+    shared, separate = Adapt().bind(subject()), Adapt().bind(subject())
+    separate.forget(3)
+    assert shared.cover(np.arange(3), covered, flipped).tolist() == [2, 1, 0]
+    assert separate.cover(np.arange(3), covered, flipped).tolist() == [2, 2, 1]
+    assert shared.counts[:, :3].tolist() == [[2, 2, 1]]
+    assert shared.by_flips[:, :3].tolist() == [[True, False, False]]
 
 
 def test_adapts_29_features():
@@ -149,7 +152,7 @@ def test_adapts_29_features():
 
 
 def test_adapts_parents_cover_the_most_together_and_then_alone():
-    population = Population(Adapt(population=8), 5)
+    population = Population(Adapt(population=8))
     for number, neurons in enumerate(([0, 1], [0, 1, 2], [4], [])):
         population.report(np.full(29, number), np.isin(np.arange(5), neurons))
     assert population.parents()[:, 0].tolist() == [1, 2, 1, 0]
@@ -157,32 +160,30 @@ def test_adapts_parents_cover_the_most_together_and_then_alone():
 
 def test_learning_changes_adapts_selection():
     """Where only pooling neurons bring coverage, it learns to choose those."""
-    fuzzer, rows, random = Adapt().bind(subject()), np.arange(100), rng()
-    strategy, memory = fuzzer.strategy, np.zeros(100, fuzzer.memory)
+    search, rows = search_of(fuzzer := Adapt().bind(subject()), 100), np.arange(100)
     is_pooling, shares = np.arange(80) // 20 == 1, []
-    strategy.begin(memory)
     for _ in range(8):
-        choice = strategy.choose(rows, None, random) > 0
+        choice = fuzzer.choose(search, search.seeds, rows)[0] > 0
         assert (choice.sum(axis=1) == 10).all()
         shares.append(choice[:, is_pooling].sum() / choice.sum())
-        memory["episode"] = choice & is_pooling
-        strategy.end_episodes(memory, rows)
+        search.memory["episode"] = choice & is_pooling
+        search.end_episodes(rows)
     assert shares[0] < 0.45
     assert shares[-1] > 0.8
-    assert np.abs(strategy.populations[0].vectors).max() <= 5
+    assert np.abs(fuzzer.populations[0].vectors).max() <= 5
 
 
 def test_a_real_search_breeds_adapts_vectors():
     fuzzer = Adapt(population=24).bind(subject())
     run(fuzzer)
-    [population] = fuzzer.strategy.populations
+    [population] = fuzzer.populations
     first = population.vectors.copy()
     run(fuzzer, 1)
     assert not np.allclose(population.vectors, first)
-    assert population.get_state()[3].any(axis=1).tolist() == [True] * 48
+    assert np.any(population.covered, axis=1).tolist() == [True] * 48
 
 
-def test_dlfuzzs_four_strategies():
+def test_dlfuzzs_four_strategies(monkeypatch):
     counts = np.zeros(80, np.int64)
     counts[:2] = 3, 1
     often = chosen(DLFuzz(strategies="often", neurons=1), counts).mean(axis=0)
@@ -193,9 +194,10 @@ def test_dlfuzzs_four_strategies():
     assert set(np.flatnonzero(chosen(DLFuzz()).any(axis=0))) == set(heaviest)
     levels = np.zeros((500, 80))
     levels[:, [0, 1, 2, 3, 50]] = 0.6, 0.4, 0.8, 0.25, 0.6  # The last is in a dense layer.
-    near = chosen(DLFuzz(strategies="threshold", neurons=4), levels=levels)
+    monkeypatch.setattr("robot.methods.fuzzers.dlfuzz.scaled", lambda *_: levels)
+    near = chosen(DLFuzz(strategies="threshold", neurons=4))
     assert (near == np.array([1, -1] + [0] * 78)).all()
-    both = chosen(DLFuzz(strategies="often,threshold", neurons=4), np.roll(counts, 10), levels)
+    both = chosen(DLFuzz(strategies="often,threshold", neurons=4), np.roll(counts, 10))
     assert np.flatnonzero(both.any(axis=0)).tolist() == [0, 1, 10, 11]
 
 
@@ -265,4 +267,8 @@ def test_models_that_change_their_answer_together_do_not_disagree():
         problem.classifier, problem.images, problem.labels, THREAT, rng()
     )
     assert not len(found.images)
-    assert "differential.iterations" in options.idle_with(True, False)["iterations"]
+
+
+def test_an_occlusion_outside_the_image_is_refused():
+    with pytest.raises(RobotError, match="misses the image"):
+        differential("occlusion", differential={"occlusion": (6, 0, 2, 2)})

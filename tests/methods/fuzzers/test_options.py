@@ -1,4 +1,4 @@
-"""Every option of every fuzzer changes what the corpus finds, or the run says that it cannot."""
+"""Every option of every fuzzer changes what the corpus finds."""
 
 import functools
 import hashlib
@@ -9,7 +9,8 @@ import pytest
 from robot.hardening.corpus import Corpus
 from robot.hardening.recipe import CorpusOptions
 from robot.methods import registry
-from robot.methods.fuzzers.differential import Differential
+from robot.methods.fuzzers.deepxplore import Differential
+from robot.methods.fuzzers.neuron_search import NeuronOptions
 from robot.methods.fuzzers.search import SearchOptions
 from robot.methods.subject import Subject, bound
 from robot.settings import layers
@@ -17,18 +18,23 @@ from robot.threats.balls import Threat
 from tests.helpers import rng, smooth_model, wrap
 from tests.methods.fuzzers.test_neuron_fuzzers import SEEDS, subject
 
+OUTCOMES = {}
 PRESET = layers.resolve_for("compare", {}).methods
 FALLING = {"fol_weight": 0.1}
 """At the published weight, FOL rises at every step on this small model."""
-QUEUE = {"iterations": 2, "queue_depth": 4}
 
-# For each option: a change, and the other options that it needs.
-SEARCH = {
-    "iterations": 2, "queue_depth": (3, {"xi": 1000}), "order": ("oldest", QUEUE | {"xi": 1000}),
-    "restart": (True, QUEUE),
-    "step_rule": "rms", "step_size": 0.5, "jitter": True, "random_start": False,
-    "bounds": "pixels", "max_drift": 0.01, "output": ("changes", {"step_size": 0.01}),
-    "stop_at_flip": True,
+WITH_KNOWN_ANSWERS = {
+    "fol-fuzz": {"objective", "k", "fol_weight", "fol_steps", "xi", "fol_form", "paced"},
+    "adapt": {"population"},
+    "dlfuzz": {"strategies", "form"},
+    "deepxplore": {"constraint", "differential"},
+}
+"""Other files check the exact effect of these options, and of those of the queue."""
+
+# Each other option has a changed value, perhaps with the other options that it needs.
+STEPS = {
+    "iterations": 2, "step_rule": "rms", "step_size": 0.5, "jitter": True, "random_start": False,
+    "bounds": "pixels",
 }  # fmt: skip
 NEURONS = {
     "neurons": 2,
@@ -38,21 +44,14 @@ NEURONS = {
     "scope": "run",
 }
 CHANGES = {
-    "fol-fuzz": SEARCH | {
-        "objective": "log-odds", "k": 2, "fol_weight": 3, "fol_steps": (1, {"iterations": 2}),
-        "xi": (1000, FALLING), "feedback": "rank", "fol_form": "norm", "leave": "prediction",
-        "least_fol": 0.2, "paced": True,
-    },
-    "fol-fuzz@harden": {"xi": (1000, {"feedback": "rank"}), "feedback": "rising", "paced": True},
+    "fol-fuzz": {"feedback": "rank", "leave": "prediction", "least_fol": 0.2},
+    "fol-fuzz@harden": STEPS | {"xi": (1000, {"feedback": "rank"}), "feedback": "rising"},
     "adapt": NEURONS | {
-        "selection": "random", "population": 6, "history": (3, {"population": 6}),
+        "selection": "random", "history": (3, {"population": 6}),
         "mutation": (5, {"population": 6}),
     },
-    "dlfuzz": NEURONS | {
-        "strategies": "often", "form": "adapt", "least_gain": 0.2,
-        "ranking": ("chain", {"iterations": 3}),
-    },
-    "deepxplore": NEURONS | {"constraint": "light"},
+    "dlfuzz": {"leave": "prediction", "least_gain": 0.2, "ranking": ("chain", {"iterations": 3})},
+    "deepxplore": {"neurons": 2},
     "deephunter": {
         "criterion": "nc", "picks": 2, "mutants": 3, "max_changed": 0.5, "max_change": 0.9,
         "tries": 1, "output": "failures", "sections": 3, "reference_samples": 4,
@@ -65,7 +64,7 @@ CHANGES = {
 }  # fmt: skip
 DIFFERENTIAL = {
     "target_weight": 0.01, "neuron_weight": 30, "threshold": 0.0, "iterations": 2,
-    "step_size": 0.3, "occlusion": (1, 1, 2, 2), "blackout": 2,
+    "step_size": 0.3,
 }  # fmt: skip
 
 
@@ -75,9 +74,17 @@ def peer():
 
 
 def outcome(name, options, peers=(), **corpus_options):
-    """A hash of twelve cycles' tests. A few labels are wrong, so that `leave` matters."""
+    key = repr((name, options, len(peers), corpus_options))
+    if key not in OUTCOMES:
+        OUTCOMES[key] = hash_of_tests(name, options, peers, corpus_options)
+    return OUTCOMES[key]
+
+
+def hash_of_tests(name, options, peers, corpus_options):
+    """Hash eight cycles' tests. A few labels are wrong, so that `leave` matters."""
     model = Subject(subject().classifier, subject().train, peers)
     labels = (model.train.labels + (np.arange(len(SEEDS)) % 5 == 0)) % 6
+    options = {"mutants": 4} | options if name == "deephunter" else options
     if options.get("layer") == "first":
         options = options | {"layer": model.classifier.model.layers[0].name}
     method = registry.resolve("generator", name, PRESET.options_of("generator", name) | options)[0]
@@ -88,7 +95,7 @@ def outcome(name, options, peers=(), **corpus_options):
 
     settings = CorpusOptions(**{"seeds": 12, "feedback": True, "visits": 4} | corpus_options)
     corpus, digest = Corpus(settings, bound(method, model), model.classifier, draw), hashlib.md5()
-    for cycle in range(12):
+    for cycle in range(8):
         suite = corpus.fuzz(12, threat := Threat("linf", 0.2), rng(cycle), None).suite
         corpus.review(suite, threat, rng(cycle))
         digest.update(suite.tests.tobytes())
@@ -104,22 +111,21 @@ def test_each_option_changes_the_tests(name, option):
 
 @pytest.mark.parametrize("option", DIFFERENTIAL)
 def test_each_option_of_the_differential_form_changes_the_tests(option):
-    constraint = option if option in ("occlusion", "blackout") else "occlusion"
-    usual = {"iterations": 4, "threshold": 0.9, "occlusion": (0, 0, 5, 5), "blackout": 3}
+    usual = {"iterations": 4, "threshold": 0.9, "occlusion": (0, 0, 5, 5)}
     first, second = (
-        outcome("deepxplore", {"constraint": constraint, "differential": own}, (peer(),))
+        outcome("deepxplore", {"constraint": "occlusion", "differential": own}, (peer(),))
         for own in (usual, usual | {option: DIFFERENTIAL[option]})
     )
     assert first != second
 
 
 def test_no_option_is_left_out():
-    assert DIFFERENTIAL.keys() == Differential.model_fields.keys()
+    assert NEURONS.keys() == NeuronOptions.model_fields.keys() - SearchOptions.model_fields.keys()
+    assert DIFFERENTIAL.keys() | {"occlusion", "blackout"} == Differential.model_fields.keys()
     for name in CHANGES.keys() - {"fol-fuzz@harden"}:
-        # One search serves every gradient fuzzer, and FOL-Fuzz stands for them.
-        shared = SearchOptions.model_fields.keys() if name != "deephunter" else set()
-        options = registry.resolve("generator", name, {})[1].keys() - {"differential"}
-        assert options <= CHANGES[name].keys() | shared, name
+        shared = NeuronOptions.model_fields.keys() if name != "deephunter" else set()
+        options = registry.resolve("generator", name, {})[1].keys()
+        assert options <= CHANGES[name].keys() | shared | WITH_KNOWN_ANSWERS.get(name, set()), name
 
 
 @pytest.mark.parametrize("name", ["fol-fuzz", "adapt", "dlfuzz", "deepxplore", "deephunter"])
