@@ -26,7 +26,7 @@ from robot.methods.subject import bound
 from robot.models import loading
 from robot.models.converting import SAVED_MODEL, check_convertible
 from robot.models.notes import remember
-from robot.report import outputs, verdicts
+from robot.report import advice, outputs, verdicts
 from robot.report.ending import Ending, NextSteps
 from robot.report.tensorboard import TensorBoardLog
 from robot.results import Hardening
@@ -242,9 +242,7 @@ def _harden(
 
     closing = Closing(subject, plan, deadline)
     before, after, changes = closing.compare_with(original, has_changed=bool(saved))
-    subject.briefing.warn(
-        *verdicts.sacrificed_classes(before, after.figures, recipe.max_class_drop)
-    )
+    subject.briefing.warn(*advice.sacrificed_classes(before, after.figures, recipe.max_class_drop))
     with folder.models.adding() as scratch:
         exports = closing.export(scratch)
     exports = tuple(one.but(path=str(folder / Path(one.path).name)) for one in exports)

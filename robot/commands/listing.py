@@ -9,7 +9,8 @@ from robot.evaluation.levels import LEVELS, PROOF, QUERIES
 from robot.methods import registry
 from robot.models.architectures import ARCHITECTURES
 from robot.models.loading import BUNDLED_MODELS
-from robot.report.closing import table
+from robot.report.document import Table
+from robot.report.formats.terminal import print_table
 from robot.settings.files import presets
 
 
@@ -34,4 +35,4 @@ def print_names(as_json: bool) -> None:
         print(json.dumps(sections, indent=2))
         return
     for title, entries in sections.items():
-        table(Console(), (title.capitalize(), ""), entries.items())
+        print_table(Console(), Table("", (title.capitalize(), ""), list(entries.items())))

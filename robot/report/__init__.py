@@ -1,1 +1,1 @@
-"""What people see: the console, TensorBoard and the HTML report."""
+"""What people see of a run. A result becomes one `Document`, which each of `formats/` renders."""

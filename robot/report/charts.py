@@ -1,142 +1,103 @@
-"""The report's charts, as SVG, with text drawn as outlines."""
+"""The figures of a measured model."""
 
-import io
-import logging
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from robot.base.records import Array
-from robot.report.text import plain
-from robot.results import CurvePoint, Hardening
+from robot.report.document import Figure
+from robot.report.drawing import Axes, Chart, frame
+from robot.report.verdicts import attack_name
+from robot.results import Hardening, Measurement
 from robot.results.proofs import Bracket
 
-_COLOURS = {"Before": "#8a8f98", "After": "#1f6feb", "Model": "#1f6feb"}
+_GREY, _BLUE, _GREEN, _PURPLE, _RED = "#8a8f98", "#1f6feb", "#1a7f37", "#8250df", "#cf222e"
+_STAGES = {"Before": _GREY, "After": _BLUE, "Model": _BLUE}
 
 
-class Chart:
-    axes: Any
-    svg = pdf = b""
+def rounds(result: Hardening) -> Figure:
+    def draw(axes: Axes) -> None:
+        frame(axes, "Round", "Share of validation images")
+        lines = {"clean_accuracy": ("Clean", _GREEN)}
+        if result.after.proof:
+            lines["proved"] = "Proved", _PURPLE
+        else:
+            lines["frozen_accuracy"] = "Frozen set", _GREY
+        lines["robustness"] = "Coarse grid" if result.threat else "FGSM+PGD", _BLUE
+        for key, (label, colour) in lines.items():
+            points = np.array([(one.round, getattr(one, key)) for one in result.history], float)
+            axes.plot(*points.T, "o-", color=colour, label=label, markersize=4)
+        stronger = {one.round: check for one in result.history if (check := one.stronger_check)}
+        for at, check in stronger.items():
+            name = "Refined" if check.attack == "grid" else check.attack.capitalize()
+            marker, label = "D" if check.passed else "v", name if at == max(stronger) else ""
+            axes.plot(at, check.robustness, marker, color=_PURPLE, label=label)
+        axes.axhline(result.target, color=_RED, linestyle="--", label="Target")
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+
+    note = (
+        "A diamond marks a stronger check that passed, and a triangle the upper bound at which one "
+        "gave up."
+    )
+    note = "Rounds are proved by intervals alone." if result.after.proof else note
+    note += f" The saved model is that of round {result.best_round}."
+    shows = "Clean accuracy, frozen-set accuracy and robustness in each round, against the target"
+    return Figure("Path over rounds", Chart(draw), note, shows)
 
 
-def literal(text: str) -> str:
-    """A label that Matplotlib neither reads as a formula nor hides."""
-    text = plain(text).replace("$", r"\$")
-    text = text if len(text) <= 40 else f"...{text[-37:]}"
-    return f" {text}" if text.startswith("_") else text
+def radius_curves(stages: Mapping[str, Measurement], eps: float | None) -> Figure:
+    """Plot robustness by radius or, without an `eps`, by the share of a natural change's range."""
+    curves = {label: one.curve for label, one in stages.items() if one.curve}
 
-
-@contextmanager
-def chart(
-    x_label: str,
-    y_label: str,
-    percentages: Literal["x", "y", ""] = "y",
-    height: float = 3.3,
-    width: float = 4.8,
-    with_pdf: bool = False,
-) -> Iterator[Chart]:
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It announces its font cache.
-    import matplotlib
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import PercentFormatter
-
-    with matplotlib.rc_context({"svg.hashsalt": "robot", "font.size": 10, "pdf.fonttype": 42}):
-        figure, drawn = Figure((width, height), layout="constrained"), Chart()
-        axes = drawn.axes = figure.subplots()
-        axes.set(xlabel=x_label, ylabel=y_label)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis=percentages or "y", color="#e6e8eb")
-        axes.set_axisbelow(True)
-        if percentages:
-            axes.set(**{f"{percentages}lim": (-0.02, 1.02)})
-            axes.locator_params(axis=percentages, steps=[1, 2, 5, 10])
-            getattr(axes, f"{percentages}axis").set_major_formatter(PercentFormatter(1, decimals=0))
-        yield drawn
-        if labels := axes.get_legend_handles_labels()[1]:
-            columns = max(min(len(labels), 62 // (max(map(len, labels)) + 6)), 1)
-            columns = len(labels) if sum(map(len, labels)) <= 36 and len(labels) <= 4 else columns
-            figure.set_figheight(height + 0.2 * ((len(labels) - 1) // columns))
-            figure.legend(loc="outside upper center", ncols=columns, frameon=False, columnspacing=1)
-        drawn.svg = _saved(figure, "svg", Date=None, Creator=None)
-        if with_pdf:
-            figure.set_layout_engine("none")  # It has just been laid out.
-            drawn.pdf = _saved(figure, "pdf", CreationDate=None)
-
-
-def _saved(figure: Any, kind: str, **metadata: None) -> bytes:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # A name may lie beyond the font's glyphs.
-        figure.savefig(buffer, format=kind, metadata=metadata)
-    return buffer.getvalue()
-
-
-def rounds(result: Hardening) -> bytes:
-    numbers = [report.round for report in result.history]
-    with chart("Round", "Share of validation images") as drawn:
-        for label, key, colour in (
-            ("Clean", "clean_accuracy", "#1a7f37"),
-            ("Proved", "proved", "#8250df")
-            if result.after.proof
-            else ("Frozen set", "frozen_accuracy", "#8a8f98"),
-            ("Coarse grid" if result.threat else "FGSM+PGD", "robustness", "#1f6feb"),
-        ):
-            values = np.array([getattr(report, key) for report in result.history], float)
-            drawn.axes.plot(numbers, values, "o-", color=colour, label=label, markersize=4)
-        stronger = {r.round: check for r in result.history if (check := r.stronger_check)}
-        for number, check in stronger.items():
-            label = (
-                check.attack.capitalize().replace("Grid", "Refined")
-                if number == max(stronger)
-                else ""
-            )
-            marker = "D" if check.passed else "v"
-            drawn.axes.plot(number, check.robustness, marker, color="#8250df", label=label)
-        drawn.axes.axhline(result.target, color="#cf222e", linestyle="--", label="Target")
-        drawn.axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
-    return drawn.svg
-
-
-def radius_curves(curves: Mapping[str, Sequence[CurvePoint]], eps: float | None) -> bytes:
-    """Without an `eps`, over the shares of a range of natural changes."""
-    with chart("Share of the range" if eps is None else "Radius", "Robustness") as drawn:
-        for label, points in curves.items():
-            radii, colour = [point.eps for point in points], _COLOURS[label]
-            shares = [point.robustness for point in points]
-            drawn.axes.plot(radii, shares, "o-", color=colour, label=label, markersize=4)
-            lows, highs = zip(*(point.interval for point in points), strict=True)
-            drawn.axes.fill_between(radii, lows, highs, color=colour, alpha=0.15, linewidth=0)
-        drawn.axes.locator_params(axis="x", nbins=5)
+    def draw(axes: Axes) -> None:
+        frame(axes, "Share of the range" if eps is None else "Radius", "Robustness")
+        for label, curve in curves.items():
+            radii, shares, *band = np.array([(p.eps, p.robustness, *p.interval) for p in curve]).T
+            axes.plot(radii, shares, "o-", color=_STAGES[label], label=label, markersize=4)
+            axes.fill_between(radii, *band, color=_STAGES[label], alpha=0.15, linewidth=0)
+        axes.locator_params(axis="x", nbins=5)
         if eps is not None:
-            drawn.axes.axvline(eps, color="#57606a", linestyle=":", label="Radius of the verdict")
-    return drawn.svg
+            axes.axvline(eps, color="#57606a", linestyle=":", label="Radius of the verdict")
+
+    point = list(curves.values())[-1][0]
+    note = f"Under {attack_name(point.attack)} on {point.samples:,} images, with 95% intervals."
+    return Figure(f"Robustness by {'range' if eps is None else 'radius'}", Chart(draw), note)
 
 
-def brackets(found: Sequence[Bracket]) -> bytes:
-    """A bar for each radius. True robustness ends somewhere in its grey part."""
-    places, left = np.arange(len(found)), np.zeros(len(found))
-    height = 1.3 + 0.4 * len(found)
-    with chart("Share of the images", "Radius", "x", height, width=9.6) as drawn:
-        for key, colour in (("proved", "#1a7f37"), ("undecided", "#d0d4da"), ("broken", "#cf222e")):
+def brackets(found: Sequence[Bracket]) -> Figure:
+    def draw(axes: Axes) -> None:
+        frame(axes, "Share of the images", "Radius", "x", (9.6, 1.3 + 0.4 * len(found)))
+        places, left = np.arange(len(found)), np.zeros(len(found))
+        for key, colour in (("proved", _GREEN), ("undecided", "#d0d4da"), ("broken", _RED)):
             shares = np.array([getattr(one, key) for one in found])
-            bars = drawn.axes.barh(places, shares, 0.7, left, color=colour, label=key.capitalize())
-            labels = [f"{share:.1%}" * int(share > 0.055) for share in shares]
+            bars = axes.barh(places, shares, 0.7, left, color=colour, label=key.capitalize())
+            labels = [f"{share:.1%}" if share > 0.055 else "" for share in shares]
             ink = "black" if key == "undecided" else "white"
-            drawn.axes.bar_label(bars, labels, label_type="center", color=ink)
+            axes.bar_label(bars, labels, label_type="center", color=ink)
             left = left + shares
-        drawn.axes.set_yticks(places, [f"{one.eps:.4g}" for one in found])
-        drawn.axes.invert_yaxis()
-    return drawn.svg
+        axes.set_yticks(places, [f"{one.eps:.4g}" for one in found])
+        axes.invert_yaxis()
+
+    note = (
+        "True robustness is at least the proved share, and at most that and the undecided share "
+        "together."
+    )
+    shows = "The shares of proved, undecided and broken images at each radius"
+    return Figure("", Chart(draw), note, shows, layout="")
 
 
-def fol_distributions(values: Mapping[str, Array]) -> bytes:
-    logs = {label: np.log10(np.nan_to_num(fol).clip(1e-8, 1e8)) for label, fol in values.items()}
-    everything = np.concatenate(list(logs.values()))
-    edges = np.linspace(np.floor(everything.min()), np.floor(everything.max()) + 1, 30)
-    with chart("FOL (log scale; the first bar includes all below)", "Tests", "") as drawn:
+def fol_distributions(stages: Mapping[str, Array], attack: str) -> Figure:
+    def draw(axes: Axes) -> None:
+        frame(axes, "FOL (log scale; the first bar includes all below)", "Tests", "")
+        logs = {name: np.log10(np.nan_to_num(fol).clip(1e-8, 1e8)) for name, fol in stages.items()}
+        decades = np.floor(np.concatenate(list(logs.values())))
+        edges = np.logspace(decades.min(), decades.max() + 1, 30)
         for label, log in logs.items():
-            drawn.axes.hist(10**log, 10**edges, color=_COLOURS[label], alpha=0.65, label=label)
-        drawn.axes.set_xscale("log")
-    return drawn.svg
+            axes.hist(10**log, edges, color=_STAGES[label], alpha=0.65, label=label)
+        axes.set_xscale("log")
+
+    note = (
+        f"Of {attack} tests on {max(map(len, stages.values()))} images: how much loss an attacker "
+        "could still gain from each, to first order."
+    )
+    return Figure("First-order loss", Chart(draw), note)

@@ -1,6 +1,6 @@
-"""A comparison as text: its lines of progress, its tables, and its CSV files."""
+"""The document of a comparison, and its lines of progress."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -8,14 +8,17 @@ from robot.base.errors import amount
 from robot.evaluation.levels import CASCADE, STANDARD
 from robot.experiments import summary
 from robot.experiments.plan import Plan
-from robot.report.tables import Table, as_csv, estimate
+from robot.hardening.protocols import PROTOCOLS
+from robot.report import common, testing
+from robot.report.comparison_charts import figures, label
+from robot.report.document import Document, Node, Sentence, Table, Tone, View
 from robot.report.testing import OUTSIDE
-from robot.report.text import percent, plain
+from robot.report.text import estimate, percent
 from robot.results import CellResult, Comparison, Row
 from robot.results.comparison import Method
 from robot.results.testing import TestingCellResult
 
-UNRELIABLE, INCOMPLETE = "!", "?"
+_UNRELIABLE, _INCOMPLETE = "!", "?"
 
 
 def describe_grid(plan: Plan) -> str:
@@ -28,38 +31,28 @@ def describe_grid(plan: Plan) -> str:
 
 
 def describe_control(plan: Plan, generators: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """Say how many steps each PGD control takes, and where they start."""
     described, corpus = {}, plan.recipe.corpus
-    for name in {"pgd", "pgd@plain"} & {method.generator for method in plan.methods()}:
+    for name in sorted({"pgd", "pgd@plain"} & {method.generator for method in plan.methods()}):
         if steps := (options := generators.get(name, {})).get("steps"):
-            goes_on = (
-                corpus.seeds and corpus.visits > 1 and (options["resume"] or not corpus.feedback)
-            )
-            start = " from each seed's last test" if goes_on else ", as plain PGD training does"
-            described[name] = amount(steps, "step") + start * (
-                not plan.recipe.rules.keeps_all_tests
-            )
-    return dict(sorted(described.items()))
-
-
-def label(method: Method, among: Sequence[Method]) -> str:
-    """With the share kept and the budget, where those differ among the methods."""
-    shares = {other.keep for other in among if other.selector != "all"}
-    words = [method.name]
-    if len(shares) > 1 and method.selector != "all":
-        words.append(f"{100 * method.keep:g}%")
-    if len({other.describe_budget() for other in among}) > 1:
-        words.append(method.describe_budget())
-    return " ".join(words)
+            if plan.recipe.rules.keeps_all_tests:
+                start = ""
+            elif corpus.seeds and corpus.visits > 1 and (options["resume"] or not corpus.feedback):
+                start = " from each seed's last test"
+            else:
+                start = ", as plain PGD training does"
+            described[name] = amount(steps, "step") + start
+    return described
 
 
 def cell_line(result: CellResult, among: Sequence[Method]) -> str:
     name = f"{label(result.cell, among)}, seed {result.cell.seed}"
-    if not (figures := result.figures):
+    if not (found := result.figures):
         return f"{name} failed: {result.error}"
-    shown: dict[str, float | None] = {"robust": figures.robustness}
+    shown: dict[str, float | None] = {"robust": found.robustness}
     if (strongest := result.strongest) and strongest.attack == CASCADE.label:
         shown = {STANDARD.title: strongest.standard_robustness, "cascade": strongest.robustness}
-    shown |= {"frozen": figures.frozen_accuracy, "clean": figures.clean_accuracy}
+    shown |= {"frozen": found.frozen_accuracy, "clean": found.clean_accuracy}
     return f"{name}: {', '.join(f'{what} {percent(share)}' for what, share in shown.items())}"
 
 
@@ -68,27 +61,25 @@ def testing_line(result: TestingCellResult) -> str:
     return f"{cell.name} on the {cell.model} model, seed {cell.seed} failed: {result.error}"
 
 
-def failure_lines(result: Comparison) -> list[str]:
-    tested = result.testing.cells if result.testing else ()
-    lines = [cell_line(cell, result.rows) for cell in result.cells if cell.error]
-    return lines + [testing_line(cell) for cell in tested if cell.error]
+def document(result: Comparison) -> Document:
+    main, tested = _main_table(result), result.testing
+    # Beside the tables of a paper there is no verdict, so the main table's caption gives it.
+    captioned = main._replace(notes=[*main.notes, result.verdict, *result.advice])
+    failures = [cell_line(cell, result.rows) for cell in result.cells if cell.error]
+    if tested:
+        failures += [testing_line(cell) for cell in tested.cells if cell.error]
+    body: list[Node] = [main, captioned._replace(views=View.SUMMARY)]
+    body += [Sentence(line, "failed", views=View.PAGE) for line in failures]
+    body += figures(result, _robustness_columns(result))
+    if tested:
+        body += [*testing.tables(tested), *testing.figures(tested)]
+    body += [*_detail_tables(result), common.inputs(result)]
+    tone: Tone = "bad" if result.status == "incomplete" else "good" if result.winner else "neutral"
+    return common.with_verdict(result, "Comparison of methods", tone, body)
 
 
-def _is_unreliable(result: Comparison, row: Row) -> bool:
-    return not summary.is_reliable(summary.by_method(result.cells)[Method.of(row)])
-
-
-def marked(result: Comparison, row: Row) -> str:
-    marks = OUTSIDE * row.leaves_ball + UNRELIABLE * _is_unreliable(result, row)
-    return f"{label(row, result.rows)} {marks}{INCOMPLETE * bool(row.failed)}".strip()
-
-
-def _estimate(row: Row, key: str, scale: int = 100, form: str = ".1f") -> str:
-    return estimate(getattr(row, key), row.intervals.get(key), scale, form)
-
-
-def robustness_columns(result: Comparison) -> dict[str, str]:
-    """From a row's key to the attack that it is under, with the strongest last."""
+def _robustness_columns(result: Comparison) -> dict[str, str]:
+    """Map each key of a row's robustness to the name of its attack. The strongest comes last."""
     if result.threat:
         return {"standard_robustness": "Coarse grid", "robustness": "Refined grid"}
     strongest, standard = result.strongest_before, {"standard_robustness": STANDARD.title}
@@ -99,6 +90,29 @@ def robustness_columns(result: Comparison) -> dict[str, str]:
     return standard | {"robustness": "Strong"}
 
 
+def _main_table(result: Comparison) -> Table:
+    columns = _robustness_columns(result) | {"frozen_accuracy": "Frozen", "clean_accuracy": "Clean"}
+    before = summary.shares_of(result.before, result.strongest_before)
+    lines = [["no retraining", *(estimate(before[key], None) for key in columns), ""]]
+    cells, marks_used = summary.by_method(result.cells), ""
+    for row in result.rows:
+        marks = OUTSIDE if row.leaves_ball else ""
+        marks += "" if summary.is_reliable(cells[Method.of(row)]) else _UNRELIABLE
+        marks += _INCOMPLETE if row.failed else ""
+        marks_used += marks
+        name = f"{label(row, result.rows)} {marks}".strip()
+        lines.append([name, *(_mean(row, key) for key in columns), _p_value(result, row)])
+    heads = ["Method", *(f"{name} %" for name in columns.values()), "p"]
+    if all(contrast.p is None for contrast in result.contrasts):
+        heads, *lines = (line[:-1] for line in (heads, *lines))
+    legend = list(_legend(result, marks_used))
+    return Table("Results", heads, lines, legend, ~View.SUMMARY, "dense")
+
+
+def _mean(row: Row, key: str) -> str:
+    return estimate(getattr(row, key), row.intervals.get(key), is_share=key in summary.SHARES)
+
+
 def _p_value(result: Comparison, row: Row) -> str:
     for contrast in result.contrasts:
         if contrast.rival == Method.of(row) and (p := contrast.corrected_p) is not None:
@@ -107,124 +121,59 @@ def _p_value(result: Comparison, row: Row) -> str:
     return "" if not gaps else "leads" if min(gaps) > 1e-9 else "level"
 
 
-def main_table(result: Comparison) -> Table:
-    columns = robustness_columns(result) | {"frozen_accuracy": "Frozen", "clean_accuracy": "Clean"}
-    before = summary.shares_of(result.before, result.strongest_before)
-    start = ["no retraining", *(estimate(before[key], None, 100, ".1f") for key in columns), ""]
-    lines = [
-        [marked(result, row), *(_estimate(row, key) for key in columns), _p_value(result, row)]
-        for row in result.rows
-    ]
-    heads = ("Method", *(f"{name} %" for name in columns.values()), "p")
-    width = len(heads) - all(one.p is None for one in result.contrasts)
-    return Table("Results", heads[:width], [line[:width] for line in (start, *lines)])
-
-
-def work_table(result: Comparison) -> Table:
-    lines = [
-        [
-            label(row, result.rows),
-            *(_estimate(row, key, 1, ".0f") for key in ("tests_per_second", "seeds_broken")),
-            _estimate(row, "dropped_by_feedback"),
-        ]
-        for row in result.rows
-    ]
-    heads = ("Method", "Tests/s", "Broken", "Dropped by feedback %")
-    width = len(heads) - all(row.dropped_by_feedback is None for row in result.rows)
-    return Table("While retraining", heads[:width], [line[:width] for line in lines])
-
-
-def detail_tables(result: Comparison) -> list[Table]:
-    rows, attacks = result.rows, ("fgsm", "pgd")
-
-    def fol(medians: Mapping[str, float]) -> list[str]:
-        return [f"{medians[name]:.3g}" if name in medians else "n/a" for name in attacks]
-
-    def count(value: float | None) -> str:
-        return "n/a" if value is None else f"{value:,.0f}"
-
-    original = fol({name: values[len(values) // 2] for name, values in result.before.fol.items()})
-    heads = ("Method", "Tests", "Kept", "Outside", "FOL FGSM", "FOL PGD")
-    lines = [
-        [
-            label(r, rows),
-            count(r.tests_made),
-            count(r.tests_kept),
-            percent(r.outside_ball),
-            *fol(r.median_fol),
-        ]
-        for r in rows
-    ]
-    found = [
-        Table(
-            "Tests, and the median FOL of new attacks",
-            heads,
-            [["no retraining", "", "", "", *original], *lines],
-        )
-    ]
-    if result.threat:  # No test can lie outside it, and neither FGSM nor PGD applies.
-        found = [Table("Tests", heads[:3], [line[:3] for line in lines])]
-    if names := list(result.before.replay):
-        replays = [[label(r, rows), *(percent(r.replay.get(name)) for name in names)] for r in rows]
-        found.append(Table("Accuracy on other generators' tests", ("Method", *names), replays))
-    return found
-
-
-def legend(result: Comparison) -> list[str]:
+def _legend(result: Comparison, marks: str) -> Iterator[str]:
     seeds = max(row.seeds + row.failed for row in result.rows)
     spread = f"Means of {seeds} seeds ± their 95% interval" if seeds > 1 else "One seed"
     strongest, images = result.strongest_before, f"{result.before.samples:,} {result.split} images"
     if strongest and strongest.samples < result.before.samples:
         images += f", of which the attacks' columns have the first {strongest.samples:,}"
-    lines = [f"{spread}, on {images}. Frozen: on attacks made against the original model."]
+    yield f"{spread}, on {images}. Frozen: on attacks made against the original model."
     if any(contrast.p is not None for contrast in result.contrasts):
-        lines.append(
+        yield (
             "p: against the highest row, by paired tests over seeds and over images, with "
             "Holm's correction for all pairs of rows."
         )
-    lines += [
-        f"The generator {name} takes {result.understood[name]}."
-        for name in ("pgd", "pgd@plain")
-        if name in result.understood
-    ]
+    for name in ("pgd", "pgd@plain"):
+        if name in result.understood:
+            yield f"The generator {name} takes {result.understood[name]}."
     outside: dict[str, list[float]] = {}
     for row in result.rows:
         if row.leaves_ball and row.outside_ball is not None:
             outside.setdefault(row.generator, []).append(row.outside_ball)
     if outside:
         shares = ", ".join(f"{name} {percent(fmean(own))}" for name, own in outside.items())
-        lines.append(f"{OUTSIDE} Trains on tests that may leave the ball. Outside it: {shares}.")
-    if any(_is_unreliable(result, row) for row in result.rows):
-        lines.append(f"{UNRELIABLE} A model fails the self-checks, so its robustness is too high.")
-    if any(row.failed for row in result.rows):
-        lines.append(f"{INCOMPLETE} Some of its cells failed, and are left out.")
-    return lines
+        yield f"{OUTSIDE} Trains on tests that may leave the ball. Outside it: {shares}."
+    if _UNRELIABLE in marks:
+        yield f"{_UNRELIABLE} A model fails the self-checks, so its robustness is too high."
+    if _INCOMPLETE in marks:
+        yield f"{_INCOMPLETE} Some of its cells failed, and are left out."
 
 
-def rows_csv(result: Comparison) -> str:
-    records = []
-    for row in result.rows:
-        record = row.model_dump(exclude={"intervals", "replay", "median_fol"})
-        for key, span in row.intervals.items():
-            record |= dict(zip((f"{key}_low", f"{key}_high"), span or (None, None), strict=True))
-        records.append(
-            record | _prefixed("median_fol", row.median_fol) | _prefixed("replay", row.replay)
-        )
-    return as_csv(records)
+def _detail_tables(result: Comparison) -> Iterator[Table]:
+    rows = [(label(row, result.rows), row) for row in result.rows]
+    work = {"tests_per_second": "Tests/s", "seeds_broken": "Broken"}
+    if any(row.dropped_by_feedback is not None for row in result.rows):
+        work["dropped_by_feedback"] = "Dropped by feedback %"
+    lines = [[name, *(_mean(row, key) for key in work)] for name, row in rows]
+    yield Table("While retraining", ("Method", *work.values()), lines, (), View.DETAILED, "dense")
+
+    original = {attack: values[len(values) // 2] for attack, values in result.before.fol.items()}
+    lines = [["no retraining", "", "", "", *_median_fol(original)]]
+    for name, row in rows:
+        counts = ("n/a" if n is None else f"{n:,.0f}" for n in (row.tests_made, row.tests_kept))
+        lines.append([name, *counts, percent(row.outside_ball), *_median_fol(row.median_fol)])
+    title = "Tests, and the median FOL of new attacks"
+    heads = ["Method", "Tests", "Kept", "Outside", "FOL FGSM", "FOL PGD"]
+    if result.threat:  # No test can lie outside it, and neither FGSM nor PGD applies.
+        title, heads, lines = "Tests", heads[:3], [line[:3] for line in lines[1:]]
+    views = View.DETAILED if PROTOCOLS[result.protocol].keeps_all_tests else View.PAGE
+    yield Table(title, heads, lines, (), views, "dense")
+
+    if others := list(result.before.replay):
+        lines = [[name, *map(percent, map(row.replay.get, others))] for name, row in rows]
+        title = "Accuracy on other generators' tests"
+        yield Table(title, ("Method", *others), lines, (), View.DETAILED, "dense")
 
 
-def cells_csv(result: Comparison) -> str:
-    records = []
-    for cell in result.cells:
-        record = cell.cell.model_dump()
-        if cell.figures and cell.work:
-            record |= cell.figures.model_dump(exclude={"fol", "replay"}) | cell.work.model_dump()
-            record |= _prefixed("replay", cell.figures.replay)
-            known = summary.figures_of(cell)
-            record |= {key: known.get(key) for key in summary.SHARES if key not in record}
-        records.append(record | {"model": cell.model, "error": cell.error})
-    return as_csv(records)
-
-
-def _prefixed(prefix: str, values: Mapping[str, float]) -> dict[str, float]:
-    return {f"{prefix}_{plain(name)}": value for name, value in values.items()}
+def _median_fol(medians: Mapping[str, float]) -> list[str]:
+    return [f"{medians[name]:.3g}" if name in medians else "n/a" for name in ("fgsm", "pgd")]

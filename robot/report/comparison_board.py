@@ -14,7 +14,7 @@ import numpy as np
 
 from robot.base.files import writing
 from robot.experiments import summary
-from robot.report.comparison import label
+from robot.report.comparison_charts import label
 from robot.report.tensorboard import scalars, write_events
 from robot.report.testing import MEASURES
 from robot.report.text import plain
@@ -27,11 +27,8 @@ _ON_THE_WAY = {
     "clean_accuracy": "clean accuracy",
     "frozen_accuracy": "frozen-set accuracy",
 }
-_RESULTS = {
+_RESULTS = _ON_THE_WAY | {
     "cascade_robustness": "robustness under the cascade",
-    "robustness": "robustness",
-    "clean_accuracy": "clean accuracy",
-    "frozen_accuracy": "frozen-set accuracy",
     "tests_per_second": "tests per second",
     "seeds_broken": "seeds broken",
 }
@@ -50,13 +47,13 @@ class ComparisonBoard:
         self._begun: set[Cell] = set()
 
     def add_point(self, cell: Cell, point: Point) -> None:
-        """While the cell runs."""
+        """Log a point of a cell that is running."""
         is_first = cell not in self._begun
         self._begun.add(cell)
         self._write_points(cell, [self._start, point] if is_first else [point], is_first)
 
     def add_cell(self, result: CellResult) -> None:
-        """One that ran elsewhere, or before this run was resumed."""
+        """Log a cell that ran elsewhere, or before this run was resumed."""
         if result.curve and result.cell not in self._begun:
             self._write_points(result.cell, [self._start, *result.curve], replaces=True)
 
@@ -66,7 +63,7 @@ class ComparisonBoard:
         self._write(self._runs[Method.of(cell)], f"seed{cell.seed}", steps, replaces)
 
     def finish(self, result: Comparison) -> None:
-        """The means over seeds, each method's settings for HParams, and the curves of testing."""
+        """Log the means over seeds, the settings for HParams, and the curves of testing."""
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
         groups = summary.by_method([cell for cell in result.cells if cell.figures])
@@ -117,7 +114,7 @@ def _mean_step(points: Sequence[Point], tags: Mapping[str, str]) -> tuple[int, l
 
 
 def _folder_names(labels: Sequence[str]) -> list[str]:
-    """As near to the labels as any file system allows, and different from each other."""
+    """Return distinct names, as near to the labels as every file system allows."""
     names: list[str] = []
     for text in labels:
         name = re.sub(r"[^\w@+%,. -]", "_", text.replace("/", " + "))[-_LONGEST_NAME:].strip(". ")

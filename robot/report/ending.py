@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from robot.hardening.recipe import Recipe
-from robot.report import requirements, verdicts
+from robot.report import advice, requirements, verdicts
 from robot.results import Audit, Measurement, Round, StopReason
 from robot.results.core import Forecast
 from robot.results.release import Export
@@ -42,6 +42,8 @@ class NextSteps:
 
 @dataclass(frozen=True)
 class Ending:
+    """How a run ended, and what the test images showed."""
+
     recipe: Recipe
     reason: StopReason
     by_frozen_set: bool
@@ -94,23 +96,23 @@ class Ending:
     def _advice(self, reason: StopReason, audit: Audit | None, steps: NextSteps) -> list[str]:
         run = self.history, self.recipe, steps.resume
         if reason == "met":
-            advice = verdicts.unfinished_annealing(*run)
+            lines = list(advice.unfinished_annealing(*run))
         else:
-            advice = verdicts.obstacles(reason, *run, steps.frozen_weights, steps.class_names)
+            lines = list(advice.obstacles(reason, *run, steps.frozen_weights, steps.class_names))
         if self.forecast and reason in ("max_rounds", "max_minutes", "plateau"):
-            advice.append(verdicts.of_forecast(self.forecast))
+            lines.append(advice.of_forecast(self.forecast))
         if reason == "met" and not self.saved:
-            advice.append("The model met the requirement as it came, and is saved unchanged.")
+            lines.append("The model met the requirement as it came, and is saved unchanged.")
         elif self.history[-1].round and not self.saved and reason != "refuted":
-            advice.insert(
+            lines.insert(
                 1, "No round beat the original within the accuracy limit, so it is saved unchanged."
             )
-        advice += self._audit_advice(audit, steps) if audit else []
-        advice += verdicts.short_exports(self.exports, self.recipe.target)
-        resuming = [at for at, line in enumerate(advice) if steps.resume in line]
+        lines += self._audit_advice(audit, steps) if audit else []
+        lines += advice.short_exports(self.exports, self.recipe.target)
+        resuming = [at for at, line in enumerate(lines) if steps.resume in line]
         if resuming and steps.is_from_python:
-            advice.insert(resuming[0] + 1, _FROM_PYTHON)
-        return advice
+            lines.insert(resuming[0] + 1, _FROM_PYTHON)
+        return lines
 
     def _audit_advice(self, audit: Audit, steps: NextSteps) -> list[str]:
         if audit.robustness is None:

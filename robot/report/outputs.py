@@ -1,81 +1,153 @@
-"""The ways in which a result leaves robot: on the console, and as the files of a run folder."""
+"""The ways in which a result leaves robot: on the console, and as files.
 
-from collections.abc import Callable
+To add an output format, write a function from a `Document` to text in `formats/`, and give it a
+line in `RUN_FILES`, or in `FORMATS` if it is written only on request.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from rich.console import Console
 
+from robot import results
+from robot.base.errors import RobotError, blame
 from robot.base.files import write_file
-from robot.base.records import Record
-from robot.experiments.study import analyses
-from robot.report import closing, comparison, for_ci, steps, study
-from robot.report.comparison_page import EXPORTS
-from robot.report.html import read_result, write_report
-from robot.report.testing import testing_csv
+from robot.base.records import Record, check_format
+from robot.base.sharing import shareable
+from robot.report import comparison, csv_files, measurement, steps, study
+from robot.report.document import Case, Document, Figure, Listing, Sentence
+from robot.report.formats import html, junit, latex, markdown, terminal
 from robot.results import Certification, Comparison, Evaluation, Hardening, Study
-from robot.results.study import COEFFICIENTS
 from robot.runs import rundir
+from robot.runs.ownership import is_own_report
 
-_Stored = TypeVar("_Stored", Hardening, Evaluation, Certification, Comparison, Study)
-_PRINTERS: dict[str, Callable[[Console, Any], None]] = {
-    "Hardening": closing.print_hardening,
-    "Evaluation": closing.print_evaluation,
-    "Certification": closing.print_certification,
-    "Training": closing.print_training,
-    "Comparison": steps.print_comparison,
-    "Study": steps.print_study,
-    "Fuzzing": steps.print_fuzzing,
-    "Selection": steps.print_selection,
-    "Retraining": steps.print_retraining,
-    "Coverage": steps.print_coverage,
+_Stored = Hardening | Evaluation | Certification | Comparison | Study
+_Result = TypeVar("_Result", Hardening, Evaluation, Certification, Comparison, Study)
+_KINDS: dict[str, type[_Stored]] = {
+    "harden": Hardening,
+    "evaluate": Evaluation,
+    "certify": Certification,
+    "compare": Comparison,
+    "study": Study,
 }
-FORMATS = {"junit": for_ci.junit, "markdown": for_ci.markdown}
+_FIGURES = "figures"
+
+
+class RunFile(NamedTuple):
+    """A file in the run folder of some `commands`. `role` is its key in the result's `paths`."""
+
+    name: str
+    render: Callable[[Document], str]
+    role: str | None = None
+    commands: Iterable[str] = tuple(_KINDS)
+
+
+RUN_FILES = [
+    RunFile(rundir.REPORT, html.page, "report"),
+    RunFile("summary.md", markdown.render, commands=("evaluate", "certify")),
+    RunFile("tables.md", markdown.tables, "markdown", ("compare",)),
+    RunFile("tables.tex", latex.render, "latex", ("compare",)),
+]
+FORMATS: dict[str, Callable[[Record], str]] = {
+    "junit": lambda result: junit.render(document_of(result)),
+    "markdown": lambda result: markdown.render(document_of(result)),
+}
 """The files that `evaluate` and `certify` write on request. Each has a flag of its name."""
-mark_failed = for_ci.mark_failed
+
+
+def document_of(result: Record, run: rundir.RunFolder | None = None) -> Document:
+    """Build the document of any command's result. Its `run` folder adds the failing images."""
+    match result:
+        case Hardening() | Evaluation() | Certification():
+            return measurement.document(result, run)
+        case Comparison():
+            return comparison.document(result)
+        case Study():
+            return study.document(result)
+        case results.Retraining():
+            return measurement.of_retraining(result)
+        case results.Fuzzing() | results.Selection():
+            return steps.of_suite(result)
+        case results.Coverage():
+            return steps.of_coverage(result)
+        case results.Training():
+            return steps.of_training(result)
+    raise TypeError(f"{type(result).__name__} is not the result of a command.")
 
 
 def show(console: Console, result: Record) -> None:
     """Print the closing tables and the verdict of any command."""
-    _PRINTERS[type(result).__name__](console, result)
+    terminal.render(console, document_of(result))
 
 
-def publish(run: rundir.RunFolder, result: _Stored) -> _Stored:
+def for_notebook(result: Record) -> str:
+    return html.notebook(document_of(result))
+
+
+def publish(run: rundir.RunFolder, result: _Result) -> _Result:
     """Write the report and the tables, and then the summary, which marks the run as finished.
 
     The result that comes back also names those files in its `paths`.
     """
-    files: dict[str, tuple[str, str]] = {}
-    if isinstance(result, Evaluation) and result.baseline:
-        files["changed"] = "changed.csv", for_ci.changed(result.baseline)
-    if isinstance(result, Certification):
-        files["outcomes"] = "images.csv", for_ci.outcomes(result.images)
-    if isinstance(result, Comparison):
-        files["rows"] = "rows.csv", comparison.rows_csv(result)
-        files["cells"] = "cells.csv", comparison.cells_csv(result)
-        if result.testing:
-            files["testing"] = "testing.csv", testing_csv(result.testing)
-    if isinstance(result, Study):
-        rows = analyses.rows_of(result.cells)
-        found = {method: analyses.analyse(result.cells, method) for method in COEFFICIENTS}
-        files["observations"] = "observations.csv", study.observations_csv(rows)
-        files["correlations"] = "correlations.csv", study.correlations_csv(found)
-    names = {"report": rundir.REPORT} | {role: name for role, (name, _) in files.items()}
-    names |= EXPORTS if isinstance(result, Comparison) else {}
-    names |= (
-        {"tensorboard": "tensorboard"} if not isinstance(result, Evaluation | Certification) else {}
-    )
+    names = _write_documents(run, result)
+    for role, name, text in csv_files.of(result):
+        write_file(run / name, text)
+        names[role] = name
+    if not isinstance(result, Evaluation | Certification):
+        names["tensorboard"] = "tensorboard"
     paths = {role: str(run / name) for role, name in names.items()}
     result = result.but(paths={"run": str(run.path)} | result.paths | paths)
-    for name, text in files.values():
-        write_file(run / name, text)
-    write_report(run, result)
-    if isinstance(result, Evaluation | Certification):
-        write_file(run / "summary.md", for_ci.markdown(result))
     write_file(run / rundir.SUMMARY, result.to_json())
     return result
 
 
 def rebuild(folder: Path) -> Path:
     """Write a finished run's report again, from its folder alone, and return the report's path."""
-    return write_report(rundir.RunFolder(folder), read_result(folder))
+    _write_documents(rundir.RunFolder(folder), read_result(folder))
+    return folder / rundir.REPORT
+
+
+def read_result(folder: Path) -> _Stored:
+    path = folder / rundir.SUMMARY
+    if not path.is_file():
+        has_begun = (folder / rundir.CONFIG).is_file()
+        reason = "its run has not finished" if has_begun else "it is not a run folder"
+        raise RobotError(f"{folder} has no {rundir.SUMMARY}: {reason}.")
+    with blame(f"{path} is damaged"):
+        stored = json.loads(path.read_bytes())
+        check_format(stored.get("format_version"), path)
+        return _KINDS[stored["command"]].model_validate(stored)
+
+
+def _write_documents(run: rundir.RunFolder, result: _Stored) -> dict[str, str]:
+    """Write each file that renders the result's document, and return their names by role."""
+    document, names = document_of(result, run), dict[str, str]()
+    with blame(f"{run / rundir.CONFIG} cannot be read"):
+        settings = shareable((run / rundir.CONFIG).read_text(encoding="utf-8").splitlines())
+    document = document._replace(body=[*document.body, Listing("All settings", settings)])
+    for file in RUN_FILES:
+        if result.command in file.commands:
+            write_file(run / file.name, file.render(document))
+            names |= {file.role: file.name} if file.role else {}
+    if isinstance(result, Comparison):
+        names["figures"] = _FIGURES
+        for figure in (node for node in document.body if isinstance(node, Figure)):
+            stem = re.sub(r"\W+", "-", figure.title.lower())
+            for suffix, content in figure.chart.files().items():
+                write_file(run / _FIGURES / f"{stem}.{suffix}", content)
+    return names
+
+
+def mark_failed(paths: Iterable[Path], message: str) -> None:
+    """Make each earlier report of robot's say that the latest run gave no verdict."""
+    text = f"The run gave no verdict. {shareable(message)}"
+    cases = [Case("robustness", text, "error")]
+    document = Document(verdict=Sentence(text), headline="Robustness: FAILED", cases=cases)
+    for path in filter(is_own_report, paths):
+        with suppress(RobotError):  # The first failure is the one to tell.
+            render = junit.render if path.read_bytes().startswith(b"<") else markdown.render
+            write_file(path, render(document))

@@ -1,129 +1,102 @@
 """A result for a reader who knows no attack by name: what was tested, found, and not shown."""
 
-from pathlib import PurePath
-from typing import TypeAlias
+from collections.abc import Iterator
 
 from robot.evaluation.levels import GRADIENTS, level_of
+from robot.report.document import Sentence
 from robot.results import Certification, Evaluation, Hardening, Measurement
-from robot.results.release import Baseline
 from robot.threats.spelling import read_threat
 
-_Result: TypeAlias = Evaluation | Hardening | Certification
+_Result = Evaluation | Hardening | Certification
 
 
-def summary(result: _Result) -> dict[str, str]:
-    return {
-        "What was tested": _tested(result),
-        "What was found": _found(result),
-        "What this does not show": _not_shown(result),
+def opening(result: _Result, measured: Measurement) -> list[Sentence]:
+    """Write the three paragraphs that open a report."""
+    strongest = measured
+    if isinstance(result, Hardening) and (audit := result.audit) and audit.interval:
+        figures = audit.model_dump(include={"samples", "robustness", "interval"})
+        strongest = strongest.but(attack="cascade", **figures)
+    paragraphs = {
+        "What was tested": _tested(result, strongest),
+        "What was found": _found(result, strongest),
+        "What this does not show": _not_shown(result, strongest, strongest is measured),
     }
+    return [Sentence(" ".join(texts), label=label) for label, texts in paragraphs.items()]
 
 
-def _measured(result: _Result) -> Measurement:
-    return result.after if isinstance(result, Hardening) else result
-
-
-def _allowed(result: _Result) -> str:
-    if result.threat:
-        return read_threat(result.threat).describe()
-    if result.norm == "linf":
-        share = f"{100 * (result.eps or 0):.3g}%"
-        return f"a change to every pixel of up to {share} of the way from black to white"
-    return (
-        f"a change of total length {result.eps:.3g}, where turning one pixel from black to white "
-        "has length 1"
-    )
-
-
-def _strongest(result: _Result) -> tuple[str, int, float, tuple[float, float]]:
-    """The attack, the number of images, the robustness and its interval."""
-    if not isinstance(result, Hardening):
-        return result.attack, result.samples, result.robustness, result.interval
-    if (audit := result.audit) and audit.interval and audit.robustness is not None:
-        return "cascade", audit.samples, audit.robustness, audit.interval
-    return result.after.attack, result.after.samples, result.after.robustness, result.after.interval
-
-
-def _tested(result: _Result) -> str:
+def _tested(result: _Result, strongest: Measurement) -> Iterator[str]:
+    images = f"{strongest.samples:,} images"
     if isinstance(result, Hardening):
-        model, images = "The model was retrained, and then given", "that took no part in that"
+        yield f"The model was retrained, and then given {images} that took no part in that."
     else:
-        name = PurePath(result.understood["model"].rpartition(": ")[0]).name
-        is_file = isinstance(result, Evaluation) and result.deployed
-        model = f"The {'file' if is_file else 'model'} {name} was given"
-        images = "from its training data" if result.split == "train" else "with known answers"
-    proofs = " Where it found none, it tried to prove that there is none."
-    return (
-        f"{model} {_strongest(result)[1]:,} images {images}. For each, a program searched for a "
-        f"version that the model gets wrong. It was allowed {_allowed(result)}."
-    ) + proofs * bool(_measured(result).proof)
+        model = "The file" if isinstance(result, Evaluation) and result.deployed else "The model"
+        origin = "from its training data" if result.split == "train" else "with known answers"
+        yield f"{model} was given {images} {origin}."
+    yield "For each, a program searched for a version that the model gets wrong. It was allowed"
+    if result.threat:
+        yield f"{read_threat(result.threat).describe()}."
+    elif result.norm == "linf":
+        share = f"{100 * (result.eps or 0):.3g}%"
+        yield f"a change to every pixel of up to {share} of the way from black to white."
+    else:
+        unit = "turning one pixel from black to white has length 1"
+        yield f"a change of total length {result.eps:.3g}, where {unit}."
+    if strongest.proof:
+        yield "Where it found none, it tried to prove that there is none."
 
 
-def _found(result: _Result) -> str:
-    measured = _measured(result)
-    _, _, robustness, (low, high) = _strongest(result)
-    parts = [
-        f"The model is right on {measured.clean_accuracy:.1%} of unchanged images. On "
-        f"{robustness:.1%} it stayed right under this search; on other images like these, "
-        f"expect {low:.0%} to {high:.0%}."
-    ]
-    if isinstance(result, Hardening):
-        parts.append(f"Before retraining, that was at most {result.before.robustness:.1%}.")
-    elif isinstance(result, Evaluation) and result.baseline:
-        parts.append(_against(result.baseline))
-    if proof := measured.proof:
-        parts.append(f"On {proof.proved:.1%} it is proved that no allowed change can mislead it.")
-    if count := len(result.requirements):
-        missed = sum(not one.passed for one in result.requirements)
-        if count == 1:
-            parts.append(f"The requirement is {'not ' * missed}met.")
-        elif missed:
-            parts.append(f"Requirements not met: {missed} of {count}.")
-        else:
-            parts.append("Every requirement is met.")
-    return " ".join(parts)
-
-
-def _against(baseline: Baseline) -> str:
-    clean, robust = baseline.clean_accuracy, baseline.robustness
-    is_worse = baseline.is_worse(clean) or baseline.is_worse(robust) or baseline.lost_classes
-    return (
-        f"The model that it replaces has {clean.other:.1%} and {robust.other:.1%}, so the new one "
-        + ("is worse, by more than chance explains." if is_worse else "is not shown to be worse.")
+def _found(result: _Result, strongest: Measurement) -> Iterator[str]:
+    low, high = strongest.interval
+    yield (
+        f"The model is right on {strongest.clean_accuracy:.1%} of unchanged images. On "
+        f"{strongest.robustness:.1%} it stayed right under this search; on other images like "
+        f"these, expect {low:.0%} to {high:.0%}."
     )
+    if isinstance(result, Hardening):
+        yield f"Before retraining, that was at most {result.before.robustness:.1%}."
+    elif isinstance(result, Evaluation) and (old := result.baseline):
+        clean, robust = old.clean_accuracy, old.robustness
+        yield f"The model that it replaces has {clean.other:.1%} and {robust.other:.1%}, so the new"
+        if old.is_worse(clean) or old.is_worse(robust) or old.lost_classes:
+            yield "one is worse, by more than chance explains."
+        else:
+            yield "one is not shown to be worse."
+    if proof := strongest.proof:
+        yield f"On {proof.proved:.1%} it is proved that no allowed change can mislead it."
+    count, missed = len(result.requirements), sum(not one.passed for one in result.requirements)
+    if count == 1:
+        yield "The requirement is not met." if missed else "The requirement is met."
+    elif missed:
+        yield f"Requirements not met: {missed} of {count}."
+    elif count:
+        yield "Every requirement is met."
 
 
-def _not_shown(result: _Result) -> str:
-    measured = _measured(result)
-    level = level_of(_strongest(result)[0])
-    parts = ["This is no proof: a better search may find more mistakes, and never fewer."]
-    if measured.proof:
-        parts = [
-            f"On {measured.proof.undecided:.1%} of the images nothing is settled: a better search "
-            "may find mistakes there."
-        ] * bool(measured.proof.undecided)
-        parts.append(
-            "The proofs are for the Keras model in 32-bit arithmetic, not a converted file."
-        )
-    if not measured.reliable and level.label == measured.attack:
-        parts.append("Checks show that this search did not work here, so do not rely on it.")
+def _not_shown(result: _Result, strongest: Measurement, is_checked: bool) -> Iterator[str]:
+    level = level_of(strongest.attack)
+    if proof := strongest.proof:
+        if proof.undecided:
+            unsettled = f"On {proof.undecided:.1%} of the images nothing is settled"
+            yield f"{unsettled}: a better search may find mistakes there."
+        yield "The proofs are for the Keras model in 32-bit arithmetic, not a converted file."
+    else:
+        yield "This is no proof: a better search may find more mistakes, and never fewer."
+    if is_checked and not strongest.reliable:
+        yield "Checks show that this search did not work here, so do not rely on it."
     elif level.opening.label == "queries":
-        parts.append("This search could only ask the model for answers, which is the weaker test.")
+        yield "This search could only ask the model for answers, which is the weaker test."
     elif level.opening is GRADIENTS and not level.steps:
-        parts.append("This search was a quick one, which often flatters by ten points or more.")
-    if level.label == measured.attack and any(
-        check.share for check in measured.checks if check.name == "better_gradient_attack"
-    ):
-        parts.append("A spot check with another search did find more.")
+        yield "This search was a quick one, which often flatters by ten points or more."
+    if is_checked and any(c.share for c in strongest.checks if c.name == "better_gradient_attack"):
+        yield "A spot check with another search did find more."
     if isinstance(result, Evaluation) and (old := result.baseline):
         loss = -min(old.clean_accuracy.interval[0], old.robustness.interval[0])
         if loss > old.tolerance and result.status == "met":
-            parts.append(f"A real loss of up to {100 * loss:.1f} points is not ruled out.")
+            yield f"A real loss of up to {100 * loss:.1f} points is not ruled out."
     if result.rests_on_a_guess:
-        parts.append("How the model takes its input was partly guessed: see the warnings.")
+        yield "How the model takes its input was partly guessed: see the warnings."
     other = "deliberate noise" if result.threat else "tilt or blur"
-    parts.append(
+    yield (
         f"It says nothing about larger changes, other kinds such as {other}, or images that "
         "differ from these."
     )
-    return " ".join(parts)

@@ -1,4 +1,4 @@
-"""The result of `certify` in words and tables. A proof is never worded as an attack's figure."""
+"""The result of `certify` in words. A proof is never worded as an attack's figure."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,28 +7,23 @@ from robot.base.errors import amount, share
 from robot.evaluation.gate import Gate
 from robot.report import verdicts
 from robot.report.requirements import shortfall
-from robot.report.tables import Table
-from robot.report.text import percent
 from robot.results import Measurement
 from robot.results.proofs import Bracket, ProvedRadius
 from robot.results.release import Requirement
 from robot.threats.protocol import ThreatModel
 
 _WIDE_GAP = 0.2
-"""A share of undecided images that calls for an explanation."""
+"""More than this share of undecided images calls for an explanation."""
 
 
 def requirements(bracket: Bracket, gate: Gate) -> tuple[Requirement, ...]:
     if gate.require is None:
         return ()
     fault = shortfall(gate, bracket.proved, bracket.samples, gate.require)
-    requirement = Requirement(
-        name="proved",
-        demand=f"At least {share(gate.require)} proved",
-        found=f"{bracket.proved:.1%} of {bracket.samples:,} images{fault}",
-        passed=bracket.proved >= gate.require and not fault,
-    )
-    return (requirement,)
+    demand = f"At least {share(gate.require)} proved"
+    found = f"{bracket.proved:.1%} of {bracket.samples:,} images{fault}"
+    passed = bracket.proved >= gate.require and not fault
+    return (Requirement(name="proved", demand=demand, found=found, passed=passed),)
 
 
 def verdict(
@@ -68,27 +63,11 @@ def advice(
     elif radius and not radius.is_finished:
         yield f"Time ran out in the search for the largest radius. To finish it, pass {more}."
     last = brackets[-1]
-    if last.undecided - last.unfinished / last.samples > _WIDE_GAP or (
-        last.undecided > _WIDE_GAP > last.proved
-    ):
+    stays_undecided = last.undecided - last.unfinished / last.samples
+    if stays_undecided > _WIDE_GAP or last.undecided > _WIDE_GAP > last.proved:
         yield (
             "Undecided is not broken: a network that was not trained against bounds proves little "
             "at the radii that it resists. To train one: robot harden --attack proof"
         )
         if require is None:
             yield "For the largest radius at which a share is proved, pass --require SHARE."
-
-
-def table(brackets: Sequence[Bracket]) -> Table:
-    rows = [
-        (
-            f"{one.eps:.4g}",
-            *map(percent, (one.proved, one.undecided, one.broken)),
-            *(f"{count:,}" for count in one.proved_by.values()),
-        )
-        for one in brackets
-    ]
-    heads = "Radius", "Proved", "Undecided", "Broken", "By intervals", "By CROWN", "By slopes"
-    return Table(
-        f"Each of {brackets[0].samples:,} images is proved, broken or neither", heads, rows
-    )

@@ -19,7 +19,7 @@ _UNSEEN_LOSS = 0.1
 
 
 def shortfall(gate: Gate, reached: float, images: int, floor: float, is_whole: bool = True) -> str:
-    """Why a share that reaches `floor` does not confirm it, or else nothing."""
+    """Say why a share that reaches `floor` does not confirm it, or return nothing if it does."""
     if reached >= floor and is_whole and gate.has_too_few(images):
         return f", but fewer than {FEWEST_IMAGES} images confirm nothing"
     if reached >= floor > (least := gate.least(reached, images)):
@@ -30,54 +30,55 @@ def shortfall(gate: Gate, reached: float, images: int, floor: float, is_whole: b
 def of_evaluation(
     measured: Measurement, gate: Gate, baseline: Baseline | None, class_names: Sequence[str]
 ) -> tuple[Requirement, ...]:
-    found, doubt = [], "" if measured.reliable else _UNRELIABLE
+    listed, doubt = [], "" if measured.reliable else _UNRELIABLE
 
-    def of_share(name: str, one: Measurement | ClassResult | None, floor: float) -> Requirement:
-        is_whole = one is measured
-        demand = f"Robustness of at least {share(floor)}" + f" in class '{name}'" * (not is_whole)
-        text, passed = "no image of this class was tested", False
-        if one:
-            fault = doubt or shortfall(gate, one.robustness, one.samples, floor, is_whole)
-            text = f"{one.robustness:.1%} of {one.samples:,} images{fault}"
-            passed = one.robustness >= floor and not fault
-        name = name if is_whole else f"class {name}"
-        return Requirement(name=name, demand=demand, found=text, passed=passed)
+    def of_share(
+        name: str, where: str, one: Measurement | ClassResult | None, floor: float
+    ) -> Requirement:
+        demand = f"Robustness of at least {share(floor)}{where}"
+        if not one:
+            return _requirement(name, demand, "no image of this class was tested", False)
+        fault = doubt or shortfall(gate, one.robustness, one.samples, floor, one is measured)
+        found = f"{one.robustness:.1%} of {one.samples:,} images{fault}"
+        return _requirement(name, demand, found, one.robustness >= floor and not fault)
 
     if gate.require is not None:
-        found.append(of_share("robustness", measured, gate.require))
+        listed.append(of_share("robustness", "", measured, gate.require))
     if baseline:
-        found += _against(baseline, gate, doubt)
-    if gate.require_class is not None:
+        listed += _against(baseline, gate, doubt)
+    if (floor := gate.require_class) is not None:
         classes = {one.name: one for one in measured.classes}
-        found += [of_share(name, classes.get(name), gate.require_class) for name in class_names]
-    return tuple(found)
+        for name in class_names:
+            where = f" in class '{name}'"
+            listed.append(of_share(f"class {name}", where, classes.get(name), floor))
+    return tuple(listed)
+
+
+def _requirement(name: str, demand: str, found: str, passed: bool) -> Requirement:
+    return Requirement(name=name, demand=demand, found=found, passed=passed)
 
 
 def _is_open(baseline: Baseline, figure: Difference, gate: Gate) -> bool:
+    """Whether the images can show neither that the model is worse, nor that it is not."""
     is_wide = figure.interval[0] < -baseline.tolerance - _UNSEEN_LOSS
     is_unsure = gate.has_too_few(baseline.samples) or (gate.confirms and is_wide)
     return is_unsure and not baseline.is_worse(figure)
 
 
 def _against(baseline: Baseline, gate: Gate, doubt: str) -> Iterator[Requirement]:
-    limit = f"{100 * baseline.tolerance:g} point{'s' * (baseline.tolerance != 0.01)}"
+    unit = "point" if baseline.tolerance == 0.01 else "points"
+    limit = f"surely below the baseline's by over {100 * baseline.tolerance:g} {unit}"
     for name, figure, fault in (
         ("clean accuracy", baseline.clean_accuracy, ""),
         ("robustness", baseline.robustness, doubt),
     ):
-        fault = fault or ", on too few images to tell" * _is_open(baseline, figure, gate)
-        yield Requirement(
-            name=f"{name} {_AGAINST}",
-            demand=f"{name.capitalize()} not surely below the baseline's by over {limit}",
-            found=f"{figure.model:.1%} against {figure.other:.1%}: {points(figure)} points{fault}",
-            passed=not fault and not baseline.is_worse(figure),
-        )
-    yield Requirement(
-        name=f"classes {_AGAINST}",
-        demand=f"No class surely below the baseline's by over {limit}",
-        found=f"Worse in {_classes(baseline.lost_classes)}" if baseline.lost_classes else "None is",
-        passed=not baseline.lost_classes,
-    )
+        if not fault and _is_open(baseline, figure, gate):
+            fault = ", on too few images to tell"
+        found = f"{figure.model:.1%} against {figure.other:.1%}: {points(figure)} points{fault}"
+        passed = not fault and not baseline.is_worse(figure)
+        yield _requirement(f"{name} {_AGAINST}", f"{name.capitalize()} not {limit}", found, passed)
+    found = f"Worse in {_classes(lost)}" if (lost := baseline.lost_classes) else "None is"
+    yield _requirement(f"classes {_AGAINST}", f"No class {limit}", found, not lost)
 
 
 def _classes(names: Sequence[str]) -> str:
@@ -91,31 +92,33 @@ def verdict(
     listed: Sequence[Requirement],
     baseline: Baseline | None,
 ) -> str:
-    """Its sentences, those about a missed requirement first. `stated` gives the figure."""
+    """Word the verdict, with any missed requirement first. `stated` gives the figure."""
     missed = [one.name for one in listed if not one.passed]
-    opening, fault = "", f", but {verdicts.BLIND}" * (not measured.reliable)
+    opening, fault = "", "" if measured.reliable else f", but {verdicts.BLIND}"
     if gate.require is not None:
-        opening = f"Requirement of {share(gate.require)} {'not ' * ('robustness' in missed)}met: "
+        outcome = "not met" if "robustness" in missed else "met"
+        opening = f"Requirement of {share(gate.require)} {outcome}: "
         fault = fault or shortfall(gate, measured.robustness, measured.samples, gate.require)
     elif fault:
         opening = "Unreliable: "
     weak = verdicts.weak_classes(measured.classes, measured.robustness)
-    parts = {f"{opening}{stated}{fault}.{weak}": "robustness" in missed or not measured.reliable}
+    is_bad = {f"{opening}{stated}{fault}.{weak}": "robustness" in missed or not measured.reliable}
     if baseline:
-        parts[_of_baseline(baseline, gate)] = any(name.endswith(_AGAINST) for name in missed)
+        is_bad[_of_baseline(baseline, gate)] = any(name.endswith(_AGAINST) for name in missed)
     if (floor := gate.require_class) is not None:
         short = [name.removeprefix("class ") for name in missed if name.startswith("class ")]
         outcome = f"is not met in {_classes(short)}" if short else "is met"
-        parts[f"The floor of {share(floor)} for every class {outcome}."] = bool(short)
-    lead = ["Failed." if missed else "Passed."] * (len(parts) > 1)
-    return " ".join([*lead, *sorted(parts, key=lambda part: not parts[part])])
+        is_bad[f"The floor of {share(floor)} for every class {outcome}."] = bool(short)
+    text = " ".join(sorted(is_bad, key=lambda sentence: not is_bad[sentence]))
+    return text if len(is_bad) == 1 else f"{'Failed' if missed else 'Passed'}. {text}"
 
 
 def _of_baseline(baseline: Baseline, gate: Gate) -> str:
     figures = {"clean accuracy": baseline.clean_accuracy, "robustness": baseline.robustness}
     changes = " and ".join(f"{name} changes by {points(one)}" for name, one in figures.items())
     worse = [name for name, one in figures.items() if baseline.is_worse(one)]
-    worse += [_classes(baseline.lost_classes)] * bool(baseline.lost_classes)
+    if baseline.lost_classes:
+        worse.append(_classes(baseline.lost_classes))
     if worse:
         return f"It is worse than the baseline in {' and '.join(worse)}. Overall, {changes} points."
     if any(_is_open(baseline, one, gate) for one in figures.values()):
@@ -125,71 +128,50 @@ def _of_baseline(baseline: Baseline, gate: Gate) -> str:
 
 def of_hardening(
     history: Sequence[Round], saved: int, recipe: Recipe, reason: StopReason
-) -> tuple[Requirement, ...]:
-    """Of the round that was `saved`. They are judged on validation images, as the run was."""
+) -> Iterator[Requirement]:
+    """Judge the round that was `saved` on the validation images, as the run itself did."""
     original, report = history[0], history[saved]
-    met, level_check = reason in ("met", "refuted"), report.confirmation
-    if recipe.confirms_by_cascade and level_check and level_check.target == recipe.target:
-        met_opening = level_check.passed
-    else:
-        met_opening = met
-    check = level_check if recipe.level.steps and not recipe.proves else None
-    figure = check or report
+    met, check = reason in ("met", "refuted"), report.confirmation
+    is_checked = recipe.confirms_by_cascade and check and check.target == recipe.target
+    passed = check.passed if check and is_checked else met
     measure = "Frozen-set accuracy" if recipe.rules.judges_by_frozen_set else "Robustness"
-    under = recipe.level.title if check else recipe.level.opening.title
+    under, reached = recipe.level.opening.title, stopping.judged(report, recipe)
+    bound = report.lower_bound
     if recipe.proves:
         measure, under = "A proved share", "interval bounds"
-    reached = check.robustness if check else stopping.judged(report, recipe)
-    found = [
-        Requirement(
-            name="robustness",
-            demand=f"{measure} of at least {share(recipe.target)}, with a margin for chance",
-            found=f"{reached:.1%} of the validation images under {under}, with a lower bound of "
-            f"{figure.lower_bound:.1%}",
-            passed=met_opening,
-        ),
-        Requirement(
-            name="clean accuracy",
-            demand=f"A loss of at most {100 * recipe.max_accuracy_drop:g} points of clean accuracy",
-            found=f"From {original.clean_accuracy:.1%} to {report.clean_accuracy:.1%} of the "
-            "validation images",
-            passed=not stopping.excess_drop(report, original, recipe),
-        ),
-    ]
+    elif check and recipe.level.steps:
+        under, reached, bound = recipe.level.title, check.robustness, check.lower_bound
+    demand = f"{measure} of at least {share(recipe.target)}, with a margin for chance"
+    found = f"{reached:.1%} of the validation images under {under}"
+    yield _requirement("robustness", demand, f"{found}, with a lower bound of {bound:.1%}", passed)
+
+    demand = f"A loss of at most {100 * recipe.max_accuracy_drop:g} points of clean accuracy"
+    found = f"From {original.clean_accuracy:.1%} to {report.clean_accuracy:.1%}"
+    passed = not stopping.excess_drop(report, original, recipe)
+    yield _requirement("clean accuracy", demand, f"{found} of the validation images", passed)
+
     if recipe.max_class_drop is not None:
+        demand = f"A loss of at most {100 * recipe.max_class_drop:g} points in any class"
         worst = max([0, *stopping.class_drops(report, original)])
-        found.append(
-            Requirement(
-                name="each class",
-                demand=f"A loss of at most {100 * recipe.max_class_drop:g} points in any class",
-                found=f"The largest is {100 * worst:.1f} points",
-                passed=not any(stopping.class_excess(report, original, recipe)),
-            )
-        )
+        passed = not any(stopping.class_excess(report, original, recipe))
+        yield _requirement("each class", demand, f"The largest is {100 * worst:.1f} points", passed)
+
     if recipe.confirms_by_cascade:
-        cascade = stopping.cascade_check(report, recipe)
-        found.append(
-            Requirement(
-                name="confirmation",
-                demand="The target also holds under the cascade",
-                found=f"{'' if cascade.passed else 'At most '}{cascade.robustness:.1%} of the "
-                f"validation images, with a lower bound of {cascade.lower_bound:.1%}"
-                if cascade
-                else "Not checked",
-                passed=met,
-            )
-        )
-    return tuple(found)
+        found = "Not checked"
+        if check := stopping.cascade_check(report, recipe):
+            found = f"{'' if check.passed else 'At most '}{check.robustness:.1%} of the validation"
+            found += f" images, with a lower bound of {check.lower_bound:.1%}"
+        yield _requirement("confirmation", "The target also holds under the cascade", found, met)
 
 
 def on_test_images(
     recipe: Recipe, after: Measurement, audit: Audit | None, exports: Sequence[Export]
-) -> tuple[Requirement, ...]:
+) -> list[Requirement]:
     """Test images steer nothing, but a whole interval below the target refutes it."""
     intervals = {"the model": (audit and audit.interval) or after.interval}
     if not recipe.proves:
         intervals |= {f"the {one.kind} file": one.interval for one in exports}
-    return tuple(
+    return [
         Requirement(
             name=f"{name} on test images",
             demand=f"The test images do not put {name} surely below {share(recipe.target)}",
@@ -198,4 +180,4 @@ def on_test_images(
         )
         for name, interval in intervals.items()
         if recipe.is_strict
-    )
+    ]

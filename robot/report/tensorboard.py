@@ -11,7 +11,7 @@ import numpy as np
 
 from robot.base.files import write_file
 from robot.base.records import Array
-from robot.report import pictures
+from robot.report.drawing import difference, png
 from robot.report.text import plain
 from robot.results import Hardening, Round
 from robot.results.events import Confirmed, Event, RoundFinished
@@ -19,6 +19,8 @@ from robot.results.study import StudyCellResult
 
 
 class TensorBoardLog:
+    """A listener that logs the rounds of `harden`."""
+
     def __init__(self, folder: Path, config_text: str, target: float) -> None:
         self._folder, self._config_text, self._target = folder, config_text, target
 
@@ -35,7 +37,7 @@ class TensorBoardLog:
                 values.append(_histogram("tests/fol", event.fol))
                 values.append(_histogram("tests/log10_fol", np.log10(np.maximum(event.fol, 1e-20))))
             if event.examples and len(event.examples[0]):
-                values.append(_image("tests/seed_test_difference", pictures.grid(*event.examples)))
+                values.append(_examples("tests/seed_test_difference", *event.examples))
             _write(self._folder, event.report.round, "a", values)
 
     def finish(self, result: Hardening) -> None:
@@ -45,13 +47,12 @@ class TensorBoardLog:
             "test/clean_accuracy": result.after.clean_accuracy,
             "test/audit_robustness": result.audit.robustness if result.audit else None,
         }
-        _write(
-            self._folder, result.rounds, "c", [*scalars(figures), _text("verdict", result.verdict)]
-        )
+        values = [*scalars(figures), _text("verdict", result.verdict)]
+        _write(self._folder, result.rounds, "c", values)
 
 
 def log_study_cell(folder: Path, result: StudyCellResult) -> None:
-    """A run for one cell of a study, with a curve for each value of each case."""
+    """Log one cell of a study as a run, with a curve for each value of each case."""
     for step in sorted({seen.step for seen in result.observations}):
         figures = {
             f"{result.cell.design}: {plain(seen.case)}/{plain(name)}": value
@@ -67,7 +68,7 @@ def _write(folder: Path, step: int, part: str, values: list[Any]) -> None:
 
 
 def write_events(path: Path, steps: Iterable[tuple[int, list[Any]]]) -> None:
-    """One file, with the values of each step."""
+    """Write the values of each step to one file."""
     from tensorboard.compat.proto.event_pb2 import Event as Entry
     from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -131,14 +132,20 @@ def _histogram(tag: str, values: Array) -> dict[str, Any]:
     return {"tag": tag, "histo": histogram}
 
 
-def _image(tag: str, image: Array) -> dict[str, Any]:
+def _examples(tag: str, seeds: Array, tests: Array) -> dict[str, Any]:
+    """Show three rows, of seeds, tests and differences, each enlarged to about 96 pixels."""
+    zoom = max(96 // max(seeds.shape[1:3]), 1)
+    tiles = np.array([seeds, tests, list(map(difference, seeds, tests))])
+    tiles = tiles.repeat(zoom, axis=2).repeat(zoom, axis=3)
+    tiles = np.pad(tiles, ((0, 0), (0, 0), (2, 2), (2, 2), (0, 0)), constant_values=1)
+    image = np.vstack([np.hstack(row) for row in tiles])
     height, width = image.shape[:2]
-    content = {"height": height, "width": width, "encoded_image_string": pictures.png(image)}
+    content = {"height": height, "width": width, "encoded_image_string": png(image)}
     return {"tag": tag, "image": content}
 
 
 def _text(tag: str, text: str) -> dict[str, Any]:
-    # Indented, because TensorBoard renders anything else as Markdown.
+    # The text is indented, because TensorBoard renders anything else as Markdown.
     block = textwrap.indent(text, "    ").encode(errors="backslashreplace")
     return {
         "tag": tag,

@@ -5,7 +5,6 @@ from typing import Literal, Self
 from pydantic import Field
 
 from robot.base.records import FORMAT_VERSION, Record
-from robot.results import notebook
 from robot.results.core import Interval, Result
 from robot.results.testing import Testing
 
@@ -18,7 +17,7 @@ class Method(Record):
     keep: float
     seconds: float | None = None
     passes: int | None = None
-    """The budget, if there is one."""
+    """The budget is in seconds or in passes, or there is none."""
 
     @classmethod
     def of(cls, record: "Method") -> Self:
@@ -38,22 +37,22 @@ class Cell(Method):
     seed: int
 
     def words(self) -> tuple[str, ...]:
-        """For the name of its folder."""
+        """Return the words that name the cell's folder."""
         return self.generator, self.selector, f"seed{self.seed}"
 
 
 class Point(Record):
-    """Validation figures on the way."""
+    """The validation figures at one checkpoint of a cell."""
 
     done: float
-    """The share of the budget; under `paper`, of the epochs."""
+    """The share of the budget that is spent, or under `paper` the share of the epochs."""
     clean_accuracy: float
     robustness: float
     frozen_accuracy: float | None
 
 
 class Figures(Record):
-    """Of one model."""
+    """The figures of one model on the scored images."""
 
     samples: int
     clean_accuracy: float
@@ -67,13 +66,13 @@ class Figures(Record):
 
 
 class Verdicts(Record):
-    """Of one model under the strongest attack that ran, which decides a comparison."""
+    """One model's figures under the strongest attack that ran, which decides a comparison."""
 
     attack: str
     samples: int
     robustness: float
     standard_robustness: float
-    """Under FGSM+PGD alone, on the same images."""
+    """The robustness of the same images under FGSM+PGD alone."""
     reliable: bool
     survivors: str = Field(repr=False)
     """A bit for each image, in hexadecimal, so that two models can be compared image by image."""
@@ -83,7 +82,7 @@ class Work(Record):
     tests_made: int
     tests_kept: int
     tests_per_second: float
-    """Of the time spent on making and scoring them."""
+    """Only the time spent on making and scoring tests counts."""
     seeds_broken: int
     """Distinct training images with a failing test."""
     outside_ball: float | None
@@ -91,7 +90,7 @@ class Work(Record):
     seconds_spent: float
     passes_spent: int
     cycles: int | None = None
-    """Under `fresh`."""
+    """Only the protocol `fresh` has cycles."""
 
 
 class CellResult(Record):
@@ -105,7 +104,7 @@ class CellResult(Record):
     """The share of the seeds' visits after which feedback ended the search."""
     curve: tuple[Point, ...] = ()
     model: str | None = None
-    """Its file, from the run folder."""
+    """The path of the retrained model, relative to the run folder."""
     notes: tuple[str, ...] = ()
     """Limits of the model that had shown by the end of the cell."""
 
@@ -127,11 +126,11 @@ class Row(Method):
     tests_made: float | None
     tests_kept: float | None
     standard_robustness: float | None = None
-    """Under FGSM+PGD alone, on the images that the strongest attack had."""
+    """The robustness under FGSM+PGD alone, on the images that the strongest attack had."""
     cascade_robustness: float | None = None
     dropped_by_feedback: float | None = None
     intervals: dict[str, Interval | None]
-    """For each of those: Student's 95% interval over seeds, given two or more."""
+    """Student's 95% interval of each mean, if two or more seeds finished."""
     replay: dict[str, float]
     median_fol: dict[str, float]
 
@@ -147,11 +146,11 @@ class Contrast(Record):
     p: float | None
     """The largest of three paired tests: over seeds, over images, and over both."""
     corrected_p: float | None
-    """By Holm's method, over all pairs of methods."""
+    """The p-value after Holm's correction over all pairs of methods."""
     seeds_needed: int | None
-    """To tell them apart four times in five, if the gap is as measured. `None` if over 1,000."""
+    """The seeds that would show the measured gap four times in five, or `None` if over 1,000."""
     needs_more_images: bool
-    """The images alone do not tell them apart."""
+    """Whether there are too few images to tell the two apart."""
 
 
 class Comparison(Result):
@@ -163,23 +162,15 @@ class Comparison(Result):
     attack: str
     split: str
     winner: Method | None
-    """Named only if all rows share a budget, and the seeds tell it from every other."""
+    """A winner is named only if all rows share a budget and it beats every other row."""
     decided_by: str = "robustness"
     """The key of the rows' figure by which they are ranked."""
     contrasts: tuple[Contrast, ...] = ()
     seeds_needed: int | None = None
-    """Without a winner: about how many seeds would settle it, if 1,000 or fewer would."""
+    """If there is no winner, about how many seeds would find one, up to 1,000."""
     before: Figures
     strongest_before: Verdicts | None = None
     start: Point
     rows: tuple[Row, ...]
     cells: tuple[CellResult, ...] = Field(repr=False)
     testing: Testing | None = Field(None, repr=False)
-
-    def _short_table(self) -> notebook.Rows:
-        def name(row: Row) -> str:
-            keeping = f", keeping {row.keep:.0%}" if row.selector != "all" else ""
-            return f"{row.name} ({row.describe_budget() or 'no budget'}{keeping})"
-
-        rows = ([name(r), getattr(r, self.decided_by), r.clean_accuracy] for r in self.rows)
-        return [["Method", self.decided_by.replace("_", " ").capitalize(), "Clean accuracy"], *rows]

@@ -1,6 +1,5 @@
 """Measurements, and the results of `evaluate`, `harden` and `train`."""
 
-from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, model_validator
@@ -9,14 +8,13 @@ from robot.base.guesses import about_doubts
 from robot.base.records import FORMAT_VERSION, Record
 from robot.base.sharing import shareable
 from robot.data.accounting import LeftOut
-from robot.results import notebook
 from robot.results.metrics import Changes, Values
 from robot.results.proofs import Bracket, ImageOutcome, ProvedRadius
 from robot.results.release import Baseline, Conversion, Corruptions, Export, Requirement
 from robot.threats.balls import Norm
 
 Interval: TypeAlias = tuple[float, float]
-"""Two-sided, 95%, by Wilson's method."""
+"""A two-sided 95% interval. That of a share of images is Wilson's."""
 StopReason: TypeAlias = Literal[
     "met", "max_rounds", "max_minutes", "plateau", "unstable", "useless_gradients", "callback",
     "few_images", "refuted",
@@ -64,14 +62,14 @@ class CurvePoint(Record):
 
 
 class SingleAttack(Record):
-    """One named attack by itself, on every correctly classified image."""
+    """One named attack, run by itself on every correctly classified image."""
 
     attack: str
     attacked: int
     success_rate: float | None
-    """Within the radius, or at any distance for an attack that seeks the smallest change."""
+    """A success lies within the radius, unless the attack seeks the smallest change."""
     median_distance: float | None
-    """Of the successes, in `norm`."""
+    """The median size of a successful change, measured in `norm`."""
     norm: str
     accuracy: float
     """The share of all images that stay correct within the radius."""
@@ -89,7 +87,7 @@ class Measurement(Record):
     """The share of images that are correct when clean and under every attack that ran."""
     interval: Interval
     standard_robustness: float
-    """The same under the opening alone: FGSM and PGD, a coarse grid, or a few queries."""
+    """The robustness under the opening alone: FGSM and PGD, a coarse grid, or a few queries."""
     fgsm_accuracy: float | None
     pgd_accuracy: float | None
     """These two are `None` where no attack follows a gradient."""
@@ -101,7 +99,7 @@ class Measurement(Record):
     reliable: bool = True
     """False when the self-checks show that the attacks could not search this model."""
     proof: Bracket | None = None
-    """On the same images, where proofs were sought."""
+    """What was proved of the same images, if proofs were sought."""
 
 
 class Confirmation(Record):
@@ -111,10 +109,10 @@ class Confirmation(Record):
     target: float
     passed: bool
     robustness: float
-    """An upper bound if it did not pass, since the attacks stop once the target is out of reach."""
+    """If the check failed this is an upper bound, since the attacks then stop early."""
     lower_bound: float
     samples: int
-    """Those attacked: fewer than allowed if they settled the matter."""
+    """The number of images attacked, which is fewer than allowed if they settled the matter."""
     reliable: bool
     dead_gradients: float
 
@@ -129,10 +127,10 @@ class Round(Record):
     pgd_accuracy: float | None
     frozen_accuracy: float | None
     lower_bound: float
-    """One-sided, of the figure that the protocol judges by."""
+    """The one-sided lower bound of the figure that the protocol judges by."""
     beats_constant: bool
     attacked_samples: int | None = None
-    """Behind the robustness: fewer than usual when the target was plainly far off."""
+    """The number of images attacked. It is smaller when the target was plainly far off."""
     loss: float | None = None
     radius: float = 0.0
     learning_rate: float = 0.0
@@ -140,7 +138,7 @@ class Round(Record):
     tests_failing: int = 0
     tests_kept: int = 0
     tests_outside: int = 0
-    """Of those made, how many lie outside the ball."""
+    """How many of the tests that were made lie outside the ball."""
     seconds: float = 0.0
     setback: Literal["collapse", "nan_loss", "pgd_fall"] | None = None
     confirmation: Confirmation | None = None
@@ -149,33 +147,33 @@ class Round(Record):
     class_accuracy: tuple[float | None, ...] = ()
     """Clean accuracy for each class, or `None` for a class without validation images."""
     proved: float | None = None
-    """By intervals, of the images that were attacked. Only under `--attack proof`."""
+    """Under `--attack proof`, the share of the attacked images that intervals prove."""
     fol_share: float | None = None
     """FOL at the last tests trained on, over the loss's range: 0 is converged, 0.5 is chance."""
     extra_steps: int = 0
-    """Those that the search has been deepened by, because it stopped converging."""
+    """The steps that were added to the search because it stopped converging."""
 
     @property
     def stronger_check(self) -> Confirmation | None:
-        """By other attacks than those of the round itself."""
+        """Return the check that ran other attacks than the round's own, if there was one."""
         check = self.cascade or self.confirmation
         return check if check and check.attack not in ("standard", "proof") else None
 
 
 class Forecast(Record):
-    """From the trend of the rounds so far."""
+    """When the target will be reached, going by the trend of the rounds so far."""
 
     round: int
     seconds: float | None = None
-    """Still to go to the target, or `None` if that looks out of reach."""
+    """The time still needed, or `None` if the target looks out of reach."""
     before_stronger_attacks: bool = False
-    """It is to the target under FGSM+PGD, since no stronger attack has yet shown its gap."""
+    """Whether the forecast is for FGSM+PGD, because no stronger attack has run yet."""
     within_budget: bool = False
     radius: float | None = None
-    """A smaller one at which the model had the target's robustness; or a share of the range."""
+    """A smaller radius, or share of the range, at which the model already meets the target."""
     tried_radii: bool = False
     attack: str = "fgsm+pgd"
-    """What the rounds were measured under."""
+    """The attack that measured the rounds."""
 
 
 class Replay(Record):
@@ -199,12 +197,14 @@ class DataUse(Record):
     """What became of the user's data."""
 
     scored: str
-    """The one of `splits` that the figures describe."""
+    """The name of the split that the figures describe."""
     splits: dict[str, SplitSource]
     left_out: tuple[LeftOut, ...]
 
 
 class Result(Record):
+    """What every command with a verdict returns. A notebook shows it as a short table."""
+
     format_version: int = FORMAT_VERSION
     verdict: str
     norm: Norm | None
@@ -214,13 +214,13 @@ class Result(Record):
     advice: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     understood: dict[str, str]
-    """The start-up lines."""
+    """What robot made of its inputs, as it printed at the start."""
     data: DataUse | None = None
     provenance: dict[str, str]
     """Versions, and hashes of the weights and the data."""
     paths: dict[str, str] = Field(default_factory=dict)
     requirements: tuple[Requirement, ...] = ()
-    """Of `evaluate` and `harden`, as is `repeat`."""
+    """Only `evaluate`, `certify` and `harden` fill in these and `repeat`."""
     repeat: str | None = None
     """The command that repeats the run, unless an input was a Python object."""
     rests_on_a_guess: bool = False
@@ -229,36 +229,16 @@ class Result(Record):
     @model_validator(mode="before")
     @classmethod
     def _is_fit_to_share(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """It says its doubts, and names no absolute path but those given for its output."""
+        """Add any doubt to the verdict, and make every path relative except those in `paths`."""
         if sentence := about_doubts(values.get("warnings", ())):
             values = values | {"verdict": f"{values['verdict']} {sentence}"}
             values["rests_on_a_guess"] = True
         return values | {key: shareable(values[key]) for key in values.keys() & _NAME_PATHS}
 
-    @property
-    def calls_for_caution(self) -> bool:
-        """Whether even a good figure is to be shown as doubtful."""
-        return self.rests_on_a_guess
-
-    def _short_table(self) -> notebook.Rows:
-        return ()
-
     def _repr_html_(self) -> str:
-        notes = [*self.advice, *(f"Warning: {text}" for text in self.warnings)]
-        return notebook.as_html(self.verdict, self._short_table(), notes)
+        from robot.report.outputs import for_notebook
 
-
-def figures_table(models: Mapping[str, Measurement]) -> list[list[str | float | None]]:
-    """For a notebook, with a column for each of the `models`."""
-    *_, last = measured = list(models.values())
-    rows: list[list[str | float | None]] = [
-        [f"{last.samples:,} images", *models],
-        ["Clean accuracy", *(one.clean_accuracy for one in measured)],
-        [f"Robustness ({last.attack})", *(one.robustness for one in measured)],
-    ]
-    if last.proof:
-        rows.append(["Proved", *(one.proof.proved if one.proof else None for one in measured)])
-    return rows
+        return for_notebook(self)
 
 
 class Evaluation(Result, Measurement):
@@ -269,9 +249,9 @@ class Evaluation(Result, Measurement):
     require: float | None
     split: str
     available: int | None = None
-    """The images of that split, of which `samples` were attacked."""
+    """The number of images in the split, of which `samples` were attacked."""
     passes: int | None = None
-    """Of all images through the model, in the attacks and self-checks. A gradient counts two."""
+    """The model passes of the attacks and the self-checks. A gradient counts as two."""
     single: SingleAttack | None = None
     success_rate: float | None = None
     median_distance: float | None = None
@@ -284,16 +264,7 @@ class Evaluation(Result, Measurement):
     suite: Replay | None = None
     metrics: Values = Field(default_factory=dict)
     metric_notes: dict[str, str] = Field(default_factory=dict)
-    """By metric or group: what the values rest on, or why they are undefined."""
-
-    def _short_table(self) -> notebook.Rows:
-        rows = figures_table({"Model": self})
-        for title, other in (("Source", self.conversion), ("Baseline", self.baseline)):
-            if other:
-                rows[0].append(title)
-                rows[1].append(other.clean_accuracy.other)
-                rows[2].append(other.robustness.other)
-        return rows
+    """For a metric or a group, what its values rest on or why they are undefined."""
 
 
 class Certification(Result, Measurement):
@@ -308,13 +279,10 @@ class Certification(Result, Measurement):
     undecided: float
     """These three are shares of the images at the largest radius, and sum to 1."""
     brackets: tuple[Bracket, ...]
-    """One for each radius, from the smallest."""
+    """There is one for each radius, and the smallest radius comes first."""
     proved_radius: ProvedRadius | None
-    """`None` without a requirement."""
+    """This is `None` without a requirement."""
     images: tuple[ImageOutcome, ...] = Field(default=(), exclude=True, repr=False)
-
-    def _short_table(self) -> notebook.Rows:
-        return figures_table({"Model": self})
 
 
 class Audit(Record):
@@ -326,10 +294,10 @@ class Audit(Record):
     """The figure under FGSM+PGD, times the share of its survivors that withstand the cascade."""
     interval: Interval | None = None
     standard_robustness: float | None = None
-    """That figure."""
+    """The robustness under FGSM+PGD alone."""
     steps: tuple[AttackStep, ...] = ()
     classes: tuple[ClassResult, ...] = ()
-    """On the images that the cascade had."""
+    """Each class's figures on the images that the cascade attacked."""
     below_target: bool = False
     next_command: str | None = None
 
@@ -355,16 +323,9 @@ class Hardening(Result):
     changes: Changes | None = None
     history: tuple[Round, ...]
     forecast: Forecast | None = None
-    """The last one, if the run did not reach its goal."""
+    """The last forecast, if the run did not reach its goal."""
     model: Any = Field(default=None, exclude=True, repr=False)
     """The hardened Keras model."""
-
-    def _short_table(self) -> notebook.Rows:
-        rows = figures_table({"Before": self.before, "After": self.after})
-        if self.audit and self.audit.robustness is not None:
-            title = f"Robustness (cascade, {self.audit.samples:,} images)"
-            rows.append([title, None, self.audit.robustness])
-        return rows
 
     @property
     def is_doubtful(self) -> bool:
@@ -372,10 +333,6 @@ class Hardening(Result):
         falls_short = bool(self.audit and self.audit.below_target)
         falls_short |= any(one.conversion.robustness.model < self.target for one in self.exports)
         return falls_short or self.confirmed is False or self.judged_by == "frozen-set"
-
-    @property
-    def calls_for_caution(self) -> bool:
-        return self.rests_on_a_guess or self.is_doubtful
 
 
 class Training(Record):
@@ -387,7 +344,7 @@ class Training(Record):
     epochs: int
     validation_accuracy: float
     clean_accuracy: float
-    """On the test split."""
+    """The accuracy on the test split."""
     samples: int
     seconds: float
     warnings: tuple[str, ...]

@@ -29,7 +29,7 @@ class Stage:
     name: str
     total: int | None = None
     counts_passes: bool = False
-    """Its unit is one image through the model, which `Passes` counts."""
+    """Whether the unit is one image through the model, which `Passes` counts."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Passes:
 class RoundFinished:
     report: Round
     fol: Array | None = None
-    """Of every test that the round made."""
+    """The FOL of every test that the round made."""
     examples: tuple[Array, Array] | None = None
     """A few seeds, and their tests."""
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 from robot.base.records import Record
 
 Values: TypeAlias = dict[str, float | None]
-"""By name. `None` is undefined."""
+"""The value of each metric by its name, or `None` where it is undefined."""
 
 GROUPS = {
     "clever": {

@@ -15,12 +15,12 @@ class Bracket(Record):
     samples: int
     proved: float
     broken: float
-    """Wrong when clean, or under an attack."""
+    """The share that is wrong when clean or under an attack."""
     undecided: float
     proved_interval: tuple[float, float]
-    """Two-sided, 95%, for other images like these."""
+    """The two-sided 95% interval of the proved share, for other images like these."""
     proved_by: dict[Method, int]
-    """Images, by the first method that proved them, here or at a larger radius."""
+    """How many images each method was the first to prove, here or at a larger radius."""
     unfinished: int
     """Undecided images that had not been through every method when time ran out."""
     seconds: float
@@ -30,13 +30,13 @@ class ProvedRadius(Record):
     """The largest radius found at which the requirement is proved."""
 
     eps: float | None
-    """`None` if there is none, as when the requirement exceeds clean accuracy."""
+    """This is `None` if there is no such radius, as when the requirement exceeds clean accuracy."""
     is_finished: bool
     """Whether the search came within 5% of a radius that fails, before its time ran out."""
 
 
 class ImageOutcome(Record):
     place: str
-    """In the user's data: a file, a line or a row."""
+    """The file, line or row of the user's data that holds the image."""
     label: str
     outcome: Outcome

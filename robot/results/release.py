@@ -5,25 +5,25 @@ from typing import Literal, TypeAlias
 from robot.base.records import Record
 
 Fate: TypeAlias = Literal["robust", "broken", "wrong"]
-"""Correct under every attack; correct only when clean; wrong even then."""
+"""An image is correct under every attack, correct only when clean, or wrong even then."""
 
 
 class Requirement(Record):
     name: str
-    """The same in every run, for a CI system to follow."""
+    """The name is the same in every run, so that a CI system can follow it."""
     demand: str
     found: str
     passed: bool
 
 
 class Difference(Record):
-    """Of a share of the same images: the model's less the other's."""
+    """The model's share of some images, less another model's share of the same images."""
 
     model: float
     other: float
     difference: float
     interval: tuple[float, float]
-    """Two-sided, 95%, by Tango's score method for pairs."""
+    """The two-sided 95% interval, by Tango's score method for pairs."""
     gained: int
     lost: int
 
@@ -37,7 +37,7 @@ class ClassDifference(Record):
 
 class ChangedImage(Record):
     place: str
-    """In the user's data: a file, a line or a row."""
+    """The file, line or row of the user's data that holds the image."""
     label: str
     model: Fate
     other: Fate
@@ -47,13 +47,13 @@ class Paired(Record):
     """The model beside another, under the same attacks on the same images."""
 
     name: str
-    """Of the other."""
+    """The name of the other model."""
     samples: int
     clean_accuracy: Difference
     robustness: Difference
     classes: tuple[ClassDifference, ...]
     changed: tuple[ChangedImage, ...]
-    """Those that got worse come first."""
+    """The images whose fate differs. Those that got worse come first."""
     reliable: bool
     """Whether the other's figure passed its self-checks."""
 
@@ -61,10 +61,10 @@ class Paired(Record):
 class Baseline(Paired):
     tolerance: float
     lost_classes: tuple[str, ...] = ()
-    """Those that are worse beyond chance and the tolerance, however many classes there are."""
+    """The classes that are worse beyond chance and the tolerance, allowing for their number."""
 
     def is_worse(self, figure: Difference) -> bool:
-        """Beyond chance and the tolerance: the whole interval lies below it."""
+        """Whether the whole interval of the change lies below minus the tolerance."""
         return figure.interval[1] < -self.tolerance
 
 
@@ -87,7 +87,7 @@ class Export(Record):
     sha256: str
     attack: str
     interval: tuple[float, float]
-    """Of its robustness."""
+    """The interval of the file's robustness."""
     reliable: bool
     conversion: Conversion
 
@@ -97,6 +97,6 @@ class Corruptions(Record):
 
     samples: int
     accuracy: dict[str, tuple[float, ...]]
-    """For each corruption, at the severities 1 to 5."""
+    """The accuracy under each corruption, at the severities 1 to 5."""
     mean: float
     baseline_mean: float | None = None

@@ -12,7 +12,7 @@ from robot.threats.balls import Norm
 
 
 class SuiteResult(Record):
-    """A command that writes a suite."""
+    """The result of a command that writes a suite."""
 
     format_version: int = FORMAT_VERSION
     tests: int
@@ -25,7 +25,7 @@ class SuiteResult(Record):
     data: DataUse | None = None
     paths: dict[str, str] = Field(default_factory=dict)
     stored: Any = Field(default=None, exclude=True, repr=False)
-    """What its file holds, for the next step."""
+    """The content of the suite's file, which the next step can take."""
 
     @property
     def suite(self) -> Suite:
@@ -42,7 +42,7 @@ class Fuzzing(SuiteResult):
     eps: float
     seeds: int
     seeds_already_wrong: int
-    """Of those broken, how many the model gets wrong when clean."""
+    """How many of the broken seeds the model gets wrong even when they are clean."""
     outside_ball: float | None
     """The share of tests further from their seed than the radius."""
     seconds: float
@@ -92,9 +92,9 @@ class Coverage(Record):
     surprise_layer: str
     options: dict[str, Any]
     coverage: dict[str, float]
-    """Shares, except for `tknp`, which counts patterns."""
+    """Each criterion is a share, except for `tknp`, which counts patterns."""
     seed_coverage: dict[str, float] | None
-    """The same for a suite's seeds."""
+    """The coverage of a suite's seeds."""
     lsa: Surprise
     dsa: Surprise
     warnings: tuple[str, ...]

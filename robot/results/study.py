@@ -22,15 +22,15 @@ class StudyCell(Record):
     model: str
     seed: int
     attack: str = Field("", exclude_if=lambda name: not name)
-    """Of `drtest`, whose attacks would together be too long a task for one worker."""
+    """`drtest` has a cell for each attack, since all would be too long a task for one worker."""
 
     @property
     def run(self) -> tuple[str, int]:
-        """What is resampled: everything that descends from one model under one seed."""
+        """Name the statistical unit: everything that descends from one model under one seed."""
         return self.model, self.seed
 
     def words(self) -> tuple[str, ...]:
-        """For the name of its folder."""
+        """Return the words that name the cell's folder."""
         model = PurePath(self.model).name
         return tuple(filter(None, (model, self.design, self.attack, f"seed{self.seed}")))
 
@@ -39,7 +39,7 @@ class StudyCell(Record):
 
 
 class Observation(Record):
-    """One model, or one suite."""
+    """The values measured of one model, or of one suite."""
 
     case: str
     """The attack, criterion or generator that it came from."""
@@ -55,21 +55,21 @@ class StudyCellResult(Record):
     notes: tuple[str, ...] = ()
     seconds: float | None = None
     model: str | None = None
-    """The file of the model that the cell keeps, from the run folder."""
+    """The path of the model that the cell keeps, relative to the run folder."""
 
 
 class Correlation(Record):
     x: str
     y: str
     n: int
-    """Observations with both values."""
+    """The number of observations that have both values."""
     runs: int
     coefficient: float | None = None
     interval: Interval | None = None
-    """95%, for this pair alone."""
+    """The 95% interval for this pair alone, without any correction."""
     p: float | None = None
     corrected_p: float | None = None
-    """By Holm's method, over the pairs of one analysis."""
+    """The p-value after Holm's correction over the pairs of one analysis."""
     note: str = ""
     """Why a figure is missing, such as a constant column."""
 
@@ -82,7 +82,7 @@ class Analysis(Record):
     name: str
     question: str
     pooling: Literal["across", "within"]
-    """Over the observations of all runs together, or the mean of each run's own coefficient."""
+    """A coefficient pools the observations of all runs, or is the mean of each run's own."""
     correlations: tuple[Correlation, ...]
 
 
@@ -92,7 +92,7 @@ class Study(Result):
     command: Literal["study"] = "study"
     status: Literal["done", "incomplete"]
     attack: str = "fgsm+pgd"
-    """What measured `robustness` and `robustness_area`."""
+    """The attack that measured `robustness` and `robustness_area`."""
     correlation: Coefficient
     split: str
     samples: int

@@ -10,7 +10,7 @@ from robot.results.core import Interval
 Tested: TypeAlias = Literal["original", "hardened"]
 Role: TypeAlias = Literal["generator", "selector"]
 Curves: TypeAlias = dict[str, tuple[float, ...]]
-"""By measure, its value at each of `STEPS` + 1 even shares, from none to all. The shares are of a
+"""Each measure's value at `STEPS` + 1 even shares, from none to all. The shares are of a
 generator's budget, or of the tests that a selector ranks."""
 
 STEPS = 20
@@ -30,7 +30,7 @@ class TestingCell(Tester):
     """The folder of the cell that hardened the model."""
 
     def words(self) -> tuple[str, ...]:
-        """For the name of its folder."""
+        """Return the words that name the cell's folder."""
         return self.model, self.name, f"seed{self.seed}"
 
 

@@ -11,7 +11,7 @@ from robot.hardening.fixed_model import FuzzedTests
 from robot.hardening.recipe import Recipe
 from robot.methods import registry
 from robot.methods.suite import Suite
-from robot.report.tables import estimate
+from robot.report.text import estimate
 from robot.results.comparison import Cell, CellResult, Figures, Verdicts
 from robot.settings import layers
 from tests.helpers import flat, rng
@@ -63,7 +63,7 @@ def first(*counts):
 def test_the_interval_is_students():
     assert summary.over_seeds([0.4, 0.5, 0.6]) == pytest.approx((0.2516, 0.7484), abs=1e-4)
     assert summary.over_seeds([0.5]) is None
-    assert estimate(0.775, summary.over_seeds([0.933, 0.617], 1), 100, ".1f") == "77.5 (0 to 100)"
+    assert estimate(0.775, summary.over_seeds([0.933, 0.617], 1)) == "77.5 (0 to 100)"
 
 
 def test_a_winner_is_named_only_when_the_seeds_tell_it_from_every_other():

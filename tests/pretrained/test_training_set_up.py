@@ -256,6 +256,6 @@ def test_a_callback_that_freezes_layers_is_refused():
 def test_a_result_shows_in_a_notebook_and_its_text_stays_text():
     result = harden(eps=0.01).but(warnings=("<script>",))
     page = result._repr_html_()
-    assert f"<td>{result.after.robustness:.1%}</td>" in page
+    assert f"<td>{result.after.robustness:.1%} (" in page
     assert result.verdict in page
     assert "&lt;script&gt;" in page

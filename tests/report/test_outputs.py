@@ -1,75 +1,148 @@
-import io
+"""The door of the package, on the runs that an earlier release stored."""
+
+import csv
+import json
 import re
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
-from PIL import Image
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import robot
-from robot.methods.attacks.gradient import FGSM
-from tests.helpers import QUICK, blobs, fragile_model
-
-NASTY = ["<script>alert(1)</script>", "[/bold]{{7*7}}", "\x1b[2J$\\frac$"]
-
-
-def read_board(folder):
-    return EventAccumulator(str(folder), {"histograms": 0, "images": 0, "scalars": 0}).Reload()
+from robot import RobotError
+from robot.report import outputs
+from robot.report.document import View
+from robot.report.drawing import Chart
+from robot.results.proofs import ImageOutcome
+from robot.runs.ownership import is_own_report
+from robot.runs.rundir import RunFolder
+from tests.report.records import STORED, evaluation, on_console, stored
 
 
-def test_tensorboard_is_written_as_the_run_goes():
-    steps_seen = []
-
-    class Watcher:
-        def generate(self, *arguments):
-            steps_seen.append(len(read_board("run/tensorboard").Scalars("validation/robustness")))
-            return FGSM().generate(*arguments)
-
-    result = robot.harden(
-        fragile_model(),
-        blobs(),
-        eps=0.1,
-        max_rounds=2,
-        generator=Watcher(),
-        input_range=(0, 1),
-        out="run",
-        **QUICK,
-    )
-    assert steps_seen == [1] * 4 + [2] * 4
-    board = read_board("run/tensorboard")
-    for tag, key in {
-        "validation/clean_accuracy": "clean_accuracy",
-        "validation/frozen_set_accuracy": "frozen_accuracy",
-        "validation/pgd_accuracy": "pgd_accuracy",
-        "training/loss": "loss",
-        "training/radius": "radius",
-        "tests/kept": "tests_kept",
-    }.items():
-        for point in board.Scalars(tag):
-            assert point.value == pytest.approx(getattr(result.history[point.step], key))
-        assert point.step == 2
-    assert board.Scalars("validation/target")[0].value == pytest.approx(0.6)
-    assert [sum(one.histogram_value.bucket) for one in board.Histograms("tests/fol")] == [256, 256]
-    grid = board.Images("tests/seed_test_difference")[-1].encoded_image_string
-    assert Image.open(io.BytesIO(grid)).size == (800, 300)
-    assert b"eps: 0.1" in board.Tensors("configuration")[0].tensor_proto.string_val[0]
+@pytest.fixture
+def _undrawn(monkeypatch):
+    monkeypatch.setattr(Chart, "svg", b"")
+    monkeypatch.setattr(Chart, "files", lambda _: {"svg": b""})
 
 
-@pytest.mark.parametrize("job", [["harden", "--max-rounds", 1, "--no-audit"], ["evaluate"]])
-def test_the_report_stands_alone_and_names_stay_text(job, toy, command):
-    _, result, shown = command(*job, *toy, "--classes", ",".join(NASTY), "--out", "run")
-    page = Path("run/report.html").read_text()
-    assert "\x1b" not in shown + page
-    assert "[/bold]{{7*7}}" in shown
-    assert "<script" not in page
-    assert "&lt;script&gt;alert(1)" in page
-    assert result["verdict"] in page
-    assert result["provenance"]["weights_sha256"] in page
+def publish(name, **changes):
+    Path(name).mkdir()
+    for file in STORED.glob(f"{name}/*"):
+        if file.name in ("config.yaml", "evidence.npz"):
+            shutil.copy(file, name)
+    return outputs.publish(RunFolder(Path(name)), stored(name).but(paths={}, **changes))
+
+
+def rows_of(path):
+    with Path(path).open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.usefixtures("_undrawn")
+@pytest.mark.parametrize(
+    ("name", "roles", "unlisted"),
+    [
+        ("harden", {}, ()),
+        ("evaluate", {"changed": "changed.csv"}, ["summary.md"]),
+        ("certify", {"outcomes": "images.csv"}, ["summary.md"]),
+        ("study", {"observations": "observations.csv", "correlations": "correlations.csv"}, ()),
+        (
+            "compare",
+            {"rows": "rows.csv", "cells": "cells.csv", "figures": "figures"}
+            | {"markdown": "tables.md", "latex": "tables.tex"},
+            (),
+        ),
+    ],
+)
+def test_a_run_gets_its_files_and_its_summary_names_them(name, roles, unlisted):
+    result = publish(name)
+    roles = roles | {"report": "report.html"}
+    board = {} if "summary.md" in unlisted else {"tensorboard": "tensorboard"}
+    named = {role: f"{name}/{file}" for role, file in (roles | board).items()}
+    assert result.paths == {"run": name} | named
+    written = {path.name for path in Path(name).iterdir()} - {"config.yaml", "evidence.npz"}
+    assert written == {*roles.values(), *unlisted, "summary.json"}
+    assert json.loads(Path(name, "summary.json").read_text())["paths"] == result.paths
+    assert result.verdict in on_console(result)
+
+
+@pytest.mark.usefixtures("_undrawn")
+@pytest.mark.parametrize("name", ["evaluate", "compare", "study"])
+def test_csv_files_keep_the_columns_and_values_that_were_stored(name):
+    publish(name)
+    for path in STORED.glob(f"{name}/*.csv"):
+        for old, new in zip(rows_of(path), rows_of(Path(name, path.name)), strict=True):
+            assert [(key, value) for key, value in new.items() if key in old] == list(old.items())
+
+
+@pytest.mark.usefixtures("_undrawn")
+def test_a_spreadsheet_runs_no_name():
+    publish("certify", images=(ImageOutcome(place=" =1+1", label="@a\x1b", outcome="proved"),))
+    [row] = rows_of("certify/images.csv")
+    assert row == {"image": "' =1+1", "class": r"'@a\x1b", "outcome": "proved"}
+
+
+def test_a_report_stands_alone_and_is_rebuilt_the_same_wherever_its_folder_goes():
+    result = publish("harden-proof")
+    page = Path("harden-proof/report.html").read_text()
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
+    for shown in (result.verdict, result.provenance["weights_sha256"], "eps: 0.1", "Path over"):
+        assert shown in page
+    Path("harden-proof").rename("moved")
+    Path("moved/report.html").unlink()
+    assert outputs.rebuild(Path("moved")).read_text() == page
 
-    shutil.move("run", "moved")
-    for name in ("moved/report.html", "blobs.npz", "fragile.keras"):
-        Path(name).unlink()
-    assert command("report", "moved")[0] == 0
-    assert Path("moved/report.html").read_text() == page
+
+def test_a_chart_of_a_comparison_is_saved_as_vectors_in_both_formats():
+    [figure] = [
+        n for n in outputs.document_of(stored("compare")).body if n[0] == "FOL of PGD tests"
+    ]
+    files = figure.chart.files()
+    assert files["pdf"].startswith(b"%PDF")
+    assert b"<svg" in files["svg"]
+    assert b"<image" not in files["svg"]
+
+
+def test_rebuilding_names_what_is_wrong_with_the_folder(tmp_path):
+    for file, text, cause in (
+        ("other", "", "it is not a run folder"),
+        ("config.yaml", "", "its run has not finished"),
+        ("summary.json", '{"format_version": 1}', "summary.json is damaged"),
+        ("summary.json", '{"format_version": 99}', "Upgrade robot"),
+    ):
+        Path(file).write_text(text)
+        with pytest.raises(RobotError, match=cause):
+            outputs.rebuild(tmp_path)
+
+
+@pytest.mark.usefixtures("_undrawn")
+@pytest.mark.parametrize("name", ["harden", "certify", "compare"])
+def test_a_new_format_is_one_function_and_one_line(name, monkeypatch):
+    def as_text(document):
+        tables = document.seen_in(View.SUMMARY).tables()
+        rows = ("\t".join(map(str, row)) for table in tables for row in table.rows)
+        return "\n".join([str(document.verdict), *rows])
+
+    new = outputs.RunFile("report.txt", as_text, "text")
+    monkeypatch.setattr(outputs, "RUN_FILES", [*outputs.RUN_FILES, new])
+    result = publish(name)
+    verdict, *rows = Path(result.paths["text"]).read_text().splitlines()
+    assert verdict == result.verdict
+    assert f"Text      {name}/report.txt" in on_console(result)
+    assert any(row.startswith(("Clean accuracy\t100.0%", "no retraining\t")) for row in rows)
+
+
+def test_a_failed_run_marks_only_the_reports_that_robot_wrote():
+    paths = [Path(name) for name in ("junit", "markdown", "foreign", "absent")]
+    for name, render in outputs.FORMATS.items():
+        Path(name).write_text(render(evaluation(status="met")))
+    Path("foreign").write_text("## Notes")
+    outputs.mark_failed(paths, "No <data>.")
+    assert list(map(is_own_report, paths)) == [True, True, False, False]
+    assert Path("markdown").read_text() == (
+        "## Robustness: FAILED\n\nThe run gave no verdict. No \\<data\\>.\n"
+    )
+    suite = ElementTree.parse("junit").find("testsuite")
+    assert (suite.get("tests"), suite.get("errors")) == ("1", "1")
+    assert suite.find("testcase/error").get("message") == "The run gave no verdict. No <data>."
+    assert (Path("foreign").read_text(), Path("absent").exists()) == ("## Notes", False)

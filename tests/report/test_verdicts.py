@@ -1,28 +1,194 @@
-from types import SimpleNamespace
+"""The wording of verdicts, requirements and advice, on records built by hand."""
 
-from robot.report import verdicts
-from robot.report.verdicts import of_forecast
+from pathlib import Path
+
+import pytest
+
+from robot.evaluation.gate import Gate
+from robot.hardening.recipe import Recipe
+from robot.report import advice, proofs, requirements
+from robot.report.ending import Ending, NextSteps
 from robot.results.core import Forecast
+from robot.results.proofs import ProvedRadius
+from tests.report import records
+from tests.report.records import a_class, a_round, confirmation, difference, measurement
+
+RESUME = "robot harden --resume --out run"
+CONFIRMED = a_round(1, 0.7, confirmation=confirmation(True), cascade=confirmation(True))
 
 
-def measured(*accuracies):
-    classes = [
-        SimpleNamespace(name=name, samples=100, clean_accuracy=accuracy)
-        for name, accuracy in zip(("shirt", "bag"), accuracies, strict=True)
+def ended(reason, last=CONFIRMED, *, settings=None, next_steps=None, **changes):
+    """Return the worded end of a run with a target of 60%, whose one round is `last`."""
+    ending = {"by_frozen_set": False, "history": [a_round(0, 0.1), last], "saved": 1}
+    ending |= {"forecast": None, "after": measurement(), "audit": None, "exports": ()}
+    steps = {"trust_flag": "", "is_from_python": False, "audit_seconds": 30, "frozen_weights": 0}
+    steps = NextSteps(Path("run"), class_names=["cat", "dog"], **steps | (next_steps or {}))
+    return Ending(Recipe(eps=0.1, **settings or {}), reason, **ending | changes).worded(steps)
+
+
+def test_a_confirmed_target_gives_the_strongest_figure_first():
+    worded = ended("met", audit=records.audit(0.65))
+    assert worded["verdict"] == (
+        "Target of 60% met and confirmed: 65.0% of the test images, going by 300 of them, stay "
+        "correct under the cascade at L-infinity radius 0.1 (25.5/255), and 70.0% of 1,000 under "
+        "FGSM+PGD."
+    )
+    assert (worded["status"], worded["confirmed"], worded["advice"]) == ("met", True, ())
+    assert [(one.name, one.passed) for one in worded["requirements"]] == [
+        ("robustness", True),
+        ("clean accuracy", True),
+        ("confirmation", True),
+        ("the model on test images", True),
     ]
-    return SimpleNamespace(classes=classes)
+
+
+@pytest.mark.parametrize(
+    ("reason", "changes", "said"),
+    [
+        ("met", {"audit": records.audit(0.58)}, "met and confirmed on the validation split: 58.0%"),
+        ("met", {"audit": records.audit(0.5)}, "not met, since the test images refute"),
+        ("met", {"exports": [records.export(0.5, 0.7)]}, "not met, since the test images refute"),
+        ("met", {"exports": [records.export(0.6, 0.7)]}, "The tflite file keeps 60.0% of 1,000"),
+        (
+            "met",
+            {"audit": records.audit(0.5), "settings": {"confirm": False}},
+            "met under FGSM+PGD, with no confirmation sought",
+        ),
+        ("met", {"by_frozen_set": True}, "met by frozen-set accuracy, which is not robustness"),
+        ("met", {"after": measurement(reliable=False)}, "cannot search this model"),
+        ("met", {"after": measurement(samples=20)}, "too few images to go by"),
+        ("met", {"after": measurement(classes=(a_class("8", 0.19),))}, "the class '8' (19%)."),
+        ("few_images", {}, "not met, since there are too few validation images"),
+        ("plateau", {"last": a_round(1, 0.7, cascade=confirmation(False))}, "did not confirm it"),
+        ("max_rounds", {"last": a_round(1, 0.55)}, "not met on the validation split: 70.0%"),
+        (
+            "met",
+            {
+                "after": measurement(proof=records.bracket(0.65, 0.3)),
+                "settings": {"attack": "proof"},
+            },
+            "met: 65.0% of 1,000 test images are proved correct",
+        ),
+    ],
+)
+def test_the_verdict_of_a_hardening_names_what_it_holds_under(reason, changes, said):
+    worded = ended(reason, **changes)
+    assert said in worded["verdict"]
+    assert (worded["status"] == "met") == ("not met" not in worded["verdict"])
+
+
+@pytest.mark.parametrize(
+    ("reason", "changes", "said"),
+    [
+        ("max_rounds", {}, f"To go on: {RESUME} --max-rounds 60"),
+        ("max_minutes", {"settings": {"max_minutes": 4}}, f"{RESUME} --max-minutes 8"),
+        ("max_rounds", {"settings": {"anneal_rounds": 1}}, "--set anneal_rounds=2"),
+        ("met", {"settings": {"anneal_rounds": 40}}, f"To finish it: {RESUME} --max-rounds 40"),
+        ("plateau", {}, f"{RESUME} --set patience=18"),
+        ("unstable", {}, "Try a smaller --eps, or --generator pgd"),
+        ("callback", {}, "A callback stopped the run after round 1."),
+        ("few_images", {}, f"{RESUME} --no-confirm"),
+        ("useless_gradients", {}, f"To judge by stronger ones: {RESUME} --attack strong"),
+        ("max_rounds", {"last": a_round(1, 0.7, cascade=confirmation(False))}, "at most 50.0%"),
+        ("max_rounds", {"last": a_round(1, 0.7, confirmation=confirmation(True))}, "time ran out"),
+        ("max_rounds", {"last": a_round(1, 0.7, clean_accuracy=0.805)}, "--max-accuracy-drop 0.1"),
+        ("max_rounds", {"last": a_round(1, 0.61)}, "its lower bound, 58.0%, is what must reach"),
+        ("max_rounds", {"last": a_round(1, 0.1, tests_made=0)}, "made no tests at all"),
+        ("max_rounds", {"settings": {"target": 0.95}}, "cannot exceed clean accuracy"),
+        ("max_rounds", {"saved": 0}, "No round beat the original"),
+        ("max_rounds", {"forecast": Forecast(round=1)}, "out of reach at this radius"),
+        ("max_rounds", {"next_steps": {"frozen_weights": 1000}}, "1,000 weights are frozen"),
+        ("max_rounds", {"next_steps": {"is_from_python": True}}, "with resume=True"),
+        ("met", {"exports": [records.export(0.6, 0.7)]}, "changed robustness by -10.0 (-12.0"),
+        ("met", {"audit": records.audit(0.5).but(robustness=None, interval=None)}, "seconds=300"),
+        (
+            "met",
+            {"audit": records.audit(0.5), "settings": {"confirm": False}},
+            f"To meet it under the strong attacks: {RESUME} --attack strong",
+        ),
+    ],
+)
+def test_the_advice_names_the_obstacle_and_the_flag(reason, changes, said):
+    assert said in " ".join(ended(reason, **changes)["advice"])
+
+
+def test_a_class_over_its_limit_is_named_and_misses_its_requirement():
+    history = [a_round(0, 0.1, class_accuracy=(0.9, 0.9)), a_round(1, 0.7, class_accuracy=(1, 0.7))]
+    worded = ended("max_rounds", history=history, settings={"max_class_drop": 0.1})
+    assert (
+        "20.0 points of clean accuracy on class 'dog', over the limit of 10" in worded["advice"][1]
+    )
+    [each] = [one for one in worded["requirements"] if one.name == "each class"]
+    assert (each.found, each.passed) == ("The largest is 20.0 points", False)
 
 
 def test_a_class_that_was_given_up_is_named():
-    warnings = verdicts.sacrificed_classes(measured(0.7, 0.99), measured(0.17, 0.8))
-    assert warnings == [
+    before = measurement(classes=(a_class("shirt", clean=0.7), a_class("bag", clean=0.99)))
+    after = measurement(classes=(a_class("shirt", clean=0.17), a_class("bag", clean=0.8)))
+    assert list(advice.sacrificed_classes(before, after)) == [
         "Clean accuracy on class 'shirt' fell from 70.0% to 17.0% of its 100 test images."
     ]
-    assert len(verdicts.sacrificed_classes(measured(0.7, 0.99), measured(0.17, 0.8), 0.15)) == 2
+    assert len(list(advice.sacrificed_classes(before, after, 0.15))) == 2
 
 
 def test_a_forecast_speaks_of_smaller_radii_only_once_they_were_tried():
-    assert "eighth" not in of_forecast(Forecast(round=4))
-    assert "eighth of the range" in of_forecast(
-        Forecast(round=4, tried_radii=True, attack="coarse-grid")
+    assert "eighth" not in advice.of_forecast(Forecast(round=4))
+    tried = Forecast(round=4, tried_radii=True, attack="coarse-grid")
+    assert "eighth of the range" in advice.of_forecast(tried)
+    assert advice.of_forecast(Forecast(round=4, seconds=600, radius=0.05)) == (
+        "By the trend so far, the target is about 10 minutes away. That is beyond the budget. "
+        "At --eps 0.05 the model has it already, under FGSM+PGD."
     )
+
+
+@pytest.mark.parametrize(
+    ("measured", "gate", "baseline", "verdict"),
+    [
+        (measurement(), Gate(), None, "Figure."),
+        (measurement(), Gate(0.6), None, "Requirement of 60% met: Figure."),
+        (measurement(), Gate(0.69, confirms=False), None, "Requirement of 69% met: Figure."),
+        (measurement(), Gate(0.69), None, "Requirement of 69% not met: Figure, but so many images"),
+        (measurement(samples=20), Gate(0.1), None, "Requirement of 10% not met: Figure, but fewer"),
+        (measurement(reliable=False), Gate(), None, "Unreliable: Figure, but the self-checks"),
+        (measurement(reliable=False), Gate(0.1), None, "Requirement of 10% not met: Figure, but"),
+        (measurement(), Gate(), difference(0.7, 0.7), "Passed. Figure. It is not shown to be"),
+        (measurement(), Gate(0.6), difference(0.7, 0.8), "Failed. It is worse than the baseline"),
+        (measurement(), Gate(), difference(0.7, 0.7, 0.2), "Failed. There are too few images"),
+        (
+            measurement(classes=(a_class("cat"),)),
+            Gate(require_class=0.5),
+            None,
+            "Failed. The floor of 50% for every class is not met in class 'dog'. Figure.",
+        ),
+    ],
+)
+def test_an_evaluation_leads_with_what_it_missed(measured, gate, baseline, verdict):
+    baseline = baseline and records.baseline(baseline)
+    listed = requirements.of_evaluation(measured, gate, baseline, ["cat", "dog"])
+    assert requirements.verdict(measured, "Figure", gate, listed, baseline).startswith(verdict)
+
+
+@pytest.mark.parametrize(
+    ("require", "radius", "said"),
+    [
+        (None, None, "50.0% of 1,000 test images are proved correct at L-infinity radius 0.1"),
+        (0.4, 0.1, "Requirement of 40% met: 50.0%"),
+        (0.49, None, "That is 50.0% of 1,000 images, but so many images show only"),
+        (0.6, 0.05, "A share of 60% is proved up to L-infinity radius 0.05"),
+        (0.6, None, "That share was proved at no radius."),
+        (0.95, None, "No radius meets it: clean accuracy is 90.0%."),
+    ],
+)
+def test_a_proof_is_judged_by_the_proved_share_alone(require, radius, said):
+    bracket, gate = records.bracket(0.5, 0.3), Gate(require)
+    listed = proofs.requirements(bracket, gate)
+    task = measurement(proof=bracket), Recipe(eps=0.1).threat, "test", listed, gate
+    assert said in proofs.verdict(*task, ProvedRadius(eps=radius, is_finished=True))
+    assert [one.passed for one in listed] == ([] if require is None else [require == 0.4])
+
+
+def test_many_undecided_images_are_explained():
+    assert list(proofs.advice([records.bracket(0.6, 0.3)], None, 10, None)) == []
+    hurried, wide = proofs.advice([records.bracket(0.1, 0.3, unfinished=5)], None, 10, 0.5)
+    assert "--proof-seconds 40" in hurried
+    assert "Undecided is not broken" in wide

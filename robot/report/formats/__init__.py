@@ -1,0 +1,1 @@
+"""The renderers of a `Document`. Each lays the document out, and has no wording of its own."""
