@@ -9,8 +9,7 @@ import numpy as np
 from robot.base.records import Arrays, Record
 from robot.hardening.cycle import CycleResult
 from robot.hardening.pacing import Sizes
-from robot.results import Round
-from robot.results.core import Forecast
+from robot.results import Forecast, Round
 
 _RAMP_START = 0.2
 _LAST_RATE = 0.01

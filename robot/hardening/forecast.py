@@ -8,7 +8,7 @@ import numpy as np
 from robot.base.intervals import lower_bound
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
-from robot.results.core import Forecast, Round
+from robot.results import Forecast, Round
 
 _FEWEST_ROUNDS, _FEWEST_TO_GIVE_UP = 2, 3
 _LATEST_ROUNDS = 8

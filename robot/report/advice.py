@@ -9,8 +9,7 @@ from robot.evaluation.levels import PROOF, STANDARD
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
 from robot.report.verdicts import BLIND, attack_name, points
-from robot.results import Measurement, Round, StopReason
-from robot.results.core import Forecast
+from robot.results import Forecast, Measurement, Round, StopReason
 from robot.results.release import Export
 
 

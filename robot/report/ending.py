@@ -9,8 +9,7 @@ from typing import Any
 
 from robot.hardening.recipe import Recipe
 from robot.report import advice, requirements, verdicts
-from robot.results import Audit, Measurement, Round, StopReason
-from robot.results.core import Forecast
+from robot.results import Audit, Forecast, Measurement, Round, StopReason
 from robot.results.release import Export
 from robot.runs import rundir
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from robot.base.records import Array
-from robot.results import Round
-from robot.results.core import Forecast
+from robot.results import Forecast, Round
 
 
 @dataclass(frozen=True)

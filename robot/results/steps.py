@@ -1,4 +1,4 @@
-"""The results of `fuzz`, `select`, `retrain` and `coverage`."""
+"""The results of `train`, `fuzz`, `select`, `retrain` and `coverage`."""
 
 from typing import Any, Literal
 
@@ -9,6 +9,24 @@ from robot.methods.suite import Suite
 from robot.results.core import DataUse, Measurement, Replay, Result
 from robot.results.metrics import Changes
 from robot.threats.balls import Norm
+
+
+class Training(Record):
+    """The result of `train`."""
+
+    format_version: int = FORMAT_VERSION
+    command: Literal["train"] = "train"
+    architecture: str
+    epochs: int
+    validation_accuracy: float
+    clean_accuracy: float
+    """The accuracy on the test split."""
+    samples: int
+    seconds: float
+    warnings: tuple[str, ...]
+    data: DataUse | None = None
+    paths: dict[str, str]
+    model: Any = Field(default=None, exclude=True, repr=False)
 
 
 class SuiteResult(Record):

@@ -8,7 +8,7 @@ from robot.evaluation.gate import Gate
 from robot.hardening.recipe import Recipe
 from robot.report import advice, proofs, requirements
 from robot.report.ending import Ending, NextSteps
-from robot.results.core import Forecast
+from robot.results import Forecast
 from robot.results.proofs import ProvedRadius
 from tests.report import records
 from tests.report.records import a_class, a_round, confirmation, difference, measurement
