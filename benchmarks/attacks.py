@@ -25,12 +25,12 @@ from robot.methods.attacks.minimal import MinimalAttack
 from robot.models.adapter import Classifier
 from robot.models.inputs import InputConvention
 from robot.models.loading import load_model
-from robot.threats.balls import Threat, distance
+from robot.threats.balls import Ball, distance
 
 Peer = Callable[[Array, Array], Array]
 
 
-def peers(logits: Any, threat: Threat, count: int) -> Iterator[tuple[str, str, Peer]]:
+def peers(logits: Any, threat: Ball, count: int) -> Iterator[tuple[str, str, Peer]]:
     """`(our attack, the counterpart's name, the counterpart)`, at matching budgets."""
     import foolbox
     import tensorflow as tf
@@ -96,7 +96,7 @@ def main() -> None:
     engine.start()
     keras.utils.set_random_seed(0)
 
-    model, threat = load_model(options.model).model, Threat(options.norm, options.eps)
+    model, threat = load_model(options.model).model, Ball(options.norm, options.eps)
     classifier = Classifier(model, InputConvention(), "softmax")
     test = three_splits(load_dataset(options.data, Request()))["test"].sample(options.samples)
     correct = test.take(classifier.predict(test.images()) == test.labels)

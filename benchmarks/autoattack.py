@@ -19,7 +19,7 @@ from robot.evaluation.measure import Evaluator
 from robot.models.adapter import Classifier
 from robot.models.inputs import InputConvention
 from robot.models.loading import load_model
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 
 def main() -> None:
@@ -42,7 +42,7 @@ def main() -> None:
     np.testing.assert_allclose(twin(images), classifier.predict_logits(test.images()), atol=1e-3)
 
     began = time.perf_counter()
-    trial = Evaluator(classifier, Threat(options.norm, options.eps)).trial(test)
+    trial = Evaluator(classifier, Ball(options.norm, options.eps)).trial(test)
     run_standard(trial)
     LEVELS[options.attack].run(trial)
     middle = time.perf_counter()

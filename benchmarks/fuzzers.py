@@ -18,10 +18,10 @@ from robot.methods import registry
 from robot.methods.subject import Subject, bound
 from robot.models.adapter import Classifier
 from robot.settings import layers
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 SECONDS, REPEATS = 1.5, 3
-THREAT = Threat("linf", 0.3)
+THREAT = Ball("linf", 0.3)
 
 
 class Counting(Classifier):

@@ -12,7 +12,7 @@ from robot.workflows.inputs import Inputs
 from robot.workflows.job import prepare
 from scipy import ndimage
 
-from robot.evaluation.levels import DENSE_GRID, GRID
+from robot.evaluation.levels import level_named
 from robot.results.events import ignore
 from robot.settings.layers import resolve_for
 
@@ -31,7 +31,7 @@ for angle, down, right in itertools.product(np.radians(np.linspace(-30, 30, 31))
     answers = job.loaded.model.predict_on_batch(np.stack(moved)[..., None]).argmax(axis=1)
     holds[holds] = answers == split.labels[holds]
 print(f"SciPy, 31 x 5 x 5: {holds.mean():.1%}")
-for level in (GRID, DENSE_GRID):
+for level in (level_named(name, job.threat) for name in ("cascade", "strong")):
     began, earlier = time.perf_counter(), job.classifier.passes
     trial = job.evaluator.measure(split, level).trial
     print(

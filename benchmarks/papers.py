@@ -29,9 +29,9 @@ from robot.metrics import apfd, coverage
 from robot.models.loading import BUNDLED_MODEL
 from robot.models.neurons import activations, neurons_of
 from robot.settings import layers
-from robot.threats.balls import Threat, distance, magnitude
+from robot.threats.balls import Ball, distance, magnitude
 
-THREAT = Threat("linf", 0.3)
+THREAT = Ball("linf", 0.3)
 PAPER = layers.resolve({"protocol": "paper"})
 
 

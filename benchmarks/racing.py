@@ -69,7 +69,7 @@ class Race:
         )
         retrainer = Retrainer(job.classifier, job.splits["train"], config, ignore)
         cycle = Cycle(retrainer, generator, selector, True)
-        loop = _CountingLoop(config, cycle, self._validator, config.threat, watch)
+        loop = _CountingLoop(cycle, self._validator, watch)
         start = loop._begin()
         loop._cycle(start.progress)  # This cycle is thrown away.
         loop.passes = 0
@@ -156,7 +156,7 @@ class Race:
                 seeds, seconds = seeds + config.cycle_seeds, seconds + time.perf_counter() - began
             report = self._validator.check(check)
             goal = CASCADE, config.target, config.strong_samples
-            if reached := self._validator.confirm(check, *goal).passed:
+            if reached := self._validator.confirm(report, *goal).passed:
                 break
         passes = 2 * (pgd["steps"] + 1) * seeds
         return Finish(reached, seconds, passes, report.clean_accuracy, report.robustness)

@@ -79,7 +79,7 @@ def main() -> None:
     validator = Validator(job.evaluator, job.scored.sample(config.validation_samples), False)
     retrainer = Retrainer(job.classifier, job.splits["train"], config, listen)
     cycle = Cycle(retrainer, generator, selector, logs_fol=True)
-    Loop(config, cycle, validator, config.threat, after_cycle).run()
+    Loop(cycle, validator, after_cycle).run()
 
 
 if __name__ == "__main__":

@@ -44,10 +44,10 @@ def attack_of(library: str, compiled: bool) -> tuple[Attack, Any]:
         from robot.methods.attacks.gradient import PGD
         from robot.models.adapter import Classifier
         from robot.models.inputs import InputConvention
-        from robot.threats.balls import Threat
+        from robot.threats.balls import Ball
 
         ours, rng = Classifier(model, InputConvention(), "softmax"), np.random.default_rng(0)
-        return lambda x, y: PGD().generate(ours, x, y, Threat("linf", EPS), rng).images, logits
+        return lambda x, y: PGD().generate(ours, x, y, Ball("linf", EPS), rng).images, logits
     if library == "ART":
         from art.attacks.evasion import ProjectedGradientDescent
         from art.estimators.classification import TensorFlowV2Classifier

@@ -35,7 +35,8 @@ if TYPE_CHECKING:
         Study,
         Training,
     )
-    from robot.threats.balls import Threat
+    from robot.threats.spelling import register_threat
+    from robot.threats.threat import Search, Threat
 
 __all__ = [
     "Candidates",
@@ -50,6 +51,7 @@ __all__ = [
     "RobotError",
     "RobustModel",
     "RobustnessCallback",
+    "Search",
     "Selection",
     "Study",
     "Subject",
@@ -63,6 +65,7 @@ __all__ = [
     "fuzz",
     "harden",
     "metrics",
+    "register_threat",
     "retrain",
     "select",
     "study",
@@ -70,13 +73,15 @@ __all__ = [
 ]
 _HOMES = {
     "RobotError": "base.errors",
-    "Threat": "threats.balls",
+    "Threat": "threats.threat",
+    "Search": "threats.threat",
+    "register_threat": "threats.spelling",
     "Subject": "methods.subject",
     "RobustModel": "keras_fit.robust_model",
     "RobustnessCallback": "keras_fit.robustness_callback",
     **dict.fromkeys(("Candidates", "Generator", "Suite"), "methods.suite"),
 }
-"""Every other class is a result, and every function is a command."""
+"""Every other class is a result, and every other function is a command."""
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from robot.bounds import propagation
 from robot.bounds.network import Network
 from robot.bounds.operations import Affine, Box, Curve, Maximum
 from robot.engine import ops
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 
 def curves_of(network: Network) -> dict[int, Curve]:
@@ -30,7 +30,7 @@ def worth_tightening(network: Network, norm: str) -> list[int]:
 
 
 def boxes_and_gaps(
-    network: Network, images: Tensor, threat: Threat, known: Sequence[tuple[int, Tensor, Tensor]]
+    network: Network, images: Tensor, threat: Ball, known: Sequence[tuple[int, Tensor, Tensor]]
 ) -> tuple[list[tuple[Tensor, ...]], list[Tensor]]:
     """Return every node's box, and how much looseness each neuron of a `known` node causes."""
     twice = ops.repeat(images, 2, axis=0)  # oneDNN is ten times as slow on a lone image.
@@ -51,7 +51,7 @@ def bound_neurons(
     network: Network,
     boxes: list[Box],
     images: Tensor,
-    threat: Threat,
+    threat: Ball,
     at: int,
     neurons: Tensor,
     signs: Tensor,
@@ -66,7 +66,7 @@ def bound_margins(
     network: Network,
     boxes: list[Box],
     images: Tensor,
-    threat: Threat,
+    threat: Ball,
     shares: dict[int, tuple[Tensor, Tensor]] | None,
     rivals: Tensor,
     labels: Tensor,
@@ -92,7 +92,7 @@ def margins_and_gradient(
     network: Network,
     boxes: list[Box],
     images: Tensor,
-    threat: Threat,
+    threat: Ball,
     rivals: Tensor,
     labels: Tensor,
     flat_shares: Tensor,

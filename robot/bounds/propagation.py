@@ -8,7 +8,7 @@ from robot.bounds.network import PIXELS, Network
 from robot.bounds.operations import Affine, Box, Curve, charge, dot
 from robot.bounds.rounding import FEW, LARGEST, lost, lost_in_dot, rounded_down
 from robot.engine import ops
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 _RADIUS_ROUNDING = 2.0**-17
 _PIXEL_ROUNDING = 2.0**-23
@@ -18,7 +18,7 @@ _NEWTON_STEPS = 6
 def intervals(
     network: Network,
     images: Tensor,
-    threat: Threat,
+    threat: Ball,
     rounds: bool = True,
     known: Mapping[int, Sequence[Tensor]] | None = None,
 ) -> list[Box]:
@@ -50,7 +50,7 @@ def intervals(
     return boxes
 
 
-def _radius(threat: Threat) -> Tensor:
+def _radius(threat: Ball) -> Tensor:
     """An attack's projection may round outwards."""
     return threat.eps * (1 + _RADIUS_ROUNDING)
 
@@ -71,7 +71,7 @@ def lower_bounds(
     network: Network,
     boxes: Sequence[Box],
     images: Tensor,
-    threat: Threat,
+    threat: Ball,
     start: int,
     coefficients: Tensor,
     stop: int = PIXELS,
@@ -118,7 +118,7 @@ def _least_in_box(coefficients: Tensor, box: Box, rounds: bool) -> Tensor:
     return dot(coefficients, centre[:, None]) - dot(ops.abs(coefficients), radius[:, None])
 
 
-def _least_in_ball(coefficients: Tensor, images: Tensor, threat: Threat, rounds: bool) -> Tensor:
+def _least_in_ball(coefficients: Tensor, images: Tensor, threat: Ball, rounds: bool) -> Tensor:
     """Bound a . (x + d) from below by duality, for |d| <= eps and x + d in [0, 1].
 
     For any t > 0, and d = -t a cut by the pixel range, a . d + (|d|^2 - eps^2) / 2t is no larger.
@@ -150,7 +150,7 @@ def last_kernel_input(network: Network) -> int:
 
 
 def margins_by_intervals(
-    network: Network, images: Tensor, labels: Tensor, threat: Threat, for_training: bool = False
+    network: Network, images: Tensor, labels: Tensor, threat: Ball, for_training: bool = False
 ) -> Tensor:
     """Bound z[label] - z[k] from below, with the last layer folded in. Shape (n, classes)."""
     boxes = intervals(network, images, threat, rounds=not for_training)

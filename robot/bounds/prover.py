@@ -19,7 +19,7 @@ from robot.bounds.operations import Box
 from robot.bounds.rounding import check_full_precision
 from robot.models import batching
 from robot.models.adapter import Classifier
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 LEAST_MARGIN = 1e-4
 """This is enough for a softmax in float32 to keep the classes apart."""
@@ -36,7 +36,7 @@ class Relaxation(NamedTuple):
 
     image: Array
     label: int
-    threat: Threat
+    threat: Ball
     boxes: list[Box]
     margins: Array
     """It holds the margin against each class, which is infinite for the image's own."""
@@ -73,7 +73,7 @@ class Prover:
         self.classifier.runner.on_batch(0)
         return results
 
-    def by_intervals(self, images: Array, labels: Array, threat: Threat) -> Array:
+    def by_intervals(self, images: Array, labels: Array, threat: Ball) -> Array:
         """Bound the margin of each image from below.
 
         Raises `RobotError` if the network that is bounded gives other logits than the model.
@@ -87,7 +87,7 @@ class Prover:
         return np.asarray(_against_rivals(np.concatenate(margins), labels).min(axis=1))
 
     def by_crown(
-        self, image: Array, label: int, threat: Threat, most: int | None = None
+        self, image: Array, label: int, threat: Ball, most: int | None = None
     ) -> Relaxation:
         """Layer by layer, each undecided neuron is bounded again, and keeps the tighter bounds.
 
@@ -201,7 +201,7 @@ def _logits(model: Classifier, images: Tensor) -> Tensor:
 
 
 def _by_intervals(
-    network: Network, images: Tensor, labels: Tensor, threat: Threat
+    network: Network, images: Tensor, labels: Tensor, threat: Ball
 ) -> tuple[Tensor, Tensor]:
     margins = propagation.margins_by_intervals(network, images, labels, threat)
     return margins, network.forward(images)

@@ -18,7 +18,6 @@ from robot.results.proofs import ImageOutcome, Outcome
 from robot.subject.opening import open_subject
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
-from robot.threats.settings import threat_keys
 
 _OF_EVALUATE = ("baseline", "source", "require_class", "suite", "metrics", "corruptions")
 
@@ -112,7 +111,7 @@ def _prove(
     listed = proofs.requirements(last, gate)
     return Certification(
         **dict(figures),
-        **threat_keys(subject.threat),
+        **subject.threat.result_keys(),
         **subject.closing_briefing().as_fields(),
         status=judging.status_of(listed),
         require=gate.require,

@@ -34,7 +34,6 @@ from robot.settings.schema import Settings
 from robot.subject.opening import open_subject
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
-from robot.threats.settings import threat_keys
 from robot.workers import Workers
 
 
@@ -124,8 +123,8 @@ def run(call: Call) -> Comparison:
         )
         subject = open_subject(inputs, recipe, Use("validation", reported=split))
         subject.splits.require("train", split)
-        given = call.filled(call.settings.set_up)
-        set_up = set_up_for(subject, given, inputs.model, not recipe.rules.keeps_all_tests)
+        given, knows_seeds = call.filled(call.settings.set_up), not recipe.rules.keeps_all_tests
+        set_up, recipe = set_up_for(subject, recipe, given, inputs.model, knows_seeds)
         call = call.but(**make_choices(subject, recipe, set_up, inputs.model.mixed_precision))
         settings, plan, recipe = call.settings, _plan(call.settings), call.settings.recipe
         folder.check_claim(identity := subject.identity() | set_up.identity())
@@ -261,7 +260,7 @@ def _conclude(
     failed = grid.about_failures(every, resume)
     return Comparison(
         **subject.briefing.as_fields(),
-        **threat_keys(recipe.threat),
+        **recipe.threat.result_keys(),
         status="incomplete" if failed else "done",
         verdict=found.verdict,
         advice=(*found.advice, *failed),

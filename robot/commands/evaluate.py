@@ -8,11 +8,11 @@ from robot.commands import judging, suites
 from robot.commands.call import Call, Place, from_python
 from robot.commands.repeating import as_command
 from robot.evaluation.before_after import REPORT_SAMPLES, gallery
-from robot.evaluation.corrupted import under_corruptions
 from robot.evaluation.gate import Gate, looks
 from robot.evaluation.levels import CASCADE, GRADIENTS, LEVELS, QUERIES, Level
 from robot.evaluation.measure import Measured, measure_until
 from robot.evaluation.release import Release, check_release, showing_new_failures
+from robot.evaluation.scorecard import under_corruptions
 from robot.experiments.metrics import Metrics
 from robot.methods import registry
 from robot.models.loading import is_deployed
@@ -22,7 +22,7 @@ from robot.runs import replay, suite_images
 from robot.runs.suitefile import SuiteFile
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
-from robot.threats.settings import curve_radii, threat_keys
+from robot.threats.settings import curve_radii
 
 
 def evaluate(
@@ -170,13 +170,13 @@ def _result(
     listed = requirements.of_evaluation(figures, gate, baseline, subject.class_names)
     if not figures.reliable and not level.steps and level.opening is GRADIENTS:
         advice.append("For a figure that holds, pass --attack cascade")
-    if measured.trial.by_queries and deployed and not found["conversion"]:
+    if measured.trial.conditions.by_queries and deployed and not found["conversion"]:
         advice.append("For a stronger test, pass the file's Keras model: --source MODEL.keras")
     stated = verdicts.figure(figures, subject.threat, subject.scored_name, len(subject.scored))
     return Evaluation(
         **dict(figures),
         **found,
-        **threat_keys(subject.threat),
+        **subject.threat.result_keys(),
         **subject.closing_briefing().as_fields(),
         status=judging.status_of(listed),
         require=gate.require,

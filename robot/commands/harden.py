@@ -38,7 +38,6 @@ from robot.settings.methods import Methods
 from robot.subject.opening import open_subject
 from robot.subject.split_choice import RETRAINING
 from robot.subject.subject import Subject
-from robot.threats.settings import threat_keys
 
 
 def harden(
@@ -165,10 +164,9 @@ def _prepare(
         recipe = recipe.but(fine_tuning=recipe.fine_tuning.but(warmup=0))
     subject.splits.require("train", "test")
     check_provable(recipe, len(subject.scored))
-    if recipe.share_for_bounds:
-        subject.prover  # noqa: B018 (This refuses a model that cannot be bounded.)
-    set_up = set_up_for(subject, given, call.inputs.model, not recipe.rules.keeps_all_tests)
-    set_up = replace(set_up, had_frozen_share=settings.inherited.optimiser_may_differ)
+    knows_seeds = not recipe.rules.keeps_all_tests
+    set_up, recipe = set_up_for(subject, recipe, given, call.inputs.model, knows_seeds)
+    set_up = replace(set_up, may_restart_optimiser=settings.inherited.optimiser_may_differ)
     call = call.but(**make_choices(subject, recipe, set_up, settings.model.mixed_precision))
     recipe, identity = call.settings.recipe, subject.identity() | set_up.identity()
     if not (stored := folder.load_checkpoint(identity)):
@@ -189,7 +187,7 @@ def _prepare(
     bound(hardener.generator, subject.under_test)  # It may refuse the model, before the long work.
     briefing.warn(*methods.idle_options(call.asked), *settings.inherited.warnings())
     briefing.warn(*hardener.warnings(), *subject.classifier.notes)
-    size = "range" if recipe.natural_changes else "radius"
+    size = recipe.threat.size_name
     wider = f" at {recipe.radius_factor:g} times the {size}" if recipe.radius_factor > 1 else ""
     briefing.tell(
         goal=verdicts.goal(recipe),
@@ -278,7 +276,7 @@ def _harden(
     return Hardening(
         **ending.worded(steps),
         **subject.briefing.as_fields(),
-        **threat_keys(recipe.threat),
+        **recipe.threat.result_keys(),
         exports=exports,
         target=recipe.target,
         rounds=history[-1].round,

@@ -21,7 +21,6 @@ from robot.runs.replay import replay
 from robot.runs.suitefile import SuiteFile
 from robot.subject.split_choice import RETRAINING
 from robot.subject.subject import Subject
-from robot.threats.settings import threat_keys
 
 
 def retrain(
@@ -68,7 +67,8 @@ def run(call: Call) -> Retraining:
     subject = suites.subject_for(call, stored, RETRAINING)
     subject.splits.require("train", "test")
     stored = _without_test_seeds(subject, stored)
-    set_up = set_up_for(subject, call.filled(settings.set_up), call.inputs.model, knows_seeds=False)
+    given = call.filled(settings.set_up)
+    set_up, recipe = set_up_for(subject, recipe, given, call.inputs.model, knows_seeds=False)
     suite, classifier = stored.suite, subject.classifier
     epochs, tests = amount(recipe.epochs, "epoch"), amount(len(suite), "test")
     subject.briefing.tell(method=f"{epochs} on the training images and {tests}")
@@ -99,7 +99,7 @@ def run(call: Call) -> Retraining:
     remember(classifier)
     return Retraining(
         **subject.briefing.as_fields(),
-        **threat_keys(subject.threat),
+        **subject.threat.result_keys(),
         verdict=f"After retraining, {verdicts.figure(after.figures, subject.threat, 'test')}.",
         epochs=recipe.epochs,
         seconds=seconds,

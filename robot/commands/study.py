@@ -32,7 +32,6 @@ from robot.settings.schema import Settings
 from robot.subject.briefing import Briefing
 from robot.subject.inputs import Inputs
 from robot.subject.settings import OF_A_TRAINED_MODEL
-from robot.threats.settings import threat_keys
 from robot.workers import Workers
 
 
@@ -149,7 +148,7 @@ def run(call: Call) -> Study:
         briefing.provenance |= {f"{name}_sha256": value for name, value in hashes.items()}
         result = Study(
             **briefing.as_fields(),
-            **threat_keys(plan.recipe.threat),
+            **plan.recipe.threat.result_keys(),
             status="incomplete" if failed else "done",
             verdict=findings.verdict(found, len(set(analyses.independent_runs(results, rows)))),
             advice=(*advice, *failed),

@@ -1,11 +1,12 @@
 """Kernels, which are functions in `keras.ops` that are compiled once, and their gradients."""
 
+import copy
 import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -86,6 +87,17 @@ def _or_zeros(gradient: Tensor | None, like: Tensor) -> Tensor:
     return ops.zeros_like(like) if gradient is None else gradient
 
 
+class Sized:
+    """A hashable value whose `eps` enters kernels as a tensor, so it can change without a trace."""
+
+    eps: float
+
+    def with_size(self, eps: float) -> Self:
+        resized = copy.copy(self)
+        object.__setattr__(resized, "eps", eps)
+        return resized
+
+
 class Compiler:
     """Runs kernels compiled.
 
@@ -109,12 +121,14 @@ class Compiler:
     def launch(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """Return the results as tensors, which stay on the device and are not waited for."""
         leaves, kinds = flatten(arguments), (np.ndarray, np.floating, float, current().tensor_type)
+        sized = {at: one.with_size(0) for at, one in enumerate(leaves) if isinstance(one, Sized)}
+        leaves = [float(one.eps) if at in sized else one for at, one in enumerate(leaves)]
         traced: dict[int, Any] = {
             place: np.float32(leaf) if isinstance(leaf, float) else leaf
             for place, leaf in enumerate(leaves)
             if isinstance(leaf, kinds)
         }
-        fixed = tuple(None if place in traced else leaf for place, leaf in enumerate(leaves))
+        fixed = tuple(sized.get(at) if at in traced else leaf for at, leaf in enumerate(leaves))
         shapes = tuple(
             (one.ndim, *tuple(one.shape)[1:], _name(one.dtype)) for one in traced.values()
         )
@@ -125,7 +139,9 @@ class Compiler:
 
             def function(*tensors: Tensor) -> Any:
                 _traced.passes = 0
-                filled = dict(enumerate(fixed)) | dict(zip(places, tensors, strict=True))
+                filled: dict[int, Any] = dict(enumerate(fixed))
+                filled |= zip(places, tensors, strict=True)
+                filled |= {at: one.with_size(filled[at]) for at, one in sized.items()}
                 return kernel(*pack(layout, list(filled.values())))
 
             compiled = current().compile_kernel(

@@ -26,12 +26,12 @@ class Attacker(ThreatSettings):
 
     @model_validator(mode="after")
     def _suits_the_threat(self) -> Self:
-        if self.natural_changes and self.protocol == "paper":
+        if not self.threat.ball and self.protocol == "paper":
             raise ValueError("--protocol paper is for pixel noise. It takes no --threat.")
-        if self.natural_changes and self.attack not in (*LEVELS, PROOF.name):
+        if self.threat.searches and self.attack not in (*LEVELS, PROOF.name):
             raise ValueError(
-                f"--attack {self.attack} changes single pixels. --threat is searched by a grid, "
-                "and by a denser one with --attack strong."
+                f"--attack {self.attack} changes single pixels. --threat has a search of its own, "
+                "and a longer one with --attack strong."
             )
         return self
 
@@ -45,8 +45,9 @@ class Attacker(ThreatSettings):
         return self.attack == PROOF.name
 
     def describe(self, is_models_own: bool = False) -> str:
-        text = super().describe(is_models_own)
-        return f"{text}, searched by {self.level.title}" if self.natural_changes else text
+        if self.threat.searches:
+            return f"{self.threat.describe()}, searched by {self.level.title}"
+        return super().describe(is_models_own)
 
     def check_level(self, command: str, may_prove: bool = False) -> None:
         """Refuse a single attack where the command needs a level."""

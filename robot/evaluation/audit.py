@@ -1,9 +1,7 @@
-"""The cascade on the survivors of FGSM and PGD, for as long as time allows."""
+"""The audit runs the cascade on the survivors of FGSM and PGD, for as long as time allows."""
 
-import functools
 import math
 import time
-from collections.abc import Sequence
 
 from robot.base.intervals import FEWEST_IMAGES
 from robot.evaluation.deadline import at_most
@@ -15,52 +13,40 @@ from robot.results import Audit
 from robot.results.events import Advanced, Stage, ignore
 
 
-def audit(whole: Trial, images: int, seconds: float, class_names: Sequence[str] = ()) -> Audit:
-    """Go on from `whole`, in which FGSM and PGD have run, with its first `images` images.
+def audit(whole: Trial, images: int, seconds: float) -> Audit:
+    """Go on with the first `images` images of `whole`, in which FGSM and PGD have run.
 
-    The figure is that of `whole`, times the share of those survivors that also withstand the
-    cascade. So it is never above the weaker attack's. If time cuts it short of `FEWEST_IMAGES`,
-    there is no figure.
+    The figure is that of `whole`, times the share of its survivors that withstand the cascade, so
+    it is never above the weaker attack's. There is none if time allows under `FEWEST_IMAGES`.
     """
-    whole.emit(Stage("testing the result with the cascade", math.ceil(seconds)))
-    began, images = time.perf_counter(), min(images, len(whole.split))
-    portions = _portions(whole, images, seconds)
-    done, spent = sum(len(one.split) for one in portions), round(time.perf_counter() - began, 1)
-    if done < min(images, FEWEST_IMAGES):
-        return Audit(samples=done, seconds=spent)
-    sample = functools.reduce(lambda first, later: first.then(later, whole.split), portions)
+    emit, began = whole.conditions.emit, time.perf_counter()
+    emit(Stage("testing the result with the cascade", math.ceil(seconds)))
+    images, sample, done = min(images, len(whole.split)), None, 0
+    # Small batches are slow, so the first portion is as large as is sure to fit.
+    speed = speed_of(whole.classifier, whole.split.images(slice(32)))
+    size = max(int(0.9 * seconds / (CASCADE.passes * speed.pass_seconds)), 2)
+    with at_most(seconds, whole.classifier, lambda spent: emit(Advanced(int(spent)))):
+        while done < images and size > 0:  # A portion that runs out of time is dropped whole.
+            portion_began = time.perf_counter()
+            CASCADE.run(trial := whole.part(slice(done, min(done + size, images)), emit=ignore))
+            sample = sample.then(trial, whole.split) if sample else trial
+            done, now = len(sample.split), time.perf_counter()
+            # Cost follows the images that hold out, so a portion of easy ones says little of it.
+            per_image = (now - portion_began) / max(trial.robust.sum(), len(trial.split) / 4)
+            size = int(0.8 * (seconds - (now - began)) / per_image)
+    found = Audit(samples=done, seconds=round(time.perf_counter() - began, 1))
+    if not sample or done < min(images, FEWEST_IMAGES):
+        return found
     test = SequentialTest(whole.robust, done, 0)
-    later_steps = [
+    steps = [
         step.but(robustness=test.estimate(left, done), interval=test.interval(left, done))
         for step in sample.steps()
         for left in [step.attacked - step.removed]
     ]
-    return Audit(
-        samples=done,
-        seconds=spent,
-        robustness=later_steps[-1].robustness,
-        interval=later_steps[-1].interval,
+    return found.but(
+        robustness=steps[-1].robustness,
+        interval=steps[-1].interval,
         standard_robustness=whole.robustness,
-        steps=(*whole.steps(), *later_steps),
-        classes=sample.measurement(CASCADE.label, class_names).classes,
+        steps=(*whole.steps(), *steps),
+        classes=tuple(sample.classes()),
     )
-
-
-def _portions(whole: Trial, images: int, seconds: float) -> list[Trial]:
-    """One that time cuts off is dropped whole."""
-    began, portions, done = time.perf_counter(), [], 0
-    # Small batches are slow, so start with as many as are sure to fit.
-    speed = speed_of(whole.classifier, whole.split.images(slice(32)))
-    size = max(int(0.9 * seconds / (CASCADE.passes * speed.pass_seconds)), 2)
-    with at_most(seconds, whole.classifier, lambda spent: whole.emit(Advanced(int(spent)))):
-        while done < images and size:
-            portion_began = time.perf_counter()
-            trial = whole.part(slice(done, min(done + size, images)), whole.title, ignore)
-            CASCADE.run(trial)
-            portions.append(trial)
-            done += len(trial.split)
-            now = time.perf_counter()
-            # Cost follows the images that hold out, so a portion of easy ones proves little.
-            per_image = (now - portion_began) / max(trial.robust.sum(), len(trial.split) / 4)
-            size = max(int(0.8 * (seconds - (now - began)) / per_image), 0)
-    return portions

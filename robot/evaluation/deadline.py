@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from robot.models.adapter import Classifier
 
 
 class _OutOfTimeError(BaseException):
-    """Not an `Exception`, so that nothing mistakes it for a fault of the user's code."""
+    """This is no `Exception`, so that nothing mistakes it for a fault of the user's code."""
 
 
 @contextmanager
@@ -30,8 +30,7 @@ def at_most(
 
     classifier.runner.on_batch = watch_clock
     try:
-        yield
-    except _OutOfTimeError:
-        pass
+        with suppress(_OutOfTimeError):
+            yield
     finally:
         classifier.runner.on_batch = usual_hook

@@ -87,7 +87,7 @@ def export(
     level: Level,
 ) -> tuple[Export, ...]:
     """Write each file, and attack it through the Keras model's gradients on so many test images."""
-    classifier, names = subject.classifier, subject.class_names
+    classifier = subject.classifier
     if SAVED_MODEL in settings.exported_as:
         example = subject.train.images(slice(8))
         converting.export_saved_model(classifier, folder / SAVED_MODEL_FOLDER, example)
@@ -103,7 +103,7 @@ def export(
         steered, title = Steered(file, classifier), f"testing the {kind} file"
         alike = likeness(file, classifier, test, subject.threat, attacker.seed)
         # The gradients of a model that answers otherwise would flatter the file.
-        own_level = level if alike.is_close or attacker.natural_changes else level.then_queries()
+        own_level = level.then_queries() if subject.threat.ball and not alike.is_close else level
         measured = replace(evaluator, classifier=steered, title=title).measure(test, own_level)
         found.append(
             Export(
@@ -113,7 +113,7 @@ def export(
                 attack=own_level.label,
                 interval=measured.figures.interval,
                 reliable=measured.figures.reliable,
-                conversion=alike.beside(paired(measured, source, "model.keras", names)),
+                conversion=alike.beside(paired(measured, source, "model.keras")),
             )
         )
     return tuple(found)

@@ -1,4 +1,4 @@
-"""When a sample of images decides a requirement, and when more must be attacked.
+"""A gate says whether a sample of images decides a requirement, or more must be attacked.
 
 A large set is attacked in a sample that doubles. Each look before the last may err with the
 chance `_EARLY_ERROR`, and the last gets what remains of 5%. So a model that falls short of a
@@ -17,13 +17,13 @@ from robot.evaluation.trial import Trial
 _FIRST_LOOK = 500
 _ERROR, _EARLY_ERROR = 0.05, 0.002
 _NARROW = 0.062
-"""The width of a 95% interval that is enough for a figure. No share needs over 1,000 images."""
+"""A 95% interval this wide is enough for a figure. No share needs over 1,000 images for it."""
 _NEARLY_EQUAL = 0.02
 """A sample may pass a baseline gate once it rules out a loss of this much beyond the tolerance."""
 
 
 def looks(images: int) -> list[int]:
-    """The sizes of the sample. The last is the whole set."""
+    """Return the sizes that the sample goes through. The last is the whole set."""
     sizes = (_FIRST_LOOK << doublings for doublings in range(images.bit_length()))
     return [*(size for size in sizes if 1.5 * size <= images), images]
 
@@ -39,7 +39,7 @@ class Gate:
     early_looks: int = 0
 
     def least(self, share: float, images: int) -> float:
-        """What a share of so many images counts for against a requirement."""
+        """Return what a share of this many images counts for against a requirement."""
         error = _ERROR - self.early_looks * _EARLY_ERROR
         return bounds(share, images, error)[0] if self.confirms else share
 
@@ -47,7 +47,7 @@ class Gate:
         return self.confirms and images < FEWEST_IMAGES
 
     def is_settled(self, trials: Sequence[Trial]) -> bool:
-        """At an early look, for the model's trial and perhaps a baseline's."""
+        """Decide at an early look, from the model's trial and perhaps a baseline's."""
         model, *others = trials
         members = [model.split.labels == label for label in range(self.classes)]
         answers = [self._against(model, other, members) for other in others]
@@ -77,6 +77,6 @@ class Gate:
 
 
 def _reaches(holds: Array, share: float, error: float) -> bool | None:
-    """`None` while these images leave it open."""
+    """Return `None` while these images leave the answer open."""
     low, high = bounds(holds.mean(), len(holds), error) if len(holds) else (-1, 1)
     return True if low >= share else False if high < share else None

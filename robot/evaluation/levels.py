@@ -1,34 +1,29 @@
-"""The values of `--attack`, as data: a cheap opening, and the steps that follow it."""
+"""The values of `--attack`, as data. Each level is a cheap opening and the steps that follow it."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from robot.evaluation import sequences
-from robot.evaluation.trial import Trial
-from robot.methods.attacks.natural import GridSearch
-from robot.threats.natural import NaturalChanges
-from robot.threats.protocol import ThreatModel
+from robot.evaluation.trial import FrozenSet, Trial
+from robot.threats.spelling import known_threats
+from robot.threats.threat import Threat
 
 
 class Opening(NamedTuple):
-    """What every measurement begins with, and all that a round's validation runs."""
+    """The attacks that begin every measurement. A round's validation runs nothing else."""
 
     label: str
     title: str
     passes: int
-    """For one image, with its self-checks."""
-    run: Callable[[Trial, bool], None]
-    """Its flag says whether FGSM starts from a random point."""
+    """The passes through the model for one image, self-checks included."""
+    run: Callable[[Trial], None]
 
 
 GRADIENTS = Opening("fgsm+pgd", "FGSM+PGD", 28, sequences.run_fgsm_and_pgd)
-_COARSE = GridSearch(points=45, steps=0)
-_COARSE_GRID = Opening(
-    "coarse-grid", "a coarse grid", 60,
-    lambda trial, _: sequences.run_grid("coarse grid", _COARSE, trial),
-)  # fmt: skip
-_FEW_QUERIES = Opening("queries", "queries", 1200, lambda trial, _: sequences.run_queries(trial))
+_FEW_QUERIES = Opening("queries", "queries", 1200, sequences.run_queries)
 _THEN_QUERIES = "+queries"
 
 
@@ -38,22 +33,21 @@ class Level(NamedTuple):
     """What a result calls it."""
     title: str
     """What a sentence calls it."""
-    summary: str
-    steps: tuple[Callable[[Trial, int], None], ...] = ()
-    """What follows the opening."""
+    summary: str = ""
+    steps: tuple[Callable[[Trial], None], ...] = ()
     passes: int = 0
-    """Of the steps, for an image that withstands them."""
+    """The passes that the steps spend on an image that withstands them."""
     is_sequential: bool = False
     """Whether it confirms a target by a sequential test, which stops once the answer is clear."""
     opening: Opening = GRADIENTS
 
-    def run(self, trial: Trial, give_up_below: int = 0) -> None:
-        """Its steps, until fewer than `give_up_below` images are robust."""
+    def run(self, trial: Trial) -> None:
+        """Run the steps. The opening must have run already."""
         for step in self.steps:
-            step(trial, give_up_below)
+            step(trial)
 
     def then_queries(self) -> "Level":
-        """For a deployed file that its source's gradients describe badly."""
+        """Add queries, for a deployed file that its source's gradients describe badly."""
         label, title = self.label + _THEN_QUERIES, f"{self.title} and queries"
         return self._replace(label=label, title=title, steps=(*self.steps, sequences.run_queries))
 
@@ -70,20 +64,9 @@ STRONG = Level(
     (sequences.run_cascade, sequences.run_autoattack), 10_000,
 )  # fmt: skip
 LEVELS = {level.name: level for level in (STANDARD, CASCADE, STRONG)}
-"""From the weakest to the strongest. Every command takes each of them."""
+"""Every command takes these levels, which go from the weakest to the strongest."""
 PROOF = CASCADE._replace(name="proof", summary="For harden: train against bounds, until proved.")
-"""A target for the proved share. The cascade gives the upper bound that stands beside it."""
-
-_REFINED = partial(sequences.run_grid, "refined grid", GridSearch())
-_DENSE = partial(sequences.run_grid, "dense grid", GridSearch(points=3000, starts=10, steps=50))
-GRID = Level(
-    "grid", "grid", "a grid with local refinement", "", (_REFINED,), 450,
-    is_sequential=True, opening=_COARSE_GRID,
-)  # fmt: skip
-DENSE_GRID = Level(
-    "dense-grid", "dense-grid", "a dense grid with local refinement", "", (_REFINED, _DENSE), 4000,
-    opening=_COARSE_GRID,
-)  # fmt: skip
+"""The target is for the proved share, and the cascade gives the upper bound beside it."""
 QUERIES = Level(
     "queries", "queries", "queries alone",
     "For evaluate: rays and square, with no gradients. They can overstate robustness by far.",
@@ -91,19 +74,37 @@ QUERIES = Level(
 )  # fmt: skip
 MANY_QUERIES = Level(
     "many-queries", "many-queries", "many queries alone", "",
-    (partial(sequences.run_queries, effort=8),), 9000, opening=_FEW_QUERIES,
+    (partial(sequences.run_queries, queries=4000),), 9000, opening=_FEW_QUERIES,
 )  # fmt: skip
-_BY_LABEL = {one.label: one for one in (*LEVELS.values(), GRID, DENSE_GRID, QUERIES, MANY_QUERIES)}
-_BY_LABEL[STANDARD.name] = STANDARD
 
 
-def level_named(name: str, threat: ThreatModel | None = None, by_queries: bool = False) -> Level:
-    """What `--attack name` runs under this threat, with or without the model's gradients.
+def alone(opening: Opening) -> Level:
+    """Return the level that runs this opening and nothing after it."""
+    return Level(opening.label, opening.label, opening.title, opening=opening)
 
-    Any other name than a level's is that of a single attack, which follows the opening.
+
+@cache
+def _own_levels(kind: type[Threat]) -> list[Level]:
+    """Make a level of each search that the threat brings. Each level includes the earlier ones."""
+    first, *later = kind.searches
+    run = partial(sequences.run_search, first)
+    levels = [alone(opening := Opening(first.label, first.title, first.passes, run))]
+    steps: tuple[Callable[[Trial], None], ...] = ()
+    for search in later:
+        steps += (partial(sequences.run_search, search),)
+        level = Level(search.label, search.label, search.title, "", steps, search.passes)
+        levels.append(level._replace(is_sequential=len(steps) == 1, opening=opening))
+    return levels
+
+
+def level_named(name: str, threat: Threat | None = None, by_queries: bool = False) -> Level:
+    """Return what `--attack name` runs under this threat, with or without the model's gradients.
+
+    A name that is not a level's stands for a single attack, which follows the opening.
     """
-    if isinstance(threat, NaturalChanges):
-        return DENSE_GRID if name == STRONG.name else GRID
+    if threat and threat.searches:
+        levels = _own_levels(type(threat))
+        return levels[1] if name != STRONG.name and len(levels) > 1 else levels[-1]
     if name == PROOF.name:
         return PROOF
     if name == QUERIES.name:
@@ -111,29 +112,26 @@ def level_named(name: str, threat: ThreatModel | None = None, by_queries: bool =
     if name in LEVELS:
         return (MANY_QUERIES if LEVELS[name].steps else QUERIES) if by_queries else LEVELS[name]
     opening = _FEW_QUERIES if by_queries else GRADIENTS
-    return Level(name, f"{opening.label}+{name}", f"{opening.title}+{name}", "", opening=opening)
+    return Level(name, f"{opening.label}+{name}", f"{opening.title}+{name}", opening=opening)
 
 
 def level_of(label: str) -> Level:
-    """From what a result calls it, or calls an opening alone."""
-    if label == _COARSE_GRID.label:
-        return alone(_COARSE_GRID)
+    """Return the level that a result names."""
     if label.endswith(_THEN_QUERIES):
         return level_of(label.removesuffix(_THEN_QUERIES)).then_queries()
+    own = [level for kind in known_threats() for level in _own_levels(kind)]
+    by_label = {level.label: level for level in (*own, *LEVELS.values(), QUERIES, MANY_QUERIES)}
     first, _, single = label.rpartition("+")
-    return _BY_LABEL.get(label) or level_named(single, by_queries=first == QUERIES.label)
+    return by_label.get(label) or level_named(single, by_queries=first == QUERIES.label)
 
 
-def alone(opening: Opening) -> Level:
-    """The level that runs this opening, and nothing after it."""
-    return Level(opening.label, opening.label, opening.title, "", opening=opening)
-
-
-def opening_for(threat: ThreatModel, by_queries: bool) -> Opening:
+def opening_for(threat: Threat, by_queries: bool) -> Opening:
     return level_named(STANDARD.name, threat, by_queries).opening
 
 
-def run_standard(trial: Trial, random_fgsm: bool = False) -> None:
-    """The opening that suits the trial's threat and model."""
-    opening_for(trial.threat, trial.by_queries).run(trial, random_fgsm)
-    trial.opened = trial.robust
+def run_standard(trial: Trial, frozen: FrozenSet | None = None) -> None:
+    """Run the opening that suits the threat and the model, and add its failures to `frozen`."""
+    trial.frozen = frozen
+    opening_for(trial.threat, trial.conditions.by_queries).run(trial)
+    trial.frozen = None
+    trial.opened = np.all([*trial.alone.values()] or [trial.robust], axis=0)

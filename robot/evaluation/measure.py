@@ -1,69 +1,41 @@
 """Whole evaluations: a figure with its self-checks, a curve over radii, and a growing sample."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from robot.base.intervals import interval
 from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
-from robot.evaluation.frozen import FrozenSet
-from robot.evaluation.levels import (
-    STANDARD,
-    Level,
-    Opening,
-    alone,
-    opening_for,
-    run_standard,
-)
+from robot.evaluation.levels import STANDARD, Level, Opening, alone, opening_for, run_standard
 from robot.evaluation.sequences import run_single
-from robot.evaluation.shards import Shards
-from robot.evaluation.trial import PROBE_IMAGES, Failure, Trial
-from robot.methods.registry import usual_attack
+from robot.evaluation.trial import Conditions, Failure, FrozenSet, Trial
+from robot.methods.registry import generator_of
 from robot.methods.suite import Generator, Suite
-from robot.models.adapter import Classifier
 from robot.results import CurvePoint, Measurement, SingleAttack
-from robot.results.events import Listener, Stage, ignore
-from robot.threats.protocol import ThreatModel
-from robot.workers import Workers
+from robot.results.events import Stage
 
 
 class Measured(NamedTuple):
     figures: Measurement
-    single: SingleAttack | None
     failures: list[Failure]
-    frozen: FrozenSet | None
     trial: Trial
     at_smaller_radii: Sequence[Trial] = ()
+    single: SingleAttack | None = None
+    frozen: FrozenSet | None = None
 
 
-@dataclass(frozen=True)
-class Evaluator:
+class Evaluator(Conditions):
     """Measures whatever weights the classifier holds at the time."""
-
-    classifier: Classifier
-    threat: ThreatModel
-    seed: int = 0
-    class_names: Sequence[str] = ()
-    emit: Listener = ignore
-    title: str = "attacking"
-    random_fgsm: bool = False
-    workers: Workers | None = None
-    probe_images: int = PROBE_IMAGES
-    by_queries: bool = False
 
     @property
     def opening(self) -> Opening:
         return opening_for(self.threat, self.by_queries)
 
     def trial(self, split: Split) -> Trial:
-        task = self.classifier, split, self.threat, self.seed
-        spread = Shards(self.workers, self.classifier, split) if self.workers else None
-        return Trial(*task, self.emit, self.title, spread, self.probe_images, self.by_queries)
+        return Trial(self, split)
 
     def measure(
         self,
@@ -74,75 +46,62 @@ class Evaluator:
         freeze: bool = False,
         probe: bool = True,
     ) -> Measured:
-        """Robustness under the opening and then `level`, which may stand for `single`.
+        """Measure robustness under `level`, and under the `single` attack that it may stand for.
 
-        Without `probe`, the self-checks of FGSM+PGD leave out their short searches.
+        `freeze` keeps the frozen set. Without `probe`, the self-checks make no short searches.
         """
-        trials, frozen = self.attacked(split, level, single, smaller_radii, freeze)
+        frozen = FrozenSet(split) if freeze else None
+        trials = self._attacked(split, level, smaller_radii, single, frozen)
         by_itself = run_single(trials[-1], level.name, single) if single else None
-        return self.checked(trials, level, probe)._replace(single=by_itself, frozen=frozen)
-
-    def attacked(
-        self,
-        split: Split,
-        level: Level,
-        single: Generator | None,
-        smaller_radii: Sequence[float],
-        freeze: bool = False,
-    ) -> tuple[list[Trial], FrozenSet | None]:
-        """A trial for each radius, from the smallest."""
-        smaller = self._at_radii(split, level, single, smaller_radii)
-        trial = self.trial(split)
-        if smaller:
-            trial.remove("smaller radii", smaller[-1].robust)
-        frozen = FrozenSet.from_standard_attacks(trial, self.random_fgsm) if freeze else None
-        if not freeze:
-            run_standard(trial, self.random_fgsm)
-        level.run(trial)
-        return [*smaller, trial], frozen
-
-    def checked(self, trials: Sequence[Trial], level: Level, probe: bool = True) -> Measured:
-        """The figures of what `attacked` gave, with their self-checks."""
-        *smaller, trial = trials
-        findings = self_check(trial, after_strong=bool(level.steps), probe=probe)
-        figures = trial.measurement(level.label, self.class_names).but(
-            checks=findings.checks,
-            reliable=findings.reliable,
-            curve=tuple(_point(one, level) for one in trials) if smaller else (),
-        )
-        return Measured(figures, None, list(trial.failures.values()), None, trial, smaller)
+        return _checked(trials, level, probe)._replace(single=by_itself, frozen=frozen)
 
     def curve(
         self, split: Split, radii: Sequence[float], level: Level | None = None
     ) -> tuple[CurvePoint, ...]:
         level = level or alone(self.opening)
-        return tuple(_point(trial, level) for trial in self._at_radii(split, level, None, radii))
+        return tuple(_point(trial, level) for trial in self._at_radii(split, level, radii))
+
+    def _attacked(
+        self,
+        split: Split,
+        level: Level,
+        smaller_radii: Sequence[float],
+        single: Generator | None = None,
+        frozen: FrozenSet | None = None,
+    ) -> list[Trial]:
+        """Return a trial for each smaller radius, and then one for the threat itself."""
+        smaller, trial = self._at_radii(split, level, smaller_radii, single), self.trial(split)
+        if smaller:
+            trial.remove("smaller radii", ~smaller[-1].robust)
+        run_standard(trial, frozen)
+        level.run(trial)
+        return [*smaller, trial]
 
     def _at_radii(
-        self, split: Split, level: Level, single: Generator | None, radii: Sequence[float]
+        self, split: Split, level: Level, radii: Sequence[float], single: Generator | None = None
     ) -> list[Trial]:
         """An image broken at one radius is broken at every larger one, so a curve never rises."""
-        trials, carried = [], np.ones(len(split), bool)
+        trials: list[Trial] = []
         for eps in sorted(radii):
             threat, title = self.threat.with_size(float(eps)), f"radius {eps:.3g}"
             trial = replace(self, threat=threat, title=title).trial(split)
-            trial.remove("smaller radii", carried)
+            if trials:
+                trial.remove("smaller radii", ~trials[-1].robust)
             if eps:
-                run_standard(trial, self.random_fgsm)
+                run_standard(trial)
                 level.run(trial)
             if eps and single:
                 trial.apply(level.name, single)
             trials.append(trial)
-            carried = trial.robust
         return trials
 
     def fol_of_attacks(self, split: Split) -> Array:
-        """The FOL of an attack's tests: what the paper's Fig. 5 shows shrinking."""
+        """Return the FOL of an attack's tests, which Fig. 5 of the paper shows shrinking."""
         self.emit(Stage(f"{self.title}: FOL", 12 * len(split), True))
-        seeds, rng = split.images(), stream(self.seed, "fol")
-        attack = usual_attack(self.threat)
-        found = attack.generate(self.classifier, seeds, split.labels, self.threat, rng)
-        return Suite.score(self.classifier, found, seeds, split.labels, self.threat).fol
+        task = split.images(), split.labels, self.threat
+        attack = generator_of(self.threat.usual_attack)
+        found = attack.generate(self.classifier, *task, stream(self.seed, "fol"))
+        return Suite.score(self.classifier, found, *task).fol
 
 
 def measure_until(
@@ -153,17 +112,28 @@ def measure_until(
     level: Level,
     smaller_radii: Sequence[float] = (),
 ) -> list[Measured]:
-    """Each model on the same sample of `split`, which grows through `sizes` until it is enough."""
+    """Measure each model on the same sample, which grows through `sizes` until it is enough."""
     so_far: list[list[Trial]] = []
     for start, stop in zip([0, *sizes], sizes, strict=False):
         portion = split.take(slice(start, stop))
-        found = [one.attacked(portion, level, None, smaller_radii)[0] for one in evaluators]
+        found = [one._attacked(portion, level, smaller_radii) for one in evaluators]
         for earlier, later in zip(so_far, found, strict=False):
             later[:] = [old.then(new, split) for old, new in zip(earlier, later, strict=True)]
         so_far = found
         if is_settled([trials[-1] for trials in so_far]):
             break
-    return [one.checked(trials, level) for one, trials in zip(evaluators, so_far, strict=True)]
+    return [_checked(trials, level) for trials in so_far]
+
+
+def _checked(trials: Sequence[Trial], level: Level, probe: bool = True) -> Measured:
+    *smaller, trial = trials
+    findings = self_check(trial, after_strong=bool(level.steps), probe=probe)
+    figures = trial.measurement(level.label).but(
+        checks=findings.checks,
+        reliable=findings.reliable,
+        curve=tuple(_point(one, level) for one in trials) if smaller else (),
+    )
+    return Measured(figures, list(trial.failures.values()), trial, smaller)
 
 
 def _point(trial: Trial, level: Level) -> CurvePoint:

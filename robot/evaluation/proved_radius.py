@@ -14,7 +14,7 @@ _PILOT_IMAGES, _PILOT_CLOSE_ENOUGH, _FIRST_STRIDE = 24, 1.25, 1.1
 
 
 def largest_radius(known: Proofs, share: float, clean: Array, seconds: float) -> ProvedRadius:
-    """`clean` tells which images the model gets right.
+    """Find that radius. `clean` marks the images that the model gets right.
 
     Intervals give a floor. A proof at one radius serves every smaller one but no larger, so the
     costly methods start where a pilot search on a few images ended, and not from that floor.
@@ -30,8 +30,9 @@ def largest_radius(known: Proofs, share: float, clean: Array, seconds: float) ->
             few = known.split.take(np.flatnonzero(clean)[:_PILOT_IMAGES])
             pilot = Proofs(known.prover, few, known.threat, known.emit)
             of_few = _fewest(needed / clean.sum(), _PILOT_IMAGES)
-            floor, ceiling = known.range_for(needed)
-            guess = _search(pilot, of_few, within=(floor, ceiling), ratio=_PILOT_CLOSE_ENOUGH)
+            guess = _search(
+                pilot, of_few, within=known.range_for(needed), ratio=_PILOT_CLOSE_ENOUGH
+            )
         _search(known, needed, guess=guess)
         is_finished = True
     best, _ = known.range_for(needed)
@@ -39,7 +40,7 @@ def largest_radius(known: Proofs, share: float, clean: Array, seconds: float) ->
 
 
 def _fewest(share: float, images: int) -> int:
-    """That make up this share."""
+    """Return the fewest of the images that make up this share."""
     return max(int(np.searchsorted(np.arange(images + 1) / images, share)), 1)
 
 
@@ -51,9 +52,8 @@ def _search(
     within: tuple[float, float] = (0, math.inf),
     ratio: float = _CLOSE_ENOUGH,
 ) -> float:
-    """Bisection of the radius' logarithm, after growing strides away from any `guess`."""
-    diameter = 1.0 if known.threat.norm == "linf" else math.sqrt(math.prod(known.split.shape))
-    low, high = known.range_for(needed)
+    """Take growing strides away from any `guess`, and then bisect the logarithm of the radius."""
+    (low, high), diameter = known.range_for(needed), known.threat.diameter(known.split.shape)
     low, high = max(low, within[0], _SMALLEST_RADIUS), min(high, within[1], diameter)
     stride = _FIRST_STRIDE
     while high > ratio * low:
@@ -61,6 +61,6 @@ def _search(
         eps = float(f"{guess if is_inside else math.sqrt(low * high):.3g}")  # As a user types it.
         holds = known.try_for(needed, eps, intervals_only)
         low, high = (eps, high) if holds else (low, eps)
-        guess, stride = (eps * stride if holds else eps / stride) if is_inside else None, stride**2
-        stride = min(stride, 4.0)
+        guess = (eps * stride if holds else eps / stride) if is_inside else None
+        stride = min(stride**2, 4.0)
     return low

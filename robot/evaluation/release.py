@@ -110,7 +110,7 @@ def check_release(
             f"--attack {attacker.attack} needs gradients, which a deployed file lacks. Pass its "
             "Keras model with --source, or use --attack square or rays."
         )
-    is_asked = single or attacker.attack == QUERIES.name or attacker.natural_changes
+    is_asked = single or attacker.attack == QUERIES.name or not attacker.threat.ball
     if is_blind and settings.has_gate and not is_asked:
         raise RobotError(
             "A deployed file without its source can only be sent queries, which miss many "
@@ -137,7 +137,7 @@ class Release:
             self.sides.append(Side(old.fed.loaded, old.classifier, beside.get("baseline_source")))
         seeing = [side.has_gradients for side in self.sides]
         is_asked = attacker.attack == QUERIES.name
-        self._by_queries = not attacker.natural_changes and (is_asked or not all(seeing))
+        self._by_queries = bool(subject.threat.ball) and (is_asked or not all(seeing))
         if self._by_queries and not is_asked and any(seeing):
             subject.briefing.warn(
                 "One of the two models has no gradients, so both get the same weaker test, by "
@@ -154,7 +154,7 @@ class Release:
                 task = subject.scored.sample(_COMPARED), subject.threat, attacker.seed
                 self._likeness[side.name] = likeness(side.classifier, side.source.classifier, *task)
         unlike = [name for name, found in self._likeness.items() if not found.is_close]
-        if not unlike or attacker.natural_changes or self._by_queries:
+        if not unlike or not subject.threat.ball or self._by_queries:
             return level
         subject.briefing.warn(
             f"{list_names(unlike)} answers somewhat unlike its source, so queries follow the "
@@ -201,11 +201,11 @@ class Release:
             return None
         evaluator = self._evaluator(model.source.classifier, "testing the source")
         measured = evaluator.measure(file.trial.split, level, single)
-        beside = paired(file, measured, model.source.name, self._subject.class_names)
+        beside = paired(file, measured, model.source.name)
         return self._likeness[model.name].beside(beside)
 
     def against_baseline(self, model: Measured, old: Measured) -> Baseline:
-        beside = paired(model, old, self.sides[1].name, self._subject.class_names)
+        beside = paired(model, old, self.sides[1].name)
         result = as_baseline(beside, self._tolerance)
         if not result.reliable:
             faults = " ".join(check.message for check in old.figures.checks if not check.passed)

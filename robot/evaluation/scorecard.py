@@ -1,25 +1,28 @@
-"""The metrics applied to a classifier, a group at a time."""
+"""The figures that stand beside robustness: metrics, and accuracy under corruptions."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from robot import metrics
+from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.data.dataset import Split
-from robot.evaluation.trial import chunks, correct
+from robot.evaluation.trial import correct, for_all
 from robot.metrics.arguments import mean, softmax
 from robot.metrics.clever_score import CleverNorm, CleverOptions
 from robot.models.adapter import Classifier
 from robot.results.events import Advanced, Listener, Stage
 from robot.results.metrics import GROUPS, Changes, Values
+from robot.results.release import Corruptions
+from robot.threats.corruptions import CORRUPTIONS, SEVERITIES, corrupted
 
 
 class Tests(NamedTuple):
     images: Array
     labels: Array
     seeds: Array | None
-    """Row for row."""
+    """The seed of each test."""
     seconds_each: float | None
 
 
@@ -33,8 +36,7 @@ class CleverSummary(NamedTuple):
 
 
 def probabilities(classifier: Classifier, split: Split) -> Array:
-    portions = chunks(split, np.arange(len(split)))
-    return softmax(np.concatenate([classifier.predict_logits(split.images(r)) for r in portions]))
+    return softmax(for_all(split, lambda images, _: classifier.predict_logits(images)))
 
 
 def of_tests(classifier: Classifier, tests: Tests) -> Values:
@@ -58,7 +60,7 @@ def of_tests(classifier: Classifier, tests: Tests) -> Values:
 
 
 def of_retraining(before: Array, after: Array, labels: Array) -> Changes:
-    """From the two models' `probabilities`."""
+    """Compare the `probabilities` of a model before and after retraining."""
     values = {name: getattr(metrics, name)(before, after, labels) for name in GROUPS["retraining"]}
     fixed, broken = (round(values[name] * len(labels)) for name in ("crr", "csr"))
     return Changes(samples=len(labels), fixed=fixed, broken=broken, **values)
@@ -73,7 +75,7 @@ def of_clever(
     seed: int,
     emit: Listener,
 ) -> CleverSummary:
-    """Over the first `count` images that the model gets right."""
+    """Summarise CLEVER over the first `count` images that the model gets right."""
     among = split.sample(20 * count)
     rows, found = np.flatnonzero(correct(classifier, among))[:count], []
     settings = {name: getattr(options, name) for name in CleverOptions.model_fields}
@@ -86,3 +88,19 @@ def of_clever(
     radius = options.radius(norm, int(np.prod(split.shape)))
     poor, capped = sum(int(one.poor_fit[0]) for one in found), int((scores >= radius).sum())
     return CleverSummary(mean(scores), len(rows), poor, capped, int(np.isnan(scores).sum()), radius)
+
+
+def under_corruptions(
+    classifier: Classifier, split: Split, seed: int, emit: Listener
+) -> Corruptions:
+    emit(Stage("corrupting images", len(CORRUPTIONS) * len(SEVERITIES) * len(split), True))
+    classifier.reseed(stream(seed, "layers"))
+
+    def accuracy(name: str, severity: int) -> float:
+        def predict(images: Array, _: Array) -> Array:
+            return classifier.predict(corrupted(images, name, severity, stream(seed, name)))
+
+        return float(np.mean(for_all(split, predict) == split.labels))
+
+    found = {name: tuple(accuracy(name, one) for one in SEVERITIES) for name in CORRUPTIONS}
+    return Corruptions(samples=len(split), accuracy=found, mean=float(np.mean([*found.values()])))

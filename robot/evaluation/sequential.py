@@ -15,9 +15,9 @@ from robot.base.intervals import interval, lower_bound
 from robot.base.records import Array
 
 _FEWEST_IMAGES = 200
-"""In the first half. Smaller portions would spend their time on half-empty batches."""
+"""The first half needs this many. Smaller portions would run half-empty batches."""
 _STRICTNESS = math.sqrt(2)
-"""Standard errors, over those of a 95% bound. It gives 99%, which pays for the repeated looks."""
+"""This factor turns a 95% bound into one of 99%, which pays for the repeated looks."""
 
 
 class Look(NamedTuple):
@@ -25,19 +25,19 @@ class Look(NamedTuple):
 
     images: int
     to_go_on: int
-    """With fewer, the test fails."""
+    """The test fails with fewer robust images than this."""
     to_pass: int
 
 
 class SequentialTest(NamedTuple):
     survivors: Array
-    """Which of all the images withstand FGSM and PGD."""
+    """A mask of all the images that withstand FGSM and PGD."""
     images: int
-    """In the sample, which is the first so many."""
+    """The size of the sample, which consists of the first images."""
     target: float
 
     def looks(self, early: bool = True) -> list[Look]:
-        """The first gives up unless its half has the share that the whole sample needs."""
+        """The first look gives up unless its half has the share that the whole sample needs."""
         needed, half = self._fewest_to_pass(self.images), self.images // 2
         last = Look(self.images, needed, needed)
         if not early or half < _FEWEST_IMAGES:
@@ -46,15 +46,12 @@ class SequentialTest(NamedTuple):
         return [Look(half, to_go_on, self._fewest_to_pass(half)), last]
 
     def estimate(self, robust: int, images: int) -> float:
-        """Of robustness, if `robust` of the first `images` withstand every attack."""
-        return (
-            int(self.survivors.sum())
-            * robust
-            / (len(self.survivors) * (self._attacked(images) or 1))
-        )
+        """Estimate robustness, if `robust` of the first `images` withstand every attack."""
+        attacked = self._attacked(images) or 1
+        return int(self.survivors.sum()) * robust / (len(self.survivors) * attacked)
 
     def bound(self, robust: int, images: int) -> float:
-        """The lower bound that must reach the target.
+        """Return the lower bound that must reach the target.
 
         Over all images it is Wilson's at 95%. Over a sample, each share has a stricter Wilson
         bound, and their relative margins add in squares.
@@ -65,7 +62,7 @@ class SequentialTest(NamedTuple):
         return self._end(robust, images, partial(lower_bound, strictness=_STRICTNESS), -1)
 
     def interval(self, robust: int, images: int) -> tuple[float, float]:
-        """The two-sided 95% interval of the `estimate`."""
+        """Return the two-sided 95% interval of the `estimate`."""
         share, total = float(self.survivors.mean()), len(self.survivors)
         if images == total:
             return interval(robust / images, images)
@@ -86,6 +83,6 @@ class SequentialTest(NamedTuple):
         return int(self.survivors[:images].sum())
 
     def _fewest_to_pass(self, images: int) -> int:
-        """One more than were attacked, if no count is enough."""
+        """If no count is enough, the result is one more than were attacked."""
         counts = range(self._attacked(images) + 1)
         return bisect_left(counts, self.target, key=lambda robust: self.bound(robust, images))

@@ -1,7 +1,6 @@
 """Two models' trials of the same images, compared image by image."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,30 +9,22 @@ from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.data.dataset import Split
 from robot.evaluation.measure import Measured
-from robot.evaluation.trial import chunks
-from robot.methods.registry import usual_attack
+from robot.evaluation.trial import for_all
+from robot.methods.registry import generator_of
 from robot.metrics.arguments import softmax
 from robot.models.adapter import Classifier
 from robot.models.deployed import LEAST_AGREEMENT
-from robot.results.release import (
-    Baseline,
-    ChangedImage,
-    ClassDifference,
-    Conversion,
-    Difference,
-    Fate,
-    Paired,
-)
-from robot.threats.protocol import ThreatModel
+from robot.results import release
+from robot.threats.threat import Threat
 
-_FATES: tuple[Fate, ...] = ("wrong", "broken", "robust")
+_FATES: tuple[release.Fate, ...] = ("wrong", "broken", "robust")
 _ATTACKED_FOR_AGREEMENT = 200
 
 
-def difference(model: Array, other: Array) -> Difference:
-    """From whether each of the two holds on each image."""
+def difference(model: Array, other: Array) -> release.Difference:
+    """Compare two masks, which say on which images each model holds."""
     gained, lost = int((model & ~other).sum()), int((other & ~model).sum())
-    return Difference(
+    return release.Difference(
         model=float(model.mean()),
         other=float(other.mean()),
         difference=(gained - lost) / len(model),
@@ -43,10 +34,11 @@ def difference(model: Array, other: Array) -> Difference:
     )
 
 
-def paired(model: Measured, other: Measured, name: str, class_names: Sequence[str]) -> Paired:
+def paired(model: Measured, other: Measured, name: str) -> release.Paired:
     ours, theirs, split = model.trial, other.trial, model.trial.split
+    class_names = ours.conditions.class_names
 
-    def of(rows: Array | slice) -> dict[str, Difference]:
+    def of(rows: Array | slice) -> dict[str, release.Difference]:
         return {
             "clean_accuracy": difference(ours.clean[rows], theirs.clean[rows]),
             "robustness": difference(ours.robust[rows], theirs.robust[rows]),
@@ -55,17 +47,17 @@ def paired(model: Measured, other: Measured, name: str, class_names: Sequence[st
     members = {name: split.labels == label for label, name in enumerate(class_names)}
     new, old = (trial.clean.astype(int) + trial.robust for trial in (ours, theirs))
     changed = [row for row in np.lexsort((new, new - old)) if new[row] != old[row]]
-    return Paired(
+    return release.Paired(
         name=name,
         samples=len(split),
         **of(slice(None)),
         classes=tuple(
-            ClassDifference(name=name, samples=int(rows.sum()), **of(rows))
+            release.ClassDifference(name=name, samples=int(rows.sum()), **of(rows))
             for name, rows in members.items()
             if rows.any()
         ),
         changed=tuple(
-            ChangedImage(
+            release.ChangedImage(
                 place=split.place(row),
                 label=class_names[split.labels[row]],
                 model=_FATES[new[row]],
@@ -77,8 +69,8 @@ def paired(model: Measured, other: Measured, name: str, class_names: Sequence[st
     )
 
 
-def as_baseline(figures: Paired, tolerance: float) -> Baseline:
-    """Each class has two tests. Together, all of them err one time in forty at most."""
+def as_baseline(figures: release.Paired, tolerance: float) -> release.Baseline:
+    """Name the lost classes. Each has two tests, and all together err one time in forty at most."""
     error = 0.025 / (2 * len(figures.classes))
     lost = tuple(
         one.name
@@ -88,11 +80,11 @@ def as_baseline(figures: Paired, tolerance: float) -> Baseline:
             for change in (one.clean_accuracy, one.robustness)
         )
     )
-    return Baseline(**dict(figures), tolerance=tolerance, lost_classes=lost)
+    return release.Baseline(**dict(figures), tolerance=tolerance, lost_classes=lost)
 
 
 class Likeness(NamedTuple):
-    """Of a deployed file and its source."""
+    """How closely a deployed file follows its source."""
 
     agreement: float
     agreement_under_attack: float
@@ -105,26 +97,27 @@ class Likeness(NamedTuple):
 
     @property
     def is_related(self) -> bool:
-        """Agreement alone does not show it: no test made against a sturdier model fools either."""
+        """Agreement alone would not do, since the tests of a sturdier source fool neither."""
         agreement = min(self.agreement, self.agreement_under_attack)
         return agreement >= LEAST_AGREEMENT and self.score_gap <= 0.15
 
-    def beside(self, figures: Paired) -> Conversion:
-        return Conversion(**dict(figures), **self._asdict())
+    def beside(self, figures: release.Paired) -> release.Conversion:
+        return release.Conversion(**dict(figures), **self._asdict())
 
 
 def likeness(
-    file: Classifier, source: Classifier, split: Split, threat: ThreatModel, seed: int
+    file: Classifier, source: Classifier, split: Split, threat: Threat, seed: int
 ) -> Likeness:
-    """On clean images, and on tests that were made against the source."""
-    portions = (split.images(rows) for rows in chunks(split, np.arange(len(split))))
-    is_same = [file.predict(images) == source.predict(images) for images in portions]
-    few, is_alike, gaps = split.sample(_ATTACKED_FOR_AGREEMENT), [], []
-    for rows in chunks(few, np.arange(len(few))):
-        seeds, labels, rng = few.images(rows), few.labels[rows], stream(seed, "agreement")
-        proposed = usual_attack(threat).generate(source, seeds, labels, threat, rng).images
-        tests, _ = source.judge(proposed, seeds, threat)
+    """Compare the two on clean images, and on tests that were made against the source."""
+
+    def under_attack(seeds: Array, labels: Array) -> Any:
+        attack = generator_of(threat.usual_attack)
+        proposed = attack.generate(source, seeds, labels, threat, stream(seed, "agreement"))
+        tests, _ = source.judge(proposed.images, seeds, threat)
         ours, theirs = (softmax(one.predict_logits(tests)) for one in (file, source))
-        is_alike.append((ours.argmax(axis=1) == labels) == (theirs.argmax(axis=1) == labels))
-        gaps.append(np.nan_to_num(np.abs(ours - theirs).sum(axis=1) / 2, nan=1))
-    return Likeness(*(float(np.concatenate(one).mean()) for one in (is_same, is_alike, gaps)))
+        is_alike = (ours.argmax(axis=1) == labels) == (theirs.argmax(axis=1) == labels)
+        return np.c_[is_alike, np.nan_to_num(np.abs(ours - theirs).sum(axis=1) / 2, nan=1)]
+
+    is_same = for_all(split, lambda images, _: file.predict(images) == source.predict(images))
+    is_alike, gaps = for_all(split.sample(_ATTACKED_FOR_AGREEMENT), under_attack).T
+    return Likeness(float(is_same.mean()), float(is_alike.mean(dtype=float)), float(gaps.mean()))

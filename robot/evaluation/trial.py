@@ -1,11 +1,13 @@
-"""`Trial`: attacks in sequence on one set of images, and the figures that result."""
+"""A `Trial` runs attacks in sequence on one set of images, and records what each of them broke."""
 
 import copy
-import operator
+import functools
+import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple, dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,24 +22,30 @@ from robot.methods.suite import Candidates, Generator
 from robot.models.adapter import Classifier
 from robot.results import AttackStep, ClassResult, Measurement
 from robot.results.events import Listener, Passes, Stage, ignore
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Threat
+from robot.workers import Workers
 
 _VALUES_PER_CHUNK = 8_000_000
 _GALLERY_SIZE = 12
+_SHARDS, _SMALLEST_SHARD, _LARGEST_SHARD = 16, 64, 256
+"""A shard's size does not depend on the number of workers, so no figure does either."""
 PROBE_IMAGES = 64
-"""The survivors on which the self-checks make their short searches."""
 
 
 def chunks(split: Split, rows: Array) -> Iterator[Array]:
-    """Rows in portions that bound the attacks' working memory."""
-    size = max(_VALUES_PER_CHUNK // int(np.prod(split.shape)), 1)
+    """Yield the rows in portions that bound the working memory of an attack."""
+    size = max(_VALUES_PER_CHUNK // math.prod(split.shape), 1)
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def correct(classifier: Classifier, split: Split) -> Array:
+def for_all(split: Split, function: Callable[[Array, Array], Any]) -> Array:
+    """Call `function(images, labels)` on each chunk of the split, and join the results."""
     portions = chunks(split, np.arange(len(split)))
-    predicted = np.concatenate([classifier.predict(split.images(rows)) for rows in portions])
-    return np.asarray(predicted == split.labels)
+    return np.concatenate([function(split.images(rows), split.labels[rows]) for rows in portions])
+
+
+def correct(classifier: Classifier, split: Split) -> Array:
+    return for_all(split, lambda images, labels: classifier.predict(images) == labels)
 
 
 class Failure(NamedTuple):
@@ -47,152 +55,73 @@ class Failure(NamedTuple):
     prediction: int
 
 
-class ShardResult(NamedTuple):
-    size: int
-    broken: Array
-    """Rows of the whole split, as are the keys of the few `failures`."""
-    failures: dict[int, Failure]
-    passes: int
+class FrozenSet:
+    """The paper's validation set, which holds the tests that broke the original model."""
+
+    def __init__(self, seeds: Split) -> None:
+        self._seeds, self._tests, self.rows = seeds, Pile(), list[int]()
+
+    def add(self, tests: Array, rows: Array) -> None:
+        self._tests.add(tests)
+        self.rows += rows.tolist()
+
+    @functools.cached_property
+    def _split(self) -> Split:
+        seeds = self._seeds
+        return Split(self._tests.whole(), seeds.labels[self.rows], seeds.keys[self.rows])
+
+    def accuracy(self, classifier: Classifier) -> float | None:
+        return float(correct(classifier, self._split).mean()) if self.rows else None
 
 
-Spread: TypeAlias = Callable[["Trial", str, Generator, Array, int], Iterator[ShardResult]]
-"""Attacks some rows elsewhere, a shard at a time."""
+@dataclass(frozen=True)
+class Conditions:
+    """The model that is attacked, the threat, and how the attacks are run."""
 
-
-@dataclass
-class Tally:
-    attacked: int = 0
-    removed: int = 0
-    seconds: float = 0.0
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*map(operator.add, astuple(self), astuple(other)))
-
-
-@dataclass
-class Trial:
     classifier: Classifier
-    split: Split
-    threat: ThreatModel
+    threat: Threat
     seed: int = 0
+    class_names: Sequence[str] = ()
     emit: Listener = ignore
     title: str = "attacking"
-    spread: Spread | None = None
+    random_fgsm: bool = False
+    """Whether FGSM starts from a random point."""
+    workers: Workers | None = None
     probe_images: int = PROBE_IMAGES
+    """The number of survivors on which the self-checks make their short searches."""
     by_queries: bool = False
     """Whether the attacks must do without gradients."""
-    tallies: dict[str, Tally] = field(default_factory=dict)
-    alone: dict[str, Array] = field(default_factory=dict)
-    """For attacks that ran on every correct image: which images survived that one."""
-    failures: dict[int, Failure] = field(default_factory=dict)
-    """A few, for the gallery."""
-    collected: tuple[Pile, Pile] | None = None
-    """While this is set, it gathers every successful test and its row."""
 
-    def __post_init__(self) -> None:
-        self.classifier.reseed(stream(self.seed, "layers"))
-        self.emit(Stage(f"{self.title}: clean images", len(self.split), True))
-        self.clean = correct(self.classifier, self.split)
-        self.robust = self.clean.copy()
-        self.opened = self.robust
-        """The images that the opening has left."""
 
-    def part(self, rows: slice, title: str, emit: Listener | None = None) -> "Trial":
-        """A trial of some of the images, which goes on from what the attacks have found so far."""
-        fresh: dict[str, Any] = {"tallies": {}, "failures": {}, "spread": None}
-        fresh["emit"] = emit or self.emit
-        alone = {name: survived[rows] for name, survived in self.alone.items()}
-        part = replace(self, split=self.split.take(rows), title=title, alone=alone, **fresh)
-        part.robust, part.opened = self.robust[rows], self.opened[rows]
-        return part
+class Trial:
+    def __init__(self, conditions: Conditions, split: Split) -> None:
+        self.classifier, self.threat = conditions.classifier, conditions.threat
+        self._begin(conditions, split)
+        self.announce("clean images", len(split))
+        self.clean = correct(self.classifier, split)
+        self.broken_by = np.where(self.clean, "", "clean").astype(object)
+        """The name of the attack that first broke each image. It is empty for a robust one."""
+        self.opened = self.clean
+        """The images that withstood the opening."""
+        self.alone: dict[str, Array] = {}
+        """The images that withstood FGSM by itself, and those that withstood PGD by itself."""
+        self._averaged: dict[int, Classifier] = {}
 
-    def then(self, later: "Trial", split: Split) -> "Trial":
-        """This trial and one of the images that follow, as one trial of the first of `split`."""
-        whole, done = copy.copy(self), len(self.split)
-        whole.split, whole.spread = split.sample(done + len(later.split)), None
-        for mask in ("clean", "robust", "opened"):
-            setattr(whole, mask, np.r_[getattr(self, mask), getattr(later, mask)])
-        whole.alone = {name: np.r_[held, later.alone[name]] for name, held in self.alone.items()}
-        moved = {done + row: failure for row, failure in later.failures.items()}
-        whole.failures = dict([*(self.failures | moved).items()][:_GALLERY_SIZE])
-        whole.tallies = {
-            name: self.tally_of(name) + later.tally_of(name)
-            for name in self.tallies | later.tallies
-        }
-        return whole
+    def _begin(self, conditions: Conditions, split: Split) -> None:
+        self.conditions, self.split = conditions, split
+        self.seconds: dict[str, float] = {}
+        """The time that each attack took, in the order in which they ran."""
+        self.failures: dict[int, Failure] = {}
+        """A few failures for the gallery, by the key of their image."""
+        self.frozen: FrozenSet | None = None
+        """While this is set, it is given every test that succeeds."""
+        self.give_up_below = 0
+        """Once fewer images than this are robust, further attacks are skipped."""
+        self.classifier.reseed(stream(conditions.seed, "layers"))
 
-    def tally_of(self, name: str) -> Tally:
-        """An attack that was not needed has left every robust image."""
-        return self.tallies.get(name) or Tally(attacked=int(self.robust.sum()))
-
-    def survivors(
-        self,
-        name: str,
-        attack: Generator,
-        among: Array,
-        passes: int | None = None,
-        through: Classifier | None = None,
-    ) -> Array:
-        """Which images of the mask `among` withstand the attack, at `passes` or fewer each."""
-        survived, rows = among.copy(), np.flatnonzero(among)
-        if len(rows):
-            total = (passes + 1) * len(rows) if passes else None
-            self.emit(Stage(f"{self.title}: {name} on {amount(len(rows), 'image')}", total, True))
-        if self.spread and len(rows):
-            draws = through.draws if through else 1
-            for shard in self.spread(self, name, attack, rows, draws):
-                survived[shard.broken] = False
-                self.failures = dict([*(self.failures | shard.failures).items()][:_GALLERY_SIZE])
-                self.classifier.runner.passes += shard.passes
-                self.emit(Passes(shard.size * ((passes or 0) + 1)))
-            return survived
-        for chunk in chunks(self.split, rows):
-            seeds, labels = self.split.images(chunk), self.split.labels[chunk]
-            rng = stream(self.seed, name)
-            proposed = propose(attack, through or self.classifier, seeds, labels, self.threat, rng)
-            survived[self.broken_by(proposed, chunk)] = False
-        return survived
-
-    def broken_by(self, proposed: Candidates, rows: Array) -> Array:
-        """The rows that these proposals break, once they are projected into the threat."""
-        if not len(proposed.images):
-            return rows[:0]
-        origins = rows[proposed.seed_indices]
-        seeds, labels = self.split.images(origins), self.split.labels[origins]
-        tests, predicted = self.classifier.judge(proposed.images, seeds, self.threat)
-        wrong = np.flatnonzero(predicted != labels)
-        if self.collected is not None:
-            self.collected[0].add(tests[wrong])
-            self.collected[1].add(origins[wrong])
-        for at in wrong[: _GALLERY_SIZE - len(self.failures)]:
-            failure = Failure(seeds[at].copy(), tests[at].copy(), labels[at], predicted[at])
-            self.failures.setdefault(int(origins[at]), failure)
-        return np.asarray(origins[wrong])
-
-    def apply(
-        self,
-        name: str,
-        attack: Generator,
-        passes: int | None = None,
-        *,
-        alone: bool = False,
-        only: Array | None = None,
-        through: Classifier | None = None,
-    ) -> None:
-        """Attack the robust images, `only` some, or all correct ones for a figure `alone`."""
-        began, among = time.perf_counter(), self.clean if alone else self.robust
-        spared = among & ~only if only is not None else np.zeros_like(among)
-        survived = spared | self.survivors(name, attack, among & ~spared, passes, through)
-        if alone:
-            self.alone[name] = survived
-        self.remove(name, survived, time.perf_counter() - began)
-
-    def remove(self, name: str, survived: Array, seconds: float = 0.0) -> None:
-        tally = self.tallies.setdefault(name, Tally())
-        tally.attacked += int(self.robust.sum())
-        tally.removed += int((self.robust & ~survived).sum())
-        tally.seconds += seconds
-        self.robust = self.robust & survived
+    @property
+    def robust(self) -> Array:
+        return np.asarray(self.broken_by == "")
 
     @property
     def robustness(self) -> float:
@@ -200,10 +129,127 @@ class Trial:
 
     @property
     def standard_robustness(self) -> float:
-        """Under the opening alone. FGSM and PGD each attack every correct image."""
-        return float(np.all(list(self.alone.values()) or [self.opened], axis=0).mean())
+        return float(self.opened.mean())
 
-    def measurement(self, attack: str, class_names: Sequence[str] = ()) -> Measurement:
+    def announce(self, work: str, passes: int | None) -> None:
+        self.conditions.emit(Stage(f"{self.conditions.title}: {work}", passes, True))
+
+    def part(self, rows: slice | Array, **changes: Any) -> "Trial":
+        """Return a trial that goes on with some of the images, under conditions with `changes`."""
+        part = copy.copy(self)
+        part._begin(replace(self.conditions, workers=None, **changes), self.split.take(rows))
+        part.clean, part.opened = self.clean[rows], self.opened[rows]
+        part.broken_by = np.where(self.robust[rows], "", "earlier").astype(object)
+        part.alone = {name: survived[rows] for name, survived in self.alone.items()}
+        return part
+
+    def then(self, later: "Trial", split: Split) -> "Trial":
+        """Join this trial of the first images of `split` with a trial of those that follow."""
+        whole, count = copy.copy(self), len(self.split) + len(later.split)
+        whole.conditions, whole.split = replace(self.conditions, workers=None), split.sample(count)
+        for column in ("clean", "opened", "broken_by"):
+            setattr(whole, column, np.r_[getattr(self, column), getattr(later, column)])
+        whole.alone = {name: np.r_[held, later.alone[name]] for name, held in self.alone.items()}
+        whole.seconds = {
+            name: self.seconds.get(name, 0) + later.seconds.get(name, 0)
+            for name in self.seconds | later.seconds
+        }
+        whole._keep(later.failures)
+        return whole
+
+    def apply(
+        self,
+        name: str,
+        attack: Generator,
+        passes: int | None = None,
+        among: Array | None = None,
+        through: Classifier | None = None,
+    ) -> Array:
+        """Like `attack`, but count the broken images. By default it takes every robust one."""
+        if self.robust.sum() < self.give_up_below:
+            return np.zeros(len(self.split), bool)
+        began = time.perf_counter()
+        broken = self.attack(name, attack, self.robust if among is None else among, passes, through)
+        self.remove(name, broken, time.perf_counter() - began)
+        return broken
+
+    def remove(self, name: str, broken: Array, seconds: float = 0.0) -> None:
+        self.broken_by = np.where(self.robust & broken, name, self.broken_by)
+        self.seconds[name] = self.seconds.get(name, 0) + seconds
+
+    def attack(
+        self,
+        name: str,
+        attack: Generator,
+        among: Array,
+        passes: int | None = None,
+        through: Classifier | None = None,
+    ) -> Array:
+        """Return a mask of the images in the mask `among` that the attack breaks.
+
+        `passes` is its most for one image, for the progress bar. It may search `through` another
+        view of the model than the one that judges its proposals.
+        """
+        broken, rows = np.zeros(len(self.split), bool), np.flatnonzero(among)
+        if not len(rows):
+            return broken
+        total = (passes + 1) * len(rows) if passes else None
+        self.announce(f"{name} on {amount(len(rows), 'image')}", total)
+        searched = through or self.classifier
+        if workers := self.conditions.workers:
+            size = min(max(len(rows) // _SHARDS, _SMALLEST_SHARD), _LARGEST_SHARD)
+            shards = np.array_split(rows, math.ceil(len(rows) / size))
+            tasks = ((name, attack, searched.draws, shard) for shard in shards)
+            for shard, (fallen, failures, spent) in zip(
+                shards, workers.in_order(self._shared, tasks), strict=True
+            ):
+                broken[shard] = fallen
+                self._keep(failures)
+                self.classifier.runner.passes += spent
+                self.conditions.emit(Passes(len(shard) * ((passes or 0) + 1)))
+            return broken
+        for chunk in chunks(self.split, rows):
+            seeds, labels = self.split.images(chunk), self.split.labels[chunk]
+            rng = stream(self.conditions.seed, name)
+            proposed = propose(attack, searched, seeds, labels, self.threat, rng)
+            broken[self.judge(proposed, chunk)[0]] = True
+        return broken
+
+    @functools.cached_property
+    def _shared(self) -> Any:
+        assert self.conditions.workers
+        return self.conditions.workers.share(self.part(slice(None), emit=ignore)._attack_shard)
+
+    def _attack_shard(
+        self, name: str, attack: Generator, draws: int, rows: Array
+    ) -> tuple[Array, dict[int, Failure], int]:
+        """In a worker, return the mask of broken rows, some failures, and the passes spent."""
+        part, earlier, through = self.part(rows), self.classifier.passes, None
+        if draws > 1:
+            through = self._averaged.setdefault(draws, self.classifier.averaged(draws))
+        broken = part.attack(name, attack, np.ones(len(rows), bool), through=through)
+        return broken, part.failures, self.classifier.passes - earlier
+
+    def judge(self, proposed: Candidates, rows: Array) -> tuple[Array, Array]:
+        """Project and classify the proposals for these rows. Return the failing rows and tests."""
+        if not len(proposed.images):
+            return rows[:0], self.split.images(slice(0))
+        origins = rows[proposed.seed_indices]
+        seeds, labels = self.split.images(origins), self.split.labels[origins]
+        tests, predicted = self.classifier.judge(proposed.images, seeds, self.threat)
+        wrong = np.flatnonzero(predicted != labels)
+        for at in wrong[: _GALLERY_SIZE - len(self.failures)]:
+            failure = Failure(seeds[at].copy(), tests[at].copy(), labels[at], predicted[at])
+            self._keep({int(self.split.keys[origins[at]]): failure})
+        if self.frozen is not None:
+            self.frozen.add(tests[wrong], origins[wrong])
+        return origins[wrong], tests[wrong]
+
+    def _keep(self, failures: dict[int, Failure]) -> None:
+        new = [item for item in failures.items() if item[0] not in self.failures]
+        self.failures = self.failures | dict(new[: _GALLERY_SIZE - len(self.failures)])
+
+    def measurement(self, attack: str) -> Measurement:
         count, clean = len(self.split), float(self.clean.mean())
         alone = {name: float(survived.mean()) for name, survived in self.alone.items()}
         return Measurement(
@@ -216,36 +262,35 @@ class Trial:
             standard_robustness=self.standard_robustness,
             fgsm_accuracy=alone.get("fgsm"),
             pgd_accuracy=alone.get("pgd"),
-            steps=self.steps(),
-            classes=tuple(self._by_class(class_names)),
+            steps=tuple(self.steps()),
+            classes=tuple(self.classes()),
         )
 
-    def _by_class(self, names: Sequence[str]) -> Iterator[ClassResult]:
-        for index, name in enumerate(names):
-            members = self.split.labels == index
+    def classes(self) -> Iterator[ClassResult]:
+        robust = self.robust
+        for label, name in enumerate(self.conditions.class_names):
+            members = self.split.labels == label
             if count := int(members.sum()):
-                robust = float(self.robust[members].mean())
+                share = float(robust[members].mean())
                 yield ClassResult(
                     name=name,
                     samples=count,
                     clean_accuracy=float(self.clean[members].mean()),
-                    robustness=robust,
-                    interval=interval(robust, count),
+                    robustness=share,
+                    interval=interval(share, count),
                 )
 
-    def steps(self) -> tuple[AttackStep, ...]:
-        """What each attack removed."""
-        count, steps = len(self.split), []
-        for name, tally in self.tallies.items():
-            left = (tally.attacked - tally.removed) / count
-            steps.append(
-                AttackStep(
-                    attack=name,
-                    attacked=tally.attacked,
-                    removed=tally.removed,
-                    robustness=left,
-                    interval=interval(left, count),
-                    seconds=round(tally.seconds, 2),
-                )
+    def steps(self) -> Iterator[AttackStep]:
+        """Yield what each attack removed."""
+        count, removed = len(self.split), Counter(self.broken_by)
+        left = removed[""] + sum(removed[name] for name in self.seconds)
+        for name, seconds in self.seconds.items():
+            attacked, left = left, left - removed[name]
+            yield AttackStep(
+                attack=name,
+                attacked=attacked,
+                removed=removed[name],
+                robustness=left / count,
+                interval=interval(left / count, count),
+                seconds=round(seconds, 2),
             )
-        return tuple(steps)

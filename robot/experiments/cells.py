@@ -129,7 +129,7 @@ class CellRunner:
     ) -> None:
         """`done` is the share of the budget that has been spent."""
         recipe, rng = self.plan.recipe, stream(cell.seed, "cycle", number)
-        threat = recipe.threat.scaled(recipe.radius_factor * ramp(done, self.plan.grid.ramp_share))
+        share = ramp(done, self.plan.grid.ramp_share)
         rate = self.rate * (annealed(done) if recipe.anneal_rounds else 1)
 
         def count_broken(rows: Array, suite: Suite) -> None:
@@ -139,7 +139,7 @@ class CellRunner:
                     failing = self.subject.classifier.predict(suite.tests) != suite.labels
             tests.broken.update(rows[suite.seed_indices[failing]].tolist())
 
-        ran = cycle.run(threat, cell.keep, recipe.clean_ratio, rate, rng, count_broken)
+        ran = cycle.run(share, cell.keep, recipe.clean_ratio, rate, rng, count_broken)
         _check_share(ran.kept, ran.suite, cell)
         check_losses(ran.losses)
         tests.add(ran.suite, ran.kept, ran.outside)

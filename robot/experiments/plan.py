@@ -40,12 +40,12 @@ class Plan:
         if is_fresh and not grid.seconds and not grid.passes:
             grid = grid.but(passes=(_DEFAULT_PASSES,))
         if grid.generators or grid.selectors or not (is_fresh or grid.methods):
-            usual = (generator,) if recipe.natural_changes else _USUAL_GENERATORS
+            usual = _USUAL_GENERATORS if recipe.threat.ball else (generator,)
             grid = grid.but(
                 generators=grid.generators or usual, selectors=grid.selectors or _USUAL_SELECTORS
             )
         elif not grid.methods:
-            methods = _METHODS_FOR_A_THREAT if recipe.natural_changes else _DEFAULT_METHODS
+            methods = _DEFAULT_METHODS if recipe.threat.ball else _METHODS_FOR_A_THREAT
             grid = grid.but(methods=methods)
         return cls(grid, recipe, _PLAIN_PGD[0] in named)
 
@@ -60,7 +60,7 @@ class Plan:
             return [*named, *itertools.product(grid.generators or (), grid.selectors or ())]
         crossed = itertools.product(grid.generators or (), [*(grid.selectors or ()), "random"])
         chance = [(generator, "random") for generator, selector in named if selector != "all"]
-        if self.recipe.natural_changes:
+        if not self.recipe.threat.ball:
             return [*named, *crossed, *chance[:1], _RANDOM_CHANGES]
         has_plain = named and self.has_plain_pgd and self.recipe.corpus.follows_feedback
         return [*named, *crossed, *chance[:1], *([_PGD, _PLAIN_PGD] if has_plain else [_PGD])]

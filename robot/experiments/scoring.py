@@ -7,10 +7,9 @@ import numpy as np
 from robot.base.randomness import stream
 from robot.data.dataset import Split
 from robot.evaluation.checks import FAR_TOO_HIGH, self_check
-from robot.evaluation.frozen import FrozenSet
 from robot.evaluation.levels import CASCADE, STANDARD, Level
 from robot.evaluation.measure import Evaluator, Measured
-from robot.evaluation.trial import correct
+from robot.evaluation.trial import FrozenSet, correct
 from robot.evaluation.validation import Validator
 from robot.experiments.plan import Plan
 from robot.methods.attacks.gradient import FGSM, PGD
@@ -75,7 +74,7 @@ class CellScorer:
     def _strongest(self, measured: Measured) -> Verdicts:
         recipe, trial, reliable = self._plan.recipe, measured.trial, measured.figures.reliable
         if (level := strongest_level(self._plan)) is not recipe.level:
-            trial = trial.part(slice(self._plan.grid.cascade_samples), trial.title)
+            trial = trial.part(slice(self._plan.grid.cascade_samples))
             level.run(trial)
             reliable = self_check(trial, after_strong=True).reliable
         return Verdicts(
@@ -106,7 +105,7 @@ class CellScorer:
     def _fol_percentiles(self) -> dict[str, tuple[float, ...]]:
         evaluator, few, found = self._evaluator, self._scored.sample(_FOL_SAMPLES), {}
         attacks = ("fgsm", FGSM(random_start=evaluator.random_fgsm)), ("pgd", PGD())
-        for name, attack in () if self._plan.recipe.natural_changes else attacks:
+        for name, attack in attacks if evaluator.threat.ball else ():
             suite = make_suite(
                 attack, evaluator.classifier, few.images(), few.labels, evaluator.threat,
                 stream(evaluator.seed, "fol"), self._plan.recipe.fol_form,

@@ -22,7 +22,7 @@ from robot.evaluation.trial import correct
 from robot.hardening.budget import Budget, Meter
 from robot.hardening.corpus import Corpus
 from robot.hardening.recipe import Recipe
-from robot.methods.registry import usual_attack
+from robot.methods.registry import generator_of
 from robot.methods.selectors import chosen_rows
 from robot.methods.subject import Subject, bound
 from robot.methods.suite import Candidates, Suite
@@ -150,9 +150,10 @@ class TestingRunner:
         )
         for lot, share in enumerate(_POOL_RADII):
             if share and (rows := lots == lot).any():
-                task = seeds[rows], labels[rows], threat.scaled(share)
-                tests[rows] = usual_attack(threat).generate(classifier, *task, rng).images
-                if self.recipe.natural_changes:  # A member is relative to the size of its threat.
+                task = seeds[rows], labels[rows], threat.with_size(threat.eps * share)
+                attack = generator_of(threat.usual_attack)
+                tests[rows] = attack.generate(classifier, *task, rng).images
+                if threat.proposes_members:  # A member is relative to the size of its threat.
                     tests[rows] *= share
         found = Candidates.one_per_seed(tests)
         return Suite.score(classifier, found, seeds, labels, threat, self.recipe.fol_form)

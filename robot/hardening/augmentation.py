@@ -7,13 +7,12 @@ from pydantic import Field, NonNegativeFloat
 
 from robot.base.records import Array, Record, Rng
 from robot.data.dataset import Split
-from robot.evaluation.trial import chunks
+from robot.evaluation.trial import for_all
 from robot.models.adapter import Classifier
 
 _USUAL_SHIFT = 1 / 16
 _LOSS_TO_A_FLIP, _LOSS_TO_A_SHIFT = 0.02, 0.1
-"""The accuracy that each may cost. A network that never saw a shift loses some points to
-one, though no label changes."""
+"""Each may cost this much accuracy. A network that never saw a shift loses some points to one."""
 _TOLERATED_CLASS_LOSS = 1 / 3
 _STANDARD_ERRORS = 2
 
@@ -24,7 +23,7 @@ class Changes(Record):
     shift: float | None = Field(0.0, ge=0, le=0.5)
     """The largest shift, as a share of the height and width. Edge pixels fill the gap."""
     flip: bool | None = False
-    """Mirror half of the images left to right."""
+    """Whether half of the images are mirrored left to right."""
 
     def apply(self, images: Array, rng: Rng, share: float = 1.0) -> Array:
         """Only the first `share` of the images is shifted."""
@@ -42,22 +41,23 @@ class Augmentation(Changes):
     """The changes to the seeds of hardening. `None` leaves one to a trial."""
 
     phase_in: NonNegativeFloat = 0.0
-    """The epochs over which the share of shifted images rises to all of them. Until the images
-    repeat, there is nothing to overfit, and a shift only makes the task harder."""
+    """The share of shifted images rises to 1 over this many epochs. Until the images repeat,
+    there is nothing to overfit, and a shift only makes the task harder."""
 
     def share_after(self, epochs: float) -> float:
         return min(epochs / self.phase_in, 1.0) if self.phase_in else 1.0
 
     def settled(self, model: Classifier, held_out: Split) -> Self:
-        """With each open choice made: a change is used if the model keeps its accuracy under it."""
+        """Make each open choice. A change is used if the model keeps its accuracy under it."""
         if self.flip is not None and self.shift is not None:
             return self
-        rng, right = np.random.default_rng(0), []
-        for rows in chunks(held_out, np.arange(len(held_out))):
-            images = held_out.images(rows)
+        rng = np.random.default_rng(0)
+
+        def right(images: Array, labels: Array) -> Array:
             forms = images, images[:, :, ::-1], Changes(shift=_USUAL_SHIFT).apply(images, rng)
-            right.append([model.predict(some) == held_out.labels[rows] for some in forms])
-        plain, flipped, shifted = np.concatenate(right, axis=1).astype(float)
+            return np.stack([model.predict(some) == labels for some in forms], axis=1)
+
+        plain, flipped, shifted = for_all(held_out, right).T.astype(float)
         flip = _keeps_accuracy(plain, flipped, held_out.labels, _LOSS_TO_A_FLIP)
         shift = _keeps_accuracy(plain, shifted, held_out.labels, _LOSS_TO_A_SHIFT)
         shift &= _USUAL_SHIFT * max(held_out.shape[:2]) > 0.5  # Or it rounds to no pixel.
@@ -77,7 +77,7 @@ def _shifted(images: Array, down: Array, across: Array) -> Array:
 
 
 def _keeps_accuracy(before: Array, after: Array, labels: Array, tolerance: float) -> bool:
-    """Overall, beyond chance, and in each class: a mirrored arrow is another sign."""
+    """Each class is checked as well as the whole, since a mirrored arrow is another sign."""
     lost, changed = before - after, np.abs(before - after)
     if lost.sum() > tolerance * len(labels) + _STANDARD_ERRORS * np.sqrt(changed.sum()) / 2:
         return False

@@ -10,7 +10,7 @@ from robot.models.adapter import Classifier
 
 
 class Budget(NamedTuple):
-    """One of the two, or neither for no limit."""
+    """At most one of the two is set. With neither, there is no limit."""
 
     seconds: float | None = None
     passes: int | None = None
@@ -20,7 +20,7 @@ class Budget(NamedTuple):
         return bool(self.seconds or self.passes)
 
     def share(self, seconds: float, passes: float) -> float:
-        """How much of the budget this is."""
+        """Return the share of the budget that this work takes."""
         if self.seconds:
             return seconds / self.seconds
         return passes / self.passes if self.passes else 0.0
@@ -41,7 +41,7 @@ class Meter:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Within `running`, for work that is not charged."""
+        """Inside `running`, leave the work of this block uncharged."""
         with (free := Meter(self.classifier)).running():
             yield
         self.seconds, self.passes = self.seconds - free.seconds, self.passes - free.passes

@@ -1,4 +1,4 @@
-"""The user's Keras callbacks, for which a round is an epoch."""
+"""Run the user's Keras callbacks, for which a round is an epoch."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +20,7 @@ LOGGED = ("loss", "val_robustness", "val_accuracy", "learning_rate")
 
 
 class _Trained:
-    """The model as callbacks see it: with an optimiser whose rate they may change."""
+    """Callbacks see this as the model. It has an optimiser whose rate they may change."""
 
     def __init__(self, model: Any) -> None:
         self._model, self.optimizer, self.stop_training = model, keras.optimizers.SGD(), False
@@ -33,7 +33,7 @@ class _Trained:
 
 
 class RoundCallbacks:
-    """They see the weights that were validated. Whatever they do to those is undone."""
+    """The callbacks see the weights that were validated, and whatever they do to them is undone."""
 
     def __init__(
         self, given: Any = (), classifier: Classifier | None = None, rounds: int = 0
@@ -42,10 +42,8 @@ class RoundCallbacks:
         self._logs: dict[str, float] = {}
         if self._given and classifier:
             self._model = _Trained(classifier.model)
-            self._list = keras.callbacks.CallbackList(
-                self._given, add_history=True, model=self._model, epochs=rounds, steps=None,
-                verbose=0,
-            )  # fmt: skip
+            options = {"model": self._model, "epochs": rounds, "steps": None, "verbose": 0}
+            self._list = keras.callbacks.CallbackList(self._given, add_history=True, **options)
         for one in self._given:
             # Keras finds the direction in the compiled metrics, and this model has none.
             if getattr(one, "mode", None) == "auto" and hasattr(one, "monitor_op"):
@@ -62,9 +60,8 @@ class RoundCallbacks:
         self._call(lambda: self._list.on_train_end(self._logs))
 
     def before_round(self, progress: Progress) -> Progress:
-        return self._with_rate(
-            progress, lambda: self._list.on_epoch_begin(len(progress.history) - 1)
-        )
+        epoch = len(progress.history) - 1
+        return self._with_rate(progress, lambda: self._list.on_epoch_begin(epoch))
 
     def after_round(self, progress: Progress, weights: Arrays) -> Progress:
         report = progress.history[-1]
@@ -75,9 +72,7 @@ class RoundCallbacks:
         def hooks() -> None:
             self._model.optimizer.iterations.assign(report.round)  # TensorBoard's step for tests.
             self._list.on_test_begin()
-            self._list.on_test_end(
-                {"robustness": report.robustness, "accuracy": report.clean_accuracy}
-            )
+            self._list.on_test_end({"robustness": figures[1], "accuracy": figures[2]})
             self._list.on_epoch_end(report.round - 1, self._logs)
 
         return self._with_rate(progress, hooks, weights)
@@ -107,7 +102,7 @@ class RoundCallbacks:
 
 
 def checked(given: Any) -> list[Any]:
-    """Callbacks in any form that `fit` takes, as one list."""
+    """Flatten callbacks in any form that `fit` takes into one list."""
     given = given.callbacks if isinstance(given, keras.callbacks.CallbackList) else given
     listed: list[Any] = keras.tree.flatten(given) if given else []
     for one in listed:
@@ -122,16 +117,13 @@ def checked(given: Any) -> list[Any]:
 
 
 def unhonoured(callbacks: Sequence[Any]) -> Iterator[str]:
-    """A sentence for each thing that they ask and do not get."""
+    """Yield a sentence for each thing that the callbacks ask for and do not get."""
     for one in callbacks:
         name, monitor = type(one).__name__, getattr(one, "monitor", None)
         own = [kind for kind in type(one).__mro__ if not kind.__module__.startswith("keras.")]
         hooks = {key for owner in (one, *own) for key in vars(owner)} & _BATCH_HOOKS
-        if (
-            hooks
-            or getattr(one, "save_freq", "epoch") != "epoch"
-            or isinstance(getattr(one, "update_freq", ""), int)
-        ):
+        saves_often = getattr(one, "save_freq", "epoch") != "epoch"
+        if hooks or saves_often or isinstance(getattr(one, "update_freq", ""), int):
             yield f"{name} is called at each round, and never for a batch."
         if monitor and monitor not in LOGGED and getattr(one, "save_best_only", True):
             yield f"{name} monitors {monitor}, but a round logs only {', '.join(LOGGED)}."

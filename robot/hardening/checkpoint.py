@@ -16,12 +16,12 @@ _LAST_RATE = 0.01
 
 
 def ramp(done: float, length: float) -> float:
-    """The share of the radius in use, after `done` of a ramp of `length`."""
+    """Return the share of the radius in use, after `done` of a ramp of `length`."""
     return 1.0 if done >= length else _RAMP_START + (1 - _RAMP_START) * done / length
 
 
 def annealed(done: float) -> float:
-    """The share of the learning rate in use, after the share `done` of a cosine decay."""
+    """Return the share of the learning rate in use, after the share `done` of a cosine decay."""
     return _LAST_RATE + (1 - _LAST_RATE) * (1 + math.cos(math.pi * min(done, 1))) / 2
 
 
@@ -37,7 +37,7 @@ class RoundSoFar(Record):
     radius: float = 0.0
     seconds: float = 0.0
 
-    def after(self, cycle: CycleResult, radius: float, seconds: float) -> "RoundSoFar":
+    def after(self, cycle: CycleResult, seconds: float) -> "RoundSoFar":
         diverged = not np.isfinite(cycle.losses).all()
         return RoundSoFar(
             cycles=self.cycles + 1,
@@ -48,15 +48,16 @@ class RoundSoFar(Record):
             loss_sum=self.loss_sum + (0.0 if diverged else sum(cycle.losses)),
             updates=self.updates + len(cycle.losses),
             diverged=diverged,
-            radius=radius,
+            radius=cycle.radius,
             seconds=self.seconds + seconds,
         )
 
-    def added_to(self, report: Round, weights: Arrays) -> Round:
-        """The round's validation figures with its work, which has led to `weights`."""
+    def added_to(self, report: Round, rate: float, weights: Arrays) -> Round:
+        """Add the round's work, which has led to `weights`, to its validation figures."""
         diverged = self.diverged or not all(np.isfinite(array).all() for array in weights)
         return report.but(
             loss=self.loss_sum / self.updates if self.updates and not diverged else None,
+            learning_rate=rate,
             radius=self.radius,
             tests_made=self.made,
             tests_failing=self.failing,
@@ -79,16 +80,8 @@ class Progress(Record):
     sizes: Sizes | None = None
     forecast: Forecast | None = None
 
-    @property
-    def radius_share(self) -> float:
-        return ramp(self.ramp_done, self.ramp_cycles)
-
-    def rate(self, cycles_per_round: int, anneal_rounds: int) -> float:
-        rounds = len(self.history) - 1 + self.current.cycles / cycles_per_round
-        return self.learning_rate * (annealed(rounds / anneal_rounds) if anneal_rounds else 1)
-
     def gentler(self, safe_rate: float, cycles_per_round: int) -> Self:
-        """After a setback: a lower rate, and the ramp again at half the pace."""
+        """After a setback, lower the rate, and start the ramp again at half the pace."""
         return self.but(
             learning_rate=min(self.learning_rate / 3, safe_rate),
             ramp_cycles=max(2 * self.ramp_cycles, cycles_per_round) if cycles_per_round > 1 else 0,
@@ -98,7 +91,7 @@ class Progress(Record):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Replaced whole after every cycle, so that an interrupt at any moment finds a sound one."""
+    """The loop replaces it whole, so that an interrupt at any moment finds a sound one."""
 
     progress: Progress
     weights: Arrays
@@ -106,14 +99,14 @@ class Checkpoint:
     best: Arrays
     """The most robust weights within the limit on clean accuracy."""
     most_robust: Arrays
-    """The same without that limit: where a setback returns to."""
+    """The most robust weights whatever their accuracy. A setback returns to them."""
     accumulated: Arrays = ()
-    """Under `paper`: the images and labels of all tests kept so far."""
+    """Under `paper`, the images and labels of all tests kept so far."""
     fol: Arrays = ()
     examples: Arrays = ()
     generator: Arrays = ()
     selector: Arrays = ()
-    """What those two have learned."""
+    """What the generator and the selector have learned."""
     corpus: Arrays = ()
     averaged: Arrays = ()
     class_weights: Arrays = ()
@@ -122,9 +115,9 @@ class Checkpoint:
 
     @property
     def result(self) -> Arrays:
-        """The weights that are validated: under `averaging`, not those that are trained."""
+        """The weights that are validated. Under `averaging` they are not the trained ones."""
         return self.averaged or self.weights
 
     def of_candidate(self, number: int) -> Arrays:
-        """The weights of the round that may meet the requirement: the last, or else the best."""
+        """Return the weights of the round to confirm, which is the last or else the best."""
         return self.result if number == self.progress.history[-1].round else self.best

@@ -29,7 +29,7 @@ _FEW_IMAGES = 8
 _RATE = 0.5
 _LARGEST_WEIGHT = 16
 _SHARE_OF_LIMIT = 0.7
-"""Of `max_class_drop`, which training aims at. Validation images are harder than training ones."""
+"""Training aims at this share of `max_class_drop`, since validation images are harder."""
 
 
 class ClassWeights:
@@ -56,11 +56,11 @@ class ClassWeights:
 
     @property
     def factors(self) -> Array:
-        """For each class: on its chance of being drawn, and again on its loss."""
+        """Each class's factor, which multiplies both its chance of being drawn and its loss."""
         return np.asarray(np.exp(self._log_weights / 2))
 
     def extra_rows(self, count: int, rng: Rng) -> Array:
-        """Those among `count` draws that go to classes which need more than their share."""
+        """Return the rows, among `count` draws, that go to classes which need more than usual."""
         surplus = (self.factors - 1) * self._counts
         if not (total := surplus.sum()):
             return np.empty(0, np.int64)
@@ -81,20 +81,20 @@ class ClassWeights:
             self._log_weights = moved.clip(0, np.log(_LARGEST_WEIGHT))
 
     def raise_floors(self, excess: Sequence[float]) -> None:
-        """By as much as each class broke `max_class_drop` on the validation images."""
+        """Raise each floor by half of what its class lost beyond `max_class_drop` in validation."""
         known = min(len(excess), len(self._floors))
         raised = np.pad(np.array(excess[:known]), (0, len(self._floors) - known))
         self._floors = np.minimum(self._floors + raised / 2, 1.0)
 
     def _probe(self, count: int, rng: Rng) -> tuple[Array, Array]:
-        """Correct answers and images for each class, with rare classes drawn as often as any."""
+        """Count each class's correct answers and images. Rare classes are drawn as often as any."""
         classes = np.resize(rng.permutation(np.flatnonzero(self._counts)), count)
         right = correct(self._classifier, self._train.take(self._rows_of(classes, rng)))
         size = len(self._counts)
         return np.bincount(classes, right, size), np.bincount(classes, minlength=size)
 
     def _rows_of(self, classes: Array, rng: Rng) -> Array:
-        """A random training image of each of these classes."""
+        """Draw a training image of each of these classes."""
         firsts = np.cumsum(self._counts) - self._counts
         return np.asarray(self._by_class[firsts[classes] + rng.integers(self._counts[classes])])
 

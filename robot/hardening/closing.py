@@ -59,7 +59,7 @@ class Closing:
         if not plan.has_audit:
             return None
         seconds = plan.audit_seconds(self._deadline - time.perf_counter())
-        return audit(after.trial, plan.settings.audit_samples, seconds, self._subject.class_names)
+        return audit(after.trial, plan.settings.audit_samples, seconds)
 
     def evidence(self, after: Measured) -> dict[str, Array]:
         return gallery(after.failures) | {"fol_before": self._fol[0], "fol_after": self._fol[-1]}

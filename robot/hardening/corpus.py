@@ -1,4 +1,4 @@
-"""The corpus: seeds whose search goes on from their last test, instead of starting again.
+"""The corpus holds seeds whose search goes on from their last test, instead of starting again.
 
 Each cycle visits the seeds that have waited longest. The generator's feedback rule then says which
 of them stay, and new seeds take the places of the others. `harden`'s own rule is in `steering`.
@@ -21,26 +21,26 @@ from robot.methods.selectors import ascending
 from robot.methods.suite import Generator, Suite
 from robot.metrics.loss import FolForm
 from robot.models.adapter import Classifier
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Threat
 
 _MOST_VALUES = 8_000_000
-"""In the seeds that are held, which bounds the corpus at 64 MB."""
+"""The seeds that are held have at most this many values, which bounds the corpus at 64 MB."""
 _FEW_TESTS = 32
 
 Draw = Callable[[int, Rng], tuple[Array, Array, Array]]
-"""So many training images, with their labels and their rows."""
+"""Draws this many training images, with their labels and their rows."""
 
 
 class Seeds(NamedTuple):
     images: Array
     labels: Array
     rows: Array
-    """In the training set."""
+    """The rows of the images in the training set."""
     changes: Array
     """The member of the threat that gave each last test. It scales as the radius ramps up."""
     visits: Array
     misses: Array
-    """The latest visits in a row at which the feedback rule did not hold."""
+    """The number of visits in a row at which the feedback rule did not hold."""
     memory: Array
     """A record of what that rule keeps of each seed."""
 
@@ -85,16 +85,16 @@ class Corpus:
         self.steering = Steering()
         self._under_review: Seeds | None = None
         self.visited = self.dropped = 0
-        """Visits so far, and those after which a seed with visits left had to leave."""
+        """The visits so far, and those after which a seed with visits left had to leave."""
 
     @property
     def dropped_share(self) -> float | None:
-        """`None` if no search is resumed, so that feedback has nothing to decide."""
+        """This is `None` if no search is resumed, so that feedback has nothing to decide."""
         resumes = self._in_use and self._options.visits > 1 and (self._ranks or self._traits.resume)
         return self.dropped / self.visited if resumes else None
 
-    def fuzz(self, count: int, threat: ThreatModel, rng: Rng, form: FolForm | None) -> Fuzzed:
-        """The tests of one cycle: from the seeds that have waited longest, and from new ones."""
+    def fuzz(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:
+        """Make one cycle's tests, from the seeds that have waited longest and from new ones."""
         self.visited += count
         if not self._in_use:
             return self._afresh(count, threat, rng, form)
@@ -117,7 +117,7 @@ class Corpus:
         return Fuzzed(seeds.images, seeds.rows, suite)
 
     def review(
-        self, suite: Suite, threat: ThreatModel, rng: Rng, gradients: Array | None = None
+        self, suite: Suite, threat: Threat, rng: Rng, gradients: Array | None = None
     ) -> None:
         """Decide by the FOL of these tests of the last cycle how many of their seeds stay.
 
@@ -138,13 +138,18 @@ class Corpus:
                 self.steering = self.steering.after(float(fol.sum() / span.sum()))
             stays = rng.random(len(suite)) < self.steering.staying_share
             stays &= tested.visits + 1 < self._options.visits
-        staying = tested.take(stays)
-        if stays.any():
-            staying = staying._replace(changes=threat.members_of(moved[stays], staying.images))
-        self._queue.append(staying._replace(visits=staying.visits + 1))
-        self.dropped += int(np.sum(seeds.visits + 1 < self._options.visits) - stays.sum())
+        self._enqueue(seeds, tested.take(stays), threat, moved[stays] if stays.any() else None)
 
-    def _afresh(self, count: int, threat: ThreatModel, rng: Rng, form: FolForm | None) -> Fuzzed:
+    def _enqueue(
+        self, seeds: Seeds, staying: Seeds, threat: Threat, proposals: Array | None
+    ) -> None:
+        """Queue the `staying` ones among the `seeds`, to go on from these proposals."""
+        if proposals is not None:
+            staying = staying._replace(changes=threat.members_of(proposals, staying.images))
+        self._queue.append(staying._replace(visits=staying.visits + 1))
+        self.dropped += int(np.sum(seeds.visits + 1 < self._options.visits)) - len(staying.rows)
+
+    def _afresh(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:
         """Under `paper` the seeds are the whole training set, which may not fit in memory."""
         images, labels, rows = self._draw(count, rng)
 
@@ -157,7 +162,7 @@ class Corpus:
             return Fuzzed(images, rows, of(slice(0, count)))
         return Fuzzed(images, rows, Suite.joined(map(of, spill.pieces(images.shape))))
 
-    def _next(self, count: int, threat: ThreatModel, rng: Rng) -> Seeds:
+    def _next(self, count: int, threat: Threat, rng: Rng) -> Seeds:
         if not self._queue:
             return self._new(count, threat, rng)
         values = int(np.prod(self._queue[0].images.shape[1:])) + self._memory.itemsize // 8
@@ -169,7 +174,7 @@ class Corpus:
             return new
         return Seeds(*map(np.concatenate, zip(waiting, new, strict=True)))
 
-    def _new(self, count: int, threat: ThreatModel, rng: Rng) -> Seeds:
+    def _new(self, count: int, threat: Threat, rng: Rng) -> Seeds:
         images, labels, rows = self._draw(count, rng)
         shape = count, *threat.member_shape(images.shape[1:])
         is_random = self._traits.random_start
@@ -177,26 +182,21 @@ class Corpus:
         return self._unvisited(images, labels, rows, changes, np.zeros(count, np.int64))
 
     def _unvisited(self, *columns: Array) -> Seeds:
-        """With nothing yet in the columns that feedback fills."""
+        """Complete the columns with zeros in those that feedback fills."""
         count = len(columns[0])
         return Seeds._make([*columns, np.zeros(count, np.int64), np.zeros(count, self._memory)])
 
-    def _requeue(self, seeds: Seeds, suite: Suite, threat: ThreatModel, rng: Rng) -> None:
+    def _requeue(self, seeds: Seeds, suite: Suite, threat: Threat, rng: Rng) -> None:
         rows = np.empty(0, np.int64)
         if self._options.visits > 1:
             rows, last = self._staying(seeds, suite, rng)
-            staying = seeds.take(rows)
-            if not self._traits.leaves_ball:
-                staying = staying._replace(
-                    changes=threat.members_of(suite.proposals[last], staying.images)
-                )
-            self._queue.append(staying._replace(visits=staying.visits + 1))
-        self.dropped += int(np.sum(seeds.visits + 1 < self._options.visits)) - len(rows)
+            proposals = None if self._traits.leaves_ball else suite.proposals[last]
+            self._enqueue(seeds, seeds.take(rows), threat, proposals)
         if self._options.feedback and self._traits.revisit and self._traits.dismiss:
             self._traits.dismiss(np.delete(seeds.memory, rows))
 
     def _staying(self, seeds: Seeds, suite: Suite, rng: Rng) -> tuple[Array, Array]:
-        """The rows of the seeds that stay, and of the last test of each in the suite."""
+        """Return the rows of the seeds that stay, and of the last test of each in the suite."""
         options, traits = self._options, self._traits
         if not traits.leaves_ball:
             rows, from_end = np.unique(suite.seed_indices[::-1], return_index=True)

@@ -1,4 +1,4 @@
-"""One cycle: fuzz, select, train. `harden`, `compare` and `study` all run this."""
+"""One cycle fuzzes, selects and trains. `harden`, `compare` and `study` all run it."""
 
 import math
 import time
@@ -12,24 +12,22 @@ from robot.hardening.retraining import Retrainer, joined
 from robot.methods.generators import Traits
 from robot.methods.selectors import Selector, select
 from robot.methods.suite import Generator, Suite
-from robot.threats.protocol import ThreatModel
 
 
 class CycleResult(NamedTuple):
     seeds: Array
-    rows: Array
-    """Of the seeds, in the training set."""
     suite: Suite
     kept: Suite
+    radius: float
     outside: Array
-    """Which tests of `suite` lie outside the threat that the generator was given."""
+    """A mask of the tests in `suite` that lie outside the threat at that radius."""
     losses: list[float]
-    """One for each update of the weights."""
+    """There is one loss for each update of the weights."""
     fuzzing_seconds: float
 
 
 class Cycle:
-    """The generator and the selector are already bound to the model."""
+    """The generator and the selector must already be bound to the model."""
 
     def __init__(
         self, retrainer: Retrainer, generator: Generator, selector: Selector, logs_fol: bool
@@ -42,21 +40,23 @@ class Cycle:
         """The images and labels of every test so far, if the protocol trains on them all."""
         self.per_round, self._seed_count = recipe.cycles(len(retrainer.train))
         self._form = recipe.fol_form if logs_fol or Traits.of(selector).reads_fol else None
+        self._threat = recipe.threat
 
     def run(
         self,
-        threat: ThreatModel,
+        ramp: float,
         keep: float,
         clean_ratio: float,
         rate: float,
         rng: Rng,
         watch: Callable[[Array, Suite], None] = lambda rows, suite: None,
     ) -> CycleResult:
-        """Train, at this learning `rate`, on the share `keep` of new tests within `threat`.
+        """Fuzz at the share `ramp` of the radius, and train on the share `keep` of the tests.
 
         `watch` is shown the seeds' rows and their tests before the model learns from them.
         """
-        retrainer, began = self.retrainer, time.perf_counter()
+        retrainer, recipe, began = self.retrainer, self.retrainer.recipe, time.perf_counter()
+        threat = self._threat.with_size(self._threat.eps * (recipe.radius_factor * ramp))
         retrainer.classifier.reseed(rng)
 
         with retrainer.classifier.retraining():
@@ -64,7 +64,7 @@ class Cycle:
         seconds = time.perf_counter() - began
         watch(rows, suite)
         kept = select(self.selector, suite, math.ceil(keep * len(suite)), rng)
-        if retrainer.recipe.rules.keeps_all_tests:
+        if recipe.rules.keeps_all_tests:
             self.all_kept = joined(self.all_kept, kept.tests, kept.labels)
             losses = retrainer.with_everything(self.all_kept, rate, rng)
         else:
@@ -73,4 +73,4 @@ class Cycle:
             self.corpus.review(kept, threat, rng, gradients)
 
         outside = threat.excludes(suite.tests, spill.take(seeds, suite.seed_indices))
-        return CycleResult(seeds, rows, suite, kept, outside, losses, seconds)
+        return CycleResult(seeds, suite, kept, threat.eps, outside, losses, seconds)

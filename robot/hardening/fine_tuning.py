@@ -1,4 +1,4 @@
-"""How gently the layers are retrained. What the user leaves open is chosen from the model."""
+"""These settings say how gently the layers are retrained. Open ones follow the model."""
 
 from typing import Any, Literal, Self
 
@@ -11,46 +11,42 @@ from robot.models import batchnorm
 
 _DEEP_LAYERS, _DEEP_WEIGHTS = 20, 5_000_000
 _STEP_WITH_BATCHNORM, _STEP_WITHOUT = 0.02, 0.0015
-"""Shares of the size of a weight."""
+"""Adam's rate is this share of the size of a weight."""
 _MUON_RATE, _SMALL_NETWORK = 1.5e-3, 500_000
-"""The rate, and the most weights of a deep network that gets all of it."""
+"""A deep network with more weights than this gets less than the full rate."""
 
 
 class FineTuning(Record):
     batchnorm: Literal["train", "frozen"] | None = None
     """Whether BatchNorm uses each batch's statistics in training, or keeps its stored ones."""
     warmup: NonNegativeInt | None = None
-    """Updates over which the learning rate rises from zero."""
+    """The learning rate rises from zero over this many updates."""
     probe_rate: bool | None = None
-    """Without a `learning_rate`: find one by a short trial, or take the usual one for the model."""
+    """Whether a missing `learning_rate` is found by a short trial, or is the usual one."""
 
     def settled(self, model: Any, muon: bool = False) -> Self:
-        """With every open choice made. Muon's steps follow each kernel's size without a probe."""
+        """Make every open choice. Muon's steps follow each kernel's size without a probe."""
         usual = DEEP if is_deep(model) else _FOR_MUON if muon else PLAIN
         return self.but(**{key: getattr(usual, key) for key, value in self if value is None})
 
     def fixed_batchnorm(self, model: Any) -> list[Any]:
-        """The layers that keep their statistics."""
+        """Return the layers that keep their statistics."""
         return batchnorm.layers_of(model) if self.batchnorm == "frozen" else []
 
-    def _trains_batchnorm(self, model: Any) -> bool:
-        return bool(batchnorm.live_layers(model, self.fixed_batchnorm(model)))
+    def usual_rate(self, model: Any, muon: bool = False) -> float:
+        """Choose a rate without a trial. Batch statistics undo much of a step, and allow more.
 
-    def rate_for_muon(self, model: Any) -> float:
-        """A deep network has more to forget, and the more so the larger it is."""
-        if not is_deep(model):
-            return _MUON_RATE
-        rate = _MUON_RATE * min(_SMALL_NETWORK / model.count_params(), 1) ** 0.5
-        return float(f"{rate * (1 if self._trains_batchnorm(model) else 0.1):.2g}")
-
-    def usual_rate(self, model: Any) -> float:
-        """Adam moves a weight by about the rate, so the rate follows the size of the weights.
-
-        Batch statistics undo much of a step, so they allow a longer one.
+        Under Muon it falls with the size of a deep network, which has more to forget. Adam moves
+        a weight by about the rate, so there it follows the size of the weights.
         """
+        trains_batchnorm = batchnorm.live_layers(model, self.fixed_batchnorm(model))
+        if muon:
+            rate = _MUON_RATE * min(_SMALL_NETWORK / model.count_params(), 1) ** 0.5
+            rate *= 1 if trains_batchnorm else 0.1
+            return float(f"{rate:.2g}") if is_deep(model) else _MUON_RATE
         kernels = [np.asarray(one, np.float32) for one in model.trainable_weights if one.ndim > 1]
         size = np.median([np.sqrt(np.mean(np.square(kernel))) for kernel in kernels] or [0.05])
-        step = _STEP_WITH_BATCHNORM if self._trains_batchnorm(model) else _STEP_WITHOUT
+        step = _STEP_WITH_BATCHNORM if trains_batchnorm else _STEP_WITHOUT
         return float(f"{np.clip(step * size, 1e-5, 1e-2):.1g}")
 
 

@@ -121,9 +121,7 @@ class Hardener:
         )
         cycle = Cycle(retrainer, generator, selector, logs_fol=True)
         callbacks = RoundCallbacks(self.callbacks, classifier, recipe.max_rounds)
-        loop = Loop(
-            recipe, cycle, validator, recipe.threat, on_checkpoint, self.clock, sizes, callbacks
-        )
+        loop = Loop(cycle, validator, on_checkpoint, self.clock, sizes, callbacks)
         with callbacks.running():
             return *loop.run(self.stored), validator.by_frozen_set
 

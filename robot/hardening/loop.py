@@ -8,7 +8,6 @@ and a round that breaks the model is taken back. `stopping` decides what comes n
 figures that the validator gives.
 """
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,20 +16,17 @@ import numpy as np
 
 from robot.base.randomness import stream
 from robot.evaluation.deadline import at_most
-from robot.evaluation.levels import CASCADE
 from robot.evaluation.validation import Validator
 from robot.hardening import stopping
 from robot.hardening.callbacks import RoundCallbacks
-from robot.hardening.checkpoint import Checkpoint, Progress, RoundSoFar
+from robot.hardening.checkpoint import Checkpoint, Progress, RoundSoFar, annealed, ramp
 from robot.hardening.cycle import Cycle, CycleResult
 from robot.hardening.forecast import forecast
 from robot.hardening.pacing import Clock, Sizes
-from robot.hardening.recipe import Recipe
 from robot.hardening.steering import Steering
 from robot.methods.subject import learned, restore
 from robot.results import Round, StopReason
 from robot.results.events import Advanced, Confirmed, Forecasted, RoundFinished, Stage
-from robot.threats.protocol import ThreatModel
 
 _EXAMPLES, _MOST_SCORES = 8, 32_768
 _SECONDS_TO_A_CHECKPOINT, _WORK_PER_CHECKPOINT = 0.5, 50
@@ -40,36 +36,34 @@ _ROUNDS_THAT_TRY_RADII = (3, 6, 12, 24)
 
 @dataclass
 class Loop:
-    recipe: Recipe
-    """The target, the budgets and the rest of the requirement."""
+    """Create it while the classifier still holds the original weights."""
+
     cycle: Cycle
     validator: Validator
-    threat: ThreatModel
     on_checkpoint: Callable[[Checkpoint], None]
-    clock: Clock | None = None
-    """By default one that starts now."""
+    clock: Clock = field(default_factory=Clock)
     sizes: Sizes | None = None
-    """Those that `recipe` was cut down to, for the checkpoint."""
+    """The sizes that the recipe was cut down to, which the checkpoint stores."""
     callbacks: RoundCallbacks = field(default_factory=RoundCallbacks)
 
     def __post_init__(self) -> None:
         self._retrainer = retrainer = self.cycle.retrainer
-        self.classifier, self._emit = retrainer.classifier, retrainer.emit
-        self._clock = self.clock or Clock.of(self.recipe.max_minutes)
-        self._cycle_seconds = self._check_seconds = self._training_seconds = 0.0
-        self._saving_seconds = 0.0
+        self.recipe, self.classifier = retrainer.recipe, retrainer.classifier
+        self._trainer, self._emit = retrainer.trainer, retrainer.emit
+        self._cycle_seconds = self._check_seconds = self._saving_seconds = 0.0
+        self._training_seconds = 0.0
 
     def run(self, resume_from: Checkpoint | None = None) -> tuple[StopReason, Checkpoint]:
-        self._clock.earlier = resume_from.progress.wall_seconds if resume_from else 0.0
+        self.clock.earlier = resume_from.progress.wall_seconds if resume_from else 0.0
         state = self._restore(resume_from) if resume_from else self._begin()
-        began = self._clock.spent()
+        began = self.clock.spent()
         while True:
             if not state.progress.current.cycles:  # Unless it resumes in the middle of a round.
                 if not stopping.is_annealing(state.progress.history, self._minutes(), self.recipe):
                     state = self._confirm(state)
                 reason = self._stop_reason(state.progress.history)
                 if reason not in ("met", "few_images") and self._training_seconds:
-                    state = self._forecast(state, self._clock.spent() - began, bool(reason))
+                    state = self._forecast(state, self.clock.spent() - began, bool(reason))
                 if reason:
                     return reason, state
                 state = replace(state, progress=self.callbacks.before_round(state.progress))
@@ -81,17 +75,18 @@ class Loop:
 
     def _stop_reason(self, history: Sequence[Round]) -> StopReason | None:
         """A run gets one round, however short, for as long as its budget can still be kept."""
-        is_owed = len(history) == 1 and self._clock.utmost() > 0
+        is_owed = len(history) == 1 and self.clock.utmost() > 0
         reason = stopping.stop_reason(history, 0 if is_owed else self._minutes(), self.recipe)
         return "callback" if self.callbacks.wants_to_stop and reason != "met" else reason
 
     def _cycles(self, state: Checkpoint) -> Checkpoint | None:
-        """Some cycles, and then a checkpoint. `None`, with nothing changed, if time runs out."""
-        began, progress, recipe, scores = time.perf_counter(), state.progress, self.recipe, []
-        self._retrainer.emphasis_on_bounds = stopping.emphasis_on_bounds(progress.history, recipe)
+        """Run cycles up to the next checkpoint. If time runs out, undo them and return `None`."""
+        began, progress, scores = time.perf_counter(), state.progress, list(state.fol)
+        emphasis = stopping.emphasis_on_bounds(progress.history, self.recipe)
+        self._retrainer.emphasis_on_bounds = emphasis
         length = max(_SECONDS_TO_A_CHECKPOINT, _WORK_PER_CHECKPOINT * self._saving_seconds)
         while True:
-            with at_most(self._clock.utmost(), self.classifier):
+            with at_most(self.clock.utmost(), self.classifier):
                 done = None
                 done, progress = self._cycle(progress)
             if not done:
@@ -101,31 +96,32 @@ class Loop:
             if self._round_is_over(progress) or time.perf_counter() - began > length:
                 break
         examples = done.seeds[done.kept.seed_indices[-_EXAMPLES:]], done.kept.tests[-_EXAMPLES:]
-        fol = np.concatenate([*state.fol, *scores])[-_MOST_SCORES:]
+        fol = np.concatenate(scores)[-_MOST_SCORES:]
         return self._save(replace(state, fol=(fol,), examples=examples), progress)
 
     def _cycle(self, progress: Progress) -> tuple[CycleResult, Progress]:
         began, recipe = time.perf_counter(), self.recipe
         rng = stream(recipe.seed, "cycle", len(progress.history), progress.current.cycles)
-        share = recipe.radius_factor * progress.radius_share
-        threat = self.threat.with_size(self.threat.eps * share)
-        done = self.cycle.run(threat, recipe.keep, progress.clean_ratio, self._rate(progress), rng)
+        share = ramp(progress.ramp_done, progress.ramp_cycles)
+        done = self.cycle.run(share, recipe.keep, progress.clean_ratio, self._rate(progress), rng)
         self._cycle_seconds = time.perf_counter() - began
         self._training_seconds += self._cycle_seconds
-        so_far = progress.current.after(done, threat.eps, self._cycle_seconds)
+        so_far = progress.current.after(done, self._cycle_seconds)
         self._emit(Advanced(so_far.cycles))
         return done, progress.but(current=so_far, ramp_done=progress.ramp_done + 1)
 
     def _length(self, progress: Progress) -> int:
-        """The cycles of the round that is under way."""
+        """Return the number of cycles in the round that is under way."""
         return round(self.cycle.per_round * self.recipe.growth_of_round(len(progress.history)))
 
     def _rate(self, progress: Progress) -> float:
-        return progress.rate(self._length(progress), self.recipe.anneal_rounds)
+        rounds = len(progress.history) - 1 + progress.current.cycles / self._length(progress)
+        total = self.recipe.anneal_rounds
+        return progress.learning_rate * (annealed(rounds / total) if total else 1)
 
     def _round_is_over(self, progress: Progress) -> bool:
-        so_far, is_cut = progress.current, self._minutes() >= (self.recipe.max_minutes or math.inf)
-        is_cut |= so_far.seconds >= self._clock.longest_round
+        so_far, is_cut = progress.current, 60 * self._minutes() >= self.clock.limit
+        is_cut |= so_far.seconds >= self.clock.longest_round
         return so_far.diverged or so_far.cycles >= (1 if is_cut else self._length(progress))
 
     def _check(self, number: int, enough: tuple[float, float] = (0, 0)) -> Round:
@@ -135,17 +131,16 @@ class Loop:
 
     def _validate(self, state: Checkpoint) -> Checkpoint:
         """Measure the round, keep its weights if they are the best, and undo it if it broke."""
-        progress, recipe = state.progress, self.recipe
-        with self.classifier.holding(self._retrainer.trainer.result()):
+        progress, recipe, corpus = state.progress, self.recipe, self.cycle.corpus
+        with self.classifier.holding(self._trainer.result()):
             enough = stopping.range_for_quick_check(progress.history, recipe)
             report = self._check(len(progress.history), enough)
         setback = stopping.setback(report, progress.history, self.validator.majority_share, recipe)
-        rate = self._retrainer.trainer.scheduled(self._rate(progress))
-        report = report.but(learning_rate=rate, setback=setback)
-        if self.cycle.corpus.is_steered:
-            steering = self.cycle.corpus.steering
+        rate = self._trainer.scheduled(self._rate(progress))
+        report = progress.current.added_to(report.but(setback=setback), rate, state.weights)
+        if corpus.is_steered:
+            steering = corpus.steering
             report = report.but(fol_share=steering.fol, extra_steps=steering.extra_steps)
-        report = progress.current.added_to(report, state.weights)
         history = (*progress.history, report)
         ratio = stopping.next_clean_ratio(history, progress.clean_ratio, recipe)
         progress = progress.but(history=history, current=RoundSoFar(), clean_ratio=ratio)
@@ -158,105 +153,96 @@ class Loop:
         if report.setback:
             self.classifier.set_state(state.most_robust)
             self._retrainer.reset()
-            self.cycle.corpus.set_state(())
+            corpus.set_state(())
             progress = progress.gentler(self._retrainer.safe_rate(), self.cycle.per_round)
-        seeds, tests = map(np.asarray, state.examples)
+        seeds, tests = state.examples
         self._emit(RoundFinished(report, state.fol[0], (seeds, tests)))
         state = self._save(replace(state, fol=(), examples=()), progress)
         return replace(state, progress=self.callbacks.after_round(state.progress, state.result))
 
     def _forecast(self, state: Checkpoint, seconds: float, is_last: bool) -> Checkpoint:
-        """`seconds` have passed in this command's rounds, their checks included."""
-        progress, recipe, pace = state.progress, self.recipe, seconds / self._training_seconds
-        if not (found := forecast(progress.history, recipe, self.validator.attacked, pace)):
-            return replace(state, progress=progress.but(forecast=None))
-        left = self._clock.limit - 60 * self._minutes()
-        found = found.but(within_budget=found.seconds is not None and found.seconds <= left)
-        if earlier := progress.forecast:
-            found = found.but(radius=earlier.radius, tried_radii=earlier.tried_radii)
-        if not found.within_budget and found.round in _ROUNDS_THAT_TRY_RADII:
-            with self.classifier.holding(state.result), at_most(left, self.classifier):
-                radius = self.validator.radius_within_reach(recipe.target)
-                found = found.but(radius=radius, tried_radii=True)
-        is_known = progress.forecast and progress.forecast.but(round=found.round) == found
-        if not is_last and not is_known:
-            self._emit(Forecasted(found))
+        """This command's rounds have taken `seconds`, their checks included."""
+        progress, pace = state.progress, seconds / self._training_seconds
+        earlier, left = progress.forecast, self.clock.limit - 60 * self._minutes()
+        if found := forecast(progress.history, self.recipe, self.validator.attacked, pace):
+            found = found.but(within_budget=found.seconds is not None and found.seconds <= left)
+            if earlier:
+                found = found.but(radius=earlier.radius, tried_radii=earlier.tried_radii)
+            if not found.within_budget and found.round in _ROUNDS_THAT_TRY_RADII:
+                with self.classifier.holding(state.result), at_most(left, self.classifier):
+                    radius = self.validator.radius_within_reach(self.recipe.target)
+                    found = found.but(radius=radius, tried_radii=True)
+            if not is_last and not (earlier and earlier.but(round=found.round) == found):
+                self._emit(Forecasted(found))
         return replace(state, progress=progress.but(forecast=found))
 
     def _confirm(self, state: Checkpoint) -> Checkpoint:
-        """Check a round that seems to meet the target: by the run's level, then by the cascade."""
-        recipe, validator = self.recipe, self.validator
-        while True:
-            history = list(state.progress.history)
-            report = stopping.candidate(history, recipe)
-            number, weights = report.round, state.of_candidate(report.round)
-            is_unconfirmed = stopping.needs_level_check(history, recipe)
-            if not is_unconfirmed and not stopping.needs_cascade_check(history, recipe):
-                return state
-            goal, verdict = (recipe.target, recipe.images_to_confirm(number)), None
+        """Check a round that seems to meet the target, by the run's level and then the cascade."""
+        recipe, history = self.recipe, list(state.progress.history)
+        while level := stopping.due_check(history, recipe):
+            report, verdict = stopping.candidate(history, recipe), None
+            weights = state.of_candidate(report.round)
+            samples = recipe.images_to_confirm(report.round)
             # Short searches tell if the given model hides its gradient. Later the cascade serves.
-            probe = not number or not recipe.confirms_by_cascade
-            with self.classifier.holding(weights), at_most(self._clock.utmost(), self.classifier):
-                level = recipe.level if is_unconfirmed else CASCADE
-                verdict = validator.confirm(number, level, *goal, probe)
+            probe = not report.round or not recipe.confirms_by_cascade
+            with self.classifier.holding(weights), at_most(self.clock.utmost(), self.classifier):
+                verdict = self.validator.confirm(report, level, recipe.target, samples, probe)
             if not verdict:  # Time ran out.
                 return self._save(state, state.progress)
-            checks = (
-                {"confirmation": verdict, "cascade": None}
-                if is_unconfirmed
-                else {"cascade": verdict}
-            )
-            history[number] = report.but(**checks)
-            self._emit(Confirmed(history[number]))
+            if level is recipe.level:
+                history[report.round] = report.but(confirmation=verdict, cascade=None)
+            else:
+                history[report.round] = report.but(cascade=verdict)
+            self._emit(Confirmed(history[report.round]))
             state = self._save(state, state.progress.but(history=tuple(history)))
+        return state
 
     def _begin(self) -> Checkpoint:
-        original, recipe = tuple(self.classifier.get_state()), self.recipe
-        report = self._check(0)
+        original, report = tuple(self.classifier.get_state()), self._check(0)
         self._emit(RoundFinished(report))
         progress = Progress(
             history=(report,),
             learning_rate=self._retrainer.first_rate(),
-            clean_ratio=recipe.clean_ratio,
-            ramp_cycles=recipe.ramp_rounds * self.cycle.per_round,
+            clean_ratio=self.recipe.clean_ratio,
+            ramp_cycles=self.recipe.ramp_rounds * self.cycle.per_round,
             sizes=self.sizes,
         )
         return self._save(Checkpoint(progress, original, (), original, original), progress)
 
     def _restore(self, state: Checkpoint) -> Checkpoint:
-        self._retrainer.resume(state.weights, state.optimizer)
-        self._retrainer.seeds.set_state(state.seed_source)
-        self.cycle.corpus.steering = Steering.of(state.steering)
-        restore(self.cycle.generator, state.generator)
-        restore(self.cycle.selector, state.selector)
-        self.cycle.corpus.set_state(state.corpus)
-        self.cycle.all_kept = state.accumulated
-        if self._retrainer.class_weights:
-            self._retrainer.class_weights.set_state(state.class_weights)
+        cycle, retrainer = self.cycle, self._retrainer
+        self.classifier.set_state(state.weights)
+        self._trainer.set_state(state.optimizer, retrainer.set_up.may_restart_optimiser)
+        restore(cycle.generator, state.generator)
+        restore(cycle.selector, state.selector)
+        cycle.corpus.set_state(state.corpus)
+        cycle.corpus.steering, cycle.all_kept = Steering.of(state.steering), state.accumulated
+        retrainer.seeds.set_state(state.seed_source)
+        if retrainer.class_weights:
+            retrainer.class_weights.set_state(state.class_weights)
         return state
 
     def _save(self, state: Checkpoint, progress: Progress) -> Checkpoint:
-        trainer, class_weights = self._retrainer.trainer, self._retrainer.class_weights
-        began = time.perf_counter()
+        began, cycle, class_weights = time.perf_counter(), self.cycle, self._retrainer.class_weights
         state = replace(
             state,
-            progress=progress.but(wall_seconds=self._clock.spent()),
+            progress=progress.but(wall_seconds=self.clock.spent()),
             weights=tuple(self.classifier.get_state()),
-            optimizer=tuple(trainer.get_state()),
-            generator=learned(self.cycle.generator),
-            selector=learned(self.cycle.selector),
-            corpus=self.cycle.corpus.get_state(),
-            accumulated=self.cycle.all_kept,
-            averaged=tuple(trainer.result()) if self.recipe.averaging else (),
-            class_weights=class_weights.get_state() if class_weights else (),
+            optimizer=tuple(self._trainer.get_state()),
+            averaged=tuple(self._trainer.result()) if self.recipe.averaging else (),
+            generator=learned(cycle.generator),
+            selector=learned(cycle.selector),
+            corpus=cycle.corpus.get_state(),
+            steering=(np.array(cycle.corpus.steering),),
+            accumulated=cycle.all_kept,
             seed_source=self._retrainer.seeds.get_state(),
-            steering=(np.array(self.cycle.corpus.steering),),
+            class_weights=class_weights.get_state() if class_weights else (),
         )
         self._saving_seconds = time.perf_counter() - began
         self.on_checkpoint(state)
         return state
 
     def _minutes(self) -> float:
-        """So far, and for all that must follow if one more cycle is run."""
-        following = self._cycle_seconds + self._check_seconds + self._clock.reserve
-        return (self._clock.spent() + following) / 60
+        """Return the time that the run will have taken if it stops after one more cycle."""
+        following = self._cycle_seconds + self._check_seconds + self.clock.reserve
+        return (self.clock.spent() + following) / 60

@@ -1,7 +1,7 @@
-"""What the trainer minimises. Each gives one value for each test of a batch."""
+"""The losses that the trainer minimises. Each gives one value for each test of a batch."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,21 +10,21 @@ from robot.bounds.network import Network
 from robot.bounds.propagation import margins_by_intervals
 from robot.engine import ops
 from robot.metrics.loss import log_odds
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
+
+Forward: TypeAlias = Callable[[Tensor], tuple[Tensor, Mapping[Any, Tensor]]]
+"""Runs the model in training mode, and returns the logits and each BatchNorm layer's input."""
 
 _AMPLE_MARGIN = 1.0
 
 
-@dataclass(frozen=True)
-class CrossEntropy:
-    """-log softmax(z)[y], for logits z of shape (n, classes)."""
-
-    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return ops.softplus(log_odds(logits, labels))
+def cross_entropy(forward: Forward, tests: Tensor, labels: Tensor, seeds: Tensor) -> Tensor:
+    """Return -log softmax(z)[y], for logits z of shape (n, classes)."""
+    return ops.softplus(log_odds(forward(tests)[0], labels))
 
 
 class Generalised(NamedTuple):
-    """(1 - p^power) / power for the label's probability p (Zhang and Sabuncu, NeurIPS 2018).
+    """(1 - p^power) / power, where p is the label's probability (Zhang and Sabuncu, NeurIPS 2018).
 
     It is cross-entropy as the power nears 0. Above that it is bounded, and so spends less on tests
     that are hopeless. Its gradient at each test points the same way as cross-entropy's.
@@ -32,25 +32,24 @@ class Generalised(NamedTuple):
 
     power: float
 
-    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return -ops.expm1(-self.power * CrossEntropy()(logits, labels)) / self.power
+    def __call__(self, forward: Forward, tests: Tensor, labels: Tensor, seeds: Tensor) -> Tensor:
+        return -ops.expm1(-self.power * cross_entropy(forward, tests, labels, seeds)) / self.power
 
 
 @dataclass(frozen=True)
 class Trades:
     """CE(seed) + beta * KL(seed || test), from TRADES (Zhang et al., ICML 2019).
 
-    The logits have shape (2n, classes): n seeds, and then their tests. Unlike in the paper, the
-    tests come from the run's generator, and not from maximising the KL term.
+    Unlike in the paper, the tests come from the run's generator, and do not maximise the KL term.
     """
 
     beta: float
 
-    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
-        count = ops.shape(labels)[0]
+    def __call__(self, forward: Forward, tests: Tensor, labels: Tensor, seeds: Tensor) -> Tensor:
+        (logits, _), count = forward(ops.concatenate([seeds, tests])), ops.shape(labels)[0]
         of_seeds, of_tests = ops.log_softmax(logits[:count]), ops.log_softmax(logits[count:])
         divergence = ops.sum(ops.exp(of_seeds) * (of_seeds - of_tests), axis=1)
-        return CrossEntropy()(logits[:count], labels) + self.beta * divergence
+        return ops.softplus(log_odds(logits[:count], labels)) + self.beta * divergence
 
 
 class Bounded(NamedTuple):
@@ -65,12 +64,11 @@ class Bounded(NamedTuple):
     """
 
     network: Network
-    threat: Threat
+    threat: Ball
     share: float
 
-    def __call__(
-        self, logits: Tensor, labels: Tensor, seeds: Tensor, batchnorm_inputs: Mapping[Any, Tensor]
-    ) -> Tensor:
+    def __call__(self, forward: Forward, tests: Tensor, labels: Tensor, seeds: Tensor) -> Tensor:
+        logits, batchnorm_inputs = forward(tests)
         network = self.network.in_training(batchnorm_inputs)
         bounds = margins_by_intervals(network, seeds, labels, self.threat, for_training=True)
         of_tests = ops.take_along_axis(logits, labels[:, None], axis=1) - logits
@@ -80,7 +78,8 @@ class Bounded(NamedTuple):
         taken = ops.maximum(self.share * ops.mean(of_tests), surplus)
         weight = taken / ops.maximum(ops.mean(gaps), 1e-12)
         margins = of_tests - ops.stop_gradient(ops.clip(weight, 0.0, 1.0)) * gaps
-        return CrossEntropy()(-margins, labels)
+        return ops.softplus(log_odds(-margins, labels))
 
 
-Loss: TypeAlias = CrossEntropy | Generalised | Trades | Bounded
+Loss: TypeAlias = Callable[[Forward, Tensor, Tensor, Tensor], Tensor] | Generalised | Bounded
+"""A loss takes the forward pass, the tests, their labels and, if it needs them, their seeds."""

@@ -26,18 +26,18 @@ _STEP_OVER_RATE = 10.0
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 _BLOCK = 128
 _SMALLEST_SIZE = 0.25
-"""Times one over the root of the inputs. A kernel that starts at zero must be able to leave."""
+"""A size is at least this over the root of the inputs, so that a kernel of zeros can move."""
 
 
 def hidden_kernels(model: Any) -> list[Any]:
-    """The trainable kernels of convolutions and dense layers, apart from the last one."""
+    """Return the trainable kernels of convolutions and dense layers, apart from the last one."""
     kinds, trainable = (keras.layers.Conv2D, keras.layers.Dense), model.trainable_variables
     kernels = [layer.kernel for layer in all_layers(model) if isinstance(layer, kinds)]
     return [one for one in kernels if any(one is variable for variable in trainable)][:-1]
 
 
 class Muon:
-    """It offers the part of a Keras optimiser that the trainer uses."""
+    """This offers the part of a Keras optimiser that the trainer uses."""
 
     def __init__(self, kernels: Sequence[Any], dtype: str = "float32") -> None:
         """The matrices are multiplied in `dtype`."""
@@ -87,7 +87,7 @@ def _size_of(kernel: Any) -> float:
 
 
 def orthogonalised(kernels: Tensor, dtype: str = "float32") -> Tensor:
-    """Newton-Schulz iterations on each of some stacked kernels, of shape (n, ..., outputs)."""
+    """Run Newton-Schulz iterations on stacked kernels of shape (n, ..., outputs)."""
     count, inputs, outputs = kernels.shape[0], math.prod(kernels.shape[1:-1]), kernels.shape[-1]
     width = outputs
     if min(inputs, outputs) > _BLOCK:

@@ -18,7 +18,7 @@ from robot.hardening.recipe import Recipe
 from robot.models.speed import Speed
 
 NOMINAL_SECONDS = 3600
-"""What the sizes are made for, when there is no budget."""
+"""Without a budget, the sizes are made for this long a run."""
 CLOSING_SHARE = 0.2
 _ROUND_SHARE, _CHECK_SHARE, _RATE_SHARE = 0.08, 0.015, 0.05
 _LONGEST_CYCLE, _GRACE = 12.0, 15.0
@@ -35,13 +35,13 @@ def planned_seconds(max_minutes: float | None) -> float:
 @dataclass
 class Clock:
     limit: float = math.inf
-    """In seconds, for all commands of a run together."""
+    """The seconds that all commands of a run may take together."""
     started: float = field(default_factory=time.perf_counter)
-    """When this command did."""
+    """The time at which this command started."""
     earlier: float = 0.0
-    """Spent by those before it."""
+    """The seconds that earlier commands of the run took."""
     reserve: float = 0.0
-    """For the closing measurements."""
+    """The seconds that are kept for the closing measurements."""
 
     @classmethod
     def of(cls, max_minutes: float | None, **more: float) -> Self:
@@ -51,11 +51,11 @@ class Clock:
         return self.earlier + time.perf_counter() - self.started
 
     def utmost(self) -> float:
-        """The seconds that work under way may still take, at the cost of the closing's sizes."""
+        """Return the seconds that work under way may still take, if the closing tests shrink."""
         return self.limit + _GRACE - self.spent() - self.reserve * 0.75
 
     def for_closing(self) -> float:
-        """What is left; or the reserve, for a command that only resumes a run out of time."""
+        """Return the seconds left. A command that resumes a run out of time gets the reserve."""
         if self.limit == math.inf:
             return CLOSING_SHARE * NOMINAL_SECONDS
         own = self.limit - (self.spent() - self.earlier)
@@ -63,18 +63,18 @@ class Clock:
 
     @property
     def longest_round(self) -> float:
-        """For a generator that costs more than its steps suggest."""
+        """This limit stops a generator that costs more than its steps suggest."""
         return max(2 * _ROUND_SHARE * min(self.limit, 2 * NOMINAL_SECONDS), _GRACE)
 
 
 class Sizes(Record):
-    """Those that a run keeps for life, since its rounds are compared and its corpus is stored."""
+    """A run keeps these sizes for life, since its rounds are compared and its corpus is stored."""
 
     cycle_seeds: int
     round_seeds: int | None
     corpus_seeds: int
     validation_samples: int
-    """Behind the clean accuracy."""
+    """The number of images that clean accuracy is measured on."""
     class_probe: int
     probe_rate: bool
 
@@ -82,7 +82,7 @@ class Sizes(Record):
     def fitting(
         cls, recipe: Recipe, speed: Speed, steps: int, training_images: int, validation_images: int
     ) -> Self:
-        """For a generator that takes so many gradient `steps` for each seed."""
+        """Fit the sizes to a generator that takes this many gradient `steps` for each seed."""
         seconds, passes = planned_seconds(recipe.max_minutes), 2 * steps + _UPDATE_PASSES
         cycle, whole, corpus = recipe.cycle_seeds, recipe.round_seeds, recipe.corpus.seeds
         if not recipe.rules.keeps_all_tests:
@@ -114,13 +114,13 @@ class Sizes(Record):
 
 
 def attacked_images(recipe: Recipe, speed: Speed, available: int) -> int:
-    """In each validation."""
+    """Return how many images each validation attacks."""
     seconds = _CHECK_SHARE * planned_seconds(recipe.max_minutes)
     fewest = max(FEWEST_IMAGES, samples_to_prove(recipe.target))
     return speed.affords(seconds, recipe.level.opening.passes, available, fewest)
 
 
 def probed_images(speed: Speed, seconds: float) -> int:
-    """For the short searches of a self-check. Fewer than three could refute nothing."""
+    """Return how many images a self-check searches. Fewer than three could refute nothing."""
     count = speed.affords(seconds, PROBE_PASSES, PROBE_IMAGES, 0)
     return count if count >= 3 else 0

@@ -24,7 +24,6 @@ from robot.models.recognise import recognise
 from robot.results.events import Stage
 from robot.subject.settings import ModelSettings
 from robot.subject.subject import Subject
-from robot.threats.balls import Threat
 
 _MOSTLY = 0.9
 _TRIAL_SHARE = 0.01
@@ -68,9 +67,17 @@ class SetUpSettings(Record):
 
 
 def set_up_for(
-    subject: Subject, settings: SetUpSettings, model: ModelSettings, knows_seeds: bool
-) -> SetUp:
-    """`knows_seeds` says whether each test is trained on while its seed is still at hand."""
+    subject: Subject,
+    recipe: Recipe,
+    settings: SetUpSettings,
+    model: ModelSettings,
+    knows_seeds: bool,
+) -> tuple[SetUp, Recipe]:
+    """Return the set-up, and the recipe with its fine-tuning chosen.
+
+    `knows_seeds` says whether each test is trained on while its seed is still at hand.
+    """
+    network = subject.prover.network if recipe.share_for_bounds and knows_seeds else None
     train, augmentation = subject.splits["train"], _imported(settings.augmentation)
     if augmentation is not None:
         example = train.images(slice(8))
@@ -79,7 +86,8 @@ def set_up_for(
     subject.briefing.warn(*optimiser.notes, *_of_own_loss(model.model, subject.loaded))
     subject.briefing.warn(*_of_weights(subject, knows_seeds, model.unfreeze))
     class_weight = _class_weight_of(settings.class_weight, subject.class_names, train.labels)
-    return SetUp(optimiser, class_weight, augmentation)
+    set_up = SetUp(optimiser, class_weight, augmentation, network=network)
+    return set_up.settled(recipe, subject.classifier.model)
 
 
 def _of_weights(subject: Subject, knows_seeds: bool, unfreeze: bool) -> Iterator[str]:
@@ -100,12 +108,11 @@ def _of_weights(subject: Subject, knows_seeds: bool, unfreeze: bool) -> Iterator
 def make_choices(
     subject: Subject, recipe: Recipe, set_up: SetUp, mixed_precision: bool | None
 ) -> dict[str, Any]:
-    """Choose the fine-tuning, augmentation and precision that suit this model, data and machine.
+    """Choose the augmentation and the precision that suit this model, data and machine.
 
     The choices come back as settings, so that a run stores them and resumes with the same ones.
     """
     classifier, augment = subject.classifier, recipe.augment
-    _, tuning = set_up.choices(recipe, classifier.model)
     if set_up.augmentation:  # The user has chosen.
         augment = augment.but(shift=augment.shift or 0.0, flip=bool(augment.flip))
     subject.emit(Stage("choosing the augmentation and the precision"))
@@ -117,21 +124,24 @@ def make_choices(
         mixed_precision = _outweighs_rounding(subject) and is_faster_in_bfloat16(classifier, images)
     classifier.mixed_precision = mixed_precision
     subject.briefing.add_device(mixed_precision)
-    return {"fine_tuning": tuning, "augment": augment, "mixed_precision": mixed_precision}
+    return {
+        "fine_tuning": recipe.fine_tuning,
+        "augment": augment,
+        "mixed_precision": mixed_precision,
+    }
 
 
 def _outweighs_rounding(subject: Subject) -> bool:
     """bfloat16 holds a bright pixel to half a level in 255, which would blur a smaller change."""
-    if not isinstance(threat := subject.threat, Threat):
+    if not (ball := subject.threat.ball):
         return True
-    pixels = 1 if threat.norm == "linf" else math.prod(subject.scored.shape)
-    return threat.eps / math.sqrt(pixels) >= 1 / 255
+    return ball.eps / ball.diameter(subject.scored.shape) >= 1 / 255
 
 
 def describe_training(
     subject: Subject, recipe: Recipe, set_up: SetUp, rate: float | None = None
 ) -> str:
-    optimiser, tuning = set_up.choices(recipe, subject.classifier.model)
+    optimiser, tuning = set_up.optimiser, recipe.fine_tuning
     rate = rate or recipe.learning_rate or optimiser.rate
     own = own_augmentation(subject.classifier, subject.train.shape).names
     parts = {

@@ -106,7 +106,7 @@ class Recipe(Attacker):
                 raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
         if self.share_for_bounds and self.rules.keeps_all_tests:
             raise ValueError("--protocol paper retrains as published, without bounds or proofs.")
-        if self.share_for_bounds and self.natural_changes:
+        if self.share_for_bounds and not self.threat.ball:
             raise ValueError("Bounds and proofs are for pixel noise. They take no --threat.")
         if self.share_for_bounds and self.trades_weight:
             raise ValueError("Bounds take the place of TRADES' loss. Add --set trades_weight=0.")

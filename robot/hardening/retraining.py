@@ -1,19 +1,18 @@
-"""Retraining on tests, under either protocol."""
+"""The `Retrainer` turns tests into batches for the trainer, under either protocol."""
 
 import functools
 import math
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.base.records import Array, Arrays, Rng
-from robot.bounds.network import Network, network_of
+from robot.bounds.network import network_of
 from robot.data.dataset import Split
 from robot.engine import spill
 from robot.hardening.class_weights import FIRST_PROBE, ClassWeights
-from robot.hardening.losses import Bounded, CrossEntropy, Generalised, Loss, Trades
+from robot.hardening.losses import Bounded, Generalised, Loss, Trades, cross_entropy
 from robot.hardening.recipe import Recipe
 from robot.hardening.seeds import SeedSource
 from robot.hardening.set_up import SetUp, class_means, sample_weights
@@ -22,57 +21,52 @@ from robot.methods.suite import Suite
 from robot.models.adapter import Classifier
 from robot.models.batching import batch_size
 from robot.results.events import Advanced, Listener, Stage
-from robot.threats.balls import Threat
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Threat
 
 _SEEDS_TO_BOUND, _SEEDS_TO_DOUBLE = 16_000, 16_000
 _PROBE_BATCH = 64
 """A few updates on smaller batches lose accuracy by chance, which says nothing of the rate."""
 
 
-@dataclass
 class Retrainer:
-    """Create it while the classifier still holds the original weights."""
+    """Create it while the classifier still holds the original weights.
 
-    classifier: Classifier
-    train: Split
-    recipe: Recipe
-    emit: Listener
-    set_up: SetUp = field(default_factory=SetUp)
-    probe_images: int = FIRST_PROBE
-    """The most on which the class floors are first measured."""
-    emphasis_on_bounds: float = 1.0
-    """A factor on the recipe's share for them."""
+    A `set_up` comes with the recipe that `SetUp.settled` returned beside it. The class floors are
+    first measured on `probe_images` images.
+    """
 
-    def __post_init__(self) -> None:
-        recipe, classifier = self.recipe, self.classifier
-        self._optimiser, self._tuning = self.set_up.choices(recipe, classifier.model)
-        self._weights = sample_weights(self.train, self.set_up.class_weight)
+    def __init__(
+        self,
+        classifier: Classifier,
+        train: Split,
+        recipe: Recipe,
+        emit: Listener,
+        set_up: SetUp | None = None,
+        probe_images: int = FIRST_PROBE,
+    ) -> None:
+        if not set_up:
+            set_up, recipe = SetUp().settled(recipe, classifier.model)
+        self.classifier, self.train, self.recipe = classifier, train, recipe
+        self.emit, self.set_up = emit, set_up
+        self.emphasis_on_bounds = 1.0
+        """A factor on the recipe's `bound_share`."""
+        self._weights, self._network = sample_weights(train, set_up.class_weight), set_up.network
         self.class_weights = None
         if recipe.weighs_classes:
-            self.emit(Stage("measuring each class", self.probe_images, True))
+            emit(Stage("measuring each class", probe_images, True))
             classifier.reseed(stream(recipe.seed, "class weights"))
-            self.class_weights = ClassWeights(classifier, self.train, recipe, self.probe_images)
-        users = self.set_up.augmentation
-        self.seeds = SeedSource(classifier, self.train, recipe, users, self.class_weights)
+            self.class_weights = ClassWeights(classifier, train, recipe, probe_images)
+        self.seeds = SeedSource(classifier, train, recipe, set_up.augmentation, self.class_weights)
 
     @functools.cached_property
     def trainer(self) -> Trainer:
-        return Trainer(self.classifier, self.recipe.averaging, self._tuning, self._optimiser)
-
-    def resume(self, weights: Arrays, optimizer: Arrays) -> None:
-        """Take up the weights of a checkpoint, and the state of its trainer."""
-        trainer = self.trainer  # It is made first, since Muon's steps follow the original weights.
-        self.classifier.set_state(weights)
-        if self.set_up.had_frozen_share and not trainer.fits(optimizer):
-            trainer.reset()
-        else:
-            trainer.set_state(optimizer)
+        recipe = self.recipe
+        return Trainer(self.classifier, recipe.averaging, recipe.fine_tuning, self.set_up.optimiser)
 
     def reset(self) -> None:
         """Forget all that training has built up, apart from the model's own weights."""
         self.trainer.reset()
-        self.seeds.reset()
+        self.seeds.set_state(())
         if self.class_weights:
             self.class_weights.reset()
 
@@ -84,24 +78,18 @@ class Retrainer:
         clean_ratio: float,
         rate: float,
         rng: Rng,
-        threat: ThreatModel | None = None,
-        with_gradients: bool = False,
+        threat: Threat,
+        with_gradients: bool,
     ) -> Updates:
-        """On tests of the `seeds`, with `clean_ratio` clean images for each.
+        """Train on tests of the `seeds`, with `clean_ratio` clean images for each.
 
-        `rows` are those of the seeds in the training set. Bounds are taken over the `threat`. The
-        gradients, one for each test, are given only if the loss climbs as the search's does.
+        `rows` are the seeds' rows in the training set. The gradient at each test is returned only
+        if the loss climbs as the search's does.
         """
-        recipe, clean = self.recipe, self.seeds.draw(round(clean_ratio * len(kept)), rng)
+        clean, size = self.seeds.draw(round(clean_ratio * len(kept)), rng), self._batch_size()
         images, labels, rows = joined(clean, kept.tests, kept.labels, rows[kept.seed_indices])
-        plan = [
-            some
-            for _ in range(recipe.epochs)
-            for some in batches(len(labels), self._batch_size(), rng)
-        ]
-        whole = Batch(
-            images, labels, weights=None if self._weights is None else self._weights[rows]
-        )
+        plan = [some for _ in range(self.recipe.epochs) for some in batches(len(labels), size, rng)]
+        whole = Batch(images, labels, None, None if self._weights is None else self._weights[rows])
         if isinstance(loss := self._loss(threat), Trades | Bounded):
             whole = whole._replace(seeds=np.concatenate([clean[0], seeds[kept.seed_indices]]))
         factors = self.class_weights.factors if self.class_weights else None
@@ -122,30 +110,24 @@ class Retrainer:
             size, seeds = 2 * size, seeds // 8
         return size
 
-    def _loss(self, threat: ThreatModel | None) -> Loss:
-        if share := self.recipe.share_for_bounds:
-            assert isinstance(threat, Threat)
-            return Bounded(self._network, threat, min(share * self.emphasis_on_bounds, 1.0))
-        if self.recipe.trades_weight:
-            return Trades(self.recipe.trades_weight)
-        if not self.recipe.loss_power:
-            return CrossEntropy()
+    def _loss(self, threat: Threat) -> Loss:
+        recipe = self.recipe
+        if share := recipe.share_for_bounds:
+            assert threat.ball
+            self._network = self._network or network_of(self.classifier, self.train.shape)
+            return Bounded(self._network, threat.ball, min(share * self.emphasis_on_bounds, 1.0))
+        if recipe.trades_weight:
+            return Trades(recipe.trades_weight)
         # At first most tests are hopeless, and the model must learn from them all the same.
-        return Generalised(
-            self.recipe.loss_power * min((self.seeds.drawn + 1) / _SEEDS_TO_BOUND, 1)
-        )
-
-    @functools.cached_property
-    def _network(self) -> Network:
-        return network_of(self.classifier, self.train.shape)
+        power = recipe.loss_power * min((self.seeds.drawn + 1) / _SEEDS_TO_BOUND, 1)
+        return Generalised(power) if power else cross_entropy
 
     def with_everything(self, tests: Arrays, rate: float, rng: Rng) -> list[float]:
-        """The paper's D + tests."""
         epochs = range(self.recipe.epochs)
         return [loss for epoch in epochs for loss in self.epoch(epoch, tests, rate, rng)]
 
     def epoch(self, number: int, tests: Arrays, rate: float, rng: Rng) -> list[float]:
-        """One pass over the tests and all training images, shuffled together."""
+        """Train once on the tests and all training images, shuffled together, as the paper does."""
         (images, labels), recipe, losses = tests, self.recipe, []
         plan = batches(len(labels) + len(self.train), recipe.batch_size, rng)
         weights = self._weights
@@ -164,12 +146,11 @@ class Retrainer:
         return losses
 
     def first_rate(self) -> float:
-        return self.recipe.learning_rate or self._optimiser.rate or self.safe_rate()
+        return self.recipe.learning_rate or self.set_up.optimiser.rate or self.safe_rate()
 
     def safe_rate(self) -> float:
-        if not self._tuning.probe_rate:
-            tuning, model = self._tuning, self.classifier.model
-            return (tuning.rate_for_muon if self._optimiser.is_muon else tuning.usual_rate)(model)
+        if not (tuning := self.recipe.fine_tuning).probe_rate:
+            return tuning.usual_rate(self.classifier.model, self.set_up.optimiser.is_muon)
         self.emit(Stage("finding a safe learning rate"))
         sample = self.train.sample(2 * batch_size(math.prod(self.train.shape)) + 64)
         rng = stream(self.recipe.seed, "learning rate")

@@ -1,5 +1,6 @@
-"""New seeds: training images, drawn and augmented."""
+"""New seeds are training images, which are drawn and augmented here."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ from robot.models.adapter import Classifier
 from robot.models.random_layers import own_augmentation
 
 _LEAST_OWN_SHARE = 0.125
-"""Of the seeds, that go through the model's own augmentation layers from the start."""
+"""This share of the seeds goes through the model's own augmentation layers from the start."""
 
 
 class SeedSource:
@@ -29,27 +30,23 @@ class SeedSource:
     ) -> None:
         self._train, self._recipe, self._class_weights = train, recipe, class_weights
         self._users, self._own = users, own_augmentation(classifier, train.shape)
-        self._shuffled: dict[int, Array] = {}
-        """The order of the present epoch, by its number."""
-        self.reset()
+        self.set_state(())
 
     def draw(self, count: int, rng: Rng) -> tuple[Array, Array, Array]:
-        """Augmented training images, with their labels and their rows."""
+        """Return augmented training images, with their labels and their rows."""
         rows, train = self._rows(count, rng), self._train
-        images = spill.by_pieces(
-            lambda some: self.through_own_layers(
-                self.augmented(train.images(rows[some]), rng), rng
-            ),
-            (count, *train.shape),
-        )
-        return images, train.labels[rows], rows
+
+        def seeds_of(some: slice) -> Array:
+            return self.through_own_layers(self.augmented(train.images(rows[some]), rng), rng)
+
+        return spill.by_pieces(seeds_of, (count, *train.shape)), train.labels[rows], rows
 
     def augmented(self, images: Array, rng: Rng) -> Array:
         images = self._recipe.augment.apply(images, rng, self._share())
         return self._users(images, rng) if self._users else images
 
     def through_own_layers(self, images: Array, rng: Rng) -> Array:
-        """The model's own augmentation, which only clean images may go through."""
+        """Apply the model's own augmentation, which only clean images may go through."""
         if not self._own.names:
             return images
         changed = rng.random(len(images)) < max(self._share(), _LEAST_OWN_SHARE)
@@ -73,14 +70,12 @@ class SeedSource:
 
     def _next_in_turn(self, count: int, rng: Rng) -> Array:
         if not self.drawn:
-            self._shuffle_seed, self._shuffled = int(rng.integers(2**62)), {}
+            self._shuffle_seed = int(rng.integers(2**62))
         epochs, places = np.divmod(self.drawn + np.arange(count), len(self._train))
         rows = np.empty(count, np.int64)
         for epoch in np.unique(epochs).tolist():
-            if epoch not in self._shuffled:
-                order = stream(self._shuffle_seed, "epoch", epoch).permutation(len(self._train))
-                self._shuffled = {epoch: order}
-            rows[epochs == epoch] = self._shuffled[epoch][places[epochs == epoch]]
+            order = _order(self._shuffle_seed, epoch, len(self._train))
+            rows[epochs == epoch] = order[places[epochs == epoch]]
         return rows
 
     def get_state(self) -> Arrays:
@@ -88,7 +83,8 @@ class SeedSource:
 
     def set_state(self, state: Sequence[Array]) -> None:
         self.drawn, self._shuffle_seed = map(int, state[0] if state else (0, 0))
-        self._shuffled = {}
 
-    def reset(self) -> None:
-        self.set_state(())
+
+@functools.lru_cache(maxsize=1)
+def _order(seed: int, epoch: int, size: int) -> Array:
+    return stream(seed, "epoch", epoch).permutation(size)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from robot.base.errors import RobotError, blame
 from robot.base.records import Array, Rng, Tensor
+from robot.bounds.network import Network
 from robot.data.dataset import Split
 from robot.engine import Compiler, keras, ops
 from robot.engine.keras_internals import (
@@ -17,14 +18,15 @@ from robot.engine.keras_internals import (
     reseed_random_layers,
     undecayed,
 )
-from robot.hardening.fine_tuning import FineTuning
 from robot.hardening.muon import Muon, hidden_kernels
 from robot.hardening.recipe import Recipe
 from robot.models.adapter import Classifier
 from robot.models.inputs import InputConvention
 from robot.models.random_layers import MIXING_LABELS
 
+_Recipe = TypeVar("_Recipe", bound=Recipe)
 _SCHEDULE_STEPS = np.r_[0, np.geomspace(1, 1e5, 40)].astype(np.int32)
+_SHOWN = "weight_decay", "clipnorm", "global_clipnorm", "clipvalue", "gradient_accumulation_steps"
 _UNFIT = dict.fromkeys(MIXING_LABELS, "mixes labels, and a test needs one true label") | (
     dict.fromkeys(("Rescaling", "Normalization"), "changes the range of the pixels")
 )
@@ -32,7 +34,7 @@ _UNFIT = dict.fromkeys(MIXING_LABELS, "mixes labels, and a test needs one true l
 
 @dataclass(frozen=True)
 class Optimiser:
-    """The recipe for a Keras optimiser with no state yet. The user's own object is never used."""
+    """Describes a Keras optimiser, and makes new ones. The user's own object is never used."""
 
     kind: Any = None
     config: dict[str, Any] = field(default_factory=dict)
@@ -62,17 +64,18 @@ class Optimiser:
         rate = _peak_of(schedule) if schedule else float(np.asarray(rate))
         if not 0 < rate < np.inf:
             raise RobotError("The optimiser's learning rate must be finite and above 0.")
-        notes = [_OWN_AVERAGE] * bool(config.get("use_ema")) + [_BY_NAME] * has_list
+        unhonoured = {_OWN_AVERAGE: config.get("use_ema"), _BY_NAME: has_list}
+        notes = tuple(note for note, applies in unhonoured.items() if applies)
         config |= {"use_ema": False, "loss_scale_factor": None}
         rate = float(f"{rate:.6g}") if has_own_rate else None
-        return cls(type(optimizer), config, rate, schedule, names, tuple(notes))
+        return cls(type(optimizer), config, rate, schedule, names, notes)
 
     @property
     def is_muon(self) -> bool:
         return self.kind is Muon
 
     def new(self, classifier: Classifier) -> Any:
-        """An optimiser that is built on the classifier's present weights."""
+        """Build an optimiser on the classifier's present weights."""
         if self.is_muon:
             dtype = "bfloat16" if classifier.mixed_precision else "float32"
             optimizer: Any = Muon(hidden_kernels(classifier.model), dtype)
@@ -85,7 +88,7 @@ class Optimiser:
         return optimizer
 
     def share_of_rate(self, step: Tensor) -> Tensor:
-        """In a kernel: where the schedule stands, as a share of its peak."""
+        """In a kernel, return where the schedule stands, as a share of its peak."""
         return ops.cast(self.schedule(step), "float32") / self.rate if self.schedule else 1.0
 
     def fingerprint(self) -> str:
@@ -94,14 +97,7 @@ class Optimiser:
         return repr((self.describe(), self.rate, options, schedule, self.undecayed_names))
 
     def describe(self) -> str:
-        keys = (
-            "weight_decay",
-            "clipnorm",
-            "global_clipnorm",
-            "clipvalue",
-            "gradient_accumulation_steps",
-        )
-        options = [f"{key} {self.config[key]:g}" for key in keys if self.config.get(key)]
+        options = [f"{key} {self.config[key]:g}" for key in _SHOWN if self.config.get(key)]
         options += [type(self.schedule).__name__] if self.schedule else []
         name = self.kind.__name__ if self.kind else "Adam"
         return f"{name} ({', '.join(options)})" if options else name
@@ -114,7 +110,7 @@ def _holds_others(optimizer: Any) -> bool:
 
 
 def _rates_of(schedule: Any) -> list[float]:
-    """At `_SCHEDULE_STEPS`. It is computed in a kernel, as it will be in training."""
+    """Compute the rates at `_SCHEDULE_STEPS` in a kernel, as training will."""
     compiler = Compiler()
 
     def rate_at(step: Tensor) -> Tensor:
@@ -132,7 +128,7 @@ def _peak_of(schedule: Any) -> float:
 
 
 def _identity_of(schedule: Any) -> Any:
-    """Its settings, or its rates if it has no settings that another process would print alike."""
+    """Return its settings, or its rates if another process would print the settings otherwise."""
     with suppress(NotImplementedError):
         if " at 0x" not in repr(settings := schedule.get_config()):
             return settings
@@ -147,7 +143,7 @@ _BY_NAME = (
 
 
 class UsersAugmentation:
-    """A layer or a function on a batch, which gets pixels in the model's input range."""
+    """Wraps a layer or a function on a batch, which gets pixels in the model's input range."""
 
     def __init__(self, given: Any, inputs: InputConvention, example: Array) -> None:
         if isinstance(given, list | tuple):
@@ -167,14 +163,11 @@ class UsersAugmentation:
             reseed_random_layers(self._change, rng)
         options = {"training": True} if self._is_layer else {}
         with blame("The augmentation fails on a batch of images"):
-            changed = np.asarray(
-                self._change(images * self._span + self._low, **options), np.float32
-            )
+            fed = images * self._span + self._low
+            changed = np.asarray(self._change(fed, **options), np.float32)
         if changed.shape != images.shape:
-            raise RobotError(
-                f"The augmentation turns {images.shape} into {changed.shape}. It must keep "
-                "the shape."
-            )
+            shapes = f"{images.shape} into {changed.shape}"
+            raise RobotError(f"The augmentation turns {shapes}. It must keep the shape.")
         changed = (changed - self._low) / self._span
         if (
             not np.isfinite(changed).all()
@@ -194,23 +187,26 @@ class SetUp:
     optimiser: Optimiser = field(default_factory=Optimiser)
     class_weight: Array | None = None
     augmentation: UsersAugmentation | None = None
-    had_frozen_share: bool = False
-    """Whether the run began with `fine_tuning.frozen_share`, a setting that no longer exists. Its
-    stored optimiser may then lack the layers that were frozen."""
+    may_restart_optimiser: bool = False
+    """Whether a stored optimiser state that does not fit the model is dropped, and not refused."""
+    network: Network | None = None
+    """The model as the bounds see it, if it has been built already."""
 
-    def choices(self, recipe: Recipe, model: Any) -> tuple[Optimiser, FineTuning]:
-        """The optimiser and the fine-tuning to train with. The user's go before the recipe's."""
+    def settled(self, recipe: _Recipe, model: Any) -> tuple["SetUp", _Recipe]:
+        """Choose the optimiser and the fine-tuning. The user's choices go before the recipe's."""
         optimiser = Optimiser(Muon) if recipe.muon and not self.optimiser.kind else self.optimiser
-        return optimiser, recipe.fine_tuning.settled(model, optimiser.is_muon)
+        tuning = recipe.fine_tuning.settled(model, optimiser.is_muon)
+        return replace(self, optimiser=optimiser), recipe.but(fine_tuning=tuning)
 
     def identity(self) -> dict[str, str]:
-        """What a resumed run must find unchanged, and settings do not hold for Python objects."""
+        """Describe the user's Python objects, which a resumed run must find unchanged."""
+        optimiser = Optimiser() if self.optimiser.is_muon else self.optimiser
         names = self.augmentation.names if self.augmentation else []
-        return {"optimiser": self.optimiser.fingerprint(), "augmentation": " ".join(names)}
+        return {"optimiser": optimiser.fingerprint(), "augmentation": " ".join(names)}
 
 
 def given_weights(train: Split, class_weight: Array | None) -> Array | None:
-    """Each training image's own weight times its class's."""
+    """Return each training image's own weight times its class's."""
     if train.weights is None and class_weight is None:
         return None
     weights = np.ones(len(train)) if train.weights is None else train.weights
@@ -218,7 +214,7 @@ def given_weights(train: Split, class_weight: Array | None) -> Array | None:
 
 
 def sample_weights(train: Split, class_weight: Array | None) -> Array | None:
-    """The `given_weights`, scaled to a mean of 1."""
+    """Return the `given_weights`, scaled to a mean of 1."""
     if (weights := given_weights(train, class_weight)) is None:
         return None
     if not weights.any():
@@ -227,7 +223,7 @@ def sample_weights(train: Split, class_weight: Array | None) -> Array | None:
 
 
 def class_means(weights: Array, labels: Array, wanted: Array) -> Array:
-    """For tests of the classes `wanted` whose seeds are not known: each class's mean weight."""
+    """Return the mean weight of each class in `wanted`, for tests whose seeds are not known."""
     sizes = np.bincount(labels, minlength=wanted.max(initial=0) + 1)
     means = np.where(sizes, np.bincount(labels, weights, len(sizes)) / np.maximum(sizes, 1), 1.0)
     return np.asarray(means[wanted])

@@ -17,22 +17,23 @@ import numpy as np
 from robot.base.records import Arrays, Tensor
 from robot.metrics import loss
 from robot.models.adapter import Classifier
-from robot.threats.balls import Threat, per_image
+from robot.threats.balls import per_image
+from robot.threats.threat import Threat
 
 _NONE_STAY, _ALL_STAY = 0.15, 0.45
 _DEEPEN_ABOVE, _RELAX_BELOW = 0.38, 0.3
 _MOST_EXTRA_STEPS = 4
 _MEMORY = 0.7
-"""Of the running mean of FOL, for each cycle."""
+"""The running mean of FOL keeps this share of its value in each cycle."""
 _CYCLES_TO_DEEPEN, _CYCLES_TO_RELAX = 8, 64
-"""Since the last change of depth. A collapse takes only some dozens of updates."""
+"""The depth stays for this many cycles. A collapse takes only some dozens of updates."""
 
 
 class Steering(NamedTuple):
     fol: float = 0.0
-    """The running mean, as a share of the loss's range."""
+    """The running mean of FOL, as a share of the loss's range."""
     extra_steps: int = 0
-    """That each visit takes beyond the generator's own."""
+    """Each visit takes this many steps beyond the generator's own."""
     cycles_at_depth: int = -_CYCLES_TO_RELAX
     """A model that was never hardened is rugged, which passes by itself within the first cycles."""
 
@@ -63,7 +64,7 @@ def review(
     labels: Tensor,
     gradient: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """A kernel: the tests after one more step, their FOL, and the range of their loss.
+    """In a kernel, return the tests after one more step, their FOL, and the range of their loss.
 
     With the update's `gradient`, none of that costs a pass through the model.
     """

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Literal
 
 from robot.base.intervals import FEWEST_IMAGES
-from robot.evaluation.levels import CASCADE, GRID
+from robot.evaluation.levels import CASCADE, Level, level_named
 from robot.hardening.recipe import Recipe
 from robot.results import Confirmation, Round, StopReason
 
 _PROGRESS = 0.005
 _LEAST_CLEAN_RATIO, _MAX_CLEAN_RATIO, _ROOM_TO_SPARE = 0.25, 4.0, 0.015
 _STILL_FAR = 0.9
-"""Of the last round's shortfall in accuracy. Accuracy that recovers faster needs no help."""
+"""Accuracy needs help if this share of its shortfall is still there a round later."""
 _ROUNDS_TO_TIGHTEN, _MORE_EMPHASIS = 3, 1.1
 
 
 def judged(report: Round, recipe: Recipe) -> float:
-    """The figure that the protocol judges by."""
+    """Return the figure that the protocol judges by."""
     if recipe.rules.judges_by_frozen_set and report.frozen_accuracy is not None:
         return report.frozen_accuracy
     return _proved_or_robust(report)
@@ -27,19 +27,19 @@ def _proved_or_robust(report: Round) -> float:
 
 
 def excess_drop(report: Round, original: Round, recipe: Recipe) -> float:
-    """How far clean accuracy has fallen beyond what is allowed."""
+    """Return how far clean accuracy has fallen beyond what is allowed."""
     drop = original.clean_accuracy - report.clean_accuracy
     return max(round(drop - recipe.max_accuracy_drop, 9), 0.0)
 
 
 def class_drops(report: Round, original: Round) -> list[float]:
-    """How far each class's clean accuracy has fallen."""
+    """Return how far each class's clean accuracy has fallen."""
     pairs = zip(original.class_accuracy, report.class_accuracy, strict=False)
     return [round((old or 0) - (new or 0), 9) for old, new in pairs]
 
 
 def class_excess(report: Round, original: Round, recipe: Recipe) -> list[float]:
-    """How far each class has fallen beyond what is allowed."""
+    """Return how far each class has fallen beyond what is allowed."""
     limit = 1.0 if recipe.max_class_drop is None else recipe.max_class_drop
     return [max(drop - limit, 0.0) for drop in class_drops(report, original)]
 
@@ -59,26 +59,20 @@ def _reaches_target(report: Round, original: Round, recipe: Recipe) -> bool:
 
 
 def _current_confirmation(report: Round, recipe: Recipe) -> Confirmation | None:
-    """None if it was taken under another attack or target, before the run was resumed."""
-    earlier = report.confirmation
-    is_current = earlier and (earlier.attack, earlier.target) == (recipe.level.name, recipe.target)
-    return earlier if is_current else None
-
-
-def _passed_level_check(report: Round, original: Round, recipe: Recipe) -> bool:
-    """Whether a round meets the whole requirement, its confirmation included."""
-    verdict = _current_confirmation(report, recipe)
-    return _reaches_target(report, original, recipe) and bool(verdict and verdict.passed)
+    """A check that was made for another attack or target, before a resume, does not count."""
+    check = report.confirmation
+    is_current = check and (check.attack, check.target) == (recipe.level.name, recipe.target)
+    return check if is_current else None
 
 
 def cascade_check(report: Round, recipe: Recipe) -> Confirmation | None:
-    """None if it is not wanted, or was made for another target before the run was resumed."""
+    """Return the round's check by the cascade, if one is wanted and was made for this target."""
     check = report.cascade if recipe.confirms_by_cascade else None
     return check if check and check.target == recipe.target else None
 
 
 def candidate(history: Sequence[Round], recipe: Recipe) -> Round:
-    """The round that may meet the requirement: the last, unless annealing ran past a better one."""
+    """Return the round to confirm. It is the last, unless annealing ran past a better one."""
     original, last, best = history[0], history[-1], history[best_round(history, recipe)]
     checks = _current_confirmation(best, recipe), cascade_check(best, recipe)
     if not recipe.anneal_rounds or any(check and not check.passed for check in checks):
@@ -88,19 +82,19 @@ def candidate(history: Sequence[Round], recipe: Recipe) -> Round:
     return best if is_better and _reaches_target(best, original, recipe) else last
 
 
-def needs_level_check(history: Sequence[Round], recipe: Recipe) -> bool:
+def due_check(history: Sequence[Round], recipe: Recipe) -> Level | None:
+    """Return the level that must confirm the `candidate` next, if there is one."""
     report = candidate(history, recipe)
-    return _reaches_target(report, history[0], recipe) and not _current_confirmation(report, recipe)
-
-
-def needs_cascade_check(history: Sequence[Round], recipe: Recipe) -> bool:
-    report = candidate(history, recipe)
-    is_due = recipe.confirms_by_cascade and _passed_level_check(report, history[0], recipe)
-    return is_due and not cascade_check(report, recipe)
+    if not _reaches_target(report, history[0], recipe):
+        return None
+    if not (check := _current_confirmation(report, recipe)):
+        return recipe.level
+    is_due = check.passed and recipe.confirms_by_cascade and not cascade_check(report, recipe)
+    return CASCADE if is_due else None
 
 
 def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = True) -> int:
-    """The most robust healthy round: the latest of equals, unless they withstand nothing."""
+    """Return the most robust healthy round. Of equals the latest wins, unless they are at 0."""
     rounds = [
         report
         for report in history[1:]
@@ -118,7 +112,7 @@ def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = Tr
 def setback(
     report: Round, history: Sequence[Round], majority_share: float, recipe: Recipe
 ) -> Literal["collapse", "pgd_fall"] | None:
-    """What went wrong in the round `report`, which follows `history`."""
+    """Return what went wrong in the round `report`, which follows `history`."""
     lead = max(history[0].clean_accuracy - majority_share, 0)
     is_worse = report.clean_accuracy < history[0].clean_accuracy
     if is_worse and report.clean_accuracy <= majority_share + 0.1 * lead:
@@ -133,10 +127,7 @@ def setback(
 
 
 def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> float:
-    """More clean images, when accuracy stays below its limit and is not on its way back.
-
-    Fewer again, once it has room to spare.
-    """
+    """Raise the ratio while accuracy stays below its limit, and lower it once there is room."""
     recent = [report for report in history[1:][-2:] if not report.setback]
     excess = [excess_drop(report, history[0], recipe) for report in recent]
     if len(excess) == 2 and excess[0] and excess[1] > _STILL_FAR * excess[0]:
@@ -153,7 +144,7 @@ def proofs_lag(report: Round) -> bool:
 
 
 def emphasis_on_bounds(history: Sequence[Round], recipe: Recipe) -> float:
-    """A factor on `bound_share`, which rises while proofs lag far behind what resists attack.
+    """Return a factor on `bound_share`, which rises while proofs lag far behind the attacks.
 
     Below a share that differs from network to network, the bounds never become tight.
     """
@@ -171,12 +162,12 @@ def is_annealing(history: Sequence[Round], minutes: float, recipe: Recipe) -> bo
 
 
 def range_for_quick_check(history: Sequence[Round], recipe: Recipe) -> tuple[float, float]:
-    """Better than any round so far, and short of the target: a few images may show that."""
+    """A few images may show that a round beats all earlier ones and falls short of the target."""
     return max(report.robustness for report in history) + _PROGRESS, recipe.target
 
 
 def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> StopReason | None:
-    """Why to stop after the last round. The `candidate` has been confirmed if it needed that."""
+    """Return why the run stops after the last round, if it does. No check may be due."""
     last, chosen = history[-1], candidate(history, recipe)
     verdict = None if is_annealing(history, minutes, recipe) else chosen.confirmation
     if verdict and _reaches_target(chosen, history[0], recipe):
@@ -201,16 +192,20 @@ def stop_reason(history: Sequence[Round], minutes: float, recipe: Recipe) -> Sto
     return "plateau" if _on_plateau(history, recipe) else None
 
 
+def since_restart(history: Sequence[Round]) -> Sequence[Round]:
+    """Return the rounds after the last setback."""
+    return history[max(one.round for one in history if one.setback or not one.round) + 1 :]
+
+
 def _on_plateau(history: Sequence[Round], recipe: Recipe) -> bool:
-    restart = max(report.round for report in history if report.setback or not report.round)
-    rounds = history[restart + 1 :]
+    rounds = since_restart(history)
     if len(rounds) <= recipe.patience or history[-1].round < recipe.anneal_rounds:
         return False
     scores = [judged(r, recipe) - 2 * _worst_excess(r, history[0], recipe) for r in rounds]
     # FGSM and PGD may have nothing left to find while the cascade's figure still rises.
     checks = [report.cascade or report.confirmation for report in rounds]
-    names = CASCADE.name, GRID.name
-    by_cascade = [one.robustness if one and one.attack in names else 0.0 for one in checks]
+    name = level_named(CASCADE.name, recipe.threat).name
+    by_cascade = [one.robustness if one and one.attack == name else 0.0 for one in checks]
     return all(
         max(figures[-recipe.patience :]) < max(figures[: -recipe.patience]) + _PROGRESS
         for figures in (scores, by_cascade)

@@ -199,10 +199,10 @@ class _Tests:
     def take(self, count: int, epochs: float) -> Arrays:
         """Return a batch as the model takes it, when it has trained for so many `epochs`."""
         recipe, idle = self._recipe, 0
-        threat = recipe.ball.scaled(recipe.radius_factor * ramp(epochs, recipe.ramp_rounds))
+        share = ramp(epochs, recipe.ramp_rounds)
         rng = stream(recipe.seed, "fit", round(epochs * len(self._live.images)))
         while not self._waiting or len(self._waiting[0]) < count:
-            done = self._cycle.run(threat, recipe.keep, recipe.clean_ratio, 0, rng)
+            done = self._cycle.run(share, recipe.keep, recipe.clean_ratio, 0, rng)
             if (idle := 0 if len(done.kept) else idle + 1) > self._cycle.per_round:
                 raise RobotError("The generator made no test in a pass over all images.")
         images, labels, *weights = (column[:count] for column in self._waiting)

@@ -13,7 +13,7 @@ from robot.base.usercode import is_built_in
 from robot.methods.suite import Candidates, Generator, Suite
 from robot.metrics.loss import FolForm
 from robot.models.adapter import Classifier
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Threat
 
 _FAR_OUT_OF_RANGE = 32
 _STRAYS = "A generator proposed NaN, or pixels far outside 0..1. They were brought back into range."
@@ -100,7 +100,7 @@ def make_suite(
     classifier: Classifier,
     seeds: Array,
     labels: Array,
-    threat: ThreatModel,
+    threat: Threat,
     rng: Rng,
     form: FolForm | None,
     starts: Array | None = None,
@@ -117,7 +117,7 @@ def visit(
     generator: Generator,
     classifier: Classifier,
     visited: tuple[Array, Array, Array, Array],
-    threat: ThreatModel,
+    threat: Threat,
     rng: Rng,
     form: FolForm | None,
     rescore: bool,

@@ -20,8 +20,7 @@ from robot.methods.fuzzers import adapt, deephunter, deepxplore, dlfuzz, fol_fuz
 from robot.methods.generators import Traits
 from robot.methods.selectors.by_neurons import CoverageSelector, SurpriseSelector
 from robot.methods.suite import Generator
-from robot.threats.natural import NaturalChanges
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Search
 
 Kind: TypeAlias = Literal["generator", "selector", "attack"]
 
@@ -177,6 +176,7 @@ def unused_options(kind: Kind, name: str) -> RobotError:
     )
 
 
-def usual_attack(threat: ThreatModel) -> Generator:
-    """The one whose tests stand for a threat, where no figure of robustness rests on them."""
-    return WorstOfK(k=10) if isinstance(threat, NaturalChanges) else gradient.PGD()
+def generator_of(search: Search) -> Generator:
+    """Return the generator that one of a threat's searches names or holds."""
+    found: Generator = search.generator
+    return resolve("generator", found, search.options)[0] if isinstance(found, str) else found

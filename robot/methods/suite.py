@@ -13,8 +13,7 @@ from robot.metrics import loss
 from robot.metrics.prioritisation import gini
 from robot.models.adapter import Classifier
 from robot.threats.balls import finite, predictions
-from robot.threats.natural import NaturalChanges
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Threat
 
 
 class Candidates(NamedTuple):
@@ -102,7 +101,7 @@ class Suite:
         candidates: Candidates,
         seeds: Array,
         labels: Array,
-        threat: ThreatModel,
+        threat: Threat,
         form: loss.FolForm | None = "exact",
         project: bool = True,
     ) -> "Suite":
@@ -115,11 +114,11 @@ class Suite:
             nothing = np.empty(0)
             return cls(seeds[:0], rows, labels[:0], labels[:0], nothing, nothing, nothing)
         images = np.asarray(candidates.images, np.float32)
-        if isinstance(threat, NaturalChanges):
+        if threat.proposes_members:
             members = threat.members_of(images, seeds)
             task = members, np.asarray(spill.take(seeds, rows)), labels[rows]
             tests, *seen = classifier.run(_score_members, threat, bool(form), *task)
-            return NaturalSuite(
+            return MemberSuite(
                 **vars(cls.of(Candidates(tests, rows), labels, *seen)), members=members
             )
         tests, logits, odds, gap = classifier.run(
@@ -142,7 +141,7 @@ class Suite:
 
 
 @dataclass(frozen=True)
-class NaturalSuite(Suite):
+class MemberSuite(Suite):
     members: Array
     """The change that made each test."""
 
@@ -153,7 +152,7 @@ class NaturalSuite(Suite):
 
 def _score_members(
     classifier: Classifier,
-    threat: NaturalChanges,
+    threat: Threat,
     with_fol: bool,
     members: Tensor,
     seeds: Tensor,
@@ -175,7 +174,7 @@ def _score_members(
 
 def _score(
     classifier: Classifier,
-    threat: ThreatModel,
+    threat: Threat,
     form: loss.FolForm | None,
     project: bool,
     candidates: Tensor,

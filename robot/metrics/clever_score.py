@@ -22,7 +22,7 @@ from robot.metrics.arguments import as_images
 from robot.metrics.loss import logit_of
 from robot.models.adapter import Classifier
 from robot.models.fitting import as_classifier
-from robot.threats.balls import PIXEL_AXES, Threat, length
+from robot.threats.balls import PIXEL_AXES, Ball, length
 
 CleverNorm: TypeAlias = Literal["l1", "l2", "linf"]
 NORMS: tuple[CleverNorm, ...] = get_args(CleverNorm)
@@ -93,7 +93,7 @@ def clever(
 def unit_ball(norm: CleverNorm, shape: tuple[int, ...], rng: Rng) -> Array:
     """Draw a uniform point of the ball for each row of `shape`."""
     if norm != "l1":
-        return Threat(norm, 1.0).unit_ball(shape, rng)
+        return Ball(norm, 1.0).draw(shape, rng)
     # Barthe et al. (2005): Laplace draws, over their L1 norm plus one more exponential.
     draws = rng.laplace(size=shape)
     sizes = np.abs(draws).sum(axis=PIXEL_AXES) + rng.exponential(size=shape[0])

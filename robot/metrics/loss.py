@@ -13,8 +13,8 @@ from robot import engine
 from robot.base.records import Array, Tensor
 from robot.engine import ops
 from robot.models.adapter import Classifier
-from robot.threats.balls import PIXEL_AXES, Threat, finite, length, per_image
-from robot.threats.protocol import ThreatModel
+from robot.threats.balls import PIXEL_AXES, finite, length, per_image
+from robot.threats.threat import Threat
 
 FolForm: TypeAlias = Literal["exact", "published", "norm"]
 
@@ -62,7 +62,7 @@ def cross_entropy_gradient(classifier: Classifier, images: Tensor, labels: Tenso
 
 
 def first_order_gap(
-    gradient: Tensor, tests: Tensor, seeds: Tensor, threat: ThreatModel, form: FolForm
+    gradient: Tensor, tests: Tensor, seeds: Tensor, threat: Threat, form: FolForm
 ) -> Tensor:
     """Return FOL for a given gradient g: how much a linear model of the loss could still gain.
 
@@ -73,10 +73,10 @@ def first_order_gap(
     norm (the authors' fuzzer):     |g|_2, which needs neither a seed nor a ball
     """
     gradient = finite(gradient)
-    if form == "norm" or not isinstance(threat, Threat):
+    if form == "norm" or not threat.ball:
         return length(gradient)
     gained = ops.sum((tests - seeds) * gradient, axis=PIXEL_AXES)
-    if threat.norm == "l2":
+    if threat.ball.norm == "l2":
         reach = threat.eps * length(gradient)
         return reach if form == "published" else reach - gained
     if form == "published":
@@ -86,10 +86,10 @@ def first_order_gap(
 
 
 def gap_and_range(
-    gradient: Tensor, tests: Tensor, seeds: Tensor, threat: ThreatModel
+    gradient: Tensor, tests: Tensor, seeds: Tensor, threat: Threat
 ) -> tuple[Tensor, Tensor]:
     """Return the exact FOL, and the whole range of the linearised loss over the ball."""
-    if not isinstance(threat, Threat) or threat.norm == "l2":
+    if not threat.ball or threat.ball.norm == "l2":
         up, down = (
             first_order_gap(g, tests, seeds, threat, "exact") for g in (gradient, -gradient)
         )

@@ -15,7 +15,7 @@ from robot.models.outputs import Head, logits_of
 from robot.models.tracing import Precision, in_precision, tuned_convolutions
 from robot.models.training_record import TrainingRecord
 from robot.threats.balls import predictions
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Threat
 
 _INSET = 2e-7
 
@@ -73,7 +73,7 @@ class Classifier:
     def predict(self, images: Array) -> Array:
         return predictions(self.predict_logits(images))
 
-    def judge(self, candidates: Array, seeds: Array, threat: ThreatModel) -> tuple[Array, Array]:
+    def judge(self, candidates: Array, seeds: Array, threat: Threat) -> tuple[Array, Array]:
         """Project an attack's proposals into the threat, and return them with their classes."""
         allowed, logits = self.run(_projected_logits, threat, candidates, seeds)
         return allowed, predictions(logits)
@@ -155,7 +155,7 @@ def _deployed_logits(model: Classifier, images: Tensor) -> Tensor:
 
 
 def _projected_logits(
-    model: Classifier, threat: ThreatModel, candidates: Tensor, seeds: Tensor
+    model: Classifier, threat: Threat, candidates: Tensor, seeds: Tensor
 ) -> tuple[Tensor, Tensor]:
     allowed = threat.project(candidates, seeds)
     return allowed, model.logits(allowed, deployed=True)

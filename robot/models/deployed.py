@@ -18,7 +18,7 @@ from robot.engine import keras, ops
 from robot.models.adapter import Classifier
 from robot.models.inputs import USUAL_RANGES
 from robot.models.model import Model, Source
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Threat
 
 LEAST_AGREEMENT = 0.85
 """A file that agrees with a Keras model on a smaller share of the images is another model."""
@@ -164,7 +164,7 @@ class Steered(Classifier):
     def predict(self, images: Array) -> Array:
         return self._file.predict(images)
 
-    def judge(self, candidates: Array, seeds: Array, threat: ThreatModel) -> tuple[Array, Array]:
+    def judge(self, candidates: Array, seeds: Array, threat: Threat) -> tuple[Array, Array]:
         return self._file.judge(candidates, seeds, threat)
 
     def as_deployed(self) -> Classifier:

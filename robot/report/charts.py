@@ -7,7 +7,7 @@ import numpy as np
 from robot.base.records import Array
 from robot.report.document import Figure
 from robot.report.drawing import Axes, Chart, frame
-from robot.report.verdicts import attack_name
+from robot.report.verdicts import attack_name, opening_name
 from robot.results import Hardening, Measurement
 from robot.results.proofs import Bracket
 
@@ -23,13 +23,13 @@ def rounds(result: Hardening) -> Figure:
             lines["proved"] = "Proved", _PURPLE
         else:
             lines["frozen_accuracy"] = "Frozen set", _GREY
-        lines["robustness"] = "Coarse grid" if result.threat else "FGSM+PGD", _BLUE
+        lines["robustness"] = opening_name(result.after.attack), _BLUE
         for key, (label, colour) in lines.items():
             points = np.array([(one.round, getattr(one, key)) for one in result.history], float)
             axes.plot(*points.T, "o-", color=colour, label=label, markersize=4)
         stronger = {one.round: check for one in result.history if (check := one.stronger_check)}
         for at, check in stronger.items():
-            name = "Refined" if check.attack == "grid" else check.attack.capitalize()
+            name = check.attack.capitalize()
             marker, label = "D" if check.passed else "v", name if at == max(stronger) else ""
             axes.plot(at, check.robustness, marker, color=_PURPLE, label=label)
         axes.axhline(result.target, color=_RED, linestyle="--", label="Target")

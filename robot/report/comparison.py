@@ -14,6 +14,7 @@ from robot.report.comparison_charts import figures, label
 from robot.report.document import Document, Node, Sentence, Table, Tone, View
 from robot.report.testing import OUTSIDE
 from robot.report.text import estimate, percent
+from robot.report.verdicts import opening_name, threat_of
 from robot.results import CellResult, Comparison, Row
 from robot.results.comparison import Method
 from robot.results.testing import TestingCellResult
@@ -80,8 +81,8 @@ def document(result: Comparison) -> Document:
 
 def _robustness_columns(result: Comparison) -> dict[str, str]:
     """Map each key of a row's robustness to the name of its attack. The strongest comes last."""
-    if result.threat:
-        return {"standard_robustness": "Coarse grid", "robustness": "Refined grid"}
+    if threat_of(result).searches:
+        return {"standard_robustness": opening_name(result.attack), "robustness": "Full search"}
     strongest, standard = result.strongest_before, {"standard_robustness": STANDARD.title}
     if not strongest or strongest.attack == STANDARD.label:
         return {"robustness": STANDARD.title if result.attack == STANDARD.label else "Robust"}
@@ -164,7 +165,7 @@ def _detail_tables(result: Comparison) -> Iterator[Table]:
         lines.append([name, *counts, percent(row.outside_ball), *_median_fol(row.median_fol)])
     title = "Tests, and the median FOL of new attacks"
     heads = ["Method", "Tests", "Kept", "Outside", "FOL FGSM", "FOL PGD"]
-    if result.threat:  # No test can lie outside it, and neither FGSM nor PGD applies.
+    if not threat_of(result).ball:  # No test can lie outside it, and neither FGSM nor PGD applies.
         title, heads, lines = "Tests", heads[:3], [line[:3] for line in lines[1:]]
     views = View.DETAILED if PROTOCOLS[result.protocol].keeps_all_tests else View.PAGE
     yield Table(title, heads, lines, (), views, "dense")

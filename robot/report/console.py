@@ -119,7 +119,7 @@ class ConsoleProgress:
 def _round_line(report: Round) -> str:
     line = f"clean {report.clean_accuracy:>5.1%}  robust {report.robustness:>5.1%} "
     if report.pgd_accuracy is None:
-        line += "(coarse grid)"
+        line += "(quick search)"
     else:
         line += f"(FGSM {report.fgsm_accuracy:>5.1%}, PGD {report.pgd_accuracy:>5.1%})"
     if report.proved is None:

@@ -21,7 +21,7 @@ from robot.report.document import (
 )
 from robot.report.drawing import difference
 from robot.report.text import number, percent
-from robot.report.verdicts import changes_in_words, span
+from robot.report.verdicts import changes_in_words, span, threat_of
 from robot.results import Certification, Evaluation, Hardening, Interval, Measurement, Retraining
 from robot.results.metrics import GROUPS, LABELS
 from robot.runs.rundir import RunFolder
@@ -107,13 +107,13 @@ def _findings(
     if measured.curve and not isinstance(result, Certification):  # Its brackets show the curve.
         yield (curve := charts.radius_curves(stages, result.eps))
         if isinstance(result, Evaluation):
-            heads = "Share of the range" if result.threat else "Radius", "Robustness"
+            heads = "Radius" if threat_of(result).ball else "Share of the range", "Robustness"
             rows = [(number(p.eps), _bounded(p.robustness, p.interval)) for p in measured.curve]
             yield Table(curve.title, heads, rows, [curve.note], View.TERMINAL)
     yield _weakest_classes(measured)
     fol = {name: evidence[key] for name in stages if (key := f"fol_{name.lower()}") in evidence}
     if fol:
-        yield charts.fol_distributions(fol, "worst-of-10" if result.threat else "PGD")
+        yield charts.fol_distributions(fol, threat_of(result).usual_attack.title)
     yield (steps := _steps(result, measured))
     if isinstance(result, Evaluation) and result.attack != STANDARD.label:
         pairs = zip(steps.rows, result.steps, strict=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from robot.evaluation.levels import GRADIENTS, level_of
 from robot.report.document import Sentence
+from robot.report.verdicts import threat_of
 from robot.results import Certification, Evaluation, Hardening, Measurement
-from robot.threats.spelling import read_threat
 
 _Result = Evaluation | Hardening | Certification
 
@@ -33,14 +33,15 @@ def _tested(result: _Result, strongest: Measurement) -> Iterator[str]:
         origin = "from its training data" if result.split == "train" else "with known answers"
         yield f"{model} was given {images} {origin}."
     yield "For each, a program searched for a version that the model gets wrong. It was allowed"
-    if result.threat:
-        yield f"{read_threat(result.threat).describe()}."
-    elif result.norm == "linf":
-        share = f"{100 * (result.eps or 0):.3g}%"
+    threat = threat_of(result)
+    if not threat.ball:
+        yield f"{threat.describe()}."
+    elif threat.ball.norm == "linf":
+        share = f"{100 * threat.eps:.3g}%"
         yield f"a change to every pixel of up to {share} of the way from black to white."
     else:
         unit = "turning one pixel from black to white has length 1"
-        yield f"a change of total length {result.eps:.3g}, where {unit}."
+        yield f"a change of total length {threat.eps:.3g}, where {unit}."
     if strongest.proof:
         yield "Where it found none, it tried to prove that there is none."
 
@@ -95,7 +96,7 @@ def _not_shown(result: _Result, strongest: Measurement, is_checked: bool) -> Ite
             yield f"A real loss of up to {100 * loss:.1f} points is not ruled out."
     if result.rests_on_a_guess:
         yield "How the model takes its input was partly guessed: see the warnings."
-    other = "deliberate noise" if result.threat else "tilt or blur"
+    other = "tilt or blur" if threat_of(result).ball else "deliberate noise"
     yield (
         f"It says nothing about larger changes, other kinds such as {other}, or images that "
         "differ from these."

@@ -10,7 +10,7 @@ from robot.report.requirements import shortfall
 from robot.results import Measurement
 from robot.results.proofs import Bracket, ProvedRadius
 from robot.results.release import Requirement
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Threat
 
 _WIDE_GAP = 0.2
 """More than this share of undecided images calls for an explanation."""
@@ -28,7 +28,7 @@ def requirements(bracket: Bracket, gate: Gate) -> tuple[Requirement, ...]:
 
 def verdict(
     measured: Measurement,
-    threat: ThreatModel,
+    threat: Threat,
     split: str,
     listed: Sequence[Requirement],
     gate: Gate,

@@ -2,18 +2,33 @@
 
 from collections.abc import Iterable
 
-from robot.base.errors import list_names, share
+from robot.base.errors import blame, list_names, share
 from robot.base.intervals import FEWEST_IMAGES
 from robot.evaluation.levels import STANDARD, level_of
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
 from robot.results import Audit, ClassResult, Interval, Measurement, Round, StopReason
+from robot.results.core import Result
 from robot.results.metrics import Changes
 from robot.results.release import Difference, Export
-from robot.threats.natural import NaturalChanges
-from robot.threats.protocol import ThreatModel
+from robot.threats.balls import Ball
+from robot.threats.spelling import read_threat
+from robot.threats.threat import Threat
 
 BLIND = "the self-checks show that those attacks cannot search this model"
+
+
+def threat_of(result: Result) -> Threat:
+    if result.norm and not result.threat:
+        return Ball(result.norm, result.eps or 0.0)
+    with blame("The result is for a threat that has not been registered"):
+        return read_threat(result.threat)
+
+
+def opening_name(label: str) -> str:
+    """Name the opening of a level as a heading or a legend does."""
+    name = level_of(label).opening.title.removeprefix("a ")
+    return name[0].upper() + name[1:]
 
 
 def attack_name(label: str) -> str:
@@ -30,19 +45,19 @@ def points(change: Difference) -> str:
     return f"{100 * change.difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
-def figure(measured: Measurement, threat: ThreatModel, split: str, available: int = 0) -> str:
+def figure(measured: Measurement, threat: Threat, split: str, available: int = 0) -> str:
     level, images = level_of(measured.attack), f"{measured.samples:,} {split} images"
     if available > measured.samples:
         images += f", drawn at random from {available:,},"
     under = f"{level.title} at {threat.describe()}"
-    if isinstance(threat, NaturalChanges):
+    if threat.searches:
         under = f"{threat.describe()}, searched by {level.title}"
     elif level.opening.label == "queries":
         under += ", which is a weaker test than one with gradients"
     return f"{measured.robustness:.1%} of {images} stay correct under {under}"
 
 
-def bracket(measured: Measurement, threat: ThreatModel, split: str) -> str:
+def bracket(measured: Measurement, threat: Threat, split: str) -> str:
     proof = measured.proof
     assert proof
     hurried = f" (time ran out on {proof.unfinished:,})" if proof.unfinished else ""
@@ -95,7 +110,7 @@ def of_hardening(
     judged_by: str,
     recipe: Recipe,
     after: Measurement,
-    threat: ThreatModel,
+    threat: Threat,
     audit: Audit | None,
     saved: Round,
 ) -> str:
@@ -125,7 +140,7 @@ def of_hardening(
     return f"Target of {share(target)} {outcome}: {stated}.{weak}"
 
 
-def _on_test_images(after: Measurement, threat: ThreatModel, audit: Audit | None) -> str:
+def _on_test_images(after: Measurement, threat: Threat, audit: Audit | None) -> str:
     if after.proof:
         return bracket(after, threat, "test")
     stated, blind = figure(after, threat, "test"), BLIND

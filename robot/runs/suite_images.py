@@ -17,7 +17,7 @@ from robot.results.events import Advanced, Stage
 from robot.runs.replay import scored
 from robot.runs.suitefile import SuiteFile
 from robot.subject.subject import Subject
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 
 def check_exportable(subject: Subject) -> None:
@@ -51,7 +51,7 @@ def export(subject: Subject, stored: SuiteFile, folder: Path, fol_form: FolForm)
     return stored
 
 
-def to_8_bit(tests: Array, seeds: Array | None, threat: Threat) -> Array:
+def to_8_bit(tests: Array, seeds: Array | None, threat: Ball) -> Array:
     """Round to the nearest level, or towards the seed where a test would else leave its ball."""
     levels = np.rint(tests * 255)
     if seeds is not None:

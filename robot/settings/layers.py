@@ -16,7 +16,7 @@ from robot.settings.files import read_config
 from robot.settings.named_code import refuse_unasked
 from robot.settings.schema import Settings
 from robot.settings.yaml_text import Values, nested, parse_value
-from robot.threats.settings import norm_name
+from robot.threats.settings import ThreatSettings, norm_name
 
 ROUNDS_IN_A_BUDGET = 1000
 """With `--max-minutes`, a run gets so many rounds that the minutes end it."""
@@ -125,12 +125,11 @@ def _usual_for(command: str, values: Values) -> Values:
         return {"epochs": 10}
     if command not in ("harden", "compare", "study") or values.get("protocol") == "paper":
         return {}
-    if values.get("threat"):
-        usual = read_config(f"{command}-threat")
-    elif command == "harden" and values.get("attack") == PROOF.name:
-        usual = read_config("harden-proof")
-    else:
-        usual = read_config(command)
+    threat = ThreatSettings.parse({"threat": values.get("threat") or None}).threat
+    own = threat.defaults(command)
+    if command == "harden" and values.get("attack") == PROOF.name:
+        own["extends"] = "harden-proof"
+    usual = merged(read_config(own.pop("extends", command)), own)
     if command == "harden" and values.get("max_minutes"):
         usual["max_rounds"] = ROUNDS_IN_A_BUDGET
     return usual

@@ -45,14 +45,14 @@ class Methods(NamedTuple):
     generators: dict[str, Any]
     selectors: dict[str, Any]
 
-    def check(self, threat: ThreatSettings, has_peers: bool) -> None:
+    def check(self, settings: ThreatSettings, has_peers: bool) -> None:
         for name, generator in self.generators.items():
             proposes_members = Traits.of(generator).proposes_members
-            if proposes_members and not threat.natural_changes:
+            if proposes_members and not settings.threat.proposes_members:
                 raise RobotError(
                     f"The generator {name} is for natural changes. Name them with --threat."
                 )
-            if threat.natural_changes and not proposes_members:
+            if settings.threat.proposes_members and not proposes_members:
                 raise RobotError(
                     f"The generator {name} changes single pixels, which --threat does not allow. "
                     "Use worst-of-k or grid."

@@ -52,7 +52,7 @@ class Keys(
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        if self.natural_changes and (self.suite or self.metrics or self.compare.replay):
+        if not self.threat.ball and (self.suite or self.metrics or self.compare.replay):
             raise ValueError(
                 "Suites, replays and --metrics are for pixel noise. They take no --threat."
             )

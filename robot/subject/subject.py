@@ -20,9 +20,9 @@ from robot.models.speed import Speed
 from robot.models.training_record import TrainingRecord
 from robot.results.events import Listener, Stage
 from robot.subject.briefing import Briefing
-from robot.threats.balls import Threat
-from robot.threats.natural import NaturalChanges
+from robot.threats.balls import Ball
 from robot.threats.settings import stored_threat
+from robot.threats.threat import Threat
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Subject:
     scored_name: str
     class_names: tuple[str, ...]
 
-    threat: Threat | NaturalChanges
+    threat: Threat
     briefing: Briefing
 
     @property
@@ -56,10 +56,10 @@ class Subject:
         return UnderTest(self.classifier, self.train, self.peers)
 
     @property
-    def ball(self) -> Threat:
+    def ball(self) -> Ball:
         """The threat, for the commands and options that take no other than a ball."""
-        assert isinstance(self.threat, Threat)
-        return self.threat
+        assert self.threat.ball
+        return self.threat.ball
 
     @property
     def weights_sha256(self) -> str:

@@ -6,7 +6,6 @@ added to every channel, and the corrupted images are not stored as JPEG files.
 
 import io
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -20,18 +19,17 @@ _SMALL_SIDE = 64
 
 
 def _noise(images: Array, deviation: float, rng: Rng) -> Array:
-    return images + draw_per_image(
-        images, rng, lambda own: own.normal(0, deviation, images.shape[1:])
-    )
+    shape = images.shape[1:]
+    return images + draw_per_image(images, rng, lambda own: own.normal(0, deviation, shape))
 
 
 def _blur(images: Array, deviation: float, rng: Rng) -> Array:
     whole = np.ones((len(images), 1), np.float32)
-    return NaturalChanges(("blur",), (float(deviation),)).apply(whole, images)
+    return NaturalChanges((("blur", deviation),)).apply(whole, images)
 
 
 def _through_pillow(images: Array, change: Callable[[Image.Image], Image.Image]) -> Array:
-    """A colour image as one picture; any other, a channel at a time."""
+    """Change a colour image as one picture, and any other a channel at a time."""
     pixels = np.rint(images * 255).astype(np.uint8)
     if is_colour := images.shape[3] == 3:
         pictures = pixels
@@ -60,27 +58,21 @@ def _pixelation(images: Array, share: float, rng: Rng) -> Array:
     return _through_pillow(images, coarse)
 
 
-class Corruption(NamedTuple):
-    change: Callable[[Array, float, Rng], Array]
-    for_small_images: tuple[float, ...]
-    for_large_images: tuple[float, ...]
-
-    def apply(self, images: Array, severity: int, rng: Rng) -> Array:
-        is_small = min(images.shape[1:3]) <= _SMALL_SIDE
-        strength = (self.for_small_images if is_small else self.for_large_images)[severity - 1]
-        return np.clip(self.change(images, strength, rng), 0, 1).astype(np.float32)
+def _light(images: Array, gain: float, rng: Rng) -> Array:
+    return images + gain
 
 
 CORRUPTIONS = {
-    "noise": Corruption(_noise, (0.04, 0.06, 0.08, 0.09, 0.1), (0.08, 0.12, 0.18, 0.26, 0.38)),
-    "blur": Corruption(_blur, (0.4, 0.6, 0.7, 0.8, 1), (1, 2, 3, 4, 6)),
-    "jpeg": Corruption(_jpeg, (80, 65, 58, 50, 40), (25, 18, 15, 10, 7)),
-    "light": Corruption(
-        lambda images, gain, _: images + gain,
-        (0.05, 0.1, 0.15, 0.2, 0.3),
-        (0.1, 0.2, 0.3, 0.4, 0.5),
-    ),
-    "pixelation": Corruption(
-        _pixelation, (0.95, 0.9, 0.85, 0.75, 0.65), (0.6, 0.5, 0.4, 0.3, 0.25)
-    ),
+    "noise": (_noise, (0.04, 0.06, 0.08, 0.09, 0.1), (0.08, 0.12, 0.18, 0.26, 0.38)),
+    "blur": (_blur, (0.4, 0.6, 0.7, 0.8, 1), (1, 2, 3, 4, 6)),
+    "jpeg": (_jpeg, (80, 65, 58, 50, 40), (25, 18, 15, 10, 7)),
+    "light": (_light, (0.05, 0.1, 0.15, 0.2, 0.3), (0.1, 0.2, 0.3, 0.4, 0.5)),
+    "pixelation": (_pixelation, (0.95, 0.9, 0.85, 0.75, 0.65), (0.6, 0.5, 0.4, 0.3, 0.25)),
 }
+"""Each has a function, its strengths for small images, and its strengths for large ones."""
+
+
+def corrupted(images: Array, name: str, severity: int, rng: Rng) -> Array:
+    change, for_small, for_large = CORRUPTIONS[name]
+    strengths = for_small if min(images.shape[1:3]) <= _SMALL_SIDE else for_large
+    return np.asarray(change(images, strengths[severity - 1], rng).clip(0, 1), np.float32)

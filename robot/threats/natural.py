@@ -1,28 +1,28 @@
 """Changes that cameras and scenes make: rotation, shift, scale, blur, contrast and brightness.
 
-A member holds one number in -1..1 for each axis of the range (0..1 for blur), and 0 is no change.
-No member can be recovered from a changed image, so attacks propose the members themselves.
+A member holds one number in -1..1 for each axis (0..1 for blur), and 0 is no change.
 """
 
 import math
-from typing import Any, NamedTuple
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from robot.base.errors import RobotError
-from robot.base.records import Array, Rng, Tensor
-from robot.engine import ops
-from robot.threats.balls import finite
+from robot.base.records import Array, Tensor
+from robot.threats.threat import Threat
 
 
 class Kind(NamedTuple):
     axes: int
     limit: float
-    """The largest size that means anything."""
     meaning: str
     wording: str
     noticeable: float
-    """About the size that changes an image as much as a move by a tenth of its side."""
+    """This size changes an image about as much as a move by a tenth of its side."""
 
 
 KINDS = {
@@ -33,91 +33,68 @@ KINDS = {
     "contrast": Kind(1, 1, "a share of the contrast", "contrast times 1 ± {:.3g}", 0.5),
     "brightness": Kind(1, 1, "a share of the pixel range", "brightness ± {:.3g}", 0.3),
 }
-"""In the order in which they are applied."""
-FILLS = ("black", "edge")
+"""The kinds are listed in the order of a member's axes."""
+_MOVES = {"rotate", "shift", "scale"}
 _SHARP = 0.05
 """A Gaussian this narrow leaves every pixel as it is."""
 
 
-class NaturalChanges(NamedTuple):
-    """Every combination of the `kinds`, each up to its size times `eps`."""
+@dataclass(frozen=True)
+class NaturalChanges(Threat):
+    """Every combination of some kinds of change, each up to its size times `eps`."""
 
-    kinds: tuple[str, ...]
-    sizes: tuple[float, ...]
+    sizes: tuple[tuple[str, float], ...]
     fill: str = "black"
     """What moves in from beyond the border: black, or the nearest pixel of the `edge`."""
-    eps: float = 1.0
-    """The share of the range that applies."""
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [*KINDS, "fill"]
+
+    @classmethod
+    def read(cls, given: Mapping[str, str]) -> Self:
+        if (fill := given.get("fill", "black")) not in ("black", "edge"):
+            raise ValueError(f"--threat takes fill=black or fill=edge, not fill={fill:.40}.")
+        sizes = {kind: size for kind in KINDS if (size := _size(kind, given.get(kind, "0")))}
+        if not sizes:
+            raise ValueError("--threat allows no change. Give one a size, such as rotate=30.")
+        if fill == "edge" and not sizes.keys() & _MOVES:
+            raise ValueError("--threat fill=edge has no effect without rotate, shift or scale.")
+        return cls(tuple(sizes.items()), fill)
+
+    def written(self) -> dict[str, Any]:
+        return {**dict(self.sizes), **({"fill": "edge"} if self.fill == "edge" else {})}
 
     @property
     def axes(self) -> list[str]:
-        """The kind of each number of a member."""
-        return [kind for kind in self.kinds for _ in range(KINDS[kind].axes)]
+        return [kind for kind, _ in self.sizes for _ in range(KINDS[kind].axes)]
 
     @property
     def lows(self) -> Array:
         return np.array([0 if kind == "blur" else -1 for kind in self.axes], np.float32)
 
-    def as_mapping(self) -> dict[str, float | str]:
-        fill = {} if self.fill == FILLS[0] else {"fill": self.fill}
-        return {**dict(zip(self.kinds, self.sizes, strict=True)), **fill}
-
-    def with_size(self, eps: float) -> "NaturalChanges":
-        return self._replace(eps=eps)
-
-    def scaled(self, factor: float) -> "NaturalChanges":
-        return self.with_size(self.eps * factor)
-
-    def member_shape(self, image_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (len(self.axes),)
-
-    def draw(self, shape: tuple[int, ...], rng: Rng) -> Array:
-        return rng.uniform(self.lows, 1, (shape[0], len(self.axes))).astype(np.float32)
-
-    def proposal(self, members: Array, seeds: Array) -> Array:
-        return members
-
-    def members_of(self, proposals: Array, seeds: Array) -> Array:
-        return np.asarray(np.clip(np.nan_to_num(proposals), self.lows, 1), np.float32)
-
-    def apply(self, members: Array, seeds: Array) -> Array:
-        return np.asarray(self.changed(np, members, np.asarray(seeds)), np.float32)
-
-    def within_range(self, members: Tensor) -> Tensor:
-        return ops.minimum(ops.maximum(finite(members), self.lows), 1.0)
-
-    def project(self, proposals: Tensor, seeds: Tensor) -> Tensor:
-        return self.changed(ops, self.within_range(proposals), seeds)
-
-    def direction(self, gradient: Tensor) -> Tensor:
-        return ops.sign(finite(gradient))
-
-    def excludes(self, tests: Array, seeds: Array) -> Array:
-        """None, since only `project` ever makes a test of this threat."""
-        return np.zeros(len(tests), bool)
+    @property
+    def effects(self) -> list[float]:
+        return [dict(self.sizes)[kind] / KINDS[kind].noticeable for kind in self.axes]
 
     def check_fits(self, shape: tuple[int, ...]) -> None:
-        blur = dict(zip(self.kinds, self.sizes, strict=True)).get("blur", 0)
-        if 4 * blur > min(shape[:2]):
+        if 4 * (blur := dict(self.sizes).get("blur", 0)) > min(shape[:2]):
             raise RobotError(
                 f"--threat blur={blur:g} is a deviation in pixels, and would wipe out images of "
                 f"{shape[0]}x{shape[1]}. The most is a quarter of the side."
             )
 
     def describe(self) -> str:
-        pairs = zip(self.kinds, self.sizes, strict=True)
-        *first, last = (KINDS[kind].wording.format(size * self.eps) for kind, size in pairs)
-        filled = ", filled from the edge" * (self.fill == "edge")
+        *first, last = (KINDS[kind].wording.format(size * self.eps) for kind, size in self.sizes)
+        filled = ", filled from the edge" if self.fill == "edge" else ""
         return f"{', '.join(first)} and {last}{filled}" if first else last + filled
 
     def changed(self, library: Any, members: Tensor, images: Tensor) -> Tensor:
-        """With `numpy` or `keras.ops`, for members of shape (n, axes)."""
-        sizes = dict(zip(self.kinds, self.sizes, strict=True))
         amounts: dict[str, list[Tensor]] = {}
         for at, kind in enumerate(self.axes):
-            amount = members[:, at] * (sizes[kind] * self.eps)
+            amount = members[:, at] * (dict(self.sizes)[kind] * self.eps)
             amounts.setdefault(kind, []).append(library.reshape(amount, (-1, 1, 1)))
-        if amounts.keys() & {"rotate", "shift", "scale"}:
+        if amounts.keys() & _MOVES:
             images = _warped(library, images, amounts, self.fill)
         for deviation in amounts.get("blur", ()):
             images = _blurred(library, images, deviation)
@@ -129,8 +106,22 @@ class NaturalChanges(NamedTuple):
         return library.clip(images, 0.0, 1.0)
 
 
+def _size(name: str, text: str) -> float:
+    kind, is_share = KINDS[name], "share" in KINDS[name].meaning
+    try:
+        top, _, bottom = re.sub("%$", "/100", text).partition("/")
+        size = float(top) / float(bottom or 1) if is_share else float(text)
+    except (ValueError, ZeroDivisionError):
+        size = math.nan
+    if not 0 <= size <= kind.limit:
+        raise ValueError(
+            f"--threat {name} takes {kind.meaning}, from 0 to {kind.limit:g}, not '{text:.40}'."
+        )
+    return round(size, 12)
+
+
 def _warped(library: Any, images: Tensor, amounts: dict[str, list[Tensor]], fill: str) -> Tensor:
-    """Rotated and scaled about the centre, then shifted, in one bilinear sampling."""
+    """Rotate and scale about the centre, and then shift, in one bilinear sampling."""
     height, width = images.shape[1:3]
     still = 0 * next(iter(amounts.values()))[0]
     down, right = amounts.get("shift", (still, still))
@@ -145,7 +136,7 @@ def _warped(library: Any, images: Tensor, amounts: dict[str, list[Tensor]], fill
 
 
 def _sampled(library: Any, images: Tensor, rows: Tensor, columns: Tensor, fill: str) -> Tensor:
-    """The images at fractional places, which have the shape (n, H, W)."""
+    """Read the images at fractional places, which have the shape (n, H, W)."""
     height, width, channels = images.shape[1:]
     beyond = 1.0 if fill == "black" else 0.0
     rows = library.clip(rows, -beyond, height - 1 + beyond) + 1
@@ -166,7 +157,7 @@ def _sampled(library: Any, images: Tensor, rows: Tensor, columns: Tensor, fill: 
 
 
 def _blurred(library: Any, images: Tensor, deviation: Tensor) -> Tensor:
-    """A Gaussian for each image, which is mirrored at its border."""
+    """Blur each image by a Gaussian of its own, mirrored at the border."""
     spread = 2 * library.square(library.maximum(deviation, _SHARP))
 
     def weights(side: int) -> Tensor:

@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, model_va
 from robot.base.errors import RobotError
 from robot.base.fields import Radii
 from robot.base.records import Record
-from robot.threats.balls import Norm, Threat
-from robot.threats.natural import NaturalChanges
+from robot.threats.balls import Ball, Norm
 from robot.threats.spelling import as_text, read_threat
+from robot.threats.threat import Threat
 
 
 def norm_name(value: Any) -> Any:
@@ -30,7 +30,7 @@ class ThreatSettings(Record):
     norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
     eps: Radii | None = None
     default_eps: DefaultRadii = DefaultRadii()
-    natural_changes: Annotated[str, BeforeValidator(as_text)] | None = Field(None, alias="threat")
+    spelled_threat: Annotated[str, BeforeValidator(as_text)] | None = Field(None, alias="threat")
     """Users write this key as `threat`. It takes the place of the ball."""
 
     @model_validator(mode="after")
@@ -40,7 +40,7 @@ class ThreatSettings(Record):
                 f"--eps {eps:g} exceeds the whole pixel range, since radii are measured on pixels "
                 f"in 0..1. Did you mean {eps:g}/255?"
             )
-        if self.natural_changes and (self.eps is not None or self.norm != "linf"):
+        if self.spelled_threat and (self.eps is not None or self.norm != "linf"):
             raise ValueError("--threat takes the place of --eps and --norm. Give one or the other.")
         return self
 
@@ -51,23 +51,23 @@ class ThreatSettings(Record):
         return self.eps if isinstance(self.eps, tuple) else (self.eps,)
 
     @property
-    def ball(self) -> Threat:
+    def ball(self) -> Ball:
         """The ball of the largest radius."""
-        return Threat(self.norm, float(self.radii[-1]))
+        return Ball(self.norm, float(self.radii[-1]))
 
     @property
-    def threat(self) -> Threat | NaturalChanges:
-        return read_threat(self.natural_changes) if self.natural_changes else self.ball
+    def threat(self) -> Threat:
+        return read_threat(self.spelled_threat) if self.spelled_threat else self.ball
 
     @property
     def is_default(self) -> bool:
         """Whether the user has named neither a radius nor a threat."""
-        return self.eps is None and not self.natural_changes
+        return self.eps is None and not self.spelled_threat
 
     def describe(self, is_models_own: bool = False) -> str:
         """Describe the threat, and say where a default radius came from."""
         text = self.threat.describe()
-        if is_models_own and not self.natural_changes:
+        if is_models_own:
             return f"{text}, at which it was hardened"
         if not self.is_default:
             return text
@@ -82,24 +82,17 @@ class ThreatSettings(Record):
             )
         if self.threat.eps == 0:
             raise RobotError("--eps 0 allows no attack, so there is nothing to harden against.")
-        if self.threat == ("linf", 1):
+        if self.threat == Ball("linf", 1):
             raise RobotError("--eps 1 lets an attack replace the whole image. Did you mean 1/255?")
 
 
-def threat_keys(threat: Threat | NaturalChanges) -> dict[str, Any]:
-    """Return the keys by which a result names the threat."""
-    if isinstance(threat, NaturalChanges):
-        return {"norm": None, "eps": None, "threat": threat.as_mapping()}
-    return {"norm": threat.norm, "eps": threat.eps}
-
-
-def stored_threat(threat: Threat | NaturalChanges) -> dict[str, Any]:
+def stored_threat(threat: Threat) -> dict[str, Any]:
     """Return the settings by which a hardened model remembers the threat."""
-    return {key: value for key, value in threat_keys(threat).items() if value}
+    return {key: value for key, value in threat.result_keys().items() if value}
 
 
-def curve_radii(threat: Threat | NaturalChanges) -> list[float]:
+def curve_radii(threat: Threat) -> list[float]:
     """Return the sizes of the threat at which a report plots robustness."""
     radii = {threat.eps * share for share in (0, 0.25, 0.5, 0.75, 1, 1.25)}
-    is_capped = isinstance(threat, NaturalChanges) or threat.norm == "linf"
+    is_capped = not threat.ball or threat.ball.norm == "linf"
     return sorted(radius for radius in radii if radius <= 1 or not is_capped)

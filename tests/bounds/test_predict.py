@@ -10,12 +10,12 @@ from robot.bounds import propagation, rounding
 from robot.bounds.network import network_of
 from robot.bounds.prover import LEAST_MARGIN, Prover
 from robot.engine import keras, ops
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import rng, wrap
 
 layers = keras.layers
 SHAPE = (8, 8, 3)
-BALL = Threat("linf", 1 / 16)
+BALL = Ball("linf", 1 / 16)
 NOISE = iter(rng().random(100).tolist())
 
 
@@ -219,7 +219,7 @@ def test_the_box_of_a_long_sum_holds_its_value_in_any_order(name):
     image[0, 0] = 1
     pixels = keras.Input(shape)
     prover = Prover(wrap(keras.Model(pixels, layers.Flatten()(SUMS[name](pixels)))), shape)
-    box = prover.by_crown(image, 1, Threat("linf", 0.0)).boxes[-1]
+    box = prover.by_crown(image, 1, Ball("linf", 0.0)).boxes[-1]
     in_order = np.cumsum(image, dtype=np.float32)[-1] / 2**14
     assert np.asarray(box.lower)[0, 1] < in_order * (1 - 0.9 * 2.0**-10)
 
@@ -229,7 +229,7 @@ def test_the_backward_pass_allows_for_its_own_long_sums():
     pixels = keras.Input((1, 1, 1))
     model = keras.Model(pixels, layers.Dense(2**14, **constant(1.0))(layers.Flatten()(pixels)))
     network, image = network_of(wrap(model), (1, 1, 1)), ops.ones((1, 1, 1, 1))
-    task = network, image, Threat("linf", 0.0)
+    task = network, image, Ball("linf", 0.0)
     coefficients = ops.ones((1, 1, 2**14))
     bound = propagation.lower_bounds(
         network, propagation.intervals(*task), *task[1:], network.logits, coefficients
@@ -302,7 +302,7 @@ def test_no_point_of_a_random_odd_model_falls_below_its_bound_in_predict(first_s
     proofs = 0
     for random in map(rng, range(first_seed, first_seed + 6)):
         model, image = odd_model(random), random.random((1, *SHAPE), np.float32)
-        threat = Threat(random.choice(["linf", "l2"]).item(), float(random.choice([1e-6, 2e-3])))
+        threat = Ball(random.choice(["linf", "l2"]).item(), float(random.choice([1e-6, 2e-3])))
         label = model.predict(image, verbose=0).argmax(1)
         try:
             [bound] = proved_margins(model, image, label, threat)

@@ -13,7 +13,7 @@ from robot.engine import keras, ops
 from robot.methods.attacks.gradient import PGD
 from robot.models.adapter import Classifier
 from robot.models.inputs import InputConvention
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import SHAPE, linear, linear_model, rng, wrap
 
 layers = keras.layers
@@ -93,10 +93,10 @@ def points_near(classifier, image, label, threat):
 @pytest.mark.parametrize(
     ("features", "threat"),
     [
-        (convolutional, Threat("linf", 0.06)),
-        (branching, Threat("linf", 0.03)),
-        (pooling_first, Threat("l2", 0.3)),
-        (arithmetic, Threat("linf", 0.06)),
+        (convolutional, Ball("linf", 0.06)),
+        (branching, Ball("linf", 0.03)),
+        (pooling_first, Ball("l2", 0.3)),
+        (arithmetic, Ball("linf", 0.06)),
     ],
 )
 @pytest.mark.usefixtures("eagerly")
@@ -183,7 +183,7 @@ def test_a_linear_model_is_proved_up_to_its_nearest_boundary_and_no_further(norm
     for image, label, distance in list(
         zip(case.images, case.labels, case.distances(norm), strict=True)
     )[:6]:
-        below, above = (Threat(norm, float(distance + step)) for step in (-2e-4, 1e-6))
+        below, above = (Ball(norm, float(distance + step)) for step in (-2e-4, 1e-6))
         assert prover.by_crown(image, label, below).margin > 0
         assert prover.by_crown(image, label, above).margin < 0
         if norm == "linf":
@@ -192,7 +192,7 @@ def test_a_linear_model_is_proved_up_to_its_nearest_boundary_and_no_further(norm
 
 
 def test_the_pixel_range_cuts_an_l2_ball_as_scipy_finds():
-    case, threat = linear(2), Threat("l2", 1.5)
+    case, threat = linear(2), Ball("l2", 1.5)
     image = rng().uniform(-0.5, 1.5, SHAPE).clip(0, 1).astype(np.float32)
     normal, x = (case.weights[:, 0] - case.weights[:, 1]).astype(float), image.ravel().astype(float)
     inside = {"type": "ineq", "fun": lambda p: threat.eps**2 - np.sum((p - x) ** 2)}
@@ -237,7 +237,7 @@ def test_tiny_relu_networks_agree_with_a_mixed_integer_program():
     prover = Prover(wrap(model, "softmax"), (2, 2, 1))
     for image in rng().random((8, 2, 2, 1), np.float32):
         for eps in (0.003, 0.3):
-            relaxation = prover.by_crown(image, 0, Threat("linf", eps))
+            relaxation = prover.by_crown(image, 0, Ball("linf", eps))
             [optimised] = prover.with_best_slopes(relaxation, np.array([1]), enough=np.inf)
             exact = least_by_milp(model, image, eps, np.array([1, -1, 0]))
             gaps.setdefault(eps, []).append([exact - relaxation.margins[1], exact - optimised])
@@ -251,7 +251,7 @@ def test_the_margin_for_rounding_covers_what_float32_loses_in_a_sum():
     """1e8 + 3 - 1e8 is 0 in float32, so class 1 is not safely ahead of 1.5."""
     weights = np.array([[0, 1e8], [0, 3], [0, -1e8]], np.float32)
     classifier = wrap(linear_model(weights, np.array([1.5, 0], np.float32), (1, 3, 1)))
-    bound = Prover(classifier, (1, 3, 1)).by_crown(np.ones((1, 3, 1), "f"), 1, Threat("linf", 0.0))
+    bound = Prover(classifier, (1, 3, 1)).by_crown(np.ones((1, 3, 1), "f"), 1, Ball("linf", 0.0))
     assert bound.margin < -1.5
 
 
@@ -261,7 +261,7 @@ def test_bounds_that_overflow_prove_nothing():
     )
     model.set_weights([1e9 * weights for weights in model.get_weights()])
     network = Prover(wrap(model, "softmax"), COLOUR).network
-    task = np.zeros((2, *COLOUR), "f"), np.array([0, 1]), Threat("linf", 0.5)
+    task = np.zeros((2, *COLOUR), "f"), np.array([0, 1]), Ball("linf", 0.5)
     assert not np.any(engine.Compiler()(propagation.margins_by_intervals, network, *task) > 0)
 
 
@@ -271,7 +271,7 @@ def test_bounds_that_overflow_prove_nothing():
 def test_sigmoids_that_both_round_to_one_are_not_told_apart(head, units, is_proved):
     weights = np.zeros((36, len(units)), np.float32)
     model = linear_model(weights, np.float32(units), SHAPE, layers.Activation("sigmoid"))
-    task = np.zeros((1, *SHAPE), "f"), np.array([1]), Threat("linf", 0.1)
+    task = np.zeros((1, *SHAPE), "f"), np.array([1]), Ball("linf", 0.1)
     assert (Prover(wrap(model, head), SHAPE).by_intervals(*task) > 1e-4) == is_proved
 
 
@@ -299,7 +299,7 @@ class Noisy(layers.Layer):
 )
 def test_what_has_no_rule_is_refused_by_name(step, message):
     classifier = wrap(random_model(lambda x: step(layers.Flatten()(x)), SHAPE), "softmax")
-    task = np.zeros((2, *SHAPE), "f"), np.array([0, 1]), Threat("linf", 0.1)
+    task = np.zeros((2, *SHAPE), "f"), np.array([0, 1]), Ball("linf", 0.1)
     with pytest.raises(RobotError, match=message):
         Prover(classifier, SHAPE).by_intervals(*task)
 
@@ -309,5 +309,5 @@ def test_the_preprocessing_of_keras_applications_is_bounded_too():
     classifier = Classifier(random_model(layers.Flatten()), convention, "softmax")
     images = rng().random((4, *COLOUR), np.float32)
     labels = classifier.predict(images)
-    bounds = Prover(classifier, COLOUR).by_intervals(images, labels, Threat("linf", 0.0))
+    bounds = Prover(classifier, COLOUR).by_intervals(images, labels, Ball("linf", 0.0))
     assert bounds == pytest.approx(margins(classifier, images, labels).min(axis=1), abs=0.5)

@@ -20,7 +20,7 @@ from robot.hardening.recipe import CorpusOptions, Recipe
 from robot.hardening.retraining import Retrainer
 from robot.methods.attacks.gradient import FGSM
 from robot.results.events import ignore
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import blobs, fragile_model, rng, split_of, wrap
 
 PIXELS, LABELS = rng().integers(0, 256, (90, 6, 5, 3), np.uint8), np.arange(90) % 3
@@ -101,7 +101,7 @@ def test_a_suite_on_disk_gives_the_figures_of_one_in_memory(monkeypatch):
 
 def test_a_round_of_all_training_images_is_fuzzed_in_pieces_on_disk(monkeypatch):
     turn_down(monkeypatch)
-    data, classifier, threat = blobs(), wrap(fragile_model()), Threat("linf", 0.1)
+    data, classifier, threat = blobs(), wrap(fragile_model()), Ball("linf", 0.1)
     train = split_of(data["x_train"][..., None], data["y_train"])
     retrainer = Retrainer(classifier, train, Recipe(), ignore)
     corpus = Corpus(CorpusOptions(seeds=0), FGSM(), classifier, retrainer.seeds.draw)

@@ -12,7 +12,7 @@ from robot.methods.generators import make_suite
 from robot.models.fitting import as_classifier
 from robot.models.loading import load_model
 from robot.models.neurons import activations
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import mnist, rng
 
 
@@ -22,7 +22,7 @@ def figures():
     found = {"logits": classifier.predict_logits(images)}
     found["neurons"] = activations(classifier, images)[0]
     for name, generator in (("pgd", PGD(steps=3)), ("fol-fuzz", FolFuzz(iterations=1))):
-        suite = make_suite(generator, classifier, images, labels, Threat("l2", 1.0), rng(), "exact")
+        suite = make_suite(generator, classifier, images, labels, Ball("l2", 1.0), rng(), "exact")
         found |= {name: suite.tests, f"{name} zol": suite.zol, f"{name} fol": suite.fol}
     found["losses"] = np.array(
         Trainer(classifier).updates([(suite.tests, labels)] * 3, 1e-4).losses

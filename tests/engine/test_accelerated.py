@@ -13,11 +13,11 @@ from robot.methods.generators import make_suite
 from robot.methods.selectors import be_st, select
 from robot.methods.subject import Subject, bound
 from robot.results.events import ignore
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import linear, rng, smooth_model, split_of, wrap
 
 pytestmark = pytest.mark.core
-THREAT = Threat("l2", 0.5)
+THREAT = Ball("l2", 0.5)
 
 
 def cycles(generator, selector=be_st, **settings):

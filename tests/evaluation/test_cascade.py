@@ -1,26 +1,22 @@
 import numpy as np
 import pytest
 
-import robot
-from robot.engine import keras, ops
+from robot.engine import keras
 from robot.evaluation.checks import misleading_gradients
 from robot.evaluation.levels import CASCADE, LEVELS, run_standard
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.sequences import run_autoattack
 from robot.methods.attacks.apgd import APGD
 from robot.methods.attacks.cascade import Cascade
-from robot.threats.balls import Threat
-from tests.evaluation.test_evaluation import disguised, evaluate
+from robot.threats.balls import Ball
+from tests.evaluation.models import classifier_of, held_out, measured
 from tests.helpers import (
     ROOT,
     SHAPE,
-    blobs,
-    fragile_model,
     linear,
     linear_model,
     mnist,
     rng,
-    smooth_model,
     split_of,
     wrap,
 )
@@ -36,31 +32,32 @@ def attacked(classifier, split, threat, level="cascade"):
 @pytest.mark.parametrize(
     ("classes", "norm"),
     [(2, "linf"), (12, "linf"), (2, "l2")]
-    + [pytest.param(10, norm, marks=pytest.mark.core) for norm in ("linf", "l2")],
+    + [pytest.param(3, norm, marks=pytest.mark.core) for norm in ("linf", "l2")],
 )
 def test_it_breaks_exactly_the_images_within_reach_of_a_linear_model(classes, norm):
     problem = linear(classes)
     nearest = problem.distances(norm)
-    threat = Threat(norm, float(np.sort(nearest)[44:46].mean()))
+    threat = Ball(norm, float(np.sort(nearest)[44:46].mean()))
     found = Cascade().generate(problem.classifier, problem.images, problem.labels, threat, rng())
     assert not threat.excludes(found.images, problem.images).any()
     broken = problem.classifier.predict(found.images) != problem.labels
     np.testing.assert_array_equal(broken, nearest < threat.eps)
 
 
-@pytest.mark.parametrize("scale", [1e-4, 1e3])
-def test_the_scale_of_the_logits_does_not_matter(scale):
+def test_the_scale_of_the_logits_does_not_matter():
     problem = linear(10)
     nearest = problem.distances("linf")
-    threat = Threat("linf", float(np.sort(nearest)[44:46].mean()))
-    scaled = wrap(linear_model(scale * problem.weights, scale * problem.bias))
-    trial = attacked(scaled, split_of(problem.images, problem.labels), threat)
-    np.testing.assert_array_equal(trial.robust, nearest > threat.eps)
+    threat = Ball("linf", float(np.sort(nearest)[44:46].mean()))
+    scaled = wrap(linear_model(problem.weights, problem.bias))
+    for scale in (1e-4, 1e3):
+        scaled.model.set_weights([scale * problem.weights, scale * problem.bias])
+        trial = attacked(scaled, split_of(problem.images, problem.labels), threat)
+        np.testing.assert_array_equal(trial.robust, nearest > threat.eps)
 
 
-@pytest.mark.parametrize("threat", [Threat("linf", 0.03), Threat("l2", 0.15)])
+@pytest.mark.parametrize("threat", [Ball("linf", 0.03), Ball("l2", 0.15)])
 def test_an_image_ends_at_the_same_point_whatever_else_is_attacked(threat):
-    classifier, images = wrap(smooth_model()), linear(3).images
+    classifier, images = classifier_of("smooth"), linear(3).images
     labels = classifier.predict(images)
 
     def margins(rows):
@@ -80,8 +77,9 @@ def test_an_image_ends_at_the_same_point_whatever_else_is_attacked(threat):
 
 
 def test_it_leaves_nothing_to_autoattack_and_takes_under_a_tenth_of_its_passes():
-    classifier, images = wrap(smooth_model()), linear(3).images[:24]
-    split, threat = split_of(images, classifier.predict(images)), Threat("linf", 0.03)
+    classifier, images = classifier_of("smooth"), linear(3).images[:24]
+    split, threat = split_of(images, classifier.predict(images)), Ball("linf", 0.03)
+    classifier.runner.passes = 0
     trial = attacked(classifier, split, threat)
     left = trial.robust
     # For an image that holds: four runs of APGD, three of FAB, and Square.
@@ -92,7 +90,7 @@ def test_it_leaves_nothing_to_autoattack_and_takes_under_a_tenth_of_its_passes()
 
 def test_it_breaks_digits_of_a_hardened_network_that_apgd_leaves():
     classifier = wrap(keras.saving.load_model(ROOT / "models/mnist-strided.keras"), "softmax")
-    trial = attacked(classifier, split_of(*mnist(32)), Threat("linf", 0.34), "standard")
+    trial = attacked(classifier, split_of(*mnist(32)), Ball("linf", 0.34), "standard")
     trial.apply("apgd", APGD())
     left = trial.robust.sum()
     CASCADE.run(trial)
@@ -101,7 +99,7 @@ def test_it_breaks_digits_of_a_hardened_network_that_apgd_leaves():
 
 def test_it_stops_early_once_too_many_have_fallen():
     problem, passes = linear(3), []
-    threat = Threat("linf", float(np.median(problem.distances("linf"))))
+    threat = Ball("linf", float(np.median(problem.distances("linf"))))
     for attack in (Cascade(most_broken=10), Cascade(most_broken=32), Cascade()):
         earlier = problem.classifier.passes
         attack.generate(problem.classifier, problem.images, problem.labels, threat, rng())
@@ -109,36 +107,21 @@ def test_it_stops_early_once_too_many_have_fallen():
     assert 3 * passes[0] < passes[1] == passes[2]
 
 
-def rippled():
-    images = keras.Input(SHAPE)
-    return keras.Model(images, fragile_model()(images + 1e-4 * ops.sin(1e6 * images)))
-
-
-def mostly_cut_off():
-    images = keras.Input(SHAPE)
-    mixed = 1e-3 * ops.flip(images, 1) + ops.stop_gradient(images)
-    return keras.Model(images, fragile_model()(mixed))
-
-
 @pytest.mark.parametrize(
-    ("build", "share"),
-    [(fragile_model, 0), (rippled, 1), (mostly_cut_off, 1)]
-    + [(lambda kind=kind: disguised(kind), 1) for kind in ("missing", "zero", "nan", "reversed")],
+    "kind", ["honest", "rippled", "mostly cut off", "missing", "zero", "nan", "reversed"]
 )
-def test_a_gradient_that_mispredicts_the_margin_is_noticed(build, share):
-    data = blobs()
-    split = split_of(data["x_test"][..., None] / np.float32(255), data["y_test"])
-    trial = Evaluator(wrap(build(), "softmax"), Threat("linf", 0.035)).trial(split)
-    assert misleading_gradients(trial).mean() == pytest.approx(share, abs=0.05)
+def test_a_gradient_that_mispredicts_the_margin_is_noticed(kind):
+    trial = Evaluator(classifier_of(kind), Ball("linf", 0.035)).trial(held_out(120))
+    assert misleading_gradients(trial).mean() == pytest.approx(int(kind != "honest"), abs=0.05)
 
 
-@pytest.mark.parametrize("build", [rippled, mostly_cut_off, lambda: disguised("reversed")])
+@pytest.mark.parametrize("kind", ["rippled", "mostly cut off", "reversed"])
 @pytest.mark.usefixtures("_short_square")
-def test_hiding_the_gradient_does_not_raise_the_figure(build):
-    honest = evaluate(fragile_model(), eps=0.035, samples=30).robustness
-    assert 0.3 < honest < 0.95
-    hidden = evaluate(build(), eps=0.035, samples=30, attack="cascade")
-    assert hidden.robustness == pytest.approx(honest, abs=0.04)
+def test_hiding_the_gradient_does_not_raise_the_figure(kind):
+    honest = attacked(classifier_of("honest"), held_out(30), Ball("linf", 0.035), "standard")
+    assert 0.3 < honest.robustness < 0.95
+    hidden = attacked(classifier_of(kind), held_out(30), Ball("linf", 0.035))
+    assert hidden.robustness == pytest.approx(honest.robustness, abs=0.04)
 
 
 def test_a_failure_counts_only_in_the_precision_that_is_deployed():
@@ -147,7 +130,7 @@ def test_a_failure_counts_only_in_the_precision_that_is_deployed():
     model = keras.Sequential([keras.Input(SHAPE), keras.layers.Flatten(), dense])
     dense.set_weights([problem.weights, problem.bias])
     nearest = problem.distances("linf")
-    threat = Threat("linf", float(np.median(nearest)))
+    threat = Ball("linf", float(np.median(nearest)))
     classifier = wrap(model)
     found = Cascade().generate(classifier, problem.images, problem.labels, threat, rng()).images
     assert (classifier.predict(found) != problem.labels)[nearest < 0.9 * threat.eps].all()
@@ -166,17 +149,15 @@ def test_evaluate_counts_the_passes_of_all_images(toy, command):
 
 @pytest.mark.usefixtures("_short_square")
 def test_the_passes_of_averaged_gradients_count_too():
-    result = robot.evaluate(disguised("random"), blobs(), eps=1e-4, attack="cascade", samples=2)
-    assert result.passes > 2 * (2 * 101 * 2 * 20 + 400)
+    earlier = classifier_of("random").passes
+    measured("random", 1e-4, "cascade", 2)
+    assert classifier_of("random").passes - earlier > 2 * (2 * 101 * 2 * 20 + 400)
 
 
 @pytest.mark.usefixtures("_short_square")
 def test_rounded_scores_give_no_reliable_figure():
-    images = keras.Input(SHAPE)
-    rounded = keras.Model(images, ops.round(10 * fragile_model()(images)) / 10)
-    settings = {"norm": "l2", "eps": 0.3, "samples": 30, "attack": "cascade"}
-    assert evaluate(fragile_model(), **settings).robustness == 0
-    result = evaluate(rounded, **settings)
+    assert measured("honest", 0.3, samples=30, norm="l2").robustness == 0
+    result = measured("rounded", 0.3, "cascade", 30, "l2")
     assert (result.robustness > 0, result.reliable) == (True, False)
 
 

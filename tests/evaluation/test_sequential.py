@@ -7,7 +7,7 @@ from robot.evaluation.measure import Evaluator
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.validation import Validator
 from robot.methods.attacks.gradient import PGD
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import linear, rng, split_of
 
 
@@ -59,8 +59,9 @@ def test_a_check_attacks_only_the_images_that_it_needs(truth, passed, samples, m
     robust = nearest > eps
     places = np.where(robust, robust.cumsum() / robust.sum(), (~robust).cumsum() / (~robust).sum())
     split = split_of(problem.images, problem.labels).take(np.argsort(places))
-    validator = Validator(Evaluator(problem.classifier, Threat("linf", eps)), split, False)
-    assert validator.check(1).robustness == 1
-    check = validator.confirm(1, CASCADE, 0.6, 500)
+    validator = Validator(Evaluator(problem.classifier, Ball("linf", eps)), split, False)
+    report = validator.check(1)
+    assert report.robustness == 1
+    check = validator.confirm(report, CASCADE, 0.6, 500)
     assert (check.passed, check.samples) == (passed, samples)
     assert check.robustness == pytest.approx(truth, abs=0.02)

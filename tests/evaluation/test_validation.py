@@ -3,7 +3,7 @@ import pytest
 
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.validation import Validator
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import linear, split_of
 
 
@@ -22,7 +22,7 @@ def test_few_images_settle_a_round_only_if_it_is_surely_within_the_range(enough,
     labels = np.where(wrong, 1 - problem.labels, problem.labels)
     distances = np.where(wrong, 0, problem.distances("linf"))
     eps = float(np.sort(distances)[599:601].mean())
-    evaluator = Evaluator(problem.classifier, Threat("linf", eps))
+    evaluator = Evaluator(problem.classifier, Ball("linf", eps))
     report = Validator(evaluator, split_of(problem.images, labels), False).check(1, enough)
     assert (report.attacked_samples, report.clean_accuracy) == (attacked, 0.963)
     assert report.robustness == np.mean(distances[:attacked] > eps)
@@ -34,6 +34,6 @@ def test_few_images_settle_a_round_only_if_it_is_surely_within_the_range(enough,
 )
 def test_few_images_settle_an_original_that_withstands_nothing(eps, by_frozen_set, attacked):
     problem = linear(2, 1000)
-    evaluator = Evaluator(problem.classifier, Threat("linf", eps))
+    evaluator = Evaluator(problem.classifier, Ball("linf", eps))
     validator = Validator(evaluator, split_of(problem.images, problem.labels), by_frozen_set)
     assert validator.check(0).attacked_samples == attacked

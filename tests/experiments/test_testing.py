@@ -26,8 +26,8 @@ def outcome(method, eps, role="generator", problem=None, criteria=(), **budget):
     images = split_of(problem.images, problem.labels)
     config, weights = layers.resolve_for("compare", {"eps": eps}), problem.classifier.get_state()
     runner = testing.TestingRunner(
-        Subject(problem.classifier, images), config.recipe, config.coverage, images, {"it": method}, {"it": method},
-        {"original": weights}, criteria, ignore,
+        Subject(problem.classifier, images), config.recipe, config.coverage, images,
+        {"it": method}, {"it": method}, {"original": weights}, criteria, ignore,
     )  # fmt: skip
     cell = records.TestingCell(model="original", role=role, name="it", seed=0, **budget)
     return runner(cell, Path())

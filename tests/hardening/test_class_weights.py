@@ -3,14 +3,13 @@ import pytest
 from scipy.special import log_softmax
 
 import robot
+from robot.hardening import stopping
 from robot.hardening.class_weights import ClassWeights
 from robot.hardening.recipe import Recipe
 from robot.hardening.seeds import SeedSource
 from robot.hardening.training import Trainer
+from tests.hardening.loops import loop_of
 from tests.helpers import QUICK, SHAPE, linear, linear_model, rng, split_of, wrap
-from tests.workflows.test_harden import weights
-
-SETTLED = {"fine_tuning": {"warmup": 0}, "batch_size": 16}
 
 
 def unequal_classes():
@@ -29,36 +28,48 @@ def by_brightness(threshold=0.5):
     return linear_model(kernel, np.array([0, -18 * threshold]))
 
 
-def harden(**settings):
-    usual = {"eps": 0.1, "input_range": (0, 1), "learning_rate": 0.02, "target": 0.5}
-    usual |= {"max_accuracy_drop": 0.2, "round_seeds": 2048, "anneal_rounds": 3, "max_rounds": 3}
-    return robot.harden(by_brightness(), unequal_classes(), **QUICK | usual | settings)
+@pytest.fixture(scope="module")
+def looped():
+    """Run the loop from the same weights each time, on one classifier."""
+    classifier, data = wrap(by_brightness()), unequal_classes()
+    original = classifier.get_state()
+
+    def run(resume_from=None, **settings):
+        usual = {"learning_rate": 0.02, "target": 0.5, "max_accuracy_drop": 0.2, "averaging": 0.9}
+        usual |= {"round_seeds": 2048, "anneal_rounds": 3, "max_rounds": 3, "ramp_rounds": 0.25}
+        usual |= {"fine_tuning": {"probe_rate": False}, "batch_size": 64}
+        classifier.set_state(original)
+        return loop_of(classifier, data, **usual | settings).run(resume_from)
+
+    return run
 
 
-def test_the_default_keeps_a_class_that_plain_training_gives_up():
-    floors = {"class_floor": 0}, {}, {"class_floor": 0.7}
-    runs = (harden(eps=0.13, **SETTLED, **floor).history for floor in floors)
-    plain, usual, high = (run[-1].class_accuracy[1] for run in runs)
+def test_a_floor_keeps_a_class_that_plain_training_gives_up(looped):
+    runs = (looped(eps=0.13, learning_rate=0.1, class_floor=floor) for floor in (0, 0.5, 0.7))
+    plain, usual, high = (state.progress.history[-1].class_accuracy[1] for _, state in runs)
     assert plain < 0.3
     assert usual == pytest.approx(0.5, abs=0.1)
     assert high > 0.55
 
 
-def test_a_limit_on_each_class_is_kept_and_a_resumed_run_equals_one_run():
-    result = harden(class_floor=0, max_class_drop=0.15)
-    before, after = (result.history[at].class_accuracy for at in (0, result.best_round))
-    assert (result.status, result.best_round > 0) == ("met", True)
-    assert after[1] >= before[1] - 0.15
-    assert "and 15 in any one class" in result.understood["goal"]
-    harden(class_floor=0, max_class_drop=0.15, max_rounds=1, out="run")
-    resumed = harden(class_floor=0, max_class_drop=0.15, out="run", resume=True)
-    np.testing.assert_array_equal(weights(resumed), weights(result))
+def test_a_limit_on_each_class_is_kept_and_a_resumed_run_equals_one_run(looped):
+    reason, state = looped(max_class_drop=0.15)
+    history = state.progress.history
+    best = stopping.candidate(history, Recipe(max_class_drop=0.15, anneal_rounds=3, target=0.5))
+    assert (reason, best.round > 0) == ("met", True)
+    assert best.class_accuracy[1] >= history[0].class_accuracy[1] - 0.15
+    _, resumed = looped(looped(max_class_drop=0.15, max_rounds=1)[1], max_class_drop=0.15)
+    np.testing.assert_equal(resumed.result, state.result)
 
 
+@pytest.mark.usefixtures("_no_short_searches")
 def test_a_run_that_cannot_keep_the_limit_names_the_class(monkeypatch):
     monkeypatch.setattr("robot.hardening.class_weights._RATE", 0)
-    result = harden(max_class_drop=0.1, target=0.7)
+    settings = {"eps": 0.1, "input_range": (0, 1), "learning_rate": 0.02, "max_class_drop": 0.1}
+    settings |= {"max_accuracy_drop": 0.2, "round_seeds": 2048, "max_rounds": 1}
+    result = robot.harden(by_brightness(), unequal_classes(), 0.7, **QUICK | settings)
     assert (result.status, result.best_round) == ("not_met", 0)
+    assert "and 10 in any one class" in result.understood["goal"]
     assert any("on class '1', over the limit of 10" in line for line in result.advice)
 
 

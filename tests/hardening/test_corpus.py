@@ -14,10 +14,10 @@ from robot.methods.fuzzers.fol_fuzz import FolFuzz
 from robot.methods.subject import Subject, bound, learned, restore
 from robot.methods.suite import Candidates, Suite
 from robot.metrics.prioritisation import gini
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import SHAPE, linear, rng, smooth_model, split_of, wrap
 
-THREAT = Threat("linf", 0.2)
+THREAT = Ball("linf", 0.2)
 ONE_STEP = FolFuzz(objective="log-odds", fol_weight=0, iterations=1, step_size=0.25, jitter=False)
 
 
@@ -43,7 +43,7 @@ def cycles(corpus, count, threat=THREAT, form="exact"):
     [ONE_STEP.but(random_start=False), PGD(steps=1, step_size=0.25, random_start=False)],
 )
 def test_a_search_goes_on_from_its_last_test(generator, norm):
-    threat = Threat(norm, 0.2)
+    threat = Ball(norm, 0.2)
     done = cycles(corpus_of(generator, seeds=8, retire=0, visits=6), 7, threat)
     reached = [threat.distance(one.suite.tests, one.seeds) / threat.eps for one in done]
     expected = np.repeat([[0.25], [0.5], [0.75], [1], [1], [1], [0.25]], 8, axis=1)
@@ -54,7 +54,7 @@ def test_a_search_goes_on_from_its_last_test(generator, norm):
 
 def test_a_stored_change_grows_with_the_radius():
     corpus = corpus_of(ONE_STEP.but(step_size=2.0), seeds=8, retire=0)
-    cycles(corpus, 1, Threat("linf", 0.05))
+    cycles(corpus, 1, Ball("linf", 0.05))
     assert cycles(corpus, 1)[0].suite.fol.max() < 1e-4
 
 
@@ -143,7 +143,7 @@ def test_a_seed_stays_while_its_fol_rises_or_lies_below_xi():
         counts = stays(cycles(corpus, 8, threat))
         return [counts[row] for row in range(8)]
 
-    problem, threat = linear(2), Threat("linf", 0.06)
+    problem, threat = linear(2), Ball("linf", 0.06)
     reach = threat.eps * np.abs(problem.weights[:, 0] - problem.weights[:, 1]).sum()
     ways, leads = np.arange(5) / 4, np.abs(problem.logits[:8, 0] - problem.logits[:8, 1])
     fol = (1 - ways) / (1 + np.exp(leads[:, None] - ways * reach))

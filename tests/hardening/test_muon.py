@@ -44,5 +44,5 @@ def test_the_bounded_loss_is_the_published_formula():
     problem = linear(3)
     labels = (problem.labels + 1) % 3
     right = softmax(problem.logits, axis=1)[np.arange(64), labels]
-    found = Generalised(0.4)(ops.array(problem.logits), ops.array(labels))
+    found = Generalised(0.4)(lambda logits: (logits, {}), problem.logits, ops.array(labels), None)
     np.testing.assert_allclose(found, (1 - right**0.4) / 0.4, rtol=1e-4)

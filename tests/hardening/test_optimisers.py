@@ -6,12 +6,9 @@ import pytest
 from robot import RobotError
 from robot.engine import keras, ops
 from robot.hardening.fine_tuning import PLAIN
-from robot.hardening.recipe import Recipe
-from robot.hardening.retraining import Retrainer
-from robot.hardening.set_up import Optimiser, SetUp
+from robot.hardening.set_up import Optimiser
 from robot.hardening.training import Trainer
-from robot.results.events import ignore
-from tests.helpers import linear, linear_model, rng, split_of, wrap
+from tests.helpers import linear, linear_model, rng, wrap
 
 pytestmark = pytest.mark.core
 optimizers = keras.optimizers
@@ -91,13 +88,12 @@ def test_what_the_trainer_cannot_follow_is_refused_by_name():
             Optimiser.like(given)
 
 
-def test_only_a_run_with_a_frozen_share_may_resume_without_the_state_of_its_optimiser():
-    task = wrap(model()), split_of(*batch()), Recipe(), ignore
-    usual, earlier = Retrainer(*task), Retrainer(*task, SetUp(had_frozen_share=True))
-    weights, state = task[0].get_state(), [one + 1 for one in usual.trainer.get_state()]
+def test_a_stored_state_that_does_not_fit_is_refused_unless_it_may_be_dropped():
+    trainer = Trainer(wrap(model()))
+    state = [one + 1 for one in trainer.get_state()]
     for damaged in (state[:-2], state[::-1]):
         with pytest.raises(RobotError, match="checkpoint is damaged"):
-            usual.resume(weights, damaged)
+            trainer.set_state(damaged)
     for stored, updates in ((state, 1), (state[:-2], 0)):
-        earlier.resume(weights, stored)
-        assert earlier.trainer.get_state()[0] == updates
+        trainer.set_state(stored, or_reset=True)
+        assert trainer.get_state()[0] == updates

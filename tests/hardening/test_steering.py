@@ -1,18 +1,18 @@
+import functools
+
 import numpy as np
 import pytest
 
 from robot.hardening import steering
 from robot.hardening.cycle import Cycle
+from robot.hardening.recipe import CorpusOptions, Recipe
 from robot.hardening.retraining import Retrainer
 from robot.hardening.steering import Steering
-from robot.methods import registry
+from robot.methods.fuzzers.fol_fuzz import FolFuzz
 from robot.methods.selectors import everything
 from robot.results.events import ignore
-from robot.settings import layers
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import SHAPE, linear, linear_model, rng, split_of, wrap
-
-THREAT = Threat("linf", 0.2)
 
 
 def worst_directions(problem, threat):
@@ -23,7 +23,7 @@ def worst_directions(problem, threat):
 @pytest.mark.core
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_the_share_runs_from_one_at_the_best_corner_to_zero_at_the_worst(norm):
-    problem, threat = linear(2, 12), Threat(norm, 0.2)
+    problem, threat = linear(2, 12), Ball(norm, 0.2)
     ways = np.linspace(-1, 1, 12, dtype=np.float32)[:, None, None, None]
     tests = problem.images + 0.2 * ways * worst_directions(problem, threat)
     task = threat, tests, problem.images, problem.labels, None
@@ -34,21 +34,26 @@ def test_the_share_runs_from_one_at_the_best_corner_to_zero_at_the_worst(norm):
     np.testing.assert_allclose(moved, expected, atol=1e-3)
 
 
+@functools.cache
+def shared_classifier():
+    return wrap(linear_model(linear(2, 256).weights, linear(2, 256).bias))
+
+
 def cycle_with(step_size, **settings):
-    values = {"class_floor": 0, "cycle_seeds": 64, "corpus": {"seeds": 64}} | settings
-    config, problem = layers.resolve_for("harden", values), linear(2, 256)
-    options = config.methods.generators["fol-fuzz"] | {"step_size": step_size}
-    generator = registry.resolve("generator", "fol-fuzz", options)[0]
-    classifier = wrap(linear_model(problem.weights, problem.bias))
-    retrainer = Retrainer(
-        classifier, split_of(problem.images, problem.labels), config.recipe, ignore
-    )
+    """The cycles run at a rate of 0, so they can share a classifier."""
+    usual = {"eps": 0.2, "cycle_seeds": 64, "batch_size": 32, "loss_power": 0.4}
+    recipe = Recipe(corpus=CorpusOptions(seeds=64, feedback=True), **usual | settings)
+    options = {"objective": "log-odds", "fol_weight": 0, "iterations": 1, "jitter": False}
+    generator = FolFuzz(**options, step_size=step_size, paced="squared", feedback="update")
+    classifier, problem = shared_classifier(), linear(2, 256)
+    classifier.runner.passes = 0
+    retrainer = Retrainer(classifier, split_of(problem.images, problem.labels), recipe, ignore)
     return Cycle(retrainer, generator, everything, True)
 
 
 def staying_after(cycle, count, clean_ratio=0):
     for number in range(count):
-        cycle.run(THREAT, 1, clean_ratio, 0.0, rng(number))
+        cycle.run(1, 1, clean_ratio, 0.0, rng(number))
     return len(cycle.corpus.get_state()[0])
 
 
@@ -56,8 +61,8 @@ def staying_after(cycle, count, clean_ratio=0):
 def test_seeds_stay_only_while_their_search_has_not_converged_and_that_costs_no_pass():
     converging, crawling = cycle_with(2.0), cycle_with(0.01)
     assert staying_after(converging, 6) == 0
-    assert staying_after(crawling, 6) > 10
     assert converging.retrainer.classifier.passes == 6 * 64 * 4
+    assert staying_after(crawling, 6) > 10
 
 
 def test_the_update_gives_each_test_the_fol_that_a_pass_of_its_own_would():

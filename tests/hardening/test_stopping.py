@@ -87,7 +87,7 @@ CASCADE = PASSED.but(attack="cascade")
 )
 def test_a_met_target_ends_the_run_only_once_the_cascade_confirms_it(cascade, is_due, reason):
     rounds, recipe = history((0.95, 0.7), confirmation=PASSED, cascade=cascade), Recipe()
-    assert stopping.needs_cascade_check(rounds, recipe) == is_due
+    assert bool(stopping.due_check(rounds, recipe)) == is_due
     assert stopping.stop_reason(rounds, 0, recipe) == reason
     for other in (recipe.but(confirm=False), recipe.but(protocol="paper")):
         assert stopping.stop_reason(rounds, 0, other) == "met"

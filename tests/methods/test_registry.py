@@ -7,7 +7,7 @@ from robot import RobotError
 from robot.methods import registry
 from robot.methods.generators import Traits, make_suite
 from robot.settings import layers
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import linear, rng
 
 PLUG_IN = """
@@ -66,7 +66,7 @@ def test_a_selector_with_options_keeps_its_traits():
 def suite_from(answer):
     problem = linear(2)
     plug_in = type("PlugIn", (), {"generate": lambda self, _, seeds, *__: answer(seeds)})()
-    task = problem.classifier, problem.images, problem.labels, Threat("linf", 0.1), rng()
+    task = problem.classifier, problem.images, problem.labels, Ball("linf", 0.1), rng()
     return make_suite(plug_in, *task, None)
 
 

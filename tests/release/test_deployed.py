@@ -18,7 +18,7 @@ from robot.evaluation.measure import Evaluator
 from robot.methods.attacks.rays import RayS
 from robot.models.deployed import Steered
 from robot.models.loading import load_model
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import BUNDLED, QUICK, blobs, linear, linear_model, rng, split_of, wrap
 from tests.release.conftest import to_tflite
 
@@ -93,7 +93,7 @@ def test_rays_needs_nothing_but_the_class():
     case = linear(2)
     hard = keras.layers.Lambda(lambda z: keras.ops.one_hot(keras.ops.argmax(z, 1), 2), (2,))
     classifier = wrap(linear_model(case.weights, case.bias, (6, 6, 1), hard))
-    threat = Threat("linf", float(np.median(case.distances("linf"))))
+    threat = Ball("linf", float(np.median(case.distances("linf"))))
     found = RayS(flips=400).generate(classifier, case.images, case.labels, threat, rng()).images
     broken = classifier.judge(found, case.images, threat)[1] != case.labels
     assert not broken[case.distances("linf") > threat.eps].any()
@@ -107,7 +107,7 @@ def test_with_a_source_the_verdict_is_the_files_and_the_search_goes_on_to_its_bo
     file = wrap(load_model(save_onnx("m.onnx", case.weights, case.bias + np.array([1, 0]))).model)
     lead = (case.logits[:, 0] + 1 - case.logits[:, 1]) * (1 - 2 * case.labels)
     distances = lead / np.abs(np.diff(case.weights)).sum()
-    threat, steered = Threat("linf", float(np.median(distances))), Steered(file, case.classifier)
+    threat, steered = Ball("linf", float(np.median(distances))), Steered(file, case.classifier)
     trial = (
         Evaluator(steered, threat)
         .measure(split_of(case.images, case.labels), level, probe=False)

@@ -32,7 +32,7 @@ def test_the_console_gives_a_line_for_each_event(capsys):
     assert capsys.readouterr().err.splitlines() == [
         r"Model     [bold]a\x1b",
         "Resuming.",
-        "Round 0   clean 90.0%  robust  5.0% (coarse grid)  proved  1.0%",
+        "Round 0   clean 90.0%  robust  5.0% (quick search)  proved  1.0%",
         "Round 12  clean 90.0%  robust 70.0% (FGSM 70.0%, PGD 70.0%)  frozen 50.0%   2 s, "
         "searching 1 step deeper",
         "          25.0% of its tests lie outside the ball",

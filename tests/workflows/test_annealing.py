@@ -22,7 +22,7 @@ def test_the_last_round_gets_its_turn_when_the_best_is_refuted():
     rounds, recipe = history((0.97, 0.8), (0.97, 0.7)), Recipe(anneal_rounds=2)
     rounds[1] = rounds[1].but(confirmation=PASSED.but(passed=False))
     assert stopping.candidate(rounds, recipe).round == 2
-    assert stopping.needs_level_check(rounds, recipe)
+    assert stopping.due_check(rounds, recipe)
 
 
 def test_a_model_that_annealing_spoils_is_kept_and_meets_its_target():

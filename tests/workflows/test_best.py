@@ -9,7 +9,7 @@ from robot.bounds.prover import Prover
 from robot.models import architectures
 from robot.models.loading import load_model
 from robot.settings import files, layers
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import QUICK, blobs, flat, mnist, wrap
 
 NAMES = ["mnist-best", "mnist-proved", "mnist-strided", "fashion-best"]
@@ -25,7 +25,7 @@ def test_the_bundled_mnist_model_is_as_robust_as_its_card_says():
 
 def test_intervals_prove_as_much_of_mnist_proved_as_its_card_says():
     classifier = wrap(load_model("mnist-proved").model, "softmax")
-    margins = Prover(classifier, (28, 28, 1)).by_intervals(*mnist(500), Threat("linf", 0.3))
+    margins = Prover(classifier, (28, 28, 1)).by_intervals(*mnist(500), Ball("linf", 0.3))
     assert np.mean(margins > 0) >= 0.88
 
 

@@ -12,10 +12,10 @@ import robot
 from robot.bounds.prover import Prover
 from robot.engine import keras
 from robot.evaluation.levels import run_standard
+from robot.evaluation.measure import Evaluator
 from robot.evaluation.proofs import Proofs
-from robot.evaluation.trial import Trial
 from robot.results.events import ignore
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.bounds.test_soundness import random_model
 from tests.helpers import QUICK, SHAPE, blobs, linear, rng, split_of, wrap
 
@@ -51,8 +51,7 @@ def test_the_command_to_certify_a_linear_model_closes_the_bracket(plane, command
     assert result["proved_radius"]["is_finished"]
     assert exact / 1.06 < result["proved_radius"]["eps"] < exact
     assert (
-        f"proved up to {Threat(norm, result['proved_radius']['eps']).describe()}"
-        in result["verdict"]
+        f"proved up to {Ball(norm, result['proved_radius']['eps']).describe()}" in result["verdict"]
     )
 
     with Path("out/images.csv").open() as listed:
@@ -96,8 +95,8 @@ def test_each_dearer_method_proves_images_that_the_cheaper_ones_leave():
 
     classifier = wrap(random_model(features, SHAPE), "softmax")
     images = rng().random((50, *SHAPE), np.float32)
-    split, ball = split_of(images, classifier.predict(images)), Threat("linf", 0.15)
-    run_standard(trial := Trial(classifier, split, ball))
+    split, ball = split_of(images, classifier.predict(images)), Ball("linf", 0.15)
+    run_standard(trial := Evaluator(classifier, ball).trial(split))
     [found] = Proofs(Prover(classifier, SHAPE), split, ball, ignore).brackets([trial], 600)
     assert min(found.proved_by["crown"], found.proved_by["slopes"]) > 0, found
     assert (found.unfinished, found.proved + found.broken + found.undecided) == (

@@ -12,7 +12,7 @@ from robot.engine import keras
 from robot.methods.attacks.gradient import FGSM
 from robot.runs.suite_images import to_8_bit
 from robot.runs.suitefile import read_suite
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import blobs, fragile_model, linear_model, rng
 
 
@@ -145,9 +145,7 @@ def test_exported_failures_are_those_of_the_files(command, toy):
     np.testing.assert_allclose(read_suite(Path("suite.npz")).suite.tests, images, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "threat", [Threat("linf", 0.3), Threat("linf", 8 / 255), Threat("l2", 0.5)]
-)
+@pytest.mark.parametrize("threat", [Ball("linf", 0.3), Ball("linf", 8 / 255), Ball("l2", 0.5)])
 def test_rounding_never_leaves_the_ball(threat):
     seeds = (rng().integers(0, 256, (200, 6, 6, 1)) / 255).astype(np.float32)
     tests = np.asarray(

@@ -32,7 +32,7 @@ from robot.metrics.clever_score import NORMS
 from robot.metrics.criteria import Profile, Tracker
 from robot.results.events import Listener
 from robot.results.metrics import Values
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 _VALIDATION_SAMPLES = 128
 """Enough for the loop to notice a collapse. It decides nothing else here."""
@@ -60,7 +60,7 @@ class StudiedModel:
     def reset(self) -> None:
         self.classifier.set_state(self._original)
 
-    def tests(self, generator: str, seeds: Split, threat: Threat | None = None) -> Tests:
+    def tests(self, generator: str, seeds: Split, threat: Ball | None = None) -> Tests:
         """One search from each of the seeds that the model gets right."""
         maker = FixedModelFuzzer(self.subject, threat or self.plan.recipe.ball, None, self.emit)
         return maker.against_correct(self.generators[generator], seeds, self.plan.recipe.seed)
@@ -148,7 +148,7 @@ class StudiedModel:
         methods = bound(self.generators[generator], self.subject), bound(selector, self.subject)
         retrainer = Retrainer(self.classifier, self.train, recipe, self.emit)
         cycle = Cycle(retrainer, *methods, logs_fol=True)
-        Loop(recipe, cycle, validator, recipe.ball, keep).run()
+        Loop(cycle, validator, keep).run()
         if lost := recipe.max_rounds - len(rounds):
             self.notes.append(
                 f"{lost} of {recipe.max_rounds} rounds with {generator} went wrong, as by a "

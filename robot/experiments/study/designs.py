@@ -21,7 +21,7 @@ from robot.metrics.coverage import greedy_order
 from robot.metrics.criteria import Criterion, Tracker
 from robot.results.metrics import GROUPS, Values
 from robot.results.study import Observation, StudyCell
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 
 def observe(bench: StudiedModel, cell: StudyCell) -> Iterator[Observation]:
@@ -57,7 +57,7 @@ def drtest(bench: StudiedModel, attack: str) -> Iterator[Observation]:
         )
 
 
-def _sweep(bench: StudiedModel, name: str) -> list[tuple[str, Threat]]:
+def _sweep(bench: StudiedModel, name: str) -> list[tuple[str, Ball]]:
     attack, radii = bench.generators[name], bench.plan.study.drtest.radii
     if isinstance(attack, MinimalAttack) or Traits.of(attack).leaves_ball or not radii:
         return [(name, bench.plan.recipe.ball)]

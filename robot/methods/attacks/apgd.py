@@ -20,7 +20,7 @@ from robot.methods.attacks.minimal import against_each_rival
 from robot.methods.suite import Candidates
 from robot.metrics.loss import log_odds, logit_of, margin
 from robot.models.adapter import Classifier
-from robot.threats.balls import Threat, magnitude, per_image
+from robot.threats.balls import Ball, magnitude, per_image
 
 Loss: TypeAlias = Literal["ce", "dlr", "targeted dlr"]
 
@@ -32,7 +32,7 @@ class APGD(Record):
     loss: Literal["ce", "dlr"] = "ce"
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Ball, rng: Rng
     ) -> Candidates:
         search = partial(_search, classifier, threat, self.loss, self.iterations, rng)
         return Candidates.one_per_seed(search(seeds, labels, labels)[0])
@@ -45,7 +45,7 @@ class TargetedAPGD(Record):
     targets: PositiveInt = 9
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Ball, rng: Rng
     ) -> Candidates:
         search = partial(_search, classifier, threat, "targeted dlr", self.iterations, rng)
         return against_each_rival(search, classifier, seeds, labels, self.targets)
@@ -62,7 +62,7 @@ def checkpoints(iterations: int) -> dict[int, int]:
 
 
 def _search(
-    classifier: Classifier, threat: Threat, loss: Loss, iterations: int, rng: Rng, *task: Array
+    classifier: Classifier, threat: Ball, loss: Loss, iterations: int, rng: Rng, *task: Array
 ) -> tuple[Array, Array]:
     """Return each seed's first misclassified iterate, or else its best, and which are the former.
 
@@ -95,7 +95,7 @@ def _search(
     return best, broken
 
 
-def _on_the_surface(threat: Threat, seeds: Array, rng: Rng) -> Array:
+def _on_the_surface(threat: Ball, seeds: Array, rng: Rng) -> Array:
     def draw(own: Rng) -> Array:
         shape = seeds.shape[1:]
         return own.uniform(-1, 1, shape) if threat.norm == "linf" else own.normal(size=shape)
@@ -120,7 +120,7 @@ def objective(loss: Loss, logits: Tensor, labels: Tensor, targets: Tensor) -> Te
 
 def _step(
     classifier: Classifier,
-    threat: Threat,
+    threat: Ball,
     loss: Loss,
     momentum: Tensor,
     motion: tuple[Tensor, ...],

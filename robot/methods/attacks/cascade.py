@@ -22,7 +22,7 @@ from robot.base.records import Array, Record, Rng
 from robot.methods.attacks.margin_search import MarginSearch, Queries, Steps
 from robot.methods.suite import Candidates
 from robot.models.adapter import Classifier
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 _OPENING = Steps(10, 1.0, soft=True)
 _TARGETED = Steps(12, 1.0)
@@ -53,7 +53,7 @@ class Cascade(Record):
     """Stop early once more images than this have fallen."""
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Ball, rng: Rng
     ) -> Candidates:
         best = MarginSearch.of(classifier, seeds, labels, threat)
         for search in _stages(best, int(rng.integers(2**62))):

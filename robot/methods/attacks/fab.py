@@ -16,7 +16,7 @@ from robot.methods.attacks.minimal import against_each_rival
 from robot.methods.suite import Candidates
 from robot.metrics.loss import logit_of, margin
 from robot.models.adapter import Classifier
-from robot.threats.balls import PIXEL_AXES, Norm, Threat, finite, length, per_image
+from robot.threats.balls import PIXEL_AXES, Ball, Norm, finite, length, per_image
 
 _OVERSHOOT = 1.05
 _MAX_BIAS = 0.1
@@ -31,7 +31,7 @@ class TargetedFAB(Record):
     targets: PositiveInt = 9
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Ball, rng: Rng
     ) -> Candidates:
         def attack(seeds: Array, labels: Array, targets: Array) -> tuple[Array, Array]:
             found, broken = seeds.copy(), np.zeros(len(seeds), bool)
@@ -75,7 +75,7 @@ def _size(change: Tensor, norm: Norm) -> Tensor:
 
 def _step(
     classifier: Classifier,
-    threat: Threat,
+    threat: Ball,
     points: Tensor,
     seeds: Tensor,
     labels: Tensor,

@@ -15,8 +15,7 @@ from robot.methods.generators import propose
 from robot.methods.suite import Candidates, Suite
 from robot.metrics.loss import first_order_gap, log_odds_gradient, margin
 from robot.models.adapter import Classifier
-from robot.threats.balls import random_start
-from robot.threats.protocol import ThreatModel
+from robot.threats.threat import Threat
 
 
 class FGSM(Record):
@@ -25,9 +24,9 @@ class FGSM(Record):
     random_start: bool = False
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        start = random_start(threat, seeds, rng) if self.random_start else seeds
+        start = threat.random_start(seeds, rng) if self.random_start else seeds
         moved, _ = classifier.run(_climb, threat, 1.0, start, seeds, labels)
         return Candidates.one_per_seed(moved)
 
@@ -43,9 +42,9 @@ class PGD(Record):
     """A corpus with feedback goes on from every test, or as in plain PGD training from none."""
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
-        point = random_start(threat, seeds, rng) if self.random_start else seeds
+        point = threat.random_start(seeds, rng) if self.random_start else seeds
         worst, worst_margin = point, np.zeros(len(seeds), np.float32)
         for _ in range(self.steps):
             moved, margins = classifier.run(_climb, threat, self.step_size, point, seeds, labels)
@@ -75,7 +74,7 @@ class NFGSM(Record):
     leaves_ball: ClassVar[bool] = True
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: ThreatModel, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Suite:
         """It follows de Jorge et al. (NeurIPS 2022). The scores are those of the noisy image."""
         noisy = threat.apply(2 * threat.draw(seeds.shape, rng), seeds)
@@ -105,7 +104,7 @@ def _climb(classifier: Classifier, *arguments: Tensor) -> tuple[Tensor, Tensor]:
 
 def _climb_and_score(
     classifier: Classifier,
-    threat: ThreatModel,
+    threat: Threat,
     step_size: Tensor,
     points: Tensor,
     seeds: Tensor,

@@ -12,7 +12,7 @@ from robot.engine import ops
 from robot.methods.attacks import square
 from robot.metrics.loss import EXCLUDED, first_order_gap, log_odds
 from robot.models.adapter import Classifier
-from robot.threats.balls import Threat, finite, unit
+from robot.threats.balls import Ball, finite, unit
 
 _LAST_STEP = 0.02
 _MOMENTUM = 0.75
@@ -54,7 +54,7 @@ class MarginSearch:
     """
 
     classifier: Classifier
-    threat: Threat
+    threat: Ball
     origins: Array
     """It holds the row of each search's image among those first given."""
     seeds: Array
@@ -71,7 +71,7 @@ class MarginSearch:
     """A linear model of the margin could gain this much from the best point. Zero if unknown."""
 
     @classmethod
-    def of(cls, classifier: Classifier, seeds: Array, labels: Array, threat: Threat) -> Self:
+    def of(cls, classifier: Classifier, seeds: Array, labels: Array, threat: Ball) -> Self:
         """Start one search for each image, at the image itself."""
         leads = _leads(classifier.predict_logits(seeds), labels)
         margins, rows = leads.max(axis=1), np.arange(len(seeds))
@@ -150,7 +150,7 @@ class MarginSearch:
                 earlier, reach = reach, loss + _FOL_REACH * fol
                 going &= np.maximum(earlier, reach) >= to_beat[self.origins[rows]]
             if steps.noise and rng:
-                noise = threat.unit_ball((1, *points.shape[1:]), rng) * (1 - done / steps.count)
+                noise = threat.draw((1, *points.shape[1:]), rng) * (1 - done / steps.count)
                 moved = moved + np.float32(steps.noise * threat.eps) * noise
                 moved = self.classifier.run(_project, threat, moved, task[0])
             rows, points, velocity, reach = (a[going] for a in (rows, moved, velocity, reach))
@@ -194,7 +194,7 @@ def _leads(logits: Array, labels: Array) -> Array:
 
 def _step(
     classifier: Classifier,
-    threat: Threat,
+    threat: Ball,
     size: Tensor,
     points: Tensor,
     velocity: Tensor,
@@ -220,12 +220,12 @@ def _step(
     return moved, velocity, logits, value, first_order_gap(gradient, points, seeds, threat, "exact")
 
 
-def _project(classifier: Classifier, threat: Threat, points: Tensor, seeds: Tensor) -> Tensor:
+def _project(classifier: Classifier, threat: Ball, points: Tensor, seeds: Tensor) -> Tensor:
     return threat.project(points, seeds)
 
 
 def _query(
-    classifier: Classifier, threat: Threat, masks: tuple[Tensor, ...], points: Tensor, seeds: Tensor
+    classifier: Classifier, threat: Ball, masks: tuple[Tensor, ...], points: Tensor, seeds: Tensor
 ) -> tuple[Tensor, Tensor]:
     points = threat.project(square.proposal(threat, points, seeds, masks), seeds)
     return points, classifier.logits(points, deployed=True)

@@ -12,7 +12,7 @@ from robot.base.randomness import draw_per_image
 from robot.base.records import Array, Arrays, Record, Rng
 from robot.methods.suite import Candidates
 from robot.models.adapter import Classifier
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 Aim: TypeAlias = Literal["runner-up", "least-likely", "next", "random"] | NonNegativeInt
 
@@ -82,6 +82,6 @@ class MinimalAttack(Record):
         return np.where(succeeded[:, None, None, None], images, seeds), succeeded
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Ball, rng: Rng
     ) -> Candidates:
         return Candidates.one_per_seed(self.attack(classifier, seeds, labels, rng)[0])

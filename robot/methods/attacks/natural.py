@@ -1,4 +1,4 @@
-"""Searches among natural changes, for which gradients are a poor guide.
+"""Searches for threats whose members are a few numbers, where gradients are a poor guide.
 
 Both follow Engstrom et al. (ICML 2019): a grid to measure, and the worst of k draws to train. They
 propose members of the threat, of shape (n, axes), and need nothing of a model but its scores.
@@ -17,20 +17,20 @@ from robot.engine import ops
 from robot.methods.suite import Candidates
 from robot.metrics.loss import margin
 from robot.models.adapter import Classifier
-from robot.threats.natural import KINDS, NaturalChanges
+from robot.threats.threat import Threat
 
 _VALUES_AT_ONCE = 2_000_000
 _MOST_ON_AN_AXIS = 121
 _NARROWING = 0.15
-"""The last steps of a refinement over its first."""
+"""The last move of a refinement is this share of its first."""
 _NEAR = 0.25
 """An image is refined again while it keeps less than this share of its typical margin."""
 
 
 def margins(
-    classifier: Classifier, threat: NaturalChanges, members: Array, seeds: Array, labels: Array
+    classifier: Classifier, threat: Threat, members: Array, seeds: Array, labels: Array
 ) -> Array:
-    """For members of shape (n, k, axes), the margins (n, k): above 0 where the label loses."""
+    """Return the margins (n, k) of members (n, k, axes). They are above 0 where the label loses."""
     count, tries, axes = members.shape
     group, found = max(_VALUES_AT_ONCE // seeds.size, 1), []
     for some in np.split(members.astype(np.float32), range(group, tries, group), axis=1):
@@ -40,7 +40,7 @@ def margins(
 
 
 def _margin(
-    classifier: Classifier, threat: NaturalChanges, members: Tensor, seeds: Tensor, labels: Tensor
+    classifier: Classifier, threat: Threat, members: Tensor, seeds: Tensor, labels: Tensor
 ) -> Tensor:
     logits = classifier.logits(threat.project(members, seeds), deployed=True)
     found = margin(logits, labels)
@@ -49,17 +49,15 @@ def _margin(
     return ops.where(ops.logical_and(is_wrong, ops.logical_not(found > 0)), 1e-6, found)
 
 
-def grid_counts(threat: NaturalChanges, points: int) -> list[int]:
-    """Points on each axis: at least its two ends, and more where a step changes an image most."""
-    sizes = dict(zip(threat.kinds, threat.sizes, strict=True))
-    demands = [sizes[kind] / KINDS[kind].noticeable for kind in threat.axes]
-    counts = [2] * len(demands)
+def grid_counts(threat: Threat, points: int) -> list[int]:
+    """Share out the points. Each axis gets its two ends, and more where a step has most effect."""
+    effects, counts = threat.effects, [2] * len(threat.axes)
     while growing := [
         at
         for at, count in enumerate(counts)
         if count < _MOST_ON_AN_AXIS and math.prod(counts) // count * (count + 1) <= points
     ]:
-        counts[max(growing, key=lambda at: demands[at] / (counts[at] - 1))] += 1
+        counts[max(growing, key=lambda at: effects[at] / (counts[at] - 1))] += 1
     return counts
 
 
@@ -69,66 +67,52 @@ class GridSearch(Record):
     proposes_members: ClassVar[bool] = True
 
     points: PositiveInt = 300
-    """The most in the grid, which always has every corner of the range."""
+    """The most points in the grid, which always has every corner of the range."""
     starts: PositiveInt = 4
-    """The worst grid points of an image, from which it is refined."""
+    """An image is refined from this many of its worst grid points."""
     steps: NonNegativeInt = 25
-    """Of each refinement: random moves within about a cell of the grid, which shrink."""
+    """A refinement makes this many shrinking random moves, within about a cell of the grid."""
     repeats: NonNegativeInt = 3
-    """Further refinements, each from the next worst points, of an image that nearly falls."""
+    """An image that nearly falls is refined this many more times, from the next worst points."""
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: NaturalChanges, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
         counts = grid_counts(threat, self.points)
         ticks = [np.linspace(low, 1, count) for low, count in zip(threat.lows, counts, strict=True)]
         grid = np.array(list(itertools.product(*ticks)), np.float32)
         grid = grid[np.argsort(-np.abs(grid).sum(axis=1), kind="stable")]  # Most fall at a corner.
         seen, rows = np.full((len(seeds), len(grid)), -np.inf, np.float32), np.arange(len(seeds))
+
+        def margins_at(members: Array, rows: Array) -> Array:
+            return margins(classifier, threat, members, seeds[rows], labels[rows])
+
         for some in np.array_split(np.arange(len(grid)), math.ceil(len(grid) / 8)):
-            members = np.broadcast_to(grid[some], (len(rows), *grid[some].shape))
-            seen[rows[:, None], some] = margins(
-                classifier, threat, members, seeds[rows], labels[rows]
-            )
+            seen[rows[:, None], some] = margins_at(np.tile(grid[some], (len(rows), 1, 1)), rows)
             if not len(rows := rows[seen[rows].max(axis=1) <= 0]):
                 break
-        ranked = np.argsort(-seen, axis=1, kind="stable")
+        ranked, typical = np.argsort(-seen, axis=1, kind="stable"), np.median(seen, axis=1)
         worst, highest = grid[ranked[:, 0]], seen.max(axis=1)
-        cell, typical = (1 - threat.lows) / (np.array(counts) - 1), np.median(seen, axis=1)
-        for first in range(0, len(grid), self.starts)[: (1 + self.repeats) * bool(self.steps)]:
-            if not len(rows):
+        cell = (1 - threat.lows) / (np.array(counts) - 1)
+        for first in range(0, len(grid), self.starts)[: 1 + self.repeats]:
+            if not len(rows) or not self.steps:
                 break
-            starts = ranked[rows, first : first + self.starts]
-            points, found = self._refined(
-                (classifier, threat, seeds[rows], labels[rows]),
-                grid[starts], seen[rows[:, None], starts], cell, rng,
-            )  # fmt: skip
-            is_worse = found > highest[rows]
-            worst[rows[is_worse]], highest[rows[is_worse]] = points[is_worse], found[is_worse]
+            starts, left = ranked[:, first : first + self.starts], rows
+            points, found = grid[starts], np.take_along_axis(seen, starts, axis=1)
+            moves = rng.uniform(-1, 1, (self.steps, *points.shape[1:])) * cell  # For all images.
+            for move, reach in zip(moves, np.geomspace(1, _NARROWING, self.steps), strict=True):
+                tried = np.clip(points[left] + reach * move, threat.lows, 1)
+                new = margins_at(tried, left)
+                is_taken = new >= found[left]  # Ties too, or rounded scores would stop the search.
+                points[left] = np.where(is_taken[..., None], tried, points[left])
+                found[left] = np.maximum(new, found[left])
+                if not len(left := left[found[left].max(axis=1) <= 0]):
+                    break
+            worse = np.flatnonzero(found.max(axis=1) > highest)
+            worst[worse] = points[worse, found[worse].argmax(axis=1)]
+            highest[worse] = found[worse].max(axis=1)
             rows = rows[(highest[rows] <= 0) & (highest[rows] >= _NEAR * typical[rows])]
         return Candidates.one_per_seed(worst)
-
-    def _refined(
-        self,
-        task: tuple[Classifier, NaturalChanges, Array, Array],
-        points: Array,
-        found: Array,
-        cell: Array,
-        rng: Rng,
-    ) -> tuple[Array, Array]:
-        """Each image's worst member and its margin. All images share the random moves."""
-        classifier, threat, seeds, labels = task
-        rows = np.arange(len(seeds))
-        moves = rng.uniform(-1, 1, (self.steps, *points.shape[1:])) * cell
-        for move, reach in zip(moves, np.geomspace(1, _NARROWING, self.steps), strict=True):
-            tried = np.clip(points[rows] + reach * move, threat.lows, 1)
-            new = margins(classifier, threat, tried, seeds[rows], labels[rows])
-            is_taken = new >= found[rows]  # Ties too, or rounded scores would stop the search.
-            points[rows] = np.where(is_taken[..., None], tried, points[rows])
-            found[rows] = np.maximum(new, found[rows])
-            if not len(rows := rows[found[rows].max(axis=1) <= 0]):
-                break
-        return points[np.arange(len(seeds)), found.argmax(axis=1)], found.max(axis=1)
 
 
 class WorstOfK(Record):
@@ -140,18 +124,18 @@ class WorstOfK(Record):
     overshoot: float = Field(0.0, ge=0, le=10)
     """Draws come from a range wider by this share, and are cut back, so more lie on its edges."""
     resume: bool = True
-    """In a corpus with feedback: go on from every test, or as published from none."""
+    """Whether a corpus with feedback goes on from every test. The published method does not."""
 
     def idle_options(self, in_corpus: bool) -> dict[str, str]:
         return {} if in_corpus else {"resume": "a corpus with feedback"}
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: NaturalChanges, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
         draws = draw_per_image(seeds, rng, lambda own: self._draw(threat, self.k, own))
         return _worst(classifier, threat, draws, seeds, labels)
 
-    def _draw(self, threat: NaturalChanges, count: int, rng: Rng) -> Array:
+    def _draw(self, threat: Threat, count: int, rng: Rng) -> Array:
         return np.asarray((threat.draw((count,), rng) * (1 + self.overshoot)).clip(-1, 1))
 
     def generate_from(
@@ -160,7 +144,7 @@ class WorstOfK(Record):
         classifier: Classifier,
         seeds: Array,
         labels: Array,
-        threat: NaturalChanges,
+        threat: Threat,
         rng: Rng,
     ) -> Candidates:
         shape = len(seeds), self.k - 1, len(threat.axes)
@@ -170,7 +154,7 @@ class WorstOfK(Record):
 
 
 def _worst(
-    classifier: Classifier, threat: NaturalChanges, members: Array, seeds: Array, labels: Array
+    classifier: Classifier, threat: Threat, members: Array, seeds: Array, labels: Array
 ) -> Candidates:
     chosen = np.zeros(len(seeds), np.int64)
     if members.shape[1] > 1:

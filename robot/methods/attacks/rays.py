@@ -18,7 +18,7 @@ from pydantic import PositiveInt
 from robot.base.records import Array, Record, Rng
 from robot.methods.suite import Candidates
 from robot.models.adapter import Classifier
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 
 _BISECTIONS = 6
 _LEAST_GAIN = 0.998
@@ -31,7 +31,7 @@ class RayS(Record):
     flips: PositiveInt = 1000
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Ball, rng: Rng
     ) -> Candidates:
         count, (height, width, channels) = len(seeds), seeds.shape[1:]
         values = height * width * channels

@@ -14,7 +14,7 @@ from robot.engine import ops
 from robot.methods.suite import Candidates
 from robot.metrics.loss import margin
 from robot.models.adapter import Classifier
-from robot.threats.balls import PIXEL_AXES, Threat, length, per_image, unit
+from robot.threats.balls import PIXEL_AXES, Ball, length, per_image, unit
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 
@@ -29,7 +29,7 @@ class Square(Record):
     """Fit the schedule of shrinking squares to `queries`, which suits a short search."""
 
     def generate(
-        self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Ball, rng: Rng
     ) -> Candidates:
         shape = seeds.shape[1:]
         # The search starts from vertical stripes, or under L2 from tiles.
@@ -52,7 +52,7 @@ class Square(Record):
         return Candidates.one_per_seed(found)
 
 
-def draw_masks(shape: tuple[int, ...], threat: Threat, area: float, rng: Rng) -> tuple[Array, ...]:
+def draw_masks(shape: tuple[int, ...], threat: Ball, area: float, rng: Rng) -> tuple[Array, ...]:
     """Draw the random part of one query, whose window covers the share `area` of the image.
 
     Under L-infinity that is a square of signs. Under L2 it is a pattern, the window that holds it,
@@ -69,7 +69,7 @@ def draw_masks(shape: tuple[int, ...], threat: Threat, area: float, rng: Rng) ->
     return pattern, first, both
 
 
-def proposal(threat: Threat, points: Tensor, seeds: Tensor, masks: tuple[Tensor, ...]) -> Tensor:
+def proposal(threat: Ball, points: Tensor, seeds: Tensor, masks: tuple[Tensor, ...]) -> Tensor:
     """Change the points by the masks of one query."""
     if threat.norm == "linf":
         return _propose_linf(threat, points, seeds, *masks)
@@ -111,7 +111,7 @@ def _tiles(shape: tuple[int, ...], rng: Rng) -> Array:
     return np.asarray(tiled / np.linalg.norm(tiled))
 
 
-def _propose_linf(threat: Threat, points: Tensor, seeds: Tensor, square: Tensor) -> Tensor:
+def _propose_linf(threat: Ball, points: Tensor, seeds: Tensor, square: Tensor) -> Tensor:
     inside = ops.abs(square)
     outside = (1 - inside) * points
 
@@ -124,7 +124,7 @@ def _propose_linf(threat: Threat, points: Tensor, seeds: Tensor, square: Tensor)
 
 
 def _propose_l2(
-    threat: Threat, points: Tensor, seeds: Tensor, pattern: Tensor, first: Tensor, both: Tensor
+    threat: Ball, points: Tensor, seeds: Tensor, pattern: Tensor, first: Tensor, both: Tensor
 ) -> Tensor:
     def energy(values: Tensor) -> Tensor:
         return ops.sum(ops.square(values), axis=(1, 2), keepdims=True)
@@ -142,7 +142,7 @@ def _margin(classifier: Classifier, points: Tensor, labels: Tensor) -> Tensor:
 
 
 def _first(
-    classifier: Classifier, threat: Threat, starts: Tensor, seeds: Tensor, labels: Tensor
+    classifier: Classifier, threat: Ball, starts: Tensor, seeds: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor]:
     points = threat.project(starts, seeds)
     return points, _margin(classifier, points, labels)
@@ -150,7 +150,7 @@ def _first(
 
 def _query(
     classifier: Classifier,
-    threat: Threat,
+    threat: Ball,
     masks: tuple[Tensor, ...],
     points: Tensor,
     best: Tensor,

@@ -24,7 +24,7 @@ from robot.metrics.coverage import scaled
 from robot.metrics.loss import logit_of
 from robot.models.adapter import Classifier
 from robot.models.neurons import logits_and_neurons, neurons_of
-from robot.threats.balls import PIXEL_AXES, Threat, predictions
+from robot.threats.balls import PIXEL_AXES, Ball, predictions
 
 
 class Differential(Record):
@@ -165,7 +165,7 @@ def _all_models(
 def _step(
     classifier: Classifier,
     rules: tuple[DeepXplore, tuple[Classifier, ...]],
-    threat: Threat,
+    threat: Ball,
     *arrays: Tensor,
 ) -> tuple[Tensor, tuple[tuple[Tensor, ...], Tensor]]:
     (options, peers), (points, seeds, classes, chosen, window, sizes) = rules, arrays

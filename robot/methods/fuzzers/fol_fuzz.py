@@ -21,7 +21,7 @@ from robot.methods.generators import Task
 from robot.methods.suite import Candidates, Suite
 from robot.metrics import loss
 from robot.models.adapter import Classifier
-from robot.threats.balls import Threat, per_image, predictions
+from robot.threats.balls import Ball, per_image, predictions
 
 _FIRST_ORDER_ONLY = (
     "The model has no second derivative, so FOL-Fuzz climbs Eq. 8 without its FOL term. "
@@ -146,7 +146,7 @@ def _observation(chains: Chains, logits: Array, odds: Array, gap: Array) -> Obse
 def log_objective(
     classifier: Classifier,
     options: FolFuzz,
-    threat: Threat,
+    threat: Ball,
     points: Tensor,
     seeds: Tensor,
     classes: Tensor,
@@ -173,7 +173,7 @@ def log_objective(
 def _step(
     classifier: Classifier,
     options: FolFuzz,
-    threat: Threat,
+    threat: Ball,
     points: Tensor,
     seeds: Tensor,
     classes: Tensor,

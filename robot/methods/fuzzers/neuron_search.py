@@ -20,7 +20,7 @@ from robot.metrics.coverage import scaled
 from robot.metrics.loss import log_odds
 from robot.models.adapter import Classifier
 from robot.models.neurons import logits_and_neurons, neurons_of
-from robot.threats.balls import Threat, predictions
+from robot.threats.balls import Ball, predictions
 
 _SEEDS_AT_ONCE = 256
 
@@ -184,7 +184,7 @@ def objective(
 
 
 def _step(
-    classifier: Classifier, options: NeuronOptions, threat: Threat, *arrays: Tensor
+    classifier: Classifier, options: NeuronOptions, threat: Ball, *arrays: Tensor
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     points, seeds, *aims, sizes = arrays
     _, gradient, seen = engine.input_gradient(

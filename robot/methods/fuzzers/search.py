@@ -16,7 +16,7 @@ from robot.base.records import Array, Arrays, Record, Tensor
 from robot.engine import ops
 from robot.methods.generators import Task
 from robot.methods.suite import Candidates
-from robot.threats.balls import PIXEL_AXES, Threat, distance, finite, magnitude, per_image
+from robot.threats.balls import PIXEL_AXES, Ball, distance, finite, magnitude, per_image
 
 
 class SearchOptions(Record):
@@ -52,7 +52,7 @@ class SearchOptions(Record):
         """Each seed gets one chain of steps, whose end is its one test."""
         return (self.queue_depth, self.output, self.stop_at_flip) == (1, "last", False)
 
-    def heading(self, threat: Threat, gradient: Tensor) -> Tensor:
+    def heading(self, threat: Ball, gradient: Tensor) -> Tensor:
         if self.step_rule == "steepest":
             return threat.direction(gradient)
         gradient = finite(gradient)
@@ -61,7 +61,7 @@ class SearchOptions(Record):
         return gradient / (per_image(ops.sqrt(ops.mean(ops.square(gradient), PIXEL_AXES))) + 1e-5)
 
     def move(
-        self, threat: Threat, points: Tensor, seeds: Tensor, heading: Tensor, sizes: Tensor
+        self, threat: Ball, points: Tensor, seeds: Tensor, heading: Tensor, sizes: Tensor
     ) -> Tensor:
         """Take one step. The ball is that of the original seed, so that chains cannot drift."""
         moved = points + per_image(sizes) * heading

@@ -6,7 +6,7 @@ from art.attacks.evasion import FastGradientMethod, ProjectedGradientDescent
 
 from robot.engine import keras
 from robot.methods.attacks.gradient import FGSM, PGD
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import BUNDLED, art_classifier, mnist, rng, wrap
 
 
@@ -18,7 +18,7 @@ def test_as_strong_as_art(norm, eps):
     pgd = ProjectedGradientDescent(theirs, eps_step=eps / 6, max_iter=10, verbose=False, **shared)
     pairs = (FGSM(), FastGradientMethod(theirs, **shared)), (PGD(random_start=False), pgd)
     for attack, peer in pairs:
-        tests, _ = attack.generate(ours, images, labels, Threat(norm, eps), rng())
+        tests, _ = attack.generate(ours, images, labels, Ball(norm, eps), rng())
         accuracy = np.mean(ours.predict(tests) == labels)
         expected = np.mean(ours.predict(peer.generate(images, np.eye(10)[labels])) == labels)
         assert 0.2 < expected < 0.9

@@ -11,7 +11,7 @@ from robot.methods.attacks.fab import TargetedFAB, move_to_plane
 from robot.methods.attacks.gradient import FGSM, NFGSM, PGD
 from robot.methods.attacks.jsma import JSMA
 from robot.methods.attacks.square import Square
-from robot.threats.balls import Threat, distance
+from robot.threats.balls import Ball, distance
 from tests.helpers import linear, linear_model, rng, wrap
 
 pytestmark = pytest.mark.core
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.core
 def check(attack, problem, norm, slack, classifier=None):
     """All that lies `slack` inside the radius is broken, and nothing outside it."""
     classifier, nearest = classifier or problem.classifier, problem.distances(norm)
-    threat = Threat(norm, float(np.median(nearest)))
+    threat = Ball(norm, float(np.median(nearest)))
     tests, _ = attack.generate(classifier, problem.images, problem.labels, threat, rng())
     broken = classifier.predict(tests) != problem.labels
     assert threat.distance(tests, problem.images).max() <= threat.eps + 1e-6
@@ -179,7 +179,7 @@ def test_each_named_target_is_the_class_that_is_reached():
 
 def test_n_fgsm_takes_a_whole_step_from_noise_of_twice_the_radius():
     problem = linear(2)
-    task = problem.classifier, problem.images, problem.labels, Threat("linf", 0.1), rng()
+    task = problem.classifier, problem.images, problem.labels, Ball("linf", 0.1), rng()
     uphill = np.sign(problem.weights.T[1 - problem.labels] - problem.weights.T[problem.labels])
     climbed = (NFGSM().generate(*task).tests - problem.images).reshape(64, -1) * uphill
     assert (climbed.min(), climbed.max()) == pytest.approx((-0.1, 0.3), abs=0.005)
@@ -193,5 +193,5 @@ def test_apgd_halves_its_step_to_settle_on_an_inner_optimum():
     weights = [[1, -1]], [-0.53, 0.53], [[1, 0], [1, 0]], [0.1, 0]
     model.set_weights(list(map(np.float32, weights)))
     seeds = np.linspace(0.4, 0.6, 8, dtype=np.float32).reshape(8, 1, 1, 1)
-    tests, _ = APGD().generate(wrap(model), seeds, np.zeros(8, int), Threat("linf", 0.3), rng())
+    tests, _ = APGD().generate(wrap(model), seeds, np.zeros(8, int), Ball("linf", 0.3), rng())
     np.testing.assert_allclose(tests, 0.53, atol=0.002)

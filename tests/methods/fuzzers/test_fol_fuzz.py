@@ -8,7 +8,7 @@ from robot.methods.fuzzers.fol_fuzz import FolFuzz, FolSearch, log_objective
 from robot.methods.fuzzers.search import Observation, Search, SearchOptions
 from robot.methods.generators import Task
 from robot.methods.suite import Candidates, Suite
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import SHAPE, linear, rng, smooth_model, wrap
 
 pytestmark = pytest.mark.core
@@ -20,7 +20,7 @@ PAPER = {"step_rule": "raw", "output": "flips", "leave": "prediction", "random_s
 @pytest.mark.parametrize("form", ["exact", "published"])
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_the_gradient_of_equation_8_matches_finite_differences(norm, form):
-    classifier, threat = wrap(smooth_model(scale=3)), Threat(norm, 0.3)
+    classifier, threat = wrap(smooth_model(scale=3)), Ball(norm, 0.3)
     seed = rng().uniform(0.1, 0.9, (1, *SHAPE)).astype(np.float32)
     point, label = seed + np.float32(0.02), classifier.predict(seed)
 
@@ -50,7 +50,7 @@ def test_the_gradient_of_equation_8_matches_finite_differences(norm, form):
     [("linf", {}), ("l2", {"queue_depth": 6, "xi": 1e9}), ("linf", PAPER | {"step_size": 5})],
 )
 def test_tests_stay_in_the_ball_of_their_original_seed(norm, options):
-    classifier, threat = SMOOTH, Threat(norm, 0.25)
+    classifier, threat = SMOOTH, Ball(norm, 0.25)
     seeds = rng().choice([0, 0.5, 1], (40, *SHAPE)).astype(np.float32)
     labels = classifier.predict(seeds)
     tests, rows = FolFuzz(**options).generate(classifier, seeds, labels, threat, rng())
@@ -67,7 +67,7 @@ def test_it_finds_the_optimum_of_a_linear_model():
     problem = linear(2)
     eps = float(np.median(problem.distances("linf")))
     tests, _ = FolFuzz(iterations=6, step_size=1.0).generate(
-        problem.classifier, problem.images, problem.labels, Threat("linf", eps), rng()
+        problem.classifier, problem.images, problem.labels, Ball("linf", eps), rng()
     )
     broken = problem.classifier.predict(tests) != problem.labels
     np.testing.assert_array_equal(broken, problem.distances("linf") < eps)
@@ -110,7 +110,7 @@ class Climber(Search):
 )
 def test_the_search_goes_on_from_queued_points_only(options, expected):
     options = SearchOptions(**{"iterations": 2, "queue_depth": 3, "random_start": False} | options)
-    task = Task(None, np.ones((2, 1, 1, 1)), None, Threat("linf", 1.0), rng())
+    task = Task(None, np.ones((2, 1, 1, 1)), None, Ball("linf", 1.0), rng())
     tests, rows = Climber(options, task).run()
     assert list(zip(rows, tests.ravel(), strict=True)) == expected
 
@@ -124,14 +124,14 @@ def test_a_model_without_a_second_derivative_is_fuzzed_without_the_fol_term(monk
         return usual(function, images)
 
     monkeypatch.setattr(engine, "input_gradient", first_order_only)
-    task = classifier, rng().random((8, *SHAPE), np.float32), np.arange(8) % 4, Threat("l2", 0.2)
+    task = classifier, rng().random((8, *SHAPE), np.float32), np.arange(8) % 4, Ball("l2", 0.2)
     tests, expected = (FolFuzz(fol_weight=w).generate(*task, rng()).images for w in (5, 0))
     np.testing.assert_array_equal(tests, expected)
     assert "no second derivative" in classifier.notes[0]
 
 
 def test_the_log_odds_form_without_fol_steps_as_pgd_does():
-    classifier, threat = SMOOTH, Threat("linf", 0.2)
+    classifier, threat = SMOOTH, Ball("linf", 0.2)
     arguments = classifier, rng().random((16, *SHAPE), np.float32), np.arange(16) % 4, threat
     fuzzer = FolFuzz(objective="log-odds", fol_weight=0, jitter=False, step_size=0.5)
     expected = PGD(steps=3, step_size=0.5).generate_from(arguments[1], *arguments, rng()).tests
@@ -146,7 +146,7 @@ def test_the_log_odds_form_without_fol_steps_as_pgd_does():
 def test_only_the_fol_steps_pay_for_a_second_derivative(fol_steps, passes):
     classifier, seeds = wrap(smooth_model()), rng().random((8, *SHAPE), np.float32)
     fuzzer = FolFuzz(objective="log-odds", fol_steps=fol_steps)
-    fuzzer.generate(classifier, seeds, np.arange(8) % 4, Threat("linf", 0.2), rng())
+    fuzzer.generate(classifier, seeds, np.arange(8) % 4, Ball("linf", 0.2), rng())
     assert classifier.passes == 8 * passes
 
 
@@ -155,7 +155,7 @@ ONE_STEP = FolFuzz(objective="log-odds", fol_weight=0, iterations=1, step_size=0
 
 def steps_taken(fuzzer, norm):
     """In radii, from starts that lie -0.6 to 0.6 of the way to a linear model's worst case."""
-    problem, threat = linear(2, 12), Threat(norm, 0.2)
+    problem, threat = linear(2, 12), Ball(norm, 0.2)
     normals = (problem.weights.T[1 - problem.labels] - problem.weights.T[problem.labels]).reshape(
         -1, *SHAPE
     )

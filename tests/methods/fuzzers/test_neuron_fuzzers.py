@@ -16,10 +16,10 @@ from robot.methods.generators import Task, make_suite
 from robot.methods.subject import Subject, learned, restore
 from robot.models.neurons import activations, neurons_of
 from robot.settings import layers
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import SHAPE, linear, linear_model, rng, split_of, wrap
 
-THREAT = Threat("linf", 0.2)
+THREAT = Ball("linf", 0.2)
 SEEDS = rng().uniform(0.1, 0.9, (24, *SHAPE)).astype(np.float32)
 FUZZERS = ("adapt", "dlfuzz", "deepxplore")
 
@@ -87,7 +87,7 @@ def test_objectives_have_the_published_gradient(options):
     ("name", "norm"), [("adapt", "linf"), ("dlfuzz", "l2"), ("deepxplore", "linf")]
 )
 def test_fresh_tests_stay_in_the_ball_and_their_neurons_steer(name, norm):
-    options, threat = registry.resolve("generator", name, {})[0], Threat(norm, 0.2)
+    options, threat = registry.resolve("generator", name, {})[0], Ball(norm, 0.2)
     tests, rows = run(options.bind(subject()), threat=threat)
     assert rows.tolist() == list(range(24))
     assert not threat.excludes(tests, SEEDS).any()
@@ -101,7 +101,7 @@ def test_published_forms_report_label_changes_at_any_distance(name):
     short = {"picks": 2} if name == "deephunter" else {"queue_depth": 5}
     fuzzer = registry.resolve("generator", name, options | short)[0]
     fuzzer = fuzzer.bind(subject()) if hasattr(fuzzer, "bind") else fuzzer
-    threat, labels = Threat("linf", 0.001), subject().train.labels
+    threat, labels = Ball("linf", 0.001), subject().train.labels
     suite = make_suite(fuzzer, subject().classifier, SEEDS, labels, threat, rng(), "published")
     assert suite.failing.mean() > 0.9
     assert threat.excludes(suite.tests, SEEDS[suite.seed_indices]).mean() > 0.9

@@ -14,7 +14,7 @@ from robot.methods.fuzzers.neuron_search import NeuronOptions
 from robot.methods.fuzzers.search import SearchOptions
 from robot.methods.subject import Subject, bound
 from robot.settings import layers
-from robot.threats.balls import Threat
+from robot.threats.balls import Ball
 from tests.helpers import rng, smooth_model, wrap
 from tests.methods.fuzzers.test_neuron_fuzzers import SEEDS, subject
 
@@ -96,7 +96,7 @@ def hash_of_tests(name, options, peers, corpus_options):
     settings = CorpusOptions(**{"seeds": 12, "feedback": True, "visits": 4} | corpus_options)
     corpus, digest = Corpus(settings, bound(method, model), model.classifier, draw), hashlib.md5()
     for cycle in range(8):
-        suite = corpus.fuzz(12, threat := Threat("linf", 0.2), rng(cycle), None).suite
+        suite = corpus.fuzz(12, threat := Ball("linf", 0.2), rng(cycle), None).suite
         corpus.review(suite, threat, rng(cycle))
         digest.update(suite.tests.tobytes())
     return digest.hexdigest()

@@ -11,8 +11,8 @@ from robot.hardening.recipe import Recipe
 from robot.models.batching import Runner
 from robot.models.speed import Speed
 from robot.results import Confirmation, Round
+from tests.hardening.loops import harden
 from tests.helpers import blobs
-from tests.workflows.test_harden import harden
 
 
 @pytest.fixture

@@ -11,14 +11,14 @@ from scipy import ndimage
 
 import robot
 from robot.engine import keras, ops
-from robot.evaluation.levels import GRID
+from robot.evaluation.levels import level_named
 from robot.evaluation.measure import Evaluator
 from robot.hardening.corpus import Corpus
 from robot.hardening.recipe import CorpusOptions
 from robot.methods.attacks.natural import GridSearch, WorstOfK, grid_counts, margins
 from robot.methods.generators import make_suite
 from robot.settings import layers
-from robot.threats.corruptions import CORRUPTIONS
+from robot.threats.corruptions import CORRUPTIONS, corrupted
 from robot.threats.spelling import as_text, read_threat
 from tests.helpers import BUNDLED, QUICK, flat, linear, linear_model, mnist, rng, split_of, wrap
 
@@ -43,7 +43,7 @@ def by_scipy(
 
 @pytest.mark.parametrize(("fill", "mode"), [("black", "grid-constant"), ("edge", "nearest")])
 def test_every_change_is_scipys_on_the_host_and_in_a_kernel(fill, mode):
-    threat = read_threat(f"{EVERYTHING},fill={fill}").scaled(0.9)
+    threat = read_threat(f"{EVERYTHING},fill={fill}").with_size(0.9)
     images = rng().random((12, 17, 22, 3), np.float32)
     members = threat.draw(images.shape, rng(1))
     amounts = 0.9 * members * [40, 0.2, 0.2, 0.3, 1.5, 0.5, 0.2] + [0, 0, 0, 1, 0, 0, 0]
@@ -74,8 +74,8 @@ def test_a_file_may_hold_it_as_a_section_and_a_flag_takes_the_place_of_the_other
     def settings(file, **flags):
         return flat(layers.resolve_for("harden", layers.user_values(file, flags)))
 
-    assert settings("t.yaml").natural_changes == "rotate=30,shift=0.1"
-    assert settings("t.yaml", eps=0.1).threat == ("linf", 0.1)
+    assert settings("t.yaml").spelled_threat == "rotate=30,shift=0.1"
+    assert settings("t.yaml", eps=0.1).threat == robot.Threat("linf", 0.1)
     assert settings("t.yaml").threat == read_threat("rotate=30,shift=0.1")
     assert settings("e.yaml", threat="blur=1").generator == "worst-of-k"
 
@@ -91,6 +91,8 @@ def test_a_file_may_hold_it_as_a_section_and_a_flag_takes_the_place_of_the_other
         ("evaluate --threat shift=3", "a share of the side"),
         ("evaluate --threat shift=0,1", "decimal point"),
         ("evaluate --threat blur=1,blur=2", "twice"),
+        ("evaluate --threat linf=0.1", "pass --eps"),
+        ("evaluate --threat rotate=1,fill=red", "fill=black or fill=edge"),
         ("evaluate --threat blur=9", "quarter of the side"),
         ("evaluate --threat blur=1,fill=edge", "no effect"),
         ("evaluate --threat blur=1 --eps 0.1", "one or the other"),
@@ -119,7 +121,9 @@ def test_under_brightness_it_breaks_exactly_the_images_that_a_linear_model_loses
     ends = [
         (case.logits + side * case.weights.sum(axis=0)).argmax(axis=1) for side in (-0.05, 0.05)
     ]
-    measured = Evaluator(case.classifier, threat).measure(split_of(case.images, case.labels), GRID)
+    measured = Evaluator(case.classifier, threat).measure(
+        split_of(case.images, case.labels), level_named("cascade", threat)
+    )
     holds = (ends[0] == case.labels) & (ends[1] == case.labels)
     assert 0 < holds.mean() < 1
     np.testing.assert_array_equal(measured.trial.robust, holds)
@@ -128,7 +132,11 @@ def test_under_brightness_it_breaks_exactly_the_images_that_a_linear_model_loses
 def test_no_grid_built_on_scipy_refutes_the_figure():
     (images, labels), model = mnist(60), keras.saving.load_model(BUNDLED)
     classifier, threat = wrap(model, "softmax"), read_threat("rotate=14,shift=0.04")
-    ours = Evaluator(classifier, threat).measure(split_of(images, labels), GRID).trial.robust
+    ours = (
+        Evaluator(classifier, threat)
+        .measure(split_of(images, labels), level_named("cascade", threat))
+        .trial.robust
+    )
     theirs, shifts = np.ones(60, bool), np.linspace(-0.04, 0.04, 4)
     for angle, down, right in itertools.product(np.linspace(-14, 14, 8), shifts, shifts):
         turned = ndimage.rotate(images, angle, (2, 1), reshape=False, order=1)
@@ -204,20 +212,17 @@ def lit():
     return {"model": "lit.keras", "data": "lit.npz", "threat": "brightness=0.1"}
 
 
-@pytest.mark.parametrize("accelerate", [False, True])
-def test_harden_meets_a_target_under_a_threat_and_resumes_exactly(lit, accelerate):
-    settings = {**lit, **QUICK, "learning_rate": 0.05, "averaging": 0.5, "accelerate": accelerate}
-    settings["input_range"] = 0, 1
+def test_harden_meets_a_target_under_a_threat_and_resumes_exactly(lit):
+    settings = {**lit, **QUICK, "learning_rate": 0.05, "averaging": 0.5, "input_range": (0, 1)}
+    robot.harden(target=0.9, out="parts", max_rounds=1, **settings)
     whole = robot.harden(target=0.9, out="whole", **settings)
     assert (whole.status, whole.confirmed, whole.before.robustness) == ("met", True, 0)
     assert (whole.threat, whole.eps, whole.judged_by) == ({"brightness": 0.1}, None, "grid")
     assert "brightness ± 0.1, searched by a grid with local refinement" in whole.verdict
     assert "FGSM" not in Path("whole/report.html").read_text().partition("All settings")[0]
-    if not accelerate:
-        robot.harden(target=0.9, out="parts", max_rounds=1, **settings)
-        parts = robot.harden(out="parts", resume=True, max_rounds=30, verbose=False)
-        assert whole.rounds > 1
-        np.testing.assert_array_equal(parts.model.get_weights()[0], whole.model.get_weights()[0])
+    parts = robot.harden(out="parts", resume=True, max_rounds=30, verbose=False)
+    assert whole.rounds > 1
+    np.testing.assert_array_equal(parts.model.get_weights()[0], whole.model.get_weights()[0])
 
 
 def test_compare_takes_a_threat(lit, command):
@@ -234,22 +239,20 @@ def test_compare_takes_a_threat(lit, command):
 
 def test_corruptions_grow_with_severity_and_follow_the_image():
     images = ndimage.gaussian_filter(rng().random((4, 32, 32, 3)), (0, 1, 1, 0)).astype(np.float32)
-    for name, corruption in CORRUPTIONS.items():
+    for name in CORRUPTIONS:
         for some in (images, images[..., :1], images[..., :2]):
-            mild, severe = (corruption.apply(some, one, rng()) for one in (1, 5))
+            mild, severe = (corrupted(some, name, one, rng()) for one in (1, 5))
             assert 0 < np.abs(mild - some).mean() < np.abs(severe - some).mean(), name
-            np.testing.assert_allclose(corruption.apply(some[2:], 5, rng()), severe[2:], atol=1e-6)
+            np.testing.assert_allclose(corrupted(some[2:], name, 5, rng()), severe[2:], atol=1e-6)
     blurred = ndimage.gaussian_filter(images, (0, 1, 1, 0))
-    np.testing.assert_allclose(CORRUPTIONS["blur"].apply(images, 5, rng()), blurred, atol=1e-4)
-    noise = CORRUPTIONS["noise"].apply(images, 5, rng()) - images
+    np.testing.assert_allclose(corrupted(images, "blur", 5, rng()), blurred, atol=1e-4)
+    noise = corrupted(images, "noise", 5, rng()) - images
     assert noise.std() == pytest.approx(0.1, 0.03)
 
 
 def test_corruptions_are_averages_that_stay_apart_from_robustness(lit):
-    plain, result = (
-        robot.evaluate(**lit, corruptions=asked, verbose=False) for asked in (False, True)
-    )
-    assert (plain.corruptions, plain.verdict) == (None, result.verdict)
+    result = robot.evaluate(**lit, corruptions=True, verbose=False)
+    assert (result.robustness, "corrupt" in result.verdict) == (0, False)
     # From the second severity on, light turns every image into class 1.
     assert result.corruptions.accuracy["light"][1:] == (0.5,) * 4
     assert result.corruptions.accuracy["blur"] == (1,) * 5

@@ -1,6 +1,9 @@
 """Fine-tuning's options and the user's own set-up, against Keras' own training."""
 
+import html
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,14 +12,20 @@ import robot
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.engine import keras
-from robot.hardening.callbacks import RoundCallbacks
+from robot.hardening.callbacks import RoundCallbacks, unhonoured
+from robot.hardening.cycle import Cycle
 from robot.hardening.fine_tuning import DEEP, PLAIN, FineTuning
 from robot.hardening.preparation import _of_own_loss
-from robot.hardening.set_up import Optimiser
-from robot.hardening.training import Batch, Trainer
+from robot.hardening.recipe import Recipe
+from robot.hardening.retraining import Retrainer
+from robot.hardening.set_up import Optimiser, SetUp, UsersAugmentation, class_means, sample_weights
+from robot.hardening.training import Batch, Trainer, Updates
+from robot.methods.selectors import everything
+from robot.models.inputs import InputConvention
 from robot.models.loading import load_model
+from robot.results.events import ignore
+from tests.hardening.loops import ONE_STEP, harden, loop_of, part_of
 from tests.helpers import SHAPE, blobs, fragile_model, linear, rng, wrap
-from tests.workflows.test_harden import harden, weights
 
 layers, optimizers = keras.layers, keras.optimizers
 pytestmark = pytest.mark.usefixtures("_no_short_searches")
@@ -58,6 +67,8 @@ def test_the_defaults_follow_the_model():
     deep.set_weights([np.full(one.shape, 0.2) for one in deep.weights])
     rates = DEEP.usual_rate(deep), DEEP.but(batchnorm="frozen").usual_rate(deep)
     assert rates == (0.004, 0.0003)
+    assert DEEP.usual_rate(deep, muon=True) == PLAIN.usual_rate(stack(), muon=True) == 0.0015
+    assert DEEP.but(batchnorm="frozen").usual_rate(deep, muon=True) == 0.00015
 
 
 def decayed():
@@ -120,14 +131,33 @@ def with_weights(by_class):
 
 
 def test_a_class_weight_is_a_sample_weight_for_each_of_the_class():
-    options = ONE_ROUND | {"class_floor": 0, "fine_tuning": {"warmup": 0}, "batch_size": 16}
-    by_sample = harden(data=with_weights([3.0, 1, 0]), **options)
-    by_class = harden(class_weight={0: 3, "2": 0}, **options)
-    np.testing.assert_array_equal(weights(by_sample), weights(by_class))
-    assert not np.allclose(weights(by_class), weights(harden(**options)), atol=0.01)
-    assert "sample weights" in by_sample.understood["training"]
+    train, factors = part_of(blobs(), "train"), np.array([3.0, 1, 0])
+    by_class = sample_weights(train, factors)
+    np.testing.assert_allclose(by_class, factors[train.labels] / factors.mean())
+    by_sample = sample_weights(replace(train, weights=factors[train.labels]), None)
+    np.testing.assert_array_equal(by_sample, by_class)
+    np.testing.assert_allclose(class_means(by_class, train.labels, np.array([0, 3])), [2.25, 1])
+    with pytest.raises(robot.RobotError, match="weight of 0"):
+        sample_weights(train, np.zeros(3))
     with pytest.raises(robot.RobotError, match="names no class 'cat'"):
         harden(class_weight="cat=2")
+
+
+@pytest.mark.parametrize("protocol", ["fresh", "paper"])
+def test_each_image_and_test_reaches_the_trainer_with_its_weight(protocol):
+    seen, factors = [], np.array([3.0, 1, 0])
+
+    def updates(plan, *_):
+        seen.extend(plan)
+        return Updates([])
+
+    task = linear(3).classifier, part_of(blobs(), "train"), Recipe(protocol=protocol), ignore
+    retrainer = Retrainer(*task, SetUp(class_weight=factors))
+    retrainer.trainer = SimpleNamespace(updates=updates)
+    Cycle(retrainer, ONE_STEP, everything, False).run(1, 1, 0.5, 0.0, rng())
+    assert len(seen) > 1
+    for batch in seen:
+        np.testing.assert_allclose(batch.weights, factors[batch.labels] / factors.mean())
 
 
 def test_an_optimiser_by_name_is_stored_and_resumed(command, toy):
@@ -140,24 +170,26 @@ def test_an_optimiser_by_name_is_stored_and_resumed(command, toy):
     assert "Did you mean 'adamw'" in command("harden", *toy, "--optimizer", "adammw")[1]["error"]
 
 
-def test_a_run_from_objects_says_how_to_resume_and_misses_its_callbacks():
-    result = harden(callbacks=[keras.callbacks.History()], out="run", **ONE_ROUND)
+def test_a_run_from_objects_resumes_only_with_the_same_ones():
+    def run(steps=16, weights=(1.0, 1, 2), **more):
+        optimizer = optimizers.Adam(optimizers.schedules.PolynomialDecay(1e-3, steps, 0))
+        settings = {"optimizer": optimizer, "learning_rate": None, "out": "run"} | ONE_ROUND
+        return harden(with_weights(weights), class_weight={0: 3, "2": 1}, **settings, **more)
+
+    result = run(callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: None)])
+    assert result.history[1].learning_rate == pytest.approx(5e-4)  # After eight updates.
+    assert "sample weights, class weights" in result.understood["training"]
+    assert "LambdaCallback is called at each round, and never for a batch." in result.warnings
     assert "pass the same objects to robot.harden" in result.advice[1]
     assert result.repeat is None
-    assert "goes on without" in " ".join(harden(out="run", resume=True, **ONE_ROUND).warnings)
-
-
-def test_a_schedule_is_logged_and_another_optimiser_cannot_resume_the_run():
-    def falling(steps):
-        schedule = optimizers.schedules.PolynomialDecay(1e-3, steps, 0)
-        return {"optimizer": optimizers.Adam(schedule), "learning_rate": None, "out": "run"}
-
-    result = harden(**falling(16), **ONE_ROUND)
-    assert result.history[1].learning_rate == pytest.approx(5e-4)  # After eight updates.
     with pytest.raises(robot.RobotError, match="The optimiser is not the one"):
-        harden(**falling(99), **ONE_ROUND, resume=True)
+        run(99, resume=True)
     with pytest.raises(robot.RobotError, match="The set of sample weights is not the one"):
-        harden(data=with_weights([1.0, 2, 3]), **falling(16), **ONE_ROUND, resume=True)
+        run(weights=[1.0, 2, 3], resume=True)
+    assert "goes on without" in " ".join(run(resume=True).warnings)
+    page = result.but(warnings=("<script>",))._repr_html_()  # As a notebook shows it.
+    assert f"<td>{result.after.robustness:.1%} (" in page
+    assert ("&lt;script&gt;" in page, html.escape(result.verdict, False) in page) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +232,14 @@ def test_augmentation_gets_the_models_range_and_comes_before_the_fuzzing():
         (lambda images: images / 255, "wipes out the images"),
     ):
         with pytest.raises(robot.RobotError, match=cause):
-            harden(augmentation=given)
+            UsersAugmentation(given, InputConvention(), linear(3).images)
+
+
+def with_callbacks(given, **settings):
+    loop = loop_of(wrap(fragile_model(), "softmax"), blobs(), given, learning_rate=1e-7, **settings)
+    with loop.callbacks.running():
+        reason, state = loop.run()
+    return reason, state.progress.history[1:]
 
 
 def test_callbacks_follow_the_rounds_set_the_rate_and_stop_the_run():
@@ -215,14 +254,14 @@ def test_callbacks_follow_the_rounds_set_the_rate_and_stop_the_run():
         callbacks.TensorBoard("board"),
         callbacks.LambdaCallback(on_train_batch_end=lambda *_: None),
     ]
-    result = harden(callbacks=given)
-    assert (result.stop_reason, result.rounds) == ("callback", 3)
-    assert history.history["val_robustness"] == [report.robustness for report in result.history[1:]]
-    rates = [report.learning_rate for report in result.history[1:]]
+    reason, rounds = with_callbacks(given)
+    assert (reason, len(rounds)) == ("callback", 3)
+    assert history.history["val_robustness"] == [report.robustness for report in rounds]
+    rates = [report.learning_rate for report in rounds]
     assert rates == pytest.approx([1e-7, 1e-7 / 2, 1e-7 / 3])
     assert keras.saving.load_model("round-3.keras").count_params() == 111
     assert list(Path("board/validation").iterdir())
-    assert [text.split()[0] for text in result.warnings] == ["EarlyStopping", "LambdaCallback"]
+    assert [text.split()[0] for text in unhonoured(given)] == ["EarlyStopping", "LambdaCallback"]
 
 
 def test_callbacks_see_each_validation_and_need_no_mode():
@@ -237,10 +276,15 @@ def test_callbacks_see_each_validation_and_need_no_mode():
             seen.append(logs["val_robustness"])
 
     seen, stop = [], keras.callbacks.EarlyStopping("val_accuracy")
-    result = harden(callbacks=[[stop], Watching()], learning_rate=1e-7, eps=0.04, target=0.97)
-    assert (result.stop_reason, result.rounds) == ("callback", 2)
-    assert seen == [result.history[at].robustness for at in (1, 2, 2)]
-    assert "Watching is called at each round, and never for a batch." in result.warnings
+    reason, rounds = with_callbacks([[stop], Watching()], eps=0.04, target=0.97)
+    assert (reason, len(rounds)) == ("callback", 2)
+    assert seen == [rounds[at].robustness for at in (0, 1, 1)]
+    assert [*unhonoured([Watching()])] == [
+        "Watching is called at each round, and never for a batch."
+    ]
+    for given in ("EarlyStopping", keras.callbacks.SwapEMAWeights()):
+        with pytest.raises(robot.RobotError, match=r"not a str|needs Keras' own training"):
+            RoundCallbacks(given)
 
 
 def test_a_callback_that_freezes_layers_is_refused():
@@ -251,11 +295,3 @@ def test_a_callback_that_freezes_layers_is_refused():
     refusal = pytest.raises(robot.RobotError, match="froze or unfroze")
     with refusal, RoundCallbacks(Freezing(), wrap(stack())).running():
         pass
-
-
-def test_a_result_shows_in_a_notebook_and_its_text_stays_text():
-    result = harden(eps=0.01).but(warnings=("<script>",))
-    page = result._repr_html_()
-    assert f"<td>{result.after.robustness:.1%} (" in page
-    assert result.verdict in page
-    assert "&lt;script&gt;" in page

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+import robot
 from robot.base import intervals
-from robot.threats.balls import Threat, distance, predictions
+from robot.threats.balls import Ball, distance, predictions
 from tests.helpers import rng
 
 pytestmark = pytest.mark.core
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.core
 def test_projection_lands_in_the_ball_and_the_pixel_range(norm):
     for seed in range(20):
         random = rng(seed)
-        threat = Threat(norm, float(random.uniform(0.01, 1)))
+        threat = Ball(norm, float(random.uniform(0.01, 1)))
         seeds = random.choice([0, 0.3, 1], (8, 4, 5, 3)).astype(np.float32)
         wild = (seeds + random.normal(0, 2, seeds.shape)).astype(np.float32)
         wild[0, 0, 0], wild[1, 0, 0] = np.nan, np.inf
@@ -23,13 +24,18 @@ def test_projection_lands_in_the_ball_and_the_pixel_range(norm):
             np.testing.assert_allclose(threat.project(points, seeds), points, atol=1e-6)
 
 
+def test_the_public_name_gives_a_ball():
+    assert robot.Threat("linf", 0.1) == robot.Threat(norm="linf", eps=0.1) == Ball("linf", 0.1)
+    assert Ball("linf", 0.1).with_size(0.2) == Ball("linf", 0.2) != Ball("l2", 0.2)
+
+
 def test_l2_direction_survives_a_tiny_gradient():
     gradient = np.float32([3e-30, 4e-30]).reshape(1, 1, 2, 1)
-    np.testing.assert_allclose(np.ravel(Threat("l2", 1.0).direction(gradient)), [0.6, 0.8], 1e-5)
+    np.testing.assert_allclose(np.ravel(Ball("l2", 1.0).direction(gradient)), [0.6, 0.8], 1e-5)
 
 
 def test_a_random_start_follows_its_image_and_not_its_row():
-    seeds, threat = rng().random((5, 3, 3, 1), np.float32), Threat("linf", 0.1)
+    seeds, threat = rng().random((5, 3, 3, 1), np.float32), Ball("linf", 0.1)
     whole = threat.random_start(seeds, rng(1))
     np.testing.assert_array_equal(threat.random_start(seeds[:2:-1], rng(1)), whole[:2:-1])
 
