@@ -2,12 +2,14 @@
 
 import functools
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 
+import robot
 from robot.base.randomness import image_keys
 from robot.data.dataset import Split
 from robot.engine import keras
@@ -15,6 +17,7 @@ from robot.models.adapter import Classifier
 from robot.models.inputs import InputConvention
 
 ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests/fixtures"
 SAMPLE = ROOT / "robot/data/sample/mnist.npz"
 BUNDLED = ROOT / "models/lenet5-mnist.keras"
 SHAPE = (6, 6, 1)
@@ -105,6 +108,28 @@ def fragile_model():
     model = keras.Sequential([keras.Input(SHAPE), *parts])
     model.set_weights([_faint() - _faint().mean(axis=1, keepdims=True), np.zeros(3)])
     return model
+
+
+def harden(model=None, data=None, **settings):
+    """Harden the fragile model on `blobs`, which takes three short rounds."""
+    usual = {"eps": 0.1, "learning_rate": 0.05, "input_range": (0, 1)}
+    return robot.harden(model or fragile_model(), data or blobs(), **usual | QUICK | settings)
+
+
+def weights(result):
+    """Return the weights of a run's saved model, as one vector."""
+    saved = keras.saving.load_model(result.paths["model"])
+    return np.concatenate([one.ravel() for one in saved.get_weights()])
+
+
+def copy_stored(path):
+    """Copy a fixture such as `release-1/harden` here, with the files that it was made from."""
+    source = FIXTURES / path
+    for file in (*FIXTURES.glob("*.*"), *source.parent.glob("*.keras")):
+        if file.suffix != ".md":
+            shutil.copy(file, file.name)
+    (shutil.copytree if source.is_dir() else shutil.copy)(source, source.name)
+    return Path(source.name)
 
 
 def mnist(count, split="test"):

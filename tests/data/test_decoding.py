@@ -155,7 +155,7 @@ def test_files_have_the_pixels_of_keras_own_loader(suffix, mode, options, colour
 
 
 def test_a_run_of_an_earlier_release_keeps_its_files_upright():
-    earlier = files.read_config(ROOT / "tests/fixtures/format-1/evaluate/config.yaml")
+    earlier = files.read_config(ROOT / "tests/fixtures/release-2/evaluate/config.yaml")
     Path("new.yaml").write_text(files.dump(Settings.parse({}), "evaluate"))
     assert (earlier["upright"], files.read_config(Path("new.yaml"))["upright"]) == (True, False)
 

@@ -1,7 +1,6 @@
 """Results built by hand, or read from the stored runs, so that no test of wording trains."""
 
 import io
-from pathlib import Path
 
 from rich.console import Console
 
@@ -17,12 +16,20 @@ from robot.results import (
 )
 from robot.results.proofs import Bracket
 from robot.results.release import Baseline, Conversion, Difference, Export, Requirement
+from tests.helpers import FIXTURES
 
-STORED = Path(__file__).parent.parent / "fixtures" / "format-1"
+STORED = {
+    "harden": FIXTURES / "release-1/early-harden",
+    "compare": FIXTURES / "release-1/early-compare",
+    "study": FIXTURES / "release-1/study",
+    "evaluate": FIXTURES / "release-2/early-evaluate",
+    "certify": FIXTURES / "release-2/certify",
+    "harden-proof": FIXTURES / "release-2/harden-proof",
+}
 
 
 def stored(name):
-    return outputs.read_result(STORED / name)
+    return outputs.read_result(STORED[name])
 
 
 def on_console(result, is_terminal=False):

@@ -27,7 +27,7 @@ def _undrawn(monkeypatch):
 
 def publish(name, **changes):
     Path(name).mkdir()
-    for file in STORED.glob(f"{name}/*"):
+    for file in STORED[name].glob("*"):
         if file.name in ("config.yaml", "evidence.npz"):
             shutil.copy(file, name)
     return outputs.publish(RunFolder(Path(name)), stored(name).but(paths={}, **changes))
@@ -70,7 +70,7 @@ def test_a_run_gets_its_files_and_its_summary_names_them(name, roles, unlisted):
 @pytest.mark.parametrize("name", ["evaluate", "compare", "study"])
 def test_csv_files_keep_the_columns_and_values_that_were_stored(name):
     publish(name)
-    for path in STORED.glob(f"{name}/*.csv"):
+    for path in STORED[name].glob("*.csv"):
         for old, new in zip(rows_of(path), rows_of(Path(name, path.name)), strict=True):
             assert [(key, value) for key, value in new.items() if key in old] == list(old.items())
 
