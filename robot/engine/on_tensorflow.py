@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -95,13 +96,15 @@ def masked(mask: Tensor, values: Tensor) -> Tensor:
 
 
 def gradients(function: Any, at: Tensor, variables: Sequence[Any]) -> tuple[Any, ...]:
-    with tf.GradientTape(bool(variables), watch_accessed_variables=bool(variables)) as tape:
+    tape = tf.GradientTape(watch_accessed_variables=bool(variables))
+    without_images = tf.GradientTape()
+    with tape, without_images if variables else nullcontext():
         tape.watch(at)
         values, extra = function(at)
     try:
         weights, found = tape.gradient(values, (variables, at))
-    except LookupError:  # An operation before the first weight has no derivative.
-        weights, found = tape.gradient(values, variables) if variables else [], None
+    except LookupError:  # An operation has no derivative, and a tape runs back over all it saw.
+        weights, found = without_images.gradient(values, variables) if variables else [], None
     return values, extra, None if found is None else tf.convert_to_tensor(found), weights
 
 

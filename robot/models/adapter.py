@@ -12,7 +12,7 @@ from robot.engine.keras_internals import reseed_random_layers
 from robot.models import batching, batchnorm
 from robot.models.inputs import InputConvention
 from robot.models.outputs import Head, logits_of
-from robot.models.tracing import Precision, in_precision, tuned_convolutions
+from robot.models.tracing import Precision, in_precision, overriding, tuned_convolutions
 from robot.models.training_record import TrainingRecord
 from robot.threats.balls import predictions
 from robot.threats.threat import Threat
@@ -82,13 +82,8 @@ class Classifier:
         """Wrap the fuzzing and the updates of a cycle, which measure nothing that is quoted."""
         return self.in_precision("mixed" if self.mixed_precision else "float32")
 
-    @contextmanager
-    def in_precision(self, precision: Precision) -> Iterator[None]:
-        earlier, self.precision = self.precision, precision
-        try:
-            yield
-        finally:
-            self.precision = earlier
+    def in_precision(self, precision: Precision) -> AbstractContextManager[None]:
+        return overriding("precision", [(self, precision)])
 
     def logits(self, images: Tensor, *, training: bool = False, deployed: bool = False) -> Tensor:
         """Return logits inside a kernel, in `precision` or else as the model is `deployed`."""

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.core
 layers = keras.layers
 
 
+@pytest.mark.usefixtures("_no_short_searches")
 def test_an_accelerated_run_hardens_resumes_and_logs():
     settings = {"eps": 0.1, "learning_rate": 0.05, "input_range": (0, 1), "out": "run", **QUICK}
     try:
@@ -119,3 +120,23 @@ def test_only_a_final_activation_is_seen_through(ending, head):
     inner = smooth_model()
     model = keras.Model(inner.inputs[0], ending(inner.outputs[0]))
     assert as_classifier(model, linear(4).images).head == head
+
+
+def test_weights_learn_behind_an_operation_without_a_derivative():
+    weight = keras.Variable(np.ones((2, 2, 3), np.float32))
+    (optimizer := keras.optimizers.SGD(1.0)).build([weight])
+
+    def step(images):
+        def loss(at):
+            return ops.sum(weight * without_derivative(at))
+
+        return engine.descend(loss, images, [weight], optimizer)[1]
+
+    def without_derivative(images):
+        if keras.backend.backend() == "jax":
+            return engine.start().lax.nextafter(images, 2.0)
+        return engine.start().raw_ops.AdjustSaturation(images=images, scale=1.0)
+
+    images = linear(4).images[:2, :2].reshape(2, 2, 2, 3)
+    assert not engine.Compiler()(step, images).any()
+    np.testing.assert_allclose(weight.numpy(), 1 - images.sum(axis=0), atol=1e-5)

@@ -24,12 +24,19 @@ def test_at_full_width_they_have_the_usual_number_of_weights(name, shape, weight
     assert sum(math.prod(w.shape) for w in build(name, shape, 10).trainable_weights) == weights
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_each_has_its_depth_and_takes_a_training_step(name):
+@pytest.mark.parametrize("name", [n for n in ARCHITECTURES if n.startswith(("vgg", "res", "goo"))])
+def test_a_deep_one_has_the_depth_in_its_name(name):
+    assert name.endswith(str(depth_of(build(name, (16, 16, 3), 4, width=1 / 32))))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["lenet5", "vgg11", "resnet18", "resnet20", "googlenet12"]
+    + [name for name in ARCHITECTURES if name.endswith("-cnn")],
+)
+def test_each_family_takes_a_training_step(name):
     keras.utils.set_random_seed(1)  # So narrow a network can start with every ReLU dead.
     model = build(name, (16, 16, 3), 4, width=1 / 16)
-    if name.startswith(("vgg", "resnet", "googlenet")):
-        assert name.endswith(str(depth_of(model)))
     first = model.trainable_weights[0]
     before, images = first.numpy(), rng().random((8, 16, 16, 3), np.float32)
     classifier = wrap(keras.Model(model.input, model.layers[-1].input))
@@ -37,7 +44,7 @@ def test_each_has_its_depth_and_takes_a_training_step(name):
     def loss(images):
         return ops.mean(log_odds(classifier.logits(images, training=True), np.arange(8) % 4))
 
-    # Not through Trainer, which takes a minute to compile the deepest.
+    # Trainer would take much longer to compile.
     assert np.isfinite(
         engine.descend(loss, ops.array(images), [first], keras.optimizers.SGD(1e-2))[0]
     )

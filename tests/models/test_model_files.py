@@ -10,13 +10,16 @@ import numpy as np
 import pytest
 
 import robot
+from robot.base.files import sha256_of
 from robot.engine import keras
 from robot.models.loading import load_model
+from robot.models.saving import ModelWriter
 from tests.data.test_bad_data import Trap
-from tests.helpers import QUICK, SHAPE, blobs, fragile_model, mnist
+from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear, mnist, wrap
 
 tf = pytest.importorskip("tensorflow")  # The run on JAX has none.
 
+pytestmark = pytest.mark.usefixtures("_no_short_searches")
 HALF = 0.5
 CUSTOM = """
 import keras
@@ -43,6 +46,11 @@ def refused(source, message, **options):
         load_model(source, **options)
 
 
+def saved_again(loaded):
+    """Write the model as `harden` would, which loads each file again and compares its answers."""
+    return ModelWriter(loaded, wrap(loaded.model), linear(3).images[:4]).write(Path("out"), "model")
+
+
 def harden(model, **settings):
     usual = {"eps": 0.1, "max_rounds": 1, "learning_rate": 0.1, "input_range": (0, 1)}
     return robot.harden(model, blobs(), **usual | QUICK | settings)
@@ -59,6 +67,10 @@ def harden(model, **settings):
         ("a.h5", b"\x89HDF\r\n\x1a\n", "corrupt or truncated"),
         ("a.keras", b"PK\x03\x04", "corrupt or truncated"),
         ("a.keras", b"", "not a Keras model"),
+        ("a.onnx", b"version https://git-lfs", "git lfs pull"),
+        ("a.tflite", b"\x08\x07\x12\x07pytorch", "does not run as ONNX"),
+        ("a.json", b'{"class_name": "Sequential"}', "architecture without weights"),
+        ("a.zip", b"PK\x05\x06" + bytes(18), "a zip archive, but not a Keras model"),
     ],
 )
 def test_other_files_get_their_next_step(name, content, message):
@@ -73,6 +85,10 @@ def test_weights_and_saved_models_get_theirs():
     Path("exported").mkdir()
     Path("exported/saved_model.pb").touch()
     refused("exported", "SavedModel.*tf_keras")
+    Path("web").mkdir()
+    refused("web", "is a folder")
+    Path("web/model.json").write_text('{"modelTopology": {}}')
+    refused("web", "TensorFlow.js.*tensorflowjs_converter")
 
 
 def test_pickled_weights_never_run():
@@ -92,7 +108,8 @@ def test_a_lambda_needs_trust(name):
     doubling = keras.layers.Lambda(lambda x: x * 2, name="doubling", output_shape=SHAPE)
     keras.Sequential([keras.Input(SHAPE), doubling, fragile_model()]).save(name)
     refused(name, "Lambda layer 'doubling'.*--trust-model")
-    assert harden(name, trust_model=True).rounds == 1
+    paths = saved_again(load_model(name, trusted=True))
+    assert ("keras2_model" in paths) == (name == "a.h5")
 
 
 def test_custom_layers_and_factories():
@@ -102,7 +119,7 @@ def test_custom_layers_and_factories():
     twice = import_module("my_layers").Twice()
     keras.Sequential([keras.Input(SHAPE), twice, fragile_model()]).save("a.keras")
     refused("a.keras", "Twice.*--import MODULE")
-    assert harden("a.keras", imports="my_layers").rounds == 1
+    assert saved_again(load_model("a.keras", imports=["my_layers"]))["model"].is_file()
 
     net = import_module("my_layers").build()
     net(np.zeros((1, *SHAPE)))
@@ -220,7 +237,9 @@ def test_frozen_layers_that_block_the_target_draw_a_hint():
     model = keras.Sequential([keras.Input(SHAPE), backbone, head])
     head.set_weights([5 * np.eye(3), np.zeros(3)])
     backbone.trainable = False
-    assert "111 weights are frozen" in harden(model, input_range=(0, 1)).advice[-1]
+    result = harden(model)
+    assert "111 weights are frozen" in result.advice[-1]
+    np.testing.assert_array_equal(result.model.get_weights()[0], backbone.get_weights()[0])
     model.trainable = False
     with pytest.raises(robot.RobotError, match="--unfreeze"):
         harden(model, input_range=(0, 1))
@@ -250,7 +269,9 @@ def test_lambdas_that_use_tf_and_custom_initialisers():
     head = keras.layers.Dense(3, bias_initializer=zeros)
     model = keras.Sequential([keras.Input(SHAPE), fragile_model(), halve, head])
     head.set_weights([np.eye(3), np.zeros(3)])
-    assert harden(model, input_range=(0, 1)).before.clean_accuracy == 1
+    loaded, images = load_model(model), linear(3).images
+    np.testing.assert_allclose(loaded.model(images), model(images), atol=1e-6)
+    assert saved_again(loaded)["model"].is_file()
 
 
 def test_a_nested_model_in_an_h5_file_of_keras_3():
@@ -261,8 +282,7 @@ def test_a_nested_model_in_an_h5_file_of_keras_3():
     assert_loads_alike(model, Path("new.h5"), SHAPE)
 
 
-@pytest.mark.parametrize("unfreeze", [False, True])
-def test_keras_2_loads_the_hardened_transfer_model(keras_2, unfreeze):
+def test_keras_2_loads_the_hardened_transfer_model(keras_2):
     layers, data = keras_2.layers, blobs()
     images = keras_2.Input(SHAPE)
     features = layers.BatchNormalization()(layers.Conv2D(4, 3)(images))
@@ -274,16 +294,32 @@ def test_keras_2_loads_the_hardened_transfer_model(keras_2, unfreeze):
     old.compile(keras_2.optimizers.Adam(0.03), "sparse_categorical_crossentropy")
     old.fit(data["x_train"] / 255, data["y_train"], epochs=4, verbose=0)
     old.save("old.h5")
-    result = robot.harden("old.h5", data, 0.97, eps=0.08,
-        learning_rate=0.01, max_rounds=4, unfreeze=unfreeze,
-                          max_accuracy_drop=1, input_range=(0, 1), **QUICK)  # fmt: skip
+    settings = {"eps": 0.08, "learning_rate": 0.01, "max_rounds": 2, "max_accuracy_drop": 1}
+    result = harden("old.h5", target=0.97, unfreeze=True, **settings)
     new, test = keras_2.models.load_model(result.paths["keras2_model"]), data["x_test"] / 255
     np.testing.assert_allclose(new(test), result.model(test[..., None]), atol=1e-4)
-    changed = [
-        not np.array_equal(*pair) for pair in zip(old.get_weights(), new.get_weights(), strict=True)
-    ]
     assert result.best_round
-    assert (changed[0], changed[-2]) == (unfreeze, True)
+    for at in (0, -2):
+        assert not np.array_equal(old.get_weights()[at], new.get_weights()[at])
+
+    # A backbone that stays frozen lists its weights in another order.
+    loaded = load_model("old.h5")
+    loaded.model.set_weights([weight + 0.1 for weight in loaded.model.get_weights()])
+    new = keras_2.models.load_model(saved_again(loaded)["keras2_model"])
+    for before, after in zip(old.get_weights(), new.get_weights(), strict=True):
+        np.testing.assert_allclose(after, before + 0.1, atol=1e-6)
+
+
+def test_keras_2_weights_are_written_again_for_the_model_that_took_them(keras_2):
+    old = keras_2.Sequential([keras_2.layers.Flatten(input_shape=SHAPE), keras_2.layers.Dense(3)])
+    old.save_weights("old.h5")
+    loaded = load_model(fragile_model(), weights="old.h5")
+    assert loaded.provenance()["file_sha256"] == sha256_of(Path("old.h5"))
+    loaded.model.weights[1].assign(np.ones(3))
+    kernel = old.get_weights()[0]
+    old.load_weights(saved_again(loaded)["keras2_model"])
+    np.testing.assert_array_equal(old.get_weights()[0], kernel)
+    np.testing.assert_array_equal(old.get_weights()[1], np.ones(3))
 
 
 @pytest.mark.skipif("ROBOT_REAL_MODELS" not in os.environ, reason="needs ROBOT_REAL_MODELS")

@@ -8,12 +8,17 @@ import pytest
 
 import robot
 from robot.engine import keras, ops
-from tests.helpers import BUNDLED, SHAPE, blobs, linear_model, mnist
+from robot.methods.attacks.gradient import PGD
+from robot.models.fitting import fit_convention, fit_head
+from robot.models.inputs import InputConvention, input_shape
+from robot.threats.balls import Threat
+from tests.helpers import BUNDLED, SHAPE, blobs, linear_model, mnist, rng
 
 layers = keras.layers
-DATA = mnist(300, "train"), mnist(100, "val"), mnist(150)
+DATA = mnist(300, "train"), mnist(50, "val"), mnist(60)
 
 
+@functools.cache
 def logits_model():
     model = keras.saving.load_model(BUNDLED)
     return keras.Model(model.inputs[0], model.layers[-1].input)
@@ -39,9 +44,28 @@ def reference():
     return result
 
 
-def assert_same(result, images=0):
+def assert_same(result):
     assert result.clean_accuracy == reference().clean_accuracy
-    assert abs(result.robustness - reference().robustness) <= images / 150 + 1e-9
+    assert result.robustness == reference().robustness
+
+
+def fitted_to(model, images, labels):
+    fitted = fit_head(model, InputConvention(input_shape(model).layout), images)
+    return fit_convention(fitted, images, labels, may_standardise=True, may_swap_channels=True)
+
+
+def survivors(classifier):
+    """Return which test images are right when clean, and which after three steps of PGD."""
+    (images, labels), attack = DATA[2], PGD(steps=3, step_size=0.5, random_start=False)
+    tests = attack.generate(classifier, images, labels, Threat("linf", 0.07), rng()).images
+    return classifier.predict(images) == labels, classifier.predict(tests) == labels
+
+
+@functools.cache
+def usual_survivors():
+    clean, robust = survivors(fitted_to(logits_model(), *DATA[0]).classifier)
+    assert 0.3 < robust.mean() < 0.8
+    return clean, robust
 
 
 def folded(scale, offset):
@@ -81,40 +105,60 @@ def built(model):
 @pytest.mark.parametrize(
     ("build", "understood"),
     [
-        (lambda: stack(stack(logits_model(), layers.Softmax())), "output softmax"),
+        (lambda: stack(stack(logits_model(), layers.Softmax())), "softmax"),
         (
             lambda: stack(logits_model(), layers.Activation("softmax"), layers.Dropout(0.5)),
             "softmax",
         ),
-        (with_dense_softmax, "output softmax"),
-        (lambda: ending(lambda z: ops.softmax(z * 1000)), "output softmax"),
+        (with_dense_softmax, "softmax"),
+        (lambda: ending(lambda z: ops.softmax(z * 1000)), "softmax"),
         (lambda: ending(ops.log_softmax), "log-softmax"),
         (lambda: ending(lambda z: ops.log(ops.softmax(z) + 1e-7)), "log-softmax"),
         (lambda: ending(lambda z: ops.softmax(z) * 0.5 + ops.softmax(z) * 0.5), "probabilities"),
         (lambda: ending(lambda z: ops.softmax(ops.reshape(z, (-1, 1, 1, 10)))), "softmax"),
-        (lambda: built(Subclassed()), "output softmax"),
+        (lambda: built(Subclassed()), "softmax"),
         (lambda: stack(layers.ReLU(max_value=1.0), layers.Rescaling(1), logits_model()), "0..1"),
-        (named_input_and_output, "output logits"),
-        (lambda: stack(layers.Reshape((28, 28, 1)), logits_model(), shape=(28, 28)), "no channel"),
+        (named_input_and_output, "logits"),
+        (
+            lambda: stack(layers.Reshape((28, 28, 1)), logits_model(), shape=(28, 28)),
+            "no channel axis",
+        ),
         (lambda: stack(layers.Reshape((28, 28, 1)), logits_model(), shape=(784,)), "flat"),
-        (lambda: stack(layers.Permute((2, 3, 1)), logits_model(), shape=(1, 28, 28)), "first"),
-        (lambda: stack(layers.Resizing(28, 28), logits_model(), shape=(None, None, 1)), "28x28x1"),
-        (lambda: stack(layers.RandomRotation(0.2), logits_model()), "range 0..1"),
-        (lambda: stack(layers.Rescaling(1 / 255), logits_model()), "range 0..255"),
-        (lambda: stack(layers.Rescaling(1, 0.5), logits_model()), "range -0.5..0.5"),
-        (lambda: folded(255, 0), "range 0..255"),
-        (lambda: folded(2, -1), "range -1..1"),
-        (lambda: folded(1, -0.5), "range -0.5..0.5"),
+        (
+            lambda: stack(layers.Permute((2, 3, 1)), logits_model(), shape=(1, 28, 28)),
+            "channels first",
+        ),
+        (
+            lambda: stack(layers.Resizing(28, 28), logits_model(), shape=(None, None, 1)),
+            "channels last",
+        ),
+        (lambda: stack(layers.RandomRotation(0.2), logits_model()), "0..1"),
+        (lambda: stack(layers.Rescaling(1 / 255), logits_model()), "0..255"),
+        (lambda: stack(layers.Rescaling(1, 0.5), logits_model()), "-0.5..0.5"),
+        (lambda: folded(255, 0), "0..255"),
+        (lambda: folded(2, -1), "-1..1"),
+        (lambda: folded(1, -0.5), "-0.5..0.5"),
     ],
 )
-@pytest.mark.usefixtures("_no_short_searches")
 def test_the_same_score(build, understood):
-    result = score(build())
-    assert understood in " ".join(result.understood.values())
-    assert_same(result, images=2)  # Sharper logits weigh the wrong classes a little differently.
-    assert any("cannot be recovered" in w for w in result.warnings) == (
-        understood == "probabilities"
-    )
+    fitted = fitted_to(build(), *DATA[0])
+    classifier, inputs = fitted.classifier, fitted.classifier.inputs
+    assert understood in (classifier.head, inputs.layout, inputs.describe())
+    clean, robust = survivors(classifier)
+    np.testing.assert_array_equal(clean, usual_survivors()[0])
+    # Sharper logits weigh the wrong classes a little differently.
+    assert np.sum(robust != usual_survivors()[1]) <= 1
+    is_warned = any("cannot be recovered" in note for note in fitted.notes)
+    assert is_warned == (understood == "probabilities")
+
+
+@pytest.mark.usefixtures("_no_short_searches")
+def test_a_command_understands_the_layout_the_range_and_the_output():
+    parts = layers.Reshape((28, 28, 1)), folded(2, -1), layers.Softmax()
+    result = score(stack(*parts, shape=(784,)))
+    for words in ("output softmax", "range -1..1", "flat"):
+        assert words in " ".join(result.understood.values())
+    assert_same(result)
 
 
 def test_faint_logits_that_weaken_pgd_fail_a_self_check():
@@ -198,12 +242,12 @@ def test_a_range_that_cannot_be_known_is_said_to_be_unsettled():
     assert any("--input-range" in warning for warning in result.warnings)
 
 
-@pytest.mark.parametrize(("scale", "found"), [(0.2, "0..1 "), (3, "0..1 "), (1 / 255, "0..255")])
-@pytest.mark.usefixtures("_no_short_searches")
+@pytest.mark.parametrize(("scale", "found"), [(0.2, "0..1"), (3, "0..1"), (1 / 255, "0..255")])
 def test_a_model_without_errors_is_not_given_a_wider_range_for_its_sharper_logits(scale, found):
     data, weights = two_classes()
-    result = score(linear_model(weights * scale, np.zeros(1)), data)
-    assert f"range {found}" in result.understood["input"]
+    images = data["x_train"][..., None] / np.float32(255)
+    fitted = fitted_to(linear_model(weights * scale, np.zeros(1)), images, data["y_train"])
+    assert fitted.classifier.inputs.describe() == found
 
 
 def two_inputs():

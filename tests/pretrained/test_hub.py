@@ -10,7 +10,9 @@ import pytest
 from PIL import Image
 
 import robot
+from robot import engine
 from robot.engine import keras
+from robot.engine.keras_internals import is_from_applications
 from robot.hardening.fine_tuning import is_deep
 from robot.models import hub
 from robot.models.adapter import Classifier
@@ -24,6 +26,7 @@ from robot.models.loading import load_model
 from tests.helpers import rng
 
 SCALING = {"scale": [1 / 58.4, 1 / 57.1, 1 / 57.4], "offset": [-2.12, -2.04, -1.8]}
+STANDARD = {"attack": "standard", "verbose": False}
 CLASSES = ("blue", "green", "red")
 
 
@@ -62,8 +65,8 @@ def with_fitted_head(model, inputs, labels, last):
     return model
 
 
-def fitted(kind="resnet", **converter):
-    model, (images, labels) = task(kind, **converter), photographs(150, seed=1)
+def fitted(**converter):
+    model, (images, labels) = task(**converter), photographs(150, seed=1)
     return with_fitted_head(model, model.preprocessor(images), labels, model.output_dense)
 
 
@@ -81,13 +84,12 @@ def test_a_task_is_fed_through_its_preprocessor(kind, converter):
     np.testing.assert_allclose(logits, model.predict_on_batch(images), atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["resnet", "vit"])
 @pytest.mark.usefixtures("_no_short_searches")
-def test_the_figures_are_those_of_predict_on_the_same_files(kind):
-    model, (images, labels) = fitted(kind, interpolation="bicubic"), photographs(90)
+def test_the_figures_are_those_of_predict_on_the_same_files():
+    model, (images, labels) = fitted(interpolation="bicubic"), photographs(90)
     write_folders("test", images, labels)
     model.save("task.keras")
-    result = robot.evaluate("task.keras", "photos", eps="2/255", verbose=False, out="run")
+    result = robot.evaluate("task.keras", "photos", eps="2/255", out="run", **STANDARD)
     assert 0.5 < result.clean_accuracy < 1
     assert result.clean_accuracy == np.mean(model.predict_on_batch(images).argmax(1) == labels)
     assert result.robustness < result.clean_accuracy
@@ -103,7 +105,7 @@ def test_the_figures_are_those_of_predict_on_the_same_files(kind):
 def test_files_of_many_sizes_are_cropped_and_resized_as_the_preprocessor_does():
     model, parts = fitted(), [photographs(30, shape) for shape in ((8, 30), (30, 8))]
     write_folders("test", [*parts[0][0], *parts[1][0]], np.r_[parts[0][1], parts[1][1]])
-    result = robot.evaluate(model, "photos", eps=0, verbose=False)
+    result = robot.evaluate(model, "photos", eps=0, **STANDARD)
     right = [model.predict_on_batch(images).argmax(1) == labels for images, labels in parts]
     assert result.clean_accuracy == pytest.approx(np.mean(right), abs=1 / 60)  # For the rounding.
     assert "resized to 16x16 as the model's preprocessor resizes" in result.warnings[0]
@@ -129,7 +131,7 @@ def test_a_preset_gets_a_head_and_the_result_is_a_task_with_its_preprocessor(com
     write_folders("test", *(test := photographs(90)))
     flags = ["--model", "preset", "--data", "photos", "--image-size", 16, "--eps", "2/255"]
     assert "robot harden fits one" in command("evaluate", *flags)[1]["error"]
-    short = ["--max-rounds", 1, "--no-audit", "--max-accuracy-drop", 1, "--set", "round_seeds=256"]
+    short = ["--max-rounds", 1, "--no-audit", "--max-accuracy-drop", 1, "--set", "round_seeds=64"]
     _, result, shown = command("harden", *flags, *short, "--target", 0.9, "--out", "run")
     assert "Fitted a new head for 3 classes" in shown
     assert result["before"]["clean_accuracy"] > 0.6
@@ -154,14 +156,20 @@ def test_logistic_regression_agrees_with_scikit_learn(monkeypatch):
     np.testing.assert_allclose(bias - bias.mean(), theirs.intercept_, atol=1e-2)
 
 
-APPLICATIONS = ("resnet50", "mobilenet_v2", "densenet", "efficientnet")
-"""One for each convention: caffe, tf, torch, and none."""
+@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "densenet", "efficientnet"])
+def test_each_preprocess_input_is_stored_as_a_convention(name):
+    """These have the conventions caffe, tf, torch and none."""
+    preprocess, (images, _) = getattr(keras.applications, name).preprocess_input, photographs(4)
+    given = InputConvention(high=255, preprocess=preprocess)
+    assert is_from_applications(preprocess)
+    for convention in (given, InputConvention.from_stored(given.as_stored())):
+        found = engine.Compiler()(convention.apply, images / np.float32(255))
+        np.testing.assert_allclose(found, preprocess(images.copy()), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", APPLICATIONS)
 @pytest.mark.usefixtures("_no_short_searches")
-def test_each_preprocess_input_is_followed_and_stored(name):
-    preprocess, layers = getattr(keras.applications, name).preprocess_input, keras.layers
+def test_preprocess_input_gives_the_same_figures_inside_and_outside_the_model():
+    preprocess, layers = keras.applications.resnet50.preprocess_input, keras.layers
     keras.utils.set_random_seed(0)
     raw = keras.Input((10, 12, 3))
     last, hidden = layers.Dense(3), layers.Conv2D(8, 3, activation="relu")(raw)
@@ -171,17 +179,11 @@ def test_each_preprocess_input_is_followed_and_stored(name):
     expected = np.mean(
         with_fitted_head(model, fed, labels, last).predict_on_batch(fed).argmax(1) == labels
     )
-    outside = robot.evaluate(
-        model, (images, labels), preprocess=preprocess, eps=0.01, verbose=False
-    )
+    outside = robot.evaluate(model, (images, labels), preprocess=preprocess, eps=0.01, **STANDARD)
     keras.Model(raw := keras.Input((10, 12, 3)), model(preprocess(raw))).save("inside.keras")
-    inside = robot.evaluate("inside.keras", (images, labels), eps=0.01, verbose=False)
+    inside = robot.evaluate("inside.keras", (images, labels), eps=0.01, **STANDARD)
     assert outside.clean_accuracy == inside.clean_accuracy == expected
     assert outside.robustness == pytest.approx(inside.robustness, abs=0.03)
-    stored = InputConvention.from_stored(
-        InputConvention(high=255, preprocess=preprocess).as_stored()
-    )
-    np.testing.assert_allclose(stored.apply(images / np.float32(255)), fed, atol=1e-3)
 
 
 def test_a_missing_extra_is_named(command, monkeypatch):

@@ -101,6 +101,7 @@ def test_rays_needs_nothing_but_the_class():
 
 
 @pytest.mark.parametrize("level", [pytest.param(STANDARD, marks=pytest.mark.core), CASCADE])
+@pytest.mark.usefixtures("_short_square")
 def test_with_a_source_the_verdict_is_the_files_and_the_search_goes_on_to_its_boundary(level):
     """The file's boundary lies 1.0 logits from the source's, on the far side for class 0."""
     case = linear(2)
@@ -187,6 +188,7 @@ def test_without_the_extra_the_message_names_it(command, int8_lenet, monkeypatch
         assert (status, "[deploy]'" in result["error"]) == (2, True)
 
 
+@pytest.mark.usefixtures("_no_short_searches", "_short_square")
 def test_exports_run_in_their_own_runtimes_and_pass_the_gate_against_the_old_model(toy, command):
     result = robot.harden(
         "fragile.keras",
@@ -214,7 +216,7 @@ def test_exports_run_in_their_own_runtimes_and_pass_the_gate_against_the_old_mod
     for name in ("model-int8.tflite", "model.onnx"):
         status, gate, _ = command(
             "evaluate", "--model", f"r/{name}", "--source", "r/model.keras", "--data", "blobs.npz",
-            "--eps", 0.1, "--baseline", "fragile.keras",
+            "--eps", 0.1, "--baseline", "fragile.keras", "--attack", "standard",
         )  # fmt: skip
         assert (status, "stored in the model" in gate["understood"]["input"]) == (0, True)
         assert gate["baseline"]["robustness"]["interval"][0] > 0.4

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -31,13 +31,11 @@ class KerasFile(Trainable):
 
     @classmethod
     def check(cls, source: Source) -> None:
-        _architecture(source, _read_archive)
+        _architecture(source)
 
     @classmethod
     def open(cls, source: Source) -> Trainable:
-        config, by_keras_2 = _architecture(source, _read_archive)
-        if _needs_hub(config):
-            hub.library()
+        config, by_keras_2 = _architecture(source)
         advice = (
             "Keras 3 cannot read this .keras file of Keras 2. In Keras 2 (pip install tf-keras), "
             "load it and call model.save('model.h5'); then pass model.h5."
@@ -49,20 +47,14 @@ class KerasFile(Trainable):
         return cls(model, source.name, source.path, notes, compile_config=compiling)
 
 
-class HDF5File(Trainable):
+class HDF5File(KerasFile):
     signature = b"\x89HDF"
-
-    @classmethod
-    def check(cls, source: Source) -> None:
-        _architecture(source, _read_hdf5)
 
     @classmethod
     def open(cls, source: Source) -> Trainable:
         import h5py
 
-        config, by_keras_2 = _architecture(source, _read_hdf5)
-        if _needs_hub(config):
-            hub.library()
+        config, by_keras_2 = _architecture(source)
         # Keras 3 writes `keras.ops` calls into these files, but cannot read them back.
         operations = {k: v for k, v in operation_classes().items() if not hasattr(keras.layers, k)}
         with _loading(source, "h5", config) as copy:
@@ -80,11 +72,11 @@ class HDF5File(Trainable):
             return {name: file.attrs[name] for name in names if name in file.attrs}
 
 
-def _architecture(source: Source, read: Callable[[Path], tuple[Any, object]]) -> tuple[Any, bool]:
+def _architecture(source: Source) -> tuple[Any, bool]:
     """Return a file's description of its model, if that is safe, and whether Keras 2 wrote it."""
     check_sizes(path := source.path)
     with blame(f"{path} cannot be read", _CORRUPT):
-        config, version = read(path)
+        config, version = _read_archive(path) if source.start[:2] == b"PK" else _read_hdf5(path)
     for entry in objects_in(config):
         kind, options = entry["class_name"], entry.get("config")
         name = options.get("name", "unnamed") if isinstance(options, dict) else "unnamed"
@@ -149,6 +141,8 @@ def check_sizes(path: Path) -> None:
 def _loading(source: Source, suffix: str, config: Any, advice: str = "") -> Iterator[Path]:
     """Yield a copy of the file with the suffix that Keras needs, and explain a failure to load."""
     path = source.path
+    if _needs_hub(config):
+        hub.library()
     with tempfile.TemporaryDirectory() as folder:
         with writing(copy := Path(folder, f"model.{suffix}")):
             shutil.copyfile(path, copy)
