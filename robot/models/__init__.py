@@ -1,1 +1,1 @@
-"""The boundary to the user's model: loading, saving, and what it really takes and returns."""
+"""The boundary to the user's model: opening, saving, and what it takes and returns."""

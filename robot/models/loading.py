@@ -80,10 +80,13 @@ def check_model_source(
 
 
 def _checked(given: object, path: Path, **options: Any) -> tuple[type[Model], Source]:
-    name = str(given) if hub.is_preset(given) else str(path)
-    if not hub.is_preset(given) and not os.path.exists(path):
-        raise missing("model", name, [*BUNDLED_MODELS, *ARCHITECTURES])
-    kind, source = identify(path, f"{given} (bundled)" if is_bundled(given) else name, **options)
+    if hub.is_preset(given):
+        name = str(given)
+    elif os.path.exists(path):
+        name = f"{given} (bundled)" if is_bundled(given) else str(path)
+    else:
+        raise missing("model", str(path), [*BUNDLED_MODELS, *ARCHITECTURES])
+    kind, source = identify(path, name, **options)
     kind.check(source)
     return kind, source
 

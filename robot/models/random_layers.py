@@ -78,8 +78,7 @@ class OwnAugmentation:
     """A model's augmentation layers, as a change to images in [0, 1]."""
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
-        self._compiler = engine.Compiler()
-        self._steps = _steps_of(classifier, shape)
+        self._compiler, self._steps = engine.Compiler(), _steps_of(classifier, shape)
         self.names = [type(step.layer).__name__ for step in self._steps]
 
     def __call__(self, images: Array) -> Array:
