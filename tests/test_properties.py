@@ -19,7 +19,7 @@ from robot.base.records import merged
 from robot.data.dataset import Request
 from robot.data.loading import load_dataset
 from robot.data.names import role_of, split_of
-from robot.models.legacy import mend
+from robot.models.formats.legacy import mend
 from robot.settings import files, layers
 from robot.settings.schema import Keys
 from tests.data.test_layouts import picture

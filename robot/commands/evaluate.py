@@ -15,7 +15,9 @@ from robot.evaluation.release import Release, check_release, showing_new_failure
 from robot.evaluation.scorecard import under_corruptions
 from robot.experiments.metrics import Metrics
 from robot.methods import registry
+from robot.models.deployed import Deployed
 from robot.models.loading import is_deployed
+from robot.models.model import Trainable
 from robot.report import requirements, verdicts
 from robot.results import Evaluation, Replay
 from robot.runs import replay, suite_images
@@ -129,7 +131,7 @@ def run(call: Call) -> Evaluation:
         # A curve by queries would cost more than the figure itself.
         if folder and not result.curve and not evaluator.by_queries:
             result = result.but(curve=evaluator.curve(few, curve_radii(subject.threat)))
-        if folder and not subject.loaded.deployed:
+        if folder and isinstance(subject.loaded, Trainable):
             evidence["fol_model"] = evaluator.fol_of_attacks(few)
         return judging.deliver(call, folder, subject, result, evidence)
 
@@ -165,7 +167,8 @@ def _replay(call: Call, subject: Subject, stored: SuiteFile) -> Replay:
 def _result(
     subject: Subject, measured: Measured, level: Level, gate: Gate, found: dict[str, Any]
 ) -> Evaluation:
-    figures, single, deployed = measured.figures, measured.single, subject.loaded.deployed
+    figures, single = measured.figures, measured.single
+    deployed = subject.loaded.describe() if isinstance(subject.loaded, Deployed) else None
     baseline, advice = found.get("baseline"), []
     listed = requirements.of_evaluation(figures, gate, baseline, subject.class_names)
     if not figures.reliable and not level.steps and level.opening is GRADIENTS:
@@ -184,7 +187,7 @@ def _result(
         requirements=listed,
         verdict=requirements.verdict(figures, stated, gate, listed, baseline),
         advice=tuple(advice),
-        deployed=deployed.describe() if deployed else None,
+        deployed=deployed,
         split=subject.scored_name,
         available=len(subject.scored),
         single=single,

@@ -23,8 +23,8 @@ from robot.hardening.pacing import Clock
 from robot.hardening.preparation import describe_training, make_choices, set_up_for
 from robot.methods.generators import Traits
 from robot.methods.subject import bound
-from robot.models import loading
 from robot.models.converting import SAVED_MODEL, check_convertible
+from robot.models.model import fingerprint
 from robot.models.notes import remember
 from robot.report import advice, outputs, verdicts
 from robot.report.ending import Ending, NextSteps
@@ -250,7 +250,7 @@ def _harden(
     subject.briefing.provenance |= {
         "hardened_file_sha256": sha256_of(paths["model"]),
         **{f"{one.kind}_file_sha256": one.sha256 for one in exports},
-        "hardened_weights_sha256": loading.fingerprint(subject.classifier.model),
+        "hardened_weights_sha256": fingerprint(subject.classifier.model),
     }
     ending = Ending(
         recipe=recipe,

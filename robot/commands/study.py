@@ -18,8 +18,8 @@ from robot.experiments.study import analyses, findings
 from robot.experiments.study.plan import StudyPlan
 from robot.experiments.study.runner import USUAL_SAMPLES, Ready, StudyRunner
 from robot.models.architectures import ARCHITECTURES
+from robot.models.inputs import InputShape, input_shape
 from robot.models.loading import BUNDLED_MODEL, BUNDLED_MODELS
-from robot.models.shapes import InputShape, input_shape
 from robot.report import outputs
 from robot.report import study as tables
 from robot.report.tensorboard import log_study_cell

@@ -60,10 +60,7 @@ def try_exports(subject: Subject, settings: ExportSettings) -> None:
         subject.emit(Stage(f"trying the export to {kind}"))
         images = subject.train.images(slice(_FEWEST_TO_CALIBRATE))
         with tempfile.TemporaryDirectory() as folder:
-            if kind == SAVED_MODEL:
-                converting.export_saved_model(subject.classifier, Path(folder, kind), images)
-            else:
-                converting.export_file(subject.classifier, kind, Path(folder, kind), images)
+            converting.export_file(subject.classifier, kind, Path(folder, kind), images)
 
 
 def _written(subject: Subject, kind: str, path: Path) -> Classifier:
@@ -90,7 +87,7 @@ def export(
     classifier = subject.classifier
     if SAVED_MODEL in settings.exported_as:
         example = subject.train.images(slice(8))
-        converting.export_saved_model(classifier, folder / SAVED_MODEL_FOLDER, example)
+        converting.export_file(classifier, SAVED_MODEL, folder / SAVED_MODEL_FOLDER, example)
     if not settings.converted_to:
         return ()
     test, found = subject.splits["test"].sample(images), []

@@ -17,6 +17,7 @@ from robot.methods.attacks.square import Square
 from robot.models import loading
 from robot.models.adapter import Classifier
 from robot.models.deployed import Steered
+from robot.models.model import Model, Trainable
 from robot.results import Check
 from robot.results.release import Baseline, Conversion
 from robot.subject.beside import load_beside
@@ -65,7 +66,7 @@ class ReleaseSettings(Record):
 class Side(NamedTuple):
     """A model, and if it is a deployed file, perhaps its source."""
 
-    loaded: loading.LoadedModel
+    loaded: Model
     classifier: Classifier
     source: Companion | None
 
@@ -75,7 +76,7 @@ class Side(NamedTuple):
 
     @property
     def has_gradients(self) -> bool:
-        return not self.loaded.deployed or self.source is not None
+        return isinstance(self.loaded, Trainable) or self.source is not None
 
     def attacked(self) -> Classifier:
         return Steered(self.classifier, self.source.classifier) if self.source else self.classifier

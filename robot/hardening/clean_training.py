@@ -23,10 +23,9 @@ from robot.hardening.set_up import sample_weights
 from robot.hardening.training import Batch, Trainer, batches
 from robot.models import architectures
 from robot.models.adapter import Classifier
-from robot.models.inputs import InputConvention
+from robot.models.inputs import InputConvention, InputShape
 from robot.models.notes import remember
 from robot.models.saving import save_keras
-from robot.models.shapes import InputShape
 from robot.models.training_record import TrainingRecord
 from robot.results import Training
 from robot.results.events import Advanced, Listener, Notice, Stage

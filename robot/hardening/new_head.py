@@ -16,9 +16,8 @@ from robot.models import hub
 from robot.models.adapter import Classifier
 from robot.models.batching import batch_for
 from robot.models.heads import fit_linear
-from robot.models.inputs import InputConvention
+from robot.models.inputs import InputConvention, input_shape
 from robot.models.saving import save_keras
-from robot.models.shapes import input_shape
 from robot.models.speed import speed_of
 from robot.models.training_record import TrainingRecord
 from robot.results.events import Notice, Passes, Stage

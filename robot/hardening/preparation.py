@@ -17,10 +17,9 @@ from robot.engine import keras
 from robot.hardening.pacing import planned_seconds
 from robot.hardening.recipe import Recipe
 from robot.hardening.set_up import Optimiser, SetUp, UsersAugmentation
-from robot.models.loading import LoadedModel
-from robot.models.precision import is_faster_in_bfloat16
+from robot.models.model import Model, Trainable
 from robot.models.random_layers import own_augmentation
-from robot.models.recognise import recognise
+from robot.models.speed import is_faster_in_bfloat16
 from robot.results.events import Stage
 from robot.subject.settings import ModelSettings
 from robot.subject.subject import Subject
@@ -201,12 +200,10 @@ def _class_weight_of(
     return weights
 
 
-def _of_own_loss(source: Any, loaded: LoadedModel) -> list[str]:
+def _of_own_loss(source: Any, loaded: Model) -> list[str]:
     """A model is loaded without its compiling, so that is read from the file or the original."""
-    if loaded.file:
-        compiling = recognise(loaded.file).config.get("compile_config") or {}
-    else:
-        compiling = {"loss": getattr(source, "loss", None)}
+    stored = loaded.compile_config if isinstance(loaded, Trainable) else None
+    compiling = stored or {"loss": getattr(source, "loss", None)}
     loss, kind = compiling.get("loss"), type(loaded.model)
     text = f"{loss} {getattr(loss, '__dict__', '')}".lower()
     smoothing = re.search(r"'label_smoothing': 0\.0*[1-9]", text)

@@ -14,8 +14,8 @@ from robot.data.dataset import Split
 from robot.data.readers.memory import read_objects
 from robot.engine import keras
 from robot.models.adapter import Classifier
-from robot.models.loading import LoadedModel
-from robot.models.shapes import input_shape
+from robot.models.inputs import input_shape
+from robot.models.model import Trainable
 from robot.settings import layers
 from robot.subject.feeding import feed
 from robot.subject.settings import ModelSettings
@@ -61,7 +61,7 @@ def attach(model: Any, data: Any, call: Call) -> Live:
     shape = input_shape(model)
     dataset = inputs.read_data(shape._replace(resizing=None))
     [images] = dataset.given.values()
-    fed = feed(inputs, LoadedModel(model, model.name), shape, dataset, images.sample(32))
+    fed = feed(inputs, Trainable(model, model.name), shape, dataset, images.sample(32))
     for note in (*raw.notes, *fed.fitted.notes):
         warnings.warn(note, stacklevel=3)
     return Live(fed.classifier, images, fed.class_names, raw.labels)

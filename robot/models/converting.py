@@ -156,8 +156,3 @@ def _fault_of(
     if interval(1 - is_changed.mean(), len(found))[1] >= LEAST_AGREEMENT:
         return None
     return f"{is_changed.sum()} of {len(found)} images get another class"
-
-
-# Until the commands use `export_file` for it:
-def export_saved_model(classifier: Classifier, folder: Path, images: Array) -> None:
-    export_file(classifier, SAVED_MODEL, folder, images)

@@ -111,7 +111,7 @@ def load_model(
     if isinstance(loaded, Trainable):
         loaded.custom, loaded.has_head = custom, loaded.has_head or bool(weights)
         if weights and not loaded.h5_file and _is_keras_2_weights(Path(weights)):
-            loaded.h5_file = Path(weights)
+            loaded.file, loaded.h5_file = loaded.file or Path(weights), Path(weights)
         if weights and loaded.model.built:
             load_weights(loaded.model, Path(weights))
     return loaded
@@ -190,15 +190,3 @@ def layer_fingerprint(model: Any) -> str:
         for layer in all_layers(model)
     ]
     return hashlib.sha256(repr(kinds).encode()).hexdigest()
-
-
-# Until the commands use `Model` itself:
-LoadedModel = Model
-
-
-def fingerprint(network: Any) -> str:
-    return Model(network, "").weights_sha256()
-
-
-def hashes(loaded: Model, prefix: str = "") -> dict[str, str]:
-    return loaded.provenance(prefix)

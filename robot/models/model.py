@@ -39,6 +39,7 @@ class Model:
     """The Keras model that kernels call."""
     name: str
     file: Path | None = None
+    """The file that it came from, or else the Keras 2 file of its weights."""
     notes: tuple[str, ...] = ()
     """Warnings about the way in which it was read."""
     has_head: bool = True
@@ -66,17 +67,12 @@ class Model:
         with zipfile.ZipFile(path) as archive:
             return {name: archive.read(name) for name in names if name in archive.namelist()}
 
-    @property
-    def deployed(self) -> Any:
-        return self if hasattr(self, "run") else None
-
     def weights_sha256(self) -> str:
         return fingerprint(self.model)
 
     def provenance(self, prefix: str = "") -> dict[str, str]:
         """Return the hashes of its file and of its weights, under keys with the `prefix`."""
-        file = self.file or getattr(self, "h5_file", None)
-        of_file = {f"{prefix}file_sha256": sha256_of(file)} if file else {}
+        of_file = {f"{prefix}file_sha256": sha256_of(self.file)} if self.file else {}
         return of_file | {f"{prefix}weights_sha256": self.weights_sha256()}
 
 
@@ -88,7 +84,7 @@ class Trainable(Model):
     """Its factory, which makes a second copy when Keras cannot reload it."""
     custom: Mapping[str, Any] = field(default_factory=dict)
     compile_config: Mapping[str, Any] | None = None
-    """How a `.keras` file says that it was compiled. The model is loaded without that."""
+    """How a `.keras` file says that the model was compiled. It is loaded uncompiled."""
 
 
 def fingerprint(network: Any) -> str:

@@ -50,7 +50,7 @@ def load_beside(
     briefing.lines[key.replace("_", " ")] = (
         f"{chosen.fed.describe()}, {chosen.fed.describe_range()}"
     )
-    briefing.provenance |= loading.hashes(chosen.fed.loaded, f"{key}_")
+    briefing.provenance |= chosen.fed.loaded.provenance(f"{key}_")
     if inputs.data.split in (None, "test"):
         weights = briefing.provenance[f"{key}_weights_sha256"]
         briefing.warn(*seen_by_saved_again(flag, weights, subject.scored))

@@ -8,7 +8,7 @@ from robot.base.guesses import concerning
 from robot.data.dataset import Dataset, Split
 from robot.models.accuracy import clean_accuracy_or_refuse
 from robot.models.adapter import Classifier
-from robot.models.shapes import InputShape, input_shape
+from robot.models.inputs import InputShape, input_shape
 from robot.subject.feeding import Fed, feed
 from robot.subject.inputs import Inputs
 

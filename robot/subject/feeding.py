@@ -11,11 +11,12 @@ from robot.data.dataset import Dataset, Split
 from robot.engine.keras_internals import is_from_applications
 from robot.models import fitting, hub
 from robot.models.adapter import Classifier
+from robot.models.deployed import Deployed
 from robot.models.faithfulness import check_against_predict
-from robot.models.inputs import InputConvention
-from robot.models.loading import LoadedModel, fingerprint, load_weights
+from robot.models.inputs import InputConvention, InputShape
+from robot.models.loading import load_weights
+from robot.models.model import Model, Trainable, fingerprint
 from robot.models.notes import read_notes
-from robot.models.shapes import InputShape
 from robot.models.speed import Speed, speed_of
 from robot.results.events import Passes, Stage
 from robot.subject.inputs import ENOUGH_TO_JUDGE, Inputs
@@ -27,7 +28,7 @@ _CONVENTIONS = 9
 class Fed(NamedTuple):
     """A model that is ready to classify the data's images."""
 
-    loaded: LoadedModel
+    loaded: Model
     fitted: fitting.Fitted
     range_origin: str
     """Where its input range came from, in a few words."""
@@ -40,8 +41,8 @@ class Fed(NamedTuple):
 
     def describe(self) -> str:
         name, head = self.loaded.name, self.classifier.head
-        if self.loaded.deployed:
-            return f"{name}: {self.loaded.deployed.describe()}, giving {head}"
+        if isinstance(self.loaded, Deployed):
+            return f"{name}: {self.loaded.describe()}, giving {head}"
         return f"{name}: {self.loaded.model.count_params():,} weights, output {head}"
 
     def describe_range(self) -> str:
@@ -57,9 +58,7 @@ class Fed(NamedTuple):
         return [str(note) if stated.get(getattr(note, "about", "")) else note for note in notes]
 
 
-def feed(
-    inputs: Inputs, loaded: LoadedModel, shape: InputShape, dataset: Dataset, sample: Split
-) -> Fed:
+def feed(inputs: Inputs, loaded: Model, shape: InputShape, dataset: Dataset, sample: Split) -> Fed:
     """Try the model on the `sample`, and search for its input range unless that is known."""
     inputs.emit(Stage("trying the model on the data"))
     settings, images, model = inputs.model, sample.images(), loaded.model
@@ -89,7 +88,7 @@ def feed(
         origin = "its range found by clean loss" if is_stated else "found by clean loss"
     if hub.preprocessor_of(model) is not None and (convention.std or convention.preprocess):
         fitted.notes.append("The model's own preprocessor runs after the one that you stated.")
-    if not loaded.deployed:
+    if isinstance(loaded, Trainable):
         check_against_predict(fitted.classifier, images)
     fitted.classifier.runner.on_batch = lambda done: inputs.emit(Passes(done))
     names = dataset.class_names[: fitted.classes]
@@ -97,7 +96,7 @@ def feed(
     return Fed(loaded, fitted, origin, speed, names)
 
 
-def _known_convention(inputs: Inputs, loaded: LoadedModel) -> tuple[InputConvention, str]:
+def _known_convention(inputs: Inputs, loaded: Model) -> tuple[InputConvention, str]:
     """Return the convention and its origin, which is empty if the range is still to be found."""
     settings, suite = inputs.model, inputs.seed_suite
     preprocess: Any = settings.preprocess
@@ -126,15 +125,15 @@ def _known_convention(inputs: Inputs, loaded: LoadedModel) -> tuple[InputConvent
     if suite and suite.convention and suite.weights_sha256 == fingerprint(loaded.model):
         with blame(f"{inputs.data.suite} is damaged"):
             return InputConvention.from_stored(suite.convention), "stored in the suite"
-    if loaded.deployed and loaded.deployed.input_range:
-        return within(*loaded.deployed.input_range), "as its integer input spans"
+    if isinstance(loaded, Deployed) and loaded.input_range:
+        return within(*loaded.input_range), "as its integer input spans"
     if hub.takes_8_bit_range(loaded.model):
         return within(0, 255), "as its preprocessing takes"
     return given, ""
 
 
 def _check_classes(
-    dataset: Dataset, fitted: fitting.Fitted, is_preset: bool, loaded: LoadedModel
+    dataset: Dataset, fitted: fitting.Fitted, is_preset: bool, loaded: Model
 ) -> None:
     names, outputs = dataset.class_names, fitted.classes
     are_other_classes = dataset.named_classes and len(names) != outputs

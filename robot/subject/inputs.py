@@ -11,8 +11,9 @@ from robot.data import named
 from robot.data.dataset import Dataset, Request, SplitName
 from robot.data.loading import load_dataset
 from robot.models import hub
-from robot.models.loading import LoadedModel, check_model_source, load_model
-from robot.models.shapes import InputShape
+from robot.models.inputs import InputShape
+from robot.models.loading import check_model_source, load_model
+from robot.models.model import Model
 from robot.models.speed import Speed
 from robot.results.events import Advanced, Listener, Stage, ignore
 from robot.subject.settings import DataSettings, ModelSettings
@@ -59,7 +60,7 @@ class Inputs:
         """Return the images for an opening check that takes so many `passes` for each."""
         return speed.affords(_OPENING_SHARE * self.seconds, passes, usual, 32)
 
-    def read_model(self) -> LoadedModel:
+    def read_model(self) -> Model:
         self.emit(Stage("loading the model"))
         model, size = self.model, self.data.image_size
         return load_model(model.model, model.weights, model.imports, self.trusted, size)

@@ -10,10 +10,11 @@ from robot.base.errors import flag_of
 from robot.base.guesses import Doubt
 from robot.data.dataset import Dataset, Split
 from robot.data.splits import Splits, lacking_classes
-from robot.models import hub, loading
+from robot.models import hub
 from robot.models.accuracy import clean_accuracy_or_refuse
 from robot.models.batching import batch_size
-from robot.models.shapes import input_shape
+from robot.models.inputs import input_shape
+from robot.models.model import fingerprint
 from robot.results.events import Stage
 from robot.subject.briefing import Briefing
 from robot.subject.companions import load_companion
@@ -33,7 +34,7 @@ def open_subject(
     shape = input_shape(loaded.model)
     dataset = inputs.read_data(shape)
     briefing, data_sha256 = Briefing(inputs.emit), dataset.fingerprint()
-    briefing.provenance |= loading.hashes(loaded) | {"data_sha256": data_sha256}
+    briefing.provenance |= loaded.provenance() | {"data_sha256": data_sha256}
     history = History(inputs, others or {}, briefing.provenance["weights_sha256"], data_sha256)
     splits, used, name = choose_splits(inputs, dataset, history, use)
     scored = used.parts[name]
@@ -78,7 +79,7 @@ def open_subject(
         # No verdict rests on a peer, so a guess about one is no `Doubt`.
         briefing.warn(*(str(warning) for peer in peers for warning in peer.warnings))
         briefing.lines["peers"] = ", ".join(peer.name for peer in peers)
-        hashes = (loading.fingerprint(peer.classifier.model) for peer in peers)
+        hashes = (fingerprint(peer.classifier.model) for peer in peers)
         briefing.provenance["peers_sha256"] = " ".join(hashes)
     is_cut = len(used.parts) > 1 and "train" in splits.parts
     return Subject(

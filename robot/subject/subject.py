@@ -14,8 +14,9 @@ from robot.engine.keras_internals import all_layers
 from robot.methods.subject import Subject as UnderTest
 from robot.models import loading
 from robot.models.adapter import Classifier
+from robot.models.inputs import input_shape
+from robot.models.model import Model
 from robot.models.saving import ModelWriter
-from robot.models.shapes import input_shape
 from robot.models.speed import Speed
 from robot.models.training_record import TrainingRecord
 from robot.results.events import Listener, Stage
@@ -27,7 +28,7 @@ from robot.threats.threat import Threat
 
 @dataclass
 class Subject:
-    loaded: loading.LoadedModel
+    loaded: Model
     classifier: Classifier
     speed: Speed
     peers: tuple[Classifier, ...]

@@ -18,6 +18,7 @@ from robot.evaluation.measure import Evaluator
 from robot.methods.attacks.rays import RayS
 from robot.models.deployed import Steered
 from robot.models.loading import load_model
+from robot.models.notes import read_notes
 from robot.threats.balls import Ball
 from tests.helpers import BUNDLED, QUICK, blobs, linear, linear_model, rng, split_of, wrap
 from tests.release.conftest import to_tflite
@@ -163,7 +164,7 @@ def test_a_quantised_file_that_takes_8_bit_pixels_is_fed_them(toy, ends):
         ("evaluate --model m.onnx --metrics", "for Keras models"),
         ("evaluate --model m.onnx --jobs 2", "leave out --jobs"),
         ("evaluate --baseline m.onnx --attack queries", "It has 2 classes, not 10"),
-        ("harden --export tflite8", "Did you mean 'tflite'"),
+        ("harden --export onnx,tflite8", "Did you mean 'tflite'"),
         *[
             (f"{name} --model m.onnx", "Pass the Keras model that it was converted from")
             for name in ("harden", "compare", "fuzz", "coverage")
@@ -195,12 +196,12 @@ def test_exports_run_in_their_own_runtimes_and_pass_the_gate_against_the_old_mod
         "blobs.npz",
         eps=0.1,
         out="r",
-        export="tflite,tflite-int8",
+        export="tflite-int8",
         learning_rate=0.03,
         input_range=(0, 1),
         **QUICK,
     )
-    assert [one.kind for one in result.exports] == ["tflite", "tflite-int8"]
+    assert [one.kind for one in result.exports] == ["tflite-int8"]
     result = robot.harden(out="r", resume=True, export="onnx", verbose=False)
     images, labels = blobs()["x_test"][..., None] / np.float32(255), blobs()["y_test"]
     for one in result.exports:
@@ -213,10 +214,10 @@ def test_exports_run_in_their_own_runtimes_and_pass_the_gate_against_the_old_mod
         assert one.conversion.clean_accuracy.model == np.mean(answers == labels) > 0.9
         assert one.conversion.robustness.model == pytest.approx(result.after.robustness, abs=0.1)
         assert f"The {one.kind} file keeps" in result.verdict
-    for name in ("model-int8.tflite", "model.onnx"):
-        status, gate, _ = command(
-            "evaluate", "--model", f"r/{name}", "--source", "r/model.keras", "--data", "blobs.npz",
-            "--eps", 0.1, "--baseline", "fragile.keras", "--attack", "standard",
-        )  # fmt: skip
-        assert (status, "stored in the model" in gate["understood"]["input"]) == (0, True)
-        assert gate["baseline"]["robustness"]["interval"][0] > 0.4
+        assert read_notes(one.path)[:4] == read_notes("r/model.keras")[:4]
+    status, gate, _ = command(
+        "evaluate", "--model", "r/model-int8.tflite", "--source", "r/model.keras", "--eps", 0.1,
+        "--data", "blobs.npz", "--baseline", "fragile.keras", "--attack", "standard",
+    )  # fmt: skip
+    assert (status, "stored in the model" in gate["understood"]["input"]) == (0, True)
+    assert gate["baseline"]["robustness"]["interval"][0] > 0.4

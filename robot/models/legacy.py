@@ -1,3 +1,0 @@
-from robot.models.formats.legacy import mend
-
-__all__ = ["mend"]
