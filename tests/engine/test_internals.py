@@ -204,11 +204,8 @@ def test_the_hook_works(hook):
 
 def test_no_other_module_reaches_into_a_library():
     private = r"keras\.src|tensorflow\.python|jax\._|(?<!self)\._[a-z]\w*|attr\(\w+, \"_[a-z]\w*"
-    found = {
-        match
-        for path in (ROOT / "robot").rglob("*.py")
-        if not path.stem.endswith("internals")
-        for match in re.findall(private, path.read_text())
-    }
-    ours = {"._replace", "._asdict", "._fields", "._make", "._on_a_worker"}
-    assert found <= {*ours, "._result"}
+    paths = [path for path in (ROOT / "robot").rglob("*.py") if "internals" not in path.stem]
+    source = "\n".join(path.read_text() for path in paths)
+    ours = {f".{name}" for name in re.findall(r"def (_\w+)", source)}
+    of_named_tuples = {"._replace", "._asdict", "._fields", "._make"}
+    assert set(re.findall(private, source)) <= ours | of_named_tuples
