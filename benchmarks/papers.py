@@ -18,7 +18,7 @@ from scipy import stats
 import robot
 from robot.data.dataset import Split
 from robot.evaluation.trial import correct
-from robot.experiments.testing import priority_order
+from robot.experiments.compare.testing import priority_order
 from robot.hardening.budget import Budget, Meter
 from robot.hardening.fixed_model import FixedModelFuzzer
 from robot.methods import registry

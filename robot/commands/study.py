@@ -1,38 +1,31 @@
 """`robot study`: test whether coverage, or FOL, predicts the robustness of a set of models."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from robot import migrate
-from robot.base.errors import RobotError, amount, flag_of, list_names, missing
-from robot.base.guesses import concerning
+from robot.base.errors import RobotError, flag_of, list_names, missing
 from robot.base.records import as_items
 from robot.commands.call import Call, Place, from_python, is_text
 from robot.commands.resumable import open_run, resume_command
-from robot.data.splits import lacking_classes, three_splits
 from robot.evaluation.levels import CASCADE, STANDARD
-from robot.experiments import grid
+from robot.experiments.grid import Grid, cell_name, outcome_of
 from robot.experiments.study import analyses, findings
+from robot.experiments.study.cells import USUAL_SAMPLES, Observing
 from robot.experiments.study.plan import StudyPlan
-from robot.experiments.study.runner import USUAL_SAMPLES, Ready, StudyRunner
 from robot.models.architectures import ARCHITECTURES
 from robot.models.inputs import InputShape, input_shape
 from robot.models.loading import BUNDLED_MODEL, BUNDLED_MODELS
 from robot.report import outputs
 from robot.report import study as tables
 from robot.report.tensorboard import log_study_cell
-from robot.results.events import Notice, Stage
-from robot.results.study import Study, StudyCell, StudyCellResult
-from robot.runs import rundir
+from robot.results.study import Study, StudyCellResult
 from robot.settings.files import dump
 from robot.settings.methods import Methods
 from robot.settings.schema import Settings
 from robot.subject.briefing import Briefing
-from robot.subject.inputs import Inputs
 from robot.subject.settings import OF_A_TRAINED_MODEL
-from robot.workers import Workers
 
 
 def study(
@@ -80,9 +73,11 @@ def _plan(settings: Settings) -> StudyPlan:
     return StudyPlan(settings.study, recipe, settings.train, settings.coverage, clever, generator)
 
 
-def _inputs_of(call: Call, inputs: Inputs, model: str) -> Inputs:
-    name = migrate.former_model(model) if call.settings.inherited.former_mnist_best else model
-    return inputs.with_model(model=call.objects.get("models", {}).get(model, name))
+def _sources(call: Call, plan: StudyPlan) -> dict[str, Any]:
+    """Return the object, the path or the bundled name that each trained model stands for."""
+    rename = migrate.former_model if call.settings.inherited.former_mnist_best else str
+    objects = call.objects.get("models", {})
+    return {model: objects.get(model, rename(model)) for model in plan.trained_models()}
 
 
 def _check(call: Call) -> tuple[Call, Methods]:
@@ -104,11 +99,11 @@ def _check(call: Call) -> tuple[Call, Methods]:
             raise RobotError(f"{flag_of(key)} describes a trained model, and --models names none.")
     plan.cells()
     call.inputs.check(with_model=False)
-    for model in plan.trained_models():
+    for model, source in _sources(call, plan).items():
         is_known = model in (*BUNDLED_MODELS, *call.objects.get("models", ())) or ":" in model
         if not is_known and not Path(model).exists():
             raise missing("model", model, [*ARCHITECTURES, *BUNDLED_MODELS])
-        _inputs_of(call, call.inputs, model).check()
+        call.inputs.with_model(model=source).check()
     return call.with_methods(plan.generators_in_use(), [settings.methods.selector])
 
 
@@ -120,12 +115,14 @@ def run(call: Call) -> Study:
         plan, briefing, data = _plan(call.settings), Briefing(call.emit), call.settings.data
         cells, split, models = plan.cells(), data.split or "test", plan.study.models
         briefing.lines["models"] = list_names(list((names := tables.short_names(models)).values()))
-        inputs, given, hashes = _open_models(call, plan, briefing)
+        titles = {cell: tables.describe_cell(cell, models) for cell in cells}
+        observing = Observing(plan, call.inputs, *methods, titles)
+        hashes = observing.prepare(_sources(call, plan), briefing)
         assert briefing.data
         samples = min(data.samples or USUAL_SAMPLES, briefing.data.splits[split].images)
         briefing.lines["threat"] = call.settings.attacker.describe()
         briefing.lines["measure"] = f"{plan.recipe.level.title} on {samples:,} {split} images"
-        briefing.add_device(inputs.model.mixed_precision)
+        briefing.add_device(call.settings.model.mixed_precision)
         briefing.tell(
             grid=tables.describe_grid(plan.study, cells),
             workers=workers.describe() if workers else None,
@@ -134,14 +131,15 @@ def run(call: Call) -> Study:
         folder.check_claim(hashes)
         folder.replace_config(dump(call.settings, "study"))
         folder.claim(hashes, call.settings.as_stored())
-        [selector] = methods.selectors.values()
-        titles = {cell: tables.describe_cell(cell, models) for cell in cells}
-        runner = StudyRunner(plan, inputs, given, methods.generators, selector, titles)
-        results = _observe(call, runner, folder, workers)
+
+        def log(result: StudyCellResult) -> None:
+            log_study_cell(folder / "tensorboard" / cell_name(result.cell), result)
+
+        grid = Grid(observing, folder.path, workers, call.emit)
+        results = grid.complete(cells, lambda result: tables.cell_line(result, models), log)
 
         found, rows = analyses.analyse(results, plan.study.correlation), analyses.rows_of(results)
         advice = findings.doubts([row._replace(model=names[row.model]) for row in rows])
-        failed = grid.about_failures(results, resume_command(call, folder))
         briefing.warn(
             *(f"{names[one.cell.model]}: {note}" for one in results for note in one.notes)
         )
@@ -149,66 +147,13 @@ def run(call: Call) -> Study:
         result = Study(
             **briefing.as_fields(),
             **plan.recipe.threat.result_keys(),
-            status="incomplete" if failed else "done",
+            **outcome_of(results, advice, resume_command(call, folder)),
             verdict=findings.verdict(found, len(set(analyses.independent_runs(results, rows)))),
-            advice=(*advice, *failed),
             attack=plan.recipe.level.label,
             correlation=plan.study.correlation,
             split=split,
             samples=samples,
             analyses=found,
-            cells=tuple(results),
+            cells=results,
         )
         return outputs.publish(folder, result)
-
-
-def _open_models(
-    call: Call, plan: StudyPlan, briefing: Briefing
-) -> tuple[Inputs, dict[str, Ready], dict[str, str]]:
-    """Read the data once, and try every trained model on it before the long work.
-
-    Returns inputs that hold the data, the trained models, and the hashes of them all.
-    """
-    inputs, trained, shape = call.inputs, plan.trained_models(), InputShape()
-    if trained:
-        shape = input_shape(_inputs_of(call, inputs, trained[0]).read_model().model)
-    dataset = inputs.read_data(shape)
-    splits = three_splits(dataset)
-    splits.require("train", "validation", "test")
-    splits.parts["train"] = splits["train"].sample(plan.study.train_samples)
-    briefing.warn(*dataset.notes, *splits.notes[len(dataset.given) == 1 and not trained :])
-    briefing.warn(*lacking_classes(splits.parts, dataset.class_names))
-    scored = inputs.data.split or "test"
-    briefing.add_data(inputs.data.data, dataset, splits, scored, dataset.class_names)
-    dataset = replace(
-        dataset, given=dict(splits.parts.items()), sources=dict(splits.sources.items()), notes=[]
-    )
-    data = inputs.data.but(data=dataset, validation_data=None, test_data=None)
-    inputs, ready, hashes = replace(inputs, data=data), {}, {"data": dataset.fingerprint()}
-    for model in trained:
-        try:
-            subject, _ = ready[model] = Ready.of(_inputs_of(call, inputs, model), plan, model)
-        except RobotError as error:
-            raise RobotError(str(error) if model in str(error) else f"{model}: {error}") from None
-        hashes[f"model {model}"] = subject.weights_sha256
-        briefing.warn(*(concerning(model, warning) for warning in subject.briefing.warnings))
-    return replace(inputs, model=inputs.model.without("preprocess")), ready, hashes
-
-
-def _observe(
-    call: Call, runner: StudyRunner, folder: rundir.RunFolder, workers: Workers | None
-) -> list[StudyCellResult]:
-    home, cells, models = folder / rundir.CELLS, runner.plan.cells(), runner.plan.study.models
-    done = {c: found for c in cells if (found := grid.finished(home, c, StudyCellResult))}
-    if done:
-        call.emit(Notice(f"Resuming after {len(done)} finished cells.", is_warning=False))
-    work = grid.Grid(home, runner, StudyCellResult, workers)
-    for first in (True, False):
-        stage = [c for c in cells if c not in done and (c.design == "original") == first]
-        call.emit(Stage(amount(len(stage), "cell")))
-        for result in work.results(stage, builds_on=None if first else StudyCell.original):
-            done[result.cell] = result
-            log_study_cell(folder / "tensorboard" / grid.cell_name(result.cell), result)
-            line = f"Cell {len(done)}/{len(cells)}  {tables.cell_line(result, models)}"
-            call.emit(Notice(line, bool(result.error)))
-    return [done[cell] for cell in cells]

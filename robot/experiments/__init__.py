@@ -1,1 +1,1 @@
-"""Comparisons of methods, on a grid runner."""
+"""The experiments of `compare` and `study`, and the grid runner that both use."""

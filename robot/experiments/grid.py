@@ -1,4 +1,4 @@
-"""The grid runner: each cell is stored as it finishes, and a failed one costs only itself."""
+"""The grid runner. It stores each cell as it finishes, and a cell that fails stops no other."""
 
 import functools
 import hashlib
@@ -11,121 +11,149 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from robot.base.errors import RobotError, blame, brief
+from robot.base.errors import RobotError, amount, blame, brief
 from robot.base.files import write_file
 from robot.base.records import check_format
-from robot.results import Cell, CellResult
+from robot.results.comparison import Cell, CellResult
+from robot.results.events import Listener, Notice, Stage
 from robot.results.study import StudyCell, StudyCellResult
 from robot.results.testing import TestingCell, TestingCellResult
+from robot.runs.rundir import CELLS
 from robot.workers import Shared, WorkerDiedError, Workers
 
 _RESULT, _TRACEBACK = "result.json", "traceback.txt"
 
 _Files = dict[str, bytes]
-_AnyCell = Cell | StudyCell | TestingCell
-_AnyResult = CellResult | StudyCellResult | TestingCellResult
 _Cell = TypeVar("_Cell", Cell, StudyCell, TestingCell)
 _Result = TypeVar("_Result", CellResult, StudyCellResult, TestingCellResult)
 
 
-def cell_name(cell: _AnyCell) -> str:
-    """Readable, safe as a folder's name, and different for every cell."""
-    words = [re.sub(r"[^A-Za-z0-9+-]+", "-", word)[-40:] for word in cell.words()]
-    return "_".join([*words, hashlib.sha256(_as_bytes(cell)).hexdigest()[:6]])
+class Experiment(Generic[_Cell, _Result]):
+    """An experiment knows how to run one cell. Each worker gets a copy of it, and keeps that."""
+
+    result_type: type[_Result]
+    folder = CELLS
+    is_quiet = False
+    """A quiet experiment announces only the cells that fail."""
+
+    def run(self, cell: _Cell, own: Path) -> _Result:
+        """Run the cell, which may write files to its `own` folder."""
+        raise NotImplementedError
+
+    def group(self, cell: _Cell) -> Hashable:
+        """Cells of one group go to the same worker, so that they can share work."""
+        return cell
+
+    def builds_on(self, cell: _Cell) -> Sequence[_Cell]:
+        """Return the cells that run before this one. It finds their folders beside its own."""
+        return ()
 
 
-def _as_bytes(cell: _AnyCell) -> bytes:
-    try:
-        return cell.model_dump_json().encode()
-    except ValueError:  # A path that is not UTF-8.
-        return cell.to_json().encode()
-
-
-def finished(folder: Path, cell: _AnyCell, kind: type[_Result]) -> _Result | None:
-    path = folder / cell_name(cell) / _RESULT
-    if not path.exists():
-        return None
-    with blame(f"{path} is damaged", "Delete it, and the cell will run again."):
-        stored = json.loads(path.read_bytes())
-        check_format(stored.get("format_version"), path)
-        result = kind.model_validate(stored)
-    return None if result.error else result
-
-
-def about_failures(results: Sequence[_AnyResult], resume: str) -> list[str]:
-    failed = sum(bool(result.error) for result in results)
-    return [f"{failed} of {len(results)} cells failed. To run them again: {resume}"] * bool(failed)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Grid(Generic[_Cell, _Result]):
-    folder: Path
-    run: Callable[[_Cell, Path], _Result]
-    """Given the cell's own folder. Those of the cells that it builds on lie beside that."""
-    kind: type[_Result]
-    workers: Workers | None = None
+    experiment: Experiment[_Cell, _Result]
+    run_folder: Path
+    workers: Workers | None
+    emit: Listener
 
-    def results(
+    def __post_init__(self) -> None:
+        self._folder = self.run_folder / self.experiment.folder
+
+    def complete(
         self,
         cells: Sequence[_Cell],
-        together: Callable[[_Cell], Hashable] = lambda cell: cell,
-        builds_on: Callable[[_Cell], _Cell] | None = None,
-    ) -> Iterator[_Result]:
-        """Each once it is stored. Cells for which `together` is equal go to one worker."""
-        if not self.workers or not cells:
-            return (self._stored(self._attempt(cell, self.folder)) for cell in cells)
-        groups: dict[Hashable, list[_Cell]] = {}
-        for cell in cells:
-            groups.setdefault(together(cell), []).append(cell)
-        tasks = (
-            (group, _files(self.folder, map(builds_on, group)) if builds_on else {})
-            for group in groups.values()
-        )
-        return self._received(self.workers.as_finished(self._shared, tasks))
+        describe: Callable[[_Result], str],
+        log: Callable[[_Result], None] = lambda result: None,
+    ) -> tuple[_Result, ...]:
+        """Load the cells that have finished, run the others, and return all results in order.
+
+        Each new result is announced in the words of `describe`. `log` also sees the loaded ones.
+        """
+        experiment = self.experiment
+        done: dict[Any, _Result] = {cell: found for cell in cells if (found := self._load(cell))}
+        if done and not experiment.is_quiet:
+            self.emit(Notice(f"Resuming after {len(done)} finished cells.", is_warning=False))
+        for result in done.values():
+            log(result)
+        first = [cell for cell in cells if cell not in done and not experiment.builds_on(cell)]
+        later = [cell for cell in cells if cell not in done and experiment.builds_on(cell)]
+        for stage in filter(None, (first, later)):
+            self.emit(Stage(amount(len(stage), "cell")))
+            for result in self._run(stage):
+                self._store(result)
+                done[result.cell] = result
+                log(result)
+                if result.error or not experiment.is_quiet:
+                    line = f"Cell {len(done)}/{len(cells)}  {describe(result)}"
+                    self.emit(Notice(line, is_warning=bool(result.error)))
+        return tuple(done[cell] for cell in cells)
+
+    def _load(self, cell: _Cell) -> _Result | None:
+        if not (path := self._folder / cell_name(cell) / _RESULT).exists():
+            return None
+        with blame(f"{path} is damaged", "Delete it, and the cell will run again."):
+            stored = json.loads(path.read_bytes())
+            check_format(stored.get("format_version"), path)
+            result = self.experiment.result_type.model_validate(stored)
+        return None if result.error else result
+
+    def _store(self, result: _Result) -> None:
+        """The result is the last file that a cell writes, since it marks the cell as finished."""
+        own = self._folder / cell_name(result.cell)
+        if not result.error:
+            (own / _TRACEBACK).unlink(missing_ok=True)
+        write_file(own / _RESULT, result.to_json())
+
+    def _run(self, cells: list[_Cell]) -> Iterator[_Result]:
+        if not self.workers:
+            return (_attempt(self.experiment, cell, self._folder) for cell in cells)
+        return self._run_on(self.workers, grouped(cells, self.experiment.group).values())
+
+    def _run_on(self, workers: Workers, groups: Iterable[list[_Cell]]) -> Iterator[_Result]:
+        tasks = ((cells, self._needed_by(cells)) for cells in groups)
+        for (cells, _), outcome in workers.as_finished(self._shared, tasks):
+            if not isinstance(outcome, WorkerDiedError):
+                results, files = outcome
+                _write(self._folder, files)
+                yield from results
+            elif len(cells) > 1:  # Perhaps only one of them kills its worker.
+                yield from self._run_on(workers, [[cell] for cell in cells])
+            else:
+                yield _failure(self.experiment, cells[0], outcome)
+
+    def _needed_by(self, cells: list[_Cell]) -> _Files:
+        return _read(self._folder, (one for c in cells for one in self.experiment.builds_on(c)))
 
     @functools.cached_property
     def _shared(self) -> Shared:
         assert self.workers
-        return self.workers.share(Grid(Path(self.folder.name), self.run, self.kind)._on_a_worker)
-
-    def _on_a_worker(self, cells: list[_Cell], needed: _Files) -> tuple[list[_Result], _Files]:
-        with tempfile.TemporaryDirectory() as scratch:
-            _write(folder := Path(scratch, self.folder), needed)
-            return [self._attempt(cell, folder) for cell in cells], _files(folder, cells)
-
-    def _received(self, outcomes: Iterable[tuple[Any, Any]]) -> Iterator[_Result]:
-        for (cells, needed), outcome in outcomes:
-            if isinstance(outcome, WorkerDiedError) and cells[1:] and self.workers:
-                apart = (([cell], needed) for cell in cells)  # Only one of them may be guilty.
-                yield from self._received(self.workers.as_finished(self._shared, apart))
-                continue
-            if isinstance(outcome, WorkerDiedError):
-                outcome = [self._failure(cell, outcome) for cell in cells], {}
-            _write(self.folder, outcome[1])
-            yield from map(self._stored, outcome[0])
-
-    def _attempt(self, cell: _Cell, folder: Path) -> _Result:
-        own = folder / cell_name(cell)
-        try:
-            return self.run(cell, own)
-        except (Exception, SystemExit) as error:
-            write_file(own / _TRACEBACK, traceback.format_exc())
-            return self._failure(cell, error)
-
-    def _failure(self, cell: _Cell, error: BaseException) -> _Result:
-        name = "" if isinstance(error, RobotError) else f"{type(error).__name__}: "
-        return self.kind.model_validate({"cell": cell, "error": name + brief(error)})
-
-    def _stored(self, result: _Result) -> _Result:
-        """Last, since the result marks the cell as finished."""
-        own = self.folder / cell_name(result.cell)
-        if not result.error:
-            (own / _TRACEBACK).unlink(missing_ok=True)
-        write_file(own / _RESULT, result.to_json())
-        return result
+        return self.workers.share(functools.partial(_on_a_worker, self.experiment))
 
 
-def _files(folder: Path, cells: Iterable[_AnyCell]) -> _Files:
+def _on_a_worker(
+    experiment: Experiment[Any, Any], cells: list[Any], needed: _Files
+) -> tuple[list[Any], _Files]:
+    """Return the results and the files of these cells, since a worker has no disk in common."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _write(folder := Path(scratch, experiment.folder), needed)
+        return [_attempt(experiment, cell, folder) for cell in cells], _read(folder, cells)
+
+
+def _attempt(experiment: Experiment[_Cell, _Result], cell: _Cell, folder: Path) -> _Result:
+    own = folder / cell_name(cell)
+    try:
+        return experiment.run(cell, own)
+    except (Exception, SystemExit) as error:
+        write_file(own / _TRACEBACK, traceback.format_exc())
+        return _failure(experiment, cell, error)
+
+
+def _failure(experiment: Experiment[_Cell, _Result], cell: _Cell, error: BaseException) -> _Result:
+    name = "" if isinstance(error, RobotError) else f"{type(error).__name__}: "
+    return experiment.result_type.model_validate({"cell": cell, "error": name + brief(error)})
+
+
+def _read(folder: Path, cells: Iterable[_Cell]) -> _Files:
     paths = (path for cell in cells for path in folder.glob(f"{cell_name(cell)}/*"))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
@@ -133,3 +161,33 @@ def _files(folder: Path, cells: Iterable[_AnyCell]) -> _Files:
 def _write(folder: Path, files: _Files) -> None:
     for name, content in files.items():
         write_file(folder / name, content)
+
+
+def cell_name(cell: Cell | StudyCell | TestingCell) -> str:
+    """Return a name for the cell's folder that is readable, safe, and shared with no other cell."""
+    words = [re.sub(r"[^A-Za-z0-9+-]+", "-", word)[-40:] for word in cell.words()]
+    try:
+        text = cell.model_dump_json()
+    except ValueError:  # The cell holds a path that is not UTF-8.
+        text = cell.to_json()
+    return "_".join([*words, hashlib.sha256(text.encode()).hexdigest()[:6]])
+
+
+def from_run_folder(file: Path) -> str:
+    """Return the path of a cell's file, relative to the run folder."""
+    return Path(*file.parts[-3:]).as_posix()
+
+
+def grouped(items: Iterable[Any], key: Callable[[Any], Hashable]) -> dict[Any, list[Any]]:
+    groups: dict[Hashable, list[Any]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def outcome_of(results: Sequence[Any], advice: Sequence[str], resume: str) -> dict[str, Any]:
+    """Return the `status` and the `advice` of a grid, whose failed cells `resume` would rerun."""
+    if not (failed := sum(bool(result.error) for result in results)):
+        return {"status": "done", "advice": tuple(advice)}
+    again = f"{failed} of {len(results)} cells failed. To run them again: {resume}"
+    return {"status": "incomplete", "advice": (*advice, again)}

@@ -6,8 +6,8 @@ from typing import Any
 
 from robot.base.errors import amount
 from robot.evaluation.levels import CASCADE, STANDARD
-from robot.experiments import summary
-from robot.experiments.plan import Plan
+from robot.experiments.compare import summary
+from robot.experiments.compare.plan import Plan
 from robot.hardening.protocols import PROTOCOLS
 from robot.report import common, testing
 from robot.report.comparison_charts import figures, label

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from robot.base.files import writing
-from robot.experiments import summary
+from robot.experiments.compare import summary
 from robot.report.comparison_charts import label
 from robot.report.tensorboard import scalars, write_events
 from robot.report.testing import MEASURES

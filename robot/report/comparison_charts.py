@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robot.evaluation.levels import level_of
-from robot.experiments import summary
+from robot.experiments.compare import summary
 from robot.hardening.protocols import PROTOCOLS
 from robot.report.document import Figure
 from robot.report.drawing import Axes, Chart, around, frame, line_style, literal

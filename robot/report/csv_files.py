@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from robot.experiments import summary
+from robot.experiments.compare import summary
 from robot.experiments.study import analyses
 from robot.report.text import plain
 from robot.results import Certification, Comparison, Evaluation, Interval, Result, Study

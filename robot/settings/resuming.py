@@ -7,7 +7,7 @@ from typing import Any
 from robot.base.errors import RobotError
 from robot.base.records import merged
 from robot.evaluation.levels import LEVELS
-from robot.experiments.plan import Plan
+from robot.experiments.compare.plan import Plan
 from robot.settings.layers import ROUNDS_IN_A_BUDGET, prefer_local_data
 from robot.settings.schema import Settings
 from robot.settings.yaml_text import Values

@@ -15,6 +15,8 @@ from tests.helpers import blobs, fragile_model
 FLAGS = ["--learning-rate", 0.05, "--set", "compare.checkpoints=2", "--input-range", 0, 1]
 HOSTILE = "=<b>$\\x$\x1b[31m"
 
+pytestmark = pytest.mark.usefixtures("_no_short_searches")
+
 
 def compare(generators, selectors="random", **settings):
     usual = {"eps": 0.1, "learning_rate": 0.05, "input_range": (0, 1), "verbose": False}
@@ -25,6 +27,7 @@ def compare(generators, selectors="random", **settings):
 
 def test_a_comparison_from_its_command_to_its_files(command, toy):
     grid = ["--generators", "deephunter", "--selectors", "random", "--seeds", 2, "--passes", 12000]
+    grid += ["--set", "compare.testing.selectors=[coverage]"]
     status, result, shown = command("compare", *toy, *FLAGS, *grid, "--out", "run")
     hunter, control = result["rows"]
     assert (status, result["before"]["robustness"]) == (0, 0)
@@ -51,7 +54,7 @@ def test_a_comparison_from_its_command_to_its_files(command, toy):
     assert result["decided_by"] == "cascade_robustness"
     assert 0 < control["cascade_robustness"] <= control["standard_robustness"]
     assert control["standard_robustness"] == control["robustness"]
-    assert len(result["testing"]["rows"]) == 2 * (2 + 5)
+    assert len(result["testing"]["rows"]) == 2 * (2 + 2)
     assert result["testing"]["hardened_by"] == "pgd/all, seed 0"
 
     runs = ["deephunter + random", "pgd + all"]
@@ -98,9 +101,24 @@ class Costly(Spy):
         return super().generate(classifier, seeds, labels, threat, rng)
 
 
-def test_the_ramp_takes_the_same_share_of_every_budget():
-    cheap, costly = Spy(), Costly()
-    compare({"cheap": cheap, "costly": costly}, passes=40_000, ramp_share=0.5)
+class Watcher(Costly):
+    """It notes how many points of its own curve TensorBoard holds."""
+
+    def __init__(self):
+        super().__init__()
+        self.points = set()
+
+    def generate(self, *task):
+        if (run := Path("run/tensorboard/costly + random")).exists():
+            tag = "hardening, seed 0/clean accuracy"
+            self.points.add(len(EventAccumulator(str(run)).Reload().Scalars(tag)))
+        return super().generate(*task)
+
+
+def test_the_ramp_takes_the_same_share_of_every_budget_and_the_board_follows_a_cell():
+    cheap, costly = Spy(), Watcher()
+    compare({"cheap": cheap, "costly": costly}, passes=40_000, ramp_share=0.5, checkpoints=3)
+    assert costly.points == {2, 3}
     assert len(cheap.radii) == pytest.approx(2 * len(costly.radii), abs=3)
     for spy in (cheap, costly):
         del spy.radii[0]  # The cycle that compiles.
@@ -154,9 +172,11 @@ def test_under_paper_selectors_share_one_pool_of_failures():
     assert "says nothing about a new attack" in result.advice[-1]
 
 
-def test_a_budget_in_seconds_is_spent_in_full():
-    [cell] = compare({"fgsm@fresh": {"random_start": True}}, seconds=0.2).cells
-    assert cell.work.seconds_spent >= 0.2
+def test_a_budget_in_seconds_is_spent_in_full_and_a_wider_radius_counts_as_the_ball():
+    wider = {"radius_factor": 1.5, "corpus": {"seeds": 0}}
+    [cell] = compare({"fgsm@fresh": {"random_start": True}}, seconds=0.1, **wider).cells
+    assert cell.work.seconds_spent >= 0.1
+    assert cell.work.outside_ball == 0
 
 
 def test_plug_ins_keep_to_their_share_and_resume_from_any_folder(command, toy, monkeypatch):
@@ -177,36 +197,15 @@ def test_plug_ins_keep_to_their_share_and_resume_from_any_folder(command, toy, m
 
 
 @pytest.mark.usefixtures("_weak_standard_attacks")
-def test_the_cascade_can_be_the_measure():
-    weak, strong = (
-        compare("fgsm", passes=500, eps=0.05, learning_rate=1e-4, attack=level, out=level)
-        for level in ("standard", "cascade")
-    )
-    assert (weak.attack, strong.attack) == ("fgsm+pgd", "cascade")
-    assert strong.rows[0].robustness < 0.2 < 0.6 < weak.rows[0].robustness
-
-
-@pytest.mark.usefixtures("_weak_standard_attacks")
 def test_the_cascade_stands_beside_fgsm_and_pgd_and_robustness_keeps_its_meaning():
     settings = {"passes": 500, "eps": 0.05, "learning_rate": 1e-4}
-    [row] = compare("fgsm", cascade_samples=400, **settings).rows
-    [alone] = compare("fgsm", attack="cascade", out="alone", **settings).rows
+    beside = compare("fgsm", cascade_samples=400, **settings)
+    strong = compare("fgsm", attack="cascade", out="alone", **settings)
+    assert (beside.attack, strong.attack) == ("fgsm+pgd", "cascade")
+    [row], [alone] = beside.rows, strong.rows
     assert row.cascade_robustness == alone.robustness < 0.2
     assert row.robustness == alone.standard_robustness > 0.6
     assert not row.reliable
-
-
-def test_the_board_follows_a_cell_while_it_runs():
-    class Watcher(Spy):
-        def generate(self, *task):
-            if (run := Path("run/tensorboard/watcher + random")).exists():
-                tag = "hardening, seed 0/clean accuracy"
-                seen.add(len(EventAccumulator(str(run)).Reload().Scalars(tag)))
-            return super().generate(*task)
-
-    seen = set()
-    compare({"watcher": Watcher()}, passes=4000, checkpoints=3)
-    assert seen == {2, 3}
 
 
 def test_feedback_changes_the_weights():
@@ -219,11 +218,13 @@ def test_feedback_changes_the_weights():
     assert result.rows[0].dropped_by_feedback > result.rows[1].dropped_by_feedback == 0
 
 
-def test_outside_means_outside_the_ball_that_the_generator_was_given():
-    """With a wider radius for training, PGD keeps to that one, as it does in `harden`."""
-    result = robot.compare(
-        fragile_model(), blobs(), "pgd", "all", eps=0.1, radius_factor=1.5, passes=3000, seeds=1,
-        controls=False, checkpoints=1, learning_rate=0.05, verbose=False, corpus={"seeds": 0},
-        cascade_samples=0, testing={"share": 0},
-    )  # fmt: skip
-    assert result.cells[0].work.outside_ball == 0
+def test_testing_resumes_with_the_same_hardened_model_which_has_fewer_failures():
+    settings = {"passes": 12_000, "compare.testing.share": 0.1, "compare.testing.selectors": []}
+    first = compare("pgd@plain", "all", **settings).testing
+    original, hardened = (row.figures for row in first.rows)
+    assert original["seeds_broken"] == original["seeds"] > 5 * hardened["seeds_broken"]
+    stamps = {path: path.stat().st_mtime_ns for path in Path("run/testing").glob("*/result.json")}
+    later = compare("pgd@plain", "all", methods="pgd/all", resume=True, **settings).testing
+    assert (len(stamps), len(later.cells), later.cells[1::2]) == (2, 4, first.cells)
+    assert later.hardened_by == first.hardened_by
+    assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())

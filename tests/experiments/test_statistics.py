@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from robot.experiments.study.statistics import correlate, holm
-from robot.results.study import Correlation
+from robot.experiments.significance import holm
+from robot.experiments.study.statistics import correlate
 from tests.helpers import rng
 
 NAMES = "x", "y"
@@ -55,6 +55,6 @@ def test_within_runs_the_sign_can_be_the_other_one():
 
 
 def test_holm_on_a_worked_case():
-    given = [Correlation(x="x", y="y", n=9, runs=9, p=p) for p in (0.04, 0.01, None, 0.03, 0.005)]
-    corrected = [one.corrected_p for one in holm(given)]
-    assert corrected == pytest.approx([0.06, 0.03, None, 0.06, 0.02])
+    corrected = holm({"a": 0.04, "b": 0.01, "c": 0.03, "d": 0.005})
+    assert corrected == pytest.approx({"a": 0.06, "b": 0.03, "c": 0.06, "d": 0.02})
+    assert holm({"a": 0.6, "b": 0.7}) == {"a": 1, "b": 1}

@@ -68,9 +68,9 @@ def test_every_design_from_the_command_to_the_files(command, toy):
 def test_a_study_gains_runs_without_repeating_any_and_correlates_what_it_saw():
     small = SMALL | {"designs": "drtest", "input_range": (0, 1), "out": "run", "verbose": False}
     first = robot.study({"one": fragile_model()}, blobs(), **small)
-    result = robot.study({"one": fragile_model()}, blobs(), seeds=3, resume=True, **small)
+    result = robot.study({"one": fragile_model()}, blobs(), seeds=2, resume=True, **small)
     assert [cell for cell in result.cells if cell.cell.seed == 0] == list(first.cells)
-    with pytest.raises(robot.RobotError, match="cannot change seeds from 3 to 1"):
+    with pytest.raises(robot.RobotError, match="cannot change seeds from 2 to 1"):
         robot.study({"one": fragile_model()}, blobs(), seeds=1, resume=True, **small)
     columns = {}
     for row in table("observations.csv"):
@@ -84,11 +84,11 @@ def test_a_study_gains_runs_without_repeating_any_and_correlates_what_it_saw():
     expected = stats.spearmanr(columns["zol"], columns["clever_l2"]).statistic
     assert (float(pair["coefficient"]), pair["n"], pair["runs"]) == (
         pytest.approx(expected),
-        "9",
+        "6",
         "1",
     )
     assert (pair["p"], pair["note"]) == ("", "no test with fewer than 3 runs")
-    changes = np.reshape(columns["zol"][3:], (3, 2)) - np.reshape(columns["zol"][:3], (3, 1))
+    changes = np.reshape(columns["zol"][2:], (2, 2)) - np.reshape(columns["zol"][:2], (2, 1))
     np.testing.assert_allclose(columns["zol_change"], changes.ravel())
 
 

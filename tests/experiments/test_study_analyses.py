@@ -39,6 +39,13 @@ def test_each_seed_of_an_architecture_is_a_run():
     assert (found.runs, found.p) == (6, pytest.approx(2 / 720))
 
 
+def test_the_correction_is_over_the_pairs_of_an_analysis_that_have_a_test():
+    made = cells("drtest", lambda _, at: [{"mr": at, "nc_gain": at, "kmnc_gain": at}], 1, 6, True)
+    found = pair(made, "kendall", "drtest-suites", "mr", "nc_gain")
+    assert found.corrected_p == pytest.approx(2 * found.p)
+    assert pair(made, "kendall", "drtest-suites", "mr", "nbc_gain").corrected_p is None
+
+
 @pytest.mark.parametrize(("models", "runs"), [(1, 4), (2, 2)])
 def test_within_runs_only_a_sole_model_is_tested_over_its_seeds(models, runs):
     def rounds(_, seed):

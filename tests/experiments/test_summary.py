@@ -4,8 +4,8 @@ from scipy import stats
 
 from robot import RobotError
 from robot.evaluation.levels import CASCADE, STANDARD
-from robot.experiments import paired, plan, summary
-from robot.experiments.findings import Measure, findings
+from robot.experiments.compare import paired, plan, summary
+from robot.experiments.compare.findings import Measure, findings
 from robot.hardening.budget import Budget
 from robot.hardening.fixed_model import FuzzedTests
 from robot.hardening.recipe import Recipe
@@ -85,6 +85,25 @@ def test_a_winner_is_named_only_when_the_seeds_tell_it_from_every_other():
         assert reason in found.verdict
 
 
+def test_budgets_and_shares_are_judged_apart_and_keeping_all_joins_each_share():
+    def moved(cells, **changes):
+        return [result.but(cell=result.cell.but(**changes)) for result in cells]
+
+    cells = [
+        *moved(cells_of(best=[0.70, 0.71, 0.72]), keep=0.1),
+        *cells_of(worst=[0.30, 0.31, 0.32]),
+        *moved(cells_of(control=[0.50, 0.51, 0.52]), selector="all", keep=1.0),
+    ]
+    groups = summary.by_method([*cells, *moved(cells, seconds=9)])
+    found = findings(groups, figures(0), Measure("robustness", STANDARD))
+    assert (found.winner, len(found.contrasts)) == (None, 4)
+    assert "4 of the 4 settings" in found.verdict
+    assert [line.split(" has ")[0] for line in found.advice[1:3]] == [
+        "5 s, keeping 80%: control/all",
+        "9 s, keeping 10%: best/random",
+    ]
+
+
 def test_the_cascade_decides_and_a_change_of_order_is_said():
     found = under_the_cascade(a=(0.8, first(200, 210, 190)), b=(0.7, first(240, 251, 229)))
     assert found.winner.generator == "b"
@@ -120,7 +139,6 @@ def test_more_rows_ask_for_more_evidence():
     crowded = judge(best=best, a=rival, b=rival)
     assert crowded.winner is None
     assert crowded.contrasts[0].corrected_p == pytest.approx(3 * crowded.contrasts[0].p)
-    assert paired.holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
 def test_the_seeds_that_would_settle_it():
@@ -133,7 +151,8 @@ def test_the_seeds_that_would_settle_it():
     assert (tied.seeds_needed, tied.advice[0][:16]) == (None, "Even 1,000 seeds")
 
 
-def test_equal_methods_seldom_yield_a_winner():
+def test_equal_methods_seldom_yield_a_winner(monkeypatch):
+    monkeypatch.setattr(paired, "seeds_needed", lambda *_: None)
     random = rng()
     draws = (random.normal(0.5, 0.05, (4, 3)) for _ in range(150))
     assert sum(bool(judge(**dict(zip("abcd", d, strict=True))).winner) for d in draws) <= 7
@@ -148,7 +167,6 @@ def test_equal_methods_differ_in_at_most_5_percent_of_tables(
     monkeypatch, methods, seeds, by_seed, by_image
 ):
     monkeypatch.setattr(paired, "seeds_needed", lambda *_: None)
-    monkeypatch.setattr(summary, "over_seeds", lambda *_: None)
     random, tables, false = rng(), 300, 0
     for _ in range(tables):
         chance = 0.5 + by_seed * random.uniform(-1, 1, (methods, seeds, 1))

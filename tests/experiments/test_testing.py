@@ -1,13 +1,15 @@
 """The methods as testers, on a linear model whose failures are known."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-import robot
 from robot import RobotError
-from robot.experiments import testing
+from robot.experiments.bench import Bench
+from robot.experiments.compare import testing
+from robot.experiments.compare.plan import Plan
 from robot.methods import selectors
 from robot.methods.attacks.gradient import PGD
 from robot.methods.subject import Subject
@@ -18,19 +20,25 @@ from robot.models.neurons import activations
 from robot.results import testing as records
 from robot.results.events import ignore
 from robot.settings import layers
-from tests.helpers import blobs, fragile_model, linear, rng, split_of
+from tests.helpers import linear, rng, split_of
 
 
 def outcome(method, eps, role="generator", problem=None, criteria=(), **budget):
     problem = problem or linear(3)
     images = split_of(problem.images, problem.labels)
-    config, weights = layers.resolve_for("compare", {"eps": eps}), problem.classifier.get_state()
-    runner = testing.TestingRunner(
-        Subject(problem.classifier, images), config.recipe, config.coverage, images,
-        {"it": method}, {"it": method}, {"original": weights}, criteria, ignore,
-    )  # fmt: skip
+    values = {"eps": eps, "compare": {"testing": {"criteria": criteria}}}
+    settings, classifier = layers.resolve_for("compare", values), problem.classifier
+    subject = SimpleNamespace(
+        classifier=classifier,
+        under_test=Subject(classifier, images),
+        train=images,
+        splits={"test": images},
+        emit=ignore,
+    )
+    bench = Bench(subject, settings.recipe, {"it": method}, {"it": method}, "test", None)
+    plan = Plan.of(settings.compare, settings.recipe, "it", ())
     cell = records.TestingCell(model="original", role=role, name="it", seed=0, **budget)
-    return runner(cell, Path())
+    return testing.Testers(bench, plan, settings.coverage).run(cell, Path())
 
 
 def test_the_seeds_broken_are_those_within_reach_of_the_boundary():
@@ -105,21 +113,3 @@ def test_selectors_are_scored_by_how_early_they_rank_the_failures():
     assert outcome(selectors.at_random, 0.05, "selector").figures["apfd"] == pytest.approx(
         0.5, abs=0.15
     )
-
-
-def test_testing_resumes_and_the_hardened_model_has_fewer_failures():
-    def compare(**settings):
-        return robot.compare(
-            fragile_model(), blobs(), "pgd@plain", "all", eps=0.1, learning_rate=0.05,
-            passes=12_000, controls=False, checkpoints=1, cascade_samples=0, verbose=False,
-            out="run", **{"compare.testing.selectors": []}, **settings,
-        ).testing  # fmt: skip
-
-    first = compare(seeds=1)
-    original, hardened = (row.figures for row in first.rows)
-    assert original["seeds_broken"] == original["seeds"] > 5 * hardened["seeds_broken"]
-    stamps = {path: path.stat().st_mtime_ns for path in Path("run/testing").glob("*/result.json")}
-    later = compare(seeds=2, resume=True)
-    assert (len(stamps), len(later.cells), later.cells[::2]) == (2, 4, first.cells)
-    assert compare(methods="fgsm/all", resume=True).hardened_by == first.hardened_by
-    assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())

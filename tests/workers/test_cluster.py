@@ -17,7 +17,7 @@ from distributed import Client
 
 import robot
 from robot.engine import keras
-from robot.experiments.grid import Grid
+from robot.experiments.grid import Experiment, Grid
 from robot.results import Cell, CellResult
 from robot.results.events import ignore
 from robot.workers import Placement, WorkerDiedError, Workers
@@ -138,10 +138,11 @@ def test_only_the_cell_that_kills_its_worker_fails(together):
     cells = [
         Cell(generator="a", selector="b", keep=1, seconds=1, passes=None, seed=n) for n in range(4)
     ]
-    grid = Grid(
-        Path("cells"), lambda cell, _: CellResult(cell=cell), CellResult, SharingOneWorker(cells[2])
-    )
-    errors = {result.cell.seed: result.error for result in grid.results(cells, together)}
+    experiment = Experiment()
+    experiment.result_type, experiment.group = CellResult, together
+    experiment.run = lambda cell, _: CellResult(cell=cell)
+    grid = Grid(experiment, Path("run"), SharingOneWorker(cells[2]), ignore)
+    errors = {result.cell.seed: result.error for result in grid.complete(cells, str)}
     assert errors == {0: None, 1: None, 2: "Died.", 3: None}
 
 

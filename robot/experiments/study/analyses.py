@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robot.base.records import Array
-from robot.experiments.study.statistics import correlate, holm
+from robot.experiments.significance import holm
+from robot.experiments.study.statistics import correlate
 from robot.metrics.criteria import CRITERIA
 from robot.results.metrics import GROUPS, Values
 from robot.results.study import Analysis, Coefficient, StudyCellResult
@@ -30,11 +31,11 @@ class Row(NamedTuple):
     step: int
     values: Values
     is_last: bool
-    """Of its cell."""
+    """The observation is the last of its cell."""
 
 
 def rows_of(cells: Sequence[StudyCellResult]) -> list[Row]:
-    """With each DRTest model's changes from its original."""
+    """Return a row for each observation. DRTest's also hold the changes from the original."""
     originals = {
         result.cell.run: result.observations[0].values
         for result in cells
@@ -53,14 +54,14 @@ def rows_of(cells: Sequence[StudyCellResult]) -> list[Row]:
 
 
 class Question(NamedTuple):
-    name: str
     text: str
     design: str
     xs: Sequence[str]
     ys: Sequence[str]
-    chooses: Callable[[Row], bool]
+    only: Callable[[Row], bool] = lambda row: True
+    with_originals: bool = False
     series: Callable[[Row], str] | None = None
-    """If given, a coefficient is taken within each of these of each run."""
+    """If it is given, a coefficient is taken within each such series of each run."""
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         if self.xs == self.ys:
@@ -69,77 +70,90 @@ class Question(NamedTuple):
 
     def among(self, rows: Sequence[Row]) -> list[Row]:
         runs = {(row.model, row.seed) for row in rows if row.design == self.design}
-        return [row for row in rows if (row.model, row.seed) in runs and self.chooses(row)]
+        designs = (self.design, "original") if self.with_originals else (self.design,)
+        own = (row for row in rows if row.design in designs and (row.model, row.seed) in runs)
+        return list(filter(self.only, own))
 
 
-def _of(*designs: str) -> Callable[[Row], bool]:
-    return lambda row: row.design in designs
+def _whole_run(row: Row) -> str:
+    return ""
 
 
+_MEASURES, _SIZES = (*CRITERIA, *_LOSSES), ("tests", *CRITERIA)
 _CHANGES, _GAINS = _each(_ROBUSTNESS, "change"), _each(CRITERIA, "gain")
-_OF_CHECKPOINTS = (*_LOSSES, *CRITERIA, *_ESTIMATED)
-QUESTIONS = (
-    Question(
-        "drtest-values", "Are models with more coverage more robust?",
-        "drtest", (*CRITERIA, *_LOSSES), _ROBUSTNESS, _of("original", "drtest"),
+_OF_ROUNDS = "hardening", (*_LOSSES, *CRITERIA, *_ESTIMATED), ATTACKED
+BY_NAME = {
+    "drtest-values": Question(
+        "Are models with more coverage more robust?",
+        "drtest",
+        _MEASURES,
+        _ROBUSTNESS,
+        with_originals=True,
     ),
-    Question(
-        "drtest-changes", "When retraining raises coverage, does it raise robustness?",
-        "drtest", _each((*CRITERIA, *_LOSSES), "change"), _CHANGES, _of("drtest"),
+    "drtest-changes": Question(
+        "When retraining raises coverage, does it raise robustness?",
+        "drtest",
+        _each(_MEASURES, "change"),
+        _CHANGES,
     ),
-    Question(
-        "drtest-gains", "Do tests that add more coverage make a more robust model?",
-        "drtest", _GAINS, _CHANGES, _of("drtest"),
+    "drtest-gains": Question(
+        "Do tests that add more coverage make a more robust model?", "drtest", _GAINS, _CHANGES
     ),
-    Question(
-        "drtest-metrics", "Do the metrics of a suite, or of a retraining, foretell robustness?",
-        "drtest", (*GROUPS["suite"], *GROUPS["retraining"]), _CHANGES, _of("drtest"),
+    "drtest-metrics": Question(
+        "Do the metrics of a suite, or of a retraining, foretell robustness?",
+        "drtest",
+        (*GROUPS["suite"], *GROUPS["retraining"]),
+        _CHANGES,
     ),
-    Question(
-        "drtest-suites", "Which suites add coverage?",
-        "drtest", tuple(GROUPS["suite"]), _GAINS, _of("drtest"),
+    "drtest-suites": Question("Which suites add coverage?", "drtest", [*GROUPS["suite"]], _GAINS),
+    "growth": Question(
+        "As a training set grows in coverage, does its model grow in robustness?",
+        "growth",
+        _SIZES,
+        (*ATTACKED, "frozen_accuracy"),
+        series=lambda row: row.case,
     ),
-    Question(
-        "growth", "As a training set grows in coverage, does its model grow in robustness?",
-        "growth", ("tests", *CRITERIA), (*ATTACKED, "frozen_accuracy"), _of("growth"),
-        lambda row: row.case,
+    "criteria-piled": Question(
+        "Do the criteria agree as tests pile up?",
+        "criteria",
+        _SIZES,
+        _SIZES,
+        only=lambda row: row.case == "piled up",
+        series=_whole_run,
     ),
-    Question(
-        "criteria-piled", "Do the criteria agree as tests pile up?",
-        "criteria", ("tests", *CRITERIA), ("tests", *CRITERIA),
-        lambda row: (row.design, row.case) == ("criteria", "piled up"), lambda row: "",
+    "criteria-alone": Question(
+        "Do the criteria rank suites of one size alike?",
+        "criteria",
+        CRITERIA,
+        CRITERIA,
+        only=lambda row: row.case != "piled up",
+        series=_whole_run,
     ),
-    Question(
-        "criteria-alone", "Do the criteria rank suites of one size alike?",
-        "criteria", CRITERIA, CRITERIA,
-        lambda row: row.design == "criteria" and row.case != "piled up", lambda row: "",
+    "hardening-within": Question(
+        "What follows robustness along one hardening run?", *_OF_ROUNDS, series=_whole_run
     ),
-    Question(
-        "hardening-within", "What follows robustness along one hardening run?",
-        "hardening", _OF_CHECKPOINTS, ATTACKED, _of("hardening"), lambda row: "",
+    "hardening-pooled": Question(
+        "What follows robustness over all checkpoints, originals included?",
+        *_OF_ROUNDS,
+        with_originals=True,
     ),
-    Question(
-        "hardening-pooled", "What follows robustness over all checkpoints, originals included?",
-        "hardening", _OF_CHECKPOINTS, ATTACKED, _of("original", "hardening"),
+    "hardening-last": Question(
+        "What tells which hardened model is the more robust?",
+        *_OF_ROUNDS,
+        only=lambda row: row.is_last,
     ),
-    Question(
-        "hardening-last", "What tells which hardened model is the more robust?",
-        "hardening", _OF_CHECKPOINTS, ATTACKED,
-        lambda row: row.design == "hardening" and row.is_last,
-    ),
-)  # fmt: skip
-BY_NAME = {question.name: question for question in QUESTIONS}
+}
 
 
 def column(rows: Sequence[Row], name: str) -> Array:
-    """NaN where it is undefined."""
+    """Return the rows' values under this name, with NaN where one is undefined."""
     return np.array([row.values.get(name) for row in rows], float)
 
 
 def independent_runs(
     cells: Sequence[StudyCellResult], rows: Sequence[Row], within: bool = False
 ) -> Array:
-    """A number for each row's run. The seeds of a given model share its weights, so they are one.
+    """Number each row's run. The seeds of a given model share its weights, so they are one run.
 
     What happens `within` the seeds of a sole model can still be tested, for that model alone.
     """
@@ -151,22 +165,22 @@ def independent_runs(
 
 def analyse(cells: Sequence[StudyCellResult], method: Coefficient) -> tuple[Analysis, ...]:
     everything, analyses = rows_of(cells), []
-    for question in QUESTIONS:
+    for name, question in BY_NAME.items():
         if not (rows := question.among(everything)):
             continue
         runs, series = independent_runs(cells, rows, bool(question.series)), None
         if question.series:
             series = np.array([f"{row.seed} {question.series(row)}" for row in rows])
-        found = [
-            correlate((x, y), column(rows, x), column(rows, y), runs, method, series)
+        found = {
+            (x, y): correlate((x, y), column(rows, x), column(rows, y), runs, method, series)
             for x, y in question.pairs()
-        ]
-        analyses.append(
-            Analysis(
-                name=question.name,
-                question=question.text,
-                pooling="within" if question.series else "across",
-                correlations=holm(found),
-            )
+        }
+        corrected = holm({pair: one.p for pair, one in found.items() if one.p is not None})
+        analysis = Analysis(
+            name=name,
+            question=question.text,
+            pooling="within" if question.series else "across",
+            correlations=tuple(one.but(corrected_p=corrected.get(at)) for at, one in found.items()),
         )
+        analyses.append(analysis)
     return tuple(analyses)

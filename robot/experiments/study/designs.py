@@ -1,7 +1,7 @@
 """The designs. Each starts from the original weights, and yields what it observes."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from robot.evaluation import scorecard
 from robot.evaluation.levels import run_standard
 from robot.evaluation.scorecard import Tests
 from robot.evaluation.sequences import run_autoattack
-from robot.experiments.study.bench import StudiedModel
+from robot.experiments.study.bench import StudyBench, coverage_of
 from robot.methods import selectors
 from robot.methods.attacks.minimal import MinimalAttack
 from robot.methods.generators import Traits
@@ -24,23 +24,23 @@ from robot.results.study import Observation, StudyCell
 from robot.threats.balls import Ball
 
 
-def observe(bench: StudiedModel, cell: StudyCell) -> Iterator[Observation]:
+def observe(bench: StudyBench, cell: StudyCell) -> Iterator[Observation]:
     if cell.design == "drtest":
         return drtest(bench, cell.attack)
     designs = {one.__name__: one for one in (original, growth, contest, criteria, hardening)}
     return designs[cell.design](bench)
 
 
-def original(bench: StudiedModel) -> Iterator[Observation]:
+def original(bench: StudyBench) -> Iterator[Observation]:
     weights = bench.classifier.model.count_params()
     yield Observation(case="original", values={"weights": weights, **bench.everything()})
 
 
-def drtest(bench: StudiedModel, attack: str) -> Iterator[Observation]:
+def drtest(bench: StudyBench, attack: str) -> Iterator[Observation]:
     """Attack, retrain on the failures, and measure the suite, the change and the new model."""
     seeds, held_out = bench.train.sample(bench.plan.study.drtest.tests), bench.held_out
-    before, of_held_out = scorecard.probabilities(bench.classifier, held_out), bench.tracker()
-    of_held_out.add(held_out)
+    before = scorecard.probabilities(bench.classifier, held_out)
+    of_held_out = bench.tracker(held_out)
     for case, threat in _sweep(bench, attack):
         bench.reset()
         tests = bench.tests(attack, seeds, threat)
@@ -57,54 +57,55 @@ def drtest(bench: StudiedModel, attack: str) -> Iterator[Observation]:
         )
 
 
-def _sweep(bench: StudiedModel, name: str) -> list[tuple[str, Ball]]:
+def _sweep(bench: StudyBench, name: str) -> list[tuple[str, Ball]]:
     attack, radii = bench.generators[name], bench.plan.study.drtest.radii
     if isinstance(attack, MinimalAttack) or Traits.of(attack).leaves_ball or not radii:
-        return [(name, bench.plan.recipe.ball)]
-    return [(f"{name} {eps:.3g}", bench.plan.recipe.ball.with_size(eps)) for eps in radii]
+        return [(name, bench.recipe.ball)]
+    return [(f"{name} {eps:.3g}", bench.recipe.ball.with_size(eps)) for eps in radii]
 
 
-def growth(bench: StudiedModel) -> Iterator[Observation]:
+def growth(bench: StudyBench) -> Iterator[Observation]:
     """Add to the training set, step by step, the failures that raise a criterion most."""
     options = bench.plan.study.growth
     pool = _failures(bench, bench.tests(options.generator, bench.train.sample(options.candidates)))
     stored = _failures(bench, bench.tests(options.generator, bench.held_out))
-    of_training, wanted = bench.tracker(), options.steps * options.step_tests
-    of_training.add(bench.train)
+    of_training, wanted = bench.tracker(bench.train), options.steps * options.step_tests
     if len(pool.labels) < wanted:
         bench.notes.append(
             f"{options.generator} found {len(pool.labels):,} failures of the {wanted:,} that the "
             "growth design would add."
         )
-    bench.retrain(pool.images[:0], pool.labels[:0])  # So that step 0 has trained as long.
+    bench.retrain(pool.images[:0], pool.labels[:0])  # Step 0 must train as long as the others.
     start = {**bench.under_attack(), "frozen_accuracy": _accuracy(bench, stored)}
     for criterion in options.criteria:
         bench.reset()
         order, grown = _order(bench, of_training, criterion, pool, wanted), of_training.branch()
-        yield Observation(case=criterion, values={"tests": 0, **_covered(grown), **start})
+        yield Observation(case=criterion, values={"tests": 0, **coverage_of(grown), **start})
         for step, first in enumerate(range(0, len(order), options.step_tests), start=1):
             bench.reset()  # Coverage is that of the original model.
             grown.add(pool.images[order[first : first + options.step_tests]])
             rows = order[: first + options.step_tests]
             bench.retrain(pool.images[rows], pool.labels[rows])
             values = {**bench.under_attack(), "frozen_accuracy": _accuracy(bench, stored)}
-            values = {"tests": len(rows), **_covered(grown), **values}
+            values = {"tests": len(rows), **coverage_of(grown), **values}
             yield Observation(case=criterion, step=step, values=values)
 
 
-def _order(bench: StudiedModel, covered: Tracker, criterion: str, pool: Tests, count: int) -> Array:
-    """Greedily while any test adds coverage, and then at random."""
-    shuffled = stream(bench.plan.recipe.seed, "growth").permutation(len(pool.labels))
+def _order(bench: StudyBench, covered: Tracker, criterion: str, pool: Tests, count: int) -> Array:
+    """Order the pool greedily while any test adds coverage, and then at random."""
+    shuffled = stream(bench.recipe.seed, "growth").permutation(len(pool.labels))
     if criterion == "random" or not len(shuffled):
         return shuffled[:count]
     best = greedy_order(covered.new_cells(cast(Criterion, criterion), pool.images), count)
     return np.concatenate([best, shuffled[~np.isin(shuffled, best)]])[:count]
 
 
-def contest(bench: StudiedModel) -> Iterator[Observation]:
-    """Each generator's failures, and a model retrained on each against the tests of all."""
+def contest(bench: StudyBench) -> Iterator[Observation]:
+    """Measure each generator's failures, retrain on each, and test every model against all."""
     options, held_out = bench.plan.study.contest, bench.held_out
     stored = {name: bench.tests(name, held_out) for name in options.generators}
+    no_corpus = bench.recipe.corpus.but(seeds=0)
+    one_round = {"max_rounds": 1, "round_seeds": options.tests, "corpus": no_corpus}
 
     def scores(fresh: Mapping[str, Tests]) -> Values:
         values = bench.under_attack()
@@ -121,18 +122,14 @@ def contest(bench: StudiedModel) -> Iterator[Observation]:
         for norm in ("l2", "linf"):
             values[f"distance_{norm}"] = ald(failures.images, failures.seeds, norm, relative=False)
         yield Observation(case=name, values=values)
-        plainly: dict[str, Any] = {"keep": 1.0, "corpus": bench.plan.recipe.corpus.but(seeds=0)}
-        rounds = bench.harden(
-            name, selectors.everything, max_rounds=1, round_seeds=options.tests, **plainly
-        )
-        if rounds:
+        if rounds := bench.harden(name, selectors.everything, keep=1.0, **one_round):
             bench.classifier.set_state(rounds[1])
             fresh = {other: bench.tests(other, held_out) for other in stored}
             yield Observation(case=name, step=1, values=scores(fresh))
 
 
-def criteria(bench: StudiedModel) -> Iterator[Observation]:
-    """Every criterion on suites of one size but different kinds, alone and piling up."""
+def criteria(bench: StudyBench) -> Iterator[Observation]:
+    """Measure every criterion on suites of one size but different kinds, alone and piled up."""
     options, empty = bench.plan.study.criteria, bench.tracker()
     sources = {"clean": bench.held_out.images()}
     sources |= {name: bench.tests(name, bench.held_out).images for name in options.generators}
@@ -143,15 +140,15 @@ def criteria(bench: StudiedModel) -> Iterator[Observation]:
             alone, step = empty.branch(), step + 1
             for tracker in (alone, piled):
                 tracker.add(images[part * size : (part + 1) * size])
-            yield Observation(case=name, step=step, values={"tests": size, **_covered(alone)})
-            values = {"tests": size * step, **_covered(piled)}
+            yield Observation(case=name, step=step, values={"tests": size, **coverage_of(alone)})
+            values = {"tests": size * step, **coverage_of(piled)}
             yield Observation(case="piled up", step=step, values=values)
 
 
-def hardening(bench: StudiedModel) -> Iterator[Observation]:
-    """Checkpoints of `harden`. It leaves the last in the classifier."""
-    options = bench.plan.study.hardening
-    rounds = bench.harden(bench.plan.generator, bench.selector, max_rounds=options.checkpoints)
+def hardening(bench: StudyBench) -> Iterator[Observation]:
+    """Measure each round of `harden`, and leave the last one's weights in the classifier."""
+    options, [selector] = bench.plan.study.hardening, bench.selectors.values()
+    rounds = bench.harden(bench.plan.generator, selector, max_rounds=options.checkpoints)
     for number, weights in rounds.items():
         bench.classifier.set_state(weights)
         values = bench.everything()
@@ -164,21 +161,17 @@ def hardening(bench: StudiedModel) -> Iterator[Observation]:
         yield Observation(case=bench.plan.generator, step=number, values=values)
 
 
-def _covered(tracker: Tracker) -> Values:
-    return {str(name): value for name, value in tracker.values.items()}
-
-
-def _is_right(bench: StudiedModel, tests: Tests) -> Array:
+def _is_right(bench: StudyBench, tests: Tests) -> Array:
     if not len(tests.labels):
         return np.empty(0, bool)
     return np.asarray(bench.classifier.predict(tests.images) == tests.labels)
 
 
-def _accuracy(bench: StudiedModel, tests: Tests) -> float | None:
+def _accuracy(bench: StudyBench, tests: Tests) -> float | None:
     return mean(_is_right(bench, tests).astype(float))
 
 
-def _failures(bench: StudiedModel, tests: Tests) -> Tests:
+def _failures(bench: StudyBench, tests: Tests) -> Tests:
     wrong = ~_is_right(bench, tests)
     seeds = None if tests.seeds is None else tests.seeds[wrong]
     return Tests(tests.images[wrong], tests.labels[wrong], seeds, tests.seconds_each)

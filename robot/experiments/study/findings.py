@@ -1,4 +1,4 @@
-"""A study's verdict, in words."""
+"""The verdict of a study: which correlations it shows, and what it leaves in doubt."""
 
 from collections.abc import Sequence
 
@@ -75,7 +75,7 @@ def _of_fol(found: Correlation) -> str:
 
 
 def doubts(rows: Sequence[Row]) -> list[str]:
-    """Where a stronger attack takes much of a hardened model's robustness."""
+    """Say where a stronger attack takes much of a hardened model's robustness."""
     lines = []
     for row in rows:
         standard, strong = (row.values.get(f"audit_{kind}") for kind in ("standard", "strong"))

@@ -50,8 +50,7 @@ class StudyPlan:
         return [StudyCell(design="original", model=model, seed=seed) for model, seed in runs] + [
             StudyCell(design=design, model=model, seed=seed, attack=attack)
             for model, seed in runs
-            for design in study.designs
-            if study.applies(design, model)
+            for design in study.designs_for(model)
             for attack in (dict.fromkeys(study.drtest.attacks) if design == "drtest" else [""])
         ]
 

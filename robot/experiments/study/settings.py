@@ -1,6 +1,6 @@
 """The settings of `robot study`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
@@ -31,15 +31,15 @@ def _among(what: str, known: tuple[str, ...], several: bool = True) -> BeforeVal
 
 class DesignOptions(Record):
     models: Names = ()
-    """Those of the study's models to which the design applies. By default, all."""
+    """The design applies to these of the study's models, and by default to all."""
 
 
 class DrTest(DesignOptions):
     attacks: Annotated[Names, Field(min_length=1)] = ("fgsm", "jsma", "cw-l2")
     radii: PositiveFloats = ()
-    """A sweep for the attacks that keep to a ball. By default, the study's radius."""
+    """An attack that keeps to a ball runs at each of these, and by default at the study's."""
     tests: PositiveInt = 1000
-    """Training images that each attack starts from."""
+    """Each attack starts from so many training images."""
 
 
 class Growth(DesignOptions):
@@ -64,35 +64,35 @@ class Growth(DesignOptions):
 class Contest(DesignOptions):
     generators: Annotated[Names, Field(min_length=1)] = ("deephunter", "pgd")
     tests: PositiveInt = 8192
-    """Training images that each generator fuzzes, in short cycles."""
+    """Each generator fuzzes so many training images, in short cycles."""
 
 
 class Criteria(DesignOptions):
     generators: Names = ("fgsm", "pgd", "deephunter")
     suites: PositiveInt = 3
-    """Of each generator, and of clean images."""
+    """So many suites are made by each generator, and of clean images."""
 
 
 class Checkpoints(DesignOptions):
     checkpoints: PositiveInt = 5
-    """Rounds of `harden`."""
+    """`harden` runs for so many rounds."""
     audit_samples: NonNegativeInt = 100
-    """Images on which a short form of the strong attacks tests the last checkpoint."""
+    """A short form of the strong attacks tests the last checkpoint on so many images."""
 
 
 class StudySettings(Record):
     models: Annotated[Names, Field(min_length=1)] = ("lenet1", "lenet4", "lenet5")
-    """Architectures, each as `NAME` or `NAME@WIDTH`, and trained models."""
+    """Each is a trained model, or an architecture as `NAME` or `NAME@WIDTH`."""
     seeds: PositiveInt = 1
     designs: Annotated[tuple[Design, ...], Field(min_length=1), _among("design", DESIGNS)] = DESIGNS
     correlation: Annotated[Coefficient, _among("correlation", COEFFICIENTS, False)] = "kendall"
     train_samples: PositiveInt | None = None
-    """The most training images to use."""
+    """At most so many training images are used."""
     retraining_epochs: PositiveInt = 1
     retraining_rate: PositiveFloat | None = None
-    """These two are of `drtest` and `growth`. By default, the highest rate that proves safe."""
+    """These two are for `drtest` and `growth`. The default is the highest rate that proves safe."""
     area_radii: PositiveInt = 8
-    """Evenly spaced up to the radius, for the mean robustness over them."""
+    """`robustness_area` is the mean over so many radii, evenly spaced up to the study's."""
 
     drtest: DrTest = DrTest()
     growth: Growth = Growth()
@@ -100,5 +100,5 @@ class StudySettings(Record):
     criteria: Criteria = Criteria()
     hardening: Checkpoints = Checkpoints()
 
-    def applies(self, design: Literal["original"] | Design, model: str) -> bool:
-        return design == "original" or model in (getattr(self, design).models or self.models)
+    def designs_for(self, model: str) -> list[Design]:
+        return [one for one in self.designs if model in (getattr(self, one).models or self.models)]

@@ -29,13 +29,13 @@ class GridSettings(Record):
     selectors: Annotated[Names, Field(min_length=1)] | None = None
     """Every generator is paired with every selector."""
     methods: Names = ()
-    """Single pairs, each as `GENERATOR/SELECTOR`."""
+    """These are single pairs, each written `GENERATOR/SELECTOR`."""
     seeds: PositiveInt = 3
     seconds: PositiveFloats = ()
     passes: PositiveInts = ()
     keep: Annotated[tuple[PositiveShare, ...], BeforeValidator(as_items)] = ()
     controls: bool = True
-    """Whether to add random selection, and PGD with every test kept."""
+    """The controls are random selection, and PGD with every test kept."""
     cascade_samples: NonNegativeInt = 0
     """The cascade follows FGSM+PGD on so many images, and then decides."""
     testing: TestingSettings = TestingSettings()
