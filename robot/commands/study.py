@@ -15,7 +15,6 @@ from robot.experiments.study import analyses, findings
 from robot.experiments.study.cells import USUAL_SAMPLES, Observing
 from robot.experiments.study.plan import StudyPlan
 from robot.models.architectures import ARCHITECTURES
-from robot.models.inputs import InputShape, input_shape
 from robot.models.loading import BUNDLED_MODEL, BUNDLED_MODELS
 from robot.report import outputs
 from robot.report import study as tables

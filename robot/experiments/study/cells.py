@@ -15,7 +15,7 @@ from robot.experiments.study.bench import StudyBench
 from robot.experiments.study.plan import StudyPlan
 from robot.hardening.clean_training import train_new_model
 from robot.models.accuracy import NearChanceError
-from robot.models.shapes import InputShape, input_shape
+from robot.models.inputs import InputShape, input_shape
 from robot.results.events import Advanced, Event, Passes, Stage
 from robot.results.study import StudyCell, StudyCellResult
 from robot.subject.briefing import Briefing
