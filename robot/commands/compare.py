@@ -153,7 +153,7 @@ def _open(call: Call) -> tuple[Call, Subject, SetUp]:
     inputs, recipe, split = call.inputs, call.settings.recipe, call.settings.data.split or "test"
     subject = open_subject(inputs, recipe, Use("validation", reported=split))
     subject.splits.require("train", split)
-    given, knows_seeds = call.filled(call.settings.set_up), not recipe.rules.keeps_all_tests
+    given, knows_seeds = call.filled(call.settings.set_up), not recipe.follows_paper
     set_up, recipe = set_up_for(subject, recipe, given, inputs.model, knows_seeds)
     choices = make_choices(subject, recipe, set_up, inputs.model.mixed_precision)
     return call.but(**choices), subject, set_up

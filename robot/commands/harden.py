@@ -138,7 +138,7 @@ def _check(call: Call) -> tuple[Call, Methods]:
     recipe, named = call.settings.recipe, call.settings.methods
     recipe.check_trainable("harden")
     recipe.check_level("harden", may_prove=True)
-    if recipe.level.steps and recipe.rules.judges_by_frozen_set:
+    if recipe.level.steps and recipe.follows_paper:
         raise RobotError(
             f"--protocol paper judges by the frozen set; it cannot --attack {recipe.attack}."
         )
@@ -148,7 +148,7 @@ def _check(call: Call) -> tuple[Call, Methods]:
         check_convertible(kind)
     check_first_model(call.inputs)
     call, methods = call.with_methods([named.generator], [named.selector])
-    if recipe.rules.keeps_all_tests and not recipe.round_seeds:
+    if recipe.follows_paper and not recipe.round_seeds:
         call = call.but(round_seeds=Traits.of(methods.generators[named.generator]).paper_seeds)
     return call, methods
 
@@ -164,7 +164,7 @@ def _prepare(
         recipe = recipe.but(fine_tuning=recipe.fine_tuning.but(warmup=0))
     subject.splits.require("train", "test")
     check_provable(recipe, len(subject.scored))
-    knows_seeds = not recipe.rules.keeps_all_tests
+    knows_seeds = not recipe.follows_paper
     set_up, recipe = set_up_for(subject, recipe, given, call.inputs.model, knows_seeds)
     set_up = replace(set_up, may_restart_optimiser=settings.inherited.optimiser_may_differ)
     call = call.but(**make_choices(subject, recipe, set_up, settings.model.mixed_precision))

@@ -82,7 +82,7 @@ def _sources(call: Call, plan: StudyPlan) -> dict[str, Any]:
 def _check(call: Call) -> tuple[Call, Methods]:
     settings, recipe, plan = call.settings, call.settings.recipe, _plan(call.settings)
     recipe.check_trainable("study")
-    if recipe.rules.judges_by_frozen_set:
+    if recipe.follows_paper:
         raise RobotError("study measures by fresh attacks, so it takes no --protocol paper.")
     if recipe.level not in (STANDARD, CASCADE):
         raise RobotError(f"study takes --attack standard or cascade, not '{recipe.attack}'.")

@@ -26,7 +26,7 @@ class Attacker(ThreatSettings):
 
     @model_validator(mode="after")
     def _suits_the_threat(self) -> Self:
-        if not self.threat.ball and self.protocol == "paper":
+        if not self.threat.ball and self.follows_paper:
             raise ValueError("--protocol paper is for pixel noise. It takes no --threat.")
         if self.threat.searches and self.attack not in (*LEVELS, PROOF.name):
             raise ValueError(
@@ -38,6 +38,11 @@ class Attacker(ThreatSettings):
     @property
     def level(self) -> Level:
         return level_named(self.attack, self.threat)
+
+    @property
+    def follows_paper(self) -> bool:
+        """Whether a round is one cycle on every test so far, and the frozen set judges it."""
+        return self.protocol == "paper"
 
     @property
     def proves(self) -> bool:
@@ -59,4 +64,4 @@ class Attacker(ThreatSettings):
 
     def evaluator(self, subject: Subject, title: str = "testing") -> Evaluator:
         task = subject.classifier, subject.threat, self.seed, subject.class_names
-        return Evaluator(*task, subject.emit, title, random_fgsm=self.protocol == "paper")
+        return Evaluator(*task, subject.emit, title, random_fgsm=self.follows_paper)

@@ -9,7 +9,7 @@ from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
-from robot.evaluation.levels import STANDARD, Level, Opening, alone, opening_for, run_standard
+from robot.evaluation.levels import STANDARD, Level, alone, opening_for, run_standard
 from robot.evaluation.sequences import run_single
 from robot.evaluation.trial import Conditions, Failure, FrozenSet, Trial
 from robot.methods.registry import generator_of
@@ -29,10 +29,6 @@ class Measured(NamedTuple):
 
 class Evaluator(Conditions):
     """Measures whatever weights the classifier holds at the time."""
-
-    @property
-    def opening(self) -> Opening:
-        return opening_for(self.threat, self.by_queries)
 
     def trial(self, split: Split) -> Trial:
         return Trial(self, split)
@@ -58,7 +54,7 @@ class Evaluator(Conditions):
     def curve(
         self, split: Split, radii: Sequence[float], level: Level | None = None
     ) -> tuple[CurvePoint, ...]:
-        level = level or alone(self.opening)
+        level = level or alone(opening_for(self.threat, self.by_queries))
         return tuple(_point(trial, level) for trial in self._at_radii(split, level, radii))
 
     def _attacked(

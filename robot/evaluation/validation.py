@@ -75,7 +75,7 @@ class Validator:
         classifier, whole = self._evaluator.classifier, self._whole
         trial = self._settling(number, *enough) if number else self._original
         self._latest = {number: trial} if trial.split is self._split else {}
-        figures = trial.measurement(self._evaluator.opening.label)
+        figures = trial.measurement("opening")
         trial.announce("clean images", len(whole))
         right = trial.clean if trial.split is whole else correct(classifier, whole)
         by_class = zip(np.bincount(whole.labels, right), np.bincount(whole.labels), strict=True)

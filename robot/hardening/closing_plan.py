@@ -11,17 +11,13 @@ from robot.evaluation.checks import PROBE_PASSES
 from robot.evaluation.exports import ExportSettings
 from robot.evaluation.levels import CASCADE, Level, alone
 from robot.evaluation.trial import PROBE_IMAGES
-from robot.hardening.pacing import (
-    CLOSING_SHARE,
-    planned_seconds,
-    probed_images,
-)
+from robot.hardening.pacing import CLOSING_SHARE, planned_seconds, probed_images
 from robot.hardening.recipe import Recipe
 from robot.models.speed import Speed
 
 _CURVE_POINTS = 6
 _NEW_KERNELS = 12
-"""Compiled for the first time at the end, as forward kernels would count."""
+"""The closing measurements compile as much as this many forward kernels would."""
 _REPORT_SECONDS, _LEAST_SECONDS = 2.0, 10.0
 _FEWEST, _FEWEST_CHARTED = 8, 2
 _USUAL_AUDIT_SECONDS = 30.0
@@ -35,15 +31,15 @@ class ClosingSettings(ExportSettings):
 
 class ClosingSizes(NamedTuple):
     tested: int
-    """Test images that are attacked, for the original and for the result."""
+    """The number of test images on which the original and the result are attacked."""
     charted: int
-    """Those behind the report's radius curve and its FOL."""
+    """The number of images for the report's radius curve and its FOL."""
     probed: int
     exported: int
-    """Those on which each exported file is attacked."""
+    """The number of images on which each exported file is attacked."""
     level_for_exports: Level
     proof_seconds: float
-    """For CROWN and its slopes, on the original and again on the result."""
+    """The time for CROWN and its slopes, on the original and again on the result."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class ClosingPlan:
     speed: Speed
     test_images: int
     saving_seconds: float
-    """To write the model and check it."""
+    """The time that it takes to write the model and check it."""
 
     @property
     def has_audit(self) -> bool:
@@ -79,7 +75,7 @@ class ClosingPlan:
         return CASCADE if self.has_audit else self.recipe.level
 
     def _passes_for_exports(self, level: Level) -> int:
-        """For one image: the Keras model once, and each file beside it."""
+        """Each image is attacked once on the Keras model, and then on each file."""
         files = len(self.settings.converted_to)
         return (level.opening.passes + level.passes) * (2 * files + bool(files))
 
@@ -95,27 +91,23 @@ class ClosingPlan:
         return needed if self.has_audit and usual < needed < 2 * usual else usual
 
     def reserve(self) -> float:
-        """The seconds to keep from training."""
+        """Return the seconds to keep from training."""
         passes = self.usual_images * self._passes_per_image
-        passes += (not self.has_audit) * PROBE_IMAGES * PROBE_PASSES
+        audited = min(self.settings.audit_samples, self.test_images)
+        passes += audited * CASCADE.passes if self.has_audit else PROBE_IMAGES * PROBE_PASSES
         passes += 2 * min(REPORT_SAMPLES, self.test_images) * self._curve_passes
-        passes += (
-            self.has_audit * min(self.settings.audit_samples, self.test_images) * CASCADE.passes
-        )
-        exported = min(self.settings.audit_samples, self.test_images)
-        passes += exported * self._passes_for_exports(self._strongest)
-        share = self._longest_closing
+        passes += audited * self._passes_for_exports(self._strongest)
         fixed = self.saving_seconds + self._compiling_seconds + _REPORT_SECONDS
         proofs = self.recipe.proves * self.recipe.proof_seconds
-        return fixed + min(passes * self.speed.pass_seconds + proofs, share)
+        return fixed + min(passes * self.speed.pass_seconds + proofs, self._longest_closing)
 
     def least_seconds(self) -> float:
-        """With the fewest images, for an original that no round has changed."""
+        """Return the time that the fewest images take, if no round has changed the original."""
         passes = _FEWEST * (self._passes_per_image // 2 + 8) + _FEWEST_CHARTED * self._curve_passes
         return self.saving_seconds + self._compiling_seconds + passes * self.speed.pass_seconds
 
     def sizes(self, seconds: float) -> ClosingSizes:
-        """For so many `seconds` after the model is saved. The audit gets over half of them."""
+        """Share out the `seconds` that are left after saving. The audit gets over half of them."""
         seconds = max(seconds - self._compiling_seconds - _REPORT_SECONDS, _LEAST_SECONDS)
         exported, level = 0, self._strongest
         if self.settings.converted_to:

@@ -54,14 +54,6 @@ class Fuzzed(NamedTuple):
     suite: Suite
 
 
-def can_resume(options: CorpusOptions, generator: Generator) -> bool:
-    """A test outside the threat is no member of it, so only the generator itself can hold one."""
-    traits = Traits.of(generator)
-    if traits.generate_from:
-        return not traits.leaves_ball
-    return options.feedback and bool(traits.revisit)
-
-
 class Corpus:
     """A queue with one entry for each recent cycle. No array in it is ever changed in place."""
 
@@ -77,7 +69,11 @@ class Corpus:
         self._options, self._generator, self._classifier = options, generator, classifier
         self._draw, self._rescore, self._traits = draw, rescore, Traits.of(generator)
         self._queue: deque[Seeds] = deque()
-        self._in_use = bool(options.seeds) and can_resume(options, generator)
+        # A test outside the threat is no member of it, so only the generator's memory can hold one.
+        can_resume = options.feedback and self._traits.revisit
+        if self._traits.generate_from:
+            can_resume = not self._traits.leaves_ball
+        self._in_use = bool(options.seeds and can_resume)
         self._ranks = self._traits.retires_by_fol or not options.feedback
         self._memory = np.dtype((options.feedback and list(self._traits.memory)) or bool)
         self.is_steered = self._in_use and options.feedback and bool(self._traits.deepened)

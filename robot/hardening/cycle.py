@@ -64,7 +64,7 @@ class Cycle:
         seconds = time.perf_counter() - began
         watch(rows, suite)
         kept = select(self.selector, suite, math.ceil(keep * len(suite)), rng)
-        if recipe.rules.keeps_all_tests:
+        if recipe.follows_paper:
             self.all_kept = joined(self.all_kept, kept.tests, kept.labels)
             losses = retrainer.with_everything(self.all_kept, rate, rng)
         else:

@@ -132,11 +132,11 @@ class Hardener:
         validator = Validator(
             replace(recipe.evaluator(subject), probe_images=probed_images(subject.speed, seconds)),
             images,
-            recipe.rules.judges_by_frozen_set,
+            recipe.follows_paper,
             attacked_images(recipe, subject.speed, len(images)),
             subject.prover if recipe.proves else None,
         )
-        if recipe.rules.judges_by_frozen_set and validator.frozen_tests < _FEW_FROZEN_TESTS:
+        if recipe.follows_paper and validator.frozen_tests < _FEW_FROZEN_TESTS:
             subject.briefing.warn(
                 f"The frozen set has only {amount(validator.frozen_tests, 'test')}, since few "
                 "attacks succeed on the original model. Its accuracy says little."

@@ -41,7 +41,8 @@ class Loop:
     cycle: Cycle
     validator: Validator
     on_checkpoint: Callable[[Checkpoint], None]
-    clock: Clock = field(default_factory=Clock)
+    clock: Clock | None = None
+    """The default is a clock for the recipe's budget that starts now."""
     sizes: Sizes | None = None
     """The sizes that the recipe was cut down to, which the checkpoint stores."""
     callbacks: RoundCallbacks = field(default_factory=RoundCallbacks)
@@ -50,20 +51,21 @@ class Loop:
         self._retrainer = retrainer = self.cycle.retrainer
         self.recipe, self.classifier = retrainer.recipe, retrainer.classifier
         self._trainer, self._emit = retrainer.trainer, retrainer.emit
+        self._clock = self.clock or Clock.of(self.recipe.max_minutes)
         self._cycle_seconds = self._check_seconds = self._saving_seconds = 0.0
         self._training_seconds = 0.0
 
     def run(self, resume_from: Checkpoint | None = None) -> tuple[StopReason, Checkpoint]:
-        self.clock.earlier = resume_from.progress.wall_seconds if resume_from else 0.0
+        self._clock.earlier = resume_from.progress.wall_seconds if resume_from else 0.0
         state = self._restore(resume_from) if resume_from else self._begin()
-        began = self.clock.spent()
+        began = self._clock.spent()
         while True:
             if not state.progress.current.cycles:  # Unless it resumes in the middle of a round.
                 if not stopping.is_annealing(state.progress.history, self._minutes(), self.recipe):
                     state = self._confirm(state)
                 reason = self._stop_reason(state.progress.history)
                 if reason not in ("met", "few_images") and self._training_seconds:
-                    state = self._forecast(state, self.clock.spent() - began, bool(reason))
+                    state = self._forecast(state, self._clock.spent() - began, bool(reason))
                 if reason:
                     return reason, state
                 state = replace(state, progress=self.callbacks.before_round(state.progress))
@@ -75,7 +77,7 @@ class Loop:
 
     def _stop_reason(self, history: Sequence[Round]) -> StopReason | None:
         """A run gets one round, however short, for as long as its budget can still be kept."""
-        is_owed = len(history) == 1 and self.clock.utmost() > 0
+        is_owed = len(history) == 1 and self._clock.utmost() > 0
         reason = stopping.stop_reason(history, 0 if is_owed else self._minutes(), self.recipe)
         return "callback" if self.callbacks.wants_to_stop and reason != "met" else reason
 
@@ -86,7 +88,7 @@ class Loop:
         self._retrainer.emphasis_on_bounds = emphasis
         length = max(_SECONDS_TO_A_CHECKPOINT, _WORK_PER_CHECKPOINT * self._saving_seconds)
         while True:
-            with at_most(self.clock.utmost(), self.classifier):
+            with at_most(self._clock.utmost(), self.classifier):
                 done = None
                 done, progress = self._cycle(progress)
             if not done:
@@ -120,8 +122,8 @@ class Loop:
         return progress.learning_rate * (annealed(rounds / total) if total else 1)
 
     def _round_is_over(self, progress: Progress) -> bool:
-        so_far, is_cut = progress.current, 60 * self._minutes() >= self.clock.limit
-        is_cut |= so_far.seconds >= self.clock.longest_round
+        so_far, is_cut = progress.current, 60 * self._minutes() >= self._clock.limit
+        is_cut |= so_far.seconds >= self._clock.longest_round
         return so_far.diverged or so_far.cycles >= (1 if is_cut else self._length(progress))
 
     def _check(self, number: int, enough: tuple[float, float] = (0, 0)) -> Round:
@@ -163,7 +165,7 @@ class Loop:
     def _forecast(self, state: Checkpoint, seconds: float, is_last: bool) -> Checkpoint:
         """This command's rounds have taken `seconds`, their checks included."""
         progress, pace = state.progress, seconds / self._training_seconds
-        earlier, left = progress.forecast, self.clock.limit - 60 * self._minutes()
+        earlier, left = progress.forecast, self._clock.limit - 60 * self._minutes()
         if found := forecast(progress.history, self.recipe, self.validator.attacked, pace):
             found = found.but(within_budget=found.seconds is not None and found.seconds <= left)
             if earlier:
@@ -185,7 +187,7 @@ class Loop:
             samples = recipe.images_to_confirm(report.round)
             # Short searches tell if the given model hides its gradient. Later the cascade serves.
             probe = not report.round or not recipe.confirms_by_cascade
-            with self.classifier.holding(weights), at_most(self.clock.utmost(), self.classifier):
+            with self.classifier.holding(weights), at_most(self._clock.utmost(), self.classifier):
                 verdict = self.validator.confirm(report, level, recipe.target, samples, probe)
             if not verdict:  # Time ran out.
                 return self._save(state, state.progress)
@@ -226,7 +228,7 @@ class Loop:
         began, cycle, class_weights = time.perf_counter(), self.cycle, self._retrainer.class_weights
         state = replace(
             state,
-            progress=progress.but(wall_seconds=self.clock.spent()),
+            progress=progress.but(wall_seconds=self._clock.spent()),
             weights=tuple(self.classifier.get_state()),
             optimizer=tuple(self._trainer.get_state()),
             averaged=tuple(self._trainer.result()) if self.recipe.averaging else (),
@@ -244,5 +246,5 @@ class Loop:
 
     def _minutes(self) -> float:
         """Return the time that the run will have taken if it stops after one more cycle."""
-        following = self._cycle_seconds + self._check_seconds + self.clock.reserve
-        return (self.clock.spent() + following) / 60
+        following = self._cycle_seconds + self._check_seconds + self._clock.reserve
+        return (self._clock.spent() + following) / 60

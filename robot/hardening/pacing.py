@@ -85,7 +85,7 @@ class Sizes(Record):
         """Fit the sizes to a generator that takes this many gradient `steps` for each seed."""
         seconds, passes = planned_seconds(recipe.max_minutes), 2 * steps + _UPDATE_PASSES
         cycle, whole, corpus = recipe.cycle_seeds, recipe.round_seeds, recipe.corpus.seeds
-        if not recipe.rules.keeps_all_tests:
+        if not recipe.follows_paper:
             cycle = speed.affords(min(_LONGEST_CYCLE, max(seconds / 50, 3)), passes, cycle, 8)
             usual = math.prod(recipe.cycles(training_images))
             fitting = speed.affords(_ROUND_SHARE * seconds, passes, usual, cycle)

@@ -17,23 +17,25 @@ from robot.evaluation.attacker import Attacker
 from robot.evaluation.levels import STANDARD
 from robot.hardening.augmentation import Augmentation
 from robot.hardening.fine_tuning import FineTuning
-from robot.hardening.protocols import FRESH_ONLY, PROTOCOLS, Protocol
 
+FRESH_ONLY = (
+    "corpus", "averaging", "trades_weight", "anneal_rounds", "class_floor", "radius_factor"
+)  # fmt: skip
 _USUAL_BOUND_SHARE = 0.25
 _EQUAL_ROUNDS, _LONGEST_ROUND = 3, 32
 
 
 class CorpusOptions(Record):
     seeds: NonNegativeInt = 0
-    """Held at a time. With none, every search starts anew."""
+    """The corpus holds this many seeds. With none, every search starts anew."""
     visits: PositiveInt = 8
     """The most cycles in which one seed is fuzzed."""
     feedback: bool = False
     """Each generator's own rule says which seeds stay. Without this, `retire` does for all."""
     patience: NonNegativeInt = 0
-    """Visits in a row that a seed may stay for without satisfying that rule."""
+    """A seed may fail that rule at this many visits in a row, and still stay."""
     retire: Share = 0.125
-    """Of each cycle's seeds, the share with the lowest FOL, which makes room for new ones."""
+    """This share of each cycle's seeds, those with the lowest FOL, makes room for new ones."""
 
     @property
     def follows_feedback(self) -> bool:
@@ -47,32 +49,32 @@ class Recipe(Attacker):
     """The clean accuracy that any one class may lose."""
     validation_samples: PositiveInt = 2000
     strong_samples: PositiveInt = 500
-    """Images for the cascade and the strong attacks, in validation and in the test."""
+    """The cascade and the strong attacks take this many images, in validation and in the test."""
 
     max_rounds: NonNegativeInt = 30
     max_minutes: PositiveFloat | None = None
-    """Of the whole command."""
+    """The time budget covers the whole command."""
     patience: PositiveInt = 6
-    """Rounds without progress that count as a plateau."""
+    """This many rounds without progress count as a plateau."""
     max_setbacks: NonNegativeInt = 3
 
     round_seeds: PositiveInt | None = None
-    """By default twice the training set, within 1,024 to 8,192; under `paper`, all of it."""
+    """The default is twice the training set, within 1,024 to 8,192, or under `paper` all of it."""
     round_growth: float = Field(1.0, ge=1, le=2)
     """Unless `round_seeds` is set, each later round is so many times as long as the one before."""
     cycle_seeds: PositiveInt = 128
     shuffled_epochs: bool = False
     """New seeds go through all training images before any is drawn again."""
     ramp_rounds: NonNegativeFloat = 1.0
-    """Rounds over which the radius rises from a fifth to the whole."""
+    """The radius rises from a fifth to the whole over this many rounds."""
     radius_factor: float = Field(1.0, ge=1, le=2)
-    """Training's radius over the threat's. A margin makes up for a search that is not perfect."""
+    """Training multiplies the radius by this, which makes up for a search that is not perfect."""
     keep: PositiveShare = 0.8
     """The share of tests that the selector keeps."""
     clean_ratio: NonNegativeFloat = 0.25
-    """Clean images trained on for each test."""
+    """Training adds this many clean images for each test."""
     learning_rate: PositiveFloat | None = None
-    """By default the optimiser's own, or else one that suits the model: see `FineTuning`."""
+    """The default is the optimiser's own, or one that suits the model: see `FineTuning`."""
     muon: bool = False
     """Unless the user names an optimiser, the hidden kernels are trained by Muon, and not Adam."""
     loss_power: float = Field(0.0, ge=0, le=1)
@@ -81,7 +83,7 @@ class Recipe(Attacker):
     batch_growth: bool = False
     """The batch doubles, up to a cycle's seeds, whenever the seeds so far have grown eightfold."""
     epochs: PositiveInt = 1
-    """Passes over each cycle's training images."""
+    """Each cycle trains on its images this many times."""
     augment: Augmentation = Augmentation()
     fine_tuning: FineTuning = FineTuning()
 
@@ -89,22 +91,22 @@ class Recipe(Attacker):
     class_floor: Share = 0.0
     """A class is weighed up while it keeps under this share of what the other classes keep."""
     averaging: float = Field(0.0, ge=0, lt=1)
-    """The decay, for each update, of a moving average of the weights, which is the result."""
+    """The result is a moving average of the weights, with this decay at each update."""
     trades_weight: NonNegativeFloat = 0.0
     """Above zero, the loss is that of TRADES with this beta."""
     bound_share: PositiveShare | None = None
     """Train against interval bounds, which may take this share of the margin: see `Bounded`."""
     anneal_rounds: NonNegativeInt = 0
-    """Rounds over which the learning rate falls. They are run even if the target is met."""
+    """The learning rate falls over this many rounds, which run even if the target is met."""
 
     @model_validator(mode="after")
     def _suits_protocol(self) -> Self:
         used = self.corpus.seeds, self.averaging, self.trades_weight, self.anneal_rounds
         more = self.class_floor, self.radius_factor > 1
         for name, value in zip(FRESH_ONLY, (*used, *more), strict=True):
-            if value and self.rules.keeps_all_tests:
+            if value and self.follows_paper:
                 raise ValueError(f"--protocol paper retrains as published, without '{name}'.")
-        if self.share_for_bounds and self.rules.keeps_all_tests:
+        if self.share_for_bounds and self.follows_paper:
             raise ValueError("--protocol paper retrains as published, without bounds or proofs.")
         if self.share_for_bounds and not self.threat.ball:
             raise ValueError("Bounds and proofs are for pixel noise. They take no --threat.")
@@ -113,17 +115,13 @@ class Recipe(Attacker):
         return self
 
     @property
-    def rules(self) -> Protocol:
-        return PROTOCOLS[self.protocol]
-
-    @property
     def share_for_bounds(self) -> float | None:
         return self.bound_share or (_USUAL_BOUND_SHARE if self.proves else None)
 
     @property
     def is_strict(self) -> bool:
         """Whether too few images, or test images that refute the target, fail the run."""
-        return self.confirm and not self.rules.judges_by_frozen_set
+        return self.confirm and not self.follows_paper
 
     @property
     def confirms_by_cascade(self) -> bool:
@@ -133,7 +131,7 @@ class Recipe(Attacker):
     @property
     def weighs_classes(self) -> bool:
         has_floor = bool(self.class_floor) or self.max_class_drop is not None
-        return has_floor and not self.rules.keeps_all_tests
+        return has_floor and not self.follows_paper
 
     def growth_of_round(self, number: int) -> float:
         """Robustness grows with the logarithm of the work, so equal rounds would gain ever less."""
@@ -145,5 +143,9 @@ class Recipe(Attacker):
         return self.strong_samples * max(int(self.growth_of_round(number) // 4), 1)
 
     def cycles(self, training_images: int) -> tuple[int, int]:
-        """Cycles in a round, and seeds in a cycle."""
-        return self.rules.cycles(self.round_seeds, self.cycle_seeds, training_images)
+        """Return the number of cycles in a round, and of seeds in a cycle."""
+        if self.follows_paper:
+            return 1, min(self.round_seeds or training_images, training_images)
+        round_seeds = self.round_seeds or min(max(2 * training_images, 1024), 8192)
+        seeds = min(self.cycle_seeds, training_images, round_seeds)
+        return round(round_seeds / seeds), seeds

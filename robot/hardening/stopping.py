@@ -17,7 +17,7 @@ _ROUNDS_TO_TIGHTEN, _MORE_EMPHASIS = 3, 1.1
 
 def judged(report: Round, recipe: Recipe) -> float:
     """Return the figure that the protocol judges by."""
-    if recipe.rules.judges_by_frozen_set and report.frozen_accuracy is not None:
+    if recipe.follows_paper and report.frozen_accuracy is not None:
         return report.frozen_accuracy
     return _proved_or_robust(report)
 
@@ -122,7 +122,7 @@ def setback(
         for one in (*(past for past in history if not past.setback), report)
     )
     fell = latest < min(max(earlier) / 2, max(earlier) - 0.1)
-    is_judged_otherwise = recipe.rules.judges_by_frozen_set or recipe.proves
+    is_judged_otherwise = recipe.follows_paper or recipe.proves
     return "pgd_fall" if fell and not is_judged_otherwise else None
 
 

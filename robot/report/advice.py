@@ -134,7 +134,7 @@ def _distrust(number: int, recipe: Recipe, resume: str) -> str:
     opening = f"Round {number} reached the target under the attacks, but {BLIND}."
     if recipe.level.steps:
         return f"{opening} Pass the model without any final rounding or argmax."
-    if recipe.rules.judges_by_frozen_set:
+    if recipe.follows_paper:
         return f"{opening} Start again with --protocol fresh --attack strong"
     return f"{opening} To judge by stronger ones: {resume} --attack strong"
 

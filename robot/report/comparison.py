@@ -8,7 +8,6 @@ from robot.base.errors import amount
 from robot.evaluation.levels import CASCADE, STANDARD
 from robot.experiments.compare import summary
 from robot.experiments.compare.plan import Plan
-from robot.hardening.protocols import PROTOCOLS
 from robot.report import common, testing
 from robot.report.comparison_charts import figures, label
 from robot.report.document import Document, Node, Sentence, Table, Tone, View
@@ -25,7 +24,7 @@ _UNRELIABLE, _INCOMPLETE = "!", "?"
 def describe_grid(plan: Plan) -> str:
     methods, seeds = plan.methods(), plan.grid.seeds
     budgets = " or ".join(dict.fromkeys(method.describe_budget() for method in methods))
-    what = "fuzzing" if plan.recipe.rules.keeps_all_tests else "fuzzing and training"
+    what = "fuzzing" if plan.recipe.follows_paper else "fuzzing and training"
     each = f", each with {budgets} of {what}" if budgets else ""
     grid = f"{amount(len(methods), 'method')} x {amount(seeds, 'seed')}"
     return f"{grid} = {amount(len(plan.cells()), 'cell')}{each}"
@@ -36,7 +35,7 @@ def describe_control(plan: Plan, generators: Mapping[str, Mapping[str, Any]]) ->
     described, corpus = {}, plan.recipe.corpus
     for name in sorted({"pgd", "pgd@plain"} & {method.generator for method in plan.methods()}):
         if steps := (options := generators.get(name, {})).get("steps"):
-            if plan.recipe.rules.keeps_all_tests:
+            if plan.recipe.follows_paper:
                 start = ""
             elif corpus.seeds and corpus.visits > 1 and (options["resume"] or not corpus.feedback):
                 start = " from each seed's last test"
@@ -167,7 +166,7 @@ def _detail_tables(result: Comparison) -> Iterator[Table]:
     heads = ["Method", "Tests", "Kept", "Outside", "FOL FGSM", "FOL PGD"]
     if not threat_of(result).ball:  # No test can lie outside it, and neither FGSM nor PGD applies.
         title, heads, lines = "Tests", heads[:3], [line[:3] for line in lines[1:]]
-    views = View.DETAILED if PROTOCOLS[result.protocol].keeps_all_tests else View.PAGE
+    views = View.DETAILED if result.protocol == "paper" else View.PAGE
     yield Table(title, heads, lines, (), views, "dense")
 
     if others := list(result.before.replay):

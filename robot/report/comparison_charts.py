@@ -7,7 +7,6 @@ import numpy as np
 
 from robot.evaluation.levels import level_of
 from robot.experiments.compare import summary
-from robot.hardening.protocols import PROTOCOLS
 from robot.report.document import Figure
 from robot.report.drawing import Axes, Chart, around, frame, line_style, literal
 from robot.results import CellResult, Comparison, Row
@@ -55,7 +54,7 @@ def figures(result: Comparison, attacks: Mapping[str, str]) -> Iterator[Figure]:
     note = f"On validation images, under {opening}: the mean and the range of the seeds."
     if len(fullest) < len(series):
         note = f"Each method at its largest budget and share kept. {note}"
-    unit = "epochs" if PROTOCOLS[result.protocol].keeps_all_tests else "budget"
+    unit = "epochs" if result.protocol == "paper" else "budget"
     for key, name in {"robustness": "Robustness", "frozen_accuracy": "Frozen-set accuracy"}.items():
         chart = Chart(_on_the_way, fullest, result.start, unit, key, name)
         yield Figure(f"{name} on the way", chart, note)

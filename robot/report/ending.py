@@ -85,7 +85,7 @@ class Ending:
         if not audit or audit.robustness is None or audit.robustness >= recipe.target:
             return audit
         command = f"{steps.resume} --attack strong"
-        if recipe.rules.judges_by_frozen_set:  # Such a run cannot go on under another protocol.
+        if recipe.follows_paper:  # Such a run cannot go on under another protocol.
             flags = f"--protocol fresh --attack strong{steps.trust_flag}"
             command = f"robot harden --config {steps.path(rundir.CONFIG)} {flags}"
         # A run that sought confirmation has either got it, or has advice of its own.

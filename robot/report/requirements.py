@@ -134,7 +134,7 @@ def of_hardening(
     met, check = reason in ("met", "refuted"), report.confirmation
     is_checked = recipe.confirms_by_cascade and check and check.target == recipe.target
     passed = check.passed if check and is_checked else met
-    measure = "Frozen-set accuracy" if recipe.rules.judges_by_frozen_set else "Robustness"
+    measure = "Frozen-set accuracy" if recipe.follows_paper else "Robustness"
     under, reached = recipe.level.opening.title, stopping.judged(report, recipe)
     bound = report.lower_bound
     if recipe.proves:

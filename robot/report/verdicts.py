@@ -94,7 +94,7 @@ def weak_classes(classes: Iterable[ClassResult], aim: float) -> str:
 
 def goal(recipe: Recipe) -> str:
     """State the requirement of a hardening run."""
-    judge = "frozen-set accuracy" if recipe.rules.judges_by_frozen_set else "robustness"
+    judge = "frozen-set accuracy" if recipe.follows_paper else "robustness"
     attack = recipe.level.title
     confirmed = ", confirmed by the cascade" if recipe.confirms_by_cascade else ""
     limits = f"{100 * recipe.max_accuracy_drop:g} points of clean accuracy"

@@ -8,7 +8,7 @@ from robot.base.errors import RobotError
 from robot.base.records import merged
 from robot.data import named
 from robot.evaluation.levels import CASCADE, LEVELS, PROOF, STANDARD
-from robot.hardening.protocols import FRESH_ONLY
+from robot.hardening.recipe import FRESH_ONLY
 from robot.models.loading import is_deployed
 from robot.models.notes import read_notes
 from robot.settings.anchoring import anchored

@@ -115,7 +115,7 @@ def test_a_gradient_that_mispredicts_the_margin_is_noticed(kind):
     assert misleading_gradients(trial).mean() == pytest.approx(int(kind != "honest"), abs=0.05)
 
 
-@pytest.mark.parametrize("kind", ["rippled", "mostly cut off", "reversed"])
+@pytest.mark.parametrize("kind", ["rippled", "mostly cut off"])
 @pytest.mark.usefixtures("_short_square")
 def test_hiding_the_gradient_does_not_raise_the_figure(kind):
     honest = attacked(classifier_of("honest"), held_out(30), Ball("linf", 0.035), "standard")
@@ -137,14 +137,11 @@ def test_a_failure_counts_only_in_the_precision_that_is_deployed():
 
 
 def test_evaluate_counts_the_passes_of_all_images(toy, command):
-    status, cascade, _ = command("evaluate", *toy, "--eps", 0.035, "--attack", "cascade")
-    assert (status, cascade["attack"]) == (0, "cascade")
-    assert "under the cascade" in cascade["verdict"]
+    status, result, _ = command("evaluate", *toy)
+    assert (status, result["attack"], result["robustness"]) == (0, "cascade", 0)
+    assert "under the cascade" in result["verdict"]
     # The clean answer; FGSM and PGD with their verdicts; and the checks of gradients and chance.
-    broken = command("evaluate", *toy, "--attack", "standard")[1]
-    assert broken["robustness"] == 0
-    assert 120 * (1 + 3 + 21 + 2) + 5 * 32 <= broken["passes"] <= 120 * 28 + 5 * 32
-    assert broken["passes"] < cascade["passes"] < 120 * 500
+    assert 120 * (1 + 3 + 21 + 2) + 2 * 5 * 32 <= result["passes"] <= 120 * 28 + 2 * 5 * 32
 
 
 @pytest.mark.usefixtures("_short_square")

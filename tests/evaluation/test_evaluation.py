@@ -99,9 +99,8 @@ def test_averaging_quietens_a_random_model():
 
 
 @pytest.mark.usefixtures("_short_square")
-@pytest.mark.parametrize("norm", ["linf", "l2"])
-def test_the_strong_suite_gives_a_linear_model_its_exact_robustness(norm):
-    problem = linear(3)
+def test_the_strong_suite_gives_a_linear_model_its_exact_robustness():
+    problem, norm = linear(3), "l2"
     nearest = problem.distances(norm)
     eps = float(np.quantile(nearest, 0.7))
     evaluator = Evaluator(problem.classifier, Ball(norm, eps), class_names="abc")

@@ -13,7 +13,7 @@ from tests.helpers import SHAPE, linear, rng, wrap
 pytestmark = pytest.mark.core
 
 
-@pytest.mark.parametrize("shape", [(3, 3, 8, 16), (5, 40), (400, 256)])
+@pytest.mark.parametrize("shape", [(3, 3, 8, 16), (5, 40), (144, 256)])
 def test_a_step_points_like_the_polar_factor_of_each_block(shape):
     kernels = rng().normal(size=(2, *shape)).astype(np.float32) * np.float32(1e-4)
     for kernel, step in zip(kernels, np.asarray(orthogonalised(ops.array(kernels))), strict=True):

@@ -11,8 +11,8 @@ from robot.hardening.recipe import Recipe
 from robot.models.batching import Runner
 from robot.models.speed import Speed
 from robot.results import Confirmation, Round
-from tests.hardening.loops import harden
-from tests.helpers import blobs
+from tests.hardening.loops import harden, loop_of
+from tests.helpers import blobs, fragile_model, wrap
 
 
 @pytest.fixture
@@ -38,13 +38,16 @@ HOPELESS = {
 }
 
 
-@pytest.mark.parametrize(("seconds", "minutes"), [(0.004, 5), (0.05, 20)])
-def test_the_budget_bounds_the_whole_command(slow_model, seconds, minutes):
-    slow_model["pass"] = seconds
-    result = harden(
-        data=blobs((120, 400, 400)), max_minutes=minutes, eps=0.03, **HOPELESS | {"target": 0.97}
-    )
-    assert 0.85 * 60 * minutes < slow_model["now"] < 1.1 * 60 * minutes
+def test_the_budget_bounds_the_whole_command_and_a_resumed_run_keeps_its_sizes(slow_model):
+    slow_model["pass"] = 0.05
+    settings = HOPELESS | {
+        "data": blobs((120, 400, 400)),
+        "eps": 0.03,
+        "target": 0.97,
+        "out": "run",
+    }
+    result = harden(max_minutes=20, **settings)
+    assert 0.85 * 60 * 20 < slow_model["now"] < 1.1 * 60 * 20
     assert (result.stop_reason, result.rounds >= 4, result.audit.samples > 0) == (
         "max_minutes",
         True,
@@ -53,6 +56,9 @@ def test_the_budget_bounds_the_whole_command(slow_model, seconds, minutes):
     assert f"There was time to attack {result.after.samples} of the 1,200" in result.warnings[-1]
     assert "passes a second" in result.understood["pace"]
     assert "too slow" not in " ".join(result.warnings)
+    slow_model["pass"], settings["audit"] = 0.0001, False
+    later = harden(max_minutes=99, max_rounds=result.rounds + 1, resume=True, **settings)
+    assert later.history[-1].tests_made == result.history[1].tests_made < 1024
 
 
 def test_a_budget_that_cannot_be_kept_is_said_to_be_so_with_the_time_needed(slow_model):
@@ -64,27 +70,20 @@ def test_a_budget_that_cannot_be_kept_is_said_to_be_so_with_the_time_needed(slow
     assert 60 * int(minutes) == pytest.approx(slow_model["now"], rel=0.3)
 
 
+def fragile_loop(**settings):
+    return loop_of(wrap(fragile_model(), "softmax"), blobs(), learning_rate=1e-6, **settings)
+
+
 def test_a_cycle_that_outlasts_the_budget_is_given_up(slow_model):
-    slow_model["pass"] = 0.004
-    result = harden(max_minutes=2, protocol="paper", epochs=1000, **HOPELESS)
-    assert (result.stop_reason, result.rounds) == ("max_minutes", 0)
-    assert slow_model["now"] < 150
+    slow_model["pass"] = 0.04
+    reason, state = fragile_loop(max_minutes=4, protocol="paper", epochs=1000).run()
+    assert (reason, len(state.progress.history)) == ("max_minutes", 1)
+    assert 240 < slow_model["now"] < 270
 
 
-@pytest.mark.usefixtures("_no_short_searches")
-def test_a_resumed_run_keeps_its_sizes_at_another_speed(slow_model):
-    slow_model["pass"] = 0.5
-    first = harden(max_rounds=1, out="run", **HOPELESS | {"audit": False})
-    slow_model["pass"] = 0.0001
-    later = harden(max_rounds=2, out="run", resume=True, **HOPELESS | {"audit": False})
-    assert first.history[1].tests_made == later.history[2].tests_made < 100
-
-
-@pytest.mark.usefixtures("_no_short_searches")
-def test_a_target_out_of_reach_is_said_with_a_radius_that_is_not():
-    result = harden(max_rounds=3, **HOPELESS | {"audit": False, "round_seeds": 64})
-    assert (result.forecast.seconds, result.forecast.radius) == (None, pytest.approx(0.025))
-    assert "out of reach at this radius. At --eps 0.025 the model has it" in result.advice[-1]
+def test_a_target_out_of_reach_is_forecast_with_a_radius_that_is_not():
+    found = fragile_loop(max_rounds=3, target=0.9).run()[1].progress.forecast
+    assert (found.seconds, found.radius) == (None, pytest.approx(0.025))
 
 
 def test_the_forecast_extends_the_line_in_the_logarithm_of_the_work():

@@ -160,13 +160,13 @@ def test_each_image_and_test_reaches_the_trainer_with_its_weight(protocol):
         np.testing.assert_allclose(batch.weights, factors[batch.labels] / factors.mean())
 
 
-def test_an_optimiser_by_name_is_stored_and_resumed(command, toy):
+def test_an_optimiser_by_name_is_used_and_stored(command, toy):
     flags = ["--optimizer", "SGD", "--set", "optimizer_options.learning_rate=5e-1", "--no-audit"]
     flags += ["--set", "optimizer_options.clipnorm=2", "--set", "round_seeds=128", "--target", 0.97]
-    command("harden", *toy, *flags, "--max-rounds", 1, "--out", "run")
-    result = command("harden", "--resume", "--out", "run", "--max-rounds", 2)[1]
+    result = command("harden", *toy, *flags, "--max-rounds", 1, "--out", "run")[1]
     assert result["understood"]["training"] == "SGD (clipnorm 2) at 0.5"
-    assert [report["learning_rate"] for report in result["history"][1:]] == [0.5, 0.5]
+    assert result["history"][1]["learning_rate"] == 0.5
+    assert "clipnorm: 2" in Path("run/config.yaml").read_text()
     assert "Did you mean 'adamw'" in command("harden", *toy, "--optimizer", "adammw")[1]["error"]
 
 
@@ -174,11 +174,12 @@ def test_a_run_from_objects_resumes_only_with_the_same_ones():
     def run(steps=16, weights=(1.0, 1, 2), **more):
         optimizer = optimizers.Adam(optimizers.schedules.PolynomialDecay(1e-3, steps, 0))
         settings = {"optimizer": optimizer, "learning_rate": None, "out": "run"} | ONE_ROUND
+        settings["augmentation"] = layers.RandomFlip("vertical")
         return harden(with_weights(weights), class_weight={0: 3, "2": 1}, **settings, **more)
 
     result = run(callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: None)])
     assert result.history[1].learning_rate == pytest.approx(5e-4)  # After eight updates.
-    assert "sample weights, class weights" in result.understood["training"]
+    assert "sample weights, class weights, your augmentation" in result.understood["training"]
     assert "LambdaCallback is called at each round, and never for a batch." in result.warnings
     assert "pass the same objects to robot.harden" in result.advice[1]
     assert result.repeat is None
@@ -222,7 +223,12 @@ def test_augmentation_gets_the_models_range_and_comes_before_the_fuzzing():
         assert images.max() > 1.5
         return np.concatenate([images[:, :-1], 0 * images[:, -1:]], axis=1)
 
-    harden(generator=Watching(), augmentation=blank_last_row, input_range=(0, 2), **ONE_ROUND)
+    users = UsersAugmentation(
+        blank_last_row, InputConvention(low=0, high=2), linear(3).images + 0.3
+    )
+    task = linear(3).classifier, part_of(blobs(), "train"), Recipe(), ignore
+    cycle = Cycle(Retrainer(*task, SetUp(augmentation=users)), Watching(), everything, False)
+    cycle.corpus.fuzz(64, Recipe().threat, rng(), None)
     assert not np.concatenate(seen)[:, -1].any()
     assert np.concatenate(seen).max() == pytest.approx(0.95, abs=0.01)
     for given, cause in (

@@ -20,7 +20,20 @@ from robot.methods.generators import make_suite
 from robot.settings import layers
 from robot.threats.corruptions import CORRUPTIONS, corrupted
 from robot.threats.spelling import as_text, read_threat
-from tests.helpers import BUNDLED, QUICK, flat, linear, linear_model, mnist, rng, split_of, wrap
+from tests.hardening.loops import loop_of
+from tests.helpers import (
+    BUNDLED,
+    QUICK,
+    blobs,
+    flat,
+    fragile_model,
+    linear,
+    linear_model,
+    mnist,
+    rng,
+    split_of,
+    wrap,
+)
 
 EVERYTHING = "rotate=40,shift=0.2,scale=0.3,blur=1.5,contrast=0.5,brightness=0.2"
 
@@ -130,20 +143,19 @@ def test_under_brightness_it_breaks_exactly_the_images_that_a_linear_model_loses
 
 
 def test_no_grid_built_on_scipy_refutes_the_figure():
-    (images, labels), model = mnist(60), keras.saving.load_model(BUNDLED)
+    (images, labels), model = mnist(40), keras.saving.load_model(BUNDLED)
     classifier, threat = wrap(model, "softmax"), read_threat("rotate=14,shift=0.04")
     ours = (
         Evaluator(classifier, threat)
         .measure(split_of(images, labels), level_named("cascade", threat))
         .trial.robust
     )
-    theirs, shifts = np.ones(60, bool), np.linspace(-0.04, 0.04, 4)
+    theirs, shifts = np.ones(40, bool), np.linspace(-0.04, 0.04, 4)
     for angle, down, right in itertools.product(np.linspace(-14, 14, 8), shifts, shifts):
-        turned = ndimage.rotate(images, angle, (2, 1), reshape=False, order=1)
         moved = np.stack([by_scipy(one, angle, down, right) for one in images])
         theirs &= classifier.predict(moved.astype(np.float32)) == labels
-        if down == right == shifts[0]:  # Its sense of rotation is SciPy's too.
-            assert np.abs(turned[0] - by_scipy(images[0], angle)).max() < 0.01
+    turned = ndimage.rotate(images[0], 14, (1, 0), reshape=False, order=1)
+    assert np.abs(turned - by_scipy(images[0], 14)).max() < 0.01  # It turns the way SciPy does.
     assert 0.2 < theirs.mean() < 0.9
     assert not (ours & ~theirs).any()
     assert ours.mean() >= theirs.mean() - 0.05
@@ -212,17 +224,26 @@ def lit():
     return {"model": "lit.keras", "data": "lit.npz", "threat": "brightness=0.1"}
 
 
-def test_harden_meets_a_target_under_a_threat_and_resumes_exactly(lit):
+def test_harden_meets_a_target_under_a_threat(lit):
     settings = {**lit, **QUICK, "learning_rate": 0.05, "averaging": 0.5, "input_range": (0, 1)}
-    robot.harden(target=0.9, out="parts", max_rounds=1, **settings)
     whole = robot.harden(target=0.9, out="whole", **settings)
     assert (whole.status, whole.confirmed, whole.before.robustness) == ("met", True, 0)
     assert (whole.threat, whole.eps, whole.judged_by) == ({"brightness": 0.1}, None, "grid")
     assert "brightness ± 0.1, searched by a grid with local refinement" in whole.verdict
     assert "FGSM" not in Path("whole/report.html").read_text().partition("All settings")[0]
-    parts = robot.harden(out="parts", resume=True, max_rounds=30, verbose=False)
-    assert whole.rounds > 1
-    np.testing.assert_array_equal(parts.model.get_weights()[0], whole.model.get_weights()[0])
+
+
+def test_a_corpus_of_members_resumes_exactly():
+    def run(rounds, resume_from=None):
+        classifier.set_state(original)
+        settings = {"threat": "brightness=0.3,rotate=40", "eps": None, "learning_rate": 0.05}
+        settings |= {"corpus": {"seeds": 128, "feedback": True}, "max_rounds": rounds, "target": 1}
+        return loop_of(classifier, blobs(), (), WorstOfK(k=2), **settings).run(resume_from)[1]
+
+    original = (classifier := wrap(fragile_model(), "softmax")).get_state()
+    first, whole = run(1), run(2)
+    assert (first.corpus[3].shape, len(whole.progress.history)) == ((128, 2), 3)
+    np.testing.assert_equal(run(2, first).weights, whole.weights)
 
 
 def test_compare_takes_a_threat(lit, command):

@@ -95,11 +95,11 @@ class Retraining(Experiment[Cell, CellResult]):
         return Retrainer(subject.classifier, subject.train, recipe, subject.emit, self._set_up)
 
     def group(self, cell: Cell) -> Hashable:
-        return (cell.generator, cell.seed) if self._plan.recipe.rules.keeps_all_tests else cell
+        return (cell.generator, cell.seed) if self._plan.recipe.follows_paper else cell
 
     def run(self, cell: Cell, own: Path) -> CellResult:
         self._reset()
-        classifier, is_paper = self._bench.classifier, self._plan.recipe.rules.keeps_all_tests
+        classifier, is_paper = self._bench.classifier, self._plan.recipe.follows_paper
         result = self._after_fuzzing(cell) if is_paper else self._in_cycles(cell)
         figures, strongest = self.scorer.score()
         model = from_run_folder(self._writer.write(own, "model")["model"])

@@ -26,7 +26,7 @@ class Measure(NamedTuple):
     @classmethod
     def of(cls, plan: Plan, before: Figures) -> Self:
         level = plan.recipe.level
-        if plan.recipe.rules.judges_by_frozen_set and before.frozen_accuracy is not None:
+        if plan.recipe.follows_paper and before.frozen_accuracy is not None:
             return cls("frozen_accuracy", level)
         return cls("cascade_robustness", CASCADE) if plan.adds_cascade else cls("robustness", level)
 

@@ -35,7 +35,7 @@ class Plan:
     @classmethod
     def of(cls, grid: GridSettings, recipe: Recipe, generator: str, named: Collection[str]) -> Self:
         """Fill in the grid's defaults. The generators that are `named` have options."""
-        is_fresh = not recipe.rules.keeps_all_tests
+        is_fresh = not recipe.follows_paper
         grid = grid.but(keep=grid.keep or (recipe.keep,))
         if is_fresh and not grid.seconds and not grid.passes:
             grid = grid.but(passes=(_DEFAULT_PASSES,))
