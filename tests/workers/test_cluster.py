@@ -154,9 +154,9 @@ def test_the_slurm_example_asks_for_one_thread_on_many_cores_and_for_long_enough
     assert all(part in script for part in ("--nthreads 1 ", "--cpus-per-task=8", "-t 4-00:00:00"))
 
 
-@pytest.mark.parametrize("attack", ["standard", "cascade"])
-def test_any_executor_takes_the_shards_of_an_evaluation(attack):
-    settings = {**USUAL, "eps": 0.034, "split": "train", "samples": 150, "attack": attack}
+def test_any_executor_takes_the_shards_of_an_evaluation():
+    """FGSM and PGD run before the cascade, so they are sharded too."""
+    settings = {**USUAL, "eps": 0.034, "split": "train", "samples": 150, "attack": "cascade"}
     alone = robot.evaluate(fragile_model(), blobs(), **settings)
     with ThreadPoolExecutor(2) as executor:
         spread = robot.evaluate(fragile_model(), blobs(), executor=executor, **settings)
