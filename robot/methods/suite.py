@@ -40,7 +40,7 @@ class Generator(Protocol):
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Any, rng: Rng
     ) -> Candidates:
-        """Tests for `seeds` of shape (n, H, W, C), each with the row of its seed."""
+        """Return tests for `seeds` of shape (n, H, W, C), each with the row of its seed."""
 
 
 @dataclass(frozen=True)
@@ -59,22 +59,19 @@ class Suite:
         return len(self.tests)
 
     def take(self, rows: Array) -> Self:
-        return replace(
-            self, **{f.name: spill.take(getattr(self, f.name), rows) for f in fields(self)}
-        )
+        return type(self)(*(spill.take(getattr(self, field.name), rows) for field in fields(self)))
 
     def copied(self) -> Self:
-        """In NumPy, for a plug-in, which may write to it."""
-        copy = self.take(np.arange(len(self)))
-        return replace(copy, tests=np.asarray(copy.tests))
+        """A plug-in gets a copy, since it may write to it."""
+        return self.take(np.arange(len(self)))
 
     def from_seeds(self, seed_indices: Array) -> Self:
-        """With the seeds numbered another way."""
+        """Return the same tests with their seeds numbered another way."""
         return replace(self, seed_indices=seed_indices)
 
     @property
     def proposals(self) -> Array:
-        """What a search goes on from."""
+        """A search goes on from these."""
         return self.tests
 
     @property
@@ -118,23 +115,21 @@ class Suite:
             members = threat.members_of(images, seeds)
             task = members, np.asarray(spill.take(seeds, rows)), labels[rows]
             tests, *seen = classifier.run(_score_members, threat, bool(form), *task)
-            return MemberSuite(
-                **vars(cls.of(Candidates(tests, rows), labels, *seen)), members=members
-            )
-        tests, logits, odds, gap = classifier.run(
-            _score, threat, form, project, images, spill.take(seeds, rows), labels[rows]
-        )
-        return cls.of(Candidates(tests, rows), labels, logits, odds, gap)
+            suite = cls.of(Candidates(tests, rows), labels, *seen)
+            return MemberSuite(**vars(suite), members=members)
+        task = images, spill.take(seeds, rows), labels[rows]
+        tests, *seen = classifier.run(_score, threat, form, project, *task)
+        return cls.of(Candidates(tests, rows), labels, *seen)
 
     @classmethod
     def of(cls, found: Candidates, labels: Array, logits: Array, odds: Array, gap: Array) -> Self:
-        """From the logits, log-odds and first-order gap that a pass has given."""
+        """Score the tests by the logits, log-odds and first-order gap that a pass has given."""
         scores = loss.zol(odds), loss.fol(odds, gap), gini(logits)
         return cls(*found, labels[found.seed_indices], predictions(logits), *scores)
 
     @classmethod
     def without_fol(cls, found: Candidates, labels: Array, logits: Array) -> Self:
-        """From logits alone, so that FOL is NaN."""
+        """Score the tests by their logits alone, which leaves FOL NaN."""
         is_label = np.arange(logits.shape[1]) == labels[found.seed_indices, None]
         odds = np.logaddexp.reduce(np.where(is_label, -np.inf, logits), axis=1) - logits[is_label]
         return cls.of(found, labels, logits, odds, odds * np.nan)
@@ -143,7 +138,7 @@ class Suite:
 @dataclass(frozen=True)
 class MemberSuite(Suite):
     members: Array
-    """The change that made each test."""
+    """It holds the change that made each test."""
 
     @property
     def proposals(self) -> Array:

@@ -126,9 +126,6 @@ class WorstOfK(Record):
     resume: bool = True
     """Whether a corpus with feedback goes on from every test. The published method does not."""
 
-    def idle_options(self, in_corpus: bool) -> dict[str, str]:
-        return {} if in_corpus else {"resume": "a corpus with feedback"}
-
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
