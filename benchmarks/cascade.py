@@ -7,14 +7,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
+from opened import opened
 
 from robot.evaluation.checks import self_check
 from robot.evaluation.levels import CASCADE, run_standard
 from robot.evaluation.sequences import run_autoattack
-from robot.results.events import ignore
-from robot.settings import layers
 
 
 def main() -> None:
@@ -27,15 +24,16 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=300)
     parser.add_argument("--keep", type=Path, help="An .npz file for the slow suite's result.")
     flags = vars(parser.parse_args())
-    kept, config = flags.pop("keep"), layers.resolve(flags)
-    job = prepare(Inputs(config, ignore), config.split, False)
-    classifier, images = job.classifier, job.scored.sample(config.samples)
+    kept = flags.pop("keep")
+    call, subject = opened("evaluate", **flags)
+    classifier, images = subject.classifier, subject.scored.sample(flags["samples"])
+    evaluator = call.settings.attacker.evaluator(subject)
 
     if kept and kept.exists():
         suite = dict(np.load(kept))
     else:
         classifier.runner.passes = 0
-        trial = job.evaluator.trial(images)
+        trial = evaluator.trial(images)
         run_standard(trial)
         run_autoattack(trial)
         suite = {"robust": trial.robust, "passes": classifier.passes}
@@ -43,14 +41,14 @@ def main() -> None:
             np.savez(kept, **suite)
 
     classifier.runner.passes = 0
-    trial = job.evaluator.trial(images)
+    trial = evaluator.trial(images)
     run_standard(trial)
     standard = trial.robustness
     CASCADE.run(trial)
     self_check(trial, after_strong=True)
     count, theirs = len(images), suite["robust"]
     print(
-        f"| {config.model} | {count} | {100 * standard:.1f} | {100 * trial.robustness:.1f} "
+        f"| {flags['model']} | {count} | {100 * standard:.1f} | {100 * trial.robustness:.1f} "
         f"| {100 * theirs.mean():.1f} | {(theirs & ~trial.robust).sum()} / "
         f"{(trial.robust & ~theirs).sum()} | {classifier.passes / count:,.0f} "
         f"| {suite['passes'] / classifier.passes:.0f} |"

@@ -7,30 +7,29 @@ The run is one of `robot harden --export tflite-int8` on the bundled model.
 
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
-from robot.workflows.inputs import Inputs
-from robot.workflows.job import prepare
-from robot.workflows.release import Release
+from opened import opened
 
 from robot.evaluation.levels import CASCADE, QUERIES, STANDARD
-from robot.results.events import ignore
-from robot.settings.layers import resolve_for
+from robot.evaluation.release import Release
 
 file, source = (f"{sys.argv[1]}/{name}" for name in ("model-int8.tflite", "model.keras"))
-inputs = Inputs(resolve_for("evaluate", {"model": file, "source": source}), ignore)
-job = prepare(inputs, None, False)
-split, release = job.scored.sample(int(sys.argv[2]) if sys.argv[2:] else 200), Release(inputs, job)
-steered = release.model.attacked()
+call, subject = opened("evaluate", model=file, source=source)
+split = subject.scored.sample(int(sys.argv[2]) if sys.argv[2:] else 200)
+[side] = Release(call.inputs, subject, call.settings.release, call.settings.attacker).sides
+steered, usual = side.attacked(), call.settings.attacker.evaluator(subject)
 for title, classifier, level in (
-    ("the Keras model", release.model.source.classifier, CASCADE),
-    ("the file alone", job.classifier, QUERIES),
+    ("the Keras model", side.source.classifier, CASCADE),
+    ("the file alone", subject.classifier, QUERIES),
     ("with its source", steered, STANDARD),
     ("with its source", steered, CASCADE),
 ):
-    began, release.by_queries = time.perf_counter(), level is QUERIES
-    trial = release.evaluator(classifier).measure(split, level, probe=False).trial
+    evaluator = replace(usual, classifier=classifier, by_queries=level is QUERIES)
+    began = time.perf_counter()
+    trial = evaluator.measure(split, level, probe=False).trial
     print(f"{title}, {level.label}: {trial.robustness:.1%} in {time.perf_counter() - began:.0f} s")
 
 interpreter = Interpreter(model_path=file)

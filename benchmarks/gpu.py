@@ -89,7 +89,8 @@ def time_cycles(loop: Loop) -> dict[str, float]:
 
 def gradients_a_second(loop: Loop) -> float:
     split = loop.cycle.retrainer.train.sample(2048)
-    task = loop.classifier, split.images(), split.labels, loop.threat, np.random.default_rng(0)
+    threat = loop.cycle.retrainer.recipe.threat
+    task = loop.classifier, split.images(), split.labels, threat, np.random.default_rng(0)
     with loop.classifier.retraining():
         PGD(steps=1, random_start=False).generate(*task)
         began = time.perf_counter()

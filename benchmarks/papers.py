@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from bundled import job
+from opened import opened
 from scipy import stats
 
 import robot
@@ -32,16 +32,20 @@ from robot.settings import layers
 from robot.threats.balls import Ball, distance, magnitude
 
 THREAT = Ball("linf", 0.3)
-PAPER = layers.resolve({"protocol": "paper"})
+PAPER = layers.resolve({"protocol": "paper"}).methods
 
 
 def published(name: str, **changes: Any) -> Any:
     return registry.resolve("generator", name, PAPER.options_of("generator", name) | changes)[0]
 
 
+def subject_of(model: str) -> Any:
+    return opened("fuzz", model=model, split="validation")[1]
+
+
 def subject_and_seeds(model: str) -> tuple[Subject, Split]:
-    prepared = job(model)
-    return prepared.subject(), prepared.scored.take(correct(prepared.classifier, prepared.scored))
+    prepared = subject_of(model)
+    return prepared.under_test, prepared.scored.take(correct(prepared.classifier, prepared.scored))
 
 
 def fuzzed(fuzzer: Any, subject: Subject, seeds: Split, seed: int = 0) -> Suite:
@@ -94,7 +98,7 @@ def dlfuzz(model: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in ("lenet1", "lenet4"):
             robot.train(None, name, epochs=5, out=Path(folder, f"{name}.keras"), verbose=False)
-            peers.append(job(str(Path(folder, f"{name}.keras"))).classifier)
+            peers.append(subject_of(str(Path(folder, f"{name}.keras"))).classifier)
     classifier, together = subject.classifier, Subject(subject.classifier, subject.train, (*peers,))
     widths = neurons_of(classifier, seeds.images(slice(1))).widths
     fuzzers = {
@@ -136,8 +140,8 @@ def dlfuzz(model: str) -> None:
 
 def deepgini(model: str) -> None:
     """APFD on 2,000 clean images, and with as many tests of four attacks mixed in."""
-    prepared = job(model)
-    subject, images = prepared.subject(), prepared.scored
+    prepared = subject_of(model)
+    subject, images = prepared.under_test, prepared.scored
     maker, tests, labels = (
         FixedModelFuzzer(subject, THREAT, None),
         [images.images()],
@@ -168,7 +172,7 @@ def deepgini(model: str) -> None:
 
 def fol_fuzz(model: str) -> None:
     """What each fuzzer finds in 20 seconds, from training images."""
-    subject, budget = job(model).subject(), Budget(seconds=20)
+    subject, budget = subject_of(model).under_test, Budget(seconds=20)
     print_row("Fuzzer", "Failures", "Inside the ball", "Seeds tried", "Broken", "Inside the ball")
     for name in ("fol-fuzz", "fol-fuzz@released", "adapt", "pgd"):
         maker = FixedModelFuzzer(subject, THREAT, "published", failures_only=True)

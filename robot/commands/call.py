@@ -122,7 +122,9 @@ class Call:
     def inputs(self) -> Inputs:
         model, data = self.filled(self.settings.model), self.filled(self.settings.data)
         seconds = planned_seconds(self.settings.recipe.max_minutes)
-        return Inputs(model, data, seconds, self.emit, self.trusted)
+        return Inputs(
+            model, data, seconds, self.emit, self.trusted, self.settings.inherited.warnings()
+        )
 
     def with_methods(
         self, generators: Sequence[str] = (), selectors: Sequence[str] = ()

@@ -100,7 +100,7 @@ def run(call: Call) -> Comparison:
         data, home = settings.data, folder / CELLS
         folder.check_claim(identity := subject.identity() | set_up.identity())
         bench = Bench(subject, plan.recipe, *methods, data.split or "test", data.samples)
-        subject.briefing.warn(*methods.idle_options(call.asked), *settings.inherited.warnings())
+        subject.briefing.warn(*methods.idle_options(call.asked))
         _brief(call, bench, folder, workers)
         writer = subject.ready_to_retrain(settings.model.unfreeze)
         folder.replace_config(dump(settings, "compare"))

@@ -73,7 +73,7 @@ def run(call: Call) -> Fuzzing:
         count = min(data.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
         generator, limit = methods.generators[name], "up to " if seconds else ""
         bound(generator, subject.under_test)  # It may refuse the model, before the long work.
-        briefing.warn(*methods.idle_options(call.asked), *call.settings.inherited.warnings())
+        briefing.warn(*methods.idle_options(call.asked))
         briefing.tell(
             method=f"{name} on {limit}{count:,} {subject.scored_name} images",
             workers=workers.describe() if workers else None,

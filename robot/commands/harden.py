@@ -185,7 +185,7 @@ def _prepare(
         stored=stored,
     )
     bound(hardener.generator, subject.under_test)  # It may refuse the model, before the long work.
-    briefing.warn(*methods.idle_options(call.asked), *settings.inherited.warnings())
+    briefing.warn(*methods.idle_options(call.asked))
     briefing.warn(*hardener.warnings(), *subject.classifier.notes)
     size = recipe.threat.size_name
     wider = f" at {recipe.radius_factor:g} times the {size}" if recipe.radius_factor > 1 else ""

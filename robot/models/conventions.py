@@ -17,6 +17,7 @@ from robot.base.records import Array
 from robot.engine.keras_internals import all_layers
 from robot.models.adapter import Classifier
 from robot.models.inputs import USUAL_RANGES, InputConvention
+from robot.models.outputs import LEAST_PROBABILITY
 from robot.threats.balls import predictions
 
 _PUBLISHED = (
@@ -44,6 +45,8 @@ class _Candidate(NamedTuple):
     losses: Array
     calibrated_losses: Array
     is_usually_confident: bool
+    is_saturated: bool
+    """Whether the second probability mostly rounds to zero, which hides how large the lead is."""
 
 
 def find_convention(
@@ -142,6 +145,10 @@ def _best_range(
         accurate, outdoing = (usable, accurate) if most > most_accurate / 2 else (accurate, [])
     # ReLU networks barely notice a factor of 255, except in the size of their logits.
     plausible = [one for one in accurate if one.is_usually_confident] or accurate
+    # Probabilities hide that size. But if 0..1 gives a usual lead, 0..255 gives too large a one.
+    narrow = [one for one in plausible if one.convention.high < 255 and not one.is_saturated]
+    if any(one.is_usually_confident for one in narrow):
+        plausible = [one for one in plausible if one.convention.high < 255 or not one.is_saturated]
     lowest = min((one.calibrated_losses for one in plausible), key=np.mean)
     as_low = [one for one in accurate if _is_as_low(one.calibrated_losses, lowest)]
     for bounds in hinted:
@@ -163,6 +170,7 @@ def _judged(convention: InputConvention, logits: Array, labels: Array) -> _Candi
         _losses(logits, labels),
         min((_losses(logits / heat, labels) for heat in _TEMPERATURES), key=np.mean),
         bool(_USUAL_LEAD[0] < np.median(top[:, 1] - top[:, 0]) < _USUAL_LEAD[1]),
+        bool(np.isclose(top[:, 0], np.log(LEAST_PROBABILITY)).mean() > 0.5),
     )
 
 

@@ -16,7 +16,8 @@ Head: TypeAlias = Literal[
     "logits", "softmax", "log-softmax", "sigmoid", "sigmoids", "one logit", "probabilities"
 ]
 
-_TINY = 1e-30
+LEAST_PROBABILITY = 1e-30
+"""This is added to a probability before its logarithm is taken."""
 _ROUNDING = 1e-8
 _TOLERANCE = 0.02  # This is wide enough for bfloat16 outputs.
 
@@ -69,7 +70,7 @@ def logits_of(model: Any, inputs: Tensor, training: bool, head: Head, deployed: 
     """Return logits for two or more classes. A single unit z becomes the pair (0, z)."""
     if head == "sigmoids" and deployed:  # Several may round to 1, and then the first one wins.
         shares = as_rows(call_model(model, inputs, training))
-        return ops.log(shares + _TINY) - ops.log(ops.maximum(1 - shares, _ROUNDING))
+        return ops.log(shares + LEAST_PROBABILITY) - ops.log(ops.maximum(1 - shares, _ROUNDING))
     if head in ("softmax", "log-softmax", "sigmoid", "sigmoids"):
         output, activation = _with_activation(model, inputs, training)
     else:
@@ -78,7 +79,7 @@ def logits_of(model: Any, inputs: Tensor, training: bool, head: Head, deployed: 
     if head == "probabilities" or (head in ("softmax", "sigmoid") and not activation):
         if scores.shape[1] == 1:
             scores = ops.concatenate([1 - scores, scores], axis=1)
-        return ops.log(ops.maximum(scores, 0.0) + _TINY)
+        return ops.log(ops.maximum(scores, 0.0) + LEAST_PROBABILITY)
     if scores.shape[1] == 1:
         return ops.concatenate([ops.zeros_like(scores), scores], axis=1)
     return scores

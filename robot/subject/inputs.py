@@ -1,7 +1,7 @@
 """The model and the data as the user handed them over, and how each is read."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -41,6 +41,8 @@ class Inputs:
     emit: Listener = ignore
     trusted: bool = False
     """Whether a model's file may run code."""
+    warnings: Sequence[str] = ()
+    """What is wrong with the settings, and belongs in the briefing."""
     seed_suite: SeedSuite | None = None
 
     def with_model(self, **changes: Any) -> Self:

@@ -47,7 +47,9 @@ def open_subject(
     sample = _clean_sample(inputs, fed, scored, seen)
     accuracy = _clean_accuracy(inputs, fed, sample)
 
-    briefing.warn(*loaded.notes, *dataset.notes, *used.notes, *fed.warnings(inputs))
+    briefing.warn(
+        *inputs.warnings, *loaded.notes, *dataset.notes, *used.notes, *fed.warnings(inputs)
+    )
     is_held_out = "train" not in (use.figures_from, name)
     if is_held_out and not (inputs.seed_suite or inputs.data.held_out):
         briefing.warn(*signs_of_memory(classifier, sample))

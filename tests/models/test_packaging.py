@@ -250,6 +250,13 @@ def test_a_model_without_errors_is_not_given_a_wider_range_for_its_sharper_logit
     assert fitted.classifier.inputs.describe() == found
 
 
+def test_a_wide_range_gains_nothing_from_probabilities_that_round_to_zero():
+    logits = logits_model()
+    halves = [0.5 * keras.ops.softmax(logits.outputs[0]) for _ in range(2)]
+    model = keras.Model(logits.inputs[0], halves[0] + halves[1])
+    assert fitted_to(model, *mnist(100, "train")).classifier.inputs.describe() == "0..1"
+
+
 def two_inputs():
     left, right = keras.Input((28, 28, 1)), keras.Input((10,))
     return keras.Model([left, right], logits_model()(left) + right)
