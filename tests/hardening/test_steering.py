@@ -103,3 +103,9 @@ def test_an_extra_step_is_really_taken():
     cycle.corpus.steering = Steering(0.5, 2)
     staying_after(cycle, 1)
     assert cycle.retrainer.classifier.passes == 64 * (3 * 2 + 2)
+
+
+def test_a_cycle_fuzzes_at_its_share_of_the_widened_radius():
+    done = cycle_with(2.0, radius_factor=1.5).run(0.5, 1, 0, 0.0, rng())
+    assert done.radius == pytest.approx(0.15)
+    assert np.abs(done.suite.tests - done.seeds).max() == pytest.approx(0.15, abs=1e-6)
