@@ -107,6 +107,7 @@ def test_the_strong_suite_gives_a_linear_model_its_exact_robustness():
     figures = evaluator.measure(split_of(problem.images, problem.labels), STRONG).figures
     assert figures.robustness == np.mean(nearest > eps)
     assert sum(step.removed for step in figures.steps) == np.sum(nearest <= eps)
+    assert figures.steps[0].robustness == figures.fgsm_accuracy < 1
     assert [step.attacked for step in figures.steps[1:]] == [
         step.attacked - step.removed for step in figures.steps[:-1]
     ]
