@@ -33,7 +33,7 @@ def table(name):
         return list(csv.DictReader(file))
 
 
-def test_every_design_from_the_command_to_the_files(command, toy):
+def test_every_design_leaves_its_observations_and_its_files(command, toy):
     Path("small.yaml").write_text(yaml.safe_dump(SMALL))
     Path("fragile.keras").rename("=<b>.keras")
     flags = ["--config", "small.yaml", "--data", "blobs.npz", "--input-range", 0, 1]
