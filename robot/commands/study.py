@@ -20,6 +20,7 @@ from robot.report import outputs
 from robot.report import study as tables
 from robot.report.tensorboard import log_study_cell
 from robot.results.study import Study, StudyCellResult
+from robot.runs.rundir import RunFolder
 from robot.settings.files import dump
 from robot.settings.methods import Methods
 from robot.settings.schema import Settings
@@ -111,14 +112,14 @@ def run(call: Call) -> Study:
         open_run(call, _check) as (call, methods, folder),
         call.placement.workers(call.emit) as workers,
     ):
-        plan, briefing, data = _plan(call.settings), Briefing(call.emit), call.settings.data
-        cells, split, models = plan.cells(), data.split or "test", plan.study.models
-        briefing.lines["models"] = list_names(list((names := tables.short_names(models)).values()))
+        plan, briefing = _plan(call.settings), Briefing(call.emit)
+        cells, models = plan.cells(), plan.study.models
+        briefing.lines["models"] = list_names(list(tables.short_names(models).values()))
         titles = {cell: tables.describe_cell(cell, models) for cell in cells}
         observing = Observing(plan, call.inputs, *methods, titles)
         hashes = observing.prepare(_sources(call, plan), briefing)
-        assert briefing.data
-        samples = min(data.samples or USUAL_SAMPLES, briefing.data.splits[split].images)
+        briefing.provenance |= {f"{name}_sha256": value for name, value in hashes.items()}
+        split, samples = _measured_on(call, briefing)
         briefing.lines["threat"] = call.settings.attacker.describe()
         briefing.lines["measure"] = f"{plan.recipe.level.title} on {samples:,} {split} images"
         briefing.add_device(call.settings.model.mixed_precision)
@@ -136,23 +137,32 @@ def run(call: Call) -> Study:
 
         grid = Grid(observing, folder.path, workers, call.emit)
         results = grid.complete(cells, lambda result: tables.cell_line(result, models), log)
+        return outputs.publish(folder, _conclude(call, briefing, results, folder))
 
-        found, rows = analyses.analyse(results, plan.study.correlation), analyses.rows_of(results)
-        advice = findings.doubts([row._replace(model=names[row.model]) for row in rows])
-        briefing.warn(
-            *(f"{names[one.cell.model]}: {note}" for one in results for note in one.notes)
-        )
-        briefing.provenance |= {f"{name}_sha256": value for name, value in hashes.items()}
-        result = Study(
-            **briefing.as_fields(),
-            **plan.recipe.threat.result_keys(),
-            **outcome_of(results, advice, resume_command(call, folder)),
-            verdict=findings.verdict(found, len(set(analyses.independent_runs(results, rows)))),
-            attack=plan.recipe.level.label,
-            correlation=plan.study.correlation,
-            split=split,
-            samples=samples,
-            analyses=found,
-            cells=results,
-        )
-        return outputs.publish(folder, result)
+
+def _measured_on(call: Call, briefing: Briefing) -> tuple[str, int]:
+    assert briefing.data
+    split, samples = briefing.data.scored, call.settings.data.samples or USUAL_SAMPLES
+    return split, min(samples, briefing.data.splits[split].images)
+
+
+def _conclude(
+    call: Call, briefing: Briefing, results: tuple[StudyCellResult, ...], folder: RunFolder
+) -> Study:
+    plan, (split, samples) = _plan(call.settings), _measured_on(call, briefing)
+    names = tables.short_names(plan.study.models)
+    found, rows = analyses.analyse(results, plan.study.correlation), analyses.rows_of(results)
+    advice = findings.doubts([row._replace(model=names[row.model]) for row in rows])
+    briefing.warn(*(f"{names[one.cell.model]}: {note}" for one in results for note in one.notes))
+    return Study(
+        **briefing.as_fields(),
+        **plan.recipe.threat.result_keys(),
+        **outcome_of(results, advice, resume_command(call, folder)),
+        verdict=findings.verdict(found, len(set(analyses.independent_runs(results, rows)))),
+        attack=plan.recipe.level.label,
+        correlation=plan.study.correlation,
+        split=split,
+        samples=samples,
+        analyses=found,
+        cells=results,
+    )

@@ -182,12 +182,14 @@ def test_a_budget_in_seconds_is_spent_in_full_and_a_wider_radius_counts_as_the_b
 def test_plug_ins_keep_to_their_share_and_resume_from_any_folder(command, toy, monkeypatch):
     Path("greedy_plug.py").write_text("def more(suite, n, rng):\n    return range(len(suite))\n")
     grid = ["--generators", "fgsm", "--selectors", "greedy_plug:more", "--seeds", 1, "--passes", 10]
-    grid += ["--set", "compare.testing.share=0"]
+    grid += ["--set", "compare.testing.selectors=[]", "--set", "compare.testing.criteria=[]"]
     status, result, _ = command("compare", *toy, *FLAGS, *grid, "--no-controls", "--out", "run")
     assert (status, result["cells"][0]["error"]) == (
         1,
         "greedy_plug:more kept 128 tests, but may keep 103.",
     )
+    assert [row["model"] for row in result["testing"]["rows"]] == ["original"] * 2
+    assert any("leaves out the hardened model" in line for line in result["warnings"])
     sys.path.remove(str(Path.cwd()))
     del sys.modules["greedy_plug"]
     monkeypatch.chdir("run")

@@ -1,4 +1,5 @@
-from robot.experiments.study.findings import verdict
+from robot.experiments.study.analyses import Row
+from robot.experiments.study.findings import doubts, verdict
 from robot.results.study import Analysis, Correlation
 
 
@@ -49,3 +50,12 @@ def test_coverage_of_a_growing_set_stands_beside_the_number_of_tests():
 def test_few_runs_are_no_evidence_of_absence():
     last = analysis("hardening-last", ("fol", "robustness", -1.0, 0.3))
     assert "can hide even a strong relation" in verdict([last], 3)
+
+
+def test_a_large_loss_under_stronger_attacks_is_said():
+    def audited(strong):
+        values = {"audit_standard": 0.8, "audit_strong": strong}
+        return Row("hardening", "lenet5", 0, "fol-fuzz", 1, values, is_last=True)
+
+    [line] = doubts([audited(0.7), audited(0.5)])
+    assert "lenet5 (seed 0) from 80% to 50%" in line

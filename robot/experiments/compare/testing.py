@@ -86,9 +86,8 @@ class Testers(Experiment[TestingCell, TestingCellResult]):
 
     def cells(self) -> list[TestingCell]:
         generators = dict.fromkeys(method.generator for method in self._plan.methods())
-        testers = [
-            {"role": "generator", "name": one, **self._budget._asdict()} for one in generators
-        ]
+        budget = self._budget._asdict()
+        testers = [{"role": "generator", "name": one, **budget} for one in generators]
         testers += [{"role": "selector", "name": one} for one in self._selectors]
         models = [{"model": "original"}]
         if self._hardened_by:
