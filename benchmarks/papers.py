@@ -17,13 +17,13 @@ from scipy import stats
 
 import robot
 from robot.data.dataset import Split
+from robot.evaluation.suites.fuzzing import FixedModelFuzzer
 from robot.evaluation.trial import correct
 from robot.experiments.compare.testing import priority_order
-from robot.hardening.budget import Budget, Meter
-from robot.hardening.fixed_model import FixedModelFuzzer
 from robot.methods import registry
+from robot.methods.binding import SubjectView, bound
+from robot.methods.budget import Budget, Meter
 from robot.methods.generators import make_suite
-from robot.methods.subject import Subject, bound
 from robot.methods.suite import Candidates, Suite
 from robot.metrics import apfd, coverage
 from robot.models.loading import BUNDLED_MODEL
@@ -43,12 +43,12 @@ def subject_of(model: str) -> Any:
     return opened("fuzz", model=model, split="validation")[1]
 
 
-def subject_and_seeds(model: str) -> tuple[Subject, Split]:
+def subject_and_seeds(model: str) -> tuple[SubjectView, Split]:
     prepared = subject_of(model)
-    return prepared.under_test, prepared.scored.take(correct(prepared.classifier, prepared.scored))
+    return prepared.view, prepared.scored.take(correct(prepared.classifier, prepared.scored))
 
 
-def fuzzed(fuzzer: Any, subject: Subject, seeds: Split, seed: int = 0) -> Suite:
+def fuzzed(fuzzer: Any, subject: SubjectView, seeds: Split, seed: int = 0) -> Suite:
     task = subject.classifier, seeds.images(), seeds.labels, THREAT
     return make_suite(fuzzer, *task, np.random.default_rng(seed), None)
 
@@ -99,7 +99,8 @@ def dlfuzz(model: str) -> None:
         for name in ("lenet1", "lenet4"):
             robot.train(None, name, epochs=5, out=Path(folder, f"{name}.keras"), verbose=False)
             peers.append(subject_of(str(Path(folder, f"{name}.keras"))).classifier)
-    classifier, together = subject.classifier, Subject(subject.classifier, subject.train, (*peers,))
+    classifier = subject.classifier
+    together = SubjectView(classifier, subject.train, (*peers,))
     widths = neurons_of(classifier, seeds.images(slice(1))).widths
     fuzzers = {
         f"DLFuzz, {rule}": published("dlfuzz", strategies=rule)
@@ -141,7 +142,7 @@ def dlfuzz(model: str) -> None:
 def deepgini(model: str) -> None:
     """APFD on 2,000 clean images, and with as many tests of four attacks mixed in."""
     prepared = subject_of(model)
-    subject, images = prepared.under_test, prepared.scored
+    subject, images = prepared.view, prepared.scored
     maker, tests, labels = (
         FixedModelFuzzer(subject, THREAT, None),
         [images.images()],
@@ -172,7 +173,7 @@ def deepgini(model: str) -> None:
 
 def fol_fuzz(model: str) -> None:
     """What each fuzzer finds in 20 seconds, from training images."""
-    subject, budget = subject_of(model).under_test, Budget(seconds=20)
+    subject, budget = subject_of(model).view, Budget(seconds=20)
     print_row("Fuzzer", "Failures", "Inside the ball", "Seeds tried", "Broken", "Inside the ball")
     for name in ("fol-fuzz", "fol-fuzz@released", "adapt", "pgd"):
         maker = FixedModelFuzzer(subject, THREAT, "published", failures_only=True)

@@ -26,7 +26,7 @@ from robot.hardening.loop import Loop
 from robot.hardening.preparation import make_choices
 from robot.hardening.retraining import Retrainer
 from robot.hardening.set_up import SetUp
-from robot.methods.subject import bound
+from robot.methods.binding import bound
 from robot.results.events import ignore
 from robot.subject.subject import Subject
 
@@ -52,7 +52,7 @@ class Race:
         recipe, named = call.but(**chosen).settings.recipe, settings.methods
         _, methods = call.with_methods([named.generator], [named.selector])
         generator, selector = (
-            bound(one, subject.under_test) for kind in methods for one in kind.values()
+            bound(one, subject.view) for kind in methods for one in kind.values()
         )
         retrainer = Retrainer(subject.classifier, subject.train, recipe, ignore, set_up)
         validator = Validator(recipe.evaluator(subject), subject.scored.sample(500), False)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from robot.commands.train import train
     from robot.keras_fit.robust_model import RobustModel
     from robot.keras_fit.robustness_callback import RobustnessCallback
-    from robot.methods.subject import Subject
+    from robot.methods.binding import SubjectView as Subject
     from robot.methods.suite import Candidates, Generator, Suite
     from robot.results import (
         Certification,
@@ -76,7 +76,6 @@ _HOMES = {
     "Threat": "threats.threat",
     "Search": "threats.threat",
     "register_threat": "threats.spelling",
-    "Subject": "methods.subject",
     "RobustModel": "keras_fit.robust_model",
     "RobustnessCallback": "keras_fit.robustness_callback",
     **dict.fromkeys(("Candidates", "Generator", "Suite"), "methods.suite"),
@@ -89,6 +88,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("robot-dl")
     if name == "metrics":
         return importlib.import_module(f"robot.{name}")
+    if name == "Subject":  # A plug-in never sees the whole subject, so its view has the short name.
+        return importlib.import_module("robot.methods.binding").SubjectView
     if name in __all__:
         home = _HOMES.get(name, f"commands.{name}" if name.islower() else "results")
         return getattr(importlib.import_module(f"robot.{home}"), name)

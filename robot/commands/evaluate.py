@@ -11,17 +11,17 @@ from robot.evaluation.before_after import REPORT_SAMPLES, gallery
 from robot.evaluation.gate import Gate, looks
 from robot.evaluation.levels import CASCADE, GRADIENTS, LEVELS, QUERIES, Level
 from robot.evaluation.measure import Measured, measure_until
+from robot.evaluation.metrics import Metrics
 from robot.evaluation.release import Release, check_release, showing_new_failures
 from robot.evaluation.scorecard import under_corruptions
-from robot.experiments.metrics import Metrics
+from robot.evaluation.suites import replay, suite_images
+from robot.evaluation.suites.suite_file import SuiteFile
 from robot.methods import registry
 from robot.models.deployed import Deployed
 from robot.models.loading import is_deployed
 from robot.models.model import Trainable
 from robot.report import requirements, verdicts
 from robot.results import Evaluation, Replay
-from robot.runs import replay, suite_images
-from robot.runs.suitefile import SuiteFile
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
 from robot.threats.settings import curve_radii

@@ -10,13 +10,13 @@ from robot.commands import suites
 from robot.commands.call import Call, Place, from_python
 from robot.data.named import SAMPLE
 from robot.engine import spill
-from robot.hardening.budget import Budget
-from robot.hardening.fixed_model import FixedModelFuzzer
-from robot.methods.subject import bound
+from robot.evaluation.suites.fuzzing import FixedModelFuzzer
+from robot.evaluation.suites.replay import judged
+from robot.evaluation.suites.suite_file import Origin, SuiteFile
+from robot.methods.binding import bound
+from robot.methods.budget import Budget
 from robot.metrics import cc
 from robot.results import Fuzzing
-from robot.runs.replay import judged
-from robot.runs.suitefile import Origin, SuiteFile
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
 
@@ -72,13 +72,13 @@ def run(call: Call) -> Fuzzing:
         split, ball, briefing = subject.scored, subject.ball, subject.briefing
         count = min(data.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
         generator, limit = methods.generators[name], "up to " if seconds else ""
-        bound(generator, subject.under_test)  # It may refuse the model, before the long work.
+        bound(generator, subject.view)  # It may refuse the model, before the long work.
         briefing.warn(*methods.idle_options(call.asked))
         briefing.tell(
             method=f"{name} on {limit}{count:,} {subject.scored_name} images",
             workers=workers.describe() if workers else None,
         )
-        maker = FixedModelFuzzer(subject.under_test, ball, attacker.fol_form, call.emit)
+        maker = FixedModelFuzzer(subject.view, ball, attacker.fol_form, call.emit)
         pool = maker.make(generator, split, count, Budget(seconds), attacker.seed, workers)
     if pool.out_of_room:
         briefing.warn(

@@ -21,8 +21,8 @@ from robot.hardening.first_model import check_first_model, with_first_model
 from robot.hardening.hardener import Hardener, check_provable
 from robot.hardening.pacing import Clock
 from robot.hardening.preparation import describe_training, make_choices, set_up_for
+from robot.methods.binding import bound
 from robot.methods.generators import Traits
-from robot.methods.subject import bound
 from robot.models.converting import SAVED_MODEL, check_convertible
 from robot.models.model import fingerprint
 from robot.models.notes import remember
@@ -184,7 +184,7 @@ def _prepare(
         clock=Clock.of(recipe.max_minutes, started=call.started),
         stored=stored,
     )
-    bound(hardener.generator, subject.under_test)  # It may refuse the model, before the long work.
+    bound(hardener.generator, subject.view)  # It may refuse the model, before the long work.
     briefing.warn(*methods.idle_options(call.asked))
     briefing.warn(*hardener.warnings(), *subject.classifier.notes)
     size = recipe.threat.size_name

@@ -11,14 +11,14 @@ from robot.commands import suites
 from robot.commands.call import Call, Place, from_python
 from robot.evaluation.before_after import before_and_after
 from robot.evaluation.measure import Measured
+from robot.evaluation.suites.replay import replay
+from robot.evaluation.suites.suite_file import SuiteFile
 from robot.hardening.preparation import set_up_for
 from robot.hardening.retraining import Retrainer, check_losses
 from robot.models.notes import remember
 from robot.report import verdicts
 from robot.results import Retraining
 from robot.runs.ownership import check_new_file
-from robot.runs.replay import replay
-from robot.runs.suitefile import SuiteFile
 from robot.subject.split_choice import RETRAINING
 from robot.subject.subject import Subject
 

@@ -8,14 +8,14 @@ from robot.base.errors import RobotError
 from robot.base.randomness import stream
 from robot.commands import suites
 from robot.commands.call import Call, Place, from_python
+from robot.evaluation.suites import replay
+from robot.evaluation.suites.suite_file import SuiteFile
 from robot.methods import selectors
+from robot.methods.binding import bound
 from robot.methods.generators import Traits
-from robot.methods.subject import bound
 from robot.models.loading import BUNDLED_MODEL
 from robot.results import Selection
 from robot.results.events import Notice, Stage
-from robot.runs import replay
-from robot.runs.suitefile import SuiteFile
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
 
@@ -68,7 +68,7 @@ def run(call: Call) -> Selection:
         subject = _open(call, stored, needs_data)
         if stored.origin.weights_sha256 != subject.weights_sha256:
             stored = replay.scored(subject, stored, call.settings.attacker.fol_form)
-        selector, warnings = bound(selector, subject.under_test), subject.briefing.warnings
+        selector, warnings = bound(selector, subject.view), subject.briefing.warnings
     available, recipe = len(stored.suite), call.settings.recipe
     if count and count > available:
         warnings.append(f"--count asks for {count:,} tests, but there are {available:,}.")

@@ -7,11 +7,11 @@ from typing import Any
 from robot.base.errors import RobotError
 from robot.commands.call import Call
 from robot.data.named import SAMPLE
+from robot.evaluation.suites import replay, suite_images
+from robot.evaluation.suites.suite_file import Origin, SuiteFile, read_suite
 from robot.methods.suite import Suite
 from robot.models.loading import BUNDLED_MODEL
-from robot.runs import replay, suite_images
 from robot.runs.ownership import check_new_file, check_new_folder
-from robot.runs.suitefile import Origin, SuiteFile, read_suite
 from robot.subject.inputs import Inputs, SeedSuite
 from robot.subject.opening import open_subject
 from robot.subject.split_choice import Use

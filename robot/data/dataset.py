@@ -40,8 +40,8 @@ class Request:
     outputs: int | None = None
     resize_arrays: bool = False
     resizing: Resizing | None = None
-    value_range: tuple[float, float] | None = None
-    model_range: tuple[float, float] | None = None
+    data_range: tuple[float, float] | None = None
+    input_range: tuple[float, float] | None = None
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     classes: tuple[str, ...] = ()

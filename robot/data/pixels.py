@@ -130,7 +130,7 @@ def _unit_scale(images: Array, raw: Raw, request: Request, notes: list[str]) -> 
     if not math.isfinite(lowest + highest):
         row = int(spill.mapped(lambda some: np.isfinite(some).all(axis=(1, 2, 3)), images).argmin())
         raise RobotError(f"{raw.place(row)}: the image holds NaN or infinite pixels.")
-    stated = request.value_range
+    stated = request.data_range
     if not stated and lowest < 0 and (request.mean or request.std):
         notes.append("The arrays were already standardised; --mean and --std were undone first.")
         if {len(request.mean), len(request.std)} - {0, 1, images.shape[3]}:
@@ -138,7 +138,7 @@ def _unit_scale(images: Array, raw: Raw, request: Request, notes: list[str]) -> 
         std, mean = np.array(request.std or 1, np.float32), np.array(request.mean or 0, np.float32)
         images = spill.mapped(lambda some: some * std + mean, images)
         lowest, highest = float(images.min()), float(images.max())
-        stated = request.model_range or ((0, 255) if highest > _DIMMEST_PEAK else (0, 1))
+        stated = request.input_range or ((0, 255) if highest > _DIMMEST_PEAK else (0, 1))
     low, high = stated or _find_range(images, lowest, highest, raw, request, notes)
     excess = max(low - lowest, highest - high) / (high - low)
     found = f"{raw.source}: pixels run from {lowest:.4g} to {highest:.4g}"
@@ -150,7 +150,7 @@ def _unit_scale(images: Array, raw: Raw, request: Request, notes: list[str]) -> 
         notes.append(f"{found}, and were clipped to {low:g}..{high:g}.")
     if (low, high) == (0, 255) and images.dtype == np.uint8:
         return images
-    if highest - low < DARKEST_PEAK * (high - low) and request.value_range:
+    if highest - low < DARKEST_PEAK * (high - low) and request.data_range:
         notes.append(f"{found}, which is nearly black in {low:g}..{high:g}. Check --data-range.")
 
     def scaled(some: Array) -> Array:
@@ -178,11 +178,11 @@ def _find_range(
         if images.dtype.kind in "ui" and 2**14 <= highest < 2**16:
             return 0, 65535
     else:
-        for low, high in filter(None, (request.model_range, (-0.5, 0.5), (-1, 1))):
+        for low, high in filter(None, (request.input_range, (-0.5, 0.5), (-1, 1))):
             within = low - 1e-3 <= lowest and highest <= high + 1e-3
             # 8-bit pixels leave their 256 levels behind, which proves the scale.
             some = (images[next(spill.pieces(images.shape))] - low) / (high - low)
-            if within and ((low, high) == request.model_range or _is_8_bit(some)):
+            if within and ((low, high) == request.input_range or _is_8_bit(some)):
                 notes.append(f"The stored pixels were read as {low:g}..{high:g}.")
                 return low, high
     raise RobotError(

@@ -6,10 +6,10 @@ from typing import Any
 
 from robot.base.randomness import stream
 from robot.data.dataset import Split, SplitName
-from robot.hardening.fixed_model import FixedModelFuzzer
+from robot.evaluation.suites.fuzzing import FixedModelFuzzer
 from robot.hardening.recipe import Recipe
+from robot.methods.binding import bound
 from robot.methods.generators import make_suite
-from robot.methods.subject import bound
 from robot.methods.suite import Suite
 from robot.subject.subject import Subject
 
@@ -36,15 +36,15 @@ class Bench:
 
     def generator(self, name: str) -> Any:
         """Return the generator, bound to the model and with nothing learned yet."""
-        return bound(self.generators[name], self.subject.under_test)
+        return bound(self.generators[name], self.subject.view)
 
     def selector(self, name: str) -> Any:
-        return bound(self.selectors[name], self.subject.under_test)
+        return bound(self.selectors[name], self.subject.view)
 
     def fuzzer(self) -> FixedModelFuzzer:
         """Return a fuzzer of the current weights that keeps only the tests that fail."""
         ball, form = self.recipe.ball, self.recipe.fol_form
-        return FixedModelFuzzer(self.subject.under_test, ball, form, self.emit, failures_only=True)
+        return FixedModelFuzzer(self.subject.view, ball, form, self.emit, failures_only=True)
 
     def scored_tests(self, attack: Any, split: Split) -> Suite:
         """Attack each image, and score the tests by their FOL."""

@@ -16,7 +16,7 @@ from robot.hardening.pacing import Clock, Sizes, attacked_images, planned_second
 from robot.hardening.recipe import Recipe
 from robot.hardening.retraining import Retrainer
 from robot.hardening.set_up import SetUp
-from robot.methods.subject import bound
+from robot.methods.binding import bound
 from robot.models.speed import UNLIMITED
 from robot.results import StopReason
 from robot.results.events import Listener
@@ -116,9 +116,7 @@ class Hardener:
         retrainer = Retrainer(
             classifier, subject.train, recipe, emit, self.set_up, sizes.class_probe
         )
-        generator, selector = (
-            bound(m, subject.under_test) for m in (self.generator, self.selector)
-        )
+        generator, selector = (bound(m, subject.view) for m in (self.generator, self.selector))
         cycle = Cycle(retrainer, generator, selector, logs_fol=True)
         callbacks = RoundCallbacks(self.callbacks, classifier, recipe.max_rounds)
         loop = Loop(cycle, validator, on_checkpoint, self.clock, sizes, callbacks)

@@ -24,7 +24,7 @@ from robot.hardening.cycle import Cycle, CycleResult
 from robot.hardening.forecast import forecast
 from robot.hardening.pacing import Clock, Sizes
 from robot.hardening.steering import Steering
-from robot.methods.subject import learned, restore
+from robot.methods.binding import learned, restore
 from robot.results import Round, StopReason
 from robot.results.events import Advanced, Confirmed, Forecasted, RoundFinished, Stage
 

@@ -22,7 +22,7 @@ from robot.hardening.retraining import Retrainer, joined
 from robot.hardening.set_up import SetUp, UsersAugmentation, given_weights
 from robot.hardening.training import Batch, Updates
 from robot.keras_fit.live import Live, attach, call_of
-from robot.methods.subject import Subject, bound
+from robot.methods.binding import SubjectView, bound
 from robot.models import hub
 from robot.models.notes import read_notes, remember
 from robot.models.random_layers import augmentation_layers
@@ -130,7 +130,7 @@ class RobustModel:
         set_up = SetUp(class_weight=class_weight, augmentation=augmentation)
         retrainer = Retrainer(live.classifier, live.images, recipe, ignore, set_up)
         generator, selector = (
-            bound(one, Subject(live.classifier, live.images)) for one in self._methods
+            bound(one, SubjectView(live.classifier, live.images)) for one in self._methods
         )
         return Cycle(retrainer, generator, selector, logs_fol=False)
 

@@ -13,9 +13,9 @@ from pydantic import model_validator
 
 from robot.base.records import Record
 from robot.evaluation.attacker import Attacker
+from robot.evaluation.metrics import MetricSettings
 from robot.evaluation.release import ReleaseSettings
 from robot.experiments.compare.settings import GridSettings
-from robot.experiments.metrics import MetricSettings
 from robot.experiments.study.settings import StudySettings
 from robot.hardening.clean_training import TrainRecipe
 from robot.hardening.closing_plan import ClosingSettings

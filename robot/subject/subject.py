@@ -11,7 +11,7 @@ from robot.bounds.prover import Prover
 from robot.data.dataset import Dataset, Split
 from robot.data.splits import Splits
 from robot.engine.keras_internals import all_layers
-from robot.methods.subject import Subject as UnderTest
+from robot.methods.binding import SubjectView
 from robot.models import loading
 from robot.models.adapter import Classifier
 from robot.models.inputs import input_shape
@@ -52,9 +52,9 @@ class Subject:
         return self.briefing.emit
 
     @property
-    def under_test(self) -> UnderTest:
-        """The part that generators and selectors get. It holds no held-out image."""
-        return UnderTest(self.classifier, self.train, self.peers)
+    def view(self) -> SubjectView:
+        """Generators and selectors get only this part, which holds no held-out image."""
+        return SubjectView(self.classifier, self.train, self.peers)
 
     @property
     def ball(self) -> Ball:

@@ -9,9 +9,9 @@ from PIL import Image
 
 import robot
 from robot.engine import keras
+from robot.evaluation.suites.suite_file import read_suite
+from robot.evaluation.suites.suite_images import to_8_bit
 from robot.methods.attacks.gradient import FGSM
-from robot.runs.suite_images import to_8_bit
-from robot.runs.suitefile import read_suite
 from robot.threats.balls import Ball
 from tests.helpers import blobs, fragile_model, linear_model, rng
 

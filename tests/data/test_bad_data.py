@@ -60,8 +60,8 @@ def test_another_size_needs_the_flag():
 
 
 def test_clipping_is_never_silent():
-    refused(both(X / 100), "outside the stated", value_range=(0, 1))
-    [note, *_] = load_dataset(both(X / 250), Request(value_range=(0, 1))).notes
+    refused(both(X / 100), "outside the stated", data_range=(0, 1))
+    [note, *_] = load_dataset(both(X / 250), Request(data_range=(0, 1))).notes
     assert "clipped" in note
 
 

@@ -85,14 +85,14 @@ def write_deep_png(path, pixels):
 def test_sixteen_bits_in_colour(suffix, write):
     for path, pixels in places(suffix):
         write(path, pixels.astype(np.uint16) * 16)
-    same("set", (PAIR, LABELS), value_range=(0, 16 * 255))
+    same("set", (PAIR, LABELS), data_range=(0, 16 * 255))
     refused("set", f"set/0/a{suffix}", "--data-range")
 
 
 def test_a_range_that_would_make_every_image_black():
     for path, pixels in places(".png"):
         picture(path, pixels)
-    refused("set", "set/0/a.png", "would be black", value_range=(0, 65535))
+    refused("set", "set/0/a.png", "would be black", data_range=(0, 65535))
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_validation_spellings(name):
         (X / 255 - 0.5, {}),
         (X.transpose(0, 3, 1, 2), {}),
         (X.reshape(24, -1), {}),
-        (X * 4.0, {"value_range": (0, 1020)}),
+        (X * 4.0, {"data_range": (0, 1020)}),
         ((X / 255 - [0.4, 0.5, 0.6]) / 0.2, {"mean": (0.4, 0.5, 0.6), "std": (0.2,)}),
         ((X - 120.0) / 60, {"mean": (120,), "std": (60,)}),
     ],
@@ -330,7 +330,7 @@ def test_image_files_on_another_scale_need_and_obey_the_data_range():
             Path(folder, str(label)).mkdir(parents=True)
             pixels = np.rint(GREY[label] // 17 * 17.0 * scale).astype(kind)
             Image.fromarray(pixels).save(f"{folder}/{label}/a.png")
-        same(folder, (GREY[:2] // 17 * 17, Y[:2]), value_range=(0, 255 * scale))
+        same(folder, (GREY[:2] // 17 * 17, Y[:2]), data_range=(0, 255 * scale))
     with pytest.raises(RobotError, match="--data-range"):
         load_dataset("deep", Request())
 

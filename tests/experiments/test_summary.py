@@ -4,12 +4,12 @@ from scipy import stats
 
 from robot import RobotError
 from robot.evaluation.levels import CASCADE, STANDARD
+from robot.evaluation.suites.fuzzing import FuzzedTests
 from robot.experiments.compare import paired, plan, summary
 from robot.experiments.compare.findings import Measure, findings
-from robot.hardening.budget import Budget
-from robot.hardening.fixed_model import FuzzedTests
 from robot.hardening.recipe import Recipe
 from robot.methods import registry
+from robot.methods.budget import Budget
 from robot.methods.suite import Suite
 from robot.report.text import estimate
 from robot.results.comparison import Cell, CellResult, Figures, Verdicts

@@ -12,7 +12,7 @@ from robot.experiments.compare import testing
 from robot.experiments.compare.plan import Plan
 from robot.methods import selectors
 from robot.methods.attacks.gradient import PGD
-from robot.methods.subject import Subject
+from robot.methods.binding import SubjectView
 from robot.methods.suite import Suite
 from robot.metrics import apfd
 from robot.metrics.criteria import Profile, measure
@@ -30,7 +30,7 @@ def outcome(method, eps, role="generator", problem=None, criteria=(), **budget):
     settings, classifier = layers.resolve_for("compare", values), problem.classifier
     subject = SimpleNamespace(
         classifier=classifier,
-        under_test=Subject(classifier, images),
+        view=SubjectView(classifier, images),
         train=images,
         splits={"test": images},
         emit=ignore,

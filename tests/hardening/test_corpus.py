@@ -8,10 +8,10 @@ from robot.data.archives import load_arrays, save_arrays
 from robot.hardening.corpus import Corpus
 from robot.hardening.recipe import CorpusOptions
 from robot.methods.attacks.gradient import FGSM, PGD
+from robot.methods.binding import SubjectView, bound, learned, restore
 from robot.methods.fuzzers.adapt import Adapt
 from robot.methods.fuzzers.deephunter import DeepHunter
 from robot.methods.fuzzers.fol_fuzz import FolFuzz
-from robot.methods.subject import Subject, bound, learned, restore
 from robot.methods.suite import Candidates, Suite
 from robot.metrics.prioritisation import gini
 from robot.threats.balls import Ball
@@ -124,7 +124,7 @@ def test_another_form_of_fol_is_measured_at_the_tests():
 def test_a_coverage_guided_fuzzer_begins_at_its_starts():
     classifier = wrap(smooth_model())
     seeds, labels = np.full((4, *SHAPE), 0.5, np.float32), np.arange(4)
-    fuzzer = bound(Adapt(step_size=1e-4), Subject(classifier, split_of(seeds, labels)))
+    fuzzer = bound(Adapt(step_size=1e-4), SubjectView(classifier, split_of(seeds, labels)))
     tests, _ = fuzzer.generate_from(seeds + 0.125, classifier, seeds, labels, THREAT, rng())
     np.testing.assert_allclose(tests, 0.625, atol=1e-3)
 
@@ -188,7 +188,7 @@ def test_a_plug_in_that_extends_a_fuzzer_is_not_passed_over():
 @pytest.mark.parametrize("options", [ONE_STEP, Adapt(scope="lineage", population=4), DeepHunter()])
 def test_feedback_goes_on_exactly_from_a_stored_corpus(options, tmp_path):
     problem = linear(3)
-    model = Subject(problem.classifier, split_of(problem.images, problem.labels))
+    model = SubjectView(problem.classifier, split_of(problem.images, problem.labels))
 
     def new():
         def draw(count, random):

@@ -5,9 +5,9 @@ import pytest
 
 from robot import RobotError
 from robot.methods import registry, selectors
+from robot.methods.binding import SubjectView
 from robot.methods.selectors import by_neurons
 from robot.methods.selectors.by_neurons import CoverageSelector, SurpriseSelector
-from robot.methods.subject import Subject
 from robot.methods.suite import Suite
 from tests.helpers import SHAPE, linear_model, rng, split_of, wrap
 
@@ -60,7 +60,7 @@ def test_coverage_takes_what_is_new_and_surprise_what_is_far(monkeypatch):
     near = 0.5 * corners.repeat(20, axis=0) + rng().uniform(0, 0.05, (60, *SHAPE)).astype(
         np.float32
     )
-    subject = Subject(classifier, split_of(near, np.arange(60) // 20))
+    subject = SubjectView(classifier, split_of(near, np.arange(60) // 20))
     lopsided = suite_of(corners[[0] * 20 + [1, 2]])
     assert {20, 21} < set(CoverageSelector().bind(subject)(lopsided, 3, rng()))
     assert len(set(CoverageSelector(criterion="snac").bind(subject)(suite_of(near), 9, rng()))) == 9

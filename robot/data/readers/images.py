@@ -115,7 +115,7 @@ def _keras_decoder() -> pictures.Decoder | None:
 
 
 def _decoded(raw: Raw, traits: Traits, request: Request) -> Array:
-    size, channels, stated = request.size, request.channels, request.value_range
+    size, channels, stated = request.size, request.channels, request.data_range
     assert size
     assert channels
     is_scaled = stated not in (None, (0, 255))

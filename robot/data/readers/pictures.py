@@ -75,7 +75,7 @@ def traits(picture: Picture, upright: bool) -> Array:
 
 def pixels(picture: Picture, request: Request, keras_decoder: Decoder | None) -> Array:
     """Return the pixels, channels last: uint8, or float32 in [0, 1] if the scale is not 0..255."""
-    stated = request.value_range
+    stated = request.data_range
     with _opened(picture) as image:
         low, high = stated or (0, 1 if image.mode == "F" else 65535)
         is_exact = stated and _is_deep_colour(image)

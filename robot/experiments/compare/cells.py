@@ -13,17 +13,17 @@ from robot.base.errors import RobotError, list_names
 from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.data.archives import save_arrays
+from robot.evaluation.suites.fuzzing import FuzzedTests
 from robot.experiments.bench import Bench
 from robot.experiments.compare.plan import PGD, Plan
 from robot.experiments.compare.scoring import Scorer
 from robot.experiments.grid import Experiment, cell_name, from_run_folder
-from robot.hardening.budget import Budget, Meter
 from robot.hardening.checkpoint import annealed, ramp
 from robot.hardening.cycle import Cycle
-from robot.hardening.fixed_model import FuzzedTests
 from robot.hardening.recipe import Recipe
 from robot.hardening.retraining import Retrainer, check_losses
 from robot.hardening.set_up import SetUp
+from robot.methods.budget import Budget, Meter
 from robot.methods.generators import Traits
 from robot.methods.selectors import select
 from robot.methods.suite import Suite

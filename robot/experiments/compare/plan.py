@@ -7,8 +7,8 @@ from typing import Self
 
 from robot.evaluation.levels import STANDARD
 from robot.experiments.compare.settings import GridSettings
-from robot.hardening.budget import Budget
 from robot.hardening.recipe import Recipe
+from robot.methods.budget import Budget
 from robot.results.comparison import Cell, Method
 
 _DEFAULT_PASSES = 100_000

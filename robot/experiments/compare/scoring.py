@@ -15,8 +15,8 @@ from robot.evaluation.trial import correct
 from robot.evaluation.validation import Validator
 from robot.experiments.bench import Bench
 from robot.experiments.compare.plan import Plan
-from robot.hardening.budget import Budget
 from robot.methods.attacks.gradient import FGSM, PGD
+from robot.methods.budget import Budget
 from robot.results.comparison import Figures, Point, Verdicts
 
 _FOL_SAMPLES = 500

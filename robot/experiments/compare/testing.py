@@ -24,8 +24,8 @@ from robot.experiments.compare.cells import state_file
 from robot.experiments.compare.plan import Plan
 from robot.experiments.compare.summary import testing_rows
 from robot.experiments.grid import Experiment, cell_name
-from robot.hardening.budget import Budget, Meter
 from robot.hardening.corpus import Corpus
+from robot.methods.budget import Budget, Meter
 from robot.methods.registry import generator_of
 from robot.methods.selectors import chosen_rows
 from robot.methods.suite import Candidates, Suite

@@ -14,17 +14,17 @@ from robot.base.records import Array, Arrays
 from robot.data.dataset import Split
 from robot.evaluation import scorecard
 from robot.evaluation.scorecard import Tests
+from robot.evaluation.suites.fuzzing import FixedModelFuzzer
 from robot.evaluation.trial import correct
 from robot.evaluation.validation import Validator
 from robot.experiments.bench import Bench
 from robot.experiments.study.plan import StudyPlan
 from robot.hardening.checkpoint import Checkpoint
 from robot.hardening.cycle import Cycle
-from robot.hardening.fixed_model import FixedModelFuzzer
 from robot.hardening.loop import Loop
 from robot.hardening.retraining import Retrainer, check_losses
 from robot.methods.attacks.gradient import PGD
-from robot.methods.subject import bound
+from robot.methods.binding import bound
 from robot.metrics.arguments import mean
 from robot.metrics.clever_score import NORMS
 from robot.metrics.criteria import Profile, Tracker
@@ -51,9 +51,7 @@ class StudyBench(Bench):
 
     def tests(self, generator: str, seeds: Split, threat: Ball | None = None) -> Tests:
         """Search once from each of the seeds that the model gets right."""
-        fuzzer = FixedModelFuzzer(
-            self.subject.under_test, threat or self.recipe.ball, None, self.emit
-        )
+        fuzzer = FixedModelFuzzer(self.subject.view, threat or self.recipe.ball, None, self.emit)
         return fuzzer.against_correct(self.generators[generator], seeds, self.recipe.seed)
 
     def tracker(self, covering: Split | None = None) -> Tracker:
@@ -126,7 +124,7 @@ class StudyBench(Bench):
 
         evaluator = replace(self.evaluator, title="validating")
         validator = Validator(evaluator, self.subject.scored.sample(_VALIDATION_SAMPLES), False)
-        methods = self.generator(generator), bound(selector, self.subject.under_test)
+        methods = self.generator(generator), bound(selector, self.subject.view)
         retrainer = Retrainer(self.classifier, self.train, recipe, self.emit)
         cycle = Cycle(retrainer, *methods, logs_fol=True)
         Loop(cycle, validator, keep).run()

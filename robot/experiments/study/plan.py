@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robot.base.errors import RobotError
-from robot.experiments.metrics import CleverSettings
+from robot.evaluation.metrics import CleverSettings
 from robot.experiments.study.settings import StudySettings
 from robot.hardening.clean_training import TrainRecipe
 from robot.hardening.recipe import Recipe

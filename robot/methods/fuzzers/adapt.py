@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from robot.base.records import Array, Arrays, Rng
+from robot.methods.binding import SubjectView
 from robot.methods.fuzzers.neuron_search import (
     NeuronFuzzer,
     NeuronOptions,
@@ -17,7 +18,6 @@ from robot.methods.fuzzers.neuron_search import (
     highest,
     places,
 )
-from robot.methods.subject import Subject
 from robot.models.neurons import Neurons
 
 FEATURES = 29
@@ -44,7 +44,7 @@ class Adapt(NeuronOptions):
     mutation: NonNegativeFloat = 1.0
     """Each child gets noise of this deviation."""
 
-    def bind(self, subject: Subject) -> NeuronFuzzer:
+    def bind(self, subject: SubjectView) -> NeuronFuzzer:
         return (NeuronFuzzer if self.selection == "random" else _Learning)(self, subject)
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from robot.base.records import Array, Rng
+from robot.methods.binding import SubjectView
 from robot.methods.fuzzers import mutations
 from robot.methods.generators import Task
-from robot.methods.subject import Subject
 from robot.methods.suite import Candidates
 from robot.metrics.criteria import CoverageOptions, Criterion, Profile, needs_training_data
 from robot.models.neurons import activations
@@ -39,7 +39,7 @@ class DeepHunter(CoverageOptions):
     output: Literal["best", "failures"] = "best"
     """A pick yields one failure or else its mutant with the most new coverage, or all failures."""
 
-    def bind(self, subject: Subject) -> "Hunter":
+    def bind(self, subject: SubjectView) -> "Hunter":
         return Hunter(self, subject)
 
 
@@ -103,7 +103,7 @@ class Hunter:
 
     leaves_ball = True
 
-    def __init__(self, options: DeepHunter, subject: Subject) -> None:
+    def __init__(self, options: DeepHunter, subject: SubjectView) -> None:
         samples = options.reference_samples if needs_training_data(options.criterion) else 1
         self.options = options
         self.profile = Profile.of(subject.classifier, subject.train.sample(samples), options)

@@ -15,10 +15,10 @@ from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Arrays, Record, Tensor
 from robot.engine import ops
+from robot.methods.binding import SubjectView
 from robot.methods.fuzzers.neuron_search import NeuronFuzzer, NeuronOptions, NeuronSearch, any_of
 from robot.methods.fuzzers.search import Chains, Observation, Search, SearchOptions
 from robot.methods.generators import Task
-from robot.methods.subject import Subject
 from robot.methods.suite import Candidates
 from robot.metrics.coverage import scaled
 from robot.metrics.loss import logit_of
@@ -48,7 +48,7 @@ class DeepXplore(NeuronOptions):
     differential: Differential = Differential()
     """These options are for the original form, which runs with peers or a constraint."""
 
-    def bind(self, subject: Subject) -> "NeuronFuzzer | _DifferentialFuzzer":
+    def bind(self, subject: SubjectView) -> "NeuronFuzzer | _DifferentialFuzzer":
         if not subject.peers and self.constraint == "none":
             return _Uncovered(self, subject)
         if self.constraint == "none" and not self.leaves_ball:
@@ -77,7 +77,7 @@ class _Uncovered(NeuronFuzzer):
 class _DifferentialFuzzer:
     """It keeps one coverage for each model, which only a disagreement adds to."""
 
-    def __init__(self, options: DeepXplore, subject: Subject) -> None:
+    def __init__(self, options: DeepXplore, subject: SubjectView) -> None:
         self.options, self.peers, self.leaves_ball = options, subject.peers, options.leaves_ball
         image, (top, left, *_) = subject.train.images(slice(1)), options.differential.occlusion
         if options.constraint == "occlusion" and not image[0, top:, left:].size:

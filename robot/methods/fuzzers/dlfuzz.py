@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
 from robot.base.records import Array, Arrays, Rng, Tensor, as_items
 from robot.engine import ops
+from robot.methods.binding import SubjectView
 from robot.methods.fuzzers import neuron_search
 from robot.methods.fuzzers.neuron_search import any_of, highest, places
-from robot.methods.subject import Subject
 from robot.metrics.coverage import scaled
 from robot.metrics.loss import logit_of, other_logits
 from robot.models.neurons import logits_and_neurons
@@ -48,7 +48,7 @@ class DLFuzz(neuron_search.NeuronOptions):
         rivals = ops.top_k(other_logits(logits, first), min(_RIVALS, logits.shape[1] - 1))[0]
         return 0.5 * ops.sum(rivals, axis=1) - logit_of(logits, first)
 
-    def bind(self, subject: Subject) -> "_FixedRules":
+    def bind(self, subject: SubjectView) -> "_FixedRules":
         return _FixedRules(self, subject)
 
 

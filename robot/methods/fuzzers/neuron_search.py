@@ -12,9 +12,9 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from robot import engine
 from robot.base.records import Array, Arrays, Rng, Tensor
 from robot.engine import ops
+from robot.methods.binding import SubjectView
 from robot.methods.fuzzers.search import Chains, Observation, Search, SearchOptions
 from robot.methods.generators import Task
-from robot.methods.subject import Subject
 from robot.methods.suite import Candidates, Suite
 from robot.metrics.coverage import scaled
 from robot.metrics.loss import log_odds
@@ -50,7 +50,7 @@ class NeuronFuzzer:
     own_memory: tuple[Any, ...] = ()
     """A subclass lists the NumPy fields that it keeps for each seed."""
 
-    def __init__(self, options: NeuronOptions, subject: Subject) -> None:
+    def __init__(self, options: NeuronOptions, subject: SubjectView) -> None:
         self.options, self.seeds_done = options, 0
         self.neurons = neurons_of(subject.classifier, subject.train.images(slice(1)))
         self.leaves_ball, self.random_start = options.leaves_ball, options.random_start

@@ -9,8 +9,8 @@ from pydantic import PositiveInt
 
 from robot.base.records import Array, Rng
 from robot.engine import spill
+from robot.methods.binding import SubjectView
 from robot.methods.selectors import ascending
-from robot.methods.subject import Subject
 from robot.methods.suite import Suite
 from robot.metrics import criteria
 from robot.metrics.coverage import greedy_order
@@ -30,7 +30,7 @@ class _Options(criteria.CoverageOptions):
         self, model: Classifier, profile: criteria.Profile, tests: Array, n: int, rng: Rng
     ) -> Array: ...
 
-    def bind(self, subject: Subject) -> "_Profiled":
+    def bind(self, subject: SubjectView) -> "_Profiled":
         return _Profiled(self, subject)
 
 
@@ -39,7 +39,7 @@ class CoverageSelector(_Options):
 
     criterion: criteria.Criterion = "nc"
 
-    def bind(self, subject: Subject) -> "_Profiled":
+    def bind(self, subject: SubjectView) -> "_Profiled":
         needs_data = criteria.needs_training_data(self.criterion)
         return _Profiled(self if needs_data else self.but(reference_samples=1), subject)
 
@@ -77,7 +77,7 @@ class _Profiled:
 
     reads_fol, takes_earlier_scores = False, True
 
-    def __init__(self, options: _Options, subject: Subject) -> None:
+    def __init__(self, options: _Options, subject: SubjectView) -> None:
         self._options, self._subject = options, subject
         self._refresh()
 

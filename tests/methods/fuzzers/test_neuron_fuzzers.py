@@ -7,13 +7,13 @@ from scipy.special import softmax
 from robot import RobotError, engine
 from robot.engine import keras
 from robot.methods import registry
+from robot.methods.binding import SubjectView, learned, restore
 from robot.methods.fuzzers import adapt
 from robot.methods.fuzzers.adapt import Adapt, Population
 from robot.methods.fuzzers.deepxplore import DeepXplore
 from robot.methods.fuzzers.dlfuzz import DLFuzz, ranked_weights
 from robot.methods.fuzzers.neuron_search import NeuronSearch, objective
 from robot.methods.generators import Task, make_suite
-from robot.methods.subject import Subject, learned, restore
 from robot.models.neurons import activations, neurons_of
 from robot.settings import layers
 from robot.threats.balls import Ball
@@ -33,7 +33,7 @@ def subject():
     ]  # fmt: skip
     classifier = wrap(keras.Sequential([keras.Input(SHAPE), *parts]))
     parts[-1].bias.assign(-classifier.predict_logits(SEEDS).mean(axis=0))  # So that classes vary.
-    return Subject(classifier, split_of(SEEDS, classifier.predict(SEEDS)))
+    return SubjectView(classifier, split_of(SEEDS, classifier.predict(SEEDS)))
 
 
 def run(fuzzer, seed=0, threat=THREAT):
@@ -215,7 +215,7 @@ def test_deepxplore_chooses_uncovered_neurons_while_there_are_any():
 def differential(constraint, **options):
     problem = linear(3)
     peer = wrap(linear_model(problem.weights + rng(1).normal(0, 0.3, (36, 3)), problem.bias))
-    both = Subject(problem.classifier, split_of(problem.images, problem.labels), (peer,))
+    both = SubjectView(problem.classifier, split_of(problem.images, problem.labels), (peer,))
     shapes = {"occlusion": (1, 2, 3, 2), "blackout": 2, **options.pop("differential", {})}
     fuzzer = DeepXplore(constraint=constraint, differential=shapes, **options).bind(both)
     tests, rows = fuzzer.generate(problem.classifier, problem.images, problem.labels, THREAT, rng())
@@ -257,7 +257,7 @@ def test_peers_under_fresh_reach_the_corner_of_the_ball_that_favours_the_peer():
 
 def test_models_that_change_their_answer_together_do_not_disagree():
     problem = linear(3)
-    twins = Subject(
+    twins = SubjectView(
         problem.classifier,
         split_of(problem.images, problem.labels),
         (wrap(problem.classifier.model),),

@@ -9,10 +9,10 @@ import pytest
 from robot.hardening.corpus import Corpus
 from robot.hardening.recipe import CorpusOptions
 from robot.methods import registry
+from robot.methods.binding import SubjectView, bound
 from robot.methods.fuzzers.deepxplore import Differential
 from robot.methods.fuzzers.neuron_search import NeuronOptions
 from robot.methods.fuzzers.search import SearchOptions
-from robot.methods.subject import Subject, bound
 from robot.settings import layers
 from robot.threats.balls import Ball
 from tests.helpers import rng, smooth_model, wrap
@@ -82,7 +82,7 @@ def outcome(name, options, peers=(), **corpus_options):
 
 def hash_of_tests(name, options, peers, corpus_options):
     """Hash eight cycles' tests. A few labels are wrong, so that `leave` matters."""
-    model = Subject(subject().classifier, subject().train, peers)
+    model = SubjectView(subject().classifier, subject().train, peers)
     labels = (model.train.labels + (np.arange(len(SEEDS)) % 5 == 0)) % 6
     options = {"mutants": 4} | options if name == "deephunter" else options
     if options.get("layer") == "first":

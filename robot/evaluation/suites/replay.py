@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from robot.base.errors import RobotError
+from robot.evaluation.suites.suite_file import SuiteFile
 from robot.methods.suite import Candidates, Suite
 from robot.metrics.loss import FolForm
 from robot.results import Replay
 from robot.results.events import Stage
-from robot.runs.suitefile import SuiteFile
 from robot.subject.subject import Subject
 
 

@@ -1,4 +1,4 @@
-"""The model that a generator or selector is bound to, and how it keeps what it learns."""
+"""Bind a generator or a selector to a model, and keep what it learns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,17 +14,21 @@ from robot.models.adapter import Classifier
 
 
 @dataclass(frozen=True)
-class Subject:
-    """The model under test, whose weights change as it is retrained, and its training images."""
+class SubjectView:
+    """The part of a command's `Subject` that a method may see. Plug-ins call it `robot.Subject`.
+
+    It never holds a validation or a test image, so no method can learn from one.
+    """
 
     classifier: Classifier
+    """The model under test, whose weights change as it is retrained."""
     train: Split
     peers: tuple[Classifier, ...] = ()
     """Other models of the same task, for differential testing."""
 
 
-def bound(method: Any, subject: Subject) -> Any:
-    """The generator or selector at the start of a run, with nothing learned."""
+def bound(method: Any, subject: SubjectView) -> Any:
+    """Return the generator or selector at the start of a run, with nothing learned."""
     if not Traits.of(method).bind:
         return method
     working = method.bind(subject)

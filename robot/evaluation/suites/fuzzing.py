@@ -19,10 +19,10 @@ from robot.data.dataset import Split
 from robot.engine import spill
 from robot.evaluation.scorecard import Tests
 from robot.evaluation.trial import correct
-from robot.hardening.budget import Budget, Meter
 from robot.methods.attacks.minimal import MinimalAttack
+from robot.methods.binding import SubjectView, bound
+from robot.methods.budget import Budget, Meter
 from robot.methods.generators import Traits, make_suite
-from robot.methods.subject import Subject, bound
 from robot.methods.suite import Suite
 from robot.metrics import cc
 from robot.metrics.loss import FolForm
@@ -63,7 +63,7 @@ class FuzzedTests:
 
 @dataclass(frozen=True)
 class FixedModelFuzzer:
-    subject: Subject
+    subject: SubjectView
     threat: Threat
     form: FolForm | None
     emit: Listener = ignore

@@ -12,10 +12,10 @@ from robot.base.errors import RobotError
 from robot.base.files import write_file, writing
 from robot.base.records import Array
 from robot.engine import spill
+from robot.evaluation.suites.replay import scored
+from robot.evaluation.suites.suite_file import SuiteFile
 from robot.metrics.loss import FolForm
 from robot.results.events import Advanced, Stage
-from robot.runs.replay import scored
-from robot.runs.suitefile import SuiteFile
 from robot.subject.subject import Subject
 from robot.threats.balls import Ball
 

@@ -156,7 +156,7 @@ def _foreign(
     if are_names:
         raise RobotError(f"{path}: a suite's labels are class numbers or one-hot rows, not names.")
     try:
-        tests = prepare_images(raw, Request(value_range=stated), notes)
+        tests = prepare_images(raw, Request(data_range=stated), notes)
     except RobotError as error:
         cause, flag, _ = str(error).partition("--data-range")
         raise RobotError(f"{cause}--suite-range LOW HIGH." if flag else cause) from None

@@ -11,13 +11,13 @@ from robot.base.fields import Names, Text
 from robot.base.records import Record
 from robot.evaluation import scorecard
 from robot.evaluation.scorecard import CleverSummary, Tests
-from robot.hardening.fixed_model import FixedModelFuzzer
+from robot.evaluation.suites.fuzzing import FixedModelFuzzer
+from robot.evaluation.suites.suite_file import SuiteFile
 from robot.methods.attacks.gradient import PGD
 from robot.metrics.clever_score import NORMS, CleverOptions
 from robot.models.adapter import Classifier
 from robot.models.loading import check_model_source, is_deployed
 from robot.results.metrics import GROUPS, LABELS, Changes, Values
-from robot.runs.suitefile import SuiteFile
 from robot.subject.companions import load_companion
 from robot.subject.inputs import Inputs
 from robot.subject.opening import seen_images
@@ -124,9 +124,7 @@ class Metrics:
         if stored:
             suite, seeds = stored.suite, stored.seed_of_each()
             return Tests(suite.tests, suite.labels, seeds, stored.origin.seconds_each), "the suite"
-        maker = FixedModelFuzzer(
-            replace(subject.under_test, peers=()), subject.ball, None, subject.emit
-        )
+        maker = FixedModelFuzzer(replace(subject.view, peers=()), subject.ball, None, subject.emit)
         split = subject.scored.sample(self._settings.metric_samples)
         tests = maker.against_correct(PGD() if attack is None else attack, split, self._seed)
         return tests, f"{'pgd' if attack is None else name} on the correct images"
