@@ -52,6 +52,8 @@ def test_every_design_leaves_its_observations_and_its_files(command, toy):
     contest = {(one["case"], one["step"]): one["values"] for one in seen["contest"]}
     assert contest["pgd", 0]["distance_linf"] == pytest.approx(0.1, abs=1e-4)
     assert contest["no retraining", 1]["accuracy_on_old_pgd"] == 1 - contest["pgd", 0]["mr"]
+    for key in ("robustness", "robustness_area"):  # No earlier design has left its weights.
+        assert contest["no retraining", 1][key] == original[key]
     piled = [one["values"]["kmnc"] for one in seen["criteria"] if one["case"] == "piled up"]
     assert piled == sorted(piled)
 
