@@ -1,10 +1,14 @@
+import functools
 import gc
 import json
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 
 from robot import cli, engine
 from robot.methods.attacks.gradient import PGD
@@ -27,6 +31,23 @@ if ON_JAX:
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each has one core, on which more threads only contend.
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
 engine.start()
+typer.main.get_command = functools.cache(typer.main.get_command)  # Typer builds it at every call.
+
+
+def _takes_shortcut(item, unless_in):
+    """Tests leave out costly steps that are not their subject, unless they are marked `in_full`.
+
+    The folders `unless_in` are those whose tests are about that step.
+    """
+    return item.path.parent.name not in unless_in and not item.get_closest_marker("in_full")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """TensorFlow spends a fifth of a small run on optimising graphs that then run a few times."""
+    if not ON_JAX:
+        is_off = _takes_shortcut(item, ("engine", "models", "bounds", "workers", "release"))
+        engine.start().config.optimizer.set_experimental_options({"disable_meta_optimizer": is_off})
 
 
 def pytest_collection_finish():
@@ -55,8 +76,15 @@ def _own_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _short_probes(request, monkeypatch):
     """The self-checks' queries are a fifth of a small run. `evaluation/` tests them in full."""
-    if request.path.parent.name != "evaluation":
+    if _takes_shortcut(request.node, ("evaluation",)):
         monkeypatch.setattr("robot.evaluation.checks._PROBE_QUERIES", 30)
+
+
+@pytest.fixture(autouse=True)
+def _no_trial_of_predict(request, monkeypatch):
+    """Comparing a model with its own `predict` is a seventh of a small run."""
+    if _takes_shortcut(request.node, ("engine", "models", "pretrained")):
+        monkeypatch.setattr("robot.subject.feeding.check_against_predict", lambda *_: None)
 
 
 @pytest.fixture
@@ -73,8 +101,8 @@ def command(capsys):
 
 @pytest.fixture(autouse=True)
 def _blank_charts(request, monkeypatch):
-    """Drawing takes a sixth of a small run. `report/` and the tests of whole commands draw."""
-    if request.path.parent.name != "report" and "command_to" not in request.node.name:
+    """Drawing takes a sixth of a small run. A test that says `command_to` in its name draws."""
+    if _takes_shortcut(request.node, ("report",)) and "command_to" not in request.node.name:
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
@@ -100,19 +128,18 @@ def _short_square(monkeypatch):
     )
 
 
+@functools.cache
+def _toy_files():
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "blobs.npz"), **blobs())
+        fragile_model().save(Path(folder, "fragile.keras"))
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
 @pytest.fixture
 def toy(tmp_path):
     """Flags for the fragile model and its data, as files."""
-    np.savez(tmp_path / "blobs.npz", **blobs())
-    fragile_model().save(tmp_path / "fragile.keras")
-    return [
-        "--model",
-        "fragile.keras",
-        "--data",
-        "blobs.npz",
-        "--input-range",
-        "0",
-        "1",
-        "--eps",
-        "0.1",
-    ]
+    for name, content in _toy_files().items():
+        (tmp_path / name).write_bytes(content)
+    files = ["--model", "fragile.keras", "--data", "blobs.npz"]
+    return [*files, "--input-range", "0", "1", "--eps", "0.1"]
