@@ -46,7 +46,7 @@ def _takes_shortcut(item, unless_in):
 def pytest_runtest_setup(item):
     """TensorFlow spends a fifth of a small run on optimising graphs that then run a few times."""
     if not ON_JAX:
-        is_off = _takes_shortcut(item, ("engine", "models", "bounds", "workers", "release"))
+        is_off = _takes_shortcut(item, ("engine", "models", "bounds", "workers"))
         engine.start().config.optimizer.set_experimental_options({"disable_meta_optimizer": is_off})
 
 

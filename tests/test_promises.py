@@ -200,7 +200,7 @@ def test_a_model_of_the_default_recipe_has_its_figure_and_passes_a_gate_on_its_o
     assert "stored in the model" in result["understood"]["input"]
     np.savez("other.npz", **blobs((10, 10, 30)))
     assert "kept no record" in command(*gate, "--data", "other.npz")[1]["error"]
-    assert command(*gate, "--data", "other.npz", "--held-out")[0] == 0
+    assert command(*gate, "--data", "other.npz", "--held-out", "--attack", "standard")[0] == 0
 
 
 @pytest.mark.parametrize("name", sorted(p.stem for p in ROOT.glob("configs/retired/*.yaml")))

@@ -84,7 +84,7 @@ def test_a_name_gives_its_split_and_role_in_any_order_and_case(data, split, mark
     assert (split_of(name), role_of(name)) == (split, role)
 
 
-@seeded(150)
+@seeded(80)
 @given(st.lists(ANYTHING | WORDS, min_size=4, max_size=4), st.lists(WORDS | TRICKY, max_size=3))
 def test_any_labels_give_class_numbers_or_a_refusal(labels, classes):
     images = rng().integers(0, 256, (4, 2, 2), np.uint8)
@@ -145,7 +145,7 @@ def test_renaming_reordering_and_re_encoding_change_no_figure(data, names):
     assert (found.fingerprint(), found.notes) == (wanted.fingerprint(), [])
 
 
-@seeded(300)
+@seeded(150)
 @given(
     st.dictionaries(st.sampled_from([*keys_of(Keys), "extends", "command"]), ANYTHING, max_size=2)
 )

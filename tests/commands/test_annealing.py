@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
+import robot
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
 from tests.hardening.test_stopping import PASSED, history
-from tests.helpers import harden, weights
-
-pytestmark = pytest.mark.usefixtures("_no_short_searches")
+from tests.helpers import blobs, harden, weights
 
 
 @pytest.mark.parametrize(
@@ -25,10 +24,9 @@ def test_the_last_round_gets_its_turn_when_the_best_is_refuted():
     assert stopping.due_check(rounds, recipe)
 
 
-def test_a_model_that_annealing_spoils_is_kept_and_meets_its_target():
-    sturdy = harden(target=0.8)
+def test_a_model_that_annealing_spoils_is_kept_and_meets_its_target(met):
     result = harden(
-        sturdy.model,
+        "run/model.keras",
         target=0.8,
         anneal_rounds=1,
         learning_rate=30,
@@ -40,22 +38,29 @@ def test_a_model_that_annealing_spoils_is_kept_and_meets_its_target():
     )
     assert result.history[-1].robustness < 0.8
     assert (result.status, result.rounds, result.best_round) == ("met", 1, 0)
-    np.testing.assert_array_equal(weights(result), weights(sturdy))
+    np.testing.assert_array_equal(weights(result), weights(met))
 
 
-def test_a_resumed_run_finishes_a_schedule_that_was_cut_short():
-    settings = {"target": 0.4, "learning_rate": 0.2, "anneal_rounds": 6}
-    cut = harden(**settings, max_rounds=4, out="run")
-    assert cut.status == "met"
+def test_annealing_runs_to_its_end_though_the_target_is_met_sooner_or_the_budget_cuts_it():
+    settings = {"target": 0.4, "learning_rate": 0.2, "anneal_rounds": 4, "patience": 1}
+    whole = harden(**settings)
+    assert (whole.status, whole.rounds) == ("met", 4)
+    rates = [report.learning_rate for report in whole.history[1:]]
+    assert rates == pytest.approx([0.1710, 0.101, 0.0310, 0.002], abs=1e-4)
+    cut = harden(**settings, max_rounds=3, out="run")
+    assert (cut.status, cut.rounds) == ("met", 3)
     assert cut.advice[0].endswith(
-        "6 rounds. To finish it: robot harden --resume --out run --max-rounds 6"
+        "4 rounds. To finish it: robot harden --resume --out run --max-rounds 4"
     )
-    finished = harden(**settings, max_rounds=6, out="run", resume=True)
-    assert (finished.rounds, finished.advice) == (6, ())
-    np.testing.assert_array_equal(weights(finished), weights(harden(**settings, max_rounds=6)))
+    finished = harden(**settings, max_rounds=4, out="run", resume=True)
+    assert (finished.rounds, finished.advice) == (4, ())
+    np.testing.assert_array_equal(weights(finished), weights(whole))
 
 
-def test_a_miss_after_annealing_advises_a_longer_schedule_and_says_what_was_saved():
-    result = harden(anneal_rounds=1, max_rounds=1, learning_rate=1e-7)
+def test_a_miss_after_annealing_at_a_wider_radius_is_measured_at_eps():
+    result = harden(eps=0.04, radius_factor=1.5, anneal_rounds=1, max_rounds=1, learning_rate=1e-7)
     assert "Start again with --set anneal_rounds=2" in result.advice[0]
-    assert result.advice[-1].endswith("saved unchanged.")
+    assert (result.eps, result.history[-1].radius) == (0.04, pytest.approx(0.06))
+    assert "1.5 times the radius" in result.understood["method"]
+    again = robot.evaluate(result.model, blobs(), eps=0.04, attack="standard")
+    assert again.robustness == result.after.robustness > 0

@@ -10,12 +10,11 @@ from robot.models import architectures
 from robot.models.loading import load_model
 from robot.settings import files, layers
 from robot.threats.balls import Ball
-from tests.helpers import QUICK, blobs, flat, mnist, wrap
+from tests.helpers import flat, mnist, wrap
 
 NAMES = ["mnist-best", "mnist-proved", "mnist-strided", "fashion-best"]
 
 
-@pytest.mark.usefixtures("_no_short_searches")
 def test_the_bundled_mnist_model_is_as_robust_as_its_card_says():
     result = robot.evaluate("mnist-best", samples=200, attack="standard")
     assert result.eps == 0.3
@@ -58,14 +57,6 @@ def test_each_preset_has_its_radius_and_time_to_anneal(name, eps):
     config = flat(config)
     assert (config.threat.eps, config.train.epochs) == (eps, 1)
     assert config.ramp_rounds < config.anneal_rounds <= config.max_rounds
-
-
-def test_a_preset_trains_a_new_network_through_all_its_rounds():
-    short = QUICK | {"anneal_rounds": 2, "max_rounds": 2, "target": 0.5, "eps": 0.05}
-    result = robot.harden(data=blobs(), config="mnist-strided", **short)
-    assert [report.round for report in result.history] == [0, 1, 2]
-    assert result.history[2].learning_rate < result.history[1].learning_rate < 0.002
-    assert result.after.robustness > 0.5
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import filelock
 import numpy as np
 import pytest
 
-QUICK = ["--no-audit", "--set", "round_seeds=128"]
+STANDARD = ["--attack", "standard"]
+QUICK = ["--no-audit", "--no-confirm", "--set", "round_seeds=128"]
 
 
 @pytest.mark.parametrize(
@@ -64,21 +65,20 @@ def test_the_gate(command, toy):
     assert (status, result["status"], result["samples"]) == (3, "not_met", 120)
     first, middle, last = (point["robustness"] for point in result["curve"])
     assert 1 == first > middle > last == 0
-    assert command("evaluate", *toy, "--eps", "0.035", "--require", middle - 0.1)[0] == 0
+    assert command("evaluate", *toy, "--eps", "0.035", "--require", middle - 0.1, *STANDARD)[0] == 0
 
 
 def test_evaluate_uses_all_of_a_single_split(command, toy):
-
     with np.load("blobs.npz") as data:
         np.savez("one.npz", images=data["x_train"], labels=data["y_train"])
-    assert command("evaluate", *toy, "--data", "one.npz")[1]["samples"] == 360
+    assert command("evaluate", *toy, "--data", "one.npz", *STANDARD)[1]["samples"] == 360
     _, result, _ = command("harden", *toy, "--data", "one.npz", "--max-rounds", 0, *QUICK)
     assert result["after"]["samples"] == 36
     assert any("may have seen" in warning for warning in result["warnings"])
 
 
+@pytest.mark.usefixtures("unfinished")
 def test_a_folder_is_never_overwritten_or_shared(command, toy):
-    assert command("harden", *toy, *QUICK, "--max-rounds", 0, "--out", "run")[0] == 3
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     for arguments, message in (
         (["--out", "run"], "never overwritten"),
@@ -94,9 +94,10 @@ def test_a_folder_is_never_overwritten_or_shared(command, toy):
     assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_whole(command, toy, monkeypatch):
-    command("harden", *toy, *QUICK, "--max-rounds", 1)
-    [checkpoint] = Path("runs").glob("*/checkpoint.npz")
+@pytest.mark.usefixtures("unfinished")
+def test_a_full_disk_leaves_the_last_checkpoint_whole(command, monkeypatch):
+    Path("runs").mkdir()
+    checkpoint = Path("run").rename("runs/latest") / "checkpoint.npz"
     before = checkpoint.read_bytes()
 
     def half_written(file, save=np.savez, **arrays):

@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 
 import robot
-from tests.helpers import blobs, harden, weights
+from tests.helpers import blobs, fragile_model, harden, weights
 
 pytestmark = pytest.mark.usefixtures("_weak_standard_attacks")
 SLOWLY = {"eps": 0.05, "learning_rate": 0.01, "confirm": True}
 
 
-def test_the_run_goes_on_until_the_cascade_confirms_and_no_confirm_does_not():
-    early, result = (harden(**SLOWLY | {"confirm": on}, audit=True) for on in (False, True))
+def test_a_run_goes_on_until_the_cascade_confirms_whether_or_not_it_paused():
+    early = harden(**SLOWLY | {"confirm": False}, audit=True, max_rounds=1, out="run")
+    result = harden(**SLOWLY, audit=True)
     assert (early.status, early.confirmed, early.history[-1].cascade) == ("met", None, None)
     assert early.audit.robustness < 0.6
     assert early.verdict.startswith("Target of 60% met under FGSM+PGD, with no confirmation")
@@ -33,9 +34,8 @@ def test_the_run_goes_on_until_the_cascade_confirms_and_no_confirm_does_not():
     leads = (worst * normals).sum(axis=2) + bias - bias[labels][:, None]
     assert result.audit.robustness == np.mean(leads.max(axis=1) <= 0) >= 0.6
 
-
-def test_a_budget_that_ends_before_a_confirmation_leaves_the_target_not_met():
-    short = harden(**SLOWLY, max_rounds=1, out="run")
+    # The early run is now asked to confirm, but its budget ends first.
+    short = harden(**SLOWLY, out="run", resume=True)
     assert (short.status, short.stop_reason, short.confirmed) == ("not_met", "max_rounds", False)
     assert "not met, since the cascade did not confirm it" in short.verdict
     assert "not surely 60% or more" in short.advice[2]
@@ -43,7 +43,7 @@ def test_a_budget_that_ends_before_a_confirmation_leaves_the_target_not_met():
     assert 'class="verdict bad"' in Path("run/report.html").read_text()
     resumed = harden(**SLOWLY, max_rounds=30, out="run", resume=True)
     assert resumed.confirmed
-    np.testing.assert_array_equal(weights(resumed), weights(harden(**SLOWLY)))
+    np.testing.assert_array_equal(weights(resumed), weights(result))
     events = [json.loads(line) for line in Path("run/events.jsonl").read_text().splitlines()]
     assert [event["cascade"] for event in events] == [
         report["cascade"] for report in resumed.model_dump()["history"]
@@ -52,11 +52,10 @@ def test_a_budget_that_ends_before_a_confirmation_leaves_the_target_not_met():
 
 def test_going_on_never_loses_the_best_round(monkeypatch):
     monkeypatch.setattr("robot.hardening.stopping.setback", lambda *_: "collapse")
-    early = harden(eps=0.05, confirm=False)
     result = harden(**SLOWLY, max_setbacks=0)
     assert result.history[-1].setback
-    assert (result.status, result.confirmed, result.best_round) == ("not_met", False, early.rounds)
-    np.testing.assert_array_equal(weights(result), weights(early))
+    assert (result.status, result.confirmed, result.best_round) == ("not_met", False, 0)
+    np.testing.assert_array_equal(weights(result)[:108], fragile_model().get_weights()[0].ravel())
 
 
 def test_a_check_stops_when_time_is_up(monkeypatch):
@@ -66,11 +65,6 @@ def test_a_check_stops_when_time_is_up(monkeypatch):
     result = harden(eps=0.01, max_minutes=1, confirm=True)
     assert (result.status, result.confirmed, result.rounds) == ("not_met", False, 0)
     assert "time ran out to confirm it" in result.advice[2]
-
-
-def test_a_run_that_did_not_confirm_may_be_resumed_to_confirm():
-    assert harden(eps=0.01, out="run").confirmed is None
-    assert harden(eps=0.01, confirm=True, out="run", resume=True).confirmed
 
 
 def test_under_attack_cascade_the_cascade_is_the_requirement():

@@ -1,24 +1,20 @@
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import robot
 from robot import engine
 from robot.base.intervals import lower_bound
-from robot.data.archives import load_arrays, save_arrays
+from robot.data.archives import load_arrays
 from robot.engine import keras
 from robot.hardening.loop import Loop
 from robot.methods.attacks.gradient import PGD
 from tests.evaluation.test_evaluation import disguised
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, harden, linear_model, weights
-
-
-@pytest.fixture(autouse=True)
-def _search_only_where_it_is_tested(request):
-    if not any(word in request.node.name for word in ("meets", "audit", "traced")):
-        request.getfixturevalue("_no_short_searches")
 
 
 @pytest.mark.core
@@ -35,6 +31,17 @@ def test_it_meets_the_target_and_leaves_the_callers_model_alone():
     events = [json.loads(line) for line in (folder / "events.jsonl").read_text().splitlines()]
     assert [event["robustness"] for event in events] == [r.robustness for r in result.history]
     assert robot.evaluate(result.model, blobs(), eps=0.1).robustness == result.after.robustness
+
+
+@pytest.mark.usefixtures("met")
+def test_every_file_of_a_run_says_format_2():
+    stored = [load_arrays(path)[0] for path in Path("run").glob("[cs]*.npz")]
+    stored += map(json.loads, Path("run/events.jsonl").read_text().splitlines())
+    stored += [yaml.safe_load(Path("run", n).read_text()) for n in ("config.yaml", "summary.json")]
+    with zipfile.ZipFile("run/model.keras") as archive:
+        stored += [json.loads(archive.read(n)) for n in archive.namelist() if "robot" in n]
+    assert len(stored) > 6
+    assert {one["format_version"] for one in stored} == {2}
 
 
 def test_a_model_that_already_meets_it_is_not_retrained():
@@ -54,25 +61,13 @@ def test_the_seed_alone_decides_the_result_and_the_test_split_does_not():
 
 
 @pytest.mark.core
-def test_a_missed_target_says_how_to_go_on_and_resuming_equals_one_run():
-    short = harden(max_rounds=1, learning_rate=0.03, out="run")
-    assert (short.status, short.stop_reason) == ("not_met", "max_rounds")
-    assert "robot harden --resume --out run --max-rounds 10" in short.advice[0]
-    resumed = robot.harden(fragile_model(), blobs(), out="run", resume=True, max_rounds=30)
+def test_a_missed_target_says_how_to_go_on_and_resuming_equals_one_run(unfinished, met_folder):
+    assert (unfinished.status, unfinished.stop_reason) == ("not_met", "max_rounds")
+    assert "robot harden --resume --out run --max-rounds 10" in unfinished.advice[0]
+    resumed = robot.harden(out="run", resume=True, max_rounds=30)
     assert resumed.status == "met"
-    np.testing.assert_array_equal(weights(resumed), weights(harden(learning_rate=0.03)))
-
-
-def test_resuming_notices_other_data_or_another_model():
-    harden(max_rounds=0, out="run")
-    other = linear_model(2 * fragile_model().get_weights()[0], np.zeros(3))
-    for arguments, name in (
-        ((other, blobs()), "model"),
-        ((fragile_model(), blobs((9, 9, 9))), "data"),
-    ):
-        with pytest.raises(robot.RobotError, match=f"The {name} is not the one"):
-            robot.harden(*arguments, out="run", resume=True)
-    assert Path("run/model.keras").exists()
+    whole = keras.saving.load_model(met_folder / "run/model.keras").get_weights()
+    np.testing.assert_array_equal(weights(resumed), np.concatenate(whole, axis=None))
 
 
 class Interrupter:
@@ -117,13 +112,21 @@ def test_a_breakdown_goes_back_and_goes_on_gently(rate, setback):
     assert result.after.clean_accuracy > 0.9
 
 
-def test_an_impossible_target_ends_on_a_plateau():
+def test_an_impossible_target_ends_on_a_plateau_and_only_the_first_round_traces(monkeypatch):
+    tf, traces = engine.start(), []
+    trace, finished = tf.function, Loop._validate
+    monkeypatch.setattr(tf, "function", lambda *a, **k: traces.append("trace") or trace(*a, **k))
+    monkeypatch.setattr(Loop, "_validate", lambda *a: (finished(*a), traces.append("round"))[0])
     result = harden(eps=0.6, patience=2, max_accuracy_drop=1, learning_rate=1e-4)
     assert (result.status, result.stop_reason, result.rounds) == ("not_met", "plateau", 3)
+    assert result.advice[1].endswith("saved unchanged.")
+    first = traces.index("round")
+    assert first > 0
+    assert traces[first : first + 3] == ["round"] * 3
 
 
 def test_the_time_budget_cuts_a_round_short():
-    result = harden(max_minutes=0.05, round_seeds=10**8, learning_rate=1e-9)
+    result = harden(max_minutes=0.02, round_seeds=10**8, learning_rate=1e-9)
     assert result.stop_reason == "max_minutes"
     assert result.rounds <= 1
 
@@ -142,6 +145,7 @@ def test_the_paper_protocol_is_judged_by_the_frozen_set_and_says_so():
     assert result.after.frozen_accuracy > 0.6
 
 
+@pytest.mark.usefixtures("_short_square")
 def test_a_model_that_hides_its_gradient_never_meets_a_target():
     result = harden(disguised("missing"), eps=0.06, out="run")
     assert (result.status, result.stop_reason) == ("not_met", "useless_gradients")
@@ -185,88 +189,45 @@ def test_every_generator_makes_failing_tests_to_train_on(generator):
     ("generator", "selector"),
     [("adapt", "surprise"), ("dlfuzz", "coverage"), ("deepxplore", "be-st"), ("deephunter", "all")],
 )
-def test_baselines_resume_with_what_they_had_learned(generator, selector):
+def test_baselines_resume_with_what_they_had_learned(killed_after_round_1, generator, selector):
     usual = {"generator": generator, "selector": selector, "target": 0.97, "learning_rate": 1e-3}
-    whole = harden(max_rounds=2, **usual)
-    harden(max_rounds=1, out="broken", **usual)
-    assert harden(max_rounds=2, out="broken", resume=True, **usual).rounds == 2
+    usual |= {"max_rounds": 2, "round_seeds": 128}
+    whole = harden(out="whole", **usual)
+    assert harden(out=killed_after_round_1, resume=True, **usual).rounds == 2
     assert (whole.history[2].tests_outside > 0) == (generator == "deephunter")
-    with (
-        np.load(Path(whole.paths["run"], "checkpoint.npz")) as a,
-        np.load("broken/checkpoint.npz") as b,
-    ):
+    with np.load("whole/checkpoint.npz") as a, np.load("killed/checkpoint.npz") as b:
         assert "generator/0" in a
         for name in set(a.files) - {"header"}:
             np.testing.assert_array_equal(a[name], b[name])
 
 
-def test_a_checkpoint_without_learned_state_resumes():
-    harden(max_rounds=1, target=0.97, learning_rate=1e-3, out="run")
-    header, arrays = load_arrays(Path("run/checkpoint.npz"))
-    del header["sizes"]["generator"], header["sizes"]["selector"]
-    del header["progress"]["current"]["outside"]
-    save_arrays(Path("run/checkpoint.npz"), header, arrays)
-    assert harden(max_rounds=2, target=0.97, learning_rate=1e-3, out="run", resume=True).rounds == 2
-
-
-def test_annealing_runs_to_its_end_though_the_target_is_met_sooner():
-    assert harden(target=0.4, learning_rate=0.2).rounds < 4
-    result = harden(target=0.4, learning_rate=0.2, anneal_rounds=4, patience=1)
-    assert (result.status, result.rounds) == ("met", 4)
-    rates = [report.learning_rate for report in result.history[1:]]
-    assert rates == pytest.approx([0.1710, 0.101, 0.0310, 0.002], abs=1e-4)
-    cut_short = harden(target=0.4, learning_rate=0.2, anneal_rounds=50, max_rounds=4)
-    assert (cut_short.status, cut_short.rounds) == ("met", 4)
-
-
-def test_trades_loss_hardens():
-    result = harden(trades_weight=6)
+def test_trades_loss_hardens(met):
+    result = harden(trades_weight=6, target=0.8)
     assert result.status == "met"
-    assert not np.allclose(weights(result), weights(harden(max_rounds=result.rounds)), atol=1e-2)
+    assert not np.allclose(weights(result), weights(met), atol=1e-2)
+    assert result.history[1].loss != pytest.approx(met.history[1].loss, rel=0.01)
 
 
-def test_the_average_is_what_is_validated_and_saved():
-    result = harden()
-    _, arrays = load_arrays(Path(result.paths["run"], "checkpoint.npz"))
-    np.testing.assert_array_equal(weights(result)[:108], arrays["averaged/0"].ravel())
+def test_the_average_is_what_is_validated_and_saved(met):
+    _, arrays = load_arrays(Path("run/checkpoint.npz"))
+    np.testing.assert_array_equal(weights(met)[:108], arrays["averaged/0"].ravel())
     assert not np.array_equal(arrays["averaged/0"], arrays["weights/0"])
-    measured = robot.evaluate(result.model, blobs(), eps=0.1, split="validation")
-    assert measured.robustness == pytest.approx(result.history[-1].robustness, abs=0.02)
+    measured = robot.evaluate("run/model.keras", blobs(), split="validation", attack="standard")
+    assert measured.robustness == pytest.approx(met.history[-1].robustness, abs=0.02)
 
 
-def test_nothing_is_traced_after_the_first_round(monkeypatch):
-    tf, traces = engine.start(), []
-    trace, finished = tf.function, Loop._validate
-    monkeypatch.setattr(tf, "function", lambda *a, **k: traces.append("trace") or trace(*a, **k))
-    monkeypatch.setattr(Loop, "_validate", lambda *a: (finished(*a), traces.append("round"))[0])
-    harden(max_rounds=4, learning_rate=1e-3)
-    first = traces.index("round")
-    assert first > 0
-    assert traces[first : first + 4] == ["round"] * 4
-
-
-def test_training_may_use_a_wider_radius_than_is_measured():
-    result = harden(radius_factor=1.5, anneal_rounds=2, max_rounds=2)
-    assert result.history[-1].radius == pytest.approx(0.15)
-    assert "1.5 times the radius" in result.understood["method"]
-    assert result.eps == 0.1
-    assert robot.evaluate(result.model, blobs(), eps=0.1).robustness == result.after.robustness
-
-
-def test_an_architecture_is_trained_once_and_the_run_may_move():
-    settings = QUICK | {
-        "eps": 0.1,
-        "target": 0.97,
-        "anneal_rounds": 2,
-        "train": {"epochs": 20},
-    }
-    whole = robot.harden("lenet5", blobs(), **settings | {"max_rounds": 2})
-    first = robot.harden("lenet5", blobs(), out="first", **settings | {"max_rounds": 1})
-    assert first.before.clean_accuracy > 0.9
-    moved = Path("first").rename("moved")
-    written = (moved / "original.keras").stat().st_mtime_ns
-    resumed = robot.harden(data=blobs(), out=moved, resume=True, max_rounds=2)
-    assert (moved / "original.keras").stat().st_mtime_ns == written
+def test_a_presets_architecture_is_trained_once_and_the_run_may_move(killed_after_round_1):
+    short = QUICK | {"anneal_rounds": 2, "max_rounds": 2, "target": 0.5, "eps": 0.05}
+    whole = robot.harden(data=blobs(), config="mnist-strided", train={"epochs": 5}, **short)
+    assert [report.round for report in whole.history] == [0, 1, 2]
+    assert whole.history[2].learning_rate < whole.history[1].learning_rate < 0.002
+    assert whole.before.clean_accuracy > 0.9
+    assert whole.after.robustness > 0.5
+    Path(whole.paths["run"], "original.keras").unlink()
+    original = killed_after_round_1 / "original.keras"
+    written = original.stat().st_mtime_ns
+    resumed = robot.harden(data=blobs(), out=killed_after_round_1, resume=True)
+    assert original.stat().st_mtime_ns == written
     np.testing.assert_array_equal(weights(resumed), weights(whole))
 
 

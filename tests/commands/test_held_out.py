@@ -25,50 +25,50 @@ def everything():
     return x[order] / np.float32(255), y[order]
 
 
-def hardened(model=None, **settings):
-    usual = QUICK | {"eps": 0.1, "max_rounds": 1, "learning_rate": 0.05, "out": "run"}
-    return robot.harden(model or fragile_model(), blobs(), **usual | settings)
-
-
 def left_out(result):
     return sum(entry.count for entry in result.data.left_out)
 
 
-def test_seen_images_are_left_out_and_counted_whatever_the_saved_form():
+def held_out(briefing):
+    return briefing.data.splits[briefing.data.scored].images
+
+
+def test_seen_images_are_left_out_and_counted_whatever_the_saved_form(briefed):
     keras.saving.save_model(fragile_model(), "old.h5")
-    result = hardened("old.h5", export="tflite,onnx", max_rounds=9)
+    result = helpers.harden("old.h5", export="tflite,onnx", out="run")
     result.model.save("saved-again.keras")
     forms = [{"model": form} for form in (result.model, "saved-again.keras", "run/model.h5")]
     forms += [{"model": "run/model.keras"}, {"model": fragile_model, "weights": "run/model.h5"}]
     forms += [{"model": f"run/model.{k}", "source": fragile_model()} for k in ("tflite", "onnx")]
     forms += [{"model": fragile_model(), "baseline": "run/model.keras"}]
     for form in forms:
-        found = robot.evaluate(data=everything(), eps=0.001, **FAST, **form)
-        assert (found.samples, left_out(found)) == (120, 480), form
-        assert "480 images" in found.understood["unused"]
+        found = briefed(robot.evaluate, data=everything(), eps=0.001, **FAST, **form)
+        assert (held_out(found), left_out(found)) == (120, 480), form
+        assert "480 images" in found.lines["unused"]
     with pytest.raises(robot.RobotError, match="validated --baseline on 480 of these images"):
         robot.evaluate("old.h5", everything(), baseline="saved-again.keras", **FAST)
-    assert robot.evaluate("old.h5", everything(), **FAST).samples == 600
+    assert held_out(briefed(robot.evaluate, "old.h5", everything(), **FAST)) == 600
 
 
+@pytest.mark.usefixtures("met")
 def test_only_seen_images_are_refused_unless_the_training_split_is_asked_for():
-    model, data = hardened().model, blobs()
+    model, data = "run/model.keras", blobs()
     with pytest.raises(robot.RobotError, match=r"None of the given images is held out.*360 images"):
         robot.evaluate(model, (data["x_train"], data["y_train"]), **FAST)
     assert robot.evaluate(model, data, split="train", **FAST).samples == 360
 
 
-def test_the_images_of_the_user_s_own_fit_are_left_out_too():
+def test_the_images_of_the_user_s_own_fit_are_left_out_too(briefed):
     model, data = fragile_model(), blobs()
     model.compile("adam", "sparse_categorical_crossentropy")
     images = data["x_train"][..., None] / np.float32(255)
     robot.RobustModel(model, eps=0.1, input_range=(0, 1)).fit(images, data["y_train"], verbose=0)
     model.save("own.keras")
-    assert robot.evaluate("own.keras", everything(), eps=0.1, **FAST).samples == 240
+    assert held_out(briefed(robot.evaluate, "own.keras", everything(), eps=0.1, **FAST)) == 240
 
 
+@pytest.mark.usefixtures("met")
 def test_a_second_hardening_keeps_the_first_one_s_images_out():
-    hardened()
     result = robot.harden("run/model.keras", everything(), 0.1, max_rounds=0, out="next", **QUICK)
     assert 0 < result.after.samples < 30 < left_out(result)
     data = blobs()["x_val"], blobs()["y_val"]
@@ -76,24 +76,25 @@ def test_a_second_hardening_keeps_the_first_one_s_images_out():
         robot.evaluate("next/model.keras", data, **FAST)
 
 
-def test_the_file_that_ships_names_the_record_and_holds_nothing_about_the_images():
-    result = hardened()
+def test_the_file_that_ships_names_the_record_and_holds_nothing_about_the_images(
+    met, unfinished_folder
+):
     [record] = Path("run").glob("seen-*.npz")
     with zipfile.ZipFile("run/model.keras") as archive:
         notes = "".join(archive.read(n).decode() for n in archive.namelist() if "robot" in n)
     assert record.name in notes
     assert len(notes) < 400
-    assert result.provenance["data_sha256"] not in notes
-    hardened(out="again")
-    assert not Path("again", record.name).exists()  # The name cannot be computed from the data.
+    assert met.provenance["data_sha256"] not in notes
+    [other] = unfinished_folder.glob("run/seen-*.npz")
+    assert other.name != record.name  # The name cannot be computed from the data.
 
 
-def test_a_copy_finds_the_record_in_the_cache_and_without_any_it_passes_no_gate():
-    hardened()
+@pytest.mark.usefixtures("met")
+def test_a_copy_finds_the_record_in_the_cache_and_without_any_it_passes_no_gate(briefed):
     shutil.copy("run/model.keras", "shipped.keras")
     assert robot.evaluate("shipped.keras", everything(), **FAST).samples == 120
     shutil.rmtree(cache_folder())
-    assert robot.evaluate("run/model.keras", everything(), **FAST).samples == 120
+    assert held_out(briefed(robot.evaluate, "run/model.keras", everything(), **FAST)) == 120
     with pytest.raises(robot.RobotError, match=r"seen-\w+\.npz, is missing.*--held-out"):
         robot.evaluate("shipped.keras", everything(), require=0, **FAST)
     assert (
@@ -109,7 +110,7 @@ def test_an_image_in_two_splits_is_scored_in_neither_of_the_held_out_ones():
     assert (measured.samples, retrained.after.samples, left_out(retrained)) == (90, 90, 30)
 
 
-def test_one_folder_that_the_given_model_knows_by_heart_is_refused_before_any_work():
+def test_one_folder_that_the_given_model_knows_by_heart_is_refused_before_any_work(briefed):
     images = gaussian_filter(rng().normal(size=(200, 16, 16)), (0, 1.2, 1.2)) + 0.5
     images, labels = np.rint(images.clip(0, 1) * 255) / 255, np.arange(200) % 4
     kernel = np.linalg.pinv(images.reshape(200, -1)) @ np.eye(4)[labels] * 8
@@ -121,4 +122,4 @@ def test_one_folder_that_the_given_model_knows_by_heart_is_refused_before_any_wo
     halves = (images[:100], labels[:100]), (images[100:], labels[100:])
     with pytest.raises(robot.RobotError, match="seems to have been trained on them"):
         robot.evaluate(model, halves, require=0.1, **FAST)
-    assert robot.harden(model, (images, labels), held_out=True, **settings).rounds == 0
+    assert not briefed(robot.harden, model, (images, labels), held_out=True, **settings).doubts

@@ -16,22 +16,22 @@ from robot.engine import keras, ops
 from tests.data.test_layouts import picture
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, linear_model, mnist, rng
 
-pytestmark = pytest.mark.usefixtures("_no_short_searches")
 layers, BLOBS, TEST = keras.layers, blobs(), mnist(100)
-TOY = {"eps": 0.034, "input_range": (0, 1), "verbose": False}
+TOY = {"eps": 0.034, "attack": "standard", "input_range": (0, 1), "verbose": False}
 
 
 def without(*splits):
     return {key: value for key, value in BLOBS.items() if key.partition("_")[2] not in splits}
 
 
-def test_evaluate_scores_the_whole_of_a_given_test_split_and_says_where_it_came_from():
+def test_evaluate_scores_the_whole_of_a_given_test_split_and_says_where_it_came_from(briefed):
     result = robot.evaluate(fragile_model(), without("val"), **TOY)
     control = robot.evaluate(fragile_model(), without("val", "train"), **TOY)
     assert (result.split, result.samples, result.robustness) == ("test", 120, control.robustness)
     assert "x_test" in result.data.splits[result.data.scored].source
     assert "x_test" in result.understood["scored"]
-    assert robot.evaluate(fragile_model(), without("val"), split="test", **TOY).samples == 60
+    named = briefed(robot.evaluate, fragile_model(), without("val"), split="test", **TOY)
+    assert named.data.splits["test"].images == 60
 
 
 def test_training_images_are_never_scored_as_if_held_out():
@@ -49,15 +49,15 @@ def test_a_hardened_model_is_scored_on_images_that_it_neither_learned_nor_was_ch
         assert (again.samples, again.robustness) == (run.after.samples, run.after.robustness)
 
 
-def test_a_class_that_goes_untested_is_named():
+def test_a_class_that_goes_untested_is_named(briefed):
     labels = BLOBS["y_train"]
     keep = (labels < 2) | (np.arange(len(labels)) >= len(labels) - 2)
     data, names = (BLOBS["x_train"][keep], labels[keep]), "ant,bee,rare"
-    run = robot.harden(fragile_model(), data, 0.5, max_rounds=0, classes=names, **QUICK | TOY)
+    run = briefed(robot.harden, fragile_model(), data, 0.5, classes=names, **QUICK | TOY)
     lacking = [warning.split()[1] for warning in run.warnings if warning.endswith(": rare.")]
     assert lacking == ["validation", "test"]
     two = {**BLOBS, "x_test": BLOBS["x_test"][:80], "y_test": BLOBS["y_test"][:80]}
-    [warning] = robot.evaluate(fragile_model(), two, classes=names, **TOY).warnings
+    [warning] = briefed(robot.evaluate, fragile_model(), two, classes=names, **TOY).warnings
     assert warning.endswith(": rare.")
 
 
@@ -73,14 +73,25 @@ def digits_model(mean=0.0, std=1.0, last="softmax"):
 
 
 def score(model, data=TEST, **settings):
-    return robot.evaluate(model, data, eps=0.05, verbose=False, **settings)
+    return robot.evaluate(model, data, eps=0.05, attack="standard", **{"verbose": False} | settings)
 
 
-def test_standardised_pixels_are_found_and_said_to_be_a_guess(capsys):
+def test_standardised_pixels_are_found_and_said_to_be_a_guess(capsys, briefed):
     digits_model(0.1307, 0.3081).save("m.keras")
     np.savez("test.npz", x=mnist(500)[0], y=mnist(500)[1])
     stated = score("m.keras", "test.npz", mean=0.1307, std=0.3081)
-    flags = ["--model", "m.keras", "--data", "test.npz", "--eps", "0.05", "--out", "e"]
+    flags = [
+        "--model",
+        "m.keras",
+        "--data",
+        "test.npz",
+        "--eps",
+        "0.05",
+        "--attack",
+        "standard",
+        "--out",
+        "e",
+    ]
     assert cli.run(["evaluate", *flags]) == 0
     found = json.loads(Path("e/summary.json").read_text())
     assert (found["robustness"], found["rests_on_a_guess"]) == (stated.robustness, True)
@@ -88,8 +99,8 @@ def test_standardised_pixels_are_found_and_said_to_be_a_guess(capsys):
     for shown in (found["warnings"][0], capsys.readouterr().out, Path("e/report.html").read_text()):
         assert "--mean 0.1307 --std 0.3081" in shown
     assert (stated.warnings, stated.rests_on_a_guess) == ((), False)
-    kept = score("m.keras", "test.npz", guess_standardisation=False)
-    assert "mean" not in kept.understood["input"]
+    kept = briefed(score, "m.keras", "test.npz", guess_standardisation=False)
+    assert "mean" not in kept.lines["input"]
     assert "--mean 0.1307" in kept.warnings[0]
 
 
@@ -105,14 +116,14 @@ def test_a_plain_model_draws_no_warning():
         (lambda x: 255 * x[..., ::-1] - [103.939, 116.779, 123.68], "123.68 --channel-order bgr"),
     ],
 )
-def test_the_conventions_of_imagenet(convert, flags):
+def test_the_conventions_of_imagenet(briefed, convert, flags):
     """Each class is a colour, and the model answers with the nearest of them."""
     colours, labels = rng().uniform(0.05, 0.6, (12, 1, 1, 3)), np.arange(240) % 12
     images = (colours[labels] + rng(1).normal(0, 0.02, (240, 2, 2, 3))).clip(0, 1)
     centres = convert(np.tile(colours, (1, 2, 2, 1))).reshape(12, -1)
     weights, bias = centres.T / centres.var(), -(centres**2).sum(axis=1) / 2 / centres.var()
-    result = score(linear_model(weights, bias, (2, 2, 3)), (images, labels))
-    assert result.clean_accuracy > 0.9
+    result = briefed(score, linear_model(weights, bias, (2, 2, 3)), (images, labels))
+    assert float(result.lines["accuracy"].partition("%")[0]) > 90
     assert flags in result.warnings[0].split(", and robustness")[0]
 
 
@@ -125,9 +136,11 @@ class AlwaysNoisy(keras.Layer):
         return images + keras.random.normal(ops.shape(images), stddev=0.5, seed=self.seeds)
 
 
-def test_a_wide_range_does_not_win_by_drowning_a_models_own_noise():
-    result = score(keras.Sequential([keras.Input((28, 28, 1)), AlwaysNoisy(), digits_model()]))
-    assert "range 0..1 (" in result.understood["input"]
+def test_a_wide_range_does_not_win_by_drowning_a_models_own_noise(briefed):
+    result = briefed(
+        score, keras.Sequential([keras.Input((28, 28, 1)), AlwaysNoisy(), digits_model()])
+    )
+    assert "range 0..1 (" in result.lines["input"]
     assert "random" in result.warnings[0]
     assert "--input-range 0 255" in result.warnings[0]
 
@@ -164,9 +177,17 @@ def test_names_that_are_not_utf_8(command):
         picture(f"{odd}/{['a', 'b', odd][label]}/{odd}{at}.png", image)
     fragile_model().save("m.keras")
     flags = ["--model", Path("m.keras").rename(f"{odd}.keras"), "--data", odd, "--eps", 0.1]
-    status, result, _ = command("evaluate", *flags, "--out", f"{odd}-e")
+    status, result, _ = command("evaluate", *flags, "--attack", "standard", "--out", f"{odd}-e")
     assert (status, result["classes"][2]["name"]) == (0, "caf\\xe9")
-    run = ["--out", f"{odd}-h", "--no-confirm", "--no-audit", "--max-rounds"]
+    run = [
+        "--out",
+        f"{odd}-h",
+        "--no-confirm",
+        "--no-audit",
+        "--set",
+        "round_seeds=64",
+        "--max-rounds",
+    ]
     assert command("harden", *flags, "--input-range", 0, 1, *run, 0)[0] == 3
     assert command("harden", "--resume", *run, 1)[0] in (0, 3)
     assert command("report", f"{odd}-h")[0] == 0

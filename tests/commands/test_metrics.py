@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -7,18 +9,15 @@ from robot.results.metrics import LABELS
 from tests.helpers import SHAPE, blobs, fragile_model
 
 
-def test_evaluate_gives_every_metric_and_harden_says_what_changed(command, toy):
-    flags = [*toy, "--input-range", 0, 1]
-    quick = ["--learning-rate", 0.05, "--no-audit", "--set", "round_seeds=256"]
-    _, hardened, shown = command("harden", *flags, *quick, "--out", "run")
-    changes = hardened["changes"]
-    assert f"fixed 0 clean images and broke {changes['broken']}" in shown
-    assert changes["cav"] == pytest.approx(hardened["after"]["clean_accuracy"] - 1)
+def test_evaluate_gives_every_metric_and_harden_says_what_changed(command, toy, met):
+    changes, flags = met.changes, [*toy, "--attack", "standard"]
+    assert f"fixed 0 clean images and broke {changes.broken}" in Path("run/report.html").read_text()
+    assert changes.cav == pytest.approx(met.after.clean_accuracy - 1)
     pair = ["--model", "run/model.keras", "--original", "fragile.keras"]
     _, result, shown = command("evaluate", *flags, *pair, "--metrics", "--set", "clever.images=1")
     values = result["metrics"]
     assert list(values) == list(LABELS)
-    assert values["ccv"] == pytest.approx(changes["ccv"])
+    assert values["ccv"] == pytest.approx(changes.ccv)
     kernel = keras.saving.load_model("run/model.keras").get_weights()[0]
     assert values["lipschitz"] == pytest.approx(np.abs(kernel).sum(axis=0).max())
     assert values["ass"] is None
@@ -29,7 +28,7 @@ def test_a_model_without_a_bound_is_refused_only_if_that_is_all_that_was_asked()
     model = keras.Sequential([keras.Input(SHAPE), keras.layers.Lambda(keras.ops.abs, name="odd")])
     model.add(keras.layers.ReLU(threshold=1e-3, name="step"))
     model.add(fragile_model())
-    usual = {"data": blobs(), "input_range": (0, 1), "verbose": False}
+    usual = {"data": blobs(), "input_range": (0, 1), "attack": "standard", "verbose": False}
     with pytest.raises(robot.RobotError, match="'step'"):
         robot.evaluate(lambda: model, metrics="lipschitz", **usual)
     result = robot.evaluate(lambda: model, metrics="lipschitz,mr", eps=0.1, **usual)

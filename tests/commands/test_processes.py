@@ -10,6 +10,7 @@ import pytest
 from art.attacks.evasion import FastGradientMethod, ProjectedGradientDescent
 
 from robot.engine import keras
+from robot.hardening.loop import Loop
 from tests.helpers import art_classifier, mnist, run, start
 
 pytestmark = [pytest.mark.slow, pytest.mark.in_full]
@@ -49,32 +50,33 @@ def wait_for_round(process, folder, number):
         time.sleep(0.01)
 
 
-def test_signals_and_kill_change_nothing_in_the_result(toy, command, tmp_path):
-    job = [
-        "harden",
-        *toy,
-        "--no-audit",
-        "--max-rounds",
-        9,
-        "--target",
-        0.97,
-        "--learning-rate",
-        2e-4,
-    ]
-    job += ["--set", "round_seeds=2048", "--set", "patience=9"]
+def test_signals_and_kill_change_nothing_in_the_result(toy, command, tmp_path, monkeypatch):
+    job = ["harden", *toy, "--no-audit", "--max-rounds", 9, "--target", 0.97]
+    job += ["--learning-rate", 2e-4, "--set", "round_seeds=2048", "--set", "patience=9"]
+    resume = ["harden", "--resume", "--out", "broken"]
+
+    def check_interrupted(status, result, shown):
+        assert (status, result["status"]) == (130, "interrupted")
+        assert "robot harden --resume --out broken" in shown
+        assert "Traceback" not in shown
+
     assert command(*job, "--out", "whole")[0] == 3
-    arguments = [*job, "--out", "broken"]
-    for number, kind in ((1, signal.SIGKILL), (3, signal.SIGINT), (5, signal.SIGTERM)):
-        process = start(*arguments, "--json", cwd=tmp_path)
-        wait_for_round(process, "broken", number)
-        process.send_signal(kind)
-        output, shown = process.communicate()
-        if kind != signal.SIGKILL:
-            assert (process.returncode, json.loads(output)["status"]) == (130, "interrupted")
-            assert "robot harden --resume --out broken" in shown
-            assert "Traceback" not in shown
-        arguments = ["harden", "--resume", "--out", "broken"]
-    assert command(*arguments)[1]["rounds"] == 9
+    process = start(*job, "--out", "broken", cwd=tmp_path)
+    wait_for_round(process, "broken", 1)
+    process.kill()
+    process.communicate()
+
+    with monkeypatch.context() as patch:  # Ctrl-C, in this process.
+        patch.setattr(Loop, "_validate", lambda *_: signal.raise_signal(signal.SIGINT))
+        check_interrupted(*command(*resume))
+
+    process = start(*resume, "--json", cwd=tmp_path)
+    wait_for_round(process, "broken", 5)
+    process.terminate()
+    output, shown = process.communicate()
+    check_interrupted(process.returncode, json.loads(output), shown)
+
+    assert command(*resume)[1]["rounds"] == 9
     with np.load("whole/checkpoint.npz") as whole, np.load("broken/checkpoint.npz") as broken:
         for name in set(whole.files) - {"header"}:
             np.testing.assert_array_equal(whole[name], broken[name])

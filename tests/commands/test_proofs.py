@@ -19,7 +19,6 @@ from robot.threats.balls import Ball
 from tests.bounds.test_soundness import random_model
 from tests.helpers import QUICK, SHAPE, blobs, linear, rng, split_of, wrap
 
-pytestmark = pytest.mark.usefixtures("_no_short_searches")
 layers = keras.layers
 
 
@@ -33,7 +32,7 @@ def plane(tmp_path):
 
 
 @pytest.mark.parametrize(("norm", "radii"), [("linf", (0.005, 0.02)), ("l2", (0.1,))])
-def test_the_command_to_certify_a_linear_model_closes_the_bracket(plane, command, norm, radii):
+def test_certifying_a_linear_model_closes_the_bracket(plane, command, norm, radii):
     distances, eps = linear(4).distances(norm), ",".join(map(str, radii))
     files = ["--out", "out", "--junit", "proof.xml"]
     status, result, _ = command(
@@ -142,7 +141,9 @@ def small_network():
     return model
 
 
-def test_hardening_goes_on_until_the_target_is_proved_and_resumes_as_if_unbroken():
+def test_hardening_goes_on_until_the_target_is_proved_and_resumes_as_if_unbroken(
+    killed_after_round_1,
+):
     model, settings = (
         small_network(),
         QUICK | {"attack": "proof", "eps": 0.2, "learning_rate": 0.01},
@@ -161,12 +162,10 @@ def test_hardening_goes_on_until_the_target_is_proved_and_resumes_as_if_unbroken
     assert b"validation/proved" in logged
     assert b"test/proved" in logged
 
-    first = robot.harden(model, blobs(), 0.9, out="broken", max_rounds=1, **settings)
-    assert first.status == "not_met"
-    again = {"out": "broken", "resume": True, "verbose": False}
+    again = {"out": killed_after_round_1, "resume": True, "verbose": False}
     with pytest.raises(robot.RobotError, match="cannot change attack"):
         robot.harden(model, blobs(), attack="strong", **again)
-    resumed = robot.harden(model, blobs(), max_rounds=30, **again)
+    resumed = robot.harden(model, blobs(), **again)
     for ours, theirs in zip(resumed.model.get_weights(), whole.model.get_weights(), strict=True):
         np.testing.assert_array_equal(ours, theirs)
-    assert json.loads(Path("broken/summary.json").read_text())["after"]["proof"]["proved"] > 0.9
+    assert json.loads(Path("killed/summary.json").read_text())["after"]["proof"]["proved"] > 0.9

@@ -1,6 +1,5 @@
 """With no flags, a pass is safe to act on."""
 
-import json
 import shlex
 from pathlib import Path
 
@@ -10,9 +9,11 @@ import pytest
 import robot
 from robot.engine import keras, ops
 from robot.settings import layers
+from robot.threats.balls import Ball
 from tests.helpers import SHAPE, blobs, fragile_model, harden, linear, linear_model, rng
 
 QUIET = {"verbose": False, "input_range": (0, 1)}
+STANDARD = QUIET | {"attack": "standard"}
 
 
 def known(count=400, broken=0.5):
@@ -32,11 +33,12 @@ def test_the_figure_and_the_gate_rest_on_the_cascade_unless_another_attack_is_na
     assert (weak.status, weak.robustness) == ("met", usual.standard_robustness)
 
 
-def test_the_settings_of_a_hardening_run_do_not_weaken_a_verdict(command, toy):
-    command("harden", *toy, "--max-rounds", 0, "--no-confirm", "--no-audit", "--out", "run")
-    _, result, _ = command("evaluate", "--config", "run/config.yaml")
+@pytest.mark.usefixtures("met")
+def test_the_settings_of_a_hardening_run_do_not_weaken_a_verdict(command):
+    _, result, shown = command("evaluate", "--config", "run/config.yaml")
     assert result["attack"] == "cascade"
     assert "--no-confirm" not in result["repeat"]
+    assert "For the result, pass --model run/model.keras" in " ".join(shown.split())
 
 
 def test_a_large_set_is_sampled_and_the_sample_is_the_same_as_a_fixed_one():
@@ -71,7 +73,8 @@ def test_too_few_images_confirm_no_requirement(work, samples, broken, cause):
 def test_too_few_images_pass_no_baseline_gate():
     model, data, eps = known()
     few, many = (
-        robot.evaluate(model, data, eps=eps, baseline=model, samples=n, **QUIET) for n in (20, 100)
+        robot.evaluate(model, data, eps=eps, baseline=model, samples=n, **STANDARD)
+        for n in (20, 100)
     )
     assert (few.status, many.status) == ("not_met", "met")
     assert "too few images to compare" in few.verdict
@@ -110,7 +113,9 @@ def test_a_lost_class_fails_the_baseline_gate_and_is_named_first():
     images[np.arange(625), labels] = rng(1).uniform(0.5, 1, 625)
     data = images.reshape(-1, 6, 6), labels
     new, old = brightest_pixel([0, 0, -20]), brightest_pixel([0, -3, 0])
-    result = robot.evaluate(new, data, eps=0.01, baseline=old, baseline_input_range=(0, 1), **QUIET)
+    result = robot.evaluate(
+        new, data, eps=0.01, baseline=old, baseline_input_range=(0, 1), **STANDARD
+    )
     assert result.baseline.robustness.difference > 0
     assert (result.status, result.baseline.lost_classes) == ("not_met", ("2",))
     assert result.verdict.startswith("Failed. It is worse than the baseline in class '2'.")
@@ -135,7 +140,12 @@ def in_doubt():
 
 
 @pytest.mark.parametrize(
-    "gate", [("evaluate", "--require", 0.5), ("certify", "--require", 0.5), ("harden",)]
+    "gate",
+    [
+        ("evaluate", "--require", 0.5, "--attack", "standard"),
+        ("certify", "--require", 0.5, "--attack", "standard", "--proof-seconds", 1e-9),
+        ("harden", "--no-confirm", "--no-audit"),
+    ],
 )
 def test_a_guess_in_doubt_decides_no_gate(command, in_doubt, gate):
     status, result, _ = command(*gate, *in_doubt, "--eps", 0.01)
@@ -144,7 +154,7 @@ def test_a_guess_in_doubt_decides_no_gate(command, in_doubt, gate):
 
 
 def test_a_gate_that_holds_under_every_rival_guess_passes():
-    result = robot.evaluate(fragile_model(), blobs(), eps=0.01, require=0.5, verbose=False)
+    result = robot.evaluate(fragile_model(), blobs(), eps=0.01, require=0.5, attack="standard")
     assert (result.status, result.rests_on_a_guess) == ("met", True)
     assert result.verdict.endswith("hold under each rival guess.")
 
@@ -152,7 +162,7 @@ def test_a_gate_that_holds_under_every_rival_guess_passes():
 def test_a_stated_range_holds_for_the_baseline_too():
     """These models have no bias, so a trial sees no difference between ranges."""
     model, other = brightest_pixel([0, 0, 0]), brightest_pixel([0, 0, 0])
-    settings = {"eps": 0.01, "input_range": (0, 255), "verbose": False}
+    settings = STANDARD | {"eps": 0.01, "input_range": (0, 255)}
     result = robot.evaluate(model, blobs(), baseline=other, **settings)
     assert result.understood["baseline"].endswith("range 0..255 (as stated)")
     assert (result.status, result.rests_on_a_guess) == ("met", False)
@@ -195,47 +205,43 @@ class WithoutMode(keras.Model):
         return self.rest(self.first(images))
 
 
+@pytest.mark.in_full
 def test_a_layer_keeps_its_own_default_mode_where_predict_leaves_it_that():
     images, labels = blobs()["x_test"][..., None] / np.float32(255), blobs()["y_test"]
     assert (WithoutMode().predict(images, verbose=0).argmax(axis=1) == labels).all()
     assert (
-        robot.evaluate(lambda: WithoutMode(), (images, labels), eps=0.01, **QUIET).clean_accuracy
+        robot.evaluate(lambda: WithoutMode(), (images, labels), eps=0.01, **STANDARD).clean_accuracy
         == 1
     )
 
 
-def test_a_hardened_model_is_measured_at_its_own_threat(command):
+def test_a_hardened_model_is_measured_at_its_own_threat(command, parsed, briefed):
     result = harden(eps=0.5, norm="l2", max_rounds=1, out="run")
     np.savez("d.npz", **blobs())
     flags = "evaluate", "--model", "run/model.keras", "--data", "d.npz", "--attack", "standard"
     found = command(*flags)[1]
     assert (found["norm"], found["eps"]) == ("l2", 0.5)
     assert found["understood"]["threat"].endswith("at which it was hardened")
-    assert command(*flags, "--norm", "linf")[1]["eps"] == 8 / 255
-    assert robot.evaluate(result.model, blobs(), verbose=False).eps == 0.5
-    again = command(*shlex.split(found["repeat"])[1:])[1]
-    assert (again["norm"], again["eps"], "default_eps" in found["repeat"]) == ("l2", 0.5, False)
-    harden(eps=None, threat="brightness=0.1", max_rounds=0, out="natural")
-    found = robot.evaluate("natural/model.keras", blobs(), verbose=False)
-    assert found.threat == json.loads(Path("natural/summary.json").read_text())["threat"]
+    assert parsed(*flags, "--norm", "linf").settings.attacker.threat == Ball("linf", 8 / 255)
+    in_python = briefed(robot.evaluate, result.model, blobs())
+    assert in_python.lines["threat"] == found["understood"]["threat"]
+    assert parsed(*shlex.split(found["repeat"])[1:]).settings.attacker.threat == Ball("l2", 0.5)
+    assert "default_eps" not in found["repeat"]
+    natural = harden(eps=None, threat="brightness=0.1", max_rounds=0, out="natural")
+    assert robot.evaluate("natural/model.keras", blobs(), verbose=False).threat == natural.threat
 
 
 def test_no_gate_passes_at_a_default_radius_that_a_model_was_not_hardened_at():
     result = harden(out="large")
     harden(eps=0.001, out="small")
     result.model.save("saved-again.keras")
-    assert robot.evaluate(fragile_model(), blobs(), baseline=result.model, **QUIET).eps == 0.1
+    assert robot.evaluate(fragile_model(), blobs(), baseline=result.model, **STANDARD).eps == 0.1
     for models in (
         {"model": "small/model.keras", "baseline": "large/model.keras"},
         {"model": "saved-again.keras"},
     ):
         with pytest.raises(robot.RobotError, match=r"hardened against L-infinity radius 0\.1 "):
             robot.evaluate(data=blobs(), require=0.5, **models, **QUIET)
-
-
-def test_a_model_remembers_that_its_files_were_turned_upright():
-    harden(upright=True, max_rounds=0, out="run")
-    assert layers.resolve_for("evaluate", {"model": "run/model.keras"}).data.upright
 
 
 def test_the_default_for_a_file_alone_does_not_return_with_its_stored_settings():
@@ -256,8 +262,9 @@ def test_a_class_that_only_the_cascade_breaks_is_named():
     assert result.verdict.endswith("far lower in the class '2' (0%).")
 
 
-def test_a_model_that_needs_its_preprocess_is_not_fed_without_it():
-    harden(preprocess=lambda images: images + 0.0, max_rounds=0, out="run")
+def test_a_model_remembers_that_its_files_were_turned_upright_and_that_it_needs_a_preprocess():
+    harden(upright=True, preprocess=lambda images: images + 0.0, max_rounds=0, out="run")
+    assert layers.resolve_for("evaluate", {"model": "run/model.keras"}).data.upright
     with pytest.raises(robot.RobotError, match="was trained with --preprocess"):
         robot.evaluate("run/model.keras", blobs(), verbose=False)
 

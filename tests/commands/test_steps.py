@@ -1,6 +1,7 @@
 """fuzz, select, retrain, evaluate --suite and coverage."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from robot.methods.attacks.gradient import FGSM
 from robot.threats.balls import Ball
 from tests.helpers import blobs, fragile_model, linear_model, rng
 
+EVALUATE = "evaluate", "--attack", "standard"
+
 
 def wrong(model, images, labels):
     return np.argmax(model(images), axis=1) != labels
@@ -28,6 +31,9 @@ def test_the_steps_in_a_row(command, toy):
             "header", "tests", "seeds", "seed_indices", "labels", "predictions",
             "zol", "fol", "gini",
         }  # fmt: skip
+        assert (
+            made["format_version"] == json.loads(suite["header"].tobytes())["format_version"] == 2
+        )
         assert np.abs(suite["tests"] - suite["seeds"][suite["seed_indices"]]).max() < 0.1001
         assert wrong(fragile_model(), suite["tests"], suite["labels"]).sum() == made["failures"]
         assert not wrong(
@@ -45,7 +51,7 @@ def test_the_steps_in_a_row(command, toy):
     assert (trained["suite_before"]["accuracy"], trained["before"]["robustness"]) == (0, 0)
     assert trained["after"]["frozen_accuracy"] > 0.9
 
-    _, replayed, _ = command("evaluate", "--model", "retrained.keras", "--suite", "suite.npz")
+    _, replayed, _ = command(*EVALUATE, "--model", "retrained.keras", "--suite", "suite.npz")
     with np.load("suite.npz") as suite:
         failing = wrong(keras.saving.load_model("retrained.keras"), suite["tests"], suite["labels"])
     assert (replayed["suite"]["tests"], replayed["suite"]["failures"]) == (600, failing.sum())
@@ -106,12 +112,12 @@ def test_a_foreign_suite_is_scored_and_keeps_its_own_fol(command, toy):
     _, kept, _ = command("select", "theirs.npz", *toy[:4], "--count", 4)
     assert kept["seeds_broken"] is None
     assert sorted(read_suite(Path("selected.npz")).suite.fol) == [0, 1, 28, 29]
-    replayed = command("evaluate", *toy, "--suite", "theirs.npz")[1]["suite"]
+    replayed = command(*EVALUATE, *toy, "--suite", "theirs.npz")[1]["suite"]
     assert replayed["failures"] == wrong(fragile_model(), images, labels).sum()
     np.savez("wide.npz", advs=images * 7 - 3, labels=labels, header="theirs")
     scales = ["--suite-range", -3, 4, "--data-range", 0, 255]
-    assert command("evaluate", *toy, "--suite", "wide.npz", *scales)[1]["suite"] == replayed
-    assert "with --data" in command("evaluate", *toy[:2], "--suite", "theirs.npz")[2]
+    assert command(*EVALUATE, *toy, "--suite", "wide.npz", *scales)[1]["suite"] == replayed
+    assert "with --data" in command(*EVALUATE, *toy[:2], "--suite", "theirs.npz")[2]
     for arrays, message in (
         ({"advs": images[:, :5], "labels": labels}, "5x6x1"),
         ({"advs": images, "labels": labels + 1}, "label 3"),
@@ -122,7 +128,7 @@ def test_a_foreign_suite_is_scored_and_keeps_its_own_fol(command, toy):
         ({"advs": images * 7 - 3, "labels": labels}, "--suite-range LOW HIGH"),
     ):
         np.savez("bad.npz", **arrays)
-        status, _, shown = command("evaluate", *toy, "--suite", "bad.npz")
+        status, _, shown = command(*EVALUATE, *toy, "--suite", "bad.npz")
         assert status == 2
         assert message in shown
 
@@ -191,11 +197,11 @@ def test_a_lone_hard_seed_is_replayed_in_the_range_that_it_was_made_in(command, 
     _, made, _ = command("fuzz", *toy, "--generator", "fgsm", "--eps", 1e-6)
     assert (made["failures"], made["seeds_already_wrong"]) == (1, 1)
     command("select", "suite.npz", "--selector", "zol", "--count", 1)
-    _, result, _ = command("evaluate", *toy[:2], "--suite", "selected.npz")
+    _, result, _ = command(*EVALUATE, *toy[:2], "--suite", "selected.npz")
     assert result["suite"]["failures"] == 1
     assert "0..1 (stored in the suite)" in result["understood"]["input"]
     linear_model(np.eye(36, 3, dtype=np.float32), np.zeros(3)).save("other.keras")
     assert (
         "too few seeds"
-        in command("evaluate", "--model", "other.keras", "--suite", "selected.npz")[2]
+        in command(*EVALUATE, "--model", "other.keras", "--suite", "selected.npz")[2]
     )

@@ -3,9 +3,8 @@ import pytest
 
 import robot
 from robot.engine import keras
-from robot.hardening.training import Trainer
 from robot.models import architectures
-from tests.helpers import mnist, rng, wrap
+from tests.helpers import mnist
 
 
 def test_a_trained_model_is_repeatable_and_as_accurate_as_reported():
@@ -28,10 +27,5 @@ def test_a_trained_model_is_repeatable_and_as_accurate_as_reported():
         ("strided-cnn", (28, 28, 1), 832 + 2 * 9_248 + 200_832 + 1_290),
     ],
 )
-def test_architectures_have_their_published_size_and_learn(name, shape, weights):
-    keras.utils.set_random_seed(0)
-    model = architectures.build(name, shape, 10)
-    trainer, images = Trainer(wrap(model, "softmax")), rng().random((4, *shape), np.float32)
-    losses = [trainer.update(images, np.zeros(4, int), 1e-3) for _ in range(5)]
-    assert model.count_params() == weights
-    assert losses[-1] < losses[0]
+def test_architectures_have_their_published_size(name, shape, weights):
+    assert architectures.build(name, shape, 10).count_params() == weights

@@ -28,21 +28,25 @@ def test_a_report_takes_no_name_of_another_output(command, toy):
     assert (status, "taken by another output" in result["error"]) == (2, True)
 
 
-@pytest.mark.parametrize(
-    "fault", [("--model", "gone.keras"), ("--require", 7), ("--no-such-flag",), ("--eps", "x")]
-)
-def test_after_a_failed_run_no_earlier_report_says_passed(command, toy, fault):
-    gate = "evaluate", *toy, "--require", 0, "--markdown", "gate.md", "--junit=gate.xml"
+def test_after_a_failed_run_no_earlier_report_says_passed(command, toy):
+    gate = "evaluate", *toy, "--attack", "standard", "--require", 0
+    gate += "--markdown", "gate.md", "--junit=gate.xml"
+    assert command(*gate)[0] == 0
+    passed = {path: path.read_bytes() for path in Path().glob("gate.*")}
+    assert "passed" in Path("gate.md").read_text()
+    for fault in (("--model", "gone.keras"), ("--require", 7), ("--no-such-flag",), ("--eps", "x")):
+        for path, content in passed.items():
+            path.write_bytes(content)
+        assert command(*gate, *fault)[0] == 2
+        assert Path("gate.md").read_text().startswith("## Robustness: FAILED"), fault
+        assert ElementTree.parse("gate.xml").find("*/testcase/error") is not None, fault
     assert command(*gate)[0] == 0
     assert "passed" in Path("gate.md").read_text()
-    assert command(*gate, *fault)[0] == 2
-    assert Path("gate.md").read_text().startswith("## Robustness: FAILED")
-    assert ElementTree.parse("gate.xml").find("*/testcase/error") is not None
-    assert command(*gate)[0] == 0
 
 
 def test_the_same_holds_from_python():
-    robot.evaluate(fragile_model(), blobs(), require=0, markdown="gate.md", verbose=False)
+    settings = {"attack": "standard", "input_range": (0, 1), "verbose": False}
+    robot.evaluate(fragile_model(), blobs(), require=0, markdown="gate.md", **settings)
     with pytest.raises(robot.RobotError):
         robot.evaluate(fragile_model(), blobs(), require=7, markdown="gate.md")
     assert "FAILED" in Path("gate.md").read_text()
@@ -57,11 +61,11 @@ def add_own_files(folder):
         Path(folder, name).write_text("mine")
 
 
-def test_resuming_removes_and_replaces_only_what_the_run_wrote(command, toy):
-    command("harden", *toy, *SHORT, "--max-rounds", 0, "--out", "run")
+@pytest.mark.usefixtures("unfinished")
+def test_resuming_removes_and_replaces_only_what_the_run_wrote(command):
     add_own_files("run")
     records = list(Path("run").glob("seen-*"))
-    resume = "harden", "--resume", "--out", "run", "--max-rounds", 1
+    resume = "harden", "--resume", "--out", "run", "--max-rounds", 2
     assert command(*resume)[0] in (0, 3)
     for kind in ("onnx", "savedmodel"):
         status, result, _ = command(*resume, "--export", kind)
@@ -104,27 +108,29 @@ def test_code_that_a_settings_file_names_does_not_run_unasked(command, toy, sett
         robot.evaluate(config="s.yaml")
 
 
-def test_nor_does_that_of_a_run_folder(command, toy):
+def test_nor_does_that_of_a_run_folder(command, toy, briefed):
     Path("own_code.py").write_text("")
     result = command("harden", *toy, *SHORT, "--import", "own_code.py", "--max-rounds", 0)[1]
     assert "--trust-model" in result["advice"][0]
     status, result, _ = command("harden", "--resume")
     assert (status, "would run the code" in result["error"]) == (2, True)
-    for asking in (["--trust-model"], ["--import", "own_code.py"]):
-        assert command("harden", "--resume", *asking)[0] == 3
+    assert command("harden", "--resume", "--trust-model")[0] == 3
+    assert briefed(robot.harden, resume=True, imports="own_code.py")
 
 
-@pytest.mark.parametrize("working", ["home/alice/project", "elsewhere"])
+GATE = "evaluate", "--markdown", "out/gate.md", "--junit", "out/gate.xml", "--baseline", "MODEL"
+
+
 @pytest.mark.parametrize(
-    "job",
+    ("working", "job"),
     [
-        ("evaluate", "--markdown", "out/gate.md", "--junit", "out/gate.xml", "--baseline", "MODEL"),
-        ("certify", "--samples", 5),
-        ("harden", *SHORT, "--max-rounds", 0),
+        ("home/alice/project", GATE),
+        ("elsewhere", GATE),
+        ("home/alice/project", ("certify", "--samples", 5)),
+        ("elsewhere", ("harden", *SHORT, "--max-rounds", 0)),
     ],
-    ids=lambda job: job[0],
 )
-def test_no_file_to_share_names_the_user(command, toy, tmp_path, monkeypatch, working, job):
+def test_no_file_to_share_names_the_user(command, toy, tmp_path, parsed, monkeypatch, working, job):
     home = tmp_path / "home/alice"
     for folder in (home / "My Files", tmp_path / working):
         folder.mkdir(parents=True)
@@ -132,8 +138,11 @@ def test_no_file_to_share_names_the_user(command, toy, tmp_path, monkeypatch, wo
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(working)
     job = [model if word == "MODEL" else word for word in job]
-    result = command(*job, "--model", model, "--data", data, *toy[4:7], "--out", "out")[1]
+    result = command(
+        *job, "--model", model, "--data", data, *toy[4:7], "--attack", "standard", "--out", "out"
+    )[1]
     files = [path for path in Path("out").rglob("*") if path.is_file() and path.suffix != ".npz"]
     assert [path.name for path in files if b"alice" in path.read_bytes()] == []
     assert "My Files/fragile.keras" in result["repeat"]
-    assert command(job[0], "--config", "out/config.yaml")[1]["status"] == result["status"]
+    again = parsed(job[0], "--config", "out/config.yaml").settings
+    assert (again.model.model, again.data.data) == (model, data)

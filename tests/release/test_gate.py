@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("_no_short_searches")
 def sturdy(toy):
     """Right by the bright pixels, and so robust on every image of `blobs`."""
     linear_model(np.eye(36, 3) * 20, np.zeros(3)).save("sturdy.keras")
-    return ["--data", "blobs.npz", "--eps", "0.1", "--input-range", 0, 1]
+    return ["--data", "blobs.npz", "--eps", "0.1", "--input-range", 0, 1, "--attack", "standard"]
 
 
 @pytest.mark.parametrize(("gained", "lost", "count"), [(1, 7, 21), (0, 0, 50), (30, 2, 400)])
@@ -113,6 +113,7 @@ def test_a_floor_holds_for_every_class_and_a_class_without_images_misses_it(stur
 
     def met(model, rows):
         options = {"eps": 0.1, "require_class": "50%", "input_range": (0, 1), "verbose": False}
+        options["attack"] = "standard"
         return [
             one.passed
             for one in robot.evaluate(model, (images[rows], labels[rows]), **options).requirements
