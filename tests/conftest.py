@@ -87,6 +87,14 @@ def _no_trial_of_predict(request, monkeypatch):
         monkeypatch.setattr("robot.subject.feeding.check_against_predict", lambda *_: None)
 
 
+@pytest.fixture(autouse=True)
+def _one_stack_for_all_operations(request, monkeypatch):
+    """TensorFlow notes the Python stack of every operation that it traces, and pytest's is deep."""
+    stacks = sys.modules.get("tensorflow.python.util.tf_stack")
+    if hasattr(stacks, "extract_stack") and _takes_shortcut(request.node, ("engine", "models")):
+        monkeypatch.setattr(stacks, "extract_stack", functools.cache(stacks.extract_stack))
+
+
 @pytest.fixture
 def command(capsys):
     """Run a command line with --json in this process: `(status, its JSON, standard error)`."""
@@ -104,6 +112,14 @@ def _blank_charts(request, monkeypatch):
     """Drawing takes a sixth of a small run. A test that says `command_to` in its name draws."""
     if _takes_shortcut(request.node, ("report",)) and "command_to" not in request.node.name:
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture
+def _no_charts(monkeypatch):
+    """Do not even lay charts out, or attack for the histogram of FOL: a seventh of a run."""
+    monkeypatch.setattr("robot.report.drawing.Chart.svg", b"")
+    monkeypatch.setattr("robot.report.drawing.Chart.files", lambda _: {})
+    monkeypatch.setattr("robot.evaluation.measure.Evaluator.fol_of_attacks", lambda *_: np.ones(9))
 
 
 @pytest.fixture

@@ -16,9 +16,11 @@ from tests.helpers import blobs, fragile_model, harden
 
 
 @pytest.fixture(autouse=True)
-def _search_only_in_full(request):
+def _figures_alone(request, monkeypatch):
+    """Leave out what changes no figure. The shared runs and the tests `in_full` still do it."""
     if not request.node.get_closest_marker("in_full"):
         request.getfixturevalue("_no_short_searches")
+        request.getfixturevalue("_no_charts")
 
 
 def _made_once(factory, name, **settings):

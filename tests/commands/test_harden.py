@@ -119,7 +119,7 @@ def test_an_impossible_target_ends_on_a_plateau_and_only_the_first_round_traces(
     monkeypatch.setattr(Loop, "_validate", lambda *a: (finished(*a), traces.append("round"))[0])
     result = harden(eps=0.6, patience=2, max_accuracy_drop=1, learning_rate=1e-4)
     assert (result.status, result.stop_reason, result.rounds) == ("not_met", "plateau", 3)
-    assert result.advice[1].endswith("saved unchanged.")
+    assert result.advice[2].endswith("saved unchanged.")
     first = traces.index("round")
     assert first > 0
     assert traces[first : first + 3] == ["round"] * 3

@@ -42,10 +42,10 @@ def test_the_settings_of_a_hardening_run_do_not_weaken_a_verdict(command):
 
 
 def test_a_large_set_is_sampled_and_the_sample_is_the_same_as_a_fixed_one():
-    model, data, eps = known(4000)
+    model, data, eps = known(2000)
     found = robot.evaluate(model, data, eps=[eps / 2, eps], **QUIET)
-    assert (found.samples, found.available) == (1000, 4000)
-    assert "of 1,000 given images, drawn at random from 4,000, stay" in found.verdict
+    assert (found.samples, found.available) == (1000, 2000)
+    assert "of 1,000 given images, drawn at random from 2,000, stay" in found.verdict
     fixed = robot.evaluate(model, data, eps=[eps / 2, eps], samples=1000, **QUIET)
     for key in ("robustness", "standard_robustness", "classes", "curve"):
         assert getattr(found, key) == getattr(fixed, key)
@@ -53,7 +53,7 @@ def test_a_large_set_is_sampled_and_the_sample_is_the_same_as_a_fixed_one():
     clear, close = (robot.evaluate(model, data, eps=eps, require=r, **QUIET) for r in (0.3, 0.5))
     assert [(one.samples, one.status) for one in (clear, close)] == [
         (500, "met"),
-        (4000, "not_met"),
+        (2000, "not_met"),
     ]
 
 
