@@ -6,6 +6,7 @@ from robot import RobotError
 from robot.methods import registry
 from robot.settings import files, layers
 from robot.settings.resuming import resumed
+from robot.threats.balls import Ball
 from tests.helpers import flat
 
 
@@ -32,7 +33,7 @@ def config(*arguments, **flags):
     ],
 )
 def test_defaults_follow_the_data(flags, threat, drop):
-    assert (config(**flags).threat, config(**flags).max_accuracy_drop) == (threat, drop)
+    assert (config(**flags).threat, config(**flags).max_accuracy_drop) == (Ball(*threat), drop)
 
 
 @pytest.mark.parametrize("name", files.presets())
@@ -43,8 +44,10 @@ def test_every_preset_resolves(name):
     )
     on_harden = dict.fromkeys(("harden", "study", "pgd-training", "fixed-corpus"), 0.0)
     on_harden |= dict.fromkeys(("mnist-best", "mnist-proved", "mnist-strided", "fashion-best"), 0.0)
-    on_harden |= dict.fromkeys(("harden-threat", "compare-threat", "harden-proof"), 0.0)
-    weight = {"compare": 1.0, **on_harden}.get(name, 0.1)
+    on_harden |= dict.fromkeys(
+        ("harden-threat", "compare-threat", "harden-proof", "rq1-robust"), 0.0
+    )
+    weight = {"compare": 1.0, "tune-fuzzers": 1.0, **on_harden}.get(name, 0.1)
     published = (
         ("raw", "flips", 1.0) if settings.protocol == "paper" else ("steepest", "last", weight)
     )
@@ -84,8 +87,8 @@ def test_a_stored_recipe_does_not_outlive_its_protocol():
 
 def test_a_radius_does_not_outlive_its_norm():
     Path("a.yaml").write_text("eps: 0.1\n")
-    assert config("a.yaml", norm="l2").threat == ("l2", 2.0)
-    assert config("a.yaml", norm="inf").threat == ("linf", 0.1)
+    assert config("a.yaml", norm="l2").threat == Ball("l2", 2.0)
+    assert config("a.yaml", norm="inf").threat == Ball("linf", 0.1)
 
 
 @pytest.mark.parametrize(
