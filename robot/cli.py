@@ -18,6 +18,7 @@ from rich.console import Console
 
 from robot.base.errors import RobotError, flag_of
 from robot.commands.flags import COMMANDS, Flag
+from robot.report.formats import ON_REQUEST
 from robot.report.text import plain
 
 if TYPE_CHECKING:
@@ -179,10 +180,9 @@ def _mark_reports(arguments: list[str], message: str) -> None:
     from robot.report import outputs
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in outputs.FORMATS:
-        parser.add_argument(flag_of(name), type=Path, nargs="?")
-    paths = vars(parser.parse_known_args(arguments)[0]).values()
-    outputs.mark_failed([path.expanduser() for path in paths if path], message)
+    for name in ON_REQUEST:
+        parser.add_argument(flag_of(name), nargs="?")
+    outputs.mark_failed(vars(parser.parse_known_args(arguments)[0]), message)
 
 
 def run(arguments: list[str]) -> int:

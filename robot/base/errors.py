@@ -12,6 +12,10 @@ class RobotError(Exception):
     """Bad input. The message names the cause; the command prints it and exits with status 2."""
 
 
+class MisfitError(RobotError):
+    """The model and the data are each sound, but the model is not for these images."""
+
+
 class Interrupted(KeyboardInterrupt):
     """The run was stopped, and `command` takes it up again."""
 

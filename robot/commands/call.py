@@ -15,6 +15,7 @@ from robot.commands.flags import COMMANDS
 from robot.hardening.pacing import planned_seconds
 from robot.report import outputs
 from robot.report.console import ConsoleProgress
+from robot.report.formats import ON_REQUEST
 from robot.results.events import Listener, ignore
 from robot.settings import layers
 from robot.settings.methods import Kind, Methods, find_methods, import_plug_ins
@@ -32,8 +33,11 @@ _MAY_BE_OBJECTS = (
     "generator", "selector", "attack", "suite", "original", "optimizer", "augmentation",
     "source", "baseline", "baseline_source", "baseline_preprocess",
 )  # fmt: skip
-_NO_SETTINGS = ("config", "trust_model", "out", "resume", "export_images", "count", "seconds")
-"""These flags steer one call, and no file can set them. Nor can one set the workers."""
+_OPTIONS = (
+    "config", "trust_model", "out", "resume", "export_images", "count", "seconds", *ON_REQUEST,
+)  # fmt: skip
+_OF_WORKERS = ("jobs", "scheduler", "executor")
+"""These and the options steer one call. They are no settings, so no file can set them."""
 
 
 @dataclass(frozen=True)
@@ -68,28 +72,26 @@ class Call:
     ) -> Self:
         """Sort the arguments, and resolve the settings. A resumed run reads its own later."""
         flags, given = COMMANDS[command].flags, _in_own_section(command, arguments)
-        reports = [name for name in outputs.FORMATS if "junit" in flags]
-        names = [*(name for name in _NO_SETTINGS if name in flags), *reports]
-        options = {name: given.pop(name) for name in names if name in given}
+        options = _taken(given, [name for name in _OPTIONS if name in flags])
         # From now on, however the run ends, no earlier report passes for its verdict.
-        paths = [Path(options[name]).expanduser() for name in reports if options.get(name)]
-        outputs.mark_failed(paths, "It failed, or was stopped.")
-        places = ("jobs", "scheduler", "executor") if "jobs" in flags else ()
-        placement = Placement(**{name: given.pop(name) for name in places if name in given})
+        outputs.mark_failed(options, "It failed, or was stopped.")
+        placement = Placement(**_taken(given, _OF_WORKERS if "jobs" in flags else ()))
+        given, held = _with_stand_ins(given)
 
-        held = {k: v for k, v in given.items() if k in _MAY_BE_OBJECTS and not is_text(v)}
-        given |= dict.fromkeys(held, IN_MEMORY)
-        if not all(map(is_text, peers := as_items(given.get("peer_models")))):
-            held["peer_models"], given["peer_models"] = tuple(peers), [IN_MEMORY] * len(peers)
         # A command without --trust-model runs no code of the user's.
         trusted = options.get("trust_model", "trust_model" not in flags)
         asked = layers.user_values(options.get("config"), given, sets, trusted, command)
         is_new = not options.get("resume")
-        settings = layers.resolve_for(command, asked, held) if is_new else Settings.parse({})
-        held |= objects or {}
-        named = [key for key, value in given.items() if value is not None]
         return cls(
-            command, settings, emit, asked, named, held, options, placement, from_command_line
+            command,
+            layers.resolve_for(command, asked, held) if is_new else Settings.parse({}),
+            emit,
+            asked=asked,
+            named=[key for key, value in given.items() if value is not None],
+            objects={**held, **(objects or {})},
+            options=options,
+            placement=placement,
+            from_command_line=from_command_line,
         )
 
     def but(self, **changes: Any) -> Self:
@@ -120,6 +122,7 @@ class Call:
 
     @property
     def inputs(self) -> Inputs:
+        """The model and the data, as `open_subject` takes them."""
         model, data = self.filled(self.settings.model), self.filled(self.settings.data)
         seconds = planned_seconds(self.settings.recipe.max_minutes)
         return Inputs(
@@ -145,6 +148,20 @@ class Call:
 
 def is_text(value: Any) -> bool:
     return isinstance(value, str | os.PathLike | None)
+
+
+def _taken(arguments: Values, names: Sequence[str]) -> Values:
+    """Remove the named arguments, and return them."""
+    return {name: arguments.pop(name) for name in names if name in arguments}
+
+
+def _with_stand_ins(given: Values) -> tuple[Values, Values]:
+    """Settings hold only text, so each Python object gives way to `IN_MEMORY` and is held apart."""
+    held = {key: given[key] for key in _MAY_BE_OBJECTS if not is_text(given.get(key))}
+    given = given | dict.fromkeys(held, IN_MEMORY)
+    if not all(map(is_text, peers := as_items(given.get("peer_models")))):
+        held["peer_models"], given["peer_models"] = tuple(peers), [IN_MEMORY] * len(peers)
+    return given, held
 
 
 def _in_own_section(command: str, arguments: Mapping[str, Any]) -> Values:

@@ -5,7 +5,6 @@ from typing import Any
 from robot.base.errors import RobotError, flag_of
 from robot.commands import judging
 from robot.commands.call import Call, Place, from_python
-from robot.commands.repeating import as_command
 from robot.evaluation.before_after import gallery
 from robot.evaluation.gate import Gate
 from robot.evaluation.measure import Measured
@@ -73,7 +72,6 @@ def run(call: Call) -> Certification:
         gate = demands.gate(attacker.confirm, len(subject.class_names))
         result = _prove(subject, measured, known, gate, attacker.proof_seconds)
         result = judging.under_every_guess(call, subject, result, run)
-        result = result.but(repeat=as_command("certify", call.settings, call.trusted))
         return judging.deliver(call, folder, subject, result, gallery(measured.failures))
 
 
@@ -110,13 +108,7 @@ def _prove(
     radius = largest_radius(known, needed, trial.clean, seconds) if needed else None
     listed = proofs.requirements(last, gate)
     return Certification(
-        **dict(figures),
-        **subject.threat.result_keys(),
-        **subject.closing_briefing().as_fields(),
-        status=judging.status_of(listed),
-        require=gate.require,
-        requirements=listed,
-        split=subject.scored_name,
+        **judging.verdict_fields(subject, figures, gate, listed),
         proved=last.proved,
         broken=last.broken,
         undecided=last.undecided,

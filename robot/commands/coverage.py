@@ -9,12 +9,14 @@ from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.commands import suites
 from robot.commands.call import Call, Place, from_python
-from robot.data.dataset import Split
+from robot.evaluation.suites.suite_file import SuiteFile
 from robot.metrics import criteria
+from robot.metrics.criteria import CoverageOptions
 from robot.results import Coverage
 from robot.results.events import Stage
 from robot.results.steps import Surprise
 from robot.subject.split_choice import Use
+from robot.subject.subject import Subject
 
 
 def coverage(
@@ -49,17 +51,15 @@ def coverage(
 def run(call: Call) -> Coverage:
     call.inputs.check()
     call, stored = suites.open_suite(call) if call.settings.data.suite else (call, None)
-    data, options = call.settings.data, call.settings.coverage
+    data = call.settings.data
     if stored and suites.lacks_its_data(call, stored):
         raise RobotError("Coverage compares with the training images. Pass --model and --data.")
     subject = suites.subject_for(call, stored, Use(data.split))
-    classifier, briefing = subject.classifier, subject.briefing
+    subject.scored, briefing = subject.scored.sample(data.samples), subject.briefing
     del briefing.lines["threat"]
-    images: Split | Array = subject.scored.sample(data.samples)
     if stored:
         rows = stream(0, "suite sample").permutation(len(stored.suite))[: data.samples]
         stored = stored.holding(stored.suite.take(rows))
-        images = stored.suite.tests
     elif subject.scored_name == "train":
         briefing.warn("These images set the ranges and the reference, so NBC, SNAC and DSA are 0.")
     elif subject.scored_name == "given" or "train" not in subject.splits.parts:
@@ -68,13 +68,19 @@ def run(call: Call) -> Coverage:
             "measured images themselves. Pass those as --test-data, and the training set as --data."
         )
     briefing.tell()
-    call.emit(Stage("profiling the training images", len(subject.train), counts_passes=True))
+    return _measure(subject, stored, call.settings.coverage)
+
+
+def _measure(subject: Subject, stored: SuiteFile | None, options: CoverageOptions) -> Coverage:
+    classifier, briefing, emit = subject.classifier, subject.briefing, subject.emit
+    images = stored.suite.tests if stored else subject.scored
+    emit(Stage("profiling the training images", len(subject.train), counts_passes=True))
     profile = criteria.Profile.of(classifier, subject.train, options)
-    call.emit(Stage("measuring coverage", len(images), counts_passes=True))
+    emit(Stage("measuring coverage", len(images), counts_passes=True))
     figures, surprises = criteria.measure(classifier, profile, images)
     of_seeds = None
     if stored and stored.seeds is not None:
-        call.emit(Stage("measuring the seeds' coverage", len(stored.seeds), counts_passes=True))
+        emit(Stage("measuring the seeds' coverage", len(stored.seeds), counts_passes=True))
         of_seeds = criteria.measure(classifier, profile, stored.seeds)[0]
     lsa, dsa = (_summary(surprises[name], *options.span(name)) for name in ("lsa", "dsa"))
     for name, found, keys in (("LSC", lsa, "lsa_floor and lsa_bound"), ("DSC", dsa, "dsa_bound")):

@@ -1,27 +1,25 @@
 """`robot evaluate`: measure a model's robustness, and judge it against any requirements."""
 
-from dataclasses import replace
 from typing import Any
 
 from robot.base.errors import RobotError
+from robot.base.records import Array
 from robot.commands import judging, suites
 from robot.commands.call import Call, Place, from_python
-from robot.commands.repeating import as_command
+from robot.evaluation.attacker import NamedAttack
 from robot.evaluation.before_after import REPORT_SAMPLES, gallery
-from robot.evaluation.gate import Gate, looks
-from robot.evaluation.levels import CASCADE, GRADIENTS, LEVELS, QUERIES, Level
-from robot.evaluation.measure import Measured, measure_until
-from robot.evaluation.metrics import Metrics
-from robot.evaluation.release import Release, check_release, showing_new_failures
-from robot.evaluation.scorecard import under_corruptions
+from robot.evaluation.levels import GRADIENTS
+from robot.evaluation.measure import Evaluator
+from robot.evaluation.metrics import Metrics, Scores, check_metrics
+from robot.evaluation.release import Attacked, Release, check_release
 from robot.evaluation.suites import replay, suite_images
 from robot.evaluation.suites.suite_file import SuiteFile
-from robot.methods import registry
 from robot.models.deployed import Deployed
 from robot.models.loading import is_deployed
 from robot.models.model import Trainable
 from robot.report import requirements, verdicts
 from robot.results import Evaluation, Replay
+from robot.settings.methods import find_attack
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
 from robot.threats.settings import curve_radii
@@ -65,95 +63,59 @@ def evaluate(
 
 
 def run(call: Call) -> Evaluation:
+    call, stored, attack = _check(call)
+    with judging.open_outputs(call) as folder, call.placement.workers(call.emit) as workers:
+        subject, release, metrics = _open(call, stored)
+        subject.briefing.tell(workers=workers.describe() if workers else None)
+
+        replayed = _replay(call, subject, stored) if stored else None
+        attacked = release.attack(attack, not call.settings.data.samples, workers)
+        corruptions = release.corruptions() if call.settings.metrics.corruptions else None
+        scores = metrics.measure(stored, attack)
+        result = _conclude(subject, attacked, scores).but(suite=replayed, corruptions=corruptions)
+        result = judging.under_every_guess(call, subject, result, run)
+
+        evidence = gallery(attacked.measured.failures)
+        if folder:
+            result, evidence = _with_charts(subject, release.evaluator, result, evidence)
+        return judging.deliver(call, folder, subject, result, evidence)
+
+
+def _check(call: Call) -> tuple[Call, SuiteFile | None, NamedAttack]:
+    """Read any suite, find the attack, and refuse what can be refused before the engine starts."""
     call.inputs.check(may_be_deployed=True)
     stored = None
     if call.settings.data.suite or call.path("export_images"):
         call, stored = suites.open_suite(call)
-    call, name, single = _with_attack(call)
-    settings, attacker, inputs = (
-        call.settings,
-        call.settings.attacker,
-        suites.inputs_for(call, stored),
-    )
-    demands = call.filled(settings.release)
-    metrics = Metrics(inputs, call.filled(settings.metrics), attacker.seed)
-    check_release(inputs, demands, attacker, single)
+    settings, attacker = call.settings, call.settings.attacker
+    if attacker.proves:
+        raise RobotError("evaluate proves nothing. Use robot certify, or pass --attack cascade.")
+    attack, options = find_attack(settings.methods, attacker.attack, call.objects.get("attack"))
+    if call.placement and attack.single:
+        raise RobotError(f"Workers take --attack standard, cascade or strong, not '{attack.name}'.")
+    inputs, demands = suites.inputs_for(call, stored), call.filled(settings.release)
+    check_metrics(inputs, call.filled(settings.metrics))
+    check_release(inputs, demands, attacker, attack.single)
     if call.placement and any(map(is_deployed, (inputs.model.model, demands.baseline))):
         raise RobotError("Workers take Keras models. For a deployed file, leave out --jobs.")
-    with judging.open_outputs(call) as folder, call.placement.workers(call.emit) as workers:
-        subject = suites.subject_for(call, stored, Use(inputs.data.split), **demands.models)
-        judging.draw_sample(subject, inputs)
-        metrics.attach(subject)
-        release = Release(inputs, subject, demands, attacker)
-        if demands.has_gate:
-            subject.briefing.refuse_doubts(tries_rivals=True)
-        if inputs.seed_suite:
-            subject.briefing.warn(
-                "The suite's seeds stand in for the data. For figures on unseen images, pass "
-                "--data."
-            )
-        subject.briefing.tell(workers=workers.describe() if workers else None)
-
-        found: dict[str, Any] = {"suite": _replay(call, subject, stored) if stored else None}
-        level, images, radii = release.level(name), subject.scored, attacker.radii[:-1]
-        sides = [replace(side, workers=workers) for side in release.evaluators()]
-        is_sampled = name in (CASCADE.name, QUERIES.name) and not inputs.data.samples
-        sizes = looks(len(images)) if is_sampled else [len(images)]
-        gate = demands.gate(attacker.confirm, len(subject.class_names), len(sizes) - 1)
-        earlier_passes = subject.classifier.passes
-        if single:
-            both = [side.measure(images, level, single, radii) for side in sides]
-        else:
-            both = measure_until(gate.is_settled, sizes, sides, images, level, radii)
-        found["passes"] = subject.classifier.passes - earlier_passes
-        measured, *old = map(release.checked, release.sides, both)
-        found["conversion"] = release.conversion(measured, level, single)
-        if old:
-            found["baseline"] = release.against_baseline(measured, old[0])
-            measured = showing_new_failures(measured, old[0])
-        if settings.metrics.corruptions:
-            own, *other = (
-                under_corruptions(side.classifier, images, attacker.seed, call.emit)
-                for side in release.sides
-            )
-            found["corruptions"] = own.but(baseline_mean=other[0].mean if other else None)
-        found["metrics"] = metrics.measure(subject, stored, single, name)
-        found["metric_notes"] = metrics.notes
-        if metrics.changes:
-            words = verdicts.changes_in_words(metrics.changes, subject.scored_name)
-            found["metric_notes"]["retraining"] = words
-        found["repeat"] = as_command("evaluate", settings, call.trusted)
-        result = _result(subject, measured, level, gate, found)
-        result = judging.under_every_guess(call, subject, result, run)
-
-        evidence, few = gallery(measured.failures), images.sample(REPORT_SAMPLES)
-        evaluator = replace(sides[0], workers=None)
-        # A curve by queries would cost more than the figure itself.
-        if folder and not result.curve and not evaluator.by_queries:
-            result = result.but(curve=evaluator.curve(few, curve_radii(subject.threat)))
-        if folder and isinstance(subject.loaded, Trainable):
-            evidence["fol_model"] = evaluator.fol_of_attacks(few)
-        return judging.deliver(call, folder, subject, result, evidence)
+    return call.but(attacks=options), stored, attack
 
 
-def _with_attack(call: Call) -> tuple[Call, str, Any]:
-    """Return the attack's name, and the attack itself if it is a single one and no level."""
-    name, given, single = call.settings.attacker.attack, call.settings.methods.attacks, None
-    if call.settings.attacker.proves:
-        raise RobotError("evaluate proves nothing. Use robot certify, or pass --attack cascade.")
-    for other, options in given.items():
-        registry.resolve("attack", other, options)
-        if other != name:
-            raise registry.unused_options("attack", other)
-    if "attack" in call.objects:
-        single = registry.checked("attack", "given", call.objects["attack"])
-        name = type(single).__name__
-    elif name not in (levels := [*LEVELS, QUERIES.name]):
-        single, options = registry.resolve("attack", name, given.get(name, {}), levels)
-        call = call.but(attacks={name: options})
-    if call.placement and single:
-        raise RobotError(f"Workers take --attack standard, cascade or strong, not '{name}'.")
-    return call, name, single
+def _open(call: Call, stored: SuiteFile | None) -> tuple[Subject, Release, Metrics]:
+    """Open the subject, and the models that it is compared with."""
+    inputs, attacker = suites.inputs_for(call, stored), call.settings.attacker
+    demands = call.filled(call.settings.release)
+    subject = suites.subject_for(call, stored, Use(inputs.data.split), **demands.models)
+    judging.draw_sample(subject, inputs)
+    metrics = Metrics(inputs, subject, call.filled(call.settings.metrics), attacker.seed)
+    release = Release(inputs, subject, demands, attacker)
+    if demands.has_gate:
+        subject.briefing.refuse_doubts(tries_rivals=True)
+    if inputs.seed_suite:
+        subject.briefing.warn(
+            "The suite's seeds stand in for the data. For figures on unseen images, pass --data."
+        )
+    return subject, release, metrics
 
 
 def _replay(call: Call, subject: Subject, stored: SuiteFile) -> Replay:
@@ -164,33 +126,44 @@ def _replay(call: Call, subject: Subject, stored: SuiteFile) -> Replay:
     return replay.replay(subject, rounded).but(failures_before_rounding=exact.failures)
 
 
-def _result(
-    subject: Subject, measured: Measured, level: Level, gate: Gate, found: dict[str, Any]
-) -> Evaluation:
-    figures, single = measured.figures, measured.single
+def _conclude(subject: Subject, attacked: Attacked, scores: Scores) -> Evaluation:
+    measured, level, gate, passes, conversion, baseline = attacked
+    figures, single, notes = measured.figures, measured.single, dict(scores.notes)
+    if scores.changes:
+        notes["retraining"] = verdicts.changes_in_words(scores.changes, subject.scored_name)
     deployed = subject.loaded.describe() if isinstance(subject.loaded, Deployed) else None
-    baseline, advice = found.get("baseline"), []
-    listed = requirements.of_evaluation(figures, gate, baseline, subject.class_names)
+    advice = []
     if not figures.reliable and not level.steps and level.opening is GRADIENTS:
         advice.append("For a figure that holds, pass --attack cascade")
-    if measured.trial.conditions.by_queries and deployed and not found["conversion"]:
+    if measured.trial.conditions.by_queries and deployed and not conversion:
         advice.append("For a stronger test, pass the file's Keras model: --source MODEL.keras")
+    listed = requirements.of_evaluation(figures, gate, baseline, subject.class_names)
     stated = verdicts.figure(figures, subject.threat, subject.scored_name, len(subject.scored))
     return Evaluation(
-        **dict(figures),
-        **found,
-        **subject.threat.result_keys(),
-        **subject.closing_briefing().as_fields(),
-        status=judging.status_of(listed),
-        require=gate.require,
-        require_class=gate.require_class,
-        requirements=listed,
+        **judging.verdict_fields(subject, figures, gate, listed),
         verdict=requirements.verdict(figures, stated, gate, listed, baseline),
         advice=tuple(advice),
-        deployed=deployed,
-        split=subject.scored_name,
+        require_class=gate.require_class,
         available=len(subject.scored),
+        passes=passes,
         single=single,
         success_rate=single.success_rate if single else None,
         median_distance=single.median_distance if single else None,
+        deployed=deployed,
+        conversion=conversion,
+        baseline=baseline,
+        metrics=scores.values,
+        metric_notes=notes,
     )
+
+
+def _with_charts(
+    subject: Subject, evaluator: Evaluator, result: Evaluation, evidence: dict[str, Array]
+) -> tuple[Evaluation, dict[str, Array]]:
+    """Add what only the report shows: a curve over radii, and the distribution of FOL."""
+    few = subject.scored.sample(REPORT_SAMPLES)
+    if not result.curve and not evaluator.by_queries:  # By queries it costs more than the figure.
+        result = result.but(curve=evaluator.curve(few, curve_radii(subject.threat)))
+    if isinstance(subject.loaded, Trainable):
+        evidence = evidence | {"fol_model": evaluator.fol_of_attacks(few)}
+    return result, evidence

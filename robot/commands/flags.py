@@ -1,9 +1,12 @@
 """Every flag of the command line, and the commands that take it.
 
-A flag is named after the setting that it sets. This module imports nothing, so `--help` is instant.
+A flag is named after the setting that it sets, and `settings/schema.py` says which section holds
+that. This module imports nothing heavy, so `--help` is instant.
 """
 
 from typing import NamedTuple
+
+from robot.report.formats import ON_REQUEST
 
 
 class Flag(NamedTuple):
@@ -147,8 +150,7 @@ PANELS: dict[str, dict[str, Flag]] = {
         ),
         "out": Flag("DIR", "The run folder. Default: a new one under runs/."),
         "resume": Flag(None, "Go on with --out, or the latest run."),
-        "junit": Flag("FILE", "Write the requirements as JUnit XML."),
-        "markdown": Flag("FILE", "Write a summary in Markdown."),
+        **{name: Flag("FILE", text) for name, text in ON_REQUEST.items()},
         "export_images": Flag("DIR", "Write the tests as PNG files, and judge them as rounded."),
         "jobs": Flag("N", "Spread the work over N local workers."),
         "scheduler": Flag("ADDRESS", "Spread it over this Dask scheduler's workers."),
@@ -184,6 +186,7 @@ _FEEDING = "imports trust_model input_range mean std preprocess channel_order"
 _MODEL = f"model weights {_FEEDING}"
 _RETRAINS = "unfreeze mixed_precision"
 _WORKERS = "jobs scheduler"
+_REPORTS = " ".join(ON_REQUEST)
 _SUITE = "suite suite_range"
 _RADII = Flag("RADIUS,...", "On pixels in 0..1, as 0.3 or 8/255. Several give a curve.")
 _REPORT = "Write the result and report.html here."
@@ -201,7 +204,7 @@ COMMANDS = {
     "evaluate": Command(
         "Measure the robustness of a Keras, TFLite or ONNX model, alone or against a baseline.",
         f"norm threat require require_class confirm {_MODEL} source split samples {_SUITE} "
-        f"{' '.join(PANELS['Baseline'])} corruptions metrics original junit markdown "
+        f"{' '.join(PANELS['Baseline'])} corruptions metrics original {_REPORTS} "
         f"export_images {_WORKERS}",
         eps=_RADII,
         attack="cascade (default), standard (FGSM+PGD), strong, queries, or one from 'robot list'.",
@@ -209,7 +212,7 @@ COMMANDS = {
     ),
     "certify": Command(
         "Prove on which images no attack within the radius can succeed.",
-        f"norm confirm {_MODEL} split samples proof_seconds junit markdown",
+        f"norm confirm {_MODEL} split samples proof_seconds {_REPORTS}",
         eps=_RADII,
         attack="What breaks images: standard, cascade (the default) or strong.",
         require="Exit with status 3 if less than this is proved.",

@@ -1,6 +1,7 @@
 """`robot fuzz`: make a suite of tests for a model."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ from robot.commands import suites
 from robot.commands.call import Call, Place, from_python
 from robot.data.named import SAMPLE
 from robot.engine import spill
-from robot.evaluation.suites.fuzzing import FixedModelFuzzer
+from robot.evaluation.suites.fuzzing import FixedModelFuzzer, FuzzedTests
 from robot.evaluation.suites.replay import judged
 from robot.evaluation.suites.suite_file import Origin, SuiteFile
 from robot.methods.binding import bound
 from robot.methods.budget import Budget
 from robot.metrics import cc
 from robot.results import Fuzzing
+from robot.settings.methods import Methods
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
 
@@ -56,30 +58,36 @@ def fuzz(
 
 
 def run(call: Call) -> Fuzzing:
-    attacker, data, name = (
-        call.settings.attacker,
-        call.settings.data,
-        call.settings.methods.generator,
-    )
-    attacker.check_trainable("fuzz")
-    if (seconds := call.options.get("seconds")) is not None and not 0 < seconds < math.inf:
-        raise RobotError(f"--seconds takes a positive number, not {seconds:g}.")
-    call.inputs.check()
-    call, methods = call.with_methods([name])
-    out = suites.check_outputs(call, "suite.npz")
+    call, methods, out = _check(call)
+    attacker, data = call.settings.attacker, call.settings.data
+    seconds = call.options.get("seconds")
+    [(name, generator)] = methods.generators.items()
     with call.placement.workers(call.emit) as workers:
-        subject = suites.subject_for(call, None, Use(data.split, "train"))
-        split, ball, briefing = subject.scored, subject.ball, subject.briefing
+        subject = suites.subject_for(call, None, Use(data.split, usual="train"))
+        split, limit = subject.scored, "up to " if seconds else ""
         count = min(data.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
-        generator, limit = methods.generators[name], "up to " if seconds else ""
         bound(generator, subject.view)  # It may refuse the model, before the long work.
-        briefing.warn(*methods.idle_options(call.asked))
-        briefing.tell(
+        subject.briefing.warn(*methods.idle_options(call.asked))
+        subject.briefing.tell(
             method=f"{name} on {limit}{count:,} {subject.scored_name} images",
             workers=workers.describe() if workers else None,
         )
-        maker = FixedModelFuzzer(subject.view, ball, attacker.fol_form, call.emit)
-        pool = maker.make(generator, split, count, Budget(seconds), attacker.seed, workers)
+        fuzzer = FixedModelFuzzer(subject.view, subject.ball, attacker.fol_form, call.emit)
+        pool = fuzzer.make(generator, split, count, Budget(seconds), attacker.seed, workers)
+    return _deliver(call, subject, pool, out)
+
+
+def _check(call: Call) -> tuple[Call, Methods, Path | None]:
+    call.settings.attacker.check_trainable("fuzz")
+    if (seconds := call.options.get("seconds")) is not None and not 0 < seconds < math.inf:
+        raise RobotError(f"--seconds takes a positive number, not {seconds:g}.")
+    call.inputs.check()
+    call, methods = call.with_methods([call.settings.methods.generator])
+    return call, methods, suites.check_outputs(call, "suite.npz")
+
+
+def _deliver(call: Call, subject: Subject, pool: FuzzedTests, out: Path | None) -> Fuzzing:
+    name, ball, briefing = call.settings.methods.generator, subject.ball, subject.briefing
     if pool.out_of_room:
         briefing.warn(
             f"The disk is nearly full, so fuzzing stopped after {len(pool.spent):,} seeds."
@@ -96,11 +104,11 @@ def run(call: Call) -> Fuzzing:
         split=subject.scored_name,
         weights_sha256=subject.weights_sha256,
         data_sha256=briefing.provenance["data_sha256"],
-        from_sample=data.data == SAMPLE,
+        from_sample=call.settings.data.data == SAMPLE,
         convention=subject.classifier.inputs.as_stored(),
         seconds_each=cc(float(spent_seconds), len(pool.suite)),
     )
-    made = SuiteFile.of(judged(subject, pool.suite), split, origin)
+    made = SuiteFile.of(judged(subject, pool.suite), subject.scored, origin)
     written = suites.write_suite(call, subject, made, out)
     return Fuzzing(
         **written,

@@ -4,33 +4,30 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal
 
 from robot.base.errors import RobotError
-from robot.base.files import sha256_of
 from robot.base.sharing import shareable
 from robot.commands.call import Call, Place, from_python
 from robot.commands.repeating import as_command
 from robot.commands.resumable import open_run
 from robot.engine.keras_internals import all_layers
-from robot.evaluation.exports import SAVED_MODEL_FOLDER, try_exports
-from robot.hardening.closing import Closing
-from robot.hardening.closing_plan import ClosingPlan
+from robot.hardening.checkpoint import Checkpoint
+from robot.hardening.closing import Findings, measure_result
 from robot.hardening.first_model import check_first_model, with_first_model
-from robot.hardening.hardener import Hardener, check_provable
+from robot.hardening.hardener import Hardener, Outcome, check_provable
 from robot.hardening.pacing import Clock
 from robot.hardening.preparation import describe_training, make_choices, set_up_for
+from robot.hardening.set_up import SetUp
 from robot.methods.binding import bound
 from robot.methods.generators import Traits
-from robot.models.converting import SAVED_MODEL, check_convertible
-from robot.models.model import fingerprint
+from robot.models.converting import check_convertible
 from robot.models.notes import remember
 from robot.report import advice, outputs, verdicts
-from robot.report.ending import Ending, NextSteps
+from robot.report.ending import Ending
 from robot.report.tensorboard import TensorBoardLog
 from robot.results import Hardening
-from robot.results.events import Event, Notice, Stage
+from robot.results.events import Event, Listener, Notice, Stage
 from robot.runs import rundir
 from robot.runs.keeper import Keeper
 from robot.settings.files import dump
@@ -114,21 +111,25 @@ def harden(
 
 def run(call: Call) -> Hardening:
     with open_run(call, _check) as (call, methods, folder):
-        repeat = as_command("harden", call.settings, call.trusted)
-        recipe, original = call.settings.recipe, folder / rundir.ORIGINAL
-        inputs = with_first_model(call.inputs, call.settings.train, recipe, original)
-        subject = open_subject(inputs, recipe, RETRAINING)
-        call, hardener, identity = _prepare(call, methods, subject, folder)
-        keeper, plan = _plan_the_end(call, hardener, identity, folder)
-        text = dump(call.settings, "harden")
-        board = TensorBoardLog(folder / "tensorboard", shareable(text), recipe.target)
-        folder.replace_config(text)
-        try:
-            result = _harden(call, hardener, keeper, plan, board).but(repeat=repeat)
-            result = outputs.publish(folder, result)
-        except KeyboardInterrupt:
-            keeper.on_interrupt()
-            raise
+        repeat = as_command("harden", call.settings, call.trusted)  # It omits robot's own choices.
+        call, subject, set_up = _open(call, folder)
+        identity, settings = subject.identity() | set_up.identity(), call.settings
+        hardener = _hardener(call, methods, subject, set_up, folder.load_checkpoint(identity))
+        _brief(call, methods, hardener, folder)
+        stored, unfreeze = settings.as_stored(), settings.model.unfreeze
+        keeper = Keeper(folder, hardener, identity, stored, settings.closing, unfreeze)
+        plan = hardener.plan_closing(settings.closing, keeper.saving_seconds)
+        board, emit = _start_logs(call, hardener, folder)
+
+        with keeper.saving_if_interrupted():
+            outcome = hardener.run(emit, keeper.on_checkpoint)
+            deadline = time.perf_counter() + hardener.clock.for_closing()
+            keeper.save_result(outcome)
+            findings = measure_result(subject, plan, outcome, deadline, keeper.export)
+            result = _conclude(call, subject, outcome, findings, folder)
+            call.emit(Stage("writing the report"))
+            folder.save_evidence(subject.class_names, findings.evidence)
+            result = outputs.publish(folder, result.but(paths=keeper.paths, repeat=repeat))
         remember(subject.classifier)
         board.finish(result)
         return result
@@ -153,73 +154,65 @@ def _check(call: Call) -> tuple[Call, Methods]:
     return call, methods
 
 
-def _prepare(
-    call: Call, methods: Methods, subject: Subject, folder: rundir.RunFolder
-) -> tuple[Call, Hardener, dict[str, str]]:
-    """Make the choices that the settings leave open, and tell the user what will happen."""
-    settings, briefing = call.settings, subject.briefing
-    recipe, named, given = settings.recipe, settings.methods, call.filled(settings.set_up)
+def _open(call: Call, folder: rundir.RunFolder) -> tuple[Call, Subject, SetUp]:
+    """The call that comes back holds the choices that were made for this model and machine."""
+    settings, recipe = call.settings, call.settings.recipe
+    inputs = with_first_model(call.inputs, settings.train, recipe, folder / rundir.ORIGINAL)
+    subject, given = open_subject(inputs, recipe, RETRAINING), call.filled(settings.set_up)
+    subject.splits.require("train", "test")
+    check_provable(recipe, len(subject.scored))
     if given.optimizer is not None and recipe.fine_tuning.warmup is None:
         # The user's optimiser has the last word on the rate.
         recipe = recipe.but(fine_tuning=recipe.fine_tuning.but(warmup=0))
-    subject.splits.require("train", "test")
-    check_provable(recipe, len(subject.scored))
     knows_seeds = not recipe.follows_paper
     set_up, recipe = set_up_for(subject, recipe, given, call.inputs.model, knows_seeds)
     set_up = replace(set_up, may_restart_optimiser=settings.inherited.optimiser_may_differ)
-    call = call.but(**make_choices(subject, recipe, set_up, settings.model.mixed_precision))
-    recipe, identity = call.settings.recipe, subject.identity() | set_up.identity()
-    if not (stored := folder.load_checkpoint(identity)):
-        briefing.refuse_doubts()  # A stored run can no longer change how its model is fed.
-    options = named.generators.get(named.generator, {})
-    steps = options.get("steps") or options.get("iterations")
-    hardener = Hardener(
+    choices = make_choices(subject, recipe, set_up, settings.model.mixed_precision)
+    return call.but(**choices), subject, set_up
+
+
+def _hardener(
+    call: Call, methods: Methods, subject: Subject, set_up: SetUp, stored: Checkpoint | None
+) -> Hardener:
+    recipe, named = call.settings.recipe, call.settings.methods
+    return Hardener(
         subject,
         recipe,
         set_up,
         generator=methods.generators[named.generator],
-        steps=steps if isinstance(steps, int) else 1,
+        steps=named.generator_steps,
         selector=methods.selectors[named.selector],
         callbacks=call.objects.get("callbacks", ()),
         clock=Clock.of(recipe.max_minutes, started=call.started),
         stored=stored,
     )
+
+
+def _brief(call: Call, methods: Methods, hardener: Hardener, folder: rundir.RunFolder) -> None:
+    """Tell the user what will happen, unless the work must be refused."""
+    subject, recipe, named = hardener.subject, hardener.recipe, call.settings.methods
+    if not hardener.stored:  # A stored run can no longer change how its model is fed.
+        subject.briefing.refuse_doubts()
     bound(hardener.generator, subject.view)  # It may refuse the model, before the long work.
-    briefing.warn(*methods.idle_options(call.asked))
-    briefing.warn(*hardener.warnings(), *subject.classifier.notes)
+    subject.briefing.warn(*methods.idle_options(call.asked))
+    subject.briefing.warn(*hardener.warnings(), *subject.classifier.notes)
     size = recipe.threat.size_name
     wider = f" at {recipe.radius_factor:g} times the {size}" if recipe.radius_factor > 1 else ""
-    briefing.tell(
+    subject.briefing.tell(
         goal=verdicts.goal(recipe),
         method=f"{named.generator} and {named.selector}{wider}, in {folder.path}",
-        training=describe_training(subject, recipe, set_up),
+        training=describe_training(subject, recipe, hardener.set_up),
         pace=hardener.describe_pace(),
     )
-    return call, hardener, identity
 
 
-def _plan_the_end(
-    call: Call, hardener: Hardener, identity: Mapping[str, str], folder: rundir.RunFolder
-) -> tuple[Keeper, ClosingPlan]:
-    """Check that the result can be saved and exported, and keep back the time for that."""
-    subject, closing, began = hardener.subject, call.settings.closing, time.perf_counter()
-    writer = subject.ready_to_retrain(call.settings.model.unfreeze, folder=folder.path)
-    models = [path.name for path in writer.paths(Path(), "model").values()]
-    folder.models.check([*models, *closing.file_names])
-    try_exports(subject, closing)
-    test_images, seconds = len(subject.splits["test"]), time.perf_counter() - began
-    plan = ClosingPlan(hardener.recipe, closing, subject.speed, test_images, seconds)
-    hardener.clock.reserve = plan.reserve()
-    hardener.warn_if_too_slow(plan.least_seconds())
-    stored = call.settings.as_stored()
-    return Keeper(folder, subject.classifier, writer, identity, stored, hardener.stored), plan
-
-
-def _harden(
-    call: Call, hardener: Hardener, keeper: Keeper, plan: ClosingPlan, board: TensorBoardLog
-) -> Hardening:
-    """Run the loop, save its result, and measure that on the test split."""
-    subject, recipe, folder = hardener.subject, hardener.recipe, keeper.run
+def _start_logs(
+    call: Call, hardener: Hardener, folder: rundir.RunFolder
+) -> tuple[TensorBoardLog, Listener]:
+    """Store the final settings. Return the board, and a listener that feeds every log."""
+    text = dump(call.settings, "harden")
+    board = TensorBoardLog(folder / "tensorboard", shareable(text), hardener.recipe.target)
+    folder.replace_config(text)
     folder.write_events(rounds := hardener.stored.progress.history if hardener.stored else ())
     if rounds:
         call.emit(Notice(f"Resuming after round {rounds[-1].round}.", is_warning=False))
@@ -231,62 +224,38 @@ def _harden(
         for listener in (call.emit, folder.log, board):
             listener(event)
 
-    original = subject.classifier.get_state()
-    reason, state, by_frozen_set = hardener.run(emit, keeper.on_checkpoint)
-    subject.briefing.warn(*subject.classifier.notes)
-    deadline, history = time.perf_counter() + hardener.clock.for_closing(), state.progress.history
-    call.emit(Stage("saving the model"))
-    saved, paths = keeper.save_result(reason, state, recipe)
+    return board, emit
 
-    closing = Closing(subject, plan, deadline)
-    before, after, changes = closing.compare_with(original, has_changed=bool(saved))
-    subject.briefing.warn(*advice.sacrificed_classes(before, after.figures, recipe.max_class_drop))
-    with folder.models.adding() as scratch:
-        exports = closing.export(scratch)
-    exports = tuple(one.but(path=str(folder / Path(one.path).name)) for one in exports)
-    if SAVED_MODEL in plan.settings.exported_as:
-        paths["saved_model"] = folder / SAVED_MODEL_FOLDER
-    paths |= {one.kind: Path(one.path) for one in exports}
-    subject.briefing.provenance |= {
-        "hardened_file_sha256": sha256_of(paths["model"]),
-        **{f"{one.kind}_file_sha256": one.sha256 for one in exports},
-        "hardened_weights_sha256": fingerprint(subject.classifier.model),
-    }
+
+def _conclude(
+    call: Call, subject: Subject, outcome: Outcome, findings: Findings, folder: rundir.RunFolder
+) -> Hardening:
+    recipe, before, after = call.settings.recipe, findings.before, findings.after
+    subject.briefing.warn(*advice.sacrificed_classes(before, after, recipe.max_class_drop))
     ending = Ending(
-        recipe=recipe,
-        reason=reason,
-        by_frozen_set=by_frozen_set,
-        history=history,
-        saved=saved,
-        forecast=state.progress.forecast,
-        after=after.figures,
-        audit=closing.audit(after),
-        exports=exports,
-    )
-    steps = NextSteps(
+        recipe,
+        outcome,
+        findings,
         folder=folder.path,
         trust_flag=call.trust_flag,
         is_from_python=bool(call.objects.keys() - {"callbacks"}),
-        audit_seconds=plan.settings.audit_seconds,
+        audit_seconds=call.settings.closing.audit_seconds,
         frozen_weights=_frozen_weights(subject.classifier.model),
         class_names=subject.class_names,
     )
-    call.emit(Stage("writing the report"))
-    folder.save_evidence(subject.class_names, closing.evidence(after))
     return Hardening(
-        **ending.worded(steps),
+        **ending.worded(),
         **subject.briefing.as_fields(),
         **recipe.threat.result_keys(),
-        exports=exports,
         target=recipe.target,
-        rounds=history[-1].round,
-        best_round=saved,
-        loop_seconds=sum(report.seconds for report in history),
+        history=outcome.history,
+        rounds=outcome.history[-1].round,
+        best_round=outcome.saved,
+        loop_seconds=sum(report.seconds for report in outcome.history),
         before=before,
-        after=after.figures,
-        changes=changes,
-        history=history,
-        paths={role: str(path) for role, path in paths.items()},
+        after=after,
+        changes=findings.changes,
+        exports=findings.exports,
         model=subject.classifier.model,
     )
 

@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, TypeVar
 
 from robot.base.errors import RobotError, flag_of
 from robot.base.files import write_file
 from robot.base.records import Array
 from robot.commands.call import Call
+from robot.commands.repeating import as_command
 from robot.data.splits import lacking_classes
+from robot.evaluation.gate import Gate
 from robot.report import outputs
-from robot.results import Certification, Evaluation
+from robot.report.formats import ON_REQUEST
+from robot.results import Certification, Evaluation, Measurement
 from robot.results.events import Event, Notice, Understood
 from robot.results.release import Requirement
 from robot.runs import ownership, rundir
@@ -31,7 +34,11 @@ _Verdict = TypeVar("_Verdict", Evaluation, Certification)
 
 
 def _reports(call: Call) -> dict[str, Path]:
-    return {name: path for name in outputs.FORMATS if (path := call.path(name))}
+    return {name: path for name in ON_REQUEST if (path := call.path(name))}
+
+
+def _check_report(name: str, path: Path) -> None:
+    ownership.check_report(path, flag_of(name), is_own=bool(outputs.format_of(path)))
 
 
 @contextmanager
@@ -42,7 +49,7 @@ def open_outputs(call: Call) -> Iterator[rundir.RunFolder | None]:
         ownership.check_new_folder(images, "--export-images")
     taken = [out, *(out / name for name in _IN_THE_FOLDER)] if out else []
     for name, path in _reports(call).items():
-        ownership.check_report(path, flag_of(name))
+        _check_report(name, path)
         if os.path.realpath(path) in map(os.path.realpath, taken):
             raise RobotError(f"{flag_of(name)} {path} is taken by another output. Name a new file.")
         taken.append(path)
@@ -55,10 +62,20 @@ def open_outputs(call: Call) -> Iterator[rundir.RunFolder | None]:
         yield folder
 
 
-def status_of(listed: Sequence[Requirement]) -> Literal["measured", "met", "not_met"]:
-    if not listed:
-        return "measured"
-    return "met" if all(one.passed for one in listed) else "not_met"
+def verdict_fields(
+    subject: Subject, figures: Measurement, gate: Gate, listed: Sequence[Requirement]
+) -> dict[str, Any]:
+    """Return the fields that an `Evaluation` and a `Certification` have in common."""
+    status = "met" if all(one.passed for one in listed) else "not_met"
+    return {
+        **dict(figures),
+        **subject.threat.result_keys(),
+        **subject.closing_briefing().as_fields(),
+        "status": status if listed else "measured",
+        "require": gate.require,
+        "requirements": listed,
+        "split": subject.scored_name,
+    }
 
 
 def draw_sample(subject: Subject, inputs: Inputs) -> None:
@@ -104,12 +121,15 @@ def deliver(
 ) -> _Verdict:
     """Write the folder and the reports that the call asks for."""
     files = {"images": call.path("export_images"), **_reports(call)}
-    result = result.but(paths={role: str(path) for role, path in files.items() if path})
+    result = result.but(
+        paths={role: str(path) for role, path in files.items() if path},
+        repeat=as_command(call.command, call.settings, call.trusted),
+    )
     if folder:
         write_file(folder / rundir.CONFIG, dump(call.settings, call.command))
         folder.save_evidence(subject.class_names, evidence)
         result = outputs.publish(folder, result)
     for name, path in _reports(call).items():
-        ownership.check_report(path, flag_of(name))
-        write_file(path, outputs.FORMATS[name](result))
+        _check_report(name, path)
+        write_file(path, outputs.render(name, result))
     return result

@@ -1,12 +1,13 @@
 """`robot retrain`: the paper's retraining, on the training images and a stored suite."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from robot.base.errors import RobotError, amount
-from robot.base.randomness import image_keys, stream
+from robot.base.randomness import stream
 from robot.commands import suites
 from robot.commands.call import Call, Place, from_python
 from robot.evaluation.before_after import before_and_after
@@ -14,7 +15,10 @@ from robot.evaluation.measure import Measured
 from robot.evaluation.suites.replay import replay
 from robot.evaluation.suites.suite_file import SuiteFile
 from robot.hardening.preparation import set_up_for
+from robot.hardening.recipe import Recipe
 from robot.hardening.retraining import Retrainer, check_losses
+from robot.hardening.set_up import SetUp
+from robot.methods.suite import Suite
 from robot.models.notes import remember
 from robot.report import verdicts
 from robot.results import Retraining
@@ -55,39 +59,22 @@ def retrain(
 
 
 def run(call: Call) -> Retraining:
-    call.inputs.check()
-    if out := call.path("out", "retrained.keras"):
-        check_new_file(out, ".keras")
-    call, stored = suites.open_suite(call)
-    settings, recipe = call.settings, call.settings.recipe
-    recipe.check_trainable("retrain")
-    if suites.lacks_its_data(call, stored):
-        name = settings.data.suite
-        raise RobotError(f"{name} is not from the bundled data. Pass --model and --data.")
+    call, stored, out = _check(call)
     subject = suites.subject_for(call, stored, RETRAINING)
     subject.splits.require("train", "test")
-    stored = _without_test_seeds(subject, stored)
-    given = call.filled(settings.set_up)
+    stored, settings = _without_test_seeds(subject, stored), call.settings
+    recipe, given = settings.recipe, call.filled(settings.set_up)
     set_up, recipe = set_up_for(subject, recipe, given, call.inputs.model, knows_seeds=False)
-    suite, classifier = stored.suite, subject.classifier
-    epochs, tests = amount(recipe.epochs, "epoch"), amount(len(suite), "test")
+    epochs, tests = amount(recipe.epochs, "epoch"), amount(len(stored.suite), "test")
     subject.briefing.tell(method=f"{epochs} on the training images and {tests}")
-    seeds = [] if stored.seeds is None else [image_keys(stored.seeds)[suite.seed_indices]]
+    seeds = [] if stored.seeds is None else [stored.seed_keys()]
     writer = subject.ready_to_retrain(settings.model.unfreeze, *seeds)
     for path in writer.paths(out.parent, out.stem).values() if out else []:
         check_new_file(path, path.suffix)
 
-    original, suite_before, began = (
-        classifier.get_state(),
-        replay(subject, stored),
-        time.perf_counter(),
-    )
-    retrainer = Retrainer(classifier, subject.train, recipe, call.emit, set_up)
-    rate, rng = retrainer.first_rate(), stream(recipe.seed, "retraining")
-    classifier.reseed(rng)
-    check_losses(retrainer.with_everything((suite.tests, suite.labels), rate, rng))
-    classifier.set_state(retrainer.trainer.result())
-    seconds = time.perf_counter() - began
+    classifier = subject.classifier
+    original, suite_before = classifier.get_state(), replay(subject, stored)
+    seconds = _train(subject, stored.suite, recipe, set_up)
     paths = writer.write(out.parent, out.stem) if out else {}
 
     test = subject.splits["test"].sample(settings.data.samples)
@@ -113,11 +100,34 @@ def run(call: Call) -> Retraining:
     )
 
 
+def _check(call: Call) -> tuple[Call, SuiteFile, Path | None]:
+    call.inputs.check()
+    if out := call.path("out", "retrained.keras"):
+        check_new_file(out, ".keras")
+    call, stored = suites.open_suite(call)
+    call.settings.recipe.check_trainable("retrain")
+    if suites.lacks_its_data(call, stored):
+        name = call.settings.data.suite
+        raise RobotError(f"{name} is not from the bundled data. Pass --model and --data.")
+    return call, stored, out
+
+
+def _train(subject: Subject, suite: Suite, recipe: Recipe, set_up: SetUp) -> float:
+    """Train the subject's classifier, and return the seconds that it took."""
+    classifier, began = subject.classifier, time.perf_counter()
+    retrainer = Retrainer(classifier, subject.train, recipe, subject.emit, set_up)
+    rate, rng = retrainer.first_rate(), stream(recipe.seed, "retraining")
+    classifier.reseed(rng)
+    check_losses(retrainer.with_everything((suite.tests, suite.labels), rate, rng))
+    classifier.set_state(retrainer.trainer.result())
+    return time.perf_counter() - began
+
+
 def _without_test_seeds(subject: Subject, stored: SuiteFile) -> SuiteFile:
     """Training on tests that were made from test images would spoil the test figures."""
     if stored.seeds is None:
         return stored
-    keys = image_keys(stored.seeds)[stored.suite.seed_indices]
+    keys = stored.seed_keys()
     held_out = np.isin(keys, subject.splits["test"].keys) & ~np.isin(keys, subject.train.keys)
     if held_out.all():
         raise RobotError(

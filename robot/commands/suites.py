@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robot.base.errors import RobotError
+from robot.base.errors import MisfitError, RobotError
 from robot.commands.call import Call
 from robot.data.named import SAMPLE
 from robot.evaluation.suites import replay, suite_images
@@ -64,12 +64,8 @@ def subject_for(call: Call, stored: SuiteFile | None, use: Use, **others: Any) -
     """Open the subject, and check that the suite, if there is one, fits it."""
     try:
         subject = open_subject(inputs_for(call, stored), call.settings.attacker, use, others)
-    except RobotError as error:
-        is_about_data = "sample" in str(error) or "Clean accuracy" in str(error)
-        is_sample = (
-            stored and call.settings.data.data == SAMPLE and not lacks_its_data(call, stored)
-        )
-        if is_sample and is_about_data:
+    except MisfitError as error:
+        if stored and call.settings.data.data == SAMPLE and not lacks_its_data(call, stored):
             raise RobotError(
                 "The model does not fit the bundled MNIST sample. Name its images with --data."
             ) from error

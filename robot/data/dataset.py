@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -54,6 +54,11 @@ class Request:
     ledger: Ledger = field(default_factory=Ledger)
     on_decoded: Callable[[int, int], None] | None = None
     """It is told how many image files are decoded, and how many there are."""
+
+    @classmethod
+    def of(cls, stated: Mapping[str, Any]) -> Self:
+        """Give each field the `stated` value of its name, and ignore the other values."""
+        return cls(**{one.name: stated[one.name] for one in fields(cls) if one.name in stated})
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from robot.base.errors import RobotError
+from robot.base.errors import MisfitError, RobotError
 from robot.base.guesses import Doubt
 from robot.base.records import Array
 from robot.data import limits
@@ -35,13 +35,13 @@ def prepare_images(raw: Raw, request: Request, notes: list[str]) -> Array:
     if request.channels and (found := images.shape[3]) != request.channels:
         if request.channels not in (1, 3) or found not in _CHANNEL_COUNTS:
             fault = f"the images have {found} channels, but the model takes {request.channels}"
-            raise RobotError(f"{raw.source}: {fault}.")
+            raise MisfitError(f"{raw.source}: {fault}.")
         notes.append(f"Images were converted from {found} to {request.channels} channel(s).")
         images = spill.mapped(partial(to_channels, channels=request.channels), images)
     if request.size and images.shape[1:3] != request.size:
         have, want = "{}x{}".format(*images.shape[1:3]), "{}x{}".format(*request.size)
         if not request.resize_arrays:
-            raise RobotError(
+            raise MisfitError(
                 f"{raw.source}: the images are {have}, but the model takes {want}. Check --model "
                 f"and --data, or pass --image-size {want} to resize them."
             )

@@ -1,6 +1,6 @@
 """The settings that say how a model is attacked: within which threat, and how hard."""
 
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
@@ -10,6 +10,12 @@ from robot.evaluation.measure import Evaluator
 from robot.metrics.loss import FolForm
 from robot.subject.subject import Subject
 from robot.threats.settings import ThreatSettings
+
+
+class NamedAttack(NamedTuple):
+    name: str
+    single: Any = None
+    """The attack itself, if the name is that of a single attack and not of a level."""
 
 
 class Attacker(ThreatSettings):

@@ -1,7 +1,7 @@
 """`evaluate --metrics`: which are asked for, and their values with what they rest on."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, PositiveInt
 
@@ -10,6 +10,7 @@ from robot.base.errors import RobotError, suggest
 from robot.base.fields import Names, Text
 from robot.base.records import Record
 from robot.evaluation import scorecard
+from robot.evaluation.attacker import NamedAttack
 from robot.evaluation.scorecard import CleverSummary, Tests
 from robot.evaluation.suites.fuzzing import FixedModelFuzzer
 from robot.evaluation.suites.suite_file import SuiteFile
@@ -20,13 +21,13 @@ from robot.models.loading import check_model_source, is_deployed
 from robot.results.metrics import GROUPS, LABELS, Changes, Values
 from robot.subject.companions import load_companion
 from robot.subject.inputs import Inputs
-from robot.subject.opening import seen_images
 from robot.subject.subject import Subject
 
 _SHORTHANDS = {
     **{group: tuple(names) for group, names in GROUPS.items()},
     "ald": ("ald_l0", "ald_l2", "ald_linf"),
 }
+_OF_RETRAINING = set(GROUPS["retraining"])
 
 
 def _all_or_none(value: Any) -> Any:
@@ -47,87 +48,99 @@ class MetricSettings(Record):
     clever: CleverSettings = CleverSettings()
 
 
+def check_metrics(inputs: Inputs, settings: MetricSettings) -> None:
+    """Refuse whatever can be refused before the engine starts."""
+    if is_deployed(inputs.model.model) and (settings.metrics or settings.original):
+        raise RobotError("--metrics and --original are for Keras models. Compare with --baseline.")
+    named = _named(settings)
+    if settings.original is not None:
+        check_model_source(settings.original, None, inputs.trusted)
+    elif named & _OF_RETRAINING:
+        raise RobotError("The retraining metrics compare two models. Pass --original MODEL.")
+
+
+def _named(settings: MetricSettings) -> set[str]:
+    """Return the user's words, with each shorthand but `all` written out."""
+    words = [word.lower().replace("-", "_") for word in settings.metrics]
+    for word in words:
+        if word not in (known := {"all", *_SHORTHANDS, *LABELS}):
+            raise RobotError(f"Unknown metric '{word}'. {suggest(word, known)}")
+    return {name for word in words for name in _SHORTHANDS.get(word, (word,))}
+
+
+def _wanted(settings: MetricSettings) -> set[str]:
+    wanted = set(LABELS) if "all" in (named := _named(settings)) else named
+    if settings.original is None:
+        return wanted - _OF_RETRAINING
+    return wanted if wanted & _OF_RETRAINING else wanted | _OF_RETRAINING
+
+
+class Scores(NamedTuple):
+    values: Values
+    notes: dict[str, str]
+    changes: Changes | None
+    """How the answers differ from those of `--original`, if that is given."""
+
+
 class Metrics:
-    """Create it before the engine starts, and `attach` it before the attacks: both may refuse."""
+    """Create it before the attacks, since it may refuse the model or the original."""
 
-    def __init__(self, inputs: Inputs, settings: MetricSettings, seed: int) -> None:
-        self._inputs, self._settings, self._seed = inputs, settings, seed
-        if is_deployed(inputs.model.model) and (settings.metrics or settings.original):
-            raise RobotError(
-                "--metrics and --original are for Keras models. Compare with --baseline."
-            )
-        words = [word.lower().replace("-", "_") for word in settings.metrics]
-        for word in words:
-            if word not in (known := ["all", *_SHORTHANDS, *LABELS]):
-                raise RobotError(f"Unknown metric '{word}'. {suggest(word, set(known))}")
-        self._named = {name for word in words for name in _SHORTHANDS.get(word, (word,))}
-        original, of_retraining = settings.original, GROUPS["retraining"].keys()
-        if original is None and self._named & of_retraining:
-            raise RobotError("The retraining metrics compare two models. Pass --original MODEL.")
-        self._wanted = self._named | (LABELS.keys() if "all" in words else set())
-        if original is None:
-            self._wanted -= of_retraining
-        else:
-            check_model_source(original, None, inputs.trusted)
-            self._wanted |= set() if self._wanted & of_retraining else of_retraining
+    def __init__(
+        self, inputs: Inputs, subject: Subject, settings: MetricSettings, seed: int
+    ) -> None:
+        self._subject, self._settings, self._seed = subject, settings, seed
+        self._wanted = _wanted(settings)
         self._values: Values = {}
+        self._notes: dict[str, str] = {}
         self._original: Classifier | None = None
-        self.notes: dict[str, str] = {}
-        self.changes: Changes | None = None
-
-    def attach(self, subject: Subject) -> None:
-        if (source := self._settings.original) is not None:
-            sample = seen_images(subject.dataset, subject.splits, subject.scored).sample(256)
-            task = subject.dataset, sample, subject.class_names
-            original = load_companion(self._inputs, source, "--original", *task)
+        if settings.original is not None:
+            sample = subject.for_trials.sample(256)
+            original = load_companion(inputs, subject, settings.original, "--original", sample)
             subject.briefing.lines["original"], self._original = original.name, original.classifier
             subject.briefing.warn(*original.warnings)
         if "lipschitz" in self._wanted:
-            try:
-                bound = metrics.lipschitz(subject.classifier, subject.scored.images(slice(1)))
-                note = "No logit changes by more than this times the largest change of a pixel."
-                self._values["lipschitz"], self.notes["lipschitz"] = bound, note
-            except RobotError as error:
-                if self._named == {"lipschitz"}:
-                    raise
-                self._values["lipschitz"], self.notes["lipschitz"] = None, str(error)
+            self._values["lipschitz"], self._notes["lipschitz"] = self._lipschitz()
 
-    def measure(self, subject: Subject, stored: SuiteFile | None, attack: Any, name: str) -> Values:
-        """Without a stored suite, the tests come from the named `attack`, or else from PGD."""
-        split = subject.scored
+    def _lipschitz(self) -> tuple[float | None, str]:
+        subject = self._subject
+        try:
+            bound = metrics.lipschitz(subject.classifier, subject.scored.images(slice(1)))
+        except RobotError as error:
+            if _named(self._settings) == {"lipschitz"}:
+                raise
+            return None, str(error)
+        return bound, "No logit changes by more than this times the largest change of a pixel."
+
+    def measure(self, stored: SuiteFile | None, attack: NamedAttack) -> Scores:
+        """Without a stored suite, the tests come from a single `attack`, or else from PGD."""
+        subject, values, notes, changes = self._subject, self._values, self._notes, None
+        classifier, split, clever = subject.classifier, subject.scored, self._settings.clever
         for norm in NORMS:
             if (key := f"clever_{norm}") in self._wanted:
-                options = self._settings.clever
                 found = scorecard.of_clever(
-                    subject.classifier,
-                    split,
-                    norm,
-                    options.images,
-                    options,
-                    self._seed,
-                    subject.emit,
+                    classifier, split, norm, clever.images, clever, self._seed, subject.emit
                 )
-                self._values[key], self.notes[key] = found.mean, _clever_note(found)
+                values[key], notes[key] = found.mean, _clever_note(found)
         if self._wanted & GROUPS["suite"].keys():
-            tests, source = self._tests(subject, stored, attack, name)
-            self._values |= scorecard.of_tests(subject.classifier, tests)
-            self.notes["suite"] = _suite_note(self._values, tests, source)
+            tests, source = self._tests(stored, attack)
+            values |= scorecard.of_tests(classifier, tests)
+            notes["suite"] = _suite_note(values, tests, source)
         if self._original:
-            both = (scorecard.probabilities(c, split) for c in (self._original, subject.classifier))
-            self.changes = scorecard.of_retraining(next(both), next(both), split.labels)
-            self._values |= {key: getattr(self.changes, key) for key in GROUPS["retraining"]}
-        return {key: self._values[key] for key in LABELS if key in self._wanted}
+            before = scorecard.probabilities(self._original, split)
+            after = scorecard.probabilities(classifier, split)
+            changes = scorecard.of_retraining(before, after, split.labels)
+            values |= {key: getattr(changes, key) for key in _OF_RETRAINING}
+        return Scores({key: values[key] for key in LABELS if key in self._wanted}, notes, changes)
 
-    def _tests(
-        self, subject: Subject, stored: SuiteFile | None, attack: Any, name: str
-    ) -> tuple[Tests, str]:
+    def _tests(self, stored: SuiteFile | None, attack: NamedAttack) -> tuple[Tests, str]:
         if stored:
             suite, seeds = stored.suite, stored.seed_of_each()
             return Tests(suite.tests, suite.labels, seeds, stored.origin.seconds_each), "the suite"
-        maker = FixedModelFuzzer(replace(subject.view, peers=()), subject.ball, None, subject.emit)
+        subject = self._subject
+        name, method = ("pgd", PGD()) if attack.single is None else attack
+        fuzzer = FixedModelFuzzer(replace(subject.view, peers=()), subject.ball, None, subject.emit)
         split = subject.scored.sample(self._settings.metric_samples)
-        tests = maker.against_correct(PGD() if attack is None else attack, split, self._seed)
-        return tests, f"{'pgd' if attack is None else name} on the correct images"
+        return fuzzer.against_correct(method, split, self._seed), f"{name} on the correct images"
 
 
 def _clever_note(found: CleverSummary) -> str:
@@ -139,7 +152,8 @@ def _clever_note(found: CleverSummary) -> str:
         (found.capped, f"at the sampled radius of {found.radius:.3g}"),
         (found.undefined, "left out for want of a gradient"),
     ):
-        parts += [f"{text}: {count}"] * bool(count)
+        if count:
+            parts.append(f"{text}: {count}")
     return "; ".join(parts) + "."
 
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from robot.base.errors import RobotError, flag_of, list_names
 from robot.base.fields import Numbers, Range, Share, Text
 from robot.base.records import Record
-from robot.evaluation.attacker import Attacker
-from robot.evaluation.gate import Gate
-from robot.evaluation.levels import QUERIES, Level, level_named
-from robot.evaluation.measure import Evaluator, Measured
+from robot.evaluation.attacker import Attacker, NamedAttack
+from robot.evaluation.gate import Gate, looks
+from robot.evaluation.levels import CASCADE, QUERIES, Level, level_named
+from robot.evaluation.measure import Evaluator, Measured, measure_until
+from robot.evaluation.scorecard import under_corruptions
 from robot.evaluation.side_by_side import Likeness, as_baseline, likeness, paired
 from robot.evaluation.trial import Failure
 from robot.methods.attacks.rays import RayS
@@ -19,12 +20,12 @@ from robot.models.adapter import Classifier
 from robot.models.deployed import Steered
 from robot.models.model import Model, Trainable
 from robot.results import Check
-from robot.results.release import Baseline, Conversion
-from robot.subject.beside import load_beside
-from robot.subject.companions import Companion
+from robot.results.release import Baseline, Conversion, Corruptions
+from robot.subject.companions import Companion, load_beside
 from robot.subject.inputs import Inputs
 from robot.subject.settings import CONVENTION, ChannelOrder, Deviations
 from robot.subject.subject import Subject
+from robot.workers import Workers
 
 _COMPARED = 2000
 """A file is held against its source on at most so many images, before the attacks."""
@@ -120,13 +121,24 @@ def check_release(
         )
 
 
+class Attacked(NamedTuple):
+    """What the attacks on a release have found."""
+
+    measured: Measured
+    level: Level
+    gate: Gate
+    passes: int
+    conversion: Conversion | None
+    baseline: Baseline | None
+
+
 class Release:
     """Create it before the subject's briefing is told, since it adds to that."""
 
     def __init__(
         self, inputs: Inputs, subject: Subject, settings: ReleaseSettings, attacker: Attacker
     ) -> None:
-        self._subject, self._attacker, self._tolerance = subject, attacker, settings.tolerance
+        self._subject, self._attacker, self._settings = subject, attacker, settings
         stated = {name: getattr(settings, f"baseline_{name}") for name in CONVENTION}
         beside = {
             key: load_beside(inputs, subject, key, model, stated if key == "baseline" else {})
@@ -146,7 +158,44 @@ class Release:
             )
         self._likeness: dict[str, Likeness] = {}
 
-    def level(self, name: str) -> Level:
+    def attack(self, attack: NamedAttack, may_sample: bool, workers: Workers | None) -> Attacked:
+        """Attack every side on the scored images, or on as few of them as settle the verdict."""
+        subject, attacker, single = self._subject, self._attacker, attack.single
+        level, images, radii = self._level(attack.name), subject.scored, attacker.radii[:-1]
+        is_sampled = may_sample and attack.name in (CASCADE.name, QUERIES.name)
+        sizes = looks(len(images)) if is_sampled else [len(images)]
+        gate = self._settings.gate(attacker.confirm, len(subject.class_names), len(sizes) - 1)
+        evaluators = [
+            replace(self._evaluator(side.attacked(), title), workers=workers)
+            for side, title in zip(self.sides, ("testing", "testing the baseline"), strict=False)
+        ]
+        earlier_passes = subject.classifier.passes
+        if single:
+            found = [one.measure(images, level, single, radii) for one in evaluators]
+        else:
+            found = measure_until(gate.is_settled, sizes, evaluators, images, level, radii)
+        passes = subject.classifier.passes - earlier_passes
+        measured, *old = map(self._checked, self.sides, found)
+        conversion, baseline = self._conversion(measured, level, single), None
+        if old:
+            baseline = self._against_baseline(measured, old[0])
+            measured = _showing_new_failures(measured, old[0])
+        return Attacked(measured, level, gate, passes, conversion, baseline)
+
+    def corruptions(self) -> Corruptions:
+        subject, seed = self._subject, self._attacker.seed
+        own, *old = (
+            under_corruptions(side.classifier, subject.scored, seed, subject.emit)
+            for side in self.sides
+        )
+        return own.but(baseline_mean=old[0].mean if old else None)
+
+    @property
+    def evaluator(self) -> Evaluator:
+        """The evaluator of the model itself."""
+        return self._evaluator(self.sides[0].attacked(), "testing")
+
+    def _level(self, name: str) -> Level:
         """Choose one level for all sides, so that no difference between them is due to attacks."""
         subject, attacker = self._subject, self._attacker
         level = level_named(name, subject.threat, self._by_queries)
@@ -163,11 +212,7 @@ class Release:
         )
         return level.then_queries()
 
-    def evaluators(self) -> list[Evaluator]:
-        titles = "testing", "testing the baseline"
-        return [self._evaluator(s.attacked(), t) for s, t in zip(self.sides, titles, strict=False)]
-
-    def checked(self, side: Side, measured: Measured) -> Measured:
+    def _checked(self, side: Side, measured: Measured) -> Measured:
         """Add the self-check of the side's source, whose failure makes the figure unreliable."""
         if not (found := self._likeness.get(side.name)):
             return measured
@@ -195,7 +240,7 @@ class Release:
         evaluator = self._attacker.evaluator(self._subject, title)
         return replace(evaluator, classifier=classifier, by_queries=self._by_queries)
 
-    def conversion(self, file: Measured, level: Level, single: Any) -> Conversion | None:
+    def _conversion(self, file: Measured, level: Level, single: Any) -> Conversion | None:
         """Measure what the model has lost beside its source, if it has one."""
         model = self.sides[0]
         if not model.source:
@@ -205,9 +250,9 @@ class Release:
         beside = paired(file, measured, model.source.name)
         return self._likeness[model.name].beside(beside)
 
-    def against_baseline(self, model: Measured, old: Measured) -> Baseline:
+    def _against_baseline(self, model: Measured, old: Measured) -> Baseline:
         beside = paired(model, old, self.sides[1].name)
-        result = as_baseline(beside, self._tolerance)
+        result = as_baseline(beside, self._settings.tolerance)
         if not result.reliable:
             faults = " ".join(check.message for check in old.figures.checks if not check.passed)
             self._subject.briefing.warn(
@@ -216,7 +261,7 @@ class Release:
         return result
 
 
-def showing_new_failures(model: Measured, baseline: Measured) -> Measured:
+def _showing_new_failures(model: Measured, baseline: Measured) -> Measured:
     """Lead the gallery with the clean images that only the baseline gets right."""
     trial, split = model.trial, model.trial.split
     rows = (baseline.trial.clean & ~trial.clean).nonzero()[0][:4]

@@ -53,6 +53,7 @@ class ClosingPlan:
 
     @property
     def has_audit(self) -> bool:
+        """The cascade tests the result, unless the figures come from it or from stronger ones."""
         return self.settings.audit and not self.recipe.level.steps
 
     @property

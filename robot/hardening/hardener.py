@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from robot.base.errors import RobotError, amount, duration, share
 from robot.base.intervals import FEWEST_IMAGES, samples_to_prove
+from robot.base.records import Arrays
 from robot.evaluation.validation import Validator
+from robot.hardening import stopping
 from robot.hardening.callbacks import RoundCallbacks, checked, unhonoured
 from robot.hardening.checkpoint import Checkpoint
+from robot.hardening.closing_plan import ClosingPlan, ClosingSettings
 from robot.hardening.cycle import Cycle
 from robot.hardening.loop import Loop
 from robot.hardening.pacing import Clock, Sizes, attacked_images, planned_seconds, probed_images
@@ -18,7 +21,7 @@ from robot.hardening.retraining import Retrainer
 from robot.hardening.set_up import SetUp
 from robot.methods.binding import bound
 from robot.models.speed import UNLIMITED
-from robot.results import StopReason
+from robot.results import Forecast, Round, StopReason
 from robot.results.events import Listener
 from robot.subject.subject import Subject
 
@@ -40,6 +43,21 @@ def check_provable(recipe: Recipe, available: int) -> None:
                 f"images, even if all are robust, and {what} only {count:,}. Lower --target, or "
                 "use more images."
             )
+
+
+class Outcome(NamedTuple):
+    """How the loop ended, and the weights that it leaves."""
+
+    reason: StopReason
+    by_frozen_set: bool
+    history: tuple[Round, ...]
+    saved: int
+    """The round whose weights are the result."""
+    forecast: Forecast | None
+    original: Arrays = ()
+    result: Arrays = ()
+    most_robust: Arrays = ()
+    """A missed target keeps these too, if they beat the result but broke the accuracy limit."""
 
 
 @dataclass
@@ -95,33 +113,51 @@ class Hardener:
             f"{per_round:,} seeds, and its validation attacks {self._attacked:,} images"
         )
 
-    def warn_if_too_slow(self, closing_seconds: float) -> None:
-        """Warn if the measurements alone, at their smallest, will outlast the budget."""
+    def plan_closing(self, settings: ClosingSettings, saving_seconds: float) -> ClosingPlan:
+        """Keep back the time for the closing measurements, and warn if it cannot be enough."""
+        subject = self.subject
+        test_images = len(subject.splits["test"])
+        plan = ClosingPlan(self.recipe, settings, subject.speed, test_images, saving_seconds)
+        self.clock.reserve = plan.reserve()
         passes = self.sizes.validation_samples + self.sizes.class_probe
         passes += self._attacked * self.recipe.level.opening.passes
-        least = self.clock.spent() + passes * self.subject.speed.pass_seconds + closing_seconds
+        least = self.clock.spent() + passes * subject.speed.pass_seconds + plan.least_seconds()
         if not self.stored and least > max(1.1 * self.clock.limit, self.clock.limit + 30):
-            self.subject.briefing.warn(
+            subject.briefing.warn(
                 f"The model is too slow for --max-minutes {self.recipe.max_minutes:g}: measuring "
                 f"it on the fewest images takes about {duration(least)}, and leaves no time to "
                 "train. Raise the budget, or use smaller images, a smaller model or a GPU."
             )
+        return plan
 
-    def run(
-        self, emit: Listener, on_checkpoint: Callable[[Checkpoint], None]
-    ) -> tuple[StopReason, Checkpoint, bool]:
-        """Return why the loop stopped, its last state, and whether it judged by the frozen set."""
+    def run(self, emit: Listener, on_checkpoint: Callable[[Checkpoint], None]) -> Outcome:
         subject, sizes, classifier = self.subject, self.sizes, self.subject.classifier
+        original = tuple(classifier.get_state())
         recipe, validator = sizes.applied_to(self.recipe), self._validator()
         retrainer = Retrainer(
             classifier, subject.train, recipe, emit, self.set_up, sizes.class_probe
         )
-        generator, selector = (bound(m, subject.view) for m in (self.generator, self.selector))
-        cycle = Cycle(retrainer, generator, selector, logs_fol=True)
+        methods = bound(self.generator, subject.view), bound(self.selector, subject.view)
+        cycle = Cycle(retrainer, *methods, logs_fol=True)
         callbacks = RoundCallbacks(self.callbacks, classifier, recipe.max_rounds)
         loop = Loop(cycle, validator, on_checkpoint, self.clock, sizes, callbacks)
         with callbacks.running():
-            return *loop.run(self.stored), validator.by_frozen_set
+            reason, state = loop.run(self.stored)
+        subject.briefing.warn(*classifier.notes)
+        return self._outcome(reason, state, validator.by_frozen_set)._replace(original=original)
+
+    def _outcome(self, reason: StopReason, state: Checkpoint, by_frozen_set: bool) -> Outcome:
+        """Keep the round that met the target, or else the best within the accuracy limit."""
+        history, forecast, recipe = state.progress.history, state.progress.forecast, self.recipe
+        best = stopping.best_round(history, recipe)
+        saved, result = best, state.best
+        if reason in ("met", "few_images"):
+            saved = stopping.candidate(history, recipe).round
+            result = state.of_candidate(saved)
+        outcome = Outcome(reason, by_frozen_set, history, saved, forecast, result=result)
+        if reason != "met" and stopping.best_round(history, recipe, within_limit=False) != best:
+            return outcome._replace(most_robust=state.most_robust)
+        return outcome
 
     def _validator(self) -> Validator:
         subject, recipe = self.subject, self.recipe

@@ -4,7 +4,7 @@ import shlex
 
 import numpy as np
 
-from robot.base.errors import RobotError
+from robot.base.errors import MisfitError, RobotError
 from robot.base.guesses import Doubt
 from robot.base.records import Array
 from robot.models.fitting import Fitted, broken_weights
@@ -14,7 +14,7 @@ _ABOVE_CHANCE = 0.15
 _MOST_CLASSES_TO_MATCH = 2000
 
 
-class NearChanceError(RobotError):
+class NearChanceError(MisfitError):
     """The model does no better than guessing."""
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from robot.hardening.closing import Findings
+from robot.hardening.hardener import Outcome
 from robot.hardening.recipe import Recipe
 from robot.report import advice, requirements, verdicts
-from robot.results import Audit, Forecast, Measurement, Round, StopReason
-from robot.results.release import Export
+from robot.results import Audit, StopReason
 from robot.runs import rundir
 
 _FROM_PYTHON = (
@@ -20,9 +21,11 @@ _FROM_PYTHON = (
 
 
 @dataclass(frozen=True)
-class NextSteps:
-    """What the advice needs to know, to name a command that will work."""
-
+class Ending:
+    recipe: Recipe
+    outcome: Outcome
+    findings: Findings
+    # The advice needs the rest, to name a command that will work.
     folder: Path
     trust_flag: str
     """This is ` --trust-model` if the stored settings need it, and otherwise empty."""
@@ -32,94 +35,80 @@ class NextSteps:
     class_names: Sequence[str]
 
     @property
-    def resume(self) -> str:
+    def _resume(self) -> str:
         return f"robot harden --resume --out {shlex.quote(str(self.folder))}{self.trust_flag}"
 
-    def path(self, name: str) -> str:
+    def _path(self, name: str) -> str:
         return shlex.quote(str(self.folder / name))
 
-
-@dataclass(frozen=True)
-class Ending:
-    """How a run ended, and what the test images showed."""
-
-    recipe: Recipe
-    reason: StopReason
-    by_frozen_set: bool
-    history: Sequence[Round]
-    saved: int
-    """The round whose weights are the result."""
-    forecast: Forecast | None
-    after: Measurement
-    audit: Audit | None
-    exports: Sequence[Export]
-
-    def worded(self, steps: NextSteps) -> dict[str, Any]:
+    def worded(self) -> dict[str, Any]:
         """Return the fields of `Hardening` that judge the run."""
-        recipe, reason, history = self.recipe, self.reason, self.history
-        audit = self._judged_audit(steps)
-        on_test = requirements.on_test_images(recipe, self.after, audit, self.exports)
+        recipe, outcome, audit = self.recipe, self.outcome, self._judged_audit()
+        reason, history, saved = outcome.reason, outcome.history, outcome.saved
+        after, exports = self.findings.after, self.findings.exports
+        on_test = requirements.on_test_images(recipe, after, audit, exports)
         if reason == "met" and not all(one.passed for one in on_test):
             reason = "refuted"
         met = reason == "met"
-        judged_by = "frozen-set" if self.by_frozen_set else recipe.level.label
+        judged_by = "frozen-set" if outcome.by_frozen_set else recipe.level.label
         judged_by = recipe.attack if recipe.proves else judged_by
         verdict = verdicts.of_hardening(
-            reason, judged_by, recipe, self.after, recipe.threat, audit, history[self.saved]
+            reason, judged_by, recipe, after, recipe.threat, audit, history[saved]
         )
-        listed = requirements.of_hardening(history, self.saved, recipe, reason)
+        listed = requirements.of_hardening(history, saved, recipe, reason)
         return {
             "status": "met" if met else "not_met",
             "judged_by": judged_by,
             "confirmed": met if recipe.level.steps or recipe.confirms_by_cascade else None,
             "stop_reason": reason,
-            "verdict": " ".join([verdict, *map(verdicts.of_export, self.exports)]),
-            "advice": tuple(self._advice(reason, audit, steps)),
+            "verdict": " ".join([verdict, *map(verdicts.of_export, exports)]),
+            "advice": tuple(self._advice(reason, audit)),
             "requirements": (*listed, *on_test),
             "audit": audit,
-            "forecast": None if reason in ("met", "refuted", "few_images") else self.forecast,
+            "forecast": None if reason in ("met", "refuted", "few_images") else outcome.forecast,
         }
 
-    def _judged_audit(self, steps: NextSteps) -> Audit | None:
-        audit, recipe = self.audit, self.recipe
+    def _judged_audit(self) -> Audit | None:
+        audit, recipe = self.findings.audit, self.recipe
         if not audit or audit.robustness is None or audit.robustness >= recipe.target:
             return audit
-        command = f"{steps.resume} --attack strong"
+        command = f"{self._resume} --attack strong"
         if recipe.follows_paper:  # Such a run cannot go on under another protocol.
-            flags = f"--protocol fresh --attack strong{steps.trust_flag}"
-            command = f"robot harden --config {steps.path(rundir.CONFIG)} {flags}"
+            flags = f"--protocol fresh --attack strong{self.trust_flag}"
+            command = f"robot harden --config {self._path(rundir.CONFIG)} {flags}"
         # A run that sought confirmation has either got it, or has advice of its own.
-        is_needed = self.reason == "met" and not recipe.confirms_by_cascade
+        is_needed = self.outcome.reason == "met" and not recipe.confirms_by_cascade
         return audit.but(below_target=True, next_command=command if is_needed else None)
 
-    def _advice(self, reason: StopReason, audit: Audit | None, steps: NextSteps) -> list[str]:
-        run = self.history, self.recipe, steps.resume
+    def _advice(self, reason: StopReason, audit: Audit | None) -> list[str]:
+        history, saved, forecast = self.outcome.history, self.outcome.saved, self.outcome.forecast
+        run = history, self.recipe, self._resume
         if reason == "met":
             lines = list(advice.unfinished_annealing(*run))
         else:
-            lines = list(advice.obstacles(reason, *run, steps.frozen_weights, steps.class_names))
-        if self.forecast and reason in ("max_rounds", "max_minutes", "plateau"):
-            lines.append(advice.of_forecast(self.forecast))
-        if reason == "met" and not self.saved:
+            lines = list(advice.obstacles(reason, *run, self.frozen_weights, self.class_names))
+        if forecast and reason in ("max_rounds", "max_minutes", "plateau"):
+            lines.append(advice.of_forecast(forecast))
+        if reason == "met" and not saved:
             lines.append("The model met the requirement as it came, and is saved unchanged.")
-        elif self.history[-1].round and not self.saved and reason != "refuted":
+        elif history[-1].round and not saved and reason != "refuted":
             lines.insert(
                 1, "No round beat the original within the accuracy limit, so it is saved unchanged."
             )
-        lines += self._audit_advice(audit, steps) if audit else []
-        lines += advice.short_exports(self.exports, self.recipe.target)
-        resuming = [at for at, line in enumerate(lines) if steps.resume in line]
-        if resuming and steps.is_from_python:
+        lines += self._audit_advice(audit) if audit else []
+        lines += advice.short_exports(self.findings.exports, self.recipe.target)
+        resuming = [at for at, line in enumerate(lines) if self._resume in line]
+        if resuming and self.is_from_python:
             lines.insert(resuming[0] + 1, _FROM_PYTHON)
         return lines
 
-    def _audit_advice(self, audit: Audit, steps: NextSteps) -> list[str]:
+    def _audit_advice(self, audit: Audit) -> list[str]:
         if audit.robustness is None:
-            seconds = math.ceil(10 * max(steps.audit_seconds, audit.seconds))
-            command = f"{steps.resume} --set audit_seconds={seconds}"
+            seconds = math.ceil(10 * max(self.audit_seconds, audit.seconds))
+            command = f"{self._resume} --set audit_seconds={seconds}"
             if self.recipe.max_minutes:
-                flags = f"--model {steps.path('model.keras')}{steps.trust_flag}"
-                command = f"robot evaluate --config {steps.path(rundir.CONFIG)} {flags}"
+                flags = f"--model {self._path('model.keras')}{self.trust_flag}"
+                command = f"robot evaluate --config {self._path(rundir.CONFIG)} {flags}"
             return [f"For a figure under the cascade on test images: {command}"]
         if not audit.next_command:
             return []

@@ -1,15 +1,17 @@
 """The ways in which a result leaves robot: on the console, and as files.
 
 To add an output format, write a function from a `Document` to text in `formats/`, and give it a
-line in `RUN_FILES`, or in `FORMATS` if it is written only on request.
+line in `RUN_FILES`, or in `formats.ON_REQUEST` if it is written only on request.
 """
 
+import importlib
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
 
 from rich.console import Console
 
@@ -20,10 +22,9 @@ from robot.base.records import Record, check_format
 from robot.base.sharing import shareable
 from robot.report import comparison, csv_files, measurement, steps, study
 from robot.report.document import Case, Document, Figure, Listing, Sentence
-from robot.report.formats import html, junit, latex, markdown, terminal
+from robot.report.formats import ON_REQUEST, html, latex, markdown, terminal
 from robot.results import Certification, Comparison, Evaluation, Hardening, Study
 from robot.runs import rundir
-from robot.runs.ownership import is_own_report
 
 _Stored = Hardening | Evaluation | Certification | Comparison | Study
 _Result = TypeVar("_Result", Hardening, Evaluation, Certification, Comparison, Study)
@@ -52,11 +53,6 @@ RUN_FILES = [
     RunFile("tables.md", markdown.tables, "markdown", ("compare",)),
     RunFile("tables.tex", latex.render, "latex", ("compare",)),
 ]
-FORMATS: dict[str, Callable[[Record], str]] = {
-    "junit": lambda result: junit.render(document_of(result)),
-    "markdown": lambda result: markdown.render(document_of(result)),
-}
-"""The files that `evaluate` and `certify` write on request. Each has a flag of its name."""
 
 
 def document_of(result: Record, run: rundir.RunFolder | None = None) -> Document:
@@ -142,12 +138,34 @@ def _write_documents(run: rundir.RunFolder, result: _Stored) -> dict[str, str]:
     return names
 
 
-def mark_failed(paths: Iterable[Path], message: str) -> None:
-    """Make each earlier report of robot's say that the latest run gave no verdict."""
+def render(name: str, result: Record) -> str:
+    """Return the result in one of the formats `ON_REQUEST`."""
+    return str(_module(name).render(document_of(result)))
+
+
+def format_of(path: Path) -> str | None:
+    """Return the format of a report that robot wrote on request, or `None` for any other path."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                opening = file.read(200)
+            return next((n for n in ON_REQUEST if re.match(_module(n).OPENING, opening)), None)
+    return None
+
+
+def mark_failed(places: Mapping[str, Any], message: str) -> None:
+    """Make each earlier report of robot's say that the latest run gave no verdict.
+
+    `places` has the path of each format that was requested, under the format's name.
+    """
     text = f"The run gave no verdict. {shareable(message)}"
     cases = [Case("robustness", text, "error")]
     document = Document(verdict=Sentence(text), headline="Robustness: FAILED", cases=cases)
-    for path in filter(is_own_report, paths):
-        with suppress(RobotError):  # The first failure is the one to tell.
-            render = junit.render if path.read_bytes().startswith(b"<") else markdown.render
-            write_file(path, render(document))
+    for place in filter(None, map(places.get, ON_REQUEST)):
+        if name := format_of(path := Path(place).expanduser()):
+            with suppress(RobotError):  # The first failure is the one to tell.
+                write_file(path, _module(name).render(document))
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"robot.report.formats.{name}")

@@ -1,70 +1,103 @@
 """Keep a hardening run's progress and its models safe in the run folder."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from robot.hardening import stopping
+from robot.base.files import sha256_of
+from robot.evaluation import exports
+from robot.evaluation.levels import Level
 from robot.hardening.checkpoint import Checkpoint
-from robot.hardening.recipe import Recipe
-from robot.models.adapter import Classifier
-from robot.models.saving import ModelWriter
-from robot.results import StopReason
+from robot.hardening.hardener import Hardener, Outcome
+from robot.models.converting import SAVED_MODEL
+from robot.models.model import fingerprint
+from robot.results.events import Stage
+from robot.results.release import Export
 from robot.runs import rundir
 from robot.runs.ownership import remove
 
 _SAVE_EVERY_SECONDS = 60
 
 
-@dataclass
 class Keeper:
-    run: rundir.RunFolder
-    classifier: Classifier
-    writer: ModelWriter
-    identity: Mapping[str, str]
-    settings: Mapping[str, Any]
-    latest: Checkpoint | None
-    _saved_at: float = field(default_factory=time.monotonic)
+    """Creating it proves that the model can be saved and exported, before any time is spent.
+
+    `identity` and `settings` go into each checkpoint, for a resumed run to be checked against.
+    """
+
+    def __init__(
+        self,
+        run: rundir.RunFolder,
+        hardener: Hardener,
+        identity: Mapping[str, str],
+        settings: Mapping[str, Any],
+        export: exports.ExportSettings,
+        unfreeze: bool,
+    ) -> None:
+        began, subject = time.monotonic(), hardener.subject
+        self._run, self._subject, self._recipe = run, subject, hardener.recipe
+        self._identity, self._settings, self._export = identity, settings, export
+        self._writer = subject.ready_to_retrain(unfreeze, folder=run.path)
+        models = [path.name for path in self._writer.paths(Path(), "model").values()]
+        run.models.check([*models, *export.file_names])
+        exports.try_exports(subject, export)
+        self._latest, self._saved_at = hardener.stored, time.monotonic()
+        self.saving_seconds = self._saved_at - began
+        self.paths: dict[str, str] = {}
+        """The files of the result, by their roles."""
 
     def on_checkpoint(self, state: Checkpoint) -> None:
         """Store the state after each round, and at least once a minute."""
-        self.latest = state
+        self._latest = state
         is_overdue = time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS
         if is_overdue or not state.progress.current.cycles:
-            self.run.save_checkpoint(state, self.identity, self.settings)
+            self._run.save_checkpoint(state, self._identity, self._settings)
             self._saved_at = time.monotonic()
 
-    def on_interrupt(self) -> None:
-        if self.latest:
-            self.run.save_checkpoint(self.latest, self.identity, self.settings)
-            self.classifier.runner.on_batch = lambda images: None
-            self.classifier.set_state(self.latest.best)
-            with self.run.models.adding() as folder:
-                self.writer.write(folder, self.run.models.free_stem("best-so-far"))
+    @contextmanager
+    def saving_if_interrupted(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self._latest:
+                run, classifier = self._run, self._subject.classifier
+                run.save_checkpoint(self._latest, self._identity, self._settings)
+                classifier.runner.on_batch = lambda images: None
+                classifier.set_state(self._latest.best)
+                with run.models.adding() as folder:
+                    self._writer.write(folder, run.models.free_stem("best-so-far"))
+            raise
 
-    def save_result(
-        self, reason: StopReason, state: Checkpoint, recipe: Recipe
-    ) -> tuple[int, dict[str, Path]]:
-        """Choose the round to keep, and write its weights, which the classifier holds afterwards.
-
-        Returns that round, and each file by its role.
-        """
-        run, history = self.run, state.progress.history
-        best = stopping.best_round(history, recipe)
-        saved, final = best, state.best
-        if reason in ("met", "few_images"):
-            saved = stopping.candidate(history, recipe).round
-            final = state.of_candidate(saved)
+    def save_result(self, outcome: Outcome) -> None:
+        """Write the result's weights, which the classifier holds afterwards."""
+        run, classifier = self._run, self._subject.classifier
+        self._subject.emit(Stage("saving the model"))
         # An earlier summary or export must never stand beside a model that it does not describe.
         for name in (rundir.SUMMARY, rundir.REPORT):
             remove(run / name)
-        self.classifier.set_state(final)
+        classifier.set_state(outcome.result)
         with run.models.adding(alone=True) as folder:
-            files = self.writer.write(folder, "model")
-            if reason != "met" and stopping.best_round(history, recipe, within_limit=False) != best:
-                with self.classifier.holding(state.most_robust):
+            files = self._writer.write(folder, "model")
+            if outcome.most_robust:
+                with classifier.holding(outcome.most_robust):
                     stem = run.models.free_stem("most-robust")
-                    files["most_robust_model"] = self.writer.write(folder, stem)["model"]
-        return saved, {role: run / path.name for role, path in files.items()}
+                    files["most_robust_model"] = self._writer.write(folder, stem)["model"]
+        self.paths |= {role: str(run / path.name) for role, path in files.items()}
+
+    def export(self, images: int, level: Level) -> tuple[Export, ...]:
+        """Write and measure the files that ship, and note the hashes of the result's files."""
+        run, subject = self._run, self._subject
+        with run.models.adding() as scratch:
+            found = exports.export(subject, self._recipe, self._export, scratch, images, level)
+        found = tuple(one.but(path=str(run / Path(one.path).name)) for one in found)
+        if SAVED_MODEL in self._export.exported_as:
+            self.paths["saved_model"] = str(run / exports.SAVED_MODEL_FOLDER)
+        self.paths |= {one.kind: one.path for one in found}
+        subject.briefing.provenance |= {
+            "hardened_file_sha256": sha256_of(Path(self.paths["model"])),
+            **{f"{one.kind}_file_sha256": one.sha256 for one in found},
+            "hardened_weights_sha256": fingerprint(subject.classifier.model),
+        }
+        return found

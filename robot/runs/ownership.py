@@ -7,7 +7,6 @@ by its first lines, and a model in a run folder by the hash that it noted when i
 import hashlib
 import json
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -19,10 +18,6 @@ from robot import migrate
 from robot.base.errors import RobotError, blame
 from robot.base.files import PARTIAL_PREFIX, sha256_of, write_file, writing
 
-_REPORT = re.compile(
-    rb"## Robustness: (passed|FAILED|measured)\r?\n"
-    rb'|<\?xml[^>]*>\s*<testsuites>\s*<testsuite name="robot '
-)
 _HASHES = ".written.json"
 
 
@@ -48,19 +43,11 @@ def check_new_folder(folder: Path, flag: str) -> None:
     check_writable(folder / "file")
 
 
-def is_own_report(path: Path) -> bool:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return bool(_REPORT.match(file.read(200)))
-    return False
-
-
-def check_report(path: Path, flag: str) -> None:
-    """A report may take the place of an earlier report, or of an empty file."""
+def check_report(path: Path, flag: str, is_own: bool) -> None:
+    """A report may take the place of one that `is_own`, or of an empty file."""
     with writing(path):
         is_free = not path.exists() or (path.is_file() and not path.stat().st_size)
-    if not is_free and not is_own_report(path):
+    if not is_free and not is_own:
         raise RobotError(f"{flag} {path} would overwrite something else. Name a new file.")
     check_writable(path)
 

@@ -10,7 +10,8 @@ from robot.base import usercode
 from robot.base.errors import RobotError
 from robot.base.fields import IN_MEMORY
 from robot.base.records import Record, merged
-from robot.evaluation.levels import LEVELS
+from robot.evaluation.attacker import NamedAttack
+from robot.evaluation.levels import LEVELS, QUERIES
 from robot.methods import registry
 from robot.methods.generators import Traits
 from robot.threats.settings import ThreatSettings
@@ -37,6 +38,13 @@ class MethodSettings(Record):
         """The options of a variant, `NAME@LABEL`, lie on top of those of `NAME`."""
         sections = getattr(self, f"{kind}s")
         return merged(sections.get(registry.base_name(name), {}), sections.get(name, {}))
+
+    @property
+    def generator_steps(self) -> int:
+        """The gradient steps that the generator takes for each seed, as far as its options say."""
+        options = self.generators.get(self.generator, {})
+        steps = options.get("steps") or options.get("iterations")
+        return steps if isinstance(steps, int) else 1
 
 
 class Methods(NamedTuple):
@@ -96,6 +104,23 @@ def find_methods(
             options = settings.options_of(kind, name)
             methods[name], sections[name] = registry.resolve(kind, name, options)
     return methods, sections
+
+
+def find_attack(
+    settings: MethodSettings, name: str, given: Any = None
+) -> tuple[NamedAttack, _Options]:
+    """Return the named attack, or the one `given` from Python, and its options written out."""
+    for other, options in settings.attacks.items():
+        registry.resolve("attack", other, options)
+        if other != name:
+            raise registry.unused_options("attack", other)
+    if given is not None:
+        single = registry.checked("attack", "given", given)
+        return NamedAttack(type(single).__name__, single), settings.attacks
+    if name in (levels := [*LEVELS, QUERIES.name]):
+        return NamedAttack(name), settings.attacks
+    single, options = registry.resolve("attack", name, settings.attacks.get(name, {}), levels)
+    return NamedAttack(name, single), {name: options}
 
 
 def import_plug_ins(imports: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:

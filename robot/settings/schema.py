@@ -62,13 +62,20 @@ class Keys(
 @dataclass(frozen=True)
 class Settings:
     model: ModelSettings
+    """`--model` and how it is fed."""
     data: DataSettings
+    """`--data`, how it is read, and which of its images are scored."""
     attacker: Attacker
+    """`--eps` or `--threat`, `--attack` and `--seed`."""
     recipe: Recipe
+    """The attacker's keys again, with `--target`, the budget and all else that the loop needs."""
     methods: MethodSettings
     set_up: SetUpSettings
+    """The user's own optimiser, class weights and augmentation."""
     closing: ClosingSettings
+    """`--audit` and `--export`."""
     release: ReleaseSettings
+    """`--require`, `--baseline` and `--source`."""
     metrics: MetricSettings
     train: TrainRecipe
     coverage: CoverageOptions

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from robot.base import usercode
-from robot.base.errors import RobotError, blame, list_names
+from robot.base.errors import MisfitError, RobotError, blame, list_names
 from robot.base.guesses import Doubt
 from robot.data.dataset import Dataset, Split
 from robot.engine.keras_internals import is_from_applications
@@ -47,6 +47,12 @@ class Fed(NamedTuple):
 
     def describe_range(self) -> str:
         return f"range {self.classifier.inputs.describe()} ({self.range_origin})"
+
+    def describe_input(self, images: Split) -> str:
+        layout = self.classifier.inputs.layout
+        shape = "x".join(map(str, images.shape))
+        shape += "" if layout == "channels last" else f", {layout}"
+        return f"{shape}, {self.describe_range()}{hub.describe_preprocessor(self.loaded.model)}"
 
     def warnings(self, inputs: Inputs) -> list[str]:
         """An order that the user has stated is no guess, so its warning is no `Doubt`."""
@@ -156,7 +162,7 @@ def _check_classes(
             f"--classes. {doubts}".strip()
         )
     if highest >= outputs:
-        raise RobotError(
+        raise MisfitError(
             f"{dataset.largest_label}: the label {highest} is out of range for a model with "
             f"{outputs} classes, 0 to {outputs - 1}. To map other numbers, list them in the "
             "model's order with --classes."

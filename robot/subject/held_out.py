@@ -38,31 +38,35 @@ class History:
         self.threats = {key: notes.threat for key, notes in self._notes.items() if notes.threat}
         """The threat that each model was hardened against."""
 
-    def was_cut_from(self, dataset: Dataset, by_image: bool) -> bool | None:
-        """Say whether robot trained a model on this very data, or `None` if a file does not say.
-
-        Where seen images are left out `by_image`, only the models without a record matter.
-        """
-        notes, records = self._notes.values(), filter(None, self._records.values())
+    def has_trained_on(self, dataset: Dataset) -> bool:
+        """Say whether a model's record lists any of these images."""
         given = np.concatenate([split.keys for split in dataset.given.values()])
-        if not by_image and any(np.isin(given, record.trained).any() for record in records):
-            return True
-        if any(one.data_sha256 == self._data_sha256 for one in notes):
-            return True
-        is_silent = (one.convention and not (one.record_name or one.data_sha256) for one in notes)
-        return None if not self.record and any(is_silent) else False
+        records = filter(None, self._records.values())
+        return any(np.isin(given, record.trained).any() for record in records)
+
+    @property
+    def names_this_data(self) -> bool:
+        """Whether a model has the hash of this very data in place of a record of its images."""
+        return any(one.data_sha256 == self._data_sha256 for one in self._notes.values())
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether robot saved one of the models, but left no trace of what it was trained on."""
+        return not self.record and any(
+            one.convention and not (one.record_name or one.data_sha256)
+            for one in self._notes.values()
+        )
 
     def unseen(self, parts: Mapping[Any, Split], names: Sequence[str]) -> tuple[Any, list[LeftOut]]:
         """Take the seen images out of the named parts. Validation images may validate again."""
         parts, left_out = dict(parts), []
+        records = [record for record in self._records.values() if record]
+        whose = "one of these models" if len(self._notes) > 1 else "this model"
         for name in parts.keys() & names:
-            seen = [
-                keys
-                for record in filter(None, self._records.values())
-                for keys in (record.trained, *[record.validated] * (name != "validation"))
-            ]
-            use = "trained on" if name == "validation" else "trained or validated on"
-            whose = "one of these models" if len(self._notes) > 1 else "this model"
+            seen, use = [record.trained for record in records], "trained on"
+            if name != "validation":
+                seen += [record.validated for record in records]
+                use = "trained or validated on"
             parts[name], entries = without(parts[name], seen, f"robot {use} them, for {whose}")
             left_out += entries
         return parts, left_out

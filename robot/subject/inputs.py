@@ -1,14 +1,14 @@
 """The model and the data as the user handed them over, and how each is read."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 from robot.base.errors import RobotError, missing
 from robot.data import named
-from robot.data.dataset import Dataset, Request, SplitName
+from robot.data.dataset import Dataset, Request
 from robot.data.loading import load_dataset
 from robot.models import hub
 from robot.models.inputs import InputShape
@@ -50,7 +50,7 @@ class Inputs:
 
     def check(self, with_model: bool = True, may_be_deployed: bool = False) -> None:
         """Refuse whatever can be refused in an instant, before the engine starts."""
-        for source in (self.data.data, self.data.validation_data, self.data.test_data):
+        for source in (self.data.data, *self.data.given_apart.values()):
             if isinstance(source, str) and source not in named.NAMES and not os.path.exists(source):
                 raise missing("data", source, named.NAMES)
         if with_model:
@@ -68,46 +68,39 @@ class Inputs:
         return load_model(model.model, model.weights, model.imports, self.trusted, size)
 
     def read_data(self, shape: InputShape) -> Dataset:
-        """Read the data in the shape that the model takes."""
-        data, model = self.data, self.model
-        source: Any = data.data
+        """Read the data in the shape that the model takes. A `Dataset` has been read already."""
+        source: Any = self.data.data
         if isinstance(source, Dataset):
             return source
         # For a KerasHub preset, --image-size is the size of its preprocessor, and not of the data.
-        size = None if shape.resizing and hub.is_preset(model.model) else data.image_size
+        size = None if shape.resizing and hub.is_preset(self.model.model) else self.data.image_size
         if size and shape.size and size != shape.size:
             raise RobotError("--image-size must be the model's own, {}x{}.".format(*shape.size))
-        stage = None
-
-        def advance(name: str, done: int, total: int) -> None:
-            nonlocal stage
-            if stage != (name, total):
-                stage = name, total
-                self.emit(Stage(name, total or None))
-            self.emit(Advanced(done))
-
-        def on_download(name: str, received: int, size: int) -> None:
-            advance(f"downloading {name}", received, size)
-
-        request = Request(
+        advance = _progress(self.emit)
+        request = replace(
+            Request.of(dict(self.model) | dict(self.data) | shape._asdict()),
             size=size or shape.size,
-            channels=shape.channels,
-            flat=shape.flat,
-            outputs=shape.outputs,
             resize_arrays=size is not None,
-            resizing=shape.resizing,
-            data_range=data.data_range,
-            input_range=model.input_range,
-            mean=model.mean,
-            std=model.std,
-            classes=data.classes,
-            label_column=data.label_column,
-            encoding=data.encoding,
-            transparency=data.transparency,
-            upright=data.upright,
             on_decoded=partial(advance, "decoding images"),
         )
-        apart: dict[SplitName, Any] = {"validation": data.validation_data, "test": data.test_data}
-        apart = {name: given for name, given in apart.items() if given is not None}
         self.emit(Stage("reading the data"))
-        return load_dataset(source, request, apart, on_download)
+        return load_dataset(
+            source,
+            request,
+            self.data.given_apart,
+            on_download=lambda name, done, total: advance(f"downloading {name}", done, total),
+        )
+
+
+def _progress(emit: Listener) -> Callable[[str, int, int], None]:
+    """Return a function that reports progress, and begins a stage when its name or size is new."""
+    stage = None
+
+    def advance(name: str, done: int, total: int) -> None:
+        nonlocal stage
+        if stage != (name, total):
+            stage = name, total
+            emit(Stage(name, total or None))
+        emit(Advanced(done))
+
+    return advance

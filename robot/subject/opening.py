@@ -8,21 +8,19 @@ import numpy as np
 
 from robot.base.errors import flag_of
 from robot.base.guesses import Doubt
-from robot.data.dataset import Dataset, Split
-from robot.data.splits import Splits, lacking_classes
-from robot.models import hub
+from robot.data.dataset import Split
+from robot.data.splits import lacking_classes
 from robot.models.accuracy import clean_accuracy_or_refuse
 from robot.models.batching import batch_size
 from robot.models.inputs import input_shape
-from robot.models.model import fingerprint
 from robot.results.events import Stage
 from robot.subject.briefing import Briefing
-from robot.subject.companions import load_companion
+from robot.subject.companions import add_peers
 from robot.subject.feeding import Fed, feed
 from robot.subject.held_out import History, signs_of_memory
 from robot.subject.inputs import ENOUGH_TO_JUDGE, Inputs
 from robot.subject.split_choice import Use, choose_splits
-from robot.subject.subject import Subject
+from robot.subject.subject import Subject, images_for_trials
 from robot.threats.settings import ThreatSettings, stored_threat
 
 
@@ -33,85 +31,69 @@ def open_subject(
     loaded = inputs.read_model()
     shape = input_shape(loaded.model)
     dataset = inputs.read_data(shape)
+
     briefing, data_sha256 = Briefing(inputs.emit), dataset.fingerprint()
     briefing.provenance |= loaded.provenance() | {"data_sha256": data_sha256}
     history = History(inputs, others or {}, briefing.provenance["weights_sha256"], data_sha256)
-    splits, used, name = choose_splits(inputs, dataset, history, use)
-    scored = used.parts[name]
-    threat.threat.check_fits(scored.shape)
+    choice = choose_splits(inputs, dataset, history, use)
+    splits, used, name = choice
+    threat.threat.check_fits(choice.scored.shape)
 
-    seen = seen_images(dataset, splits, scored)
-    trial = seen.sample(4 * max(batch_size(math.prod(scored.shape)), 32))
+    for_trials = images_for_trials(dataset, splits, choice.scored)
+    trial = for_trials.sample(_trial_size(choice.scored))
     fed = feed(inputs, loaded, shape, dataset, trial)
-    classifier, classes = fed.classifier, fed.class_names
-    sample = _clean_sample(inputs, fed, scored, seen)
+    sample = _clean_sample(inputs, fed, choice.scored, for_trials)
     accuracy = _clean_accuracy(inputs, fed, sample)
 
-    briefing.warn(
-        *inputs.warnings, *loaded.notes, *dataset.notes, *used.notes, *fed.warnings(inputs)
-    )
+    briefing.warn(*inputs.warnings, *loaded.notes, *dataset.notes, *used.notes)
+    briefing.warn(*fed.warnings(inputs))
     is_held_out = "train" not in (use.figures_from, name)
     if is_held_out and not (inputs.seed_suite or inputs.data.held_out):
-        briefing.warn(*signs_of_memory(classifier, sample))
+        briefing.warn(*signs_of_memory(fed.classifier, sample))
     briefing.warn(*_about_other_threats(history.threats, threat))
     if use.reported:
-        briefing.warn(*lacking_classes(used.parts, classes))
-    classifier.mixed_precision = bool(inputs.model.mixed_precision)
-    classifier.upright = inputs.data.upright
+        briefing.warn(*lacking_classes(used.parts, fed.class_names))
 
-    layout = "" if shape.layout == "channels last" else f", {shape.layout}"
     briefing.lines["model"] = fed.describe()
-    briefing.lines["input"] = (
-        f"{'x'.join(map(str, scored.shape))}{layout}, {fed.describe_range()}"
-        + hub.describe_preprocessor(loaded.model)
-    )
+    briefing.lines["input"] = fed.describe_input(choice.scored)
     source = "the suite's seeds" if inputs.seed_suite else inputs.data.data
-    briefing.add_data(source, dataset, used, use.reported or name, classes)
+    briefing.add_data(source, dataset, used, use.reported or name, fed.class_names)
     is_models_own = stored_threat(threat.threat) in history.threats.values()
     briefing.lines["threat"] = threat.describe(is_models_own)
-    which = name if len(scored) >= min(ENOUGH_TO_JUDGE, len(seen)) else "of the given"
+    which = name if len(choice.scored) >= min(ENOUGH_TO_JUDGE, len(for_trials)) else "of the given"
     briefing.lines["accuracy"] = f"{accuracy:.1%} clean, on {len(sample):,} {which} images"
     briefing.add_device(inputs.model.mixed_precision)
 
-    peers = [
-        load_companion(inputs, peer, "--peer-model", dataset, trial, classes)
-        for peer in inputs.model.peer_models
-    ]
-    if peers:
-        # No verdict rests on a peer, so a guess about one is no `Doubt`.
-        briefing.warn(*(str(warning) for peer in peers for warning in peer.warnings))
-        briefing.lines["peers"] = ", ".join(peer.name for peer in peers)
-        hashes = (fingerprint(peer.classifier.model) for peer in peers)
-        briefing.provenance["peers_sha256"] = " ".join(hashes)
+    fed.classifier.mixed_precision = bool(inputs.model.mixed_precision)
+    fed.classifier.upright = inputs.data.upright
     is_cut = len(used.parts) > 1 and "train" in splits.parts
-    return Subject(
+    subject = Subject(
         loaded=loaded,
-        classifier=classifier,
+        classifier=fed.classifier,
         speed=fed.speed,
-        peers=tuple(peer.classifier for peer in peers),
         record=history.record,
         dataset=dataset,
         splits=splits,
-        train=splits["train"] if is_cut else seen,
-        scored=scored,
+        train=splits["train"] if is_cut else for_trials,
+        scored=choice.scored,
         scored_name=name,
-        class_names=classes,
+        class_names=fed.class_names,
         threat=threat.threat,
         briefing=briefing,
     )
+    add_peers(inputs, subject, trial)
+    return subject
 
 
-def seen_images(dataset: Dataset, splits: Splits, scored: Split) -> Split:
-    """Return the images that a model is tried on: the training split, or a single split whole."""
-    first, *more = dataset.given.values()
-    return splits.parts.get("train", scored) if more else first
+def _trial_size(images: Split) -> int:
+    return 4 * max(batch_size(math.prod(images.shape)), 32)
 
 
-def _clean_sample(inputs: Inputs, fed: Fed, scored: Split, seen: Split) -> Split:
+def _clean_sample(inputs: Inputs, fed: Fed, scored: Split, for_trials: Split) -> Split:
     """The sample has ten images for each class, to show whether two classes are swapped."""
-    count = 4 * max(batch_size(math.prod(scored.shape)), 32)
+    count = _trial_size(scored)
     wanted = max(count, min(10 * len(fed.class_names), 4 * count))
-    source = scored if len(scored) >= ENOUGH_TO_JUDGE else max(scored, seen, key=len)
+    source = scored if len(scored) >= ENOUGH_TO_JUDGE else max(scored, for_trials, key=len)
     return source.sample(inputs.affordable(fed.speed, 2, wanted))
 
 

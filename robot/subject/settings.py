@@ -71,6 +71,8 @@ class ModelSettings(Record):
 
 
 class DataSettings(Record):
+    """A reader gets any of these settings by declaring a field of its name in `Request`."""
+
     data: Text = SAMPLE
     validation_data: Text | None = None
     test_data: Text | None = None
@@ -90,3 +92,9 @@ class DataSettings(Record):
     suite: Text | None = None
     suite_range: Range | None = None
     """The stored values of black and white in another tool's suite."""
+
+    @property
+    def given_apart(self) -> dict[SplitName, Any]:
+        """The sources of the splits that are not part of `data`."""
+        sources: dict[SplitName, Any] = {"validation": self.validation_data, "test": self.test_data}
+        return {name: source for name, source in sources.items() if source is not None}

@@ -3,18 +3,19 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from robot.data.dataset import Dataset, SplitName
-from robot.data.splits import Splits, check_not_empty, disjoint, three_splits
+from robot.data.dataset import Dataset, Split, SplitName
+from robot.data.splits import Splits, disjoint, three_splits
 from robot.subject.held_out import History, about_training_images
 from robot.subject.inputs import Inputs
 
 
 class Use(NamedTuple):
-    """What a command wants of the data."""
+    """Which splits a command works on."""
 
     asked: SplitName | None = None
-    """The split to score. Without one, it is the `usual` split, or all of a single split."""
+    """The split to score, if the user or the command names one."""
     usual: SplitName = "test"
+    """The split to score otherwise, unless the data can be scored as it was given."""
     reported: SplitName | None = None
     """A command that retrains decides by the scored split, and reports on this one."""
 
@@ -26,49 +27,70 @@ class Use(NamedTuple):
 RETRAINING = Use("validation", reported="test")
 
 
-def choose_splits(
-    inputs: Inputs, dataset: Dataset, history: History, use: Use
-) -> tuple[Splits, Splits, Any]:
-    """Return the three splits, those that the command uses, and the name of the one to score.
+class Choice(NamedTuple):
+    splits: Splits
+    """The data as train, validation and test splits."""
+    used: Splits
+    """The splits as the command uses them: those three, or the user's own, uncut."""
+    scored_name: Any
+    """The name of a split in `used`. A single split that is scored whole is called `given`."""
 
-    Test figures leave out the images that a model has seen. A user who asks for the train or the
-    validation split gets it as it is.
-    """
-    splits, is_a_test = three_splits(dataset), use.figures_from == "test"
-    used, name = _as_given(dataset, use, history.was_cut_from(dataset, by_image=is_a_test))
-    if not used:
-        splits.require(name, use.reported or name)
-        used = splits
-    if not is_a_test:
-        return splits, used, name
-    names = [name, use.reported] if use.reported else [name]
+    @property
+    def scored(self) -> Split:
+        return self.used.parts[self.scored_name]
+
+
+def choose_splits(inputs: Inputs, dataset: Dataset, history: History, use: Use) -> Choice:
+    """Test figures leave out the images that a model has seen. Other splits are scored whole."""
+    splits = three_splits(dataset)
+    if used := _single_split(dataset, history, use) or _train_and_other(dataset, history, use):
+        name = list(used.parts)[-1]
+    else:
+        used, name = splits, use.asked or use.usual
+        splits.require(name, use.figures_from)
+    if use.figures_from == "test":
+        names = [name, use.reported] if use.reported else [name]
+        used = _held_out(inputs, dataset, history, used, names)
+    return Choice(used if use.reported else splits, used, name)
+
+
+def _single_split(dataset: Dataset, history: History, use: Use) -> Splits | None:
+    """Data of one split is scored whole, unless robot has cut it before to train a model."""
+    if len(dataset.given) > 1 or use.reported:
+        return None
+    if use.asked:
+        is_whole = use.asked in dataset.given
+    elif use.usual == "test":  # The images in a model's record are left out one by one, later.
+        is_whole = not history.names_this_data
+    else:
+        is_whole = not history.names_this_data and not history.has_trained_on(dataset)
+    [whole], [source] = dataset.given.values(), dataset.sources.values()
+    name: Any = "train" if dataset.is_training_data else "given"
+    return Splits({name: whole}, "in one split", [], {name: source}) if is_whole else None
+
+
+def _train_and_other(dataset: Dataset, history: History, use: Use) -> Splits | None:
+    """The one split beside train is scored whole, unless robot may have validated on its half."""
+    if len(dataset.given) != 2 or "train" not in dataset.given:
+        return None
+    if use.asked or use.usual != "test" or history.names_this_data or history.is_silent:
+        return None
+    parts, left_out = disjoint({name: split for name, split in dataset.given.items() if name})
+    return Splits(parts, "as given", [], {name: dataset.sources[name] for name in parts}, left_out)
+
+
+def _held_out(
+    inputs: Inputs, dataset: Dataset, history: History, used: Splits, names: list[SplitName]
+) -> Splits:
+    """Take the images that a model has seen out of the named splits, and note any doubt left."""
     parts, left_out = history.unseen(used.parts, names)
-    is_training_data = dataset.is_training_data and not use.reported and len(parts) == 1
-    notes = [] if history.record or inputs.data.held_out else list(used.notes)
-    notes += history.doubts()
+    is_training_data = dataset.is_training_data and len(parts) == 1
     if inputs.seed_suite and left_out:  # The suite's tests are about these very seeds.
         parts, left_out, is_training_data = used.parts, [], True
+    notes = [] if history.record or inputs.data.held_out else list(used.notes)
+    notes += history.doubts()
     if is_training_data and not inputs.data.held_out:
-        notes.append(about_training_images(used.sources[name]))
+        notes.append(about_training_images(used.sources[names[0]]))
     used = replace(used, parts=parts, notes=notes, left_out=[*used.left_out, *left_out])
-    for one in names:
-        check_not_empty(one, parts[one], used.left_out)
-    return replace(splits, parts=parts) if use.reported else splits, used, name
-
-
-def _as_given(dataset: Dataset, use: Use, was_cut: bool | None) -> tuple[Splits | None, Any]:
-    """Return the user's own splits where they can be scored whole, and the name to score.
-
-    If robot trained a model on this data (`was_cut`), that model has seen all but the test cut.
-    """
-    given, sources = dataset.given, dataset.sources
-    if len(given) == 1 and not use.reported and (use.asked in given if use.asked else not was_cut):
-        [whole], [source] = given.values(), sources.values()
-        name: Any = "train" if dataset.is_training_data else "given"
-        return Splits({name: whole}, "in one split", [], {name: source}), name
-    is_halved = len(given) == 2 and "train" in given
-    if is_halved and not use.asked and use.usual == "test" and was_cut is False:
-        halves, left_out = disjoint({name: split for name, split in given.items() if name})
-        named = {name: sources[name] for name in halves}
-        return Splits(halves, "as given", [], named, left_out), [*halves][1]
-    return None, use.asked or use.usual
+    used.require(*names)
+    return used

@@ -26,12 +26,19 @@ from robot.threats.settings import stored_threat
 from robot.threats.threat import Threat
 
 
+def images_for_trials(dataset: Dataset, splits: Splits, scored: Split) -> Split:
+    """Return the images that a model is tried on: the training split, or a single split whole."""
+    first, *more = dataset.given.values()
+    return splits.parts.get("train", scored) if more else first
+
+
 @dataclass
 class Subject:
+    """`open_subject` makes it, and every command computes from it."""
+
     loaded: Model
     classifier: Classifier
     speed: Speed
-    peers: tuple[Classifier, ...]
     record: TrainingRecord | None
     """The images that robot has trained the model on before."""
 
@@ -46,6 +53,7 @@ class Subject:
 
     threat: Threat
     briefing: Briefing
+    peers: tuple[Classifier, ...] = ()
 
     @property
     def emit(self) -> Listener:
@@ -55,6 +63,10 @@ class Subject:
     def view(self) -> SubjectView:
         """Generators and selectors get only this part, which holds no held-out image."""
         return SubjectView(self.classifier, self.train, self.peers)
+
+    @property
+    def for_trials(self) -> Split:
+        return images_for_trials(self.dataset, self.splits, self.scored)
 
     @property
     def ball(self) -> Ball:
@@ -100,10 +112,8 @@ class Subject:
         trained = self.splits["train"].keys, *more_keys
         record = TrainingRecord.of(trained, self.scored.keys, self.record)
         classifier.record = record.as_in(folder) if folder else record
-        classifier.given_weights, classifier.threat = (
-            self.weights_sha256,
-            stored_threat(self.threat),
-        )
+        classifier.given_weights = self.weights_sha256
+        classifier.threat = stored_threat(self.threat)
         self.emit(Stage("checking that the model saves and reloads"))
         images = self.scored.images(slice(self.speed.affords(0, 3, 16, 2)))
         writer = ModelWriter(self.loaded, classifier, images)

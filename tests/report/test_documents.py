@@ -72,7 +72,7 @@ def test_a_failed_check_stands_beside_the_verdict_in_every_format():
     result = evaluation(checks=(FAILED_CHECK,))
     assert "Check     Gradients are hidden.\nThe verdict." in on_console(result)
     assert "No sign" not in on_console(result)
-    assert "- Check: Gradients are hidden." in outputs.FORMATS["markdown"](result)
+    assert "- Check: Gradients are hidden." in outputs.render("markdown", result)
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_no_file_names_the_local_paths():
 
 
 def test_markdown_gives_the_verdict_the_tables_and_the_command():
-    assert outputs.FORMATS["markdown"](GATE.but(advice=("Try again.",))) == (
+    assert outputs.render("markdown", GATE.but(advice=("Try again.",))) == (
         "## Robustness: FAILED\n\n"
         "The verdict.\n\n"
         "- Warning: Few images.\n"
@@ -134,7 +134,7 @@ def test_latex_gives_a_float_for_each_table_of_the_summary():
 
 
 def test_junit_has_a_case_for_each_requirement_or_one_that_is_skipped():
-    suite = ElementTree.fromstring(outputs.FORMATS["junit"](GATE)).find("testsuite")
+    suite = ElementTree.fromstring(outputs.render("junit", GATE)).find("testsuite")
     counts = {"tests": "2", "errors": "0", "failures": "1", "skipped": "0", "time": "0"}
     assert suite.attrib == {"name": "robot evaluate", **counts}
     cases = {case.get("name"): [part.tag for part in case] for case in suite.iter("testcase")}
@@ -143,7 +143,7 @@ def test_junit_has_a_case_for_each_requirement_or_one_that_is_skipped():
     assert suite.find("system-out").text == "The verdict.\nFew images."
     assert {one.get("name"): one.get("value") for one in suite.iter("property")} == GATE.provenance
 
-    suite = ElementTree.fromstring(outputs.FORMATS["junit"](evaluation())).find("testsuite")
+    suite = ElementTree.fromstring(outputs.render("junit", evaluation())).find("testsuite")
     assert (suite.get("tests"), suite.get("skipped")) == ("1", "1")
     assert suite.find("testcase/skipped").get("message") == "No requirement was set. The verdict."
 

@@ -3,18 +3,22 @@
 import csv
 import json
 import re
+import runpy
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 from robot import RobotError
+from robot.commands import flags
 from robot.report import outputs
 from robot.report.document import View
 from robot.report.drawing import Chart
+from robot.report.formats import ON_REQUEST
 from robot.results.proofs import ImageOutcome
-from robot.runs.ownership import is_own_report
 from robot.runs.rundir import RunFolder
 from tests.report.records import STORED, evaluation, on_console, stored
 
@@ -132,13 +136,25 @@ def test_a_new_format_is_one_function_and_one_line(name, monkeypatch):
     assert any(row.startswith(("Clean accuracy\t100.0%", "no retraining\t")) for row in rows)
 
 
+def test_a_format_on_request_is_one_module_and_one_line(monkeypatch):
+    module = SimpleNamespace(OPENING=b"robot: ", render=lambda page: f"robot: {page.verdict}")
+    monkeypatch.setitem(sys.modules, "robot.report.formats.text", module)
+    monkeypatch.setitem(ON_REQUEST, "text", "Write the verdict.")
+    commands = runpy.run_path(flags.__file__)["COMMANDS"]
+    assert [name for name in commands if "text" in commands[name].flags] == ["evaluate", "certify"]
+    Path("verdict").write_text(outputs.render("text", evaluation(status="met")))
+    outputs.mark_failed({"text": "verdict"}, "No data.")
+    assert Path("verdict").read_text() == "robot: The run gave no verdict. No data."
+
+
 def test_a_failed_run_marks_only_the_reports_that_robot_wrote():
     paths = [Path(name) for name in ("junit", "markdown", "foreign", "absent")]
-    for name, render in outputs.FORMATS.items():
-        Path(name).write_text(render(evaluation(status="met")))
+    for name in ON_REQUEST:
+        Path(name).write_text(outputs.render(name, evaluation(status="met")))
     Path("foreign").write_text("## Notes")
-    outputs.mark_failed(paths, "No <data>.")
-    assert list(map(is_own_report, paths)) == [True, True, False, False]
+    for path in paths:
+        outputs.mark_failed({"junit": path}, "No <data>.")
+    assert list(map(outputs.format_of, paths)) == ["junit", "markdown", None, None]
     assert Path("markdown").read_text() == (
         "## Robustness: FAILED\n\nThe run gave no verdict. No \\<data\\>.\n"
     )

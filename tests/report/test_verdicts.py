@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 from robot.evaluation.gate import Gate
+from robot.hardening.closing import Findings
+from robot.hardening.hardener import Outcome
 from robot.hardening.recipe import Recipe
 from robot.report import advice, proofs, requirements
-from robot.report.ending import Ending, NextSteps
+from robot.report.ending import Ending
 from robot.results import Forecast
 from robot.results.proofs import ProvedRadius
 from tests.report import records
@@ -19,11 +21,15 @@ CONFIRMED = a_round(1, 0.7, confirmation=confirmation(True), cascade=confirmatio
 
 def ended(reason, last=CONFIRMED, *, settings=None, next_steps=None, **changes):
     """Return the worded end of a run with a target of 60%, whose one round is `last`."""
-    ending = {"by_frozen_set": False, "history": [a_round(0, 0.1), last], "saved": 1}
-    ending |= {"forecast": None, "after": measurement(), "audit": None, "exports": ()}
+    outcome = Outcome(reason, False, (a_round(0, 0.1), last), saved=1, forecast=None)
+    findings = Findings(measurement(), measurement(), None, exports=(), audit=None, evidence={})
+    outcome, findings = (
+        one._replace(**{key: changes[key] for key in changes.keys() & one._fields})
+        for one in (outcome, findings)
+    )
     steps = {"trust_flag": "", "is_from_python": False, "audit_seconds": 30, "frozen_weights": 0}
-    steps = NextSteps(Path("run"), class_names=["cat", "dog"], **steps | (next_steps or {}))
-    return Ending(Recipe(eps=0.1, **settings or {}), reason, **ending | changes).worded(steps)
+    steps |= {"folder": Path("run"), "class_names": ["cat", "dog"], **(next_steps or {})}
+    return Ending(Recipe(eps=0.1, **settings or {}), outcome, findings, **steps).worded()
 
 
 def test_a_confirmed_target_gives_the_strongest_figure_first():

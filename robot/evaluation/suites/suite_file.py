@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from robot.base.errors import RobotError, blame
+from robot.base.randomness import image_keys
 from robot.base.records import Array, Record
 from robot.data.archives import members, read_header, read_member, save_arrays
 from robot.data.dataset import Raw, Request, Split
@@ -82,6 +83,11 @@ class SuiteFile:
     def seed_of_each(self) -> Array | None:
         """Return one seed for each test, if the suite has its seeds."""
         return None if self.seeds is None else spill.take(self.seeds, self.suite.seed_indices)
+
+    def seed_keys(self) -> Array:
+        """Return the hash of each test's seed, by which splits and training records know it."""
+        assert self.seeds is not None
+        return np.asarray(image_keys(self.seeds)[self.suite.seed_indices])
 
     def labelled_seeds(self) -> tuple[Array, Array]:
         assert self.seeds is not None

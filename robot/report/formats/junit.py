@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 from robot.report.document import Document, View
 from robot.report.text import plain
 
+OPENING = rb'<\?xml[^>]*>\s*<testsuites>\s*<testsuite name="robot '
+
 
 def render(document: Document) -> str:
     root, counts = ElementTree.Element("testsuites"), Counter(c.outcome for c in document.cases)

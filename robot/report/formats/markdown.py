@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from robot.report.document import Document, Sentence, Table, View
 from robot.report.text import plain
 
+OPENING = rb"## Robustness: (passed|FAILED|measured)\r?\n"
+
 
 def render(document: Document) -> str:
     document = document.seen_in(View.SUMMARY)
