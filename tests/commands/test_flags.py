@@ -21,7 +21,7 @@ STEERS_A_CALL = {
     "config": "paper", "trust_model": True, "out": "x", "resume": True, "export_images": "x",
     "count": 1, "seconds": 1.0, "junit": "x.xml", "markdown": "x.md",
 }  # fmt: skip
-PLACES_WORK = {"jobs": 2, "scheduler": "tcp://127.0.0.1:1"}
+PLACES_WORK = {"jobs": 2, "scheduler": "an address"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)
