@@ -89,7 +89,7 @@ def check_outputs(call: Call, usual: str) -> Path | None:
 def write_suite(
     call: Call, subject: Subject | None, stored: SuiteFile, out: Path | None
 ) -> dict[str, Any]:
-    """Write the suite and its images. Returns the fields that describe it in a result."""
+    """Write the suite and its images, and return the fields that describe it in a result."""
     paths, unrounded, images = {}, None, call.path("export_images")
     if subject and images and len(stored.suite):
         unrounded, paths["images"] = int(stored.suite.failing.sum()), str(images)

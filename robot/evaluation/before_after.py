@@ -1,7 +1,6 @@
 """Measure a retrained model beside the original, on the same test images."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,19 +18,13 @@ REPORT_SAMPLES = 200
 """A report's radius curve and its distribution of FOL rest on so many images."""
 
 
-class BeforeAndAfter(NamedTuple):
-    before: Measurement
-    after: Measured
-    changes: Changes
-
-
 def before_and_after(
     subject: Subject,
     original: Sequence[Array],
     test: Split,
     measure: Callable[[str, bool], Measured],
     has_changed: bool = True,
-) -> BeforeAndAfter:
+) -> tuple[Measurement, Measured, Changes]:
     """The classifier holds the retrained weights, and `original` is its state from before.
 
     `measure(title, freeze)` attacks whatever weights it holds. Both measurements also get their
@@ -51,7 +44,7 @@ def before_and_after(
     changes = scorecard.of_retraining(answers_before, answers(), test.labels)
     after = measure("testing the result", False) if has_changed else before
     figures_after = after.figures.but(frozen_accuracy=before.frozen.accuracy(classifier))
-    return BeforeAndAfter(figures, after._replace(figures=figures_after), changes)
+    return figures, after._replace(figures=figures_after), changes
 
 
 def gallery(failures: Sequence[Failure]) -> dict[str, Array]:

@@ -78,7 +78,7 @@ class ClosingPlan:
     def _passes_for_exports(self, level: Level) -> int:
         """Each image is attacked once on the Keras model, and then on each file."""
         files = len(self.settings.converted_to)
-        return (level.opening.passes + level.passes) * (2 * files + bool(files))
+        return (level.opening.passes + level.passes) * (2 * files + 1 if files else 0)
 
     @property
     def _compiling_seconds(self) -> float:
@@ -99,7 +99,7 @@ class ClosingPlan:
         passes += 2 * min(REPORT_SAMPLES, self.test_images) * self._curve_passes
         passes += audited * self._passes_for_exports(self._strongest)
         fixed = self.saving_seconds + self._compiling_seconds + _REPORT_SECONDS
-        proofs = self.recipe.proves * self.recipe.proof_seconds
+        proofs = self.recipe.proof_seconds if self.recipe.proves else 0
         return fixed + min(passes * self.speed.pass_seconds + proofs, self._longest_closing)
 
     def least_seconds(self) -> float:
@@ -117,7 +117,7 @@ class ClosingPlan:
                 level = alone(level.opening)
             passes = self._passes_for_exports(level)
             exported = self.speed.affords(seconds, passes, self.settings.audit_samples, _FEWEST)
-        proofs = self.recipe.proves * min(self.recipe.proof_seconds, seconds / 5)
+        proofs = min(self.recipe.proof_seconds, seconds / 5) if self.recipe.proves else 0.0
         seconds -= proofs
         share, affords = 0.33 if self.has_audit else 0.8, self.speed.affords
         return ClosingSizes(

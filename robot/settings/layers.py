@@ -138,16 +138,20 @@ def _usual_for(command: str, values: Values) -> Values:
 def _with_what_is_remembered(command: str, values: Values, objects: Mapping[str, Any]) -> Values:
     """A model's radius becomes the default one, so that a suite's radius still comes first."""
     weights, given = values.get("weights"), {**values, **objects}
-    notes = [read_notes(given.get("model"), weights if isinstance(weights, str) else None)]
-    notes += [read_notes(given.get(key)) for key in ("source", "baseline", "baseline_source")]
-    values = {"upright": True} | values if any(one.upright for one in notes[:2]) else values
-    own = next(filter(None, (one.threat for one in notes)), None)
+    model = read_notes(given.get("model"), weights if isinstance(weights, str) else None)
+    source, *old = (read_notes(given.get(key)) for key in ("source", "baseline", "baseline_source"))
+    if model.upright or source.upright:
+        values = {"upright": True} | values
+    own = next((notes.threat for notes in (model, source, *old) if notes.threat), None)
     if not own or values.get("eps") is not None or values.get("threat"):
         return values
     if "threat" in own:
-        is_for_a_ball = {"norm", "suite", "metrics", "protocol"} & values.keys()
-        is_for_a_ball |= {values.get("attack", CASCADE.name)} - LEVELS.keys()
-        return values if is_for_a_ball or command not in _TAKE_A_THREAT else own | values
+        needs_a_ball = (
+            command not in _TAKE_A_THREAT
+            or values.get("attack", CASCADE.name) not in LEVELS
+            or any(key in values for key in ("norm", "suite", "metrics", "protocol"))
+        )
+        return values if needs_a_ball else own | values
     norm = {"norm": own["norm"]} if own["norm"] != "linf" and not values.get("suite") else {}
     return merged(norm | {"default_eps": {own["norm"]: own["eps"]}}, values)
 

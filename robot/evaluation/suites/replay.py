@@ -1,4 +1,4 @@
-"""A stored suite put to a model: the checks and the scores."""
+"""Put a stored suite to a model: check that it fits, score it, and count its failures."""
 
 from dataclasses import replace
 
