@@ -60,4 +60,7 @@ def of_coverage(result: Coverage) -> Document:
 
 def of_training(result: Training) -> Document:
     text = f"Clean accuracy {percent(result.clean_accuracy)} on {result.samples:,} test images."
-    return Document(closing=[Sentence(text), Sentence(result.paths["model"], label="Model")])
+    closing = [Sentence(text)]
+    if "model" in result.paths:
+        closing.append(Sentence(result.paths["model"], label="Model"))
+    return Document(closing=closing)

@@ -56,7 +56,9 @@ def register_threat(kind: _Kind) -> _Kind:
 
 
 def read_threat(value: Any) -> Threat:
-    """Make a threat from text or a mapping, or raise a `ValueError` that says what is wrong."""
+    """Make a threat from text, a mapping or a threat, or raise a `ValueError` that says why not."""
+    if isinstance(value, Threat):
+        value = {"eps": value.eps} if value.ball else value.written()
     if isinstance(value, Mapping):
         value = [f"{name}={size}" for name, size in value.items()]
     given: dict[str, str] = {}

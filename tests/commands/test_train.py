@@ -18,6 +18,12 @@ def test_a_trained_model_is_repeatable_and_as_accurate_as_reported():
         robot.train(data, out="a.keras")
 
 
+def test_a_model_that_is_not_saved_is_reported_without_a_path(capsys):
+    result = robot.train((mnist(100, "train"), mnist(50)), "lenet1", epochs=1)
+    assert not result.paths
+    assert "Clean accuracy" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "weights"),
     [

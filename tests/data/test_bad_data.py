@@ -101,6 +101,8 @@ def test_an_unclear_label_column_is_asked_for():
     Path("a.csv").write_text("0,1,0,1,1\n1,0,0,1,0\n")
     refused("a.csv", "--label-column")
     assert load_dataset("a.csv", Request(label_column="5")).given[None].shape == (2, 2, 1)
+    with pytest.raises(RobotError, match="Give its number, from 1"):
+        load_dataset("a.csv", Request(label_column="0"))
 
 
 def test_a_listed_image_is_missing():

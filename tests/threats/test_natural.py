@@ -80,6 +80,12 @@ def test_a_threat_has_one_stored_spelling(spelled):
     assert as_text(spelled) == "rotate=30,shift=0.1"
 
 
+def test_a_threat_may_be_an_object_unless_it_is_a_ball():
+    assert as_text(read_threat("rotate=30,fill=edge")) == "rotate=30,fill=edge"
+    with pytest.raises(robot.RobotError, match="pass --eps"):
+        robot.evaluate(threat=robot.Threat("linf", 0.1))
+
+
 def test_a_file_may_hold_it_as_a_section_and_a_flag_takes_the_place_of_the_other_kind():
     Path("t.yaml").write_text("threat:\n  rotate: 30\n  shift: 0.1\n")
     Path("e.yaml").write_text("eps: 0.2\nnorm: l2\n")

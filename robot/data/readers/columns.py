@@ -120,7 +120,7 @@ def _stated_labels(table: Table, columns: list[Column], request: Request) -> lis
         return []
     if wanted.isdecimal() and 1 <= int(wanted) <= len(columns):
         return [columns[int(wanted) - 1]]
-    hint = suggest(wanted.lower(), names[:20])
+    hint = suggest(wanted.lower(), names[:20]) if table.header else "Give its number, from 1."
     raise NoLabelsError(f"{table.path} has no column '{wanted}'. {hint}")
 
 
