@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from robot.base.errors import RobotError, blame
-from robot.base.files import cache_folder
+from robot.base.files import cache_folder, write_file
 from robot.base.records import Array
 from robot.data.archives import load_arrays, save_arrays
 
@@ -27,6 +27,8 @@ class TrainingRecord:
     validated: Array
     """Both hold the `keys` of images, sorted."""
     name: str = field(default_factory=lambda: PATTERN.replace("*", secrets.token_hex(8)))
+    content: bytes = field(default=b"", repr=False)
+    """The file that it was read from. A run folder refuses other bytes under the same name."""
 
     @classmethod
     def of(cls, trained: Iterable[Array], validated: Array, earlier: Self | None = None) -> Self:
@@ -45,7 +47,7 @@ class TrainingRecord:
             if path.is_file():
                 with blame(f"{path} is damaged"):
                     arrays = load_arrays(path)[1]
-                    return cls(arrays["trained"], arrays["validated"], path.name)
+                    return cls(arrays["trained"], arrays["validated"], path.name, path.read_bytes())
         return None
 
     def as_in(self, folder: Path) -> Self:
@@ -58,7 +60,11 @@ class TrainingRecord:
         return all(np.array_equal(*pair) for pair in pairs)
 
     def save(self, folder: Path) -> None:
-        if not (path := folder / self.name).exists():
+        if (path := folder / self.name).exists():
+            return
+        if self.content:
+            write_file(path, self.content)
+        else:
             save_arrays(path, {}, {"trained": self.trained, "validated": self.validated})
 
     def cache(self) -> None:
