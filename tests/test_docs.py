@@ -230,9 +230,12 @@ def test_the_flags_that_it_names_exist():
 
 
 def table_rows(page, heading):
-    """Return, for each row of a section's table, the names in backticks in each of its cells."""
+    """Return, for each row of a section's table, the names in backticks in each of its cells.
+
+    Names in parentheses are values, and are left out.
+    """
     section = (DOCS / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| (.*) \|$", section, re.MULTILINE)[2:]
+    rows = re.findall(r"^\| (.*) \|$", re.sub(r" \(.*?\)", "", section), re.MULTILINE)[2:]
     return [[cell.split("`")[1::2] for cell in row.split(" | ")] for row in rows]
 
 
@@ -257,7 +260,7 @@ def test_the_options_that_it_names_exist():
         for option in registry.resolve(kind, name, {})[1]
     }
     named_there = {name for _, names in table_rows("methods.md", "Options") for name in names}
-    assert named_there - options == {"light", "occlusion", "blackout"}  # These are values.
+    assert named_there <= options
 
 
 def test_the_reference_lists_every_setting_once_with_its_default():
@@ -300,6 +303,8 @@ def test_the_readme_leads_to_every_page():
 def test_the_architecture_page_has_the_layers_that_imports_are_held_to():
     tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
     layers = [layer.split(" | ") for layer in tools["importlinter"]["contracts"][0]["layers"]]
-    rows = re.findall(r"^\| (`.*?) \|", (DOCS / "architecture.md").read_text(), re.MULTILINE)
-    assert [re.findall(r"`(\w+)(?:/|\.py)`", row) for row in rows[: len(layers)]] == layers
-    assert all((ROOT / "robot" / name).exists() for row in rows for name in row.split("`")[1::2])
+    rows = [row[0] for row in table_rows("architecture.md", "Layers")]
+    assert [[Path(name).stem for name in row] for row in rows] == layers
+    places = [row[-1] for row in table_rows("architecture.md", "Where a change goes")]
+    for names in rows + places:
+        assert all((ROOT / "robot" / name).exists() for name in names), names
