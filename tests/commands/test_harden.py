@@ -50,6 +50,18 @@ def test_a_model_that_already_meets_it_is_not_retrained():
     np.testing.assert_array_equal(weights(result)[:108], fragile_model().get_weights()[0].ravel())
 
 
+def test_a_round_that_cost_too_much_accuracy_is_saved_beside_the_result(monkeypatch):
+    monkeypatch.setattr("robot.hardening.stopping.keeps_accuracy", lambda *_: False)
+    result = harden(max_rounds=4)
+    original = fragile_model().get_weights()[0]
+    saved, sturdiest = (
+        keras.saving.load_model(result.paths[role]).get_weights()[0]
+        for role in ("model", "most_robust_model")
+    )
+    np.testing.assert_array_equal(saved, original)
+    assert not np.array_equal(sturdiest, original)
+
+
 def test_the_seed_alone_decides_the_result_and_the_test_split_does_not():
     dropout = keras.Sequential([keras.Input(SHAPE), keras.layers.Dropout(0.1), fragile_model()])
     first, other_seed = harden(dropout), harden(dropout, seed=1)
