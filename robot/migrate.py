@@ -20,6 +20,7 @@ from robot.base.resources import bundled
 _Values = dict[str, Any]
 
 RETIRED: _Values = {
+    "corpus.patience": 0,
     "fine_tuning.first_rate": 1,
     "fine_tuning.frozen_share": 0,
     "fine_tuning.distillation": 0,

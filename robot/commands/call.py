@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
@@ -47,8 +47,8 @@ class Call:
     emit: Listener = ignore
     asked: Values = field(default_factory=dict)
     """The settings that the user gave, before any preset."""
-    named: Collection[str] = ()
-    """The keys of those that were arguments, and not in a file."""
+    typed: Values = field(default_factory=dict)
+    """The part of `asked` that came from arguments, and not from a file."""
     objects: Mapping[str, Any] = field(default_factory=dict)
     """What Python passed in place of a path or a name, by the setting that it stands for."""
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -87,7 +87,7 @@ class Call:
             layers.resolve_for(command, asked, held) if is_new else Settings.parse({}),
             emit,
             asked=asked,
-            named=[key for key, value in given.items() if value is not None],
+            typed=layers.user_values(None, given, sets),
             objects={**held, **(objects or {})},
             options=options,
             placement=placement,

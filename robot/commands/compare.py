@@ -100,7 +100,7 @@ def run(call: Call) -> Comparison:
         data, home = settings.data, folder / CELLS
         folder.check_claim(identity := subject.identity() | set_up.identity())
         bench = Bench(subject, plan.recipe, *methods, data.split or "test", data.samples)
-        subject.briefing.warn(*methods.idle_options(call.asked))
+        subject.briefing.warn(*methods.idle_options(call.typed))
         _brief(call, bench, folder, workers)
         writer = subject.ready_to_retrain(settings.model.unfreeze)
         folder.replace_config(dump(settings, "compare"))
@@ -166,10 +166,10 @@ def _brief(call: Call, bench: Bench, folder: RunFolder, workers: Workers | None)
         bench.generator(name)
     for name in selectors:
         bench.selector(name)
-    if "compare.keep" in call.named and list(selectors) == ["all"]:
+    if "keep" in call.typed.get("compare", ()) and list(selectors) == ["all"]:
         briefing.warn("No effect without a selector other than all: --keep.")
-    rule = "each generator's own feedback" if corpus.feedback else "FOL"
-    kept = f"{corpus.seeds:,} seeds, kept by {rule}"
+    rule = "its own feedback rule, if it has one" if corpus.feedback else "FOL"
+    kept = f"{corpus.seeds:,} seeds for each generator that can resume, kept by {rule}"
     briefing.tell(
         grid=tables.describe_grid(plan),
         corpus=kept if corpus.seeds and corpus.visits > 1 else "none, so every search starts anew",

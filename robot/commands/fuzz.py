@@ -67,7 +67,7 @@ def run(call: Call) -> Fuzzing:
         split, limit = subject.scored, "up to " if seconds else ""
         count = min(data.samples or (len(split) if seconds else _USUAL_SEEDS), len(split))
         bound(generator, subject.view)  # It may refuse the model, before the long work.
-        subject.briefing.warn(*methods.idle_options(call.asked))
+        subject.briefing.warn(*methods.idle_options(call.typed))
         subject.briefing.tell(
             method=f"{name} on {limit}{count:,} {subject.scored_name} images",
             workers=workers.describe() if workers else None,

@@ -194,7 +194,7 @@ def _brief(call: Call, methods: Methods, hardener: Hardener, folder: rundir.RunF
     if not hardener.stored:  # A stored run can no longer change how its model is fed.
         subject.briefing.refuse_doubts()
     bound(hardener.generator, subject.view)  # It may refuse the model, before the long work.
-    subject.briefing.warn(*methods.idle_options(call.asked))
+    subject.briefing.warn(*methods.idle_options(call.typed))
     subject.briefing.warn(*hardener.warnings(), *subject.classifier.notes)
     size = recipe.threat.size_name
     wider = f" at {recipe.radius_factor:g} times the {size}" if recipe.radius_factor > 1 else ""

@@ -54,7 +54,7 @@ def open_outputs(call: Call) -> Iterator[rundir.RunFolder | None]:
             raise RobotError(f"{flag_of(name)} {path} is taken by another output. Name a new file.")
         taken.append(path)
     # A run's stored settings name the model that it began with.
-    hardened = config.parent / "model.keras" if config and "model" not in call.named else None
+    hardened = config.parent / "model.keras" if config and "model" not in call.typed else None
     if hardened and hardened.exists():
         model = call.settings.model.model
         call.emit(Notice(f"This measures {model}. For the result, pass --model {hardened}"))

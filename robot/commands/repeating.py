@@ -24,17 +24,15 @@ def as_command(command: str, settings: Settings, trusted: bool) -> str | None:
         return None
     choices = (*_CHOOSE_PRESETS, "attack") if settings.attacker.proves else _CHOOSE_PRESETS
     defaults = layers.resolve_for(command, {key: values[key] for key in choices}).as_stored()
-    defaults |= {
-        key: value for key, value in Settings.parse({}).as_stored().items() if key in choices
-    }
+    unchosen = Settings.parse({}).as_stored() | {"eps": None}
+    defaults |= {key: unchosen[key] for key in choices}
     for kind in ("generator", "selector", "attack"):
         for name in filter(lambda one: registry.is_built_in(kind, one), values[f"{kind}s"]):
             options = defaults[f"{kind}s"].get(name, {})
             defaults[f"{kind}s"][name] = registry.resolve(kind, name, options)[1]
     del values["default_eps"]
-    changed = {key: values[key] for key in _ALWAYS if values[key]} | dict(
-        _changes(values, defaults)
-    )
+    changed = {key: values[key] for key in _ALWAYS if values[key]}
+    changed.update(_changes(values, defaults))
     if command == "evaluate":  # Its default follows the model.
         changed["attack"] = values["attack"]
     flags = {key: flag for key, (_, flag) in COMMANDS[command].flags.items()}

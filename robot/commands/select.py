@@ -56,7 +56,7 @@ def run(call: Call) -> Selection:
     count, name = call.options.get("count"), call.settings.methods.selector
     if count is not None and count < 1:
         raise RobotError(f"--count takes a positive number, not {count}.")
-    if count is not None and "keep" in call.named:
+    if count is not None and "keep" in call.typed:
         raise RobotError("Give --keep or --count, not both.")
     call, methods = call.with_methods(selectors=[name])
     out = suites.check_outputs(call, "selected.npz")

@@ -205,7 +205,7 @@ class Corpus:
             is_high = np.arange(len(rows)) >= round(options.retire * len(rows))
             stays = is_high | (seeds.misses[rows] == 0)
         else:
-            stays = (seeds.misses[rows] <= options.patience) & traits.resume
+            stays = (seeds.misses[rows] == 0) & traits.resume
         stays &= seeds.visits[rows] + 1 < options.visits
         return rows[stays], last[stays]
 

@@ -32,8 +32,6 @@ class CorpusOptions(Record):
     """The most cycles in which one seed is fuzzed."""
     feedback: bool = False
     """Each generator's own rule says which seeds stay. Without this, `retire` does for all."""
-    patience: NonNegativeInt = 0
-    """A seed may fail that rule at this many visits in a row, and still stay."""
     retire: Share = 0.125
     """This share of each cycle's seeds, those with the lowest FOL, makes room for new ones."""
 

@@ -68,11 +68,14 @@ class Methods(NamedTuple):
         if has_peers and self.generators and all(map(_ignores_peers, self.generators)):
             raise RobotError("--peer-model is for the generator deepxplore.")
 
-    def idle_options(self, asked: Mapping[str, Any]) -> Iterator[str]:
-        """Warn of options that the user has `asked` for, for a method that is not in the run."""
+    def idle_options(self, typed: Mapping[str, Any]) -> Iterator[str]:
+        """Warn of options that the user has typed for a method that is not in the run.
+
+        A file is not asked, since presets and stored runs hold options for several methods.
+        """
         for section, methods in self._asdict().items():
             in_use = {*methods, *map(registry.base_name, methods)}
-            if idle := [f"{section}.{n}" for n in asked.get(section, ()) if n not in in_use]:
+            if idle := [f"{section}.{n}" for n in typed.get(section, ()) if n not in in_use]:
                 yield f"No effect without that {section[:-1]} in the run: {', '.join(idle)}."
 
 

@@ -92,9 +92,10 @@ def test_the_same_flag_means_the_grid_in_compare_and_the_call_in_fuzz(parsed):
     ],
 )
 def test_options_of_a_generator_that_is_not_in_the_run_draw_a_warning(briefed, work, settings):
-    """Those that a preset brings draw none."""
-    Path("s.yaml").write_text("generators: {adapt: {iterations: 2}, pgd: {steps: 2}}")
-    found = briefed(work, fragile_model(), blobs(), config="s.yaml", input_range=(0, 1), **settings)
+    """Those that a preset or a stored run brings draw none."""
+    Path("s.yaml").write_text("generators: {dlfuzz: {iterations: 2}, pgd: {steps: 2}}")
+    settings = settings | {"config": "s.yaml", "generators.adapt.iterations": 2}
+    found = briefed(work, fragile_model(), blobs(), input_range=(0, 1), **settings)
     idle = [text for text in found.warnings if text.startswith("No effect")]
     assert idle == ["No effect without that generator in the run: generators.adapt."]
 

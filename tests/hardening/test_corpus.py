@@ -137,9 +137,9 @@ def stays(done):
 def test_a_seed_stays_while_its_fol_rises_or_lies_below_xi():
     """On a linear model of two classes, FOL is the chance of the wrong class times the way left."""
 
-    def visits(xi, patience=0):
+    def visits(xi):
         fuzzer = ONE_STEP.but(random_start=False, xi=xi)
-        corpus = corpus_of(fuzzer, seeds=8, feedback=True, visits=7, patience=patience)
+        corpus = corpus_of(fuzzer, seeds=8, feedback=True, visits=7)
         counts = stays(cycles(corpus, 8, threat))
         return [counts[row] for row in range(8)]
 
@@ -150,7 +150,6 @@ def test_a_seed_stays_while_its_fol_rises_or_lies_below_xi():
     first_fall = 2 + (np.diff(fol, axis=1) < 0).argmax(axis=1)
     assert len(set(first_fall)) > 1
     assert visits(xi=0) == first_fall.tolist()
-    assert visits(xi=0, patience=1) == (first_fall + 1).tolist()
     assert visits(xi=1000) == [7] * 8
 
 

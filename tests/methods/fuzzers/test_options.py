@@ -8,7 +8,7 @@ import pytest
 
 from robot.hardening.corpus import Corpus
 from robot.hardening.recipe import CorpusOptions
-from robot.methods import registry
+from robot.methods import generators, registry
 from robot.methods.binding import SubjectView, bound
 from robot.methods.fuzzers.deepxplore import Differential
 from robot.methods.fuzzers.neuron_search import NeuronOptions
@@ -128,14 +128,23 @@ def test_no_option_is_left_out():
         assert options <= CHANGES[name].keys() | shared | WITH_KNOWN_ANSWERS.get(name, set()), name
 
 
+def keep_every_seed(monkeypatch):
+    def visit(*task):
+        suite, promising = generators.visit(*task)
+        return suite, np.ones_like(promising)
+
+    monkeypatch.setattr("robot.hardening.corpus.visit", visit)
+
+
 @pytest.mark.parametrize("name", ["fol-fuzz", "adapt", "dlfuzz", "deepxplore", "deephunter"])
-def test_each_fuzzers_own_rule_decides_what_the_corpus_keeps(name):
-    """With endless patience the rule decides nothing, and without feedback FOL does."""
+def test_each_fuzzers_own_rule_decides_what_the_corpus_keeps(name, monkeypatch):
     options = {"deephunter": {"criterion": "nc"}, "fol-fuzz": FALLING}.get(name, {})
-    settings = {}, {"patience": 100}, {"feedback": False}
-    assert len({outcome(name, options, **one) for one in settings}) == 3
+    by_rule, by_fol = outcome(name, options), outcome(name, options, feedback=False)
+    keep_every_seed(monkeypatch)
+    assert len({by_rule, by_fol, hash_of_tests(name, options, (), {})}) == 3
 
 
-def test_the_differential_form_leaves_a_seed_once_the_models_disagree():
-    settings = {}, {"patience": 100}, {"seeds": 0}
-    assert len({outcome("deepxplore", {}, (peer(),), **one) for one in settings}) == 3
+def test_the_differential_form_leaves_a_seed_once_the_models_disagree(monkeypatch):
+    by_rule, anew = (outcome("deepxplore", {}, (peer(),), **one) for one in ({}, {"seeds": 0}))
+    keep_every_seed(monkeypatch)
+    assert len({by_rule, anew, hash_of_tests("deepxplore", {}, (peer(),), {})}) == 3
