@@ -19,6 +19,8 @@ split = subject.scored.sample(int(sys.argv[2]) if sys.argv[2:] else 200)
 images, side = split.images(), split.shape[0]
 holds, shifts = np.ones(len(split), bool), np.linspace(-0.1, 0.1, 5) * side
 for angle, down, right in itertools.product(np.radians(np.linspace(-30, 30, 31)), shifts, shifts):
+    if not holds.any():
+        break
     back = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     offset = (side - 1) / 2 - back @ ((side - 1) / 2 + np.array([down, right]))
     moved = [

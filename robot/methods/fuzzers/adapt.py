@@ -38,7 +38,9 @@ class Adapt(NeuronOptions):
     neuron_weight: NonNegativeFloat = 0.005
     """The paper uses 0.5, which hardens more slowly."""
     selection: Literal["learned", "random"] = "learned"
+    """With `random`, neurons are drawn by lot, which is the paper's control."""
     population: PositiveInt = 100
+    """Each generation has so many vectors of feature weights."""
     history: PositiveInt = 300
     """Parents are chosen among so many of the latest episodes."""
     mutation: NonNegativeFloat = 1.0

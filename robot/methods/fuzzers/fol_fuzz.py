@@ -39,6 +39,7 @@ class FolFuzz(SearchOptions):
     objective: Literal["eq8", "log-odds"] = "eq8"
     """`log-odds` climbs log((1 - P(c1)) / P(c1)) instead, with the same FOL term."""
     k: PositiveInt = 5
+    """Eq. 8 looks at the k most likely classes."""
     fol_weight: NonNegativeFloat = 0.1
     """This is lambda. The paper uses 1, which hardens more slowly."""
     fol_steps: PositiveInt | None = None

@@ -25,6 +25,7 @@ class SearchOptions(Record):
     queue_depth: PositiveInt = 1
     """The search ends once it has popped this many points for a seed, the seed included."""
     order: Literal["newest", "oldest"] = "newest"
+    """This says which item leaves a seed's queue first."""
     restart: bool = False
     """When a queue runs empty, begin a new episode from the seed."""
     step_rule: Literal["steepest", "raw", "rms"] = "steepest"
