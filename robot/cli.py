@@ -78,6 +78,7 @@ def _command(name: str) -> Callable[..., int]:
         given |= {"suite": suite_file} if suite_file else {}
         with _working() as emit:
             call = Call.of(name, given, emit, sets or (), from_command_line=True)
+            # For `robot harden`, this calls `run` in commands/harden.py.
             result = importlib.import_module(f"robot.commands.{name}").run(call)
         outputs.show(Console(stderr=bool(as_json), highlight=False), result)
         if as_json:

@@ -70,7 +70,10 @@ class Call:
         objects: Mapping[str, Any] | None = None,
         from_command_line: bool = False,
     ) -> Self:
-        """Sort the arguments, and resolve the settings. A resumed run reads its own later."""
+        """Sort the arguments, and resolve the settings. A resumed run reads its own later.
+
+        `Settings` says which of its sections each flag goes to.
+        """
         flags, given = COMMANDS[command].flags, _in_own_section(command, arguments)
         options = _taken(given, [name for name in _OPTIONS if name in flags])
         # From now on, however the run ends, no earlier report passes for its verdict.

@@ -22,6 +22,7 @@ from robot.hardening.set_up import SetUp
 from robot.methods.binding import bound
 from robot.methods.generators import Traits
 from robot.models.converting import check_convertible
+from robot.models.loading import is_architecture
 from robot.models.notes import remember
 from robot.report import advice, outputs, verdicts
 from robot.report.ending import Ending
@@ -148,6 +149,7 @@ def _check(call: Call) -> tuple[Call, Methods]:
     for kind in call.settings.closing.exported_as:
         check_convertible(kind)
     check_first_model(call.inputs)
+    call.inputs.check(with_model=not is_architecture(call.settings.model.model))
     call, methods = call.with_methods([named.generator], [named.selector])
     if recipe.follows_paper and not recipe.round_seeds:
         call = call.but(round_seeds=Traits.of(methods.generators[named.generator]).paper_seeds)

@@ -28,7 +28,6 @@ def check_first_model(inputs: Inputs) -> None:
     for key in OF_A_TRAINED_MODEL if kind else ():
         if getattr(inputs.model, key):
             raise RobotError(f"{flag_of(key)} describes a trained model, but {name} is {kind}.")
-    inputs.check(with_model=not is_architecture(name))
 
 
 def with_first_model(inputs: Inputs, train: TrainRecipe, recipe: Recipe, path: Path) -> Inputs:

@@ -1,1 +1,1 @@
-"""Attacks. Each is a frozen record of options and a `Generator`."""
+"""Attacks. Each gets its name from a line in `methods/registry.py`."""
