@@ -1,13 +1,13 @@
 """`robot harden`: retrain a model until it is robust enough, and measure the result."""
 
 import math
+import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 from robot.base.errors import RobotError
-from robot.base.sharing import shareable
 from robot.commands.call import Call, Place, from_python
 from robot.commands.repeating import as_command
 from robot.commands.resumable import open_run
@@ -28,7 +28,7 @@ from robot.report import advice, outputs, verdicts
 from robot.report.ending import Ending
 from robot.report.tensorboard import TensorBoardLog
 from robot.results import Hardening
-from robot.results.events import Event, Listener, Notice, Stage
+from robot.results.events import Event, Listener, Notice, Stage, Understood
 from robot.runs import rundir
 from robot.runs.keeper import Keeper
 from robot.settings.files import dump
@@ -213,9 +213,11 @@ def _start_logs(
 ) -> tuple[TensorBoardLog, Listener]:
     """Store the final settings. Return the board, and a listener that feeds every log."""
     text = dump(call.settings, "harden")
-    board = TensorBoardLog(folder / "tensorboard", shareable(text), hardener.recipe.target)
     folder.replace_config(text)
     folder.write_events(rounds := hardener.stored.progress.history if hardener.stored else ())
+    curves, names = folder / "tensorboard", hardener.subject.class_names
+    board = TensorBoardLog(curves, text, hardener.recipe, names, rounds)
+    call.emit(Understood({"curves": f"tensorboard --logdir {shlex.quote(str(curves))}"}))
     if rounds:
         call.emit(Notice(f"Resuming after round {rounds[-1].round}.", is_warning=False))
     if Traits.of(hardener.generator).leaves_ball:

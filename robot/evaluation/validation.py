@@ -6,6 +6,7 @@ import numpy as np
 
 from robot.base.intervals import interval, lower_bound, samples_to_prove
 from robot.base.randomness import stream
+from robot.base.records import Array
 from robot.bounds.prover import Prover
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
@@ -13,12 +14,17 @@ from robot.evaluation.levels import PROOF, Level, run_standard
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.proofs import proved_by_intervals
 from robot.evaluation.sequential import SequentialTest
-from robot.evaluation.trial import FrozenSet, Trial, correct
+from robot.evaluation.trial import Failure, FrozenSet, Trial, correct
 from robot.results import Confirmation, Round
 
 _FEW, _FEW_FOR_RADIUS = 256, 64
 _LEAST_MARGIN = 0.06
 """This is about half the width of the interval that `_FEW` images give."""
+
+
+def _by_class(split: Split, holds: Array) -> tuple[float | None, ...]:
+    counts = zip(np.bincount(split.labels, holds), np.bincount(split.labels), strict=True)
+    return tuple(float(hits / images) if images else None for hits, images in counts)
 
 
 class Validator:
@@ -49,6 +55,8 @@ class Validator:
         self.by_frozen_set = by_frozen_set and self.frozen_tests > 0
         self._latest: dict[int, Trial] = {}
         """The trial of the round that was last checked, which its confirmation goes on with."""
+        self.failures: tuple[Failure, ...] = ()
+        """A few of the images that the last check broke."""
 
     def _opened(self, split: Split, number: int, frozen: FrozenSet | None = None) -> Trial:
         """Run the opening, with new random starts in every round."""
@@ -78,7 +86,7 @@ class Validator:
         figures = trial.measurement("opening")
         trial.announce("clean images", len(whole))
         right = trial.clean if trial.split is whole else correct(classifier, whole)
-        by_class = zip(np.bincount(whole.labels, right), np.bincount(whole.labels), strict=True)
+        self.failures = tuple(trial.failures.values())
         clean, frozen = float(right.mean()), self._frozen.accuracy(classifier)
         proved = self._proved(trial)
         judged = figures.robustness if proved is None else proved, figures.samples
@@ -94,7 +102,8 @@ class Validator:
             lower_bound=lower_bound(*judged),
             beats_constant=lower_bound(clean, len(whole)) > self.majority_share,
             attacked_samples=figures.samples,
-            class_accuracy=tuple(float(hits / n) if n else None for hits, n in by_class),
+            class_accuracy=_by_class(whole, right),
+            class_robustness=_by_class(trial.split, trial.robust),
             proved=proved,
         )
 

@@ -26,7 +26,7 @@ from robot.hardening.pacing import Clock, Sizes
 from robot.hardening.steering import Steering
 from robot.methods.binding import learned, restore
 from robot.results import Round, StopReason
-from robot.results.events import Advanced, Confirmed, Forecasted, RoundFinished, Stage
+from robot.results.events import Advanced, Confirmed, Forecasted, RoundFinished, Stage, Trained
 
 _EXAMPLES, _MOST_SCORES = 8, 32_768
 _SECONDS_TO_A_CHECKPOINT, _WORK_PER_CHECKPOINT = 0.5, 50
@@ -87,6 +87,8 @@ class Loop:
         emphasis = stopping.emphasis_on_bounds(progress.history, self.recipe)
         self._retrainer.emphasis_on_bounds = emphasis
         length = max(_SECONDS_TO_A_CHECKPOINT, _WORK_PER_CHECKPOINT * self._saving_seconds)
+        corpus, losses = self.cycle.corpus, []
+        visited, stayed = corpus.visited, corpus.stayed
         while True:
             with at_most(self._clock.utmost(), self.classifier):
                 done = None
@@ -95,11 +97,17 @@ class Loop:
                 self._restore(state)
                 return None
             scores.append(done.suite.fol)
+            losses += done.losses
             if self._round_is_over(progress) or time.perf_counter() - began > length:
                 break
         examples = done.seeds[done.kept.seed_indices[-_EXAMPLES:]], done.kept.tests[-_EXAMPLES:]
         fol = np.concatenate(scores)[-_MOST_SCORES:]
-        return self._save(replace(state, fol=(fol,), examples=examples), progress)
+        state = self._save(replace(state, fol=(fol,), examples=examples), progress)
+        tests = sum(report.tests_made for report in progress.history) + progress.current.made
+        loss = sum(losses) / len(losses) if losses and not progress.current.diverged else None
+        staying = (corpus.stayed - stayed) / (corpus.visited - visited) if corpus.resumes else None
+        self._emit(Trained(len(progress.history), tests, loss, staying))
+        return state
 
     def _cycle(self, progress: Progress) -> tuple[CycleResult, Progress]:
         began, recipe = time.perf_counter(), self.recipe
@@ -158,7 +166,7 @@ class Loop:
             corpus.set_state(())
             progress = progress.gentler(self._retrainer.safe_rate(), self.cycle.per_round)
         seeds, tests = state.examples
-        self._emit(RoundFinished(report, state.fol[0], (seeds, tests)))
+        self._emit(RoundFinished(report, state.fol[0], (seeds, tests), self.validator.failures))
         state = self._save(replace(state, fol=(), examples=()), progress)
         return replace(state, progress=self.callbacks.after_round(state.progress, state.result))
 
@@ -201,7 +209,7 @@ class Loop:
 
     def _begin(self) -> Checkpoint:
         original, report = tuple(self.classifier.get_state()), self._check(0)
-        self._emit(RoundFinished(report))
+        self._emit(RoundFinished(report, failures=self.validator.failures))
         progress = Progress(
             history=(report,),
             learning_rate=self._retrainer.first_rate(),

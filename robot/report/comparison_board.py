@@ -6,7 +6,7 @@ The curves of hardening are on validation images.
 
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,8 @@ import numpy as np
 from robot.base.files import writing
 from robot.experiments.compare import summary
 from robot.report.comparison_charts import label
-from robot.report.tensorboard import scalars, write_events
+from robot.report.event_files import Steps, hparams, scalars, write_events
 from robot.report.testing import MEASURES
-from robot.report.text import plain
 from robot.results import Cell, CellResult, Comparison
 from robot.results.comparison import Method, Point
 from robot.results.testing import STEPS, TestingRow
@@ -33,8 +32,6 @@ _RESULTS = _ON_THE_WAY | {
     "seeds_broken": "seeds broken",
 }
 _LONGEST_NAME = 60
-
-_Steps = Iterable[tuple[int, list[Any]]]
 
 
 class ComparisonBoard:
@@ -64,18 +61,12 @@ class ComparisonBoard:
 
     def finish(self, result: Comparison) -> None:
         """Log the means over seeds, the settings for HParams, and the curves of testing."""
-        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-
         groups = summary.by_method([cell for cell in result.cells if cell.figures])
         for row in (row for row in result.rows if row.seeds):
             method = Method.of(row)
             curves = zip(*((self._start, *cell.curve) for cell in groups[method]), strict=True)
             steps = [_mean_step(points, self._tags) for points in curves]
-            settings = {
-                key: plain(value) if isinstance(value, str) else value
-                for key, value in method.model_dump(exclude_none=True).items()
-            }
-            steps.append((100, list(hparams_pb(settings, trial_id=self._runs[method]).value)))
+            steps.append((100, hparams(method.model_dump(exclude_none=True), self._runs[method])))
             steps.append(_step(f"result on {result.split} images", 1, dict(row), _RESULTS))
             self._write(self._runs[method], "means", steps)
         self._add_testing(result.testing.rows if result.testing else ())
@@ -91,7 +82,7 @@ class ComparisonBoard:
             ]
             self._write(f"testing/{runs[f'{row.role} {row.name}']}", row.model, steps)
 
-    def _write(self, run: str, part: str, steps: _Steps, replaces: bool = True) -> None:
+    def _write(self, run: str, part: str, steps: Steps, replaces: bool = True) -> None:
         """Files are named by their time, since TensorBoard passes over one that sorts earlier."""
         folder = self._folder / run
         with writing(folder):

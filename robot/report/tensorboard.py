@@ -1,44 +1,126 @@
-"""TensorBoard events. Each step, a round of `harden`, is one file, written atomically."""
+"""A run of `harden` in TensorBoard, and the cells of a study.
 
-import io
-import textwrap
-import time
-from collections.abc import Iterable, Mapping
+TensorBoard opens on the first two groups of tags in alphabetical order, so those two are numbered.
+One of its charts has a line for each run, so a line that shares a chart is a run in a subfolder.
+
+Files sort in the order in which they are written, since TensorBoard passes over one that sorts
+earlier. A round that is done again after a resume replaces its files.
+"""
+
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
-from robot.base.files import write_file
-from robot.base.records import Array
-from robot.report.drawing import difference, png
+from robot.base.sharing import shareable
+from robot.hardening.recipe import Recipe
+from robot.report import event_files as files
+from robot.report.event_files import scalars
 from robot.report.text import plain
 from robot.results import Hardening, Round
-from robot.results.events import Confirmed, Event, RoundFinished
+from robot.results.events import Confirmed, Event, RoundFinished, Trained
 from robot.results.study import StudyCellResult
+
+_HELD_OUT, _TRAINING = "1 validation, by round", "2 training, by tests made"
+_ROBUSTNESS, _ACCURACY = f"{_HELD_OUT}/robustness", f"{_HELD_OUT}/clean accuracy"
+_MOST_CLASSES = 100
+"""With more classes than this there are only histograms over the classes, and no curves."""
 
 
 class TensorBoardLog:
-    """A listener that logs the rounds of `harden`."""
+    """A listener that logs `harden`. A resumed run gives the `history` of its rounds so far."""
 
-    def __init__(self, folder: Path, config_text: str, target: float) -> None:
-        self._folder, self._config_text, self._target = folder, config_text, target
+    def __init__(
+        self,
+        folder: Path,
+        config_text: str,
+        recipe: Recipe,
+        class_names: Sequence[str],
+        history: Sequence[Round] = (),
+    ) -> None:
+        self._folder, self._config_text, self._recipe = folder, shareable(config_text), recipe
+        self._class_names = list(map(plain, class_names))
+        if len(set(self._class_names)) < len(class_names):  # Each class needs a tag of its own.
+            self._class_names = [f"{at} {name}" for at, name in enumerate(self._class_names)]
+        self._original = history[0] if history else None
+        self._training_file: Path | None = None
+        latest = max(folder.glob("events.out.tfevents.*-*.robot"), default=None)
+        self._tests_logged = max(files.steps_in(latest), default=0) if latest else 0
+        # TensorBoard keeps the first settings that it reads, so a resumed run replaces them.
+        _write(folder, 0, "", files.hparams(shareable(yaml.safe_load(config_text))))
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, Confirmed):
-            if check := event.report.stronger_check:
-                values = scalars({f"validation/{check.attack}_robustness": check.robustness})
-                _write(self._folder, event.report.round, "b", values)
-        elif isinstance(event, RoundFinished):
-            values = scalars({"validation/target": self._target, **_figures(event.report)})
-            if not event.report.round:
-                values.append(_text("configuration", self._config_text))
-            if event.fol is not None and len(event.fol):
-                values.append(_histogram("tests/fol", event.fol))
-                values.append(_histogram("tests/log10_fol", np.log10(np.maximum(event.fol, 1e-20))))
-            if event.examples and len(event.examples[0]):
-                values.append(_examples("tests/seed_test_difference", *event.examples))
-            _write(self._folder, event.report.round, "a", values)
+        match event:
+            case Trained() if event.tests > self._tests_logged:  # A resume may repeat cycles.
+                self._log_training(event)
+            case RoundFinished():
+                self._log_round(event)
+            case Confirmed(report) if check := report.stronger_check:
+                figures = {
+                    f"validation/{check.attack}_robustness": check.robustness,
+                    f"validation/{check.attack}_lower_bound": check.lower_bound,
+                }
+                _write(self._folder, report.round, "b", scalars(figures))
+                # A check can fail with a figure above the target, so the legend says how it ended.
+                run = f"{check.attack} {'confirmed' if check.passed else 'not confirmed'}"
+                beside = scalars({_ROBUSTNESS: check.robustness})
+                _write(self._folder / run, report.round, "b", beside)
+
+    def _log_training(self, event: Trained) -> None:
+        """Add to one file for each round, since TensorBoard holds every file open."""
+        figures = {
+            f"{_TRAINING}/loss": event.loss,
+            f"{_TRAINING}/seeds that stay": event.staying_share,
+        }
+        if not self._training_file:
+            self._training_file = _file(self._folder, event.round, f"-{event.tests:012d}")
+            files.write_events(self._training_file, [(event.tests, scalars(figures))])
+        else:
+            files.append_events(self._training_file, [(event.tests, scalars(figures))])
+        self._tests_logged = event.tests
+
+    def _log_round(self, event: RoundFinished) -> None:
+        report, recipe = event.report, self._recipe
+        self._original, self._training_file = self._original or report, None
+        judged = _ROBUSTNESS
+        figures = {_ROBUSTNESS: report.robustness, _ACCURACY: report.clean_accuracy}
+        if report.proved is not None:
+            figures[judged := f"{_HELD_OUT}/proved"] = report.proved
+        elif recipe.follows_paper and report.frozen_accuracy is not None:
+            figures[judged := f"{_HELD_OUT}/frozen-set accuracy"] = report.frozen_accuracy
+        limit = max(self._original.clean_accuracy - recipe.max_accuracy_drop, 0)
+        values = scalars({"validation/target": recipe.target, **figures, **_figures(report)})
+        values += [*self._by_class(report), *self._tests(event)]
+        if not report.round:
+            values.append(files.text("configuration", self._config_text))
+        _write(self._folder, report.round, "a", values)
+        required = scalars({judged: recipe.target, _ACCURACY: limit})
+        _write(self._folder / "required", report.round, "a", required)
+
+    def _by_class(self, report: Round) -> Iterator[dict[str, Any]]:
+        measures = {"accuracy": report.class_accuracy, "robustness": report.class_robustness}
+        for measure, shares in measures.items():
+            if known := [share for share in shares if share is not None]:
+                yield files.histogram(f"validation/class_{measure}", np.array(known))
+            if len(self._class_names) <= _MOST_CLASSES:
+                tags = (f"validation_{measure}_by_class/{name}" for name in self._class_names)
+                yield from scalars(dict(zip(tags, shares, strict=False)))
+
+    def _tests(self, event: RoundFinished) -> Iterator[dict[str, Any]]:
+        if event.fol is not None and len(fol := event.fol[np.isfinite(event.fol)]):
+            yield files.histogram("tests/fol", fol)
+            yield files.histogram("tests/log10_fol", np.log10(np.maximum(fol, 1e-20)))
+        if event.examples and len(event.examples[0]):
+            yield files.picture("tests/seed_test_difference", *event.examples)
+        if failures := event.failures:
+            failures = failures[: files.columns(failures[0][0])]
+            seeds, tests, labels, answers = map(np.array, zip(*failures, strict=True))
+            yield files.picture("validation/failures", seeds, tests)
+            names, pairs = self._class_names, enumerate(zip(labels, answers, strict=True), 1)
+            lines = (f"{at}. '{names[true]}' taken for '{names[got]}'" for at, (true, got) in pairs)
+            yield files.text("validation/failures_from_left", "\n".join(lines))
 
     def finish(self, result: Hardening) -> None:
         figures = {
@@ -47,7 +129,7 @@ class TensorBoardLog:
             "test/clean_accuracy": result.after.clean_accuracy,
             "test/audit_robustness": result.audit.robustness if result.audit else None,
         }
-        values = [*scalars(figures), _text("verdict", result.verdict)]
+        values = [*scalars(figures), files.text("verdict", result.verdict)]
         _write(self._folder, result.rounds, "c", values)
 
 
@@ -64,20 +146,7 @@ def log_study_cell(folder: Path, result: StudyCellResult) -> None:
 
 
 def _write(folder: Path, step: int, part: str, values: list[Any]) -> None:
-    write_events(_file(folder, step, part), [(step, values)])
-
-
-def write_events(path: Path, steps: Iterable[tuple[int, list[Any]]]) -> None:
-    """Write the values of each step to one file."""
-    from tensorboard.compat.proto.event_pb2 import Event as Entry
-    from tensorboard.summary.writer.record_writer import RecordWriter
-
-    buffer, now = io.BytesIO(), time.time()
-    writer = RecordWriter(buffer)
-    writer.write(Entry(wall_time=now, file_version="brain.Event:2").SerializeToString())
-    for step, values in steps:
-        writer.write(Entry(wall_time=now, step=step, summary={"value": values}).SerializeToString())
-    write_file(path, buffer.getvalue())
+    files.write_events(_file(folder, step, part), [(step, values)])
 
 
 def _file(folder: Path, step: int, part: str) -> Path:
@@ -93,9 +162,8 @@ def _figures(report: Round) -> dict[str, float | None]:
         "validation/pgd_accuracy": report.pgd_accuracy,
         "validation/frozen_set_accuracy": report.frozen_accuracy,
         "validation/clean_accuracy": report.clean_accuracy,
-        "validation/weakest_class_accuracy": min(
-            (accuracy for accuracy in report.class_accuracy if accuracy is not None), default=None
-        ),
+        "validation/weakest_class_accuracy": _least(report.class_accuracy),
+        "validation/weakest_class_robustness": _least(report.class_robustness),
     }
     if not report.round:
         return figures
@@ -113,42 +181,5 @@ def _figures(report: Round) -> dict[str, float | None]:
     }
 
 
-def scalars(figures: Mapping[str, float | None]) -> list[dict[str, Any]]:
-    return [{"tag": tag, "simple_value": v} for tag, v in figures.items() if v is not None]
-
-
-def _histogram(tag: str, values: Array) -> dict[str, Any]:
-    values = np.nan_to_num(values, posinf=0, neginf=0)
-    counts, edges = np.histogram(values, 30, (values.min(), max(values.max(), values.min() + 1e-6)))
-    histogram = {
-        "min": edges[0],
-        "max": edges[-1],
-        "num": len(values),
-        "sum": values.sum(),
-        "sum_squares": values @ values,
-        "bucket_limit": edges[1:].tolist(),
-        "bucket": counts.tolist(),
-    }
-    return {"tag": tag, "histo": histogram}
-
-
-def _examples(tag: str, seeds: Array, tests: Array) -> dict[str, Any]:
-    """Show three rows, of seeds, tests and differences, each enlarged to about 96 pixels."""
-    zoom = max(96 // max(seeds.shape[1:3]), 1)
-    tiles = np.array([seeds, tests, list(map(difference, seeds, tests))])
-    tiles = tiles.repeat(zoom, axis=2).repeat(zoom, axis=3)
-    tiles = np.pad(tiles, ((0, 0), (0, 0), (2, 2), (2, 2), (0, 0)), constant_values=1)
-    image = np.vstack([np.hstack(row) for row in tiles])
-    height, width = image.shape[:2]
-    content = {"height": height, "width": width, "encoded_image_string": png(image)}
-    return {"tag": tag, "image": content}
-
-
-def _text(tag: str, text: str) -> dict[str, Any]:
-    # The text is indented, because TensorBoard renders anything else as Markdown.
-    block = textwrap.indent(text, "    ").encode(errors="backslashreplace")
-    return {
-        "tag": tag,
-        "metadata": {"plugin_data": {"plugin_name": "text"}},
-        "tensor": {"dtype": "DT_STRING", "string_val": [block]},
-    }
+def _least(shares: Sequence[float | None]) -> float | None:
+    return min((share for share in shares if share is not None), default=None)

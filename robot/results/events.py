@@ -1,6 +1,6 @@
 """What a job tells its listeners: the console, TensorBoard and the run folder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -44,12 +44,26 @@ class Passes:
 
 
 @dataclass(frozen=True)
+class Trained:
+    """Some cycles of a round are done. The figures are of those cycles, on training images."""
+
+    round: int
+    tests: int
+    """The number of tests that the run has made so far."""
+    loss: float | None
+    staying_share: float | None
+    """The share of the seeds that stayed in the corpus, or `None` if no search is resumed."""
+
+
+@dataclass(frozen=True)
 class RoundFinished:
     report: Round
     fol: Array | None = None
     """The FOL of every test that the round made."""
     examples: tuple[Array, Array] | None = None
     """A few seeds, and their tests."""
+    failures: Sequence[tuple[Array, Array, int, int]] = ()
+    """A few validation images that the round's attacks broke: seed, test, label and answer."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +77,9 @@ class Forecasted:
 
 
 Event: TypeAlias = (
-    Understood | Notice | Stage | Advanced | Passes | RoundFinished | Confirmed | Forecasted
-)
+    Understood | Notice | Stage | Advanced | Passes | Trained | RoundFinished | Confirmed
+    | Forecasted
+)  # fmt: skip
 Listener: TypeAlias = Callable[[Event], None]
 
 

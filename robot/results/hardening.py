@@ -59,6 +59,8 @@ class Round(Record):
     """The cascade's check of a round that meets a requirement under FGSM+PGD."""
     class_accuracy: tuple[float | None, ...] = ()
     """Clean accuracy for each class, or `None` for a class without validation images."""
+    class_robustness: tuple[float | None, ...] = ()
+    """Robustness for each class, or `None` for a class of which no image was attacked."""
     proved: float | None = None
     """Under `--attack proof`, the share of the attacked images that intervals prove."""
     fol_share: float | None = None

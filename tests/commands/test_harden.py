@@ -15,6 +15,7 @@ from robot.hardening.loop import Loop
 from robot.methods.attacks.gradient import PGD
 from tests.evaluation.test_evaluation import disguised
 from tests.helpers import QUICK, SHAPE, blobs, fragile_model, harden, linear_model, weights
+from tests.report.test_progress import ACCURACY, LOSS, ROBUSTNESS, read_board
 
 
 @pytest.mark.core
@@ -42,6 +43,31 @@ def test_every_file_of_a_run_says_format_2():
         stored += [json.loads(archive.read(n)) for n in archive.namelist() if "robot" in n]
     assert len(stored) > 6
     assert {one["format_version"] for one in stored} == {2}
+
+
+def assert_logs_its_rounds(result):
+    def curve(tag, run=""):
+        points = read_board(Path("run/tensorboard", run)).Scalars(tag)
+        return [point.step for point in points], pytest.approx([point.value for point in points])
+
+    history, rounds = result.history, list(range(result.rounds + 1))
+    assert curve(ROBUSTNESS) == (rounds, [one.robustness for one in history])
+    assert curve(ACCURACY) == (rounds, [one.clean_accuracy for one in history])
+    assert curve(ROBUSTNESS, "required") == (rounds, [0.8] * len(rounds))
+    by_class = [one.class_robustness[2] for one in history]
+    assert curve("validation_robustness_by_class/2") == (rounds, by_class)
+    steps, ends = curve(LOSS)[0], np.cumsum([one.tests_made for one in history[1:]])
+    assert steps == sorted({*steps, *ends})
+
+
+def test_a_run_logs_its_rounds_for_tensorboard(met):
+    assert_logs_its_rounds(met)
+    for report in met.history:  # The classes are of one size.
+        assert np.mean(report.class_robustness) == pytest.approx(report.robustness)
+    board = read_board("run/tensorboard")
+    assert board.Images("validation/failures")[0].step == 0
+    assert len(board.Histograms("tests/fol")) == met.rounds
+    assert board.PluginTagToContent("hparams")
 
 
 def test_a_model_that_already_meets_it_is_not_retrained():
@@ -78,6 +104,7 @@ def test_a_missed_target_says_how_to_go_on_and_resuming_equals_one_run(unfinishe
     assert "robot harden --resume --out run --max-rounds 10" in unfinished.advice[0]
     resumed = robot.harden(out="run", resume=True, max_rounds=30)
     assert resumed.status == "met"
+    assert_logs_its_rounds(resumed)
     whole = keras.saving.load_model(met_folder / "run/model.keras").get_weights()
     np.testing.assert_array_equal(weights(resumed), np.concatenate(whole, axis=None))
 

@@ -158,7 +158,7 @@ def test_hardening_goes_on_until_the_target_is_proved_and_resumes_as_if_unbroken
     assert all(one.proved <= one.robustness for one in whole.history)
     assert whole.before.proof.proved < 0.5 < 0.9 < whole.after.proof.proved
     assert "are proved correct" in whole.verdict
-    logged = b"".join(path.read_bytes() for path in Path("whole/tensorboard").iterdir())
+    logged = b"".join(path.read_bytes() for path in Path("whole/tensorboard").glob("*.robot"))
     assert b"validation/proved" in logged
     assert b"test/proved" in logged
 
