@@ -82,17 +82,14 @@ class Corpus:
         self._under_review: Seeds | None = None
         self.visited = self.dropped = 0
         """The visits so far, and those after which a seed with visits left had to leave."""
-        self.stayed = 0
-        """The visits so far after which the seed stayed."""
-
-    @property
-    def resumes(self) -> bool:
-        """Whether any search is resumed. If none is, feedback has nothing to decide."""
-        return self._in_use and self._options.visits > 1 and (self._ranks or self._traits.resume)
+        self.stayed_share: float | None = None
+        """The share of the last cycle's seeds that stayed, or `None` if no corpus is in use."""
 
     @property
     def dropped_share(self) -> float | None:
-        return self.dropped / self.visited if self.resumes else None
+        """This is `None` if no search is resumed, so that feedback has nothing to decide."""
+        resumes = self._in_use and self._options.visits > 1 and (self._ranks or self._traits.resume)
+        return self.dropped / self.visited if resumes else None
 
     def fuzz(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:
         """Make one cycle's tests, from the seeds that have waited longest and from new ones."""
@@ -148,7 +145,7 @@ class Corpus:
         if proposals is not None:
             staying = staying._replace(changes=threat.members_of(proposals, staying.images))
         self._queue.append(staying._replace(visits=staying.visits + 1))
-        self.stayed += len(staying.rows)
+        self.stayed_share = len(staying.rows) / len(seeds.rows)
         self.dropped += int(np.sum(seeds.visits + 1 < self._options.visits)) - len(staying.rows)
 
     def _afresh(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:

@@ -87,8 +87,6 @@ class Loop:
         emphasis = stopping.emphasis_on_bounds(progress.history, self.recipe)
         self._retrainer.emphasis_on_bounds = emphasis
         length = max(_SECONDS_TO_A_CHECKPOINT, _WORK_PER_CHECKPOINT * self._saving_seconds)
-        corpus, losses = self.cycle.corpus, []
-        visited, stayed = corpus.visited, corpus.stayed
         while True:
             with at_most(self._clock.utmost(), self.classifier):
                 done = None
@@ -97,17 +95,11 @@ class Loop:
                 self._restore(state)
                 return None
             scores.append(done.suite.fol)
-            losses += done.losses
             if self._round_is_over(progress) or time.perf_counter() - began > length:
                 break
         examples = done.seeds[done.kept.seed_indices[-_EXAMPLES:]], done.kept.tests[-_EXAMPLES:]
         fol = np.concatenate(scores)[-_MOST_SCORES:]
-        state = self._save(replace(state, fol=(fol,), examples=examples), progress)
-        tests = sum(report.tests_made for report in progress.history) + progress.current.made
-        loss = sum(losses) / len(losses) if losses and not progress.current.diverged else None
-        staying = (corpus.stayed - stayed) / (corpus.visited - visited) if corpus.resumes else None
-        self._emit(Trained(len(progress.history), tests, loss, staying))
-        return state
+        return self._save(replace(state, fol=(fol,), examples=examples), progress)
 
     def _cycle(self, progress: Progress) -> tuple[CycleResult, Progress]:
         began, recipe = time.perf_counter(), self.recipe
@@ -117,6 +109,9 @@ class Loop:
         self._cycle_seconds = time.perf_counter() - began
         self._training_seconds += self._cycle_seconds
         so_far = progress.current.after(done, self._cycle_seconds)
+        tests = sum(report.tests_made for report in progress.history) + so_far.made
+        loss = float(np.mean(done.losses)) if done.losses and not so_far.diverged else None
+        self._emit(Trained(len(progress.history), tests, loss, self.cycle.corpus.stayed_share))
         self._emit(Advanced(so_far.cycles))
         return done, progress.but(current=so_far, ramp_done=progress.ramp_done + 1)
 

@@ -72,7 +72,7 @@ class TensorBoardLog:
         """Add to one file for each round, since TensorBoard holds every file open."""
         figures = {
             f"{_TRAINING}/loss": event.loss,
-            f"{_TRAINING}/seeds that stay": event.staying_share,
+            f"{_TRAINING}/seeds that stay": event.stayed_share,
         }
         if not self._training_file:
             self._training_file = _file(self._folder, event.round, f"-{event.tests:012d}")

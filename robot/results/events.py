@@ -45,14 +45,14 @@ class Passes:
 
 @dataclass(frozen=True)
 class Trained:
-    """Some cycles of a round are done. The figures are of those cycles, on training images."""
+    """A cycle is done. Its figures are of training images."""
 
     round: int
     tests: int
     """The number of tests that the run has made so far."""
     loss: float | None
-    staying_share: float | None
-    """The share of the seeds that stayed in the corpus, or `None` if no search is resumed."""
+    stayed_share: float | None
+    """The share of the seeds that stayed in the corpus, or `None` if none is in use."""
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ def assert_logs_its_rounds(result):
     assert curve("validation_robustness_by_class/2") == (rounds, by_class)
     steps, ends = curve(LOSS)[0], np.cumsum([one.tests_made for one in history[1:]])
     assert steps == sorted({*steps, *ends})
+    assert len(steps) > result.rounds
 
 
 def test_a_run_logs_its_rounds_for_tensorboard(met):
