@@ -221,7 +221,7 @@ def test_the_scripts_and_extras_that_it_names_exist():
 
 
 def test_the_flags_that_it_names_exist():
-    known = {"--help", "--no-dev", "--nthreads", "--gres"}  # The last three are other programs'.
+    known = {"--help", "--no-dev", "--nthreads", "--gres", "--logdir"}  # Four are not robot's.
     for command in COMMANDS.values():
         for name, (_, flag) in command.flags.items():
             known |= set((flag.spelling or f"--{name.replace('_', '-')}").split("/"))
