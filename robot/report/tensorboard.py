@@ -118,7 +118,8 @@ class TensorBoardLog:
             failures = failures[: files.columns(failures[0][0])]
             seeds, tests, labels, answers = map(np.array, zip(*failures, strict=True))
             yield files.picture("validation/failures", seeds, tests)
-            names, pairs = self._class_names, enumerate(zip(labels, answers, strict=True), 1)
+            names = [*self._class_names, "no class"]  # An answer of -1 stands for NaN outputs.
+            pairs = enumerate(zip(labels, answers, strict=True), 1)
             lines = (f"{at}. '{names[true]}' taken for '{names[got]}'" for at, (true, got) in pairs)
             yield files.text("validation/failures_from_left", "\n".join(lines))
 
