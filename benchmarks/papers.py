@@ -17,8 +17,8 @@ from scipy import stats
 
 import robot
 from robot.data.dataset import Split
+from robot.evaluation.portions import correct
 from robot.evaluation.suites.fuzzing import FixedModelFuzzer
-from robot.evaluation.trial import correct
 from robot.experiments.compare.testing import priority_order
 from robot.methods import registry
 from robot.methods.binding import SubjectView, bound

@@ -5,7 +5,6 @@ from typing import Any
 from robot.base.errors import RobotError, flag_of
 from robot.commands import judging
 from robot.commands.call import Call, Place, from_python
-from robot.evaluation.before_after import gallery
 from robot.evaluation.gate import Gate
 from robot.evaluation.measure import Measured
 from robot.evaluation.proofs import Proofs
@@ -72,7 +71,7 @@ def run(call: Call) -> Certification:
         gate = demands.gate(attacker.confirm, len(subject.class_names))
         result = _prove(subject, measured, known, gate, attacker.proof_seconds)
         result = judging.under_every_guess(call, subject, result, run)
-        return judging.deliver(call, folder, subject, result, gallery(measured.failures))
+        return judging.deliver(call, folder, subject, result, measured, {})
 
 
 def _check(call: Call) -> None:

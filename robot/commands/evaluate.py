@@ -7,7 +7,7 @@ from robot.base.records import Array
 from robot.commands import judging, suites
 from robot.commands.call import Call, Place, from_python
 from robot.evaluation.attacker import NamedAttack
-from robot.evaluation.before_after import REPORT_SAMPLES, gallery
+from robot.evaluation.before_after import REPORT_SAMPLES
 from robot.evaluation.levels import GRADIENTS
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.metrics import Metrics, Scores, check_metrics
@@ -75,10 +75,10 @@ def run(call: Call) -> Evaluation:
         result = _conclude(subject, attacked, scores).but(suite=replayed, corruptions=corruptions)
         result = judging.under_every_guess(call, subject, result, run)
 
-        evidence = gallery(attacked.measured.failures)
+        charted: dict[str, Array] = {}
         if folder:
-            result, evidence = _with_charts(subject, release.evaluator, result, evidence)
-        return judging.deliver(call, folder, subject, result, evidence)
+            result, charted = _with_charts(subject, release.evaluator, result)
+        return judging.deliver(call, folder, subject, result, attacked.measured, charted)
 
 
 def _check(call: Call) -> tuple[Call, SuiteFile | None, NamedAttack]:
@@ -158,12 +158,12 @@ def _conclude(subject: Subject, attacked: Attacked, scores: Scores) -> Evaluatio
 
 
 def _with_charts(
-    subject: Subject, evaluator: Evaluator, result: Evaluation, evidence: dict[str, Array]
+    subject: Subject, evaluator: Evaluator, result: Evaluation
 ) -> tuple[Evaluation, dict[str, Array]]:
     """Add what only the report shows: a curve over radii, and the distribution of FOL."""
     few = subject.scored.sample(REPORT_SAMPLES)
     if not result.curve and not evaluator.by_queries:  # By queries it costs more than the figure.
         result = result.but(curve=evaluator.curve(few, curve_radii(subject.threat)))
     if isinstance(subject.loaded, Trainable):
-        evidence = evidence | {"fol_model": evaluator.fol_of_attacks(few)}
-    return result, evidence
+        return result, {"fol_model": evaluator.fol_of_attacks(few)}
+    return result, {}

@@ -24,7 +24,7 @@ from robot.methods.generators import Traits
 from robot.models.converting import check_convertible
 from robot.models.loading import is_architecture
 from robot.models.notes import remember
-from robot.report import advice, outputs, verdicts
+from robot.report import advice, image_files, outputs, verdicts
 from robot.report.ending import Ending
 from robot.report.tensorboard import TensorBoardLog
 from robot.results import Hardening
@@ -129,8 +129,10 @@ def run(call: Call) -> Hardening:
             findings = measure_result(subject, plan, outcome, deadline, keeper.export)
             result = _conclude(call, subject, outcome, findings, folder)
             call.emit(Stage("writing the report"))
-            folder.save_evidence(subject.class_names, findings.evidence)
-            result = outputs.publish(folder, result.but(paths=keeper.paths, repeat=repeat))
+            paths = image_files.save(
+                folder, findings.outcomes, subject.class_names, findings.evidence
+            )
+            result = outputs.publish(folder, result.but(paths=keeper.paths | paths, repeat=repeat))
         remember(subject.classifier)
         board.finish(result)
         return result

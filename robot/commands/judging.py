@@ -14,7 +14,9 @@ from robot.commands.call import Call
 from robot.commands.repeating import as_command
 from robot.data.splits import lacking_classes
 from robot.evaluation.gate import Gate
-from robot.report import outputs
+from robot.evaluation.measure import Measured
+from robot.evaluation.outcomes import outcomes_of
+from robot.report import image_files, outputs
 from robot.report.formats import ON_REQUEST
 from robot.results import Certification, Evaluation, Measurement
 from robot.results.events import Event, Notice, Understood
@@ -27,7 +29,7 @@ from robot.workers import Placement
 
 _IN_THE_FOLDER = (
     rundir.CONFIG, rundir.SUMMARY, rundir.EVIDENCE, rundir.REPORT, "summary.md", "changed.csv",
-    "images.csv",
+    rundir.IMAGES,
 )  # fmt: skip
 
 _Verdict = TypeVar("_Verdict", Evaluation, Certification)
@@ -48,6 +50,9 @@ def open_outputs(call: Call) -> Iterator[rundir.RunFolder | None]:
     if images := call.path("export_images"):
         ownership.check_new_folder(images, "--export-images")
     taken = [out, *(out / name for name in _IN_THE_FOLDER)] if out else []
+    for name, path in (_reports(call) | ({"export_images": images} if images else {})).items():
+        if out and path.resolve().is_relative_to((out / rundir.FAILURES).resolve()):
+            raise RobotError(f"{flag_of(name)} {path} is taken by the failures. Name another.")
     for name, path in _reports(call).items():
         _check_report(name, path)
         if os.path.realpath(path) in map(os.path.realpath, taken):
@@ -117,7 +122,8 @@ def deliver(
     folder: rundir.RunFolder | None,
     subject: Subject,
     result: _Verdict,
-    evidence: Mapping[str, Array],
+    measured: Measured,
+    charted: Mapping[str, Array],
 ) -> _Verdict:
     """Write the folder and the reports that the call asks for."""
     files = {"images": call.path("export_images"), **_reports(call)}
@@ -127,8 +133,11 @@ def deliver(
     )
     if folder:
         write_file(folder / rundir.CONFIG, dump(call.settings, call.command))
-        folder.save_evidence(subject.class_names, evidence)
-        result = outputs.publish(folder, result)
+        found = outcomes_of(subject.scored, measured)
+        if isinstance(result, Certification):
+            found.outcome = [one.outcome for one in result.images]
+        paths = image_files.save(folder, found, subject.class_names, charted)
+        result = outputs.publish(folder, result.but(paths=result.paths | paths))
     for name, path in _reports(call).items():
         _check_report(name, path)
         write_file(path, outputs.render(name, result))

@@ -78,6 +78,8 @@ class Raw:
     """The split that the name of its file or folder suggests, where it is the only split."""
     are_files: bool = False
     """`images` lists image files, which are yet to be decoded."""
+    paths: Sequence[str] = ()
+    """The file that each image was decoded from, which is empty for one inside a table."""
     decoded: bool = False
     """The images are already channels last, and uint8 or in [0, 1]."""
     notes: tuple[str, ...] = ()
@@ -155,6 +157,8 @@ class Split:
     rows: Array | None = None
     origin: tuple[str, Sequence[str]] = ("", ())
     """The `source` and `places` of the `Raw` in which these images are the `rows`."""
+    paths: Sequence[str] = ()
+    """The `paths` of that `Raw`."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -179,11 +183,16 @@ class Split:
         else:
             stored = stored[rows]
         weights, numbers = (one if one is None else one[rows] for one in (self.weights, self.rows))
-        return type(self)(stored, self.labels[rows], self.keys[rows], weights, numbers, self.origin)
+        labels, keys = self.labels[rows], self.keys[rows]
+        return replace(self, stored=stored, labels=labels, keys=keys, weights=weights, rows=numbers)
 
     def place(self, row: int) -> str:
         """Say where the user finds this image."""
         return f"image {row}" if self.rows is None else _place(*self.origin, int(self.rows[row]))
+
+    def path(self, row: int) -> str:
+        """Return the image's own file, or an empty text if it has none."""
+        return self.paths[int(self.rows[row])] if self.paths and self.rows is not None else ""
 
     def sample(self, count: int | None) -> Self:
         """Return at most `count` images. The order of hashes makes this a fixed random sample."""

@@ -93,7 +93,7 @@ def _prepare(raws: RawSplits, request: Request) -> Dataset:
                     f"{raws[other_name].source} has {other.shape}. Pass --image-size."
                 )
         keys, rows = image_keys(images), np.arange(len(labels))
-        split = Split(images, labels, keys, raw.weights, rows, (raw.source, raw.places))
+        split = Split(images, labels, keys, raw.weights, rows, (raw.source, raw.places), raw.paths)
         given[name] = split = split.take(np.lexsort((labels, keys)))
         conflicts = ((split.keys[1:] == split.keys[:-1]) & (np.diff(split.labels) != 0)).sum()
         if conflicts > len(split) / 100:

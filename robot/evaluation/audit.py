@@ -13,11 +13,12 @@ from robot.results import Audit
 from robot.results.events import Advanced, Stage, ignore
 
 
-def audit(whole: Trial, images: int, seconds: float) -> Audit:
+def audit(whole: Trial, images: int, seconds: float) -> tuple[Audit, Trial | None]:
     """Go on with the first `images` images of `whole`, in which FGSM and PGD have run.
 
     The figure is that of `whole`, times the share of its survivors that withstand the cascade, so
     it is never above the weaker attack's. There is none if time allows under `FEWEST_IMAGES`.
+    Beside a figure comes the trial that it rests on.
     """
     emit, began = whole.conditions.emit, time.perf_counter()
     emit(Stage("testing the result with the cascade", math.ceil(seconds)))
@@ -36,17 +37,18 @@ def audit(whole: Trial, images: int, seconds: float) -> Audit:
             size = int(0.8 * (seconds - (now - began)) / per_image)
     found = Audit(samples=done, seconds=round(time.perf_counter() - began, 1))
     if not sample or done < min(images, FEWEST_IMAGES):
-        return found
+        return found, None
     test = SequentialTest(whole.robust, done, 0)
     steps = [
         step.but(robustness=test.estimate(left, done), interval=test.interval(left, done))
         for step in sample.steps()
         for left in [step.attacked - step.removed]
     ]
-    return found.but(
+    found = found.but(
         robustness=steps[-1].robustness,
         interval=steps[-1].interval,
         standard_robustness=whole.robustness,
         steps=(*whole.steps(), *steps),
         classes=tuple(sample.classes()),
     )
+    return found, sample

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from robot.base.records import Array
 from robot.data.dataset import Split
 from robot.evaluation import scorecard
 from robot.evaluation.measure import Measured
-from robot.evaluation.trial import Failure
 from robot.results import Measurement
 from robot.results.events import Stage
 from robot.results.metrics import Changes
@@ -45,9 +42,3 @@ def before_and_after(
     after = measure("testing the result", False) if has_changed else before
     figures_after = after.figures.but(frozen_accuracy=before.frozen.accuracy(classifier))
     return figures, after._replace(figures=figures_after), changes
-
-
-def gallery(failures: Sequence[Failure]) -> dict[str, Array]:
-    """Return the arrays from which a report shows these failures."""
-    keys = ("seeds", "tests", "labels", "predictions")
-    return {key: np.array([failure[at] for failure in failures]) for at, key in enumerate(keys)}

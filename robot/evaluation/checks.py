@@ -8,7 +8,8 @@ from robot import engine
 from robot.base.randomness import stream
 from robot.base.records import Array, Tensor
 from robot.engine import ops
-from robot.evaluation.trial import Trial, chunks
+from robot.evaluation.portions import chunks
+from robot.evaluation.trial import Trial
 from robot.methods.attacks.apgd import TargetedAPGD
 from robot.methods.attacks.gradient import PGD
 from robot.methods.attacks.square import Square

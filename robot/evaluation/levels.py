@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robot.evaluation import sequences
-from robot.evaluation.trial import FrozenSet, Trial
+from robot.evaluation.portions import FrozenSet
+from robot.evaluation.trial import Trial
 from robot.threats.spelling import known_threats
 from robot.threats.threat import Threat
 

@@ -10,8 +10,9 @@ from robot.base.records import Array
 from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.levels import STANDARD, Level, alone, opening_for, run_standard
+from robot.evaluation.portions import FrozenSet
 from robot.evaluation.sequences import run_single
-from robot.evaluation.trial import Conditions, Failure, FrozenSet, Trial
+from robot.evaluation.trial import Conditions, Trial
 from robot.methods.registry import generator_of
 from robot.methods.suite import Generator, Suite
 from robot.results import CurvePoint, Measurement, SingleAttack
@@ -20,11 +21,12 @@ from robot.results.events import Stage
 
 class Measured(NamedTuple):
     figures: Measurement
-    failures: list[Failure]
     trial: Trial
     at_smaller_radii: Sequence[Trial] = ()
     single: SingleAttack | None = None
     frozen: FrozenSet | None = None
+    regressions: Sequence[int] = ()
+    """The rows of the clean images that only a baseline gets right."""
 
 
 class Evaluator(Conditions):
@@ -68,7 +70,7 @@ class Evaluator(Conditions):
         """Return a trial for each smaller radius, and then one for the threat itself."""
         smaller, trial = self._at_radii(split, level, smaller_radii, single), self.trial(split)
         if smaller:
-            trial.remove("smaller radii", ~smaller[-1].robust)
+            trial.inherit(smaller[-1])
         run_standard(trial, frozen)
         level.run(trial)
         return [*smaller, trial]
@@ -82,7 +84,7 @@ class Evaluator(Conditions):
             threat, title = self.threat.with_size(float(eps)), f"radius {eps:.3g}"
             trial = replace(self, threat=threat, title=title).trial(split)
             if trials:
-                trial.remove("smaller radii", ~trials[-1].robust)
+                trial.inherit(trials[-1])
             if eps:
                 run_standard(trial)
                 level.run(trial)
@@ -129,7 +131,7 @@ def _checked(trials: Sequence[Trial], level: Level, probe: bool = True) -> Measu
         reliable=findings.reliable,
         curve=tuple(_point(one, level) for one in trials) if smaller else (),
     )
-    return Measured(figures, list(trial.failures.values()), trial, smaller)
+    return Measured(figures, trial, smaller)
 
 
 def _point(trial: Trial, level: Level) -> CurvePoint:

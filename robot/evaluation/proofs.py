@@ -14,7 +14,8 @@ from robot.base.records import Array
 from robot.bounds.prover import LEAST_MARGIN, Prover, Relaxation
 from robot.data.dataset import Split
 from robot.evaluation.deadline import at_most
-from robot.evaluation.trial import Trial, for_all
+from robot.evaluation.portions import for_all
+from robot.evaluation.trial import Trial
 from robot.results.events import Advanced, Listener, Stage
 from robot.results.proofs import Bracket, Method
 from robot.threats.balls import Ball

@@ -12,7 +12,6 @@ from robot.evaluation.levels import CASCADE, QUERIES, Level, level_named
 from robot.evaluation.measure import Evaluator, Measured, measure_until
 from robot.evaluation.scorecard import under_corruptions
 from robot.evaluation.side_by_side import Likeness, as_baseline, likeness, paired
-from robot.evaluation.trial import Failure
 from robot.methods.attacks.rays import RayS
 from robot.methods.attacks.square import Square
 from robot.models import loading
@@ -179,7 +178,8 @@ class Release:
         conversion, baseline = self._conversion(measured, level, single), None
         if old:
             baseline = self._against_baseline(measured, old[0])
-            measured = _showing_new_failures(measured, old[0])
+            lost = old[0].trial.clean & ~measured.trial.clean
+            measured = measured._replace(regressions=lost.nonzero()[0].tolist())
         return Attacked(measured, level, gate, passes, conversion, baseline)
 
     def corruptions(self) -> Corruptions:
@@ -259,14 +259,3 @@ class Release:
                 f"The baseline's figure fails its self-checks, and may be too high. {faults}"
             )
         return result
-
-
-def _showing_new_failures(model: Measured, baseline: Measured) -> Measured:
-    """Lead the gallery with the clean images that only the baseline gets right."""
-    trial, split = model.trial, model.trial.split
-    rows = (baseline.trial.clean & ~trial.clean).nonzero()[0][:4]
-    if not len(rows):
-        return model
-    images = split.images(rows)
-    new = map(Failure, images, images, split.labels[rows], trial.classifier.predict(images))
-    return model._replace(failures=[*new, *model.failures][:12])

@@ -8,7 +8,7 @@ from robot import metrics
 from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.data.dataset import Split
-from robot.evaluation.trial import correct, for_all
+from robot.evaluation.portions import correct, for_all
 from robot.metrics.arguments import mean, softmax
 from robot.metrics.clever_score import CleverNorm, CleverOptions
 from robot.models.adapter import Classifier

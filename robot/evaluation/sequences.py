@@ -7,7 +7,8 @@ import numpy as np
 from robot.base.errors import amount
 from robot.base.randomness import stream
 from robot.evaluation.checks import misleading_gradients, randomness_of
-from robot.evaluation.trial import Trial, chunks
+from robot.evaluation.portions import chunks
+from robot.evaluation.trial import Trial
 from robot.methods.attacks.apgd import APGD, TargetedAPGD
 from robot.methods.attacks.cascade import Cascade
 from robot.methods.attacks.fab import TargetedFAB
@@ -90,10 +91,11 @@ def run_single(trial: Trial, name: str, attack: Generator) -> SingleAttack:
         rng = stream(trial.conditions.seed, name)
         if isinstance(attack, MinimalAttack):  # Its distances count beyond the radius too.
             tests, succeeded = attack.attack(*task, rng)
-            broken[trial.judge(Candidates.one_per_seed(tests), chunk)[0]] = True
+            broken[trial.judge(Candidates.one_per_seed(tests), chunk, trial.robust)[0]] = True
             origins, tests = chunk[succeeded], tests[succeeded]
         else:
-            origins, tests = trial.judge(propose(attack, *task, trial.threat, rng), chunk)
+            proposed = propose(attack, *task, trial.threat, rng)
+            origins, tests = trial.judge(proposed, chunk, trial.robust)
             broken[origins] = True
         np.minimum.at(nearest, origins, distance(tests, split.images(origins), norm))
     seconds, reached = time.perf_counter() - began, nearest[np.isfinite(nearest)]

@@ -9,7 +9,7 @@ from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.data.dataset import Split
 from robot.evaluation.measure import Measured
-from robot.evaluation.trial import for_all
+from robot.evaluation.portions import for_all
 from robot.methods.registry import generator_of
 from robot.metrics.arguments import softmax
 from robot.models.adapter import Classifier

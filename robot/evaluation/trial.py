@@ -5,9 +5,9 @@ import functools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from robot.base.intervals import interval
 from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.data.dataset import Split
-from robot.engine.spill import Pile
+from robot.evaluation.answers import answers_of, keep_worst, mistakes_of, worst_first
+from robot.evaluation.portions import FrozenSet, chunks, for_all
 from robot.methods.generators import propose
 from robot.methods.suite import Candidates, Generator
 from robot.models.adapter import Classifier
@@ -25,53 +26,9 @@ from robot.results.events import Listener, Passes, Stage, ignore
 from robot.threats.threat import Threat
 from robot.workers import Workers
 
-_VALUES_PER_CHUNK = 8_000_000
-_GALLERY_SIZE = 12
 _SHARDS, _SMALLEST_SHARD, _LARGEST_SHARD = 16, 64, 256
 """A shard's size does not depend on the number of workers, so no figure does either."""
 PROBE_IMAGES = 64
-
-
-def chunks(split: Split, rows: Array) -> Iterator[Array]:
-    """Yield the rows in portions that bound the working memory of an attack."""
-    size = max(_VALUES_PER_CHUNK // math.prod(split.shape), 1)
-    return (rows[start : start + size] for start in range(0, len(rows), size))
-
-
-def for_all(split: Split, function: Callable[[Array, Array], Any]) -> Array:
-    """Call `function(images, labels)` on each chunk of the split, and join the results."""
-    portions = chunks(split, np.arange(len(split)))
-    return np.concatenate([function(split.images(rows), split.labels[rows]) for rows in portions])
-
-
-def correct(classifier: Classifier, split: Split) -> Array:
-    return for_all(split, lambda images, labels: classifier.predict(images) == labels)
-
-
-class Failure(NamedTuple):
-    seed: Array
-    test: Array
-    label: int
-    prediction: int
-
-
-class FrozenSet:
-    """The paper's validation set, which holds the tests that broke the original model."""
-
-    def __init__(self, seeds: Split) -> None:
-        self._seeds, self._tests, self.rows = seeds, Pile(), list[int]()
-
-    def add(self, tests: Array, rows: Array) -> None:
-        self._tests.add(tests)
-        self.rows += rows.tolist()
-
-    @functools.cached_property
-    def _split(self) -> Split:
-        seeds = self._seeds
-        return Split(self._tests.whole(), seeds.labels[self.rows], seeds.keys[self.rows])
-
-    def accuracy(self, classifier: Classifier) -> float | None:
-        return float(correct(classifier, self._split).mean()) if self.rows else None
 
 
 @dataclass(frozen=True)
@@ -98,7 +55,11 @@ class Trial:
         self.classifier, self.threat = conditions.classifier, conditions.threat
         self._begin(conditions, split)
         self.announce("clean images", len(split))
-        self.clean = correct(self.classifier, split)
+        predict = self.classifier.as_deployed().predict_logits
+        self.clean_answers = for_all(split, lambda some, labels: answers_of(predict(some), labels))
+        self.answers = self.clean_answers.copy()
+        """The answer to the test that first broke each image, or else to the clean image."""
+        self.clean = self.answers["label"] == split.labels
         self.broken_by = np.where(self.clean, "", "clean").astype(object)
         """The name of the attack that first broke each image. It is empty for a robust one."""
         self.opened = self.clean
@@ -111,8 +72,6 @@ class Trial:
         self.conditions, self.split = conditions, split
         self.seconds: dict[str, float] = {}
         """The time that each attack took, in the order in which they ran."""
-        self.failures: dict[int, Failure] = {}
-        """A few failures for the gallery, by the key of their image."""
         self.frozen: FrozenSet | None = None
         """While this is set, it is given every test that succeeds."""
         self.give_up_below = 0
@@ -139,6 +98,8 @@ class Trial:
         part = copy.copy(self)
         part._begin(replace(self.conditions, workers=None, **changes), self.split.take(rows))
         part.clean, part.opened = self.clean[rows], self.opened[rows]
+        part.clean_answers = self.clean_answers[rows]
+        part.answers = part.clean_answers.copy()
         part.broken_by = np.where(self.robust[rows], "", "earlier").astype(object)
         part.alone = {name: survived[rows] for name, survived in self.alone.items()}
         return part
@@ -147,14 +108,14 @@ class Trial:
         """Join this trial of the first images of `split` with a trial of those that follow."""
         whole, count = copy.copy(self), len(self.split) + len(later.split)
         whole.conditions, whole.split = replace(self.conditions, workers=None), split.sample(count)
-        for column in ("clean", "opened", "broken_by"):
-            setattr(whole, column, np.r_[getattr(self, column), getattr(later, column)])
+        for column in ("clean", "opened", "broken_by", "clean_answers", "answers"):
+            setattr(whole, column, np.concatenate([getattr(self, column), getattr(later, column)]))
         whole.alone = {name: np.r_[held, later.alone[name]] for name, held in self.alone.items()}
         whole.seconds = {
             name: self.seconds.get(name, 0) + later.seconds.get(name, 0)
             for name in self.seconds | later.seconds
         }
-        whole._keep(later.failures)
+        keep_worst(whole.answers, whole.split)
         return whole
 
     def apply(
@@ -169,13 +130,20 @@ class Trial:
         if self.robust.sum() < self.give_up_below:
             return np.zeros(len(self.split), bool)
         began = time.perf_counter()
-        broken = self.attack(name, attack, self.robust if among is None else among, passes, through)
+        among = self.robust if among is None else among
+        broken = self.attack(name, attack, among, passes, through, noted=self.robust)
         self.remove(name, broken, time.perf_counter() - began)
         return broken
 
     def remove(self, name: str, broken: Array, seconds: float = 0.0) -> None:
         self.broken_by = np.where(self.robust & broken, name, self.broken_by)
         self.seconds[name] = self.seconds.get(name, 0) + seconds
+
+    def inherit(self, smaller: "Trial") -> None:
+        """Count what broke the same images at a smaller radius."""
+        rows = np.flatnonzero(self.robust & ~smaller.robust)
+        self._note(rows, smaller.answers[rows])
+        self.remove("smaller radii", ~smaller.robust)
 
     def attack(
         self,
@@ -184,11 +152,13 @@ class Trial:
         among: Array,
         passes: int | None = None,
         through: Classifier | None = None,
+        noted: Array | None = None,
     ) -> Array:
         """Return a mask of the images in the mask `among` that the attack breaks.
 
         `passes` is its most for one image, for the progress bar. It may search `through` another
-        view of the model than the one that judges its proposals.
+        view of the model than the one that judges its proposals. The images in the mask `noted`
+        get the answers of their failures.
         """
         broken, rows = np.zeros(len(self.split), bool), np.flatnonzero(among)
         if not len(rows):
@@ -196,15 +166,16 @@ class Trial:
         total = (passes + 1) * len(rows) if passes else None
         self.announce(f"{name} on {amount(len(rows), 'image')}", total)
         searched = through or self.classifier
+        noted = np.zeros_like(broken) if noted is None else noted
         if workers := self.conditions.workers:
             size = min(max(len(rows) // _SHARDS, _SMALLEST_SHARD), _LARGEST_SHARD)
             shards = np.array_split(rows, math.ceil(len(rows) / size))
-            tasks = ((name, attack, searched.draws, shard) for shard in shards)
-            for shard, (fallen, failures, spent) in zip(
+            tasks = ((name, attack, searched.draws, shard, noted[shard]) for shard in shards)
+            for shard, (fallen, answers, spent) in zip(
                 shards, workers.in_order(self._shared, tasks), strict=True
             ):
                 broken[shard] = fallen
-                self._keep(failures)
+                self._note(shard[fallen & noted[shard]], answers[fallen & noted[shard]])
                 self.classifier.runner.passes += spent
                 self.conditions.emit(Passes(len(shard) * ((passes or 0) + 1)))
             return broken
@@ -212,7 +183,7 @@ class Trial:
             seeds, labels = self.split.images(chunk), self.split.labels[chunk]
             rng = stream(self.conditions.seed, name)
             proposed = propose(attack, searched, seeds, labels, self.threat, rng)
-            broken[self.judge(proposed, chunk)[0]] = True
+            broken[self.judge(proposed, chunk, noted)[0]] = True
         return broken
 
     @functools.cached_property
@@ -221,33 +192,39 @@ class Trial:
         return self.conditions.workers.share(self.part(slice(None), emit=ignore)._attack_shard)
 
     def _attack_shard(
-        self, name: str, attack: Generator, draws: int, rows: Array
-    ) -> tuple[Array, dict[int, Failure], int]:
-        """In a worker, return the mask of broken rows, some failures, and the passes spent."""
+        self, name: str, attack: Generator, draws: int, rows: Array, noted: Array
+    ) -> tuple[Array, Array, int]:
+        """In a worker, return the mask of broken rows, their answers, and the passes spent."""
         part, earlier, through = self.part(rows), self.classifier.passes, None
         if draws > 1:
             through = self._averaged.setdefault(draws, self.classifier.averaged(draws))
-        broken = part.attack(name, attack, np.ones(len(rows), bool), through=through)
-        return broken, part.failures, self.classifier.passes - earlier
+        broken = part.attack(name, attack, np.ones(len(rows), bool), None, through, noted)
+        return broken, part.answers, self.classifier.passes - earlier
 
-    def judge(self, proposed: Candidates, rows: Array) -> tuple[Array, Array]:
+    def judge(self, proposed: Candidates, rows: Array, noted: Array) -> tuple[Array, Array]:
         """Project and classify the proposals for these rows. Return the failing rows and tests."""
         if not len(proposed.images):
             return rows[:0], self.split.images(slice(0))
         origins = rows[proposed.seed_indices]
         seeds, labels = self.split.images(origins), self.split.labels[origins]
-        tests, predicted = self.classifier.judge(proposed.images, seeds, self.threat)
-        wrong = np.flatnonzero(predicted != labels)
-        for at in wrong[: _GALLERY_SIZE - len(self.failures)]:
-            failure = Failure(seeds[at].copy(), tests[at].copy(), labels[at], predicted[at])
-            self._keep({int(self.split.keys[origins[at]]): failure})
+        tests, logits = self.classifier.judge_logits(proposed.images, seeds, self.threat)
+        answers = mistakes_of(logits, labels, tests)
+        wrong = np.flatnonzero(answers["label"] != labels)
+        new = wrong[noted[origins[wrong]]]
+        self._note(origins[new], answers[new])
         if self.frozen is not None:
             self.frozen.add(tests[wrong], origins[wrong])
         return origins[wrong], tests[wrong]
 
-    def _keep(self, failures: dict[int, Failure]) -> None:
-        new = [item for item in failures.items() if item[0] not in self.failures]
-        self.failures = self.failures | dict(new[: _GALLERY_SIZE - len(self.failures)])
+    def _note(self, rows: Array, answers: Array) -> None:
+        self.answers[rows] = answers
+        keep_worst(self.answers, self.split)
+
+    def worst_failures(self, count: int) -> list[tuple[Array, Array, int, int]]:
+        """Return the seed, the test, the label and the answer of each."""
+        rows = worst_first(self.answers, self.split.labels)[:count]
+        seeds, found = self.split.images(rows), self.answers[rows]
+        return list(zip(seeds, found["test"], self.split.labels[rows], found["label"], strict=True))
 
     def measurement(self, attack: str) -> Measurement:
         count, clean = len(self.split), float(self.clean.mean())

@@ -12,12 +12,14 @@ from robot.data.dataset import Split
 from robot.evaluation.checks import self_check
 from robot.evaluation.levels import PROOF, Level, run_standard
 from robot.evaluation.measure import Evaluator
+from robot.evaluation.portions import FrozenSet, correct
 from robot.evaluation.proofs import proved_by_intervals
 from robot.evaluation.sequential import SequentialTest
-from robot.evaluation.trial import Failure, FrozenSet, Trial, correct
+from robot.evaluation.trial import Trial
 from robot.results import Confirmation, Round
 
 _FEW, _FEW_FOR_RADIUS = 256, 64
+_SHOWN_FAILURES = 12
 _LEAST_MARGIN = 0.06
 """This is about half the width of the interval that `_FEW` images give."""
 
@@ -55,7 +57,7 @@ class Validator:
         self.by_frozen_set = by_frozen_set and self.frozen_tests > 0
         self._latest: dict[int, Trial] = {}
         """The trial of the round that was last checked, which its confirmation goes on with."""
-        self.failures: tuple[Failure, ...] = ()
+        self.failures: list[tuple[Array, Array, int, int]] = []
         """A few of the images that the last check broke."""
 
     def _opened(self, split: Split, number: int, frozen: FrozenSet | None = None) -> Trial:
@@ -86,7 +88,7 @@ class Validator:
         figures = trial.measurement("opening")
         trial.announce("clean images", len(whole))
         right = trial.clean if trial.split is whole else correct(classifier, whole)
-        self.failures = tuple(trial.failures.values())
+        self.failures = trial.worst_failures(_SHOWN_FAILURES)
         clean, frozen = float(right.mean()), self._frozen.accuracy(classifier)
         proved = self._proved(trial)
         judged = figures.robustness if proved is None else proved, figures.samples

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat
 
 from robot.base.records import Array, Record, Rng
 from robot.data.dataset import Split
-from robot.evaluation.trial import for_all
+from robot.evaluation.portions import for_all
 from robot.models.adapter import Classifier
 
 _USUAL_SHIFT = 1 / 16

@@ -17,7 +17,7 @@ import numpy as np
 
 from robot.base.records import Array, Arrays, Rng
 from robot.data.dataset import Split
-from robot.evaluation.trial import correct
+from robot.evaluation.portions import correct
 from robot.hardening.recipe import Recipe
 from robot.models.adapter import Classifier
 

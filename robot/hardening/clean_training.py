@@ -16,7 +16,7 @@ from robot.data.dataset import Dataset, Split
 from robot.data.splits import Splits, lacking_classes, three_splits
 from robot.engine import keras
 from robot.evaluation.deadline import at_most
-from robot.evaluation.trial import correct
+from robot.evaluation.portions import correct
 from robot.hardening.augmentation import Changes
 from robot.hardening.retraining import check_losses
 from robot.hardening.set_up import sample_weights

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from robot.base.records import Array
 from robot.evaluation.audit import audit
-from robot.evaluation.before_after import before_and_after, gallery
+from robot.evaluation.before_after import before_and_after
 from robot.evaluation.levels import Level
 from robot.evaluation.measure import Measured
+from robot.evaluation.outcomes import Outcomes, outcomes_of
 from robot.evaluation.proofs import Proofs
+from robot.evaluation.trial import Trial
 from robot.hardening.closing_plan import ClosingPlan
 from robot.hardening.hardener import Outcome
 from robot.results import Audit, Measurement
@@ -27,7 +29,8 @@ class Findings(NamedTuple):
     exports: tuple[Export, ...]
     audit: Audit | None
     evidence: dict[str, Array]
-    """The arrays from which the report draws its failures and its distributions of FOL."""
+    """The arrays from which the report draws its distributions of FOL."""
+    outcomes: Outcomes
 
 
 def measure_result(
@@ -48,7 +51,7 @@ def measure_result(
             f"There was time to attack {sizes.tested:,} of the {len(test):,} test images."
         )
         compared = test.sample(4 * sizes.tested)
-    few, fol = test.sample(sizes.charted), list[Array]()
+    few, fol, trials = test.sample(sizes.charted), list[Array](), list[Trial]()
 
     def measure(title: str, freeze: bool) -> Measured:
         evaluator = replace(recipe.evaluator(subject, title), probe_images=sizes.probed)
@@ -57,15 +60,17 @@ def measure_result(
         if recipe.proves:
             proofs = Proofs(subject.prover, measured.trial.split, subject.ball, subject.emit)
             figures = figures.but(proof=proofs.brackets([measured.trial], sizes.proof_seconds)[0])
+        trials.append(measured.trial)
         fol.append(evaluator.fol_of_attacks(few))
         return measured._replace(figures=figures)
 
     before, after, changes = before_and_after(
         subject, outcome.original, compared, measure, has_changed=bool(outcome.saved)
     )
-    exports, audited = export(sizes.exported, sizes.level_for_exports), None
+    exports, audited, sample = export(sizes.exported, sizes.level_for_exports), None, None
     if plan.has_audit:
         seconds = plan.audit_seconds(deadline - time.perf_counter())
-        audited = audit(after.trial, plan.settings.audit_samples, seconds)
-    evidence = gallery(after.failures) | {"fol_before": fol[0], "fol_after": fol[-1]}
-    return Findings(before, after.figures, changes, exports, audited, evidence)
+        audited, sample = audit(after.trial, plan.settings.audit_samples, seconds)
+    evidence = {"fol_before": fol[0], "fol_after": fol[-1]}
+    outcomes = outcomes_of(test, after, trials[0], sample)
+    return Findings(before, after.figures, changes, exports, audited, evidence, outcomes)

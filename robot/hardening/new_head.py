@@ -10,7 +10,7 @@ import numpy as np
 from robot.base.errors import RobotError
 from robot.data.splits import Splits
 from robot.engine import keras
-from robot.evaluation.trial import chunks
+from robot.evaluation.portions import chunks
 from robot.hardening.clean_training import read_for_training
 from robot.models import hub
 from robot.models.adapter import Classifier

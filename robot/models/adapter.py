@@ -75,8 +75,12 @@ class Classifier:
 
     def judge(self, candidates: Array, seeds: Array, threat: Threat) -> tuple[Array, Array]:
         """Project an attack's proposals into the threat, and return them with their classes."""
-        allowed, logits = self.run(_projected_logits, threat, candidates, seeds)
+        allowed, logits = self.judge_logits(candidates, seeds, threat)
         return allowed, predictions(logits)
+
+    def judge_logits(self, candidates: Array, seeds: Array, threat: Threat) -> tuple[Array, Array]:
+        allowed, logits = self.run(_projected_logits, threat, candidates, seeds)
+        return allowed, logits
 
     def retraining(self) -> AbstractContextManager[None]:
         """Wrap the fuzzing and the updates of a cycle, which measure nothing that is quoted."""

@@ -164,8 +164,8 @@ class Steered(Classifier):
     def predict(self, images: Array) -> Array:
         return self._file.predict(images)
 
-    def judge(self, candidates: Array, seeds: Array, threat: Threat) -> tuple[Array, Array]:
-        return self._file.judge(candidates, seeds, threat)
+    def judge_logits(self, candidates: Array, seeds: Array, threat: Threat) -> tuple[Array, Array]:
+        return self._file.judge_logits(candidates, seeds, threat)
 
     def as_deployed(self) -> Classifier:
         return self._file

@@ -1,6 +1,6 @@
 """The figures of a measured model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from robot.report.document import Figure
 from robot.report.drawing import Axes, Chart, frame
 from robot.report.verdicts import attack_name, opening_name
 from robot.results import Hardening, Measurement
-from robot.results.proofs import Bracket
 
 _GREY, _BLUE, _GREEN, _PURPLE, _RED = "#8a8f98", "#1f6feb", "#1a7f37", "#8250df", "#cf222e"
 _STAGES = {"Before": _GREY, "After": _BLUE, "Model": _BLUE}
@@ -62,28 +61,6 @@ def radius_curves(stages: Mapping[str, Measurement], eps: float | None) -> Figur
     point = list(curves.values())[-1][0]
     note = f"Under {attack_name(point.attack)} on {point.samples:,} images, with 95% intervals."
     return Figure(f"Robustness by {'range' if eps is None else 'radius'}", Chart(draw), note)
-
-
-def brackets(found: Sequence[Bracket]) -> Figure:
-    def draw(axes: Axes) -> None:
-        frame(axes, "Share of the images", "Radius", "x", (9.6, 1.3 + 0.4 * len(found)))
-        places, left = np.arange(len(found)), np.zeros(len(found))
-        for key, colour in (("proved", _GREEN), ("undecided", "#d0d4da"), ("broken", _RED)):
-            shares = np.array([getattr(one, key) for one in found])
-            bars = axes.barh(places, shares, 0.7, left, color=colour, label=key.capitalize())
-            labels = [f"{share:.1%}" if share > 0.055 else "" for share in shares]
-            ink = "black" if key == "undecided" else "white"
-            axes.bar_label(bars, labels, label_type="center", color=ink)
-            left = left + shares
-        axes.set_yticks(places, [f"{one.eps:.4g}" for one in found])
-        axes.invert_yaxis()
-
-    note = (
-        "True robustness is at least the proved share, and at most that and the undecided share "
-        "together."
-    )
-    shows = "The shares of proved, undecided and broken images at each radius"
-    return Figure("", Chart(draw), note, shows, layout="")
 
 
 def fol_distributions(stages: Mapping[str, Array], attack: str) -> Figure:

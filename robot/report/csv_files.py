@@ -8,7 +8,7 @@ from typing import Any
 from robot.experiments.compare import summary
 from robot.experiments.study import analyses
 from robot.report.text import plain
-from robot.results import Certification, Comparison, Evaluation, Interval, Result, Study
+from robot.results import Comparison, Evaluation, Interval, Result, Study
 from robot.results.study import COEFFICIENTS
 from robot.results.testing import STEPS, Testing
 
@@ -20,10 +20,7 @@ def of(result: Result) -> Iterator[tuple[str, str, str]]:
     if isinstance(result, Evaluation) and result.baseline:
         heads: Sequence[str] = "image", "class", "baseline", "model"
         changed = ((one.place, one.label, one.other, one.model) for one in result.baseline.changed)
-        yield "changed", "changed.csv", _csv(heads, changed)
-    if isinstance(result, Certification):
-        outcomes = ((one.place, one.label, one.outcome) for one in result.images)
-        yield "outcomes", "images.csv", _csv(("image", "class", "outcome"), outcomes)
+        yield "changed", "changed.csv", as_csv(heads, changed)
     if isinstance(result, Comparison):
         yield "rows", "rows.csv", _of_records(_rows(result))
         yield "cells", "cells.csv", _of_records(_cells(result))
@@ -36,11 +33,11 @@ def of(result: Result) -> Iterator[tuple[str, str, str]]:
             for row in analyses.rows_of(result.cells)
             for metric, value in row.values.items()
         ]
-        yield "observations", "observations.csv", _csv(heads, seen)
+        yield "observations", "observations.csv", as_csv(heads, seen)
         yield "correlations", "correlations.csv", _of_records(_correlations(result))
 
 
-def _csv(heads: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+def as_csv(heads: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(map(_inert, row) for row in (heads, *rows))
     return text.getvalue()
@@ -57,7 +54,7 @@ def _of_records(records: _Records) -> str:
     """Write a line for each record. The fullest record decides the order of the columns."""
     rows = list(records)
     heads = list(dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row))
-    return _csv(heads, (map(row.get, heads) for row in rows))
+    return as_csv(heads, (map(row.get, heads) for row in rows))
 
 
 def _rows(result: Comparison) -> _Records:

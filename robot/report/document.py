@@ -44,10 +44,13 @@ class Sentence(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """A table's cell with a style. A `part` details the row above, and `bar` is a share to draw."""
+    """A table's cell with a style. A `part` details the row above, and `bar` is a share to draw.
+
+    In a matrix, the cells `right` and `wrong` draw their share as a shade.
+    """
 
     text: str
-    style: Literal["", "part", "failed", "name", "hash"] = "name"
+    style: Literal["", "part", "failed", "name", "hash", "right", "wrong"] = "name"
     bar: float | None = None
 
     def __str__(self) -> str:
@@ -63,7 +66,7 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[str | Cell]]
     notes: Sequence[str] = ()
     views: View = View.PAGE
-    layout: Literal["", "half", "dense", "facts", "signature"] = ""
+    layout: Literal["", "half", "dense", "facts", "signature", "long", "matrix"] = ""
 
 
 class Figure(NamedTuple):
@@ -77,12 +80,24 @@ class Figure(NamedTuple):
     layout: Literal["", "half", "dense"] = "half"
 
 
+class Bars(NamedTuple):
+    """Bars that divide a whole. Each has a label, and a share for each of the `parts`."""
+
+    parts: Mapping[str, Tone]
+    rows: Sequence[tuple[str, Sequence[float]]]
+    note: str = ""
+    views: View = View.PAGE
+
+
 class Exhibit(NamedTuple):
     """A few images by name, with a caption of named values and a remark."""
 
     images: Mapping[str, Array]
     caption: Mapping[str, str]
     remark: str = ""
+    group: str = ""
+    """A reader can choose to see one group alone."""
+    source: str = ""
 
 
 class Gallery(NamedTuple):
@@ -90,6 +105,7 @@ class Gallery(NamedTuple):
     note: str
     exhibits: Sequence[Exhibit]
     views: View = View.PAGE
+    all_groups: str = "All classes"
 
 
 class Listing(NamedTuple):
@@ -100,7 +116,7 @@ class Listing(NamedTuple):
     views: View = View.PAGE
 
 
-Node: TypeAlias = Sentence | Table | Figure | Gallery | Listing
+Node: TypeAlias = Sentence | Table | Figure | Bars | Gallery | Listing
 
 
 class Case(NamedTuple):
@@ -116,8 +132,10 @@ class Document(NamedTuple):
 
     title: str = ""
     opening: Sequence[Sentence] = ()
-    """The result in plain words, for the top of a page."""
+    """The result in plain words, which a page gives before its body."""
     verdict: Sentence | None = None
+    picture: Sequence[Node] = ()
+    """What a page shows right under the verdict."""
     warnings: Sequence[Sentence] = ()
     advice: Sequence[Sentence] = ()
     body: Sequence[Node] = ()

@@ -17,6 +17,7 @@ Axes: TypeAlias = Any
 _SETTINGS: Any = {"svg.hashsalt": "robot", "font.size": 10, "pdf.fonttype": 42}
 COLOURS = "#1f6feb", "#d1600a", "#1a7f37", "#8250df", "#cf222e", "#0891b2", "#9a6700", "#bf3989"
 _DASHES = "-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3))
+_EXACT_SIDE, _SHOWN_SIDE = 48, 224
 
 
 class Chart:
@@ -100,12 +101,25 @@ def literal(text: str) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
+def _picture(image: Array) -> Image.Image:
+    pixels = np.rint(image.clip(0, 1) * 255).astype(np.uint8)
+    return Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
+
+
 def png(image: Array) -> bytes:
     """Encode an image whose values lie in [0, 1], with its channels last."""
-    pixels = np.rint(image.clip(0, 1) * 255).astype(np.uint8)
-    buffer = io.BytesIO()
-    Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]).save(buffer, "PNG")
+    _picture(image).save(buffer := io.BytesIO(), "PNG")
     return buffer.getvalue()
+
+
+def thumbnail(image: Array) -> tuple[str, bytes]:
+    """Return a format and a file of bounded size for a page. Only a tiny image stays exact."""
+    if max(image.shape[:2]) <= _EXACT_SIDE:
+        return "png", png(image)
+    picture, buffer = _picture(image), io.BytesIO()
+    picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
+    picture.save(buffer, "JPEG", quality=80)
+    return "jpeg", buffer.getvalue()
 
 
 def difference(seed: Array, test: Array) -> Array:

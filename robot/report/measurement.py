@@ -5,12 +5,11 @@ from collections.abc import Iterator, Mapping
 from robot.base.errors import amount
 from robot.base.records import Array
 from robot.evaluation.levels import STANDARD, level_of
-from robot.report import charts, common, plain_words, release_tables
+from robot.report import charts, common, failures, plain_words, release_tables
 from robot.report.document import (
     Case,
     Cell,
     Document,
-    Exhibit,
     Gallery,
     Node,
     Rows,
@@ -19,10 +18,9 @@ from robot.report.document import (
     Tone,
     View,
 )
-from robot.report.drawing import difference
-from robot.report.text import number, percent
-from robot.report.verdicts import changes_in_words, span, threat_of
-from robot.results import Certification, Evaluation, Hardening, Interval, Measurement, Retraining
+from robot.report.text import bounded, number, percent
+from robot.report.verdicts import changes_in_words, threat_of
+from robot.results import Certification, Evaluation, Hardening, Measurement, Retraining
 from robot.results.metrics import GROUPS, LABELS
 from robot.runs.rundir import RunFolder
 
@@ -35,9 +33,15 @@ def document(result: _Signed, run: RunFolder | None) -> Document:
     """Describe a result for sign-off. The failing images and their FOL come from its `run`."""
     measured = result.after if isinstance(result, Hardening) else result
     class_names, evidence = run.load_evidence() if run else ([], {})
-    body = [*_sign_off(result, measured), *_findings(result, measured, evidence)]
-    if run:
-        body.append(_gallery(evidence, class_names))
+    gallery = failures.gallery(evidence, class_names)
+    body: list[Node] = [release_tables.requirements(result)] if result.requirements else []
+    body.append(failures.classes(result, measured, evidence, class_names))
+    body += failures.confusions(measured, evidence, class_names)
+    body += [gallery] if run else []
+    body += [*_findings(result, measured, evidence), *_sign_off(result)]
+    picture: list[Node] = [failures.shares(result, measured)]
+    if gallery.exhibits:
+        picture.append(Gallery("", "", [gallery.exhibits[0]._replace(source="")]))
     cases = [
         Case(one.name, f"{one.demand}: {one.found}", "passed" if one.passed else "failure")
         for one in result.requirements
@@ -46,6 +50,7 @@ def document(result: _Signed, run: RunFolder | None) -> Document:
     tone = _tone(result, measured)
     return common.with_verdict(result, "Robustness report", tone, body, measured)._replace(
         opening=plain_words.opening(result, measured),
+        picture=picture,
         command=result.command,
         headline=f"Robustness: {_HEADLINES[result.status]}",
         cases=cases or [skipped],
@@ -68,11 +73,7 @@ def _tone(result: _Signed | Retraining, measured: Measurement) -> Tone:
     return "good" if status == "met" else "neutral"
 
 
-def _sign_off(result: _Signed, measured: Measurement) -> Iterator[Node]:
-    if proof := measured.proof:
-        yield charts.brackets(result.brackets if isinstance(result, Certification) else [proof])
-    if result.requirements:
-        yield release_tables.requirements(result)
+def _sign_off(result: _Signed) -> Iterator[Node]:
     yield common.inputs(result)
     if result.repeat:
         views = View.SUMMARY | View.PAGE
@@ -104,13 +105,12 @@ def _findings(
 
     if isinstance(result, Hardening):
         yield charts.rounds(result)
-    if measured.curve and not isinstance(result, Certification):  # Its brackets show the curve.
+    if measured.curve and not isinstance(result, Certification):  # Its bars show the curve.
         yield (curve := charts.radius_curves(stages, result.eps))
         if isinstance(result, Evaluation):
             heads = "Radius" if threat_of(result).ball else "Share of the range", "Robustness"
-            rows = [(number(p.eps), _bounded(p.robustness, p.interval)) for p in measured.curve]
+            rows = [(number(p.eps), bounded(p.robustness, p.interval)) for p in measured.curve]
             yield Table(curve.title, heads, rows, [curve.note], View.TERMINAL)
-    yield _weakest_classes(measured)
     fol = {name: evidence[key] for name in stages if (key := f"fol_{name.lower()}") in evidence}
     if fol:
         yield charts.fol_distributions(fol, threat_of(result).usual_attack.title)
@@ -119,21 +119,19 @@ def _findings(
         pairs = zip(steps.rows, result.steps, strict=True)
         timed = [(*row, f"{step.seconds:.0f}") for row, step in pairs]
         yield Table(steps.title, (*steps.heads, "Seconds"), timed, views=View.TERMINAL)
+    if isinstance(result, Evaluation):
+        yield _weakest_classes(measured)
     yield from _metrics(result)
     checks = [[Cell(one.message, "name" if one.passed else "failed")] for one in measured.checks]
     yield Table("Self-checks", (), checks, layout="half")
 
 
-def _bounded(share: float, interval: Interval) -> str:
-    return f"{percent(share)} ({span(interval)})"
-
-
 def _figure_rows(measured: Measurement) -> Rows:
     level = level_of(measured.attack)
-    rows: Rows = [("Clean accuracy", _bounded(measured.clean_accuracy, measured.clean_interval))]
+    rows: Rows = [("Clean accuracy", bounded(measured.clean_accuracy, measured.clean_interval))]
     if proof := measured.proof:
-        rows.append(("Proved correct", _bounded(proof.proved, proof.proved_interval)))
-    rows.append((f"Robustness, {level.title}", _bounded(measured.robustness, measured.interval)))
+        rows.append(("Proved correct", bounded(proof.proved, proof.proved_interval)))
+    rows.append((f"Robustness, {level.title}", bounded(measured.robustness, measured.interval)))
     alone = [("FGSM", measured.fgsm_accuracy), ("PGD", measured.pgd_accuracy)]
     if measured.attack != level.opening.label:
         alone.insert(0, (level.opening.title, measured.standard_robustness))
@@ -173,7 +171,7 @@ def _before_and_after(result: Hardening | Retraining) -> Table:
         replays = result.suite_before, result.suite_after
         rows.append(("Accuracy on the suite itself", *(percent(one.accuracy) for one in replays)))
     elif (audit := result.audit) and audit.robustness is not None and audit.interval:
-        audited = _bounded(audit.robustness, audit.interval)
+        audited = bounded(audit.robustness, audit.interval)
         rows.insert(1, (f"Robustness, the cascade on {audit.samples:,}", "", audited))
     heads = f"{after.samples:,} test images (95% interval)", "Before", "After"
     notes = [changes_in_words(result.changes)] if result.changes else []
@@ -181,13 +179,8 @@ def _before_and_after(result: Hardening | Retraining) -> Table:
 
 
 def _weakest_classes(measured: Measurement) -> Table:
-    rows: Rows = []
-    for one in sorted(measured.classes, key=lambda one: one.robustness)[:_WEAKEST_CLASSES]:
-        robustness = Cell(_bounded(one.robustness, one.interval), "", one.robustness)
-        rows.append((Cell(one.name), str(one.samples), percent(one.clean_accuracy), robustness))
-    heads = "Class", "Images", "Clean", "Robustness"
-    views = View.DETAILED if isinstance(measured, Evaluation) else View.PAGE
-    return Table("Weakest classes", heads, rows, (), views, "half")
+    rows = [failures.class_row(one) for one in failures.worst_first(measured)[:_WEAKEST_CLASSES]]
+    return Table("Weakest classes", failures.CLASS_HEADS, rows, views=View.TERMINAL)
 
 
 def _steps(result: _Signed, measured: Measurement) -> Table:
@@ -195,7 +188,7 @@ def _steps(result: _Signed, measured: Measurement) -> Table:
     if isinstance(result, Hardening) and (audit := result.audit) and audit.steps:
         steps, note = audit.steps, f"The cascade had {audit.samples} of the test images. {note}"
     rows = [
-        (one.attack, str(one.attacked), str(one.removed), _bounded(one.robustness, one.interval))
+        (one.attack, str(one.attacked), str(one.removed), bounded(one.robustness, one.interval))
         for one in steps
     ]
     heads = "Attack", "Attacked", "Removed", "Left (95% interval)"
@@ -212,22 +205,3 @@ def _metrics(result: _Signed) -> Iterator[Table]:
         if result.metrics.keys() & GROUPS["clever"]:
             notes += ["CLEVER estimates the distance to another class. An attack can come nearer."]
         yield Table("Metrics", ("Metric", "Value"), rows, notes, View.DETAILED, "half")
-
-
-def _gallery(evidence: Mapping[str, Array], class_names: list[str]) -> Gallery:
-    names, exhibits = dict(enumerate(class_names)), []
-    columns = (evidence[key] for key in ("seeds", "tests", "labels", "predictions"))
-    for seed, test, label, prediction in zip(*columns, strict=True):
-        caption = {"true": names.get(label, "no class")}
-        caption["predicted"] = names.get(prediction, "no class")
-        if (seed == test).all():
-            exhibits.append(Exhibit({"clean": seed}, caption, "without any change"))
-        else:
-            images = {"clean": seed, "attack": test, "difference": difference(seed, test)}
-            exhibits.append(Exhibit(images, caption))
-    note = (
-        "Some of the mistakes that were found. Each shows the image as it is, the changed image "
-        "that the model gets wrong, and the change alone with its contrast raised."
-    )
-    note = note if exhibits else "No attack changed a correct answer."
-    return Gallery("Remaining failures", note, exhibits)

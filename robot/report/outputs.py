@@ -21,7 +21,7 @@ from robot.base.files import write_file
 from robot.base.records import Record, check_format
 from robot.base.sharing import shareable
 from robot.report import comparison, csv_files, measurement, steps, study
-from robot.report.document import Case, Document, Figure, Listing, Sentence
+from robot.report.document import Case, Document, Figure, Listing, Sentence, Table
 from robot.report.formats import ON_REQUEST, html, latex, markdown, terminal
 from robot.results import Certification, Comparison, Evaluation, Hardening, Study
 from robot.runs import rundir
@@ -124,7 +124,9 @@ def _write_documents(run: rundir.RunFolder, result: _Stored) -> dict[str, str]:
     document, names = document_of(result, run), dict[str, str]()
     with blame(f"{run / rundir.CONFIG} cannot be read"):
         settings = shareable((run / rundir.CONFIG).read_text(encoding="utf-8").splitlines())
-    document = document._replace(body=[*document.body, Listing("All settings", settings)])
+    body = [*document.body, Listing("All settings", settings)]
+    body.sort(key=lambda node: isinstance(node, Table) and node.layout == "signature")
+    document = document._replace(body=body)
     for file in RUN_FILES:
         if result.command in file.commands:
             write_file(run / file.name, file.render(document))

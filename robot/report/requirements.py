@@ -8,6 +8,7 @@ from robot.evaluation.gate import Gate
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
 from robot.report import verdicts
+from robot.report.text import span
 from robot.report.verdicts import points
 from robot.results import Audit, ClassResult, Measurement, Round, StopReason
 from robot.results.release import Baseline, Difference, Export, Requirement
@@ -175,7 +176,7 @@ def on_test_images(
         Requirement(
             name=f"{name} on test images",
             demand=f"The test images do not put {name} surely below {share(recipe.target)}",
-            found=f"Its robustness there is {verdicts.span(interval)}%",
+            found=f"Its robustness there is {span(interval)}%",
             passed=interval[1] >= recipe.target,
         )
         for name, interval in intervals.items()

@@ -7,6 +7,8 @@ _BIDI = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 def plain(text: object) -> str:
     """Escape control characters, so that none in the user's text reaches a terminal or a page."""
+    if str(text).isprintable():
+        return str(text)
     return "".join(
         ascii(char)[1:-1] if char in _BIDI or unicodedata.category(char) in ("Cc", "Cs") else char
         for char in str(text)
@@ -15,6 +17,14 @@ def plain(text: object) -> str:
 
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
+
+
+def span(interval: tuple[float, float]) -> str:
+    return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
+
+
+def bounded(share: float, interval: tuple[float, float]) -> str:
+    return f"{percent(share)} ({span(interval)})"
 
 
 def number(value: float | None) -> str:

@@ -7,7 +7,7 @@ from robot.base.intervals import FEWEST_IMAGES
 from robot.evaluation.levels import STANDARD, level_of
 from robot.hardening import stopping
 from robot.hardening.recipe import Recipe
-from robot.results import Audit, ClassResult, Interval, Measurement, Round, StopReason
+from robot.results import Audit, ClassResult, Measurement, Round, StopReason
 from robot.results.core import Result
 from robot.results.metrics import Changes
 from robot.results.release import Difference, Export
@@ -34,10 +34,6 @@ def opening_name(label: str) -> str:
 def attack_name(label: str) -> str:
     """Return what a sentence calls the level or the attack that a result calls `label`."""
     return level_of(label).title
-
-
-def span(interval: Interval) -> str:
-    return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
 
 
 def points(change: Difference) -> str:

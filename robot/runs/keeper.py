@@ -41,7 +41,7 @@ class Keeper:
         self._identity, self._settings, self._export = identity, settings, export
         self._writer = subject.ready_to_retrain(unfreeze, folder=run.path)
         models = [path.name for path in self._writer.paths(Path(), "model").values()]
-        run.models.check([*models, *export.file_names])
+        run.models.check([*models, *export.file_names, rundir.IMAGES, rundir.FAILURES])
         exports.try_exports(subject, export)
         self._latest, self._saved_at = hardener.stored, time.monotonic()
         self.saving_seconds = self._saved_at - began

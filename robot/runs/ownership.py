@@ -53,7 +53,7 @@ def check_report(path: Path, flag: str, is_own: bool) -> None:
 
 
 class ModelFiles:
-    """The models, exports and records that robot has put into a run folder."""
+    """The models, exports, records and failures that robot has put into a run folder."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._list = folder, folder / _HASHES

@@ -26,6 +26,7 @@ from robot.runs.ownership import ModelFiles, remove, set_aside
 RUNS = Path("runs")
 CONFIG, SUMMARY, EVIDENCE, REPORT = "config.yaml", "summary.json", "evidence.npz", "report.html"
 CELLS, ORIGINAL, CHECKPOINT = "cells", "original.keras", "checkpoint.npz"
+IMAGES, FAILURES = "images.csv", "failures"
 _EVENTS, _LOCK = "events.jsonl", ".lock"
 _IDENTITY = "identity.json"
 _ARRAY_FIELDS = [field.name for field in fields(Checkpoint) if field.name != "progress"]

@@ -164,9 +164,9 @@ def test_the_audit_counts_only_images_that_it_finished(monkeypatch):
     split = split_of(problem.images, problem.labels)
     run_standard(trial := evaluator.trial(split))
     monkeypatch.setattr(time, "perf_counter", lambda: float(next(clock)))
-    cut_off = audit(trial, 300, seconds=0.3)
+    cut_off, _ = audit(trial, 300, seconds=0.3)
     assert (cut_off.samples, cut_off.robustness) == (0, None)
-    assert audit(trial, 300, seconds=100).samples == 64
+    assert audit(trial, 300, seconds=100)[0].samples == 64
 
 
 def test_a_named_attack_reports_its_success_and_distance():

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -45,7 +46,10 @@ def decode_files(raws: RawSplits, request: Request) -> RawSplits:
     raws = dict(raws)
     for split, raw in listed.items():
         images, all_notes = _decoded(raw, Traits(*own[split].T), shaped), raw.notes + notes
-        raws[split] = replace(raw, images=images, are_files=False, decoded=True, notes=all_notes)
+        paths = [str(one) if isinstance(one, Path) else "" for one in raw.images]
+        raws[split] = replace(
+            raw, images=images, are_files=False, paths=paths, decoded=True, notes=all_notes
+        )
     return raws
 
 

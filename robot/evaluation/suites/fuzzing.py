@@ -17,8 +17,8 @@ from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.data.dataset import Split
 from robot.engine import spill
+from robot.evaluation.portions import correct
 from robot.evaluation.scorecard import Tests
-from robot.evaluation.trial import correct
 from robot.methods.attacks.minimal import MinimalAttack
 from robot.methods.binding import SubjectView, bound
 from robot.methods.budget import Budget, Meter

@@ -17,7 +17,7 @@ from robot.evaluation.suites.suite_file import SuiteFile
 from robot.metrics.loss import FolForm
 from robot.results.events import Advanced, Stage
 from robot.subject.subject import Subject
-from robot.threats.balls import Ball
+from robot.threats.threat import Threat
 
 
 def check_exportable(subject: Subject) -> None:
@@ -51,12 +51,12 @@ def export(subject: Subject, stored: SuiteFile, folder: Path, fol_form: FolForm)
     return stored
 
 
-def to_8_bit(tests: Array, seeds: Array | None, threat: Ball) -> Array:
+def to_8_bit(tests: Array, seeds: Array | None, threat: Threat) -> Array:
     """Round to the nearest level, or towards the seed where a test would else leave its ball."""
     levels = np.rint(tests * 255)
-    if seeds is not None:
+    if seeds is not None and (ball := threat.ball):
         escaped = threat.excludes(levels / np.float32(255), seeds) & ~threat.excludes(tests, seeds)
         inward = np.where(tests > seeds, np.floor(tests * 255 + 1e-3), np.ceil(tests * 255 - 1e-3))
-        further = np.abs(levels - seeds * 255) > (255 * threat.eps if threat.norm == "linf" else 0)
+        further = np.abs(levels - seeds * 255) > (255 * ball.eps if ball.norm == "linf" else 0)
         levels = np.where(escaped[:, None, None, None] & further, inward, levels)
     return np.asarray(levels, np.uint8)

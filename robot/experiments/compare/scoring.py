@@ -11,7 +11,7 @@ from robot.data.dataset import Split
 from robot.evaluation.checks import FAR_TOO_HIGH, self_check
 from robot.evaluation.levels import CASCADE
 from robot.evaluation.measure import Measured
-from robot.evaluation.trial import correct
+from robot.evaluation.portions import correct
 from robot.evaluation.validation import Validator
 from robot.experiments.bench import Bench
 from robot.experiments.compare.plan import Plan

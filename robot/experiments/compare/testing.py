@@ -18,7 +18,7 @@ from robot.base.randomness import stream
 from robot.base.records import Array, Rng
 from robot.data.archives import load_arrays
 from robot.data.dataset import Split
-from robot.evaluation.trial import correct
+from robot.evaluation.portions import correct
 from robot.experiments.bench import Bench
 from robot.experiments.compare.cells import state_file
 from robot.experiments.compare.plan import Plan

@@ -13,9 +13,9 @@ from robot.base.randomness import stream
 from robot.base.records import Array, Arrays
 from robot.data.dataset import Split
 from robot.evaluation import scorecard
+from robot.evaluation.portions import correct
 from robot.evaluation.scorecard import Tests
 from robot.evaluation.suites.fuzzing import FixedModelFuzzer
-from robot.evaluation.trial import correct
 from robot.evaluation.validation import Validator
 from robot.experiments.bench import Bench
 from robot.experiments.study.plan import StudyPlan

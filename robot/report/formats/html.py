@@ -6,7 +6,7 @@ import re
 import jinja2
 
 from robot.report.document import Document, View
-from robot.report.drawing import png
+from robot.report.drawing import thumbnail
 from robot.report.text import plain
 
 _TEMPLATES = jinja2.Environment(
@@ -17,7 +17,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
 )
 _TEMPLATES.filters |= {
-    "png": png,
+    "thumbnail": thumbnail,
     "base64": lambda content: base64.b64encode(content).decode(),
     "whole_intervals": lambda cell: re.sub(r"(?<=\d) to (?=[+-]?\d)", "\xa0to\xa0", str(cell)),
 }
