@@ -13,7 +13,7 @@ from robot.report.verdicts import attack_name
 from robot.results import Certification, ClassResult, Evaluation, Hardening, Measurement
 
 CLASS_HEADS = "Class", "Images", "Clean", "Robustness"
-_LISTED_CLASSES, _MATRIX_CLASSES = 2000, 10
+_LISTED_CLASSES, _UNSCROLLED_CLASSES, _MATRIX_CLASSES = 2000, 15, 10
 _NO_CLASS = "no class"
 _STAGES = {"model": "", "before": "Before retraining: ", "after": "After retraining: "}
 _Result = Evaluation | Certification | Hardening
@@ -81,9 +81,8 @@ def classes(
     note = f"Robustness is under {attack_name(measured.attack)}, with 95% intervals."
     if len(measured.classes) > len(rows):
         note += f" These are the worst {len(rows):,} of {len(measured.classes):,} classes."
-    return Table(
-        "Classes from worst to best", (*CLASS_HEADS, *columns), rows, [note], layout="long"
-    )
+    table = Table("Classes from worst to best", (*CLASS_HEADS, *columns), rows, [note])
+    return table._replace(layout="long") if len(rows) > _UNSCROLLED_CLASSES else table
 
 
 def _name(names: Sequence[str], label: int) -> str:
@@ -116,7 +115,7 @@ def confusions(
         shown = [one for one in in_order if 0 <= one < len(names)][:_MATRIX_CLASSES]
         note += f" Of {len(names):,} classes, these have the commonest confusions."
     attack = f"under {attack_name(measured.attack)}"
-    caveat = "An image that fell counts with the first wrong answer that was found."
+    caveat = "An image that fell counts with the answer that broke it."
     for title, (labels, clean, attacked) in stages.items():
         for kind, answers, said in (("on clean images", clean, note), (attack, attacked, caveat)):
             heading = f"{title}answers {kind}" if title else f"Answers {kind}"
@@ -162,7 +161,7 @@ def gallery(evidence: Mapping[str, Array], names: Sequence[str]) -> Gallery:
     )
     if "files" in evidence:
         note = (
-            f"These are the mistakes that the model is surest of, taking the classes in turn. "
+            f"Of the mistakes that were found, the model is surest of these, class by class. "
             f"{note} The exact tests are in failures/, and images.csv lists "
             "every outcome."
         )

@@ -130,7 +130,10 @@ def test_an_evaluation_shows_the_weakest_classes_and_counts_many_that_pass():
     classes = tuple(records.a_class(str(at), 1 - at / 20) for at in range(12))
     listed = (*(requirement(f"class {at}", at < 11) for at in range(12)), requirement("all", True))
     shown = tables(evaluation(classes=classes, requirements=listed))
-    assert [row[0] for row in shown["Weakest classes"][1:]] == [str(n) for n in range(11, 1, -1)]
+    order = [str(n) for n in range(11, -1, -1)]
+    assert [row[0] for row in shown["Classes from worst to best"][1:]] == order
+    weakest = tables(evaluation(classes=classes), View.TERMINAL)["Weakest classes"]
+    assert [row[0] for row in weakest[1:]] == order[:10]
     assert [(row[0], row[2]) for row in shown["Requirements"][1:]] == [
         ("Demand of class 11", "NOT MET"),
         ("Demand of all", "met"),

@@ -14,11 +14,10 @@ import pytest
 
 from robot import RobotError
 from robot.commands import flags
-from robot.report import outputs
+from robot.report import csv_files, outputs
 from robot.report.document import View
 from robot.report.drawing import Chart
 from robot.report.formats import ON_REQUEST
-from robot.results.proofs import ImageOutcome
 from robot.runs.rundir import RunFolder
 from tests.report.records import STORED, evaluation, on_console, stored
 
@@ -48,7 +47,7 @@ def rows_of(path):
     [
         ("harden", {}, ()),
         ("evaluate", {"changed": "changed.csv"}, ["summary.md"]),
-        ("certify", {"outcomes": "images.csv"}, ["summary.md"]),
+        ("certify", {}, ["summary.md"]),
         ("study", {"observations": "observations.csv", "correlations": "correlations.csv"}, ()),
         (
             "compare",
@@ -79,11 +78,9 @@ def test_csv_files_keep_the_columns_and_values_that_were_stored(name):
             assert [(key, value) for key, value in new.items() if key in old] == list(old.items())
 
 
-@pytest.mark.usefixtures("_undrawn")
 def test_a_spreadsheet_runs_no_name():
-    publish("certify", images=(ImageOutcome(place=" =1+1", label="@a\x1b", outcome="proved"),))
-    [row] = rows_of("certify/images.csv")
-    assert row == {"image": "' =1+1", "class": r"'@a\x1b", "outcome": "proved"}
+    text = csv_files.as_csv(["image"], [[" =1+1", "@a\x1b", -1.5]])
+    assert text.splitlines()[1] == r"' =1+1,'@a\x1b,-1.5"
 
 
 def test_a_report_stands_alone_and_is_rebuilt_the_same_wherever_its_folder_goes():
