@@ -18,10 +18,11 @@ def answers_of(logits: Array, labels: Array) -> Array:
     The margin is the true class's logit less the best other, and so is negative for a mistake.
     No record `has_test` yet.
     """
-    answers, is_true = np.zeros(len(labels), _ANSWER), np.arange(logits.shape[1]) == labels[:, None]
-    own, other = (np.where(mask, logits, -np.inf).max(axis=1) for mask in (is_true, ~is_true))
+    answers, true = np.zeros(len(labels), _ANSWER), (np.arange(len(labels)), labels)
+    others = np.array(logits, np.float32)
+    others[true] = -np.inf
     with np.errstate(invalid="ignore"):
-        answers["label"], answers["margin"] = predictions(logits), own - other
+        answers["label"], answers["margin"] = predictions(logits), logits[true] - others.max(axis=1)
     return answers
 
 

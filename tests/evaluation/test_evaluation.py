@@ -5,7 +5,6 @@ import pytest
 
 import robot
 from robot.engine import keras, ops
-from robot.evaluation import trial as trial_module
 from robot.evaluation.audit import audit
 from robot.evaluation.checks import self_check
 from robot.evaluation.levels import STANDARD, STRONG, level_named, run_standard
@@ -153,7 +152,7 @@ def test_figures_do_not_depend_on_order_or_portions(monkeypatch):
         return trial.robust
 
     whole = robust(np.arange(64))
-    monkeypatch.setattr(trial_module, "_VALUES_PER_CHUNK", 36 * 40)
+    monkeypatch.setattr("robot.evaluation.portions._VALUES_PER_CHUNK", 36 * 40)
     assert 0 < whole.sum() < 64
     np.testing.assert_array_equal(robust(np.arange(64)[::-1])[::-1], whole)
 

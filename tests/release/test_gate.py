@@ -154,7 +154,7 @@ def test_users_text_stays_text_in_every_file_and_the_command_to_repeat_repeats(s
     )
     assert all(row["image"].endswith(".png") for row in rows)
 
-    opening = page.partition('class="verdict')[0].partition("<body>")[2]
+    opening = page.partition("<main>")[0].partition('class="opening')[2]
     assert "What this does not show" in opening
     assert "PGD" not in opening
     assert all(result["provenance"][key] in page for key in ("file_sha256", "baseline_file_sha256"))
