@@ -43,7 +43,9 @@ def test_a_hardening_lists_each_test_image_before_and_after(unfinished):
     assert len(saved) == len(list(Path("run/failures").iterdir())) > 0
     for row in saved[:10]:
         seed, test = images[int(row["image"].split()[-1])], loaded(row["failure_file"])
-        assert row["class"] == answer(model, seed) != answer(model, test) == row["attacked_answer"]
+        assert row["class"] == answer(model, seed) != answer(model, test)
+        scores = np.asarray(model(test[None]))[0]  # The two wrong classes may tie.
+        assert scores[int(row["attacked_answer"])] == pytest.approx(scores.max(), abs=1e-5)
         assert np.abs(test[..., 0] - seed).max() <= 0.1 + 1e-6
 
 
