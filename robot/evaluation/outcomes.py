@@ -58,6 +58,7 @@ class Outcomes:
             "tests": np.array([one.test for one in self.failures]),
             "labels": self.split.labels[rows],
             "predictions": self.answers["label"][rows],
+            "regressions": np.flatnonzero(self.broken_by[rows] == "clean"),
         }
         for name, trial in self.stages.items():
             columns = trial.split.labels, trial.clean_answers["label"], trial.answers["label"]

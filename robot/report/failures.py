@@ -141,13 +141,15 @@ def _matrix(
 
 
 def gallery(evidence: Mapping[str, Array], names: Sequence[str]) -> Gallery:
-    exhibits = []
+    exhibits, regressions = [], evidence.get("regressions", ())
     for at, (seed, test) in enumerate(
         zip(evidence.get("seeds", ()), evidence.get("tests", ()), strict=True)
     ):
         label, answer = (_name(names, evidence[key][at]) for key in ("labels", "predictions"))
         images, remark = {"Original": seed}, "without any change"
-        if (seed != test).any():
+        if at in regressions:  # Its test differs from it by rounding at most.
+            remark += "; the baseline gets it right"
+        elif (seed != test).any():
             images, remark = images | {"Change": difference(seed, test), "Test": test}, ""
         source = (
             f"{evidence['files'][at]}, from {evidence['places'][at]}" if "files" in evidence else ""
@@ -165,4 +167,6 @@ def gallery(evidence: Mapping[str, Array], names: Sequence[str]) -> Gallery:
             f"{note} The exact tests are in failures/, and images.csv lists "
             "every outcome."
         )
+    if len(regressions):
+        note = f"First come unchanged images that only the baseline gets right. {note}"
     return Gallery("Worst failures", note if exhibits else "There is no failure to show.", exhibits)

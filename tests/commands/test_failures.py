@@ -12,7 +12,7 @@ import robot
 from robot.engine import keras
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.outcomes import outcomes_of
-from robot.report import image_files
+from robot.report import failures, image_files
 from robot.runs.rundir import RunFolder
 from robot.threats.balls import Ball
 from tests.helpers import blobs, fragile_model, linear, linear_model, split_of, wrap
@@ -105,3 +105,14 @@ def test_the_worst_of_each_class_are_kept_and_images_beyond_the_sample_say_so(mo
     broken = [row for row in rows if row["outcome"] == "broken"]
     worst = {r["class"]: r for r in sorted(broken, key=lambda row: -float(row["attacked_margin"]))}
     assert [row for row in rows if row["failure_file"]] == [r for r in rows if r in worst.values()]
+
+
+def test_an_unchanged_image_is_shown_with_the_reason_that_the_baseline_gets_it_right():
+    problem = linear(3)
+    split = split_of(problem.images, np.r_[(problem.labels[0] + 1) % 3, problem.labels[1:]])
+    measured = Evaluator(problem.classifier, Ball("l2", 0.5)).measure(split, probe=False)
+    found = outcomes_of(split, measured._replace(regressions=[0]))
+    gallery = failures.gallery(found.evidence(), "012")
+    assert gallery.note.startswith("First come unchanged images")
+    first, *rest = (one.remark for one in gallery.exhibits)
+    assert (first, set(rest)) == ("without any change; the baseline gets it right", {""})
