@@ -52,7 +52,7 @@ def left_by_art(images, labels):
     from art.estimators.classification import BlackBoxClassifierNeuralNetwork
 
     model = BlackBoxClassifierNeuralNetwork(by_hand, (28, 28, 1), 10, False, clip_values=(0, 1))
-    attack = SquareAttack(model, eps=0.3, max_iter=1000, verbose=False)
+    attack = SquareAttack(model, eps=subject.threat.eps, max_iter=1000, verbose=False)
     return by_hand(attack.generate(images, np.eye(10)[labels])).argmax(axis=1) == labels
 
 

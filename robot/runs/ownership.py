@@ -18,6 +18,8 @@ from robot import migrate
 from robot.base.errors import RobotError, blame
 from robot.base.files import PARTIAL_PREFIX, sha256_of, write_file, writing
 
+_LEFT_BY_BROWSING = (".DS_Store", "Thumbs.db", "desktop.ini")
+"""A file manager writes these into any folder that the user looks at."""
 _HASHES = ".written.json"
 
 
@@ -139,5 +141,6 @@ def _holds(path: Path, digest: str) -> bool:
 def _hash_of(path: Path) -> str:
     if not path.is_dir():
         return sha256_of(path)
-    listed = [(inner.name, _hash_of(inner)) for inner in sorted(path.iterdir())]
+    own = sorted(inner for inner in path.iterdir() if inner.name not in _LEFT_BY_BROWSING)
+    listed = [(inner.name, _hash_of(inner)) for inner in own]
     return hashlib.sha256(repr(listed).encode()).hexdigest()

@@ -9,6 +9,8 @@ import pytest
 import yaml
 
 import robot
+from robot.base.errors import RobotError
+from robot.runs.ownership import ModelFiles
 from tests.helpers import blobs, copy_stored, fragile_model
 
 SHORT = "--no-confirm", "--no-audit", "--set", "round_seeds=128", "--target", 0.9
@@ -146,3 +148,14 @@ def test_no_file_to_share_names_the_user(command, toy, tmp_path, parsed, monkeyp
     assert "My Files/fragile.keras" in result["repeat"]
     again = parsed(job[0], "--config", "out/config.yaml").settings
     assert (again.model.model, again.data.data) == (model, data)
+
+
+def test_a_look_at_the_failures_leaves_them_robots_own_and_a_note_among_them_does_not():
+    with ModelFiles(Path()).adding() as scratch:
+        (scratch / "failures").mkdir()
+        (scratch / "failures/0.png").write_bytes(b"test")
+    Path("failures/.DS_Store").write_bytes(b"view")
+    ModelFiles(Path()).check(["failures"])
+    Path("failures/note.txt").write_text("mine")
+    with pytest.raises(RobotError, match="failures"):
+        ModelFiles(Path()).check(["failures"])
