@@ -1,6 +1,5 @@
 """`robot compare`: retrain a model by several methods at an equal budget, and rank them."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from robot.hardening.set_up import SetUp
 from robot.report import comparison as tables
 from robot.report import outputs
 from robot.report.comparison_board import ComparisonBoard
+from robot.report.text import tensorboard_command
 from robot.results import CellResult, Comparison
 from robot.results.events import Notice, Stage
 from robot.results.testing import Testing
@@ -175,7 +175,7 @@ def _brief(call: Call, bench: Bench, folder: RunFolder, workers: Workers | None)
         corpus=kept if corpus.seeds and corpus.visits > 1 else "none, so every search starts anew",
         workers=workers.describe() if workers else None,
         folder=str(folder.path),
-        curves=f"tensorboard --logdir {shlex.quote(str(folder / 'tensorboard'))}",
+        curves=tensorboard_command(folder / "tensorboard"),
     )
 
 

@@ -1,7 +1,6 @@
 """`robot harden`: retrain a model until it is robust enough, and measure the result."""
 
 import math
-import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -27,6 +26,7 @@ from robot.models.notes import remember
 from robot.report import advice, image_files, outputs, verdicts
 from robot.report.ending import Ending
 from robot.report.tensorboard import TensorBoardLog
+from robot.report.text import tensorboard_command
 from robot.results import Hardening
 from robot.results.events import Event, Listener, Notice, Stage, Understood
 from robot.runs import rundir
@@ -219,7 +219,7 @@ def _start_logs(
     folder.write_events(rounds := hardener.stored.progress.history if hardener.stored else ())
     curves, names = folder / "tensorboard", hardener.subject.class_names
     board = TensorBoardLog(curves, text, hardener.recipe, names, rounds)
-    call.emit(Understood({"curves": f"tensorboard --logdir {shlex.quote(str(curves))}"}))
+    call.emit(Understood({"curves": tensorboard_command(curves)}))
     if rounds:
         call.emit(Notice(f"Resuming after round {rounds[-1].round}.", is_warning=False))
     if Traits.of(hardener.generator).leaves_ball:

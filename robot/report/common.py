@@ -1,9 +1,9 @@
 """The parts that the documents of all commands share."""
 
-import shlex
 from collections.abc import Iterable, Mapping
 
 from robot.report.document import Cell, Document, Node, Rows, Sentence, Table, Tone, View, message
+from robot.report.text import tensorboard_command
 from robot.results import Measurement, Result
 
 _PATH_LABELS = {
@@ -49,7 +49,7 @@ def path_lines(paths: Mapping[str, str]) -> list[Sentence]:
     keys.sort(key=lambda key: key == "report")
     lines = [Sentence(paths[key], label=_PATH_LABELS.get(key, key.capitalize())) for key in keys]
     if folder := paths.get("tensorboard"):
-        lines.append(Sentence(f"tensorboard --logdir {shlex.quote(folder)}", label="Curves"))
+        lines.append(Sentence(tensorboard_command(folder), label="Curves"))
     return lines
 
 

@@ -8,13 +8,12 @@ import numpy as np
 from robot.base.records import Array
 from robot.report.document import Bars, Cell, Exhibit, Gallery, Rows, Table
 from robot.report.drawing import difference
-from robot.report.text import bounded, number, percent
+from robot.report.text import bounded, class_name, number, percent
 from robot.report.verdicts import attack_name
 from robot.results import Certification, ClassResult, Evaluation, Hardening, Measurement
 
 CLASS_HEADS = "Class", "Images", "Clean", "Robustness"
 _LISTED_CLASSES, _UNSCROLLED_CLASSES, _MATRIX_CLASSES = 2000, 15, 10
-_NO_CLASS = "no class"
 _STAGES = {"model": "", "before": "Before retraining: ", "after": "After retraining: "}
 _Result = Evaluation | Certification | Hardening
 
@@ -73,7 +72,7 @@ def classes(
     if (answers := evidence.get("answers_after", evidence.get("answers_model"))) is not None:
         taken_for = columns["Most often taken for"] = {}
         for (label, answer), count in _mistakes(answers).most_common():
-            taken_for.setdefault(names[label], f"{_name(names, answer)} ({count:,})")
+            taken_for.setdefault(names[label], f"{class_name(names, answer)} ({count:,})")
     rows: Rows = [
         [*class_row(one), *(column.get(one.name, "") for column in columns.values())]
         for one in worst_first(measured)[:_LISTED_CLASSES]
@@ -83,10 +82,6 @@ def classes(
         note += f" These are the worst {len(rows):,} of {len(measured.classes):,} classes."
     table = Table("Classes from worst to best", (*CLASS_HEADS, *columns), rows, [note])
     return table._replace(layout="long") if len(rows) > _UNSCROLLED_CLASSES else table
-
-
-def _name(names: Sequence[str], label: int) -> str:
-    return names[label] if 0 <= label < len(names) else _NO_CLASS
 
 
 def _mistakes(answers: Array) -> Counter[tuple[int, int]]:
@@ -145,7 +140,7 @@ def gallery(evidence: Mapping[str, Array], names: Sequence[str]) -> Gallery:
     for at, (seed, test) in enumerate(
         zip(evidence.get("seeds", ()), evidence.get("tests", ()), strict=True)
     ):
-        label, answer = (_name(names, evidence[key][at]) for key in ("labels", "predictions"))
+        label, answer = (class_name(names, evidence[key][at]) for key in ("labels", "predictions"))
         images, remark = {"Original": seed}, "without any change"
         if at in regressions:  # Its test differs from it by rounding at most.
             remark += "; the baseline gets it right"

@@ -13,6 +13,7 @@ from robot.base.sharing import shareable
 from robot.evaluation.outcomes import Outcomes
 from robot.report.csv_files import as_csv
 from robot.report.drawing import png
+from robot.report.text import class_name
 from robot.runs.rundir import FAILURES, IMAGES, RunFolder
 
 _HEADS = (
@@ -46,11 +47,11 @@ def save(
 
 
 def _rows(
-    found: Outcomes, class_names: Sequence[str], failures: Mapping[int, str]
+    found: Outcomes, names: Sequence[str], failures: Mapping[int, str]
 ) -> Iterator[Sequence[Any]]:
-    split, names, shared = found.split, dict(enumerate(class_names)), functools.cache(shareable)
+    split, shared = found.split, functools.cache(shareable)
     clean, attacked = (
-        [(names.get(label, "no class"), float(f"{margin:.4g}")) for label, margin, *_ in answers]
+        [(class_name(names, label), float(f"{margin:.4g}")) for label, margin, *_ in answers]
         for answers in (found.clean_answers.tolist(), found.answers.tolist())
     )
 

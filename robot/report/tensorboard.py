@@ -18,7 +18,7 @@ from robot.base.sharing import shareable
 from robot.hardening.recipe import Recipe
 from robot.report import event_files as files
 from robot.report.event_files import scalars
-from robot.report.text import plain
+from robot.report.text import class_name, plain
 from robot.results import Hardening, Round
 from robot.results.events import Confirmed, Event, RoundFinished, Trained
 from robot.results.study import StudyCellResult
@@ -118,9 +118,12 @@ class TensorBoardLog:
             failures = failures[: files.columns(failures[0][0])]
             seeds, tests, labels, answers = map(np.array, zip(*failures, strict=True))
             yield files.picture("validation/failures", seeds, tests)
-            names = [*self._class_names, "no class"]  # An answer of -1 stands for NaN outputs.
+            names = self._class_names
             pairs = enumerate(zip(labels, answers, strict=True), 1)
-            lines = (f"{at}. '{names[true]}' taken for '{names[got]}'" for at, (true, got) in pairs)
+            lines = (
+                f"{at}. '{names[true]}' taken for '{class_name(names, got)}'"
+                for at, (true, got) in pairs
+            )
             yield files.text("validation/failures_from_left", "\n".join(lines))
 
     def finish(self, result: Hardening) -> None:

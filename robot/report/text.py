@@ -1,6 +1,9 @@
 """How numbers and users' text are written, in every format."""
 
+import shlex
 import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
 
 _BIDI = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
@@ -40,3 +43,12 @@ def estimate(mean: float | None, span: tuple[float, float] | None, is_share: boo
     # An interval is cut at 0 and 100%, and the longer side shows what it was before that.
     parts = [mean, max(mean - span[0], span[1] - mean)] if span else [mean]
     return "±".join(f"{100 * part:.1f}" if is_share else f"{part:.0f}" for part in parts)
+
+
+def class_name(names: Sequence[str], answer: int) -> str:
+    """Name a model's answer, which is -1 if its output was NaN."""
+    return names[answer] if 0 <= answer < len(names) else "no class"
+
+
+def tensorboard_command(folder: Path | str) -> str:
+    return f"tensorboard --logdir {shlex.quote(str(folder))}"
