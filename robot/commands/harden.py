@@ -14,7 +14,7 @@ from robot.engine.keras_internals import all_layers
 from robot.hardening.checkpoint import Checkpoint
 from robot.hardening.closing import Findings, measure_result
 from robot.hardening.first_model import check_first_model, with_first_model
-from robot.hardening.hardener import Hardener, Outcome, check_provable
+from robot.hardening.hardener import Hardener, LoopResult, check_provable
 from robot.hardening.pacing import Clock
 from robot.hardening.preparation import describe_training, make_choices, set_up_for
 from robot.hardening.set_up import SetUp
@@ -234,7 +234,7 @@ def _start_logs(
 
 
 def _conclude(
-    call: Call, subject: Subject, outcome: Outcome, findings: Findings, folder: rundir.RunFolder
+    call: Call, subject: Subject, outcome: LoopResult, findings: Findings, folder: rundir.RunFolder
 ) -> Hardening:
     recipe, before, after = call.settings.recipe, findings.before, findings.after
     subject.briefing.warn(*advice.sacrificed_classes(before, after, recipe.max_class_drop))

@@ -14,7 +14,7 @@ from robot.evaluation.outcomes import Outcomes, outcomes_of
 from robot.evaluation.proofs import Proofs
 from robot.evaluation.trial import Trial
 from robot.hardening.closing_plan import ClosingPlan
-from robot.hardening.hardener import Outcome
+from robot.hardening.hardener import LoopResult
 from robot.results import Audit, Measurement
 from robot.results.metrics import Changes
 from robot.results.release import Export
@@ -36,7 +36,7 @@ class Findings(NamedTuple):
 def measure_result(
     subject: Subject,
     plan: ClosingPlan,
-    outcome: Outcome,
+    outcome: LoopResult,
     deadline: float,
     export: Callable[[int, Level], tuple[Export, ...]],
 ) -> Findings:

@@ -45,7 +45,7 @@ def check_provable(recipe: Recipe, available: int) -> None:
             )
 
 
-class Outcome(NamedTuple):
+class LoopResult(NamedTuple):
     """How the loop ended, and the weights that it leaves."""
 
     reason: StopReason
@@ -130,7 +130,7 @@ class Hardener:
             )
         return plan
 
-    def run(self, emit: Listener, on_checkpoint: Callable[[Checkpoint], None]) -> Outcome:
+    def run(self, emit: Listener, on_checkpoint: Callable[[Checkpoint], None]) -> LoopResult:
         subject, sizes, classifier = self.subject, self.sizes, self.subject.classifier
         original = tuple(classifier.get_state())
         recipe, validator = sizes.applied_to(self.recipe), self._validator()
@@ -146,7 +146,7 @@ class Hardener:
         subject.briefing.warn(*classifier.notes)
         return self._outcome(reason, state, validator.by_frozen_set)._replace(original=original)
 
-    def _outcome(self, reason: StopReason, state: Checkpoint, by_frozen_set: bool) -> Outcome:
+    def _outcome(self, reason: StopReason, state: Checkpoint, by_frozen_set: bool) -> LoopResult:
         """Keep the round that met the target, or else the best within the accuracy limit."""
         history, forecast, recipe = state.progress.history, state.progress.forecast, self.recipe
         best = stopping.best_round(history, recipe)
@@ -154,7 +154,7 @@ class Hardener:
         if reason in ("met", "few_images"):
             saved = stopping.candidate(history, recipe).round
             result = state.of_candidate(saved)
-        outcome = Outcome(reason, by_frozen_set, history, saved, forecast, result=result)
+        outcome = LoopResult(reason, by_frozen_set, history, saved, forecast, result=result)
         if reason != "met" and stopping.best_round(history, recipe, within_limit=False) != best:
             return outcome._replace(most_robust=state.most_robust)
         return outcome

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from robot.hardening.closing import Findings
-from robot.hardening.hardener import Outcome
+from robot.hardening.hardener import LoopResult
 from robot.hardening.recipe import Recipe
 from robot.report import advice, requirements, verdicts
 from robot.results import Audit, StopReason
@@ -23,7 +23,7 @@ _FROM_PYTHON = (
 @dataclass(frozen=True)
 class Ending:
     recipe: Recipe
-    outcome: Outcome
+    outcome: LoopResult
     findings: Findings
     # The advice needs the rest, to name a command that will work.
     folder: Path

@@ -10,7 +10,7 @@ from robot.base.files import sha256_of
 from robot.evaluation import exports
 from robot.evaluation.levels import Level
 from robot.hardening.checkpoint import Checkpoint
-from robot.hardening.hardener import Hardener, Outcome
+from robot.hardening.hardener import Hardener, LoopResult
 from robot.models.converting import SAVED_MODEL
 from robot.models.model import fingerprint
 from robot.results.events import Stage
@@ -70,7 +70,7 @@ class Keeper:
                     self._writer.write(folder, run.models.free_stem("best-so-far"))
             raise
 
-    def save_result(self, outcome: Outcome) -> None:
+    def save_result(self, outcome: LoopResult) -> None:
         """Write the result's weights, which the classifier holds afterwards."""
         run, classifier = self._run, self._subject.classifier
         self._subject.emit(Stage("saving the model"))

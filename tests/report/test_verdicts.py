@@ -6,7 +6,7 @@ import pytest
 
 from robot.evaluation.gate import Gate
 from robot.hardening.closing import Findings
-from robot.hardening.hardener import Outcome
+from robot.hardening.hardener import LoopResult
 from robot.hardening.recipe import Recipe
 from robot.report import advice, proofs, requirements
 from robot.report.ending import Ending
@@ -21,7 +21,7 @@ CONFIRMED = a_round(1, 0.7, confirmation=confirmation(True), cascade=confirmatio
 
 def ended(reason, last=CONFIRMED, *, settings=None, next_steps=None, **changes):
     """Return the worded end of a run with a target of 60%, whose one round is `last`."""
-    outcome = Outcome(reason, False, (a_round(0, 0.1), last), saved=1, forecast=None)
+    outcome = LoopResult(reason, False, (a_round(0, 0.1), last), saved=1, forecast=None)
     findings = Findings(measurement(), measurement(), None, (), None, {}, None)
     outcome, findings = (
         one._replace(**{key: changes[key] for key in changes.keys() & one._fields})
