@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -46,6 +46,8 @@ class Request:
     std: tuple[float, ...] = ()
     classes: tuple[str, ...] = ()
     background: Literal["first", "last"] | None = None
+    remembered_classes: tuple[str, ...] = ()
+    """The class order that robot stored in the model."""
     label_lists: Sequence[tuple[str, bytes]] = ()
     """Texts that come with the model and may name its outputs, each after its origin."""
     label_column: str | None = None
@@ -55,13 +57,8 @@ class Request:
     transparency: Transparency | None = None
     upright: bool = False
     ledger: Ledger = field(default_factory=Ledger)
-    on_decoded: Callable[[int, int], None] | None = None
-    """It is told how many image files are decoded, and how many there are."""
-
-    @classmethod
-    def of(cls, stated: Mapping[str, Any]) -> Self:
-        """Give each field the `stated` value of its name, and ignore the other values."""
-        return cls(**{one.name: stated[one.name] for one in fields(cls) if one.name in stated})
+    on_progress: Callable[[str, int, int], None] = lambda *_: None
+    """It gets the name of a slow step, the work that is done, and the total (0 if unknown)."""
 
 
 @dataclass(frozen=True)
@@ -223,6 +220,8 @@ class Dataset:
     """The data has a single split, whose name says that it is for training."""
     names_from: str = ""
     """The model's list of labels, if that gave `class_names`."""
+    class_order: tuple[str, ...] = ()
+    """The `class_names` if a list or a flag numbered them, which a saved model must remember."""
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()

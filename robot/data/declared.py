@@ -40,7 +40,11 @@ def in_models_order(
 
 def _declared(request: Request, notes: list[str]) -> tuple[str, tuple[str, ...]]:
     """Read the first list that has a name for each output. Its lines may be numbered."""
-    for origin, content in () if request.classes else request.label_lists:
+    if request.classes:
+        return "", ()
+    if (stored := request.remembered_classes) and request.outputs in (None, len(stored)):
+        return "the list stored in the model", stored
+    for origin, content in request.label_lists:
         decoded, doubts = text.decode(content, request.encoding, origin)
         lines = [name for line in decoded.splitlines() if (name := line.strip('\ufeff\t ",;'))]
         found = sorted((int(m[1]), m[2]) for m in map(_NUMBERED.fullmatch, lines) if m)
@@ -68,6 +72,7 @@ def _places(names: list[str], declared: tuple[str, ...]) -> list[int]:
         for name in re.split(r",|(?<=^n\d{8}) ", line):
             lines.setdefault(_key(name), set()).add(at)
     lines |= {_key(line): {at} for at, line in enumerate(declared)}
-    found = [lines.get(_key(name), set()) for name in names]
+    exact = {line: {at} for at, line in enumerate(declared)}  # `a` and `A` may be two classes.
+    found = [exact.get(name) or lines.get(_key(name), set()) for name in names]
     places = [min(one) for one in found if len(one) == 1]
     return places if len(set(places)) == len(names) else []

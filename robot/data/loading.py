@@ -23,10 +23,7 @@ from robot.data.readers.memory import read_objects
 
 
 def load_dataset(
-    data: object,
-    request: Request,
-    held_out: Mapping[SplitName, object] | None = None,
-    on_download: named.OnDownload | None = None,
+    data: object, request: Request, held_out: Mapping[SplitName, object] | None = None
 ) -> Dataset:
     """Read `data`, with any `held_out` sources in place of its validation and test splits.
 
@@ -34,17 +31,17 @@ def load_dataset(
     """
     ledger, held_out = Ledger(), held_out or {}
     request = replace(request, ledger=ledger)
-    raws = _read(data, request, on_download)
+    raws = _read(data, request)
     if held_out and len(raws) == 1:
         raws = {"train": raws.popitem()[1]}
-    for name in held_out.keys() & raws.keys():
+    for name in sorted(held_out.keys() & raws.keys(), key=str):
         raws.pop(name).leave_out(f"--{name}-data takes their place", ledger, may_matter=False)
     raws = decode_files(raws, request)
     for name, source in held_out.items():
         if first := next(iter(raws.values()), None):
             size = request.size or (first.images.shape[1:3] if first.decoded else None)
             request = replace(request, size=size, label_column_of_train=first.label_column)
-        raw = one_split(_read(source, request, on_download), name, ledger)
+        raw = one_split(_read(source, request), name, ledger)
         raws |= decode_files({name: raw}, request)
     for path in map(_path, (data, *held_out.values())):
         if path and path.is_dir():
@@ -57,7 +54,7 @@ def _path(source: object) -> Path | None:
     return Path(source) if isinstance(source, str | os.PathLike) and not is_a_name else None
 
 
-def _read(source: object, request: Request, on_download: named.OnDownload | None) -> RawSplits:
+def _read(source: object, request: Request) -> RawSplits:
     if path := _path(source):
         if not path.exists():
             raise RobotError(f"The data {path} does not exist.")
@@ -66,7 +63,7 @@ def _read(source: object, request: Request, on_download: named.OnDownload | None
         if None in raws and not raws[None].lies_in:
             raws[None] = replace(raws[None], lies_in=split_of(path.name))
     elif isinstance(source, str):
-        raws = named.read_named(source, request, on_download)
+        raws = named.read_named(source, request)
     else:
         raws = read_objects(source, request.ledger)
     for name, raw in list(raws.items()):
@@ -114,4 +111,5 @@ def _prepare(raws: RawSplits, request: Request) -> Dataset:
         left_out=left_out,
         is_training_data=[name or raw.lies_in for name, raw in raws.items()] == ["train"],
         names_from=origin,
+        class_order=class_names if origin or request.classes or request.background else (),
     )

@@ -1,19 +1,14 @@
 """Data sets by name: the bundled sample, and four that are downloaded once."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 from robot.base.errors import RobotError, brief
 from robot.base.files import keras_home, replacing
 from robot.data.dataset import RawSplits, Request
 from robot.data.readers import arrays
 from robot.data.readers.formats import read_file
-
-OnDownload: TypeAlias = Callable[[str, int, int], None]
-"""It is called with a file's name, the bytes received so far, and its size (0 if unknown)."""
 
 SAMPLE = "mnist-sample"
 DOWNLOADS = {
@@ -50,11 +45,11 @@ _CACHED_AS = {"mnist": "mnist.npz", "cifar10": "cifar-10-batches-py-target_archi
 _CLOTHES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag ankle-boot"
 
 
-def read_named(name: str, request: Request, on_download: OnDownload | None = None) -> RawSplits:
+def read_named(name: str, request: Request) -> RawSplits:
     if name == SAMPLE:
         raws = read_file(Path(__file__).parent / "sample" / "mnist.npz", request)
         return {split: replace(raw, source=f"{SAMPLE} ({split})") for split, raw in raws.items()}
-    paths = _fetch(name, on_download)
+    paths = _fetch(name, request)
     if name == "fashion-mnist":
         raws, clothes = arrays.read_loose(paths, request.ledger), tuple(_CLOTHES.split())
         return {split: replace(raw, class_names=clothes) for split, raw in raws.items()}
@@ -64,7 +59,7 @@ def read_named(name: str, request: Request, on_download: OnDownload | None = Non
     return read_file(paths[0], request)
 
 
-def _fetch(name: str, on_download: OnDownload | None) -> list[Path]:
+def _fetch(name: str, request: Request) -> list[Path]:
     """Return the cached files, after downloading any that is missing or fails its checksum."""
     from http.client import HTTPException
 
@@ -74,7 +69,7 @@ def _fetch(name: str, on_download: OnDownload | None) -> list[Path]:
     for done, file in enumerate(wanted):
         with replacing(paths[file]) as partial:
             try:
-                _receive(_SERVERS[name] + file, partial, on_download)
+                _receive(_SERVERS[name] + file, partial, request)
                 if not _is_intact(partial, digests[file]):
                     raise OSError(f"{file} arrived with the wrong checksum")
             except (OSError, HTTPException) as error:
@@ -87,15 +82,14 @@ def _fetch(name: str, on_download: OnDownload | None) -> list[Path]:
     return list(paths.values())
 
 
-def _receive(url: str, path: Path, on_download: OnDownload | None) -> None:
+def _receive(url: str, path: Path, request: Request) -> None:
     from urllib.request import urlopen
 
     with urlopen(url, timeout=30) as response, path.open("wb") as file:
         size = int(response.headers.get("Content-Length") or 0)
         while chunk := response.read(1 << 18):
             file.write(chunk)
-            if on_download:
-                on_download(url.rpartition("/")[2], file.tell(), size)
+            request.on_progress(f"downloading {Path(url).name}", file.tell(), size)
 
 
 def _is_intact(path: Path, digest: str) -> bool:

@@ -103,7 +103,7 @@ def train_new_model(
 
     classifier, began = Classifier(model, InputConvention(), "softmax"), time.perf_counter()
     classifier.mixed_precision = bool(inputs.model.mixed_precision)
-    classifier.upright = inputs.data.upright
+    classifier.upright, classifier.class_order = inputs.data.upright, dataset.class_order
     classifier.record = TrainingRecord.of([train.keys], splits["validation"].keys)
     trainer, accuracy, done = Trainer(classifier), 0.0, 0
     with at_most(max(seconds, _LEAST_SECONDS), classifier):

@@ -46,7 +46,7 @@ def save_with_head(inputs: Inputs, out: Path, check: Callable[[Splits], None]) -
         task = hub.with_new_head(task, classes)
         _fit_head(inputs, task, convention, splits, classes)
     classifier = Classifier(task, convention, "logits")
-    classifier.upright = inputs.data.upright
+    classifier.upright, classifier.class_order = inputs.data.upright, dataset.class_order
     classifier.record = TrainingRecord.of([splits["train"].keys], splits["validation"].keys)
     save_keras(classifier, out)
 

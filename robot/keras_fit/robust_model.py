@@ -138,7 +138,9 @@ class RobustModel:
 def _remember_training(live: Live, recipe: Recipe) -> None:
     """Record the images, so that `evaluate` leaves them out even after the model is saved."""
     classifier, keys = live.classifier, live.images.keys
-    classifier.record = TrainingRecord.of([keys], keys[:0], read_notes(classifier.model).record)
+    earlier = read_notes(classifier.model)
+    classifier.upright, classifier.class_order = earlier.upright, earlier.class_order
+    classifier.record = TrainingRecord.of([keys], keys[:0], earlier.record)
     classifier.threat = {"norm": recipe.norm, "eps": recipe.ball.eps}
     remember(classifier)
 

@@ -35,18 +35,19 @@ class Classifier:
         self.has_second_derivative = True
         self.draws = 1
         """The passes of a random model over which its logits are averaged."""
-        # A saved model remembers the images that robot trained it on, the threat, and whether
-        # image files were turned upright.
+        # A saved model remembers the images that robot trained it on, the threat, whether image
+        # files were turned upright, and any class order that the data does not give by itself.
         self.record: TrainingRecord | None = None
         self.threat: dict[str, Any] | None = None
         self.upright = False
+        self.class_order: tuple[str, ...] = ()
         self.given_weights: str | None = None
         """The hash of its weights before that training."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave out the kernels, which another process compiles for itself."""
-        kept = "mixed_precision", "draws", "record", "threat", "upright", "given_weights"
-        state = {name: vars(self)[name] for name in kept}
+        kept = "mixed_precision draws record threat upright class_order given_weights"
+        state = {name: vars(self)[name] for name in kept.split()}
         return Classifier, (self.model, self.inputs, self.head), state
 
     @property

@@ -17,7 +17,7 @@ import numpy as np
 
 from robot import engine
 from robot.base.errors import RobotError, blame, list_names
-from robot.base.files import muted_stderr, sha256_of, usable_cores
+from robot.base.files import muted_stderr, usable_cores
 from robot.base.records import Array, Tensor
 from robot.data import limits
 from robot.engine import keras
@@ -222,7 +222,7 @@ class Deployed(Model, ABC):
         return f"{self.kind} with {self.input.dtype} input and {self.output.dtype} output{which}"
 
     def weights_sha256(self) -> str:
-        return sha256_of(self.path)
+        return self.file_sha256()
 
     def provenance(self, prefix: str = "") -> dict[str, str]:
         return {self.package: version(self.package)} | super().provenance(prefix)

@@ -83,12 +83,16 @@ class Model:
                 with path.open("rb") as file:
                     yield str(path), file.read(_MOST_LABEL_BYTES)
 
+    def file_sha256(self) -> str:
+        assert self.file
+        return sha256_of(self.file)
+
     def weights_sha256(self) -> str:
         return fingerprint(self.model)
 
     def provenance(self, prefix: str = "") -> dict[str, str]:
         """Return the hashes of its file and of its weights, under keys with the `prefix`."""
-        of_file = {f"{prefix}file_sha256": sha256_of(self.file)} if self.file else {}
+        of_file = {f"{prefix}file_sha256": self.file_sha256()} if self.file else {}
         return of_file | {f"{prefix}weights_sha256": self.weights_sha256()}
 
 

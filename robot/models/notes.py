@@ -1,4 +1,4 @@
-"""What a model that robot saved or returned remembers: its input, its threat and its training.
+"""What a model that robot saved or returned remembers: its input, classes, threat and training.
 
 The notes are extra members of a `.keras` archive, which Keras ignores. A TFLite file ends in such
 an archive, as for its own labels. ONNX files have them as metadata, and HDF5 files as attributes.
@@ -40,6 +40,7 @@ class Notes(NamedTuple):
     folder: Path | None = None
     upright: bool = False
     """Whether its image files were turned by their EXIF tags."""
+    class_order: tuple[str, ...] = ()
 
     @property
     def is_by_robot(self) -> bool:
@@ -56,8 +57,13 @@ _RETURNED: WeakKeyDictionary[Any, Notes] = WeakKeyDictionary()
 
 def remember(classifier: Classifier) -> None:
     """Keep the notes of a model that is handed back in memory, and so has no file for them."""
-    notes = Notes(classifier.inputs, threat=classifier.threat, record=classifier.record)
-    _RETURNED[classifier.model] = notes._replace(upright=classifier.upright)
+    _RETURNED[classifier.model] = Notes(
+        classifier.inputs,
+        threat=classifier.threat,
+        record=classifier.record,
+        upright=classifier.upright,
+        class_order=classifier.class_order,
+    )
     keep_record(classifier)
 
 
@@ -100,6 +106,7 @@ def read_notes(source: Any, weights: str | None = None) -> Notes:
             data_sha256=training.get("data_sha256"),
             folder=path.resolve().parent,
             upright=bool(training.get("upright")),
+            class_order=tuple(map(str, training.get("classes", ()))),
         )
 
 
@@ -111,10 +118,10 @@ def _stored(path: Path, *_version: int) -> dict[str, str | bytes]:
 
 def notes_of(classifier: Classifier) -> dict[str, str]:
     """Return the notes as JSON, by the name that each is stored under."""
-    fed, training = classifier.inputs.as_stored(), dict[str, Any]()
+    fed = classifier.inputs.as_stored()
+    training: dict[str, Any] = {"upright": classifier.upright, "classes": classifier.class_order}
     if classifier.record:
-        training = {"record": classifier.record.name, "threat": classifier.threat}
-        training["upright"] = classifier.upright
+        training |= {"record": classifier.record.name, "threat": classifier.threat}
     if not fed:
         training["preprocess"] = getattr(classifier.inputs.preprocess, "__name__", "preprocess")
     return {

@@ -62,7 +62,7 @@ class History:
         parts, left_out = dict(parts), []
         records = [record for record in self._records.values() if record]
         whose = "one of these models" if len(self._notes) > 1 else "this model"
-        for name in parts.keys() & names:
+        for name in [one for one in parts if one in names]:
             seen, use = [record.trained for record in records], "trained on"
             if name != "validation":
                 seen += [record.validated for record in records]

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
 from robot.base.errors import RobotError, blame, missing
@@ -14,6 +13,7 @@ from robot.models import hub
 from robot.models.inputs import InputShape
 from robot.models.loading import check_model_source, load_model
 from robot.models.model import Model
+from robot.models.notes import read_notes
 from robot.models.speed import Speed
 from robot.results.events import Advanced, Listener, Stage, ignore
 from robot.subject.settings import DataSettings, ModelSettings
@@ -76,23 +76,19 @@ class Inputs:
         size = None if shape.resizing and hub.is_preset(self.model.model) else self.data.image_size
         if size and shape.size and size != shape.size:
             raise RobotError("--image-size must be the model's own, {}x{}.".format(*shape.size))
-        with blame("The model's labels cannot be read"):
-            label_lists = list(loaded.label_lists()) if loaded else []
-        advance = _progress(self.emit)
-        request = replace(
-            Request.of(dict(self.model) | dict(self.data) | shape._asdict()),
-            size=size or shape.size,
-            label_lists=label_lists,
-            resize_arrays=size is not None,
-            on_decoded=partial(advance, "decoding images"),
-        )
+        stated = dict(self.model) | dict(self.data) | shape._asdict()
+        stated |= {"size": size or shape.size, "resize_arrays": size is not None}
+        if self.seed_suite:  # A suite's labels are already the numbers of the model's outputs.
+            stated["background"] = None
+        elif loaded:
+            notes = read_notes(self.model.model, self.model.weights)
+            stated["remembered_classes"] = notes.class_order
+            with blame("The model's labels cannot be read"):
+                stated["label_lists"] = list(loaded.label_lists())
+        known = {one.name: stated[one.name] for one in fields(Request) if one.name in stated}
+        request = Request(**known, on_progress=_progress(self.emit))
         self.emit(Stage("reading the data"))
-        return load_dataset(
-            source,
-            request,
-            self.data.given_apart,
-            on_download=lambda name, done, total: advance(f"downloading {name}", done, total),
-        )
+        return load_dataset(source, request, self.data.given_apart)
 
 
 def _progress(emit: Listener) -> Callable[[str, int, int], None]:

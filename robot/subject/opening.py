@@ -65,7 +65,7 @@ def open_subject(
     briefing.add_device(inputs.model.mixed_precision)
 
     fed.classifier.mixed_precision = bool(inputs.model.mixed_precision)
-    fed.classifier.upright = inputs.data.upright
+    fed.classifier.upright, fed.classifier.class_order = inputs.data.upright, dataset.class_order
     is_cut = len(used.parts) > 1 and "train" in splits.parts
     subject = Subject(
         loaded=loaded,

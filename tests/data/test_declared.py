@@ -47,6 +47,10 @@ def test_a_list_that_does_not_fit_is_named_and_changes_nothing(content, note):
     assert (labels, dataset.names_from, note in dataset.notes[0]) == ([0, 1, 2], "", True)
 
 
+def test_names_that_differ_only_in_case_are_two_classes():
+    assert read(b"a\nb\nA", ["A", "a", "b"])[0] == [2, 0, 1]
+
+
 def test_stated_classes_come_before_the_list():
     assert read("sea lion\nant\nkäfer".encode(), classes=tuple(NAMES[::-1]))[0] == [2, 1, 0]
 

@@ -37,9 +37,9 @@ def test_downloads_once_into_the_cache_of_keras(serve):
     np.savez("served.npz", **both())
     serve("mnist", ["served.npz"])
     progress = []
-    load_dataset("mnist", Request(), on_download=lambda *news: progress.append(news))
+    load_dataset("mnist", Request(on_progress=lambda *news: progress.append(news)))
     size = Path("served.npz").stat().st_size
-    assert progress[-1] == ("served.npz", size, size)
+    assert progress[-1] == ("downloading served.npz", size, size)
     assert Path("keras-home/datasets/mnist.npz").read_bytes() == Path("served.npz").read_bytes()
     Path("served.npz").unlink()
     same("mnist")

@@ -134,5 +134,5 @@ def test_an_onnx_hash_covers_external_data_wherever_it_is_named(place):
         np.full(36, value, np.float32).tofile("weights.bin")
         file = OnnxFile(Path("m.onnx"))
         assert file(np.ones((1, *SHAPE))).max() == value
-        hashes.add(file.weights_sha256())
-    assert len(hashes) == 2
+        hashes.add(tuple(file.provenance()[key] for key in ("file_sha256", "weights_sha256")))
+    assert [len(set(both)) for both in zip(*hashes, strict=True)] == [2, 2]

@@ -134,7 +134,9 @@ def _decoded(raw: Raw, traits: Traits, request: Request) -> Array:
     purpose: tuple[object, ...] = size, channels, stated, request.transparency, as_floats
     purpose = *purpose, request.upright, decoder is None
     purpose = (*purpose, request.resizing.rule) if request.resizing else purpose
-    images = cached_rows(list(raw.images), one, purpose, request.on_decoded)
+    images = cached_rows(
+        list(raw.images), one, purpose, partial(request.on_progress, "decoding images")
+    )
     rows = np.flatnonzero(traits.is_deep | traits.is_deep_colour | is_scaled)
     peak = max((float(images[row, ..., :3].max()) for row in rows), default=np.inf)
     peak /= 1 if as_floats else 255

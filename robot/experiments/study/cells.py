@@ -46,11 +46,13 @@ class Observing(Experiment[StudyCell, StudyCellResult]):
 
     def prepare(self, sources: Mapping[str, Any], briefing: Briefing) -> dict[str, str]:
         """Read the data once, and try each trained model on it. Return the hashes of them all."""
-        inputs, shape = self.inputs, InputShape()
+        inputs = self.inputs
         if sources:
             first = inputs.with_model(model=next(iter(sources.values())))
-            shape = input_shape(first.read_model().model)
-        dataset = inputs.read_data(shape)
+            loaded = first.read_model()
+            dataset = first.read_data(input_shape(loaded.model), loaded)
+        else:
+            dataset = inputs.read_data(InputShape())
         splits, classes = three_splits(dataset), dataset.class_names
         splits.require("train", "validation", "test")
         splits.parts["train"] = splits["train"].sample(self.plan.study.train_samples)

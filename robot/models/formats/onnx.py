@@ -110,7 +110,7 @@ class OnnxFile(Deployed):
             yield "its ZipMap", b"\n".join([*field.strings, *(b"%d" % one for one in field.ints)])
         yield from super().label_lists()
 
-    def weights_sha256(self) -> str:
+    def file_sha256(self) -> str:
         """Return a hash of the file, and of any other files in which it keeps its weights."""
         hashes = [sha256_of(self.path), *map(sha256_of, self._other_files)]
         return hashlib.sha256("".join(hashes).encode()).hexdigest() if hashes[1:] else hashes[0]

@@ -79,7 +79,7 @@ class Graph(NamedTuple):
         except RobotError as error:
             raise NoTwinError(f"its graph does not run in Keras ({brief(error, 160)})") from error
         twin.runner, twin.upright = file.runner, file.upright
-        twin.mixed_precision = file.mixed_precision
+        twin.mixed_precision, twin.class_order = file.mixed_precision, file.class_order
         return twin, build.is_exact
 
 
