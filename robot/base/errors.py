@@ -1,10 +1,11 @@
-"""The exceptions for a user's mistake and for an interrupt, and help with wording them."""
+"""The exceptions for a user's mistake and for an interrupt, and helpers for their messages."""
 
 import difflib
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -17,7 +18,7 @@ class MisfitError(RobotError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """The run was stopped, and `command` takes it up again."""
+    """The run was stopped. Its message gives the command that resumes it."""
 
     def __init__(self, folder: Path, command: str, is_saved: bool = True) -> None:
         lead = "Progress is saved. To go on" if is_saved else "No progress is saved. To start again"
@@ -31,7 +32,7 @@ def amount(count: int, noun: str) -> str:
 
 
 def share(value: float) -> str:
-    """Write a target as the user gave it, with no digit added."""
+    """Write a share as a percentage, with no more digits than the user gave."""
     return f"{100 * value:.6g}%"
 
 
@@ -59,6 +60,12 @@ def missing(what: str, source: str, names: Iterable[str]) -> RobotError:
     is_a_word = not Path(source).suffix and len(Path(source).parts) == 1
     hint = f" Nor is it a name: {suggest(source, names)}" if is_a_word else ""
     return RobotError(f"The {what} {source} does not exist.{hint}")
+
+
+def check_extra(what: object, extra: str, *modules: str) -> None:
+    """Refuse `what` unless the modules that it needs from one of robot's extras are installed."""
+    if not all(map(find_spec, modules)):
+        raise RobotError(f"{what} needs robot's extra {extra}: pip install 'robot-dl[{extra}]'.")
 
 
 def brief(error: BaseException, most: int = 300) -> str:

@@ -44,7 +44,7 @@ def is_image_name(name: str) -> bool:
 
 
 def is_readable_image(file: Path) -> bool:
-    """The suffix decides, or else the content. A damaged `.png` counts, and is refused later."""
+    """Tell an image by its suffix, or else by its content. A damaged `.png` is refused later."""
     if (name := file.name.lower()).endswith(_readable_suffixes() + _NEVER_IMAGES):
         return not name.endswith(_NEVER_IMAGES)
     try:
@@ -83,7 +83,7 @@ class ImageIndex:
 
     @functools.cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        """The table of one split looks only in that split's folder, if there is one."""
+        """The images by name and by stem. A split's table gets only that split's folder, if any."""
         files = [file.relative_to(self._folder) for file in images_under(self._folder)]
         own = self._split and [one for one in files if split_of_folder(one.parent) == self._split]
         found: dict[str, list[Path]] = {}

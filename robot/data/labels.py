@@ -54,7 +54,7 @@ def encode_labels(
 
 
 def _by_folders_if_stale(raw: Raw, raws: Sequence[Raw], notes: list[str]) -> Raw:
-    """A list yields to the folders of its images, if only those name the other splits' classes."""
+    """Label listed images by their folders, if only the folders name the other splits' classes."""
     known = {str(one) for other in raws if other.named for one in np.unique(other.labels)}
     homes = [Path(path).parent.name for path in raw.paths] if known and not raw.named else []
     if len(set(homes)) < 2 or set(homes) - known or set(map(str, raw.labels.tolist())) <= known:
@@ -175,7 +175,7 @@ def _look_up(texts: Array, raw: Raw, names: list[str]) -> Array:
 
 
 def _check_range(columns: list[Array], raws: Sequence[Raw], listed: int, outputs: int) -> None:
-    """A single label far above all others is a typing error, even where no model shows that."""
+    """Refuse a label that is out of range. A single one far above all others is a typing error."""
     numbers, counts = np.unique(np.concatenate(columns), return_counts=True)
     is_far = numbers[-1] >= max(outputs or listed, 2 * len(numbers))
     has_a_stray = len(raws) > 1 and counts[-1] == 1 and is_far

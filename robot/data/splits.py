@@ -29,17 +29,14 @@ class Splits:
         for name in names:
             if name not in self.parts:
                 raise RobotError(f"The data has no {name} split, only {' and '.join(self.parts)}.")
-            check_not_empty(name, self.parts[name], self.left_out)
-
-
-def check_not_empty(name: str, split: Split, left_out: Sequence[LeftOut]) -> None:
-    if not len(split) and left_out:
-        raise RobotError(
-            f"None of the {name} images is held out. Left out {left_out[-1].describe()}. Pass "
-            "images that the model has not seen."
-        )
-    if not len(split):
-        raise RobotError(f"The data has too few images to cut a {name} split from it.")
+            if len(self.parts[name]):
+                continue
+            if self.left_out:
+                raise RobotError(
+                    f"None of the {name} images is held out. Left out "
+                    f"{self.left_out[-1].describe()}. Pass images that the model has not seen."
+                )
+            raise RobotError(f"The data has too few images to cut a {name} split from it.")
 
 
 def cut(split: Split, shares: tuple[float, ...]) -> list[Split]:
@@ -97,7 +94,7 @@ def lacking_classes(parts: Mapping[Any, Split], class_names: Sequence[str]) -> l
 
 
 def disjoint(parts: Mapping[SplitName, Split]) -> tuple[dict[SplitName, Split], list[LeftOut]]:
-    """An image that is in several splits stays in the first: train, then validation, then test."""
+    """Keep an image that is in several splits only in the first of train, validation and test."""
     kept: dict[SplitName, Split] = {}
     left_out = []
     for name in (one for one in SPLIT_NAMES if one in parts):

@@ -12,7 +12,6 @@ from robot.commands.call import Call
 from robot.data.accounting import Ledger
 from robot.data.dataset import Split
 from robot.data.readers.memory import read_objects
-from robot.engine import keras
 from robot.models.adapter import Classifier
 from robot.models.inputs import input_shape
 from robot.models.model import Trainable
@@ -43,9 +42,7 @@ def call_of(owner: str, given: Mapping[str, Any], allowed: tuple[str, ...]) -> C
 
 
 def attach(model: Any, data: Any, call: Call) -> Live:
-    """The data is already what the model takes, so its range is the model's."""
-    if not isinstance(model, keras.Model):
-        raise RobotError(f"This takes a Keras 3 model, not a {type(model).__name__}.")
+    """Wrap a Keras model for its data, which is already in the range that the model takes."""
     raw, *more = read_objects(data, Ledger()).values()
     if more or raw.images.dtype.kind not in "buif" or not raw.images.size:
         raise RobotError("Pass one set of images and labels, as model.fit takes them.")

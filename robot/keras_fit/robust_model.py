@@ -166,7 +166,7 @@ def _training_data(given: Mapping[str, Any]) -> Any:
 
 
 def _unwrapped(data: Any) -> Any:
-    """Keras also takes the one array of an input or an output in a list, or under its name."""
+    """Take the one array of an input or an output from the list or dict that Keras allows."""
     is_wrapped = isinstance(data, Mapping | list | tuple) and len(data) == 1
     return keras.tree.flatten(data)[0] if is_wrapped else data
 
@@ -209,7 +209,7 @@ class _Tests:
                 raise RobotError("The generator made no test in a pass over all images.")
         images, labels, *weights = (column[:count] for column in self._waiting)
         self._waiting = tuple(column[count:] for column in self._waiting)
-        images = np.asarray(self._live.classifier.inputs.apply(images))
+        images = self._live.classifier.inputs.fed(images)
         return images, self._as_given(labels), *weights
 
     def _as_given(self, labels: Array) -> Array:

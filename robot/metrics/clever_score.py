@@ -136,7 +136,7 @@ def _dual_norm(
 
 
 def _nearest_rival(leads: Array, maxima: Array, radius: float) -> tuple[float, bool]:
-    """Fits are slow, so none is made for a rival that could not come nearest."""
+    """Return the least score, and whether its fit was poor. Far rivals skip the slow fit."""
     with np.errstate(divide="ignore", invalid="ignore"):
         at_most = leads / maxima.max(axis=1)
     best, poor = radius, False

@@ -37,7 +37,7 @@ class LikelihoodSurprise:
 
 
 def _density(traces: Array) -> tuple[Array, Any]:
-    """Fit along the axes on which the traces spread, as a singular covariance has no density."""
+    """Return the axes on which the traces spread, and a density along them alone."""
     from scipy.stats import gaussian_kde
 
     _, spreads, axes = np.linalg.svd(traces - traces.mean(axis=0), full_matrices=False)

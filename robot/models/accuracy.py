@@ -21,7 +21,7 @@ class NearChanceError(MisfitError):
 def clean_accuracy_or_refuse(
     fitted: Fitted, images: Array, labels: Array, class_names: tuple[str, ...]
 ) -> float:
-    """Robustness means nothing near chance, so stop there with the likeliest cause.
+    """Return the clean accuracy. Near chance, raise an error that gives the likeliest cause.
 
     Above chance, a class order or channel order that does better is added to `fitted.notes`.
     """
@@ -35,10 +35,8 @@ def clean_accuracy_or_refuse(
             "The model's one output looks like a regression on the label, not a logit. "
             "Regression models are not supported: end it in a sigmoid."
         )
-    rivals = {}
-    if (
-        shifted := np.mean(predicted == labels + 1)
-    ) > 0.2 + accuracy and labels.max() + 1 < fitted.classes:
+    rivals, shifted = {}, np.mean(predicted == labels + 1)
+    if shifted > 0.2 + accuracy and labels.max() + 1 < fitted.classes:
         rivals["the class order"] = f"{shifted:.1%} with --background first"
     elif len(np.unique(labels)) > 1 and (order := _better_order(predicted, labels, fitted.classes)):
         names = ",".join(class_names[i] if i < len(class_names) else f"unused-{i}" for i in order)

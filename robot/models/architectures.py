@@ -33,7 +33,7 @@ def _dense(features: Tensor, units: int, width: float) -> Tensor:
 
 
 def _convolve(features: Tensor, filters: int, width: float, *window: int | str) -> Tensor:
-    """`window` is the size, and then the stride and the padding."""
+    """Add a convolution with ReLU. `window` is the size, the stride and the padding."""
     return keras.layers.Conv2D(_scaled(filters, width), *window, activation="relu")(features)
 
 

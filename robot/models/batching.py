@@ -80,7 +80,7 @@ def padded(start: int, stop: int, size: int) -> slice | Array:
 
 
 def padded_size(count: int) -> int:
-    """XLA compiles anew for each number of rows, so only powers of two are used."""
+    """Round up to a power of two, since XLA compiles anew for each number of rows."""
     return max(1 << (count - 1).bit_length(), 32)
 
 

@@ -15,8 +15,8 @@ from robot.base.guesses import Doubt
 from robot.base.randomness import stream
 from robot.base.records import Array
 from robot.engine.keras_internals import all_layers
-from robot.models.adapter import Classifier
 from robot.models.deployed import Port
+from robot.models.fitting import Fitted, fit_head
 from robot.models.inputs import USUAL_RANGES, InputConvention
 from robot.models.outputs import LEAST_PROBABILITY
 from robot.threats.balls import predictions
@@ -50,19 +50,20 @@ class _Candidate(NamedTuple):
     """Whether the second probability mostly rounds to zero, which hides how large the lead is."""
 
 
-def find_convention(
-    classifier: Classifier,
+def fit_convention(
+    fitted: Fitted,
     images: Array,
     labels: Array,
     may_standardise: bool,
-    may_swap: bool,
-    port: Port | None,
-) -> tuple[InputConvention, Doubt | None]:
-    """Return the best range, or a standardisation that is clearly better, and any doubt about it.
+    may_swap_channels: bool,
+    port: Port | None = None,
+) -> Fitted:
+    """Give the classifier the best range, or a standardisation that is clearly better.
 
-    The classifier's own range must be 0..1. `may_swap` allows another order of the channels.
-    A deployed file's integer `port` rules out the conventions that it cannot hold.
+    Its range so far must be 0..1. Any doubt is added to the notes. A deployed file's integer
+    `port` rules out the conventions that it cannot hold.
     """
+    classifier = fitted.classifier
     base = classifier.inputs
     is_stated = bool(base.mean or base.std or base.preprocess)
     first, second = (classifier.predict_logits(images[:16]) for _ in range(2))
@@ -86,32 +87,31 @@ def find_convention(
     usual = [replace(base, low=low, high=high) for low, high in USUAL_RANGES]
     if port:  # The widest comes first, and so wins a tie.
         spanning = replace(base, low=port.span[0], high=port.span[1])
-        usual = sorted(filter(fits, usual), key=lambda one: one.low - one.high) or [
-            spanning,
-            *usual,
-        ]
+        held = sorted(filter(fits, usual), key=lambda one: one.low - one.high)
+        usual = held or [spanning, *usual]
     ranges = list(map(tried, usual))
     best, rivals, is_hinted = _best_range(ranges, hinted_ranges(classifier.model), is_random)
-    if is_hinted:
-        return best.convention, None
+    further = [] if is_hinted or is_stated else _standardisations(base, images, may_swap_channels)
     others = [
         one
-        for one in map(
-            tried, [] if is_stated else filter(fits, _standardisations(base, images, may_swap))
-        )
+        for one in map(tried, filter(fits, further))
         if one.accuracy >= best.accuracy - _ACCURACY_SLACK
         and one.is_usually_confident >= best.is_usually_confident
     ]
     others.sort(key=lambda one: float(one.calibrated_losses.mean()))
     better = [one for one in others if all(_beats(one, other) for other in (best, *rivals))]
-    if better and may_standardise and not is_random:
+    standardises = better and may_standardise and not is_random
+    if standardises:
         best = better[0]
-        near = [one for one in others if one is not best and _comes_near(one, best)]
-        return best.convention, _doubt(best, near, is_random)
-    # A mere shift of the mean changes little, and so always comes near.
-    near = better or [one for one in others if one.convention.std and _comes_near(one, best)]
-    rivals += near[:1]
-    return best.convention, _doubt(best, rivals, is_random) if rivals else None
+        rivals = [one for one in others if one is not best and _comes_near(one, best)]
+    else:  # A mere shift of the mean changes little, and so always comes near.
+        near = better or [one for one in others if one.convention.std and _comes_near(one, best)]
+        rivals += near[:1]
+    if best.convention != base:  # A wrong range can saturate the output and so hide its kind.
+        fitted = fit_head(classifier.model, best.convention, images)
+    if standardises or rivals:
+        fitted.notes.append(_doubt(best, rivals, is_random))
+    return fitted
 
 
 def _doubt(best: _Candidate, others: list[_Candidate], is_random: bool) -> Doubt:
@@ -212,7 +212,7 @@ def _is_clearly_lower(losses: Array, others: Array) -> bool:
 
 
 def _beats(one: _Candidate, other: _Candidate) -> bool:
-    """One wins if it orders the classes clearly better, or better with clearly fitter logits."""
+    """It wins if its calibrated loss is clearly lower, or lower while its raw loss clearly is."""
     own, others = one.calibrated_losses, other.calibrated_losses
     is_better = own.mean() < others.mean() - _LOSS_SLACK
     return _is_clearly_lower(own, others) or (

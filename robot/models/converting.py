@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from robot import engine
-from robot.base.errors import RobotError, blame
+from robot.base.errors import RobotError, blame, check_extra
 from robot.base.files import muted_stderr, write_file
 from robot.base.intervals import interval
 from robot.base.records import Array, Tensor
 from robot.engine import keras
 from robot.models import hub
 from robot.models.adapter import Classifier
-from robot.models.deployed import LEAST_AGREEMENT, check_installed
+from robot.models.deployed import LEAST_AGREEMENT
 from robot.models.faithfulness import agrees, as_predict_takes, own_noise, predicted, rounding_of
 from robot.models.formats.onnx import OnnxFile
 from robot.models.formats.tflite import TFLiteFile
@@ -43,7 +43,7 @@ def check_convertible(kind: str) -> None:
         raise RobotError(f"The export to {kind} needs TensorFlow installed.")
     if kind in FILES:
         modules = ("tf2onnx", *OnnxFile.modules) if kind == "onnx" else TFLiteFile.modules
-        check_installed(f"The export to {kind}", *modules)
+        check_extra(f"The export to {kind}", "deploy", *modules)
 
 
 def export_file(classifier: Classifier, kind: str, path: Path, images: Array) -> None:
@@ -82,7 +82,7 @@ def _converted(classifier: Classifier, kind: str, images: Array) -> bytes:
     # One more image spans the range, so that the file can take every pixel value.
     spanning = images[:1].copy()
     spanning[0, 0, 0], spanning[0, -1, -1] = 0, 1
-    examples = _fed(classifier, np.concatenate([images, spanning]))
+    examples = classifier.inputs.fed(np.concatenate([images, spanning]))
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     with _converting(kind):
         if kind == "onnx":
@@ -97,7 +97,7 @@ def _saved_model(classifier: Classifier, folder: Path, images: Array) -> Callabl
     """
     from robot.engine.tensorflow_conversion import served
 
-    model, example = classifier.model, _fed(classifier, images[:1])
+    model, example = classifier.model, classifier.inputs.fed(images[:1])
     declared = next(iter(getattr(model, "inputs", None) or ()), example)
     sides = declared.shape[1:]
     if hub.resizing_of(model):  # JAX cannot crop an image whose size is left open.
@@ -131,15 +131,11 @@ def _converting(kind: str) -> Iterator[None]:
         yield
 
 
-def _fed(classifier: Classifier, images: Array) -> Array:
-    return np.asarray(classifier.inputs.apply(images.copy()), np.float32)
-
-
 def _fault_of(
     export: Callable[[Array], Array], classifier: Classifier, is_int8: bool, images: Array
 ) -> str | None:
     """Say how the export's answers differ from those of `model.predict`, if they do."""
-    fed = _fed(classifier, images[: 64 if is_int8 else 8])
+    fed = classifier.inputs.fed(images[: 64 if is_int8 else 8])
     [scores] = engine.flatten(predicted(classifier, np.concatenate([fed, fed])))
     expected, again = np.asarray(scores, np.float32).reshape(2, len(fed), -1)
     found, noise = export(fed).reshape(expected.shape), own_noise(expected, again)

@@ -75,7 +75,7 @@ def check_faithful(model: Any, copy: Any) -> None:
 
 
 def lend_to_lambdas(custom: Mapping[str, Any]) -> None:
-    """Keras revives a lambda among the globals of its own module, where `tf` means nothing."""
+    """Define `tf`, `np` and the user's names in the module where Keras revives a stored lambda."""
     home = keras_internals.lambda_globals()
     usual = {
         {"tensorflow": "tf", "jax": "jax"}[engine.start().__name__]: engine.start(),

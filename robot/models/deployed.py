@@ -9,14 +9,13 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from robot import engine
-from robot.base.errors import RobotError, blame, list_names
+from robot.base.errors import RobotError, blame, check_extra, list_names
 from robot.base.files import muted_stderr, usable_cores
 from robot.base.records import Array, Tensor
 from robot.data import limits
@@ -64,16 +63,9 @@ class Port(NamedTuple):
         return low, high
 
     def holds(self, low: float, high: float) -> bool:
-        """Whether an integer port clips little of a range, and divides it into enough levels."""
+        """Return whether an integer port clips little of a range, and has enough levels in it."""
         clipped = max(self.span[0] - low, 0) + max(high - self.span[1], 0)
         return clipped <= 0.05 * (high - low) and high - low >= 16 * (self.scale or 1)
-
-
-def check_installed(what: object, *modules: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise RobotError(
-            f"{what} needs robot's extra deploy. Install it: pip install 'robot-dl[deploy]'."
-        )
 
 
 class Deployed(Model, ABC):
@@ -106,7 +98,7 @@ class Deployed(Model, ABC):
 
     @classmethod
     def check(cls, source: Source) -> None:
-        check_installed(source.path, *cls.modules)
+        check_extra(source.path, "deploy", *cls.modules)
 
     @classmethod
     def open(cls, source: Source) -> Model:

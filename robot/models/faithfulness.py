@@ -36,7 +36,7 @@ def rounding_of(model: Any, in_float32: float) -> float:
 
 
 def own_noise(expected: Array, again: Array) -> float:
-    """A model that is random at inference cannot agree more closely than two of its own runs."""
+    """Return the slack for a model that is random at inference, from two of its own runs."""
     return 4 * float(np.nan_to_num(np.abs(again - expected)).max())
 
 
@@ -49,14 +49,15 @@ def agrees(found: Array, expected: Array, again: Array, share: float, least: flo
     )
 
 
-def check_against_predict(classifier: Classifier, images: Array) -> None:
-    """Refuse a model whose `predict` does more than call it.
+def with_noise(images: Array, size: float) -> Array:
+    """Append noisy copies, which show a step that leaves 8-bit images as they are."""
+    noise = stream(0, "predict").uniform(-size, size, images.shape).astype(np.float32)
+    return np.concatenate([images, (images + noise).clip(0, 1)])
 
-    Half of the images get noise, which shows a step that leaves 8-bit images as they are.
-    """
-    model, clean = classifier.model, images[:_IMAGES]
-    noise = stream(0, "predict").uniform(-_NOISE, _NOISE, clean.shape).astype(np.float32)
-    fed = np.asarray(classifier.inputs.apply(np.concatenate([clean, (clean + noise).clip(0, 1)])))
+
+def check_against_predict(classifier: Classifier, images: Array) -> None:
+    """Refuse a model whose `predict` does more than call it."""
+    model, fed = classifier.model, classifier.inputs.fed(with_noise(images[:_IMAGES], _NOISE))
 
     def called(batch: Tensor) -> Tensor:
         return ops.cast(call_model(model, batch, training=False), "float32")

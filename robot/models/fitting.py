@@ -1,7 +1,7 @@
 """Fit the adapter to a model by trying it on real images."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,20 +14,17 @@ from robot.engine.keras_internals import all_layers
 from robot.models import hub
 from robot.models.adapter import Classifier
 from robot.models.batching import batch_size, images_that_fit
-from robot.models.conventions import find_convention
-from robot.models.deployed import Port
 from robot.models.inputs import InputConvention, input_shape
 from robot.models.notes import read_notes
 from robot.models.outputs import identify_head, probe
-from robot.models.speed import Speed
 
 
-@dataclass(frozen=True)
-class Fitted:
+class Fitted(NamedTuple):
+    """A classifier, its number of classes, and the warnings from trying it."""
+
     classifier: Classifier
     classes: int
     notes: list[str]
-    speed: Speed | None = None
 
 
 def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
@@ -45,7 +42,7 @@ def fit_head(model: Any, inputs: InputConvention, images: Array) -> Fitted:
         if not model.built:
             model(inputs.apply(trial[:1]))
         if hub.preprocessor_of(model) is not None:
-            hub.check_preprocessing(model, np.asarray(inputs.apply(few[:4].copy())))
+            hub.check_preprocessing(model, inputs.fed(few[:4]))
         found = engine.Compiler()(lambda batch: probe(model, inputs.apply(batch)), trial)
     damage = broken_weights(model)
     head = identify_head(found, damage, getattr(model, "ends_in", ""))
@@ -93,26 +90,6 @@ def _check_convention(inputs: InputConvention, images: Array) -> None:
         gradient = engine.Compiler()(slope, images[:4])
     if not np.any(gradient):
         raise RobotError(f"--preprocess must be differentiable, but it has no gradient. {advice}")
-
-
-def fit_convention(
-    fitted: Fitted,
-    images: Array,
-    labels: Array,
-    may_standardise: bool,
-    may_swap_channels: bool,
-    port: Port | None = None,
-) -> Fitted:
-    """Fill in what the user left open about a classifier whose range is, so far, 0..1."""
-    classifier = fitted.classifier
-    best, doubt = find_convention(
-        classifier, images, labels, may_standardise, may_swap_channels, port
-    )
-    if best != classifier.inputs:  # A wrong range can saturate the output and so hide its kind.
-        fitted = fit_head(classifier.model, best, images)
-    if doubt:
-        fitted.notes.append(doubt)
-    return fitted
 
 
 def as_classifier(model: Any, images: Array | None = None) -> Classifier:

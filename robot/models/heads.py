@@ -24,22 +24,20 @@ def fit_linear(features: Array, labels: Array, classes: int) -> tuple[Array, Arr
 
 
 def _loss(weights: Array, inputs: Array, targets: Array, penalty: float) -> tuple[float, Array]:
-    """Return the loss and its gradient. The last row of weights is the bias, with no penalty."""
+    """Return the loss and its flat gradient. The last row of weights is the unpenalised bias."""
     from scipy.special import log_softmax
 
+    weights = weights.reshape(inputs.shape[1], -1)
     logs, kernel = log_softmax(inputs @ weights.astype(np.float32), axis=1), weights.copy()
     kernel[-1] = 0
     value = -np.sum(targets * logs) / len(inputs) + penalty / 2 * np.sum(kernel**2)
     errors = (np.exp(logs) - targets).astype(np.float32)
-    return float(value), inputs.T @ errors / len(inputs) + penalty * kernel
+    return float(value), (inputs.T @ errors / len(inputs) + penalty * kernel).ravel()
 
 
 def _minimised(start: Array, inputs: Array, targets: Array, penalty: float) -> Array:
     from scipy.optimize import minimize
 
-    def flat(weights: Array) -> tuple[float, Array]:
-        value, gradient = _loss(weights.reshape(start.shape), inputs, targets, penalty)
-        return value, gradient.ravel()
-
-    found = minimize(flat, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 100})
+    task = inputs, targets, penalty
+    found = minimize(_loss, start.ravel(), task, "L-BFGS-B", jac=True, options={"maxiter": 100})
     return np.asarray(found.x.reshape(start.shape))

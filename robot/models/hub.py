@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +25,6 @@ def is_preset(source: object) -> bool:
         return False
     is_address = str(source).startswith((HUGGING_FACE, KAGGLE))
     return is_address or os.path.isfile(Path(source, "config.json"))
-
-
-def check_installed(what: object) -> None:
-    if not find_spec("keras_hub"):
-        raise RobotError(f"{what} needs KerasHub. {INSTALL}")
 
 
 def library() -> Any:
@@ -116,9 +110,8 @@ def check_preprocessing(model: Any, images: Array) -> None:
     """Refuse a task whose own preprocessor gives anything else than `preprocessed`."""
     ours = engine.Compiler()(lambda batch: preprocessed(model, batch), images)
     theirs = np.asarray(model.preprocess_samples(images), np.float32)
-    if ours.shape != theirs.shape or not np.allclose(
-        ours, theirs, atol=0.02 * np.abs(theirs).max()
-    ):
+    slack = 0.02 * np.abs(theirs).max()
+    if ours.shape != theirs.shape or not np.allclose(ours, theirs, atol=slack):
         raise RobotError(
             "The model's preprocessor is random, or does more than robot can follow, so the "
             "figures would describe another pipeline. Give it a plain ImageConverter."

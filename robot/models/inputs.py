@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from robot.base.errors import RobotError
-from robot.base.records import Tensor
+from robot.base.records import Array, Tensor
 from robot.data.dataset import Resizing
 from robot.engine import ops
 from robot.engine.keras_internals import all_layers, is_from_applications
@@ -25,7 +25,10 @@ _CHANNEL_COUNTS = (1, 3, 4)
 
 @dataclass(frozen=True)
 class InputConvention:
-    """The steps run in this order: channel order, range, mean, deviation, `preprocess`, layout."""
+    """How pixels in [0, 1] become a model's input.
+
+    The steps run in this order: channel order, range, mean, deviation, `preprocess`, layout.
+    """
 
     layout: Layout = "channels last"
     low: float = 0.0
@@ -56,10 +59,14 @@ class InputConvention:
             return ops.reshape(images, (-1, int(np.prod(images.shape[1:]))))
         return images if isinstance(self.layout, str) else ops.reshape(images, (-1, *self.layout))
 
+    def fed(self, images: Array) -> Array:
+        """Apply it outside a kernel, to a copy, since `preprocess` may work in place."""
+        return np.asarray(self.apply(images.copy()), np.float32)
+
     def extremes(self, shape: tuple[int, ...]) -> tuple[float, float]:
         """Return the least and the greatest value that the model gets for images of this shape."""
         ramp = np.linspace(0, 1, shape[0] * shape[1], dtype=np.float32).repeat(shape[2])
-        fed = np.asarray(self.apply(ramp.reshape(1, *shape)))
+        fed = self.fed(ramp.reshape(1, *shape))
         return float(fed.min()), float(fed.max())
 
     def as_stored(self) -> dict[str, Any] | None:
@@ -107,7 +114,7 @@ class InputConvention:
 
 
 class InputShape(NamedTuple):
-    """A field is `None` where the model leaves the choice to the data."""
+    """The images that a model takes. A field is `None` where the data may choose."""
 
     layout: Layout = "channels last"
     size: tuple[int, int] | None = None

@@ -158,7 +158,7 @@ def load_weights(model: Any, path: Path) -> None:
 
 
 def _copy(model: Any) -> Any:
-    """The caller's model is never trained, reseeded or unfrozen."""
+    """Return a copy, so that the caller's model is never trained, reseeded or unfrozen."""
     if not model.built:
         raise RobotError("The model has no weights yet. Train it, or load its weights, first.")
     advice = "Give it a get_config method, or pass a function that builds it with its weights."

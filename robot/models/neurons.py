@@ -84,21 +84,21 @@ def neurons_of(classifier: Classifier, images: Array) -> Neurons:
 
 def activations(classifier: Classifier, images: Array) -> tuple[Array, Array]:
     """Return the value of every neuron for each image, and the predicted classes."""
-    logits, values = classifier.run(logits_and_neurons, images)
+    logits, values = classifier.run(_logits_and_neurons, images)
     return values, predictions(logits)
 
 
-def logits_and_neurons(classifier: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the logits and all neurons from one forward pass, inside a kernel."""
+def _logits_and_neurons(classifier: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:
     return read_neurons(classifier, images)[:2]
 
 
 def read_neurons(
     classifier: Classifier, images: Tensor, by_position: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Also return each neuron's level, from 0 at its layer's lowest value to 1 at the highest.
+    """Inside a kernel, return the logits, the neurons and their levels from one forward pass.
 
-    These ends are taken among the neurons, or `by_position` before the positions are averaged.
+    A level runs from 0 at its layer's lowest value to 1 at the highest. These ends are
+    taken among the neurons, or `by_position` before the positions are averaged.
     """
     logits, calls = _logits_and_calls(classifier, images)
     layers: list[NeuronLayer] = []
@@ -132,7 +132,7 @@ def read_neurons(
 
 
 def _is_block(layer: Any) -> bool:
-    """Keras' own layers are taken whole; models and users' blocks are opened."""
+    """Return whether to read the layer's parts, as for a model or a user's own block."""
     return isinstance(layer, keras.Model) or not is_stock_layer(layer)
 
 

@@ -82,7 +82,7 @@ class OwnAugmentation:
         self.names = [type(step.layer).__name__ for step in self._steps]
 
     def __call__(self, images: Array) -> Array:
-        """The layers draw from their own seeds, which `Classifier.reseed` sets."""
+        """Augment the images. The layers draw from their own seeds, which `reseed` sets."""
         if not self._steps or not (count := len(images)):
             return images
         rows = padded(0, count, padded_size(count))
@@ -98,7 +98,7 @@ _TRIED: WeakKeyDictionary[Classifier, dict[tuple[int, ...], OwnAugmentation]] = 
 
 
 def own_augmentation(classifier: Classifier, shape: tuple[int, ...]) -> OwnAugmentation:
-    """Trying the layers compiles each of them, so that is done once for a classifier."""
+    """Return the model's augmentation, which is cached because trying its layers compiles them."""
     if shape not in (tried := _TRIED.setdefault(classifier, {})):
         tried[shape] = OwnAugmentation(classifier, shape)
     return tried[shape]

@@ -26,7 +26,7 @@ def save_keras(classifier: Classifier, path: Path) -> None:
 
 
 class ModelWriter:
-    """Saves in every form that the user needs. Creating it proves, before the work, that it can."""
+    """Saves a model in every form that the user needs, and tries that once when it is created."""
 
     def __init__(self, loaded: Model, classifier: Classifier, images: Array) -> None:
         assert isinstance(loaded, Trainable)

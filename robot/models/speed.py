@@ -50,7 +50,7 @@ UNLIMITED = Speed(1e-12, 0)
 
 
 def speed_of(classifier: Classifier, images: Array) -> Speed:
-    """Call it before the classifier has predicted anything, or it misses the compiling."""
+    """Time the classifier. Only one that has predicted nothing yet shows its time to compile."""
     some, timings = images[: min(classifier.batch_size(images[0].size), _TIMED_IMAGES)], []
     for _ in range(3):
         began = time.perf_counter()
@@ -87,7 +87,7 @@ def _convolution(dtype: str, features: Tensor) -> Tensor:
 
 
 def _gains(kernel: Callable[[str, Tensor], Any], batch: Array) -> bool:
-    """The precisions take turns, so that a busy moment of the machine slows both."""
+    """Return whether bfloat16 is faster. The precisions take turns, so a busy moment slows both."""
     compiler, fastest = engine.Compiler(), dict.fromkeys(("float32", "bfloat16"), np.inf)
     if not all(np.isfinite(compiler(kernel, dtype, batch)).all() for dtype in fastest):
         return False

@@ -61,7 +61,7 @@ def overriding(attribute: str, changes: list[tuple[Any, Any]]) -> Iterator[None]
 
 @contextmanager
 def in_precision(model: Any, precision: Precision) -> Iterator[None]:
-    """Mixed precision uses bfloat16, since gradients in float16 underflow to zero."""
+    """Run the layers in this precision. `mixed` is bfloat16, since float16 gradients underflow."""
     layers = [] if precision == "deployed" else all_layers(model)
     policies = {id(one): "float32" for one in layers if one.dtype_policy.name.startswith("mixed_")}
     if precision == "mixed":

@@ -26,7 +26,7 @@ _SAVE_EVERY_SECONDS = 60
 
 
 class Keeper:
-    """Creating it proves that the model can be saved and exported, before any time is spent.
+    """Writes a run's checkpoints and models. It tries saving and exporting when it is created.
 
     `identity` and `settings` go into each checkpoint, for a resumed run to be checked against.
     """

@@ -46,7 +46,7 @@ def check_new_folder(folder: Path, flag: str) -> None:
 
 
 def check_report(path: Path, flag: str, is_own: bool) -> None:
-    """A report may take the place of one that `is_own`, or of an empty file."""
+    """Refuse to write a report over any file but an empty one, or a report that `is_own`."""
     with writing(path):
         is_free = not path.exists() or (path.is_file() and not path.stat().st_size)
     if not is_free and not is_own:
@@ -83,8 +83,9 @@ class ModelFiles:
 
     def free_stem(self, stem: str) -> str:
         """Return `stem`, with a number added if a file of the user's has that name."""
-        stems = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-        return next(s for s in stems if not any(map(self._is_foreign, self._folder.glob(f"{s}.*"))))
+        return next(
+            s for s in numbered(stem) if not any(map(self._is_foreign, self._folder.glob(f"{s}.*")))
+        )
 
     @contextmanager
     def adding(self, alone: bool = False) -> Iterator[Path]:
@@ -120,10 +121,14 @@ class ModelFiles:
             (scratch / name).replace(self._folder / name)
 
 
+def numbered(name: str) -> Iterator[str]:
+    """Yield `name`, `name-2`, `name-3` and so on."""
+    return (name if number == 1 else f"{name}-{number}" for number in count(1))
+
+
 def set_aside(path: Path) -> None:
     """Put `earlier-` before the name of the path, with a number if that name is taken."""
-    marks = ("earlier" if number == 1 else f"earlier-{number}" for number in count(1))
-    names = (path.with_name(f"{mark}-{path.name}") for mark in marks)
+    names = (path.with_name(f"{mark}-{path.name}") for mark in numbered("earlier"))
     with suppress(FileNotFoundError):
         path.rename(next(name for name in names if not os.path.lexists(name)))
 

@@ -34,7 +34,7 @@ class PointFiles:
         return sha256_of(self._path(name)) if self.has(name) else None
 
     def save(self, name: str, state: Arrays) -> None:
-        """`state` is a classifier's, which has more than the weights."""
+        """Save the weights from a classifier's `state`, which also holds random seeds."""
         weights = {str(at): np.asarray(state[place]) for at, place in enumerate(self._places)}
         save_arrays(self._path(name), {}, weights)
 

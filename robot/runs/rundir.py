@@ -4,10 +4,9 @@ import functools
 import json
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import fields
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from robot.hardening.checkpoint import Checkpoint, Progress
 from robot.models import training_record
 from robot.results import Round
 from robot.results.events import Confirmed, Event, RoundFinished
-from robot.runs.ownership import ModelFiles, remove, set_aside
+from robot.runs.ownership import ModelFiles, numbered, remove, set_aside
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, EVIDENCE, REPORT = "config.yaml", "summary.json", "evidence.npz", "report.html"
@@ -84,9 +83,8 @@ def existing_run(folder: Path, command: str = "harden") -> Iterator["RunFolder"]
 
 
 def _timestamped() -> Path:
-    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-    for attempt in count(1):
-        folder = RUNS / (stamp if attempt == 1 else f"{stamp}-{attempt}")
+    for name in numbered(datetime.now().strftime("%Y%m%d-%H%M%S")):
+        folder = RUNS / name
         with writing(folder), suppress(FileExistsError):
             folder.mkdir(parents=True)
             break
@@ -111,18 +109,12 @@ def _discard(out: Path, created: list[Path]) -> None:
             folder.rmdir()
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+def _locked(folder: Path) -> AbstractContextManager[Any]:
     with writing(folder):
         try:
-            lock.acquire()
+            return filelock.FileLock(folder / _LOCK).acquire(timeout=0)
         except filelock.Timeout:
             raise RobotError(f"Another robot process is using {folder}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class RunFolder:
@@ -142,7 +134,7 @@ class RunFolder:
         return any((self / name).exists() for name in (ORIGINAL, CHECKPOINT, CELLS))
 
     def replace_config(self, text: str) -> None:
-        """A result under other settings is set aside, since the run is no longer finished."""
+        """Store the settings. If they have changed, the earlier result is set aside."""
         with writing(self.path):
             if (self / CONFIG).read_bytes() != text.encode(errors="backslashreplace"):
                 for name in (SUMMARY, REPORT):
@@ -155,7 +147,7 @@ class RunFolder:
             self.write_events((self._rounds | {event.report.round: event.report}).values())
 
     def write_events(self, rounds: Iterable[Round]) -> None:
-        """The log is never read, so a resumed run restores a damaged one from its checkpoint."""
+        """Write the whole log anew. It is never read, so a resumed run mends a damaged one."""
         self._rounds = {report.round: report for report in rounds}
         opening = {"format_version": FORMAT_VERSION, "event": "round"}
         lines = (json.dumps(opening | report.model_dump()) for report in self._rounds.values())

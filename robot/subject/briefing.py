@@ -56,7 +56,7 @@ class Briefing:
         self.lines["device"] = engine.describe() + precision
 
     def warn(self, *texts: str) -> None:
-        """Until the briefing is told, warnings wait, so that they follow its lines."""
+        """Add warnings. They are shown only once the briefing is told, so they follow its lines."""
         for text in texts:
             if text not in self.warnings:
                 self.warnings.append(text)

@@ -120,7 +120,7 @@ def load_beside(
 def _ways_to_feed(
     inputs: Inputs, subject: Subject, source: Any, stated: Mapping[str, Any]
 ) -> list[Inputs]:
-    """The main model's way comes first, where it may apply."""
+    """Return the inputs to try for a companion. The main model's come first, if they may apply."""
     if any(stated.values()):
         return [inputs.with_model(**stated)]
     file, own_hash = loading.file_of(source), subject.briefing.provenance.get("file_sha256")
@@ -155,7 +155,10 @@ def _doubts(warnings: list[str]) -> set[str]:
 
 
 def _with_own_flags(text: str, key: str) -> str:
-    """A doubt about the baseline stays one. A source that is fed wrongly fails its own check."""
+    """Put the baseline's flags into a warning about it.
+
+    A doubt about a source becomes a plain warning, since one that is fed wrongly fails its check.
+    """
     if key != "baseline":
         return str(text)
     renamed = re.sub("--(?=input-range|mean|std|prep|channel)", "--baseline-", text)

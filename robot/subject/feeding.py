@@ -11,6 +11,7 @@ from robot.data.dataset import Dataset, Split
 from robot.engine.keras_internals import is_from_applications
 from robot.models import fitting, hub
 from robot.models.adapter import Classifier
+from robot.models.conventions import fit_convention
 from robot.models.deployed import Deployed
 from robot.models.faithfulness import check_against_predict
 from robot.models.inputs import InputConvention, InputShape
@@ -55,7 +56,7 @@ class Fed(NamedTuple):
         return f"{shape}, {self.describe_range()}{hub.describe_preprocessor(self.loaded.model)}"
 
     def warnings(self, inputs: Inputs) -> list[str]:
-        """An order that the user has stated is no guess, so its warning is no `Doubt`."""
+        """Return the warnings from the trial. One about an order that was stated is no `Doubt`."""
         stated = {
             "the class order": inputs.data.classes,
             "the channel order": inputs.model.channel_order,
@@ -101,7 +102,7 @@ def feed(inputs: Inputs, loaded: Model, shape: InputShape, dataset: Dataset, sam
         count = inputs.affordable(speed, _CONVENTIONS, len(images))
         inputs.emit(Stage("finding the model's input range", _CONVENTIONS * count, True))
         fitted.classifier.runner.on_batch = lambda done: inputs.emit(Passes(done))
-        fitted = fitting.fit_convention(fitted, images[:count], sample.labels[:count], *freedoms)
+        fitted = fit_convention(fitted, images[:count], sample.labels[:count], *freedoms)
         is_stated = convention.mean or convention.std or convention.preprocess
         origin = "its range found by clean loss" if is_stated else "found by clean loss"
     if hub.preprocessor_of(model) is not None and (convention.std or convention.preprocess):

@@ -1,4 +1,4 @@
-"""`open_subject`: read the model and its data, choose the splits, and try the model on them."""
+"""`open_subject`, the first step of every command."""
 
 import math
 from collections.abc import Mapping
@@ -20,14 +20,17 @@ from robot.subject.feeding import Fed, feed
 from robot.subject.held_out import History, signs_of_memory
 from robot.subject.inputs import ENOUGH_TO_JUDGE, Inputs
 from robot.subject.split_choice import Use, choose_splits
-from robot.subject.subject import Subject, images_for_trials
+from robot.subject.subject import Subject
 from robot.threats.settings import ThreatSettings, stored_threat
 
 
 def open_subject(
     inputs: Inputs, threat: ThreatSettings, use: Use, others: Mapping[str, Any] | None = None
 ) -> Subject:
-    """`others` are further models, by their setting, whose training images must be left out too."""
+    """Read the model and its data, choose the splits, and try the model on them.
+
+    `others` are further models, by their setting, whose training images must be left out too.
+    """
     loaded = inputs.read_model()
     shape = input_shape(loaded.model)
     dataset = inputs.read_data(shape, loaded)
@@ -39,7 +42,8 @@ def open_subject(
     splits, used, name = choice
     threat.threat.check_fits(choice.scored.shape)
 
-    for_trials = images_for_trials(dataset, splits, choice.scored)
+    first, *more = dataset.given.values()
+    for_trials = splits.parts.get("train", choice.scored) if more else first
     trial = for_trials.sample(_trial_size(choice.scored))
     fed = feed(inputs, loaded, shape, dataset, trial)
     sample = _clean_sample(inputs, fed, choice.scored, for_trials)
@@ -75,6 +79,7 @@ def open_subject(
         dataset=dataset,
         splits=splits,
         train=splits["train"] if is_cut else for_trials,
+        for_trials=for_trials,
         scored=choice.scored,
         scored_name=name,
         class_names=fed.class_names,
@@ -90,7 +95,7 @@ def _trial_size(images: Split) -> int:
 
 
 def _clean_sample(inputs: Inputs, fed: Fed, scored: Split, for_trials: Split) -> Split:
-    """The sample has ten images for each class, to show whether two classes are swapped."""
+    """Return about ten images for each class, enough to show whether two classes are swapped."""
     count = _trial_size(scored)
     wanted = max(count, min(10 * len(fed.class_names), 4 * count))
     source = scored if len(scored) >= ENOUGH_TO_JUDGE else max(scored, for_trials, key=len)
@@ -108,7 +113,7 @@ def _clean_accuracy(inputs: Inputs, fed: Fed, sample: Split) -> float:
 def _about_other_threats(
     remembered: Mapping[str, Mapping[str, Any]], settings: ThreatSettings
 ) -> list[Doubt]:
-    """A default radius is a guess, if one of the models was hardened against something else."""
+    """Doubt a default radius if one of the models was hardened against another threat."""
     norm_is_chosen, threat = "norm" in settings.model_fields_set, settings.threat
     return [
         Doubt.of(

@@ -43,7 +43,7 @@ class Choice(NamedTuple):
 
 
 def choose_splits(inputs: Inputs, dataset: Dataset, history: History, use: Use) -> Choice:
-    """Test figures leave out the images that a model has seen. Other splits are scored whole."""
+    """Choose the images to score. Only test figures leave out those that a model has seen."""
     splits = three_splits(dataset)
     if used := _single_split(dataset, history, use) or _train_and_other(dataset, history, use):
         name = list(used.parts)[-1]
@@ -57,7 +57,7 @@ def choose_splits(inputs: Inputs, dataset: Dataset, history: History, use: Use) 
 
 
 def _single_split(dataset: Dataset, history: History, use: Use) -> Splits | None:
-    """Data of one split is scored whole, unless robot has cut it before to train a model."""
+    """Return data of one split whole, unless robot has cut it before to train a model."""
     if len(dataset.given) > 1 or use.reported:
         return None
     if use.asked:
@@ -72,7 +72,7 @@ def _single_split(dataset: Dataset, history: History, use: Use) -> Splits | None
 
 
 def _train_and_other(dataset: Dataset, history: History, use: Use) -> Splits | None:
-    """The one split beside train is scored whole, unless robot may have validated on its half."""
+    """Return train and one other split whole, unless robot may have validated on its half."""
     if len(dataset.given) != 2 or "train" not in dataset.given:
         return None
     if use.asked or use.usual != "test" or history.names_this_data or history.is_silent:

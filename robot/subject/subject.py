@@ -27,15 +27,9 @@ from robot.threats.settings import stored_threat
 from robot.threats.threat import Threat
 
 
-def images_for_trials(dataset: Dataset, splits: Splits, scored: Split) -> Split:
-    """Return the images that a model is tried on: the training split, or a single split whole."""
-    first, *more = dataset.given.values()
-    return splits.parts.get("train", scored) if more else first
-
-
 @dataclass
 class Subject:
-    """`open_subject` makes it, and every command computes from it."""
+    """What every command computes from. `open_subject` makes it."""
 
     loaded: Model
     classifier: Classifier
@@ -47,6 +41,8 @@ class Subject:
     splits: Splits
     train: Split
     """The training split, or all of the data where that is scored whole."""
+    for_trials: Split
+    """The images that a model is tried on: the training split, or a single split whole."""
     scored: Split
     """The command's decisions or figures come from this split."""
     scored_name: str
@@ -66,10 +62,6 @@ class Subject:
         return SubjectView(self.classifier, self.train, self.peers)
 
     @property
-    def for_trials(self) -> Split:
-        return images_for_trials(self.dataset, self.splits, self.scored)
-
-    @property
     def ball(self) -> Ball:
         """The threat, for the commands and options that take no other than a ball."""
         assert self.threat.ball
@@ -81,7 +73,7 @@ class Subject:
 
     @functools.cached_property
     def prover(self) -> Prover:
-        """Asking for this raises `RobotError` if the model cannot be bounded."""
+        """The model's prover. Reading it raises `RobotError` if the model cannot be bounded."""
         prover, few = Prover(self.classifier, self.scored.shape), self.scored.sample(8)
         prover.by_intervals(few.images(), few.labels, self.ball)
         return prover

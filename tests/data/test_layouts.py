@@ -208,7 +208,7 @@ def test_parquet_shards():
 
 def test_parquet_names_its_extra(monkeypatch):
     write_parquet("a.parquet", range(3))
-    monkeypatch.setattr("robot.data.readers.tables.find_spec", lambda _: None)
+    monkeypatch.setattr("robot.base.errors.find_spec", lambda _: None)
     refused("a.parquet", "robot-dl[parquet]")
 
 

@@ -9,7 +9,8 @@ import pytest
 import robot
 from robot.engine import keras, ops
 from robot.methods.attacks.gradient import PGD
-from robot.models.fitting import fit_convention, fit_head
+from robot.models.conventions import fit_convention
+from robot.models.fitting import fit_head
 from robot.models.inputs import InputConvention, input_shape
 from robot.threats.balls import Threat
 from tests.helpers import BUNDLED, SHAPE, blobs, linear_model, mnist, rng

@@ -188,7 +188,7 @@ def test_preprocess_input_gives_the_same_figures_inside_and_outside_the_model():
 
 def test_a_missing_extra_is_named(command, monkeypatch):
     task().save("task.keras")
-    monkeypatch.setattr(hub, "find_spec", lambda name: None)
+    monkeypatch.setattr("robot.base.errors.find_spec", lambda name: None)
     for model in ("task.keras", "hf://timm/resnet18.a1_in1k"):
         status, result, _ = command("harden", "--model", model)
         assert (status, "extra hub" in result["error"]) == (2, True)

@@ -191,7 +191,7 @@ def test_a_bad_file_or_use_gets_one_message(command, int8_lenet, line, cause):
 
 
 def test_without_the_extra_the_message_names_it(command, int8_lenet, monkeypatch):
-    monkeypatch.setattr("robot.models.deployed.find_spec", lambda _: None)
+    monkeypatch.setattr("robot.base.errors.find_spec", lambda _: None)
     for arguments in (("evaluate", "--model", int8_lenet), ("harden", "--export", "onnx")):
         status, result, _ = command(*arguments)
         assert (status, "[deploy]'" in result["error"]) == (2, True)

@@ -21,7 +21,7 @@ _VALUES = 3 * 32 * 32
 
 
 def is_batch(path: Path) -> bool:
-    """CIFAR-100 calls its Python batches just `train` and `test`, so their content decides."""
+    """Tell a batch by its name. CIFAR-100's `train` and `test` must also start like pickles."""
     if not _BATCH.fullmatch(path.name) or not path.is_file():
         return False
     with path.open("rb") as file:
@@ -56,7 +56,7 @@ def read_archive(path: Path, request: Request) -> RawSplits:
 
 
 def _read(contents: Mapping[str, bytes], source: Path, request: Request) -> RawSplits:
-    """CIFAR-100 has 100 fine classes in 20 coarse ones. The model's outputs say which it knows."""
+    """Join the batches of each split. A model with 20 outputs gets CIFAR-100's coarse labels."""
     wanted = request.label_column or ("coarse" if request.outputs == 20 else "fine")
     grain = "coarse" if wanted.startswith("coarse") else "fine"
     batches: dict[SplitName, list[Raw]] = {}

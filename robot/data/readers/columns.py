@@ -68,7 +68,7 @@ class Column:
 
     @cached_property
     def is_named_like_labels(self) -> bool:
-        """A `y` beside other words is a coordinate, as in `Roi.Y1`."""
+        """Whether its name means labels. A `y` beside other words, as in `Roi.Y1`, does not."""
         found = words(self.name)
         telling = " ".join(word for word in found if word != "y" or found in (["y"], ["y", "true"]))
         return role_of(telling) == "labels" or found == ["classes"]
@@ -198,7 +198,7 @@ def _label_columns(
 
 
 def _could_be_labels(column: Column) -> bool:
-    """Labels are names that repeat, or small whole numbers, unlike the pixels of a corner."""
+    """Tell whether the column holds names that repeat, or a few small whole numbers."""
     if column.has_names:
         return 1 < len(column.values) < max(len(column.cells), 10)
     values = {text.number(value) or 0.0 for value in column.values}

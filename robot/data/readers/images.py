@@ -109,7 +109,7 @@ def _notes(files: Array, traits: Traits, request: Request, size_is_free: bool) -
 
 
 def _keras_decoder() -> pictures.Decoder | None:
-    """Pillow gives other pixels than Keras for a JPEG, for colour as grey, and for palettes."""
+    """Return Keras' decoder. Pillow's pixels differ for JPEG, for colour as grey, and palettes."""
     if not engine.is_installed("tensorflow"):
         return None
     engine.start()

@@ -161,7 +161,7 @@ def _better_list(tables: Sequence[Path], request: Request) -> RawSplits | None:
 
 
 def _read_class_folders(folder: Path, request: Request) -> RawSplits:
-    """An empty folder is a class too, as it is for Keras."""
+    """Label each image by its top folder. An empty folder is a class too, as it is for Keras."""
     names = tuple(path.name for path in folders.visible(folder) if path.is_dir())
     files = [file for name in names for file in folders.images_under(folder / name)]
     places = [file.relative_to(folder) for file in files]
@@ -190,7 +190,7 @@ def _data_files(folder: Path) -> list[Path]:
 
 
 def _is_about_a_model(path: Path) -> bool:
-    """`test_results.csv` is about a model, and `biopsy_results.csv` need not be."""
+    """Tell a model's own table, such as `test_results.csv`, but not `biopsy_results.csv`."""
     found = words(path.name)
     is_a_record = split_of(path.name) and {"result", "results", "log", "logs"} & set(found)
     return bool(is_a_record) or any(map(_ABOUT_A_MODEL.fullmatch, found))

@@ -129,7 +129,7 @@ def _is_deep_colour(image: Any) -> bool:
 
 
 def _lower_bytes(picture: Picture, upright: bool) -> Array:
-    """Pillow keeps the upper byte of 16. Told the opposite byte order, it keeps the lower one."""
+    """Return the lower byte of 16-bit pixels, which Pillow keeps if told the other byte order."""
     with _opened(picture) as image:
         for at, tile in enumerate(image.tile):
             if not (mode := _stored_mode(tile)).startswith("RGB"):

@@ -4,22 +4,19 @@ import gzip
 import io
 import json
 import re
-import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from csv import field_size_limit, reader
 from dataclasses import dataclass, field
-from functools import partial
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from robot.base.errors import RobotError, blame
+from robot.base.errors import RobotError, blame, check_extra
 from robot.data import folders, limits, text
 from robot.data.accounting import NoLabelsError
 from robot.data.dataset import Request
@@ -61,8 +58,7 @@ def json_lines(path: Path, request: Request) -> Table:
 
 def parquet(path: Path, request: Request) -> Table:
     """Read a table that may embed images and name classes, as Hugging Face's `datasets` does."""
-    if not find_spec("pyarrow"):
-        raise RobotError(f"{path} is a Parquet file. To read it, install 'robot-dl[parquet]'.")
+    check_extra(path, "parquet", "pyarrow")
     from pyarrow.parquet import ParquetFile
 
     with path.open("rb") as opened:
@@ -91,7 +87,7 @@ def _cell(value: Any, place: str = "") -> Any:
 
 
 def csv(path: Path, request: Request) -> Table:
-    """The first rows show the delimiter, any titles and the header. pandas reads the rest."""
+    """Find the delimiter, any titles and the header in the first rows. pandas reads the rest."""
     content, notes = _text(path, request)
     delimiter = _delimiter(content)
     head = dict(islice(_rows(content, delimiter), HEAD_ROWS))
@@ -140,7 +136,7 @@ def _lines(content: str) -> Iterator[str]:
 
 
 def _delimiter(content: str) -> str:
-    """Commas come late in the list, since they are also decimal marks."""
+    """Return the first mark that most lines have. Commas come late: they are also decimal marks."""
     lines = islice(filter(str.strip, _lines(content)), HEAD_ROWS)
     bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
     common = (mark for mark in "\t;|, " if 2 * sum(mark in line for line in bare) > len(bare))
@@ -191,17 +187,16 @@ def _parsed(content: str, mark: str, head: dict[int, list[str]], width: int, pat
     numeric = {at for at, cell in enumerate(rows[0]) if text.number(cell) is not None}
     texts = [at for at in columns if width <= _NARROW or at not in numeric]
     has_commas = mark != "," and any("," in cell for cells in rows[:9] for cell in cells)
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        # Given a path, and only then, pandas reads on several cores.
-        with (body := Path(folder, "rows.csv")).open("wb") as file:
-            skipped = sum(map(len, islice(_lines(content), start - 1)))
-            for at in range(skipped, len(content), _CHUNK):
-                file.write(content[at : at + _CHUNK].encode())
-        read = partial(
-            pd.read_csv, body, sep=mark, names=columns, skipinitialspace=True,
+    body = content[sum(map(len, islice(_lines(content), start - 1))) :].encode()
+
+    def read(dtype: Any) -> Any:
+        return pd.read_csv(
+            io.BytesIO(body), sep=mark, names=columns, dtype=dtype, skipinitialspace=True,
             decimal="," if has_commas else ".", skip_blank_lines=False,
             keep_default_na=False, na_values=[""],
         )  # fmt: skip
+
+    with warnings.catch_warnings(action="ignore"):
         cells = None
         with suppress(ValueError, OverflowError):  # 8-bit numbers take an eighth of the memory.
             cells = None if texts else read(dtype=np.uint8)

@@ -52,7 +52,7 @@ def verdict(analyses: Sequence[Analysis], runs: int) -> str:
 
 
 def _of_growth(pairs: Sequence[Correlation]) -> list[str]:
-    """Coverage rises with the number of tests, so its coefficient means little without theirs."""
+    """State coverage's best coefficient beside that of the number of tests, which drives it."""
     of_area = [one for one in pairs if one.y == "robustness_area" and one.coefficient is not None]
     shown = [one for one in of_area if one.x in CRITERIA and one.is_significant]
     counts = [one for one in of_area if one.x == "tests"]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from robot.base.errors import RobotError, blame, brief
+from robot.base.errors import RobotError, blame, brief, check_extra
 from robot.base.files import writing
 from robot.data import limits
 from robot.engine import keras
@@ -102,7 +102,7 @@ def _architecture(source: Source) -> tuple[Any, bool]:
                 "file. Pass --trust-model if you trust whoever made it."
             )
     if _needs_hub(config):
-        hub.check_installed(path)
+        check_extra(path, "hub", "keras_hub")
     version = version.decode() if isinstance(version, bytes) else version
     return config, str(version).startswith("2.")
 
@@ -193,7 +193,7 @@ def load(path: Path, custom: Mapping[str, Any], trusted: bool) -> Any:
 
 
 def finalised(model: Any) -> Any:
-    """From an `.h5` file, Keras leaves a nested Normalization layer at mean 0 and variance 1."""
+    """Make nested Normalization layers use their weights, which Keras' `.h5` loader forgets."""
     for layer in all_layers(model):
         if hasattr(layer, "finalize_state"):
             layer.finalize_state()

@@ -78,12 +78,11 @@ def mend(config: Any, by_keras_2: bool) -> Any:
 
 
 def with_single_outputs(config: Any) -> Any:
-    """Keras 3.4 stores a model's one output as a list, which a Sequential would hand on as such."""
+    """Unwrap the one output of a model in a Sequential, which Keras 3.4 stores as a list."""
     for entry in objects_in(config):
         for layer in entry["config"]["layers"] if entry["class_name"] == "Sequential" else ():
-            if len(ends := layer["config"].get("output_layers", ())) == 1 and isinstance(
-                ends, list
-            ):
+            ends = layer["config"].get("output_layers")
+            if isinstance(ends, list) and len(ends) == 1:
                 layer["config"]["output_layers"] = ends[0]
     return config
 
@@ -104,7 +103,7 @@ def changed_meanings(config: Any) -> tuple[str, ...]:
 
 
 def _mend_sequential(options: Any) -> dict[str, Any]:
-    """Keras before 2.2.3 stores a bare list, whose first layer carries the input's shape."""
+    """Add the name and the input layer that Keras before 2.2.3 leaves out of a Sequential."""
     mended: dict[str, Any] = (
         {"name": "sequential", "layers": options} if isinstance(options, list) else options
     )
@@ -150,7 +149,7 @@ def _links(value: Any) -> Iterator[list[Any]]:
 
 
 def _mend_slice(entry: dict[str, Any]) -> None:
-    """Keras 3 cannot read back the `x[..., ::-1]` of its own `preprocess_input`."""
+    """Replace the `x[..., ::-1]` of `preprocess_input`, which Keras 3 cannot load, by a Flip."""
     arguments = entry["inbound_nodes"][0]["args"]
     key = [one["config"] for one in objects_in(arguments[1:])]
     if key == [{}, {"start": None, "stop": None, "step": -1}]:
@@ -175,7 +174,7 @@ def _mend_options(kind: str, options: dict[str, Any]) -> None:
 
 
 def _without_slashes(value: Any, names: set[str]) -> Any:
-    """Keras 3 refuses names like DenseNet's `conv1/conv`."""
+    """Replace the slash in names like DenseNet's `conv1/conv`, which Keras 3 refuses."""
     if isinstance(value, dict):
         return {key: _without_slashes(item, names) for key, item in value.items()}
     if isinstance(value, list):

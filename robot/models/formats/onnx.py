@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from robot.base.errors import RobotError
+from robot.base.errors import RobotError, check_extra
 from robot.base.files import sha256_of
 from robot.base.records import Array
 from robot.data import limits
-from robot.models.deployed import PASSES_ON, Deployed, Port, check_installed
+from robot.models.deployed import PASSES_ON, Deployed, Port
 from robot.models.inputs import InputConvention
 
 _RANGES = {"nominalrange_0_255": (0, 255), "normalized_0_1": (0, 1), "normalized_1_1": (-1, 1)}
@@ -22,6 +22,7 @@ _KEEPS_IMAGES_APART = re.compile(
     "|batchnormalization|constant|shape|gather|slice|concat|reshape|flatten|(un)?squeeze"
     "|transpose|identity"
 )
+_WITH_A_SCALE = ("DequantizeLinear", "QLinearConv", "QLinearMatMul", "QuantizeLinear")
 _SMALL_IMAGE = 10_000
 """On an image with more values, a batch saves no time."""
 
@@ -34,7 +35,7 @@ class OnnxFile(Deployed):
 
     @classmethod
     def read_notes(cls, path: Path, names: tuple[str, ...]) -> dict[str, str | bytes]:
-        check_installed(path, *cls.modules)
+        check_extra(path, "deploy", *cls.modules)
         return {one.key: one.value for one in _parsed(path).metadata_props if one.key in names}
 
     def start(self) -> tuple[list[Port], list[Port]]:
@@ -87,12 +88,7 @@ class OnnxFile(Deployed):
             one.output[0]: one.attribute[0].t for one in nodes if one.op_type == "Constant"
         }
         for node in (*nodes, *reversed(nodes)):
-            if node.op_type in (
-                "DequantizeLinear",
-                "QLinearConv",
-                "QLinearMatMul",
-                "QuantizeLinear",
-            ):
+            if node.op_type in _WITH_A_SCALE:
                 ends = node.output if node.op_type == "QuantizeLinear" else node.input
                 found = [constants[name] for name in node.input[1:3] if name in constants]
                 if ends[0] in same and found and math.prod(found[0].dims) == 1:
@@ -148,7 +144,7 @@ def _read_external_data(graph: Any, path: Path) -> list[Path]:
 
 
 def _external_tensors(message: Any) -> Iterator[Any]:
-    """onnx's own walk is private, and skips sparse tensors."""
+    """Yield the tensors with external data. onnx's own walk is private, and skips sparse ones."""
     from onnx import TensorProto
 
     if isinstance(message, TensorProto):

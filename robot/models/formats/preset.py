@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from robot.base.errors import RobotError, blame
+from robot.base.errors import RobotError, blame, check_extra
 from robot.engine import keras
 from robot.models import hub
 from robot.models.model import Source, Trainable
@@ -28,7 +28,7 @@ class Preset(Trainable):
 
     @classmethod
     def check(cls, source: Source) -> None:
-        hub.check_installed(source.name)
+        check_extra(source.name, "hub", "keras_hub")
 
     @classmethod
     def open(cls, source: Source) -> Trainable:
@@ -53,7 +53,7 @@ class Preset(Trainable):
 
 
 def _check_offered(preset: str) -> None:
-    """KerasHub reports a hub that does not answer as a preset without its files."""
+    """Tell an unreachable hub from an unknown preset, for which KerasHub gives the same error."""
     with blame("hf:// needs huggingface-hub", hub.INSTALL):
         from huggingface_hub import errors, logging
 
@@ -83,7 +83,7 @@ def _fetched(preset: str, name: str) -> bytes:
 
 
 def add_published_converter(task: Any, preset: str) -> None:
-    """KerasHub gives a model of the Transformers library no image processor, or a rough one."""
+    """Rebuild a Transformers model's image processor, which KerasHub omits or approximates."""
     if not hasattr(task.preprocessor, "image_converter"):
         return
     with blame(f"{preset} does not say how its images are prepared", _FIT_IT_YOURSELF):

@@ -62,7 +62,7 @@ def walk(
 
 
 def _values_read_by(node: Any) -> list[str]:
-    """Leave out the inputs of which it reads only the shape or the type."""
+    """Return a node's inputs, except those of which it reads only the shape or the type."""
     return list(node.input[: {"Shape": 0, "Size": 0, "CastLike": 1}.get(node.op_type)])
 
 
@@ -103,7 +103,7 @@ def _by_rule(rule: Any, node: Any, given: list[Any]) -> list[Any]:
 
 
 def _folded(node: Any, given: list[Any], opsets: dict[str, int]) -> list[Array]:
-    """A constant that is only rearranged stays a view, so that it can be trained."""
+    """Compute a constant node. What it only rearranges stays a view, so that it can be trained."""
     from onnx import helper
     from onnx.reference import ReferenceEvaluator
 
@@ -112,9 +112,7 @@ def _folded(node: Any, given: list[Any], opsets: dict[str, int]) -> list[Array]:
     ends = (map(helper.make_empty_tensor_value_info, names) for names in (feeds, node.output))
     graph = helper.make_graph([node], "constant", *map(list, ends))
     first, *more = map(np.asarray, ReferenceEvaluator(graph, opsets).run(None, feeds))
-    if node.op_type in _KEEP_THE_ORDER and (first.size, first.dtype) == (
-        given[0].size,
-        given[0].dtype,
-    ):
+    keeps_order = node.op_type in _KEEP_THE_ORDER
+    if keeps_order and (first.size, first.dtype) == (given[0].size, given[0].dtype):
         return [given[0].reshape(first.shape)]
     return [first, *more]

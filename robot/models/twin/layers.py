@@ -15,7 +15,7 @@ from robot.models.twin.values import Value, as_value
 
 
 def _with_channels_last(function: Callable[[Tensor], Tensor], x: Value) -> Value:
-    """If the graph's own first axis is longer than one, it joins the batch for this call."""
+    """Apply a function with channels last. A first axis longer than one joins the batch for it."""
     axes = (*range(2, x.ndim), 1)
     if x.shape[0] == 1:
         return x.like(function(x.laid(axes)), axes)
@@ -44,7 +44,7 @@ def _padded(
 def _with_kernel(
     x: Value, kind: Any, tensor: Tensor, kernel: Array, bias: Array | None, **options: Any
 ) -> Tensor:
-    """A bias that the file shares with another node is added apart, so the kernel still trains."""
+    """Call a new layer. A bias that another node shares is added apart, so the kernel trains."""
     is_apart = bias is not None and x.build.owns(kernel) and not x.build.owns(bias)
     weights = [kernel] if bias is None or is_apart else [kernel, bias]
     zeros = "depthwise_initializer" if "depth_multiplier" in options else "kernel_initializer"
@@ -100,9 +100,8 @@ def pool(
     if kind == "Max":
         return pooled
     # Each mean is so far over a whole window, and must be over the places that count.
-    low, high = (
-        (0 * before, before + sides + after) if count_include_pad else (before, before + sides)
-    )
+    low = 0 * before if count_include_pad else before
+    high = before + sides + (after if count_include_pad else 0)
     starts = np.ix_(*(np.arange(n) * step for n, step in zip(pooled.shape[2:], steps, strict=True)))
     counts = [(at + sizes[a]).clip(max=high[a]) - at.clip(low[a]) for a, at in enumerate(starts)]
     factors = np.asarray(sizes.prod() / math.prod(counts))

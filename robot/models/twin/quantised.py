@@ -35,7 +35,7 @@ def _between(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
 def quantise(
     x: Value, scale: Array, zero: Array | None = None, axis: int = 1, saturate: int = 1
 ) -> Value:
-    """Keras leaves the levels out of the model, if the next node only turns them back."""
+    """Return the levels, with the real values for a next node that only turns them back."""
     limits = np.iinfo(np.uint8 if zero is None else zero.dtype)
     step, origin = _along(scale, x, axis), _along(zero, x, axis)
     low, high = ((np.float32(end) - origin) * step for end in (limits.min, limits.max))
@@ -61,7 +61,7 @@ def dequantise(x: Any, scale: Any, zero: Any = None, axis: int = 1) -> Any:
 
 
 def _quantise_dynamically(x: Value) -> list[Any]:
-    """Its range is that of the values, so without rounding it changes nothing."""
+    """Quantise to the range of the values themselves, which without rounding changes nothing."""
     if x.build.quantising != "round":
         return [x, np.array(1, np.float32), np.array(0, np.uint8)]
     low, high = clip(reduce("min", x, None, 0), None, 0), clip(reduce("max", x, None, 0), 0)
@@ -89,7 +89,7 @@ def _gemm(a: Value, a_scale: Array, a_zero: Array, *given: Any, **options: Any) 
 
 
 def _on_real_values(rule: Callable[..., Value], *given: Any, **options: Any) -> Value:
-    """Each operand comes with its scale and its zero, and then follow those of the output."""
+    """Apply a float rule. Each operand has a scale and a zero, and the output's come last."""
     if options.pop("channels_last", 0) or (options.pop("opset", 13) < 13 and given[0].ndim > 2):
         raise NotImplementedError("its axes are not those of the float operator")
     end = len(given) // 3 * 3

@@ -88,7 +88,7 @@ def _scale_and_zero(port: Port) -> tuple[Array, Array]:
 
 
 def _converted(file: TFLiteFile) -> Any:
-    """tf2onnx keeps an operator that it does not know. Its optimisers are slow, and needless."""
+    """Convert the graph to ONNX, without tf2onnx's slow optimisers. Unknown operators stay."""
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     try:
         with muted_stderr(), warnings.catch_warnings(action="ignore"):

@@ -35,7 +35,7 @@ def _activation(name: str, x: Value) -> Value:
 
 
 def clip(x: Value, min: Any = None, max: Any = None) -> Value:
-    """The limits are remembered, so that the quantisers of one range clip only once."""
+    """Clip the value. It remembers its limits, so that quantisers of one range clip only once."""
     low, high = x.limits
     low = low if min is None else float(np.maximum(min, low).item())
     high = high if max is None else float(np.minimum(max, high).item())
@@ -79,7 +79,7 @@ def softmax(x: Value, axis: int = -1, name: str = "softmax") -> Value:
 
 
 def _flat_softmax(x: Value, axis: int = 1, name: str = "softmax") -> Value:
-    """Before opset 13, it is over all axes from `axis` on."""
+    """Apply the softmax of opsets before 13, which is over all axes from `axis` on."""
     return softmax(_flatten(x, axis), -1, name).reshape(x.shape)
 
 
@@ -96,8 +96,8 @@ def reduce(
 
 
 def _reshape(x: Value, shape: Any, allowzero: int = 0) -> Value:
-    """A target that is some times too large is for a batch of that size, in the first side that
-    can hold it."""
+    """Reshape for one image. If the target is for a batch of n, its first side that n divides
+    is divided by n."""
     sides = [int(side) or x.shape[at] for at, side in enumerate(shape)]
     size, known = math.prod(x.shape), abs(math.prod(sides))
     if (batch := known // math.gcd(size, known)) > 1:
@@ -119,7 +119,7 @@ def _unsqueeze(x: Value, axes: Any) -> Value:
 
 
 def concatenate(*operands: Any, axis: int) -> Value:
-    """A constant, such as a class token, may have been repeated for a batch of fixed size."""
+    """Join the operands. A constant that is repeated for a fixed batch is cut to one image."""
     first = next(one for one in operands if isinstance(one, Value))
     lead, [place] = first.holding([axis])
     rows = slice(first.shape[0] if axis % first.ndim else None)

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from robot.base.errors import RobotError
-from robot.base.randomness import stream
 from robot.base.records import Array, Tensor
 from robot.models import batchnorm
 from robot.models.adapter import Classifier
 from robot.models.deployed import Deployed
-from robot.models.faithfulness import agrees
+from robot.models.faithfulness import agrees, with_noise
 from robot.models.fitting import fit_head
 from robot.models.formats.onnx import OnnxFile
 from robot.models.model import Model, Trainable
@@ -78,7 +77,7 @@ def with_gradients(
     if not isinstance(loaded, Deployed):
         return loaded, classifier
     try:
-        graph = Graph.of(loaded, classifier.inputs.apply(images[:1].copy()).shape[1:])
+        graph = Graph.of(loaded, classifier.inputs.fed(images[:1]).shape[1:])
         kinds = {node.op_type for node in graph.proto.graph.node}
         if to_train and not any(kind.endswith("Normalization") for kind in kinds):
             graph = graph._replace(unfolds=True)
@@ -98,12 +97,10 @@ def with_gradients(
 
 
 def _check_same(file: Deployed, twin: Classifier, images: Array) -> None:
-    """Half of the images get noise. A sure answer shows changes only in its logarithm."""
-    clean = images[:_IMAGES]
-    noise = stream(0, "twin").uniform(-_NOISE, _NOISE, clean.shape).astype(np.float32)
-    both = np.concatenate([clean, (clean + noise).clip(0, 1)])
-    ours, theirs = twin.run(_outputs, both), file(np.asarray(twin.inputs.apply(both.copy())))
-    if ours.min() >= 0 and ours.max() <= 1:
+    """Raise `NoTwinError` unless the twin gives the file's scores."""
+    both = with_noise(images[:_IMAGES], _NOISE)
+    ours, theirs = twin.run(_outputs, both), file(twin.inputs.fed(both))
+    if ours.min() >= 0 and ours.max() <= 1:  # A sure answer shows changes only in its logarithm.
         least = LEAST_PROBABILITY if twin.head == "softmax" else _LEAST_SIGMOID
         ours, theirs = (np.log(np.maximum(one, least)) for one in (ours, theirs))
     if not agrees(theirs, ours, ours, _TOLERANCE):

@@ -140,7 +140,7 @@ def _equals(operand: Any, number: int) -> bool:
 
 
 def _weighted(operation: str, value: Value, other: Any) -> Value:
-    """A stored constant is a weight, unless it precedes every kernel, as the pixels' mean does."""
+    """Add or multiply. A stored constant becomes a weight, unless it precedes every kernel."""
     from robot.models.twin.weighted import OPERATIONS, Weighted
 
     def through_layer(tensor: Tensor, weight: Array) -> Tensor:

@@ -10,7 +10,7 @@ from robot.engine import keras, ops
 
 
 def add(first: Tensor, second: Tensor) -> Tensor:
-    """On TensorFlow, Keras takes any vector for a bias of the channels, whatever its axis."""
+    """Add by broadcasting. On TensorFlow, `ops.add` takes any vector for a bias of the channels."""
     if isinstance(second, float) or second.shape[-1] == first.shape[-1] != 1:
         return ops.add(first, second)
     return ops.negative(ops.subtract(ops.negative(first), second))
