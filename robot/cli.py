@@ -31,6 +31,7 @@ _TYPES: dict[str | None, Any] = {
     "LOW HIGH": tuple[float, float],
     **dict.fromkeys(("T", "RATE", "FACTOR"), float),
     **dict.fromkeys(("MODULE...", "PATH...", "KEY=VALUE..."), list[str]),
+    **dict.fromkeys(("KIND=SIZE...", "[KIND=]SHARE..."), list[str]),
 }
 """The type of a flag's value, by what the help calls it. Any other value is text."""
 _ARGUMENTS = {

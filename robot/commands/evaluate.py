@@ -23,6 +23,10 @@ from robot.settings.methods import find_attack
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
 from robot.threats.settings import curve_radii
+from robot.threats.spelling import ALL
+
+_FIRST_LOOK = 200
+"""`--threat all` takes so many images, unless it must decide a requirement."""
 
 
 def evaluate(
@@ -112,7 +116,8 @@ def _open(
     demands = call.filled(call.settings.release)
     use = Use(inputs.data.split, runs_files=True)
     subject = suites.subject_for(call, stored, use, **demands.models)
-    judging.draw_sample(subject, inputs)
+    is_a_first_look = attacker.spelled_threat == ALL and not demands.has_gate
+    judging.draw_sample(subject, inputs, _FIRST_LOOK if is_a_first_look else None)
     wanted = call.filled(call.settings.metrics)
     scored = subject.trainable() if wanted.metrics or wanted.original else subject
     metrics = Metrics(inputs, scored, wanted, attacker.seed)

@@ -27,9 +27,10 @@ PANELS: dict[str, dict[str, Flag]] = {
         ),
         "norm": Flag("linf|l2", "The norm of the radius. Default: linf."),
         "threat": Flag(
-            "KIND=SIZE,...",
-            "Natural changes in place of --eps, as rotate=30,shift=0.1. Also scale, brightness, "
-            "contrast and blur.",
+            "KIND=SIZE...",
+            "In place of --eps: patch=0.05, occlusion, linf, l2, or natural changes that combine, "
+            "as rotate=30,shift=0.1 (also scale, blur, hue, saturation, contrast, brightness and "
+            "jpeg). Repeat it for a union. evaluate also takes all.",
         ),
         "attack": Flag("NAME", "standard (FGSM+PGD, the default), cascade or strong."),
         "max_accuracy_drop": Flag("SHARE", "The clean accuracy that may be lost. Default: 0.05."),
@@ -218,6 +219,11 @@ COMMANDS = {
         f"{' '.join(PANELS['Baseline'])} corruptions metrics original {_REPORTS} "
         f"export_images {_WORKERS}",
         eps=_RADII,
+        require=Flag(
+            "[KIND=]SHARE...",
+            "Exit with status 3 unless this robustness is shown. patch=0.6 is for one threat of a "
+            "union. Repeatable.",
+        ),
         attack="cascade (default), standard (FGSM+PGD), strong, queries, or one from 'robot list'.",
         out=_REPORT,
     ),

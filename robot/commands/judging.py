@@ -85,10 +85,10 @@ def verdict_fields(
     }
 
 
-def draw_sample(subject: Subject, inputs: Inputs) -> None:
-    """Cut the scored images down to `--samples`."""
+def draw_sample(subject: Subject, inputs: Inputs, usual: int | None = None) -> None:
+    """Cut the scored images down to `--samples`, or else to the `usual` number."""
     asked = inputs.data.samples
-    subject.scored = split = subject.scored.sample(asked)
+    subject.scored = split = subject.scored.sample(asked or usual)
     if asked and asked > len(split):
         subject.briefing.warn(f"--samples asks for {asked:,} images, but there are {len(split):,}.")
     if not inputs.seed_suite:

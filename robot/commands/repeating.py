@@ -57,6 +57,8 @@ def _words(key: str, value: Any, flag: Flag | None) -> list[str]:
     if flag and isinstance(value, bool) and (value or flag.spelling):
         return [flag_of(key if value else f"no_{key}")]
     items = value if isinstance(value, list) else [value]
+    if flag and key == "threat":
+        return [word for item in items for word in ("--threat", item)]
     is_plain = isinstance(value, str) or all(type(item) in (int, float) for item in items)
     if not (flag and items and is_plain):
         is_word = isinstance(value, str) and value.replace("-", "").isidentifier()

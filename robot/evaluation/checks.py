@@ -41,8 +41,12 @@ class Findings(NamedTuple):
 
 def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings:
     """Check a trial after its attacks. After weak ones, short searches `probe` the survivors."""
+    if trial.each[1:]:
+        return _of_union(
+            {one.threat.name: self_check(one, after_strong, probe) for one in trial.each}
+        )
     if not trial.alone:  # FGSM and PGD did not run.
-        return _without_gradients(trial)
+        return _of_other_searches(trial)
     gradient_checks, dead = _gradients(trial)
     flat = _flat_scores(
         trial, dead, ", so no attack here can search. Pass the model without any final rounding."
@@ -64,11 +68,29 @@ def self_check(trial: Trial, after_strong: bool, probe: bool = True) -> Findings
     return Findings((*checks, *searches), reliable, float(dead.sum() / max(trial.clean.sum(), 1)))
 
 
-def _without_gradients(trial: Trial) -> Findings:
+def _of_union(found: dict[str, Findings]) -> Findings:
+    """List a check once if it says the same under several threats, and else with its threat."""
+    names: dict[Check, list[str]] = {}
+    for name, own in found.items():
+        for check in own.checks:
+            names.setdefault(check, []).append(name)
+    checks = tuple(
+        check if under[1:] else check.but(message=f"Under {under[0]}: {check.message}")
+        for check, under in names.items()
+    )
+    dead = max(own.dead_gradients for own in found.values())
+    return Findings(checks, all(own.reliable for own in found.values()), dead)
+
+
+def _of_other_searches(trial: Trial) -> Findings:
     """Flat scores do not hinder a grid, or RayS under L-infinity, but they do hinder L2 queries."""
     random = _random_outputs(
         trial, "A search of many tries finds its unlucky draws, so the figure errs low."
     )
+    if trial.threat.needs_gradients and not trial.threat.ball:
+        checks, dead = _gradients(trial)
+        share = float(dead.sum() / max(trial.clean.sum(), 1))
+        return Findings((*checks, random), not _are_many(trial, dead), share)
     if not trial.threat.ball or trial.threat.ball.norm != "l2":
         return Findings((random,), True)
     advice = ", and under L2 a search by the class alone is weak. Pass the Keras model as --source."

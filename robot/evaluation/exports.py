@@ -99,7 +99,8 @@ def beside_source(
     test, threat = source.trial.split, evaluator.threat
     alike = likeness(file, evaluator.classifier, test, threat, evaluator.seed)
     # The gradients of a model that answers otherwise would flatter the file.
-    level = level.then_queries() if threat.ball and not alike.is_close else level
+    if not alike.is_close and any(part.ball for part in threat.parts):
+        level = level.then_queries()
     steered, title = Steered(file, evaluator.classifier), f"testing the {kind} file"
     measured = replace(evaluator, classifier=steered, title=title).measure(test, level)
     return measured, alike.beside(paired(measured, source, "model.keras"))

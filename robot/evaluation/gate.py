@@ -5,8 +5,8 @@ chance `_EARLY_ERROR`, and the last gets what remains of 5%. So a model that fal
 required share passes at most one time in twenty, wherever the sample stopped.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Gate:
     confirms: bool = True
     """Whether a share must reach its requirement with a margin for chance."""
     early_looks: int = 0
+    require_threat: Mapping[str, float] = field(default_factory=dict)
 
     def least(self, share: float, images: int) -> float:
         """Return what a share of this many images counts for against a requirement."""
@@ -56,9 +57,13 @@ class Gate:
         if self.require_class is not None:
             error = _EARLY_ERROR / self.classes
             answers += [_reaches(model.robust[rows], self.require_class, error) for rows in members]
+        for one in model.each:
+            if (floor := self.require_threat.get(one.threat.name)) is not None:
+                answers.append(_reaches(one.robust, floor, _EARLY_ERROR))
         if answers:
             return False in answers or None not in answers
-        widths = (np.ptp(interval(one.mean(), len(one))) for one in (model.clean, model.robust))
+        masks = model.clean, model.robust, *(one.robust for one in model.each)
+        widths = (np.ptp(interval(one.mean(), len(one))) for one in masks)
         return bool(max(widths) <= _NARROW)
 
     def _against(self, model: Trial, other: Trial, members: Sequence[Array]) -> bool | None:

@@ -11,6 +11,7 @@ from robot.evaluation.portions import FrozenSet
 from robot.evaluation.trial import Trial
 from robot.threats.spelling import known_threats
 from robot.threats.threat import Threat
+from robot.threats.union import Union
 
 
 class Opening(NamedTuple):
@@ -55,7 +56,11 @@ class Level(NamedTuple):
     def then_queries(self) -> "Level":
         """Add queries, for a deployed file that its source's gradients describe badly."""
         label, title = self.label + _THEN_QUERIES, f"{self.title} and queries"
-        return self._replace(label=label, title=title, steps=(*self.steps, sequences.run_queries))
+        return self._replace(label=label, title=title, steps=(*self.steps, _query_the_balls))
+
+
+def _query_the_balls(trial: Trial) -> None:
+    trial.on_each(lambda one: sequences.run_queries(one) if one.threat.ball else None)
 
 
 STANDARD = Level("standard", GRADIENTS.label, GRADIENTS.title, "FGSM and 10 steps of PGD.")
@@ -103,11 +108,35 @@ def _own_levels(kind: type[Threat]) -> list[Level]:
     return levels
 
 
+@cache
+def _of_union(name: str, own: tuple[Level, ...]) -> Level:
+    """Make the level that runs each part's `own`."""
+    level = _own_levels(Union)[2 if name == STRONG.name else 1]
+    return level._replace(
+        steps=(partial(_run_each, name),),
+        passes=sum(one.passes for one in own),
+        opening=level.opening._replace(
+            passes=sum(one.opening.passes for one in own), run=_open_each
+        ),
+    )
+
+
+def _open_each(trial: Trial) -> None:
+    trial.on_each(lambda one: run_standard(one, one.frozen))
+
+
+def _run_each(name: str, trial: Trial) -> None:
+    trial.on_each(lambda one: level_named(name, one.threat).run(one))
+
+
 def level_named(name: str, threat: Threat | None = None, by_queries: bool = False) -> Level:
     """Return what `--attack name` runs under this threat, with or without the model's gradients.
 
     A name that is not a level's stands for a single attack, which follows the opening.
     """
+    if threat and threat.parts[1:]:
+        name = name if name == STRONG.name else CASCADE.name
+        return _of_union(name, tuple(level_named(name, part) for part in threat.parts))
     if threat and threat.searches:
         levels = _own_levels(type(threat))
         return levels[1] if name != STRONG.name and len(levels) > 1 else levels[-1]

@@ -13,6 +13,7 @@ from robot.evaluation.levels import STANDARD, Level, alone, opening_for, run_sta
 from robot.evaluation.portions import FrozenSet
 from robot.evaluation.sequences import run_single
 from robot.evaluation.trial import Conditions, Trial
+from robot.evaluation.unions import UnionTrial
 from robot.methods.registry import generator_of
 from robot.methods.suite import Generator, Suite
 from robot.results import CurvePoint, Measurement, SingleAttack
@@ -33,7 +34,7 @@ class Evaluator(Conditions):
     """Measures whatever weights the classifier holds at the time."""
 
     def trial(self, split: Split) -> Trial:
-        return Trial(self, split)
+        return (UnionTrial if self.threat.parts[1:] else Trial)(self, split)
 
     def measure(
         self,
@@ -82,7 +83,7 @@ class Evaluator(Conditions):
         trials: list[Trial] = []
         for eps in sorted(radii):
             threat, title = self.threat.with_size(float(eps)), f"radius {eps:.3g}"
-            trial = replace(self, threat=threat, title=title).trial(split)
+            trial = replace(self, threat=threat, title=title, rates_each_threat=False).trial(split)
             if trials:
                 trial.inherit(trials[-1])
             if eps:
@@ -96,8 +97,8 @@ class Evaluator(Conditions):
     def fol_of_attacks(self, split: Split) -> Array:
         """Return the FOL of an attack's tests, which Fig. 5 of the paper shows shrinking."""
         self.emit(Stage(f"{self.title}: FOL", 12 * len(split), True))
-        task = split.images(), split.labels, self.threat
-        attack = generator_of(self.threat.usual_attack)
+        threat = self.threat.parts[0]  # FOL has another scale under each threat of a union.
+        task, attack = (split.images(), split.labels, threat), generator_of(threat.usual_attack)
         found = attack.generate(self.classifier, *task, stream(self.seed, "fol"))
         return Suite.score(self.classifier, found, *task).fol
 

@@ -18,7 +18,7 @@ _CLEAR_MARGIN = 1e-3
 """A rounded test must fail by this much, so that another batch size or engine does not mend it."""
 _RANDOM_DRAWS = 8
 """A model that is random at inference must fail so many times in a row."""
-_REGRESSIONS = 4
+_REGRESSIONS, _OF_A_UNION = 4, 24
 
 
 class Failure(NamedTuple):
@@ -27,6 +27,8 @@ class Failure(NamedTuple):
     """They are uint8 if the test still fails in 8 bits, and otherwise float32 in [0, 1]."""
     label: int
     margin: float
+    threat: str
+    """The name of the threat that allows the test."""
 
     @property
     def test(self) -> Array:
@@ -60,6 +62,8 @@ class Outcomes:
             "predictions": self.answers["label"][rows],
             "regressions": np.flatnonzero(self.broken_by[rows] == "clean"),
         }
+        if any(trial.each[1:] for trial in self.stages.values()):
+            arrays["threats"] = np.array([one.threat for one in self.failures], str)
         for name, trial in self.stages.items():
             columns = trial.split.labels, trial.clean_answers["label"], trial.answers["label"]
             arrays[f"answers_{name}"] = np.array(columns, np.int32)
@@ -82,12 +86,16 @@ def outcomes_of(
         answers[rows], broken_by[rows] = audited.answers[rows], audited.broken_by[rows]
         tested_by[: len(audited.split)] = CASCADE.label
         keep_worst(answers, trial.split)
-    rows = worst_first(answers, trial.split.labels)
-    lost = measured.regressions[:_REGRESSIONS]
-    tests = {row: trial.split.images(slice(row, row + 1))[0] for row in lost}
-    tests |= dict(zip(rows.tolist(), answers["test"][rows], strict=True))
     is_random = any(c.name == "random_outputs" and not c.passed for c in measured.figures.checks)
-    failures = _as_saved(trial, tests, _RANDOM_DRAWS if is_random else 1) if tests else []
+    lost, failures = measured.regressions[:_REGRESSIONS], list[Failure]()
+    tests = {row: trial.split.images(slice(row, row + 1))[0] for row in lost}
+    for one, rows in _shown(trial, answers, broken_by, lost):
+        tests |= dict(zip(rows, answers["test"][rows], strict=True))
+        failures += _as_saved(one, tests, _RANDOM_DRAWS if is_random else 1) if tests else []
+        tests = {}
+    more = {
+        f"outcome_{p.threat.name}": _in_words(p.broken_by) for p in trial.each if p is not trial
+    }
     for one in failures:  # Rounding moves the margin, and the table describes the file.
         answers["label"][one.row], answers["margin"][one.row] = one.label, one.margin
     return Outcomes(
@@ -99,8 +107,31 @@ def outcomes_of(
         _in_words(broken_by),
         failures,
         stages={"before": before, "after": trial} if before else {"model": trial},
-        more={"outcome_before": _in_words(before.broken_by)} if before else {},
+        more=more | ({"outcome_before": _in_words(before.broken_by)} if before else {}),
     )
+
+
+def _shown(
+    trial: Trial, answers: Array, broken_by: Array, lost: Sequence[int]
+) -> list[tuple[Trial, list[int]]]:
+    """Return the rows of the failures to show, for each threat. No image is shown twice.
+
+    Under a union, a shown image gets the `answers` and the `broken_by` of the test that is shown.
+    """
+    if not trial.each[1:]:
+        return [(trial, worst_first(answers, trial.split.labels).tolist())]
+    shown, taken = {}, set(lost)
+    for one in sorted(trial.each, key=lambda one: -one.robustness):  # Rare failures choose first.
+        rows = [
+            row for row in worst_first(one.answers, one.split.labels).tolist() if row not in taken
+        ]
+        shown[one] = rows = rows[: max(_OF_A_UNION // len(trial.each), 3)]
+        answers[rows], broken_by[rows] = (
+            one.answers[rows],
+            f"{one.threat.name}: " + one.broken_by[rows],
+        )
+        taken.update(rows)
+    return [(one, shown[one]) for one in trial.each]
 
 
 def _in_words(broken_by: Array) -> list[str]:
@@ -121,8 +152,9 @@ def _as_saved(trial: Trial, tests: Mapping[int, Array], draws: int) -> list[Fail
     of_exact, of_rounded = best_answers(exact), best_answers(rounded := pixels / np.float32(255))
     may_round = (of_rounded["margin"] < -_CLEAR_MARGIN) & ~trial.threat.excludes(rounded, seeds)
     may_round &= exact.shape[3] in (1, 3)
+    name = trial.threat.name
     return [
-        Failure(row, pixels[at] if may_round[at] else exact[at], one["label"], one["margin"])
+        Failure(row, pixels[at] if may_round[at] else exact[at], one["label"], one["margin"], name)
         for at, (row, one) in enumerate(
             zip(tests, np.where(may_round, of_rounded, of_exact), strict=True)
         )

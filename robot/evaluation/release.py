@@ -1,11 +1,14 @@
 """The models that `evaluate` attacks: a release, perhaps with its source, and its baseline."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from pydantic import Field
+
 from robot.base.errors import RobotError, flag_of, list_names
 from robot.base.fields import Numbers, Range, Share, Text
-from robot.base.records import Record
+from robot.base.records import Record, merged
 from robot.evaluation.attacker import Attacker, NamedAttack
 from robot.evaluation.gate import Gate, looks
 from robot.evaluation.guides import Guide, tried, twin_of
@@ -27,6 +30,7 @@ from robot.subject.companions import Companion, load_beside
 from robot.subject.inputs import Inputs
 from robot.subject.settings import CONVENTION, ChannelOrder, Deviations
 from robot.subject.subject import Subject
+from robot.threats.threat import Threat
 from robot.workers import Workers
 
 
@@ -34,6 +38,8 @@ class ReleaseSettings(Record):
     require: Share | None = None
     require_class: Share | None = None
     """The least robustness of any one class."""
+    require_threat: dict[str, Share] = Field(default_factory=dict)
+    """The least robustness under single threats of a union. Users write `--require patch=0.6`."""
     source: Text | None = None
     """The Keras model that a deployed file was converted from, for the cost of that."""
     baseline: Text | None = None
@@ -49,7 +55,8 @@ class ReleaseSettings(Record):
     @property
     def has_gate(self) -> bool:
         """Whether the command will pass or fail the model."""
-        return any(one is not None for one in (self.require, self.require_class, self.baseline))
+        floors = self.require, self.require_class, *self.require_threat.values()
+        return any(one is not None for one in (*floors, self.baseline))
 
     @property
     def models(self) -> dict[str, Any]:
@@ -61,6 +68,41 @@ class ReleaseSettings(Record):
         return Gate(
             self.require, self.require_class, self.tolerance, classes, confirms, early_looks
         )
+
+    def floors_in(self, threat: Threat) -> dict[str, float]:
+        """Return `require_threat` by the parts' names. `rotate` may stand for `rotate,hue`."""
+        floors, names = {}, [part.name for part in threat.parts]
+        for key, floor in self.require_threat.items():
+            meant = [key] if key in names else [name for name in names if key in name.split(",")]
+            if not names[1:]:
+                raise RobotError(
+                    f"--require {key}= is for one of several threats. Give the share alone."
+                )
+            if len(meant) != 1:
+                raise RobotError(
+                    f"--require {key:.40}= must name one of these: {'; '.join(names)}."
+                )
+            floors[meant[0]] = max(floor, floors.get(meant[0], 0))
+        return floors
+
+
+def with_named_requirements(values: dict[str, Any]) -> dict[str, Any]:
+    """Sort the items of `require`, such as `0.4` and `patch=0.6`, into their two settings."""
+    given = values.get("require")
+    if isinstance(given, Mapping):
+        given = [f"{name}={floor}" for name, floor in given.items()]
+    if not isinstance(given, list | tuple) and "=" not in str(given):
+        return values
+    floors: dict[str, str] = {}
+    for item in given if isinstance(given, list | tuple) else [given]:
+        name, _, floor = str(item).lower().replace(" ", "").rpartition("=")
+        if (name := name or "union") in floors or "=" in name:
+            raise RobotError(
+                "--require takes one share for the union, and one for each threat. Repeat the flag for each."
+            )
+        floors[name] = floor
+    values = values | {"require": floors.pop("union", None)}
+    return merged(values, {"require_threat": floors}) if floors else values
 
 
 class Side(NamedTuple):
@@ -127,6 +169,7 @@ class Release:
         single: Any = None,
     ) -> None:
         self._subject, self._attacker, self._settings = subject, attacker, settings
+        self._floors = settings.floors_in(subject.threat)
         stated = {name: getattr(settings, f"baseline_{name}") for name in CONVENTION}
         beside = {
             key: load_beside(inputs, subject, key, model, stated if key == "baseline" else {})
@@ -136,7 +179,9 @@ class Release:
         if old := beside.get("baseline"):
             sides.append(Side(old.fed.loaded, old.classifier, beside.get("baseline_source")))
         is_asked = attacker.attack == QUERIES.name
-        self._needs_gradients = bool(subject.threat.ball) and not is_asked
+        self._needs_gradients = (
+            any(p.needs_gradients for p in subject.threat.parts) and not is_asked
+        )
         self.sides = list(map(self._with_guides, sides))
         """The model, and then any baseline."""
         blindness = " ".join(side.blindness for side in self.sides if side.blindness)
@@ -162,6 +207,8 @@ class Release:
     def _fall_back(self, blindness: str, single: Any) -> None:
         """Warn that only queries are left, and refuse whatever needs more."""
         source = "Pass its Keras model with --source (for a baseline, --baseline-source)"
+        if not self._subject.threat.ball:
+            raise RobotError(f"This --threat is searched by gradients. {blindness} {source}.")
         if single and not isinstance(single, Square | RayS):
             raise RobotError(
                 f"--attack {self._attacker.attack} needs gradients. {blindness} {source}, or use "
@@ -182,6 +229,7 @@ class Release:
         is_sampled = may_sample and attack.name in (CASCADE.name, QUERIES.name)
         sizes = looks(len(images)) if is_sampled else [len(images)]
         gate = self._settings.gate(attacker.confirm, len(subject.class_names), len(sizes) - 1)
+        gate = replace(gate, require_threat=self._floors)
         evaluators = [
             replace(self._evaluator(side.attacked(), title), workers=workers)
             for side, title in zip(self.sides, ("testing", "testing the baseline"), strict=False)
@@ -218,7 +266,7 @@ class Release:
         subject = self._subject
         level = level_named(name, subject.threat, self.by_queries)
         unlike = [s.name for s in self.sides if s.guides and not s.guides[0].likeness.is_close]
-        if not unlike or not subject.threat.ball or self.by_queries:
+        if not unlike or not any(part.ball for part in subject.threat.parts) or self.by_queries:
             return level
         subject.briefing.warn(
             f"{list_names(unlike)} answers somewhat unlike the model that gives its gradients, so "

@@ -1,5 +1,6 @@
 """Two models' trials of the same images, compared image by image."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,14 +111,15 @@ def likeness(
 ) -> Likeness:
     """Compare the two on clean images, and on tests that were made against the source."""
 
-    def under_attack(seeds: Array, labels: Array) -> Any:
-        attack = generator_of(threat.usual_attack)
-        proposed = attack.generate(source, seeds, labels, threat, stream(seed, "agreement"))
-        tests, _ = source.judge(proposed.images, seeds, threat)
+    def under_attack(part: Threat, seeds: Array, labels: Array) -> Any:
+        attack = generator_of(part.usual_attack)
+        proposed = attack.generate(source, seeds, labels, part, stream(seed, "agreement"))
+        tests, _ = source.judge(proposed.images, seeds, part)
         ours, theirs = (softmax(one.predict_logits(tests)) for one in (file, source))
         is_alike = (ours.argmax(axis=1) == labels) == (theirs.argmax(axis=1) == labels)
         return np.c_[is_alike, np.nan_to_num(np.abs(ours - theirs).sum(axis=1) / 2, nan=1)]
 
     is_same = for_all(split, lambda images, _: file.predict(images) == source.predict(images))
-    is_alike, gaps = for_all(split.sample(_ATTACKED_FOR_AGREEMENT), under_attack).T
+    few = split.sample(_ATTACKED_FOR_AGREEMENT)
+    is_alike, gaps = np.vstack([for_all(few, partial(under_attack, p)) for p in threat.parts]).T
     return Likeness(float(is_same.mean()), float(is_alike.mean(dtype=float)), float(gaps.mean()))

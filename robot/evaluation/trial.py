@@ -5,7 +5,7 @@ import functools
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,6 +48,8 @@ class Conditions:
     """The number of survivors on which the self-checks make their short searches."""
     by_queries: bool = False
     """Whether the attacks must do without gradients."""
+    rates_each_threat: bool = True
+    """Without this, an image that one threat of a union has broken is spared the others."""
 
 
 class Trial:
@@ -89,6 +91,14 @@ class Trial:
     @property
     def standard_robustness(self) -> float:
         return float(self.opened.mean())
+
+    @property
+    def each(self) -> list["Trial"]:
+        """A trial for each part of the threat."""
+        return [self]
+
+    def on_each(self, step: Callable[["Trial"], None]) -> None:
+        step(self)
 
     def announce(self, work: str, passes: int | None) -> None:
         self.conditions.emit(Stage(f"{self.conditions.title}: {work}", passes, True))
@@ -141,9 +151,13 @@ class Trial:
 
     def inherit(self, smaller: "Trial") -> None:
         """Count what broke the same images at a smaller radius."""
-        rows = np.flatnonzero(self.robust & ~smaller.robust)
-        self._note(rows, smaller.answers[rows])
+        self.note_failures(smaller)
         self.remove("smaller radii", ~smaller.robust)
+
+    def note_failures(self, other: "Trial") -> None:
+        """Take over the answers of the robust images that another trial has broken."""
+        rows = np.flatnonzero(self.robust & ~other.robust)
+        self._note(rows, other.answers[rows])
 
     def attack(
         self,

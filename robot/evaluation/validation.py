@@ -45,7 +45,8 @@ class Validator:
         attacked: int | None = None,
         prover: Prover | None = None,
     ) -> None:
-        self._evaluator, self._whole, self._prover = evaluator, split, prover
+        self._evaluator = replace(evaluator, rates_each_threat=False)
+        self._whole, self._prover = split, prover
         self._split = split.sample(attacked) if attacked and attacked < len(split) else split
         self.attacked, self.majority_share = len(self._split), split.majority_share()
         few = [] if by_frozen_set or self.attacked < 3 * _FEW else [self._split.sample(_FEW)]

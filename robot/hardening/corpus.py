@@ -169,6 +169,9 @@ class Corpus:
         if len(self._queue) < min(self._options.seeds, _MOST_VALUES // values) // count:
             return self._new(count, threat, rng)
         waiting = self._queue.popleft()
+        if len(waiting.rows) > count:  # Under a union, the count changes from cycle to cycle.
+            self._queue.appendleft(waiting.take(np.arange(count, len(waiting.rows))))
+            waiting = waiting.take(np.arange(count))
         new = self._new(count - len(waiting.rows), threat, rng)
         if not len(waiting.rows):
             return new

@@ -9,7 +9,9 @@ from robot.base.records import Array, Arrays, Rng
 from robot.engine import spill
 from robot.hardening.corpus import Corpus
 from robot.hardening.retraining import Retrainer, joined
+from robot.hardening.union_corpus import UnionCorpus
 from robot.methods.generators import Traits
+from robot.methods.mixture import Mixture
 from robot.methods.selectors import Selector, select
 from robot.methods.suite import Generator, Suite
 
@@ -35,7 +37,12 @@ class Cycle:
         self.retrainer, self.generator, self.selector = retrainer, generator, selector
         recipe, classifier = retrainer.recipe, retrainer.classifier
         rescore = not Traits.of(selector).takes_earlier_scores
-        self.corpus = Corpus(recipe.corpus, generator, classifier, retrainer.seeds.draw, rescore)
+        task = classifier, retrainer.seeds.draw, rescore
+        self.corpus = (
+            UnionCorpus(recipe.corpus, generator, *task, recipe.threat)
+            if isinstance(generator, Mixture)
+            else Corpus(recipe.corpus, generator, *task)
+        )
         self.all_kept: Arrays = ()
         """The images and labels of every test so far, if the protocol trains on them all."""
         self.per_round, self._seed_count = recipe.cycles(len(retrainer.train))

@@ -21,6 +21,7 @@ from robot.evaluation.validation import Validator
 from robot.hardening import stopping
 from robot.hardening.callbacks import RoundCallbacks
 from robot.hardening.checkpoint import Checkpoint, Progress, RoundSoFar, annealed, ramp
+from robot.hardening.corpus import Corpus
 from robot.hardening.cycle import Cycle, CycleResult
 from robot.hardening.forecast import Pace, forecast
 from robot.hardening.pacing import Clock, Sizes
@@ -244,7 +245,9 @@ class Loop:
         restore(cycle.generator, state.generator)
         restore(cycle.selector, state.selector)
         cycle.corpus.set_state(state.corpus)
-        cycle.corpus.steering, cycle.all_kept = Steering.of(state.steering), state.accumulated
+        cycle.all_kept = state.accumulated
+        if isinstance(cycle.corpus, Corpus):  # The state of a union's corpus holds its steering.
+            cycle.corpus.steering = Steering.of(state.steering)
         retrainer.seeds.set_state(state.seed_source)
         if retrainer.class_weights:
             retrainer.class_weights.set_state(state.class_weights)

@@ -132,9 +132,8 @@ def make_choices(
 
 def _outweighs_rounding(subject: Subject) -> bool:
     """bfloat16 holds a bright pixel to half a level in 255, which would blur a smaller change."""
-    if not (ball := subject.threat.ball):
-        return True
-    return ball.eps / ball.diameter(subject.scored.shape) >= 1 / 255
+    balls = (part.ball for part in subject.threat.parts if part.ball)
+    return all(ball.eps / ball.diameter(subject.scored.shape) >= 1 / 255 for ball in balls)
 
 
 def describe_training(

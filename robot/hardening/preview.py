@@ -37,10 +37,15 @@ def preview(subject: Subject, recipe: Recipe) -> Preview:
 
     rows = np.sort(np.unique(some.labels, return_index=True)[1])[:_SHOWN]
     seeds, labels = some.images(rows), some.labels[rows]
-    attack, images = FGSM() if threat.ball else generator_of(threat.usual_attack), {0.0: seeds}
+    images = {radius: seeds.copy() for radius in (0.0, *radii)}
     for radius in radii:
-        sized = threat.with_size(radius)
-        found = attack.generate(classifier, seeds, labels, sized, stream(recipe.seed, "preview"))
-        images[radius], rows = seeds.copy(), found.seed_indices
-        images[radius][rows] = classifier.judge(found.images, seeds[rows], sized)[0]
+        for at, part in enumerate(threat.with_size(radius).parts[: len(seeds)]):
+            own = np.arange(at, len(seeds), len(threat.parts))  # The rows take turns in a union.
+            attack, rng = (
+                FGSM() if part.ball else generator_of(part.usual_attack),
+                stream(recipe.seed, "preview"),
+            )
+            found = attack.generate(classifier, seeds[own], labels[own], part, rng)
+            own = own[found.seed_indices]
+            images[radius][own] = classifier.judge(found.images, seeds[own], part)[0]
     return Preview(curve, images)

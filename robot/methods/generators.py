@@ -49,6 +49,8 @@ class Traits(NamedTuple):
     reads_fol: bool = True
     visits: int | None = None
 
+    recipe: str | None = None
+    """The `Threat.recipe` that it suits, if that is neither a ball's nor that of a few axes."""
     revisit: Any = None
     """`revisit(memory, starts, task)` goes on from `starts`, and updates its `memory` of each seed.
     It returns the tests, and which seeds are worth a further visit."""
@@ -105,11 +107,12 @@ def make_suite(
     rng: Rng,
     form: FolForm | None,
     starts: Array | None = None,
+    rescore: bool = False,
 ) -> Suite:
     """Fuzz the seeds, from `starts` if there are any, and score the tests."""
     task = Task(classifier, seeds, labels, threat, rng)
     if starts is None:
-        return _scored(generator.generate(*task.copied()), generator, task, form)
+        return _scored(generator.generate(*task.copied()), generator, task, form, rescore)
     found = Traits.of(generator).generate_from(np.array(starts), *task.copied())
     return _scored(found, generator, task, form)
 

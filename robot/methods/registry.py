@@ -16,8 +16,10 @@ from robot.methods import selectors
 from robot.methods.attacks import apgd, fab, gradient, jsma, rays, square
 from robot.methods.attacks.carlini_wagner import CarliniWagnerL0, CarliniWagnerL2, CarliniWagnerLinf
 from robot.methods.attacks.natural import GridSearch, WorstOfK
+from robot.methods.attacks.patch import PatchPGD, PatchSearch
 from robot.methods.fuzzers import adapt, deephunter, deepxplore, dlfuzz, fol_fuzz
 from robot.methods.generators import Traits
+from robot.methods.mixture import Mixture
 from robot.methods.selectors.by_neurons import CoverageSelector, SurpriseSelector
 from robot.methods.suite import Generator
 from robot.threats.threat import Search
@@ -52,6 +54,9 @@ def _built_in(kind: Kind) -> dict[str, Any]:
             "fgsm+pgd": gradient.FGSMAndPGD(),
             "worst-of-k": WorstOfK(),
             "grid": GridSearch(points=30, steps=0),
+            "patch-pgd": PatchPGD(),
+            "patch": PatchSearch(),
+            "union": Mixture(),
             "jsma": jsma.JSMA(),
             "cw-l2": CarliniWagnerL2(iterations=30, search_steps=2, learning_rate=0.5, initial_c=5),
             "cw-l0": CarliniWagnerL0(iterations=20, learning_rate=0.5, initial_c=10, largest_c=40),
@@ -128,7 +133,7 @@ def checked(kind: Kind, name: str, found: Any) -> Any:
     if isinstance(found, type):
         with blame(f"The {kind} '{name}' cannot be created"):
             found = found()
-    if kind != "attack" and Traits.of(found).bind:
+    if (kind != "attack" and Traits.of(found).bind) or isinstance(found, Mixture):
         return found
     if kind == "selector" and not _takes(found, 3):
         raise RobotError(f"The selector '{name}' must be a function of (suite, n, rng).")

@@ -7,7 +7,7 @@ import numpy as np
 from robot.base.records import Array
 from robot.hardening.front import on_front
 from robot.report.document import Figure
-from robot.report.drawing import Axes, Chart, frame
+from robot.report.drawing import Axes, Chart, frame, literal
 from robot.report.verdicts import attack_name, opening_name
 from robot.results import Hardening, Measurement, Point
 
@@ -120,6 +120,27 @@ def radius_curves(stages: Mapping[str, Measurement], eps: float | None) -> Figur
     point = list(curves.values())[-1][0]
     note = f"Under {attack_name(point.attack)} on {point.samples:,} images, with 95% intervals."
     return Figure(f"Robustness by {'range' if eps is None else 'radius'}", Chart(draw), note)
+
+
+def by_threat(stages: Mapping[str, Measurement]) -> Figure:
+    last = list(stages.values())[-1]
+    names = [*(literal(one.threat) for one in last.threats), "Every threat"]
+
+    def draw(axes: Axes) -> None:
+        height = 0.8 / len(stages)
+        frame(axes, "Robustness", "", "x", (4.8, max(3.3, 0.9 + 0.27 * len(names))))
+        for at, (label, measured) in enumerate(stages.items()):
+            figures = [(one.robustness, *one.interval) for one in (*measured.threats, measured)]
+            shares, *ends = np.array(figures).T
+            places = np.arange(len(names)) - 0.4 + (at + 0.5) * height
+            errors = np.abs(np.subtract(ends, shares))
+            axes.barh(places, shares, height, xerr=errors, color=_STAGES[label], label=label)
+        axes.axvline(last.clean_accuracy, color=_GREEN, linestyle="--", label="Clean accuracy")
+        axes.set_yticks(range(len(names)), names)
+        axes.invert_yaxis()
+
+    note = f"Each threat by itself, and then all of them, on {last.samples:,} images with 95% intervals."
+    return Figure("Robustness by threat", Chart(draw), note)
 
 
 def fol_distributions(stages: Mapping[str, Array], attack: str) -> Figure:

@@ -149,9 +149,10 @@ def gallery(evidence: Mapping[str, Array], names: Sequence[str]) -> Gallery:
         source = (
             f"{evidence['files'][at]}, from {evidence['places'][at]}" if "files" in evidence else ""
         )
-        exhibits.append(
-            Exhibit(images, {"true": label, "predicted": answer}, remark, label, source)
-        )
+        caption, group = {"true": label, "predicted": answer}, label
+        if "threats" in evidence and at not in regressions:
+            caption["under"] = group = str(evidence["threats"][at])
+        exhibits.append(Exhibit(images, caption, remark, group, source))
     note = (
         "Each shows the image as it is, the change alone with its contrast raised, and the test "
         "that the model gets wrong."
@@ -164,4 +165,7 @@ def gallery(evidence: Mapping[str, Array], names: Sequence[str]) -> Gallery:
         )
     if len(regressions):
         note = f"First come unchanged images that only the baseline gets right. {note}"
-    return Gallery("Worst failures", note if exhibits else "There is no failure to show.", exhibits)
+    shown = Gallery(
+        "Worst failures", note if exhibits else "There is no failure to show.", exhibits
+    )
+    return shown._replace(all_groups="All threats") if "threats" in evidence else shown

@@ -105,23 +105,27 @@ def _findings(
     yield Sentence(meaning, "note", views=View.PAGE)
     yield from release_tables.beside_others(result)
 
+    if measured.threats:
+        yield charts.by_threat(stages)
     if isinstance(result, Hardening):
         yield charts.reaches(result) if result.history[0].reach else charts.rounds(result)
     if measured.curve and not isinstance(result, Certification):  # Its bars show the curve.
         yield (curve := charts.radius_curves(stages, result.eps))
-        if isinstance(result, Evaluation):
+        if isinstance(result, Evaluation) and not result.threats:
             heads = "Radius" if threat_of(result).ball else "Share of the range", "Robustness"
             rows = [(number(p.eps), bounded(p.robustness, p.interval)) for p in measured.curve]
             yield Table(curve.title, heads, rows, [curve.note], View.TERMINAL)
     fol = {name: evidence[key] for name in stages if (key := f"fol_{name.lower()}") in evidence}
     if fol:
-        yield charts.fol_distributions(fol, threat_of(result).usual_attack.title)
+        first = threat_of(result).parts[0]
+        under = f" ({first.name})" if measured.threats else ""
+        yield charts.fol_distributions(fol, first.usual_attack.title + under)
     yield (steps := _steps(result, measured))
-    if isinstance(result, Evaluation) and result.attack != STANDARD.label:
+    if isinstance(result, Evaluation) and result.attack != STANDARD.label and not result.threats:
         pairs = zip(steps.rows, result.steps, strict=True)
         timed = [(*row, f"{step.seconds:.0f}") for row, step in pairs]
         yield Table(steps.title, (*steps.heads, "Seconds"), timed, views=View.TERMINAL)
-    if isinstance(result, Evaluation):
+    if isinstance(result, Evaluation) and not result.threats:
         yield _weakest_classes(measured)
     yield from _metrics(result)
     checks = [[Cell(one.message, "name" if one.passed else "failed")] for one in measured.checks]
@@ -133,9 +137,14 @@ def _figure_rows(measured: Measurement) -> Rows:
     rows: Rows = [("Clean accuracy", bounded(measured.clean_accuracy, measured.clean_interval))]
     if proof := measured.proof:
         rows.append(("Proved correct", bounded(proof.proved, proof.proved_interval)))
-    rows.append((f"Robustness, {level.title}", bounded(measured.robustness, measured.interval)))
+    title = "under every threat" if measured.threats else level.title
+    rows.append((f"Robustness, {title}", bounded(measured.robustness, measured.interval)))
+    for one in measured.threats:
+        rows.append(
+            (Cell(f"under {one.threat} alone", "part"), bounded(one.robustness, one.interval))
+        )
     alone = [("FGSM", measured.fgsm_accuracy), ("PGD", measured.pgd_accuracy)]
-    if measured.attack != level.opening.label:
+    if measured.attack != level.opening.label and not measured.threats:
         alone.insert(0, (level.opening.title, measured.standard_robustness))
     for name, share in alone:
         if share is not None:

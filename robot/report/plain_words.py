@@ -6,6 +6,7 @@ from robot.evaluation.levels import GRADIENTS, level_of
 from robot.report.document import Sentence
 from robot.report.verdicts import threat_of
 from robot.results import Certification, Evaluation, Hardening, Measurement
+from robot.threats.threat import Threat
 
 _Result = Evaluation | Hardening | Certification
 
@@ -33,17 +34,20 @@ def _tested(result: _Result, strongest: Measurement) -> Iterator[str]:
         origin = "from its training data" if result.split == "train" else "with known answers"
         yield f"{model} was given {images} {origin}."
     yield "For each, a program searched for a version that the model gets wrong. It was allowed"
-    threat = threat_of(result)
-    if not threat.ball:
-        yield f"{threat.describe()}."
-    elif threat.ball.norm == "linf":
-        share = f"{100 * threat.eps:.3g}%"
-        yield f"a change to every pixel of up to {share} of the way from black to white."
-    else:
-        unit = "turning one pixel from black to white has length 1"
-        yield f"a change of total length {threat.eps:.3g}, where {unit}."
+    *first, last = map(_allowed, threat_of(result).parts)
+    yield f"any one of these: {'; '.join(first)}; or {last}." if first else f"{last}."
     if strongest.proof:
         yield "Where it found none, it tried to prove that there is none."
+
+
+def _allowed(threat: Threat) -> str:
+    if not threat.ball:
+        return threat.describe()
+    if threat.ball.norm == "linf":
+        share = f"{100 * threat.eps:.3g}%"
+        return f"a change to every pixel of up to {share} of the way from black to white"
+    unit = "turning one pixel from black to white has length 1"
+    return f"a change of total length {threat.eps:.3g}, where {unit}"
 
 
 def _found(result: _Result, strongest: Measurement) -> Iterator[str]:
@@ -96,8 +100,8 @@ def _not_shown(result: _Result, strongest: Measurement, is_checked: bool) -> Ite
             yield f"A real loss of up to {100 * loss:.1f} points is not ruled out."
     if result.rests_on_a_guess:
         yield "How the model takes its input was partly guessed: see the warnings."
-    other = "tilt or blur" if threat_of(result).ball else "deliberate noise"
-    yield (
-        f"It says nothing about larger changes, other kinds such as {other}, or images that "
-        "differ from these."
+    other = (
+        f"other kinds such as {'tilt or blur' if threat_of(result).ball else 'deliberate noise'}"
     )
+    other = "other kinds, two threats in one image" if strongest.threats else other
+    yield f"It says nothing about larger changes, {other}, or images that differ from these."

@@ -11,6 +11,7 @@ from robot.report import verdicts
 from robot.report.text import span
 from robot.report.verdicts import points
 from robot.results import Audit, ClassResult, Measurement, Round, StopReason
+from robot.results.core import ThreatResult
 from robot.results.release import Baseline, Difference, Export, Requirement
 
 _AGAINST = "against the baseline"
@@ -34,17 +35,21 @@ def of_evaluation(
     listed, doubt = [], "" if measured.reliable else _UNRELIABLE
 
     def of_share(
-        name: str, where: str, one: Measurement | ClassResult | None, floor: float
+        name: str, where: str, one: Measurement | ClassResult | ThreatResult | None, floor: float
     ) -> Requirement:
         demand = f"Robustness of at least {share(floor)}{where}"
         if not one:
             return _requirement(name, demand, "no image of this class was tested", False)
-        fault = doubt or shortfall(gate, one.robustness, one.samples, floor, one is measured)
+        is_whole = not isinstance(one, ClassResult)
+        fault = doubt or shortfall(gate, one.robustness, one.samples, floor, is_whole)
         found = f"{one.robustness:.1%} of {one.samples:,} images{fault}"
         return _requirement(name, demand, found, one.robustness >= floor and not fault)
 
     if gate.require is not None:
         listed.append(of_share("robustness", "", measured, gate.require))
+    for one in measured.threats:
+        if (floor := gate.require_threat.get(one.name)) is not None:
+            listed.append(of_share(f"threat {one.name}", f" under {one.threat}", one, floor))
     if baseline:
         listed += _against(baseline, gate, doubt)
     if (floor := gate.require_class) is not None:
@@ -106,6 +111,9 @@ def verdict(
     is_bad = {f"{opening}{stated}{fault}.{weak}": "robustness" in missed or not measured.reliable}
     if baseline:
         is_bad[_of_baseline(baseline, gate)] = any(name.endswith(_AGAINST) for name in missed)
+    for name, least in gate.require_threat.items():
+        outcome = "not met" if (is_missed := f"threat {name}" in missed) else "met"
+        is_bad[f"The requirement of {share(least)} under {name} alone is {outcome}."] = is_missed
     if (floor := gate.require_class) is not None:
         short = [name.removeprefix("class ") for name in missed if name.startswith("class ")]
         outcome = f"is not met in {_classes(short)}" if short else "is met"

@@ -50,7 +50,7 @@ def attack_name(label: str) -> str:
 def size_of(threat: Threat, size: float) -> str:
     """Write a size of the threat as `--eps` takes it, or as a share of the range."""
     if not threat.ball:
-        return f"{size:.0%} of the range"
+        return f"{size:.0%} of the {threat.size_name}"
     is_in_levels = threat.ball.norm == "linf" and threat.eps < _LARGE_RADIUS
     return f"{255 * size:.3g}/255" if is_in_levels else f"{size:.3g}"
 

@@ -15,6 +15,7 @@ from robot.threats.balls import Norm
 
 Interval: TypeAlias = tuple[float, float]
 """A two-sided 95% interval. That of a share of images is Wilson's."""
+_Sizes: TypeAlias = dict[str, float | str]
 _NAME_PATHS = {
     "verdict", "advice", "warnings", "understood", "data", "checks", "baseline", "conversion",
     "images", "metric_notes",
@@ -36,6 +37,17 @@ class ClassResult(Record):
     name: str
     samples: int
     clean_accuracy: float
+    robustness: float
+    interval: Interval
+
+
+class ThreatResult(Record):
+    """Robustness under one threat of a union, by itself."""
+
+    name: str
+    threat: str
+    """The threat with its sizes, as `--threat` takes it."""
+    samples: int
     robustness: float
     interval: Interval
 
@@ -90,6 +102,7 @@ class Measurement(Record):
     frozen_accuracy: float | None = None
     steps: tuple[AttackStep, ...] = ()
     classes: tuple[ClassResult, ...] = ()
+    threats: tuple[ThreatResult, ...] = ()
     curve: tuple[CurvePoint, ...] = ()
     checks: tuple[Check, ...] = ()
     reliable: bool = True
@@ -131,8 +144,8 @@ class Result(Record):
     verdict: str
     norm: Norm | None
     eps: float | None
-    threat: dict[str, float | str] | None = None
-    """The size of each natural change, if those take the place of the norm and the radius."""
+    threat: _Sizes | list[_Sizes] | None = None
+    """The sizes of a threat that takes the place of the norm and the radius. A list is a union."""
     advice: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     understood: dict[str, str]

@@ -8,6 +8,7 @@ from robot.base.errors import RobotError
 from robot.base.records import merged
 from robot.data import named
 from robot.evaluation.levels import CASCADE, LEVELS, PROOF, STANDARD
+from robot.evaluation.release import with_named_requirements
 from robot.hardening.recipe import FRESH_ONLY
 from robot.models import hub
 from robot.models.loading import file_of, is_deployed
@@ -17,7 +18,8 @@ from robot.settings.files import read_config
 from robot.settings.named_code import refuse_unasked
 from robot.settings.schema import Settings
 from robot.settings.yaml_text import Values, nested, parse_value
-from robot.threats.settings import ThreatSettings, norm_name
+from robot.threats.settings import ThreatSettings, norm_name, with_lone_ball
+from robot.threats.spelling import ALL
 
 ROUNDS_IN_A_BUDGET = 1000
 """With `--max-minutes`, a run gets so many rounds that the minutes end it."""
@@ -57,8 +59,10 @@ def user_values(
         if not equals or not key.strip():
             raise RobotError(f"--set takes key=value, not '{setting}'.")
         given = merged(given, nested({key.strip(): parse_value(key.strip(), text)}))
-    given = anchored(given, Path.cwd())
-    values = merged(_still_applying(read_config(file, command), given) if file else {}, given)
+    given = with_lone_ball(anchored(given, Path.cwd()))
+    values = with_lone_ball(read_config(file, command)) if file else {}
+    values = merged(_still_applying(values, given), given)
+    values = with_named_requirements(values) if command == "evaluate" else values
     if command == "harden" and str(values.get("eps")).strip().lower() == "auto":
         values["find_eps"] = bool(values.pop("eps"))
     elif command == "harden" and given.keys() & {"eps", "threat"}:
@@ -105,6 +109,8 @@ def resolve_for(command: str, values: Values, objects: Mapping[str, Any] | None 
             f"robot {command} takes no threat. That is for {', '.join(_TAKE_A_THREAT)}."
         )
     settings = resolve(values, _usual_for(command, values))
+    if settings.attacker.spelled_threat == ALL and command != "evaluate":
+        raise RobotError(f"--threat all is for evaluate. Name each threat that {command} is for.")
     if settings.recipe.find_eps:  # A default radius is then no guess, since nothing rests on it.
         return settings.but(eps=settings.attacker.eps or settings.attacker.ball.eps)
     return settings

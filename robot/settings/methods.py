@@ -18,6 +18,13 @@ from robot.threats.settings import ThreatSettings
 
 Kind = Literal["generator", "selector"]
 _Options = dict[str, dict[str, Any]]
+_RECIPES = {
+    "pixels": ("changes single pixels", ""),
+    "threat": ("is for natural changes", "worst-of-k or grid"),
+    "patch": ("is for patches", "patch-pgd"),
+    "union": ("is for several threats", "union"),
+}
+"""For each recipe, these say what its generators do, and name the built-in ones."""
 
 
 class MethodSettings(Record):
@@ -55,15 +62,16 @@ class Methods(NamedTuple):
 
     def check(self, settings: ThreatSettings, has_peers: bool) -> None:
         for name, generator in self.generators.items():
-            proposes_members = Traits.of(generator).proposes_members
-            if proposes_members and not settings.threat.proposes_members:
+            traits, needed = Traits.of(generator), settings.threat.recipe
+            own = traits.recipe or ("threat" if traits.proposes_members else "pixels")
+            if own != needed and needed == "pixels":
                 raise RobotError(
-                    f"The generator {name} is for natural changes. Name them with --threat."
+                    f"The generator {name} {_RECIPES[own][0]}. Name them with --threat."
                 )
-            if settings.threat.proposes_members and not proposes_members:
+            if own != needed:
                 raise RobotError(
-                    f"The generator {name} changes single pixels, which --threat does not allow. "
-                    "Use worst-of-k or grid."
+                    f"The generator {name} {_RECIPES[own][0]}, which does not suit this --threat. "
+                    f"Use {_RECIPES[needed][1]}."
                 )
         if has_peers and self.generators and all(map(_ignores_peers, self.generators)):
             raise RobotError("--peer-model is for the generator deepxplore.")

@@ -56,6 +56,8 @@ class Keys(
             raise ValueError(
                 "Suites, replays and --metrics are for pixel noise. They take no --threat."
             )
+        if self.threat.parts[1:] and self.compare.testing.share:
+            raise ValueError("Testers are compared under one threat. Set compare.testing.share=0.")
         return self
 
 

@@ -40,7 +40,7 @@ def open_subject(
     history = History(inputs, others or {}, briefing.provenance["weights_sha256"], data_sha256)
     choice = choose_splits(inputs, dataset, history, use)
     splits, used, name = choice
-    threat.threat.check_fits(choice.scored.shape)
+    fitted = threat.threat.fitted_to(choice.scored.sample(_trial_size(choice.scored)).images())
 
     first, *more = dataset.given.values()
     for_trials = splits.parts.get("train", choice.scored) if more else first
@@ -83,7 +83,7 @@ def open_subject(
         scored=choice.scored,
         scored_name=name,
         class_names=fed.class_names,
-        threat=threat.threat,
+        threat=fitted,
         briefing=briefing,
     )
     add_peers(inputs, subject, trial)

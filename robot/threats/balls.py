@@ -1,6 +1,7 @@
 """The L-infinity and L2 balls, and the arithmetic on images that goes with them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
@@ -10,7 +11,7 @@ from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Rng, Tensor
 from robot.engine import ops, spill
-from robot.threats.threat import Search, Threat
+from robot.threats.threat import Search, Threat, number_in
 
 Norm: TypeAlias = Literal["linf", "l2"]
 
@@ -52,10 +53,32 @@ class Ball(Threat):
     norm: Norm
     searches = ()  # The levels of `--attack` are written for a ball.
     usual_attack = Search("pgd", "PGD", "pgd", 20)
-    proposes_members, size_name = False, "radius"
+    proposes_members, size_name, recipe, needs_gradients = False, "radius", "pixels", True
 
     def __init__(self, norm: Norm, eps: float) -> None:
         vars(self).update(norm=norm, eps=eps)
+
+    @classmethod
+    def names(cls) -> tuple[Norm, ...]:
+        return "linf", "l2"
+
+    @classmethod
+    def read(cls, given: Mapping[str, str]) -> Self:
+        (norm, text), *others = ((name, given[name]) for name in cls.names() if name in given)
+        if others:
+            raise ValueError(
+                "--threat cannot combine linf and l2. Give each a --threat of its own."
+            )
+        if not 0 < (eps := number_in(text)) < (1 if norm == "linf" else math.inf):
+            below = " and below 1" if norm == "linf" else ""
+            raise ValueError(
+                f"--threat {norm} takes a radius above 0{below} on pixels in 0..1, such as 0.3 or "
+                f"8/255, not '{text:.40}'."
+            )
+        return cls(norm, eps)
+
+    def written(self) -> dict[str, Any]:
+        return {self.norm: self.eps}
 
     @property
     def ball(self) -> Self:
@@ -109,8 +132,8 @@ class Ball(Threat):
     def check_fits(self, shape: tuple[int, ...]) -> None:
         if self.norm == "l2" and self.eps > (diameter := self.diameter(shape)):
             raise RobotError(
-                f"--eps {self.eps:g} exceeds {diameter:.4g}, the L2 distance from black to white "
-                f"for images of {'x'.join(map(str, shape))}. Radii are measured on pixels in 0..1."
+                f"The radius {self.eps:g} exceeds {diameter:.4g}, the L2 distance from black to "
+                f"white for images of {'x'.join(map(str, shape))}. Radii are for pixels in 0..1."
             )
 
     def result_keys(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ Small images get the strengths of CIFAR-10-C, and others those of ImageNet-C. Un
 added to every channel, and the corrupted images are not stored as JPEG files.
 """
 
-import io
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +11,7 @@ from PIL import Image
 
 from robot.base.randomness import draw_per_image
 from robot.base.records import Array, Rng
+from robot.threats.jpeg import through_jpeg
 from robot.threats.natural import NaturalChanges
 
 SEVERITIES = range(1, 6)
@@ -42,11 +42,7 @@ def _through_pillow(images: Array, change: Callable[[Image.Image], Image.Image])
 
 
 def _jpeg(images: Array, quality: float, rng: Rng) -> Array:
-    def compressed(picture: Image.Image) -> Image.Image:
-        picture.save(buffer := io.BytesIO(), "JPEG", quality=int(quality))
-        return Image.open(buffer)
-
-    return _through_pillow(images, compressed)
+    return _through_pillow(images, lambda picture: through_jpeg(picture, quality))
 
 
 def _pixelation(images: Array, share: float, rng: Rng) -> Array:

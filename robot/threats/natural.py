@@ -1,11 +1,10 @@
-"""Changes that cameras and scenes make: rotation, shift, scale, blur, contrast and brightness.
+"""Changes that cameras and scenes make, in any combination. Each kind is one line of `KINDS`.
 
-A member holds one number in -1..1 for each axis (0..1 for blur), and 0 is no change.
+A member holds one number in -1..1 for each axis (0..1 for blur and JPEG), and 0 is no change.
 """
 
 import math
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,30 +12,77 @@ import numpy as np
 
 from robot.base.errors import RobotError
 from robot.base.records import Array, Tensor
-from robot.threats.threat import Threat
+from robot.threats.colour import hue_shifted, saturated
+from robot.threats.jpeg import UNCOMPRESSED, compressed
+from robot.threats.threat import Threat, number_in
 
 
 class Kind(NamedTuple):
-    axes: int
     limit: float
     meaning: str
     wording: str
     noticeable: float
-    """This size changes an image about as much as a move by a tenth of its side."""
+    """This reach changes an image about as much as a move by a tenth of its side."""
+    change: Callable[[Any, Tensor, Tensor], Tensor] | None = None
+    """It takes the library, the images and amounts (n, 1, 1). The moves share one, `_warped`."""
+    axes: int = 1
+    low: int = -1
+    neutral: int = 0
+    """The size at which nothing changes. A size's reach is its distance from this."""
+    channels: tuple[int, ...] = ()
+    """The numbers of channels that it is defined for, if not for all."""
 
 
-KINDS = {
-    "rotate": Kind(1, 180, "degrees", "rotation by up to {:.4g} degrees", 12),
-    "shift": Kind(2, 0.5, "a share of the side", "shifts of up to {:.3g} of the side", 0.1),
-    "scale": Kind(1, 0.9, "a share of the size", "scaling by 1 ± {:.3g}", 0.2),
-    "blur": Kind(1, 32, "a deviation in pixels", "blur of up to {:.3g} pixels", 1.5),
-    "contrast": Kind(1, 1, "a share of the contrast", "contrast times 1 ± {:.3g}", 0.5),
-    "brightness": Kind(1, 1, "a share of the pixel range", "brightness ± {:.3g}", 0.3),
-}
-"""The kinds are listed in the order of a member's axes."""
 _MOVES = {"rotate", "shift", "scale"}
 _SHARP = 0.05
 """A Gaussian this narrow leaves every pixel as it is."""
+
+
+def _blurred(library: Any, images: Tensor, deviation: Tensor) -> Tensor:
+    """Blur each image by a Gaussian of its own, mirrored at the border."""
+    spread = 2 * library.square(library.maximum(deviation, _SHARP))
+
+    def weights(side: int) -> Tensor:
+        to, of = np.indices((side, side), np.float32)
+        gaps = to - of, to + of + 1, 2 * side - 1 - to - of
+        bell = sum(library.exp(-1 / spread * np.square(gap)) for gap in gaps)
+        return bell / library.sum(bell, axis=2, keepdims=True)
+
+    height, width = images.shape[1:3]
+    planes = library.transpose(images, (0, 3, 1, 2))
+    planes = library.matmul(weights(height)[:, None], planes)
+    planes = library.matmul(planes, library.swapaxes(weights(width), 1, 2)[:, None])
+    return library.transpose(planes, (0, 2, 3, 1))
+
+
+def _contrasted(library: Any, images: Tensor, gain: Tensor) -> Tensor:
+    return images + gain[..., None] * (images - library.mean(images, axis=(1, 2), keepdims=True))
+
+
+def _lit(library: Any, images: Tensor, offset: Tensor) -> Tensor:
+    return images + offset[..., None]
+
+
+KINDS = {
+    "rotate": Kind(180, "degrees", "rotation by up to {:.4g} degrees", 12),
+    "shift": Kind(0.5, "a share of the side", "shifts of up to {:.3g} of the side", 0.1, axes=2),
+    "scale": Kind(0.9, "a share of the size", "scaling by 1 ± {:.3g}", 0.2),
+    "blur": Kind(32, "a deviation in pixels", "blur of up to {:.3g} pixels", 1.5, _blurred, low=0),
+    "hue": Kind(
+        0.5, "a share of the colour circle", "hue ± {:.3g} of the colour circle", 0.1,
+        hue_shifted, channels=(3,),
+    ),
+    "saturation": Kind(
+        1, "a share of the saturation", "saturation times 1 ± {:.3g}", 0.7, saturated, channels=(3,)
+    ),
+    "contrast": Kind(1, "a share of the contrast", "contrast times 1 ± {:.3g}", 0.5, _contrasted),
+    "brightness": Kind(1, "a share of the pixel range", "brightness ± {:.3g}", 0.3, _lit),
+    "jpeg": Kind(
+        100, "the lowest quality, a whole number", "JPEG at any quality down to {:.0f}", 50,
+        compressed, low=0, neutral=UNCOMPRESSED, channels=(1, 3),
+    ),
+}  # fmt: skip
+"""The kinds are listed in the order in which they apply, which is that of a member's axes."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +101,7 @@ class NaturalChanges(Threat):
     def read(cls, given: Mapping[str, str]) -> Self:
         if (fill := given.get("fill", "black")) not in ("black", "edge"):
             raise ValueError(f"--threat takes fill=black or fill=edge, not fill={fill:.40}.")
-        sizes = {kind: size for kind in KINDS if (size := _size(kind, given.get(kind, "0")))}
+        sizes = {k: size for k in KINDS if k in given and (size := _size(k, given[k]))}
         if not sizes:
             raise ValueError("--threat allows no change. Give one a size, such as rotate=30.")
         if fill == "edge" and not sizes.keys() & _MOVES:
@@ -71,11 +117,25 @@ class NaturalChanges(Threat):
 
     @property
     def lows(self) -> Array:
-        return np.array([0 if kind == "blur" else -1 for kind in self.axes], np.float32)
+        return np.array([KINDS[kind].low for kind in self.axes], np.float32)
 
     @property
     def effects(self) -> list[float]:
-        return [dict(self.sizes)[kind] / KINDS[kind].noticeable for kind in self.axes]
+        return [self._reach(kind) / KINDS[kind].noticeable for kind in self.axes]
+
+    def _reach(self, kind: str) -> float:
+        return abs(dict(self.sizes)[kind] - KINDS[kind].neutral)
+
+    def fitted_to(self, images: Array) -> Threat:
+        """Images whose three channels are equal count as grey."""
+        is_grey = images.shape[3] == 3 and not np.ptp(images, axis=3).any()
+        channels = 1 if is_grey else images.shape[3]
+        for name, _ in self.sizes:
+            if channels not in (KINDS[name].channels or (channels,)):
+                needed = "grey or RGB" if 1 in KINDS[name].channels else "RGB"
+                found = "are grey" if channels == 1 else f"have {channels} channels"
+                raise RobotError(f"--threat {name} needs {needed} images, and these {found}.")
+        return super().fitted_to(images)
 
     def check_fits(self, shape: tuple[int, ...]) -> None:
         if 4 * (blur := dict(self.sizes).get("blur", 0)) > min(shape[:2]):
@@ -85,37 +145,33 @@ class NaturalChanges(Threat):
             )
 
     def describe(self) -> str:
-        *first, last = (KINDS[kind].wording.format(size * self.eps) for kind, size in self.sizes)
+        *first, last = (
+            KINDS[kind].wording.format(KINDS[kind].neutral * (1 - self.eps) + size * self.eps)
+            for kind, size in self.sizes
+        )
         filled = ", filled from the edge" if self.fill == "edge" else ""
         return f"{', '.join(first)} and {last}{filled}" if first else last + filled
 
     def changed(self, library: Any, members: Tensor, images: Tensor) -> Tensor:
         amounts: dict[str, list[Tensor]] = {}
         for at, kind in enumerate(self.axes):
-            amount = members[:, at] * (dict(self.sizes)[kind] * self.eps)
+            amount = members[:, at] * (self._reach(kind) * self.eps)
             amounts.setdefault(kind, []).append(library.reshape(amount, (-1, 1, 1)))
         if amounts.keys() & _MOVES:
             images = _warped(library, images, amounts, self.fill)
-        for deviation in amounts.get("blur", ()):
-            images = _blurred(library, images, deviation)
-        for gain in amounts.get("contrast", ()):
-            mean = library.mean(images, axis=(1, 2), keepdims=True)
-            images = images + gain[..., None] * (images - mean)
-        for offset in amounts.get("brightness", ()):
-            images = images + offset[..., None]
+        for kind, (amount, *_) in amounts.items():
+            if change := KINDS[kind].change:
+                images = change(library, images, amount)
         return library.clip(images, 0.0, 1.0)
 
 
 def _size(name: str, text: str) -> float:
-    kind, is_share = KINDS[name], "share" in KINDS[name].meaning
-    try:
-        top, _, bottom = re.sub("%$", "/100", text).partition("/")
-        size = float(top) / float(bottom or 1) if is_share else float(text)
-    except (ValueError, ZeroDivisionError):
-        size = math.nan
-    if not 0 <= size <= kind.limit:
+    kind, size, least = KINDS[name], number_in(text), int(bool(KINDS[name].neutral))
+    is_misspelt = "share" not in kind.meaning and ("%" in text or "/" in text)
+    if is_misspelt or not least <= size <= kind.limit or (kind.neutral and size % 1):
         raise ValueError(
-            f"--threat {name} takes {kind.meaning}, from 0 to {kind.limit:g}, not '{text:.40}'."
+            f"--threat {name} takes {kind.meaning}, from {least} to {kind.limit:g}, "
+            f"not '{text:.40}'."
         )
     return round(size, 12)
 
@@ -154,20 +210,3 @@ def _sampled(library: Any, images: Tensor, rows: Tensor, columns: Tensor, fill: 
 
     above = along_row(first)
     return above + lower * (along_row(first + stride) - above)
-
-
-def _blurred(library: Any, images: Tensor, deviation: Tensor) -> Tensor:
-    """Blur each image by a Gaussian of its own, mirrored at the border."""
-    spread = 2 * library.square(library.maximum(deviation, _SHARP))
-
-    def weights(side: int) -> Tensor:
-        to, of = np.indices((side, side), np.float32)
-        gaps = to - of, to + of + 1, 2 * side - 1 - to - of
-        bell = sum(library.exp(-1 / spread * np.square(gap)) for gap in gaps)
-        return bell / library.sum(bell, axis=2, keepdims=True)
-
-    height, width = images.shape[1:3]
-    planes = library.transpose(images, (0, 3, 1, 2))
-    planes = library.matmul(weights(height)[:, None], planes)
-    planes = library.matmul(planes, library.swapaxes(weights(width), 1, 2)[:, None])
-    return library.transpose(planes, (0, 2, 3, 1))

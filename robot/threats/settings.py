@@ -10,7 +10,7 @@ from robot.base.errors import RobotError
 from robot.base.fields import Radii
 from robot.base.records import Record
 from robot.threats.balls import Ball, Norm
-from robot.threats.spelling import as_text, read_threat
+from robot.threats.spelling import ALL, as_text, read_threat, survey
 from robot.threats.threat import Threat
 
 
@@ -18,6 +18,9 @@ def norm_name(value: Any) -> Any:
     """Turn spellings such as `L-inf` and `2` into `linf` and `l2`."""
     spelled = re.sub(r"[-_ ]", "", str(value).lower()).removeprefix("l")
     return {"inf": "linf", "infinity": "linf", "2": "l2"}.get(spelled, value)
+
+
+_Spelling = Annotated[str | tuple[str, ...], BeforeValidator(as_text)]
 
 
 class DefaultRadii(Record):
@@ -31,8 +34,8 @@ class ThreatSettings(Record):
     norm: Annotated[Norm, BeforeValidator(norm_name)] = "linf"
     eps: Radii | None = None
     default_eps: DefaultRadii = DefaultRadii()
-    spelled_threat: Annotated[str, BeforeValidator(as_text)] | None = Field(None, alias="threat")
-    """Users write this key as `threat`. It takes the place of the ball."""
+    spelled_threat: _Spelling | None = Field(None, alias="threat")
+    """Users write this key as `threat`. It takes the place of the ball. A list is a union."""
 
     @model_validator(mode="after")
     def _names_one_threat(self) -> Self:
@@ -42,7 +45,10 @@ class ThreatSettings(Record):
                 f"in 0..1. Did you mean {eps:g}/255?"
             )
         if self.spelled_threat and (self.eps is not None or self.norm != "linf"):
-            raise ValueError("--threat takes the place of --eps and --norm. Give one or the other.")
+            raise ValueError(
+                "--threat takes the place of --eps and --norm. Give one or the other, or name the "
+                "radius as one more threat, such as --threat linf=8/255."
+            )
         return self
 
     @property
@@ -54,10 +60,13 @@ class ThreatSettings(Record):
     @property
     def ball(self) -> Ball:
         """The ball of the largest radius."""
-        return Ball(self.norm, float(self.radii[-1]))
+        named = self.threat.ball if self.spelled_threat else None
+        return named or Ball(self.norm, float(self.radii[-1]))
 
     @property
     def threat(self) -> Threat:
+        if self.spelled_threat == ALL:
+            return survey(**dict(self.default_eps))
         return read_threat(self.spelled_threat) if self.spelled_threat else self.ball
 
     @property
@@ -85,6 +94,16 @@ class ThreatSettings(Record):
             raise RobotError("--eps 0 allows no attack, so there is nothing to harden against.")
         if self.threat == Ball("linf", 1):
             raise RobotError("--eps 1 lets an attack replace the whole image. Did you mean 1/255?")
+
+
+def with_lone_ball(values: dict[str, Any]) -> dict[str, Any]:
+    """Write `threat: linf=0.1` as `norm` and `eps`, which every command takes."""
+    if not values.get("threat") or values.get("eps") is not None:
+        return values
+    named = ThreatSettings.parse({"threat": values["threat"]})
+    if not (ball := named.threat.ball) or norm_name(values.get("norm", ball.norm)) != ball.norm:
+        return values
+    return {key: value for key, value in values.items() if key != "threat"} | ball.result_keys()
 
 
 def stored_threat(threat: Threat) -> dict[str, Any]:

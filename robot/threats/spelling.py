@@ -7,12 +7,24 @@ from typing import Any, TypeVar
 
 from robot.base.errors import RobotError, blame, suggest
 from robot.base.records import as_items
+from robot.threats.balls import Ball
 from robot.threats.natural import NaturalChanges
+from robot.threats.occlusion import Occlusion
+from robot.threats.patch import Patch
 from robot.threats.threat import Threat
+from robot.threats.union import Survey, Union
 
-_BUILT_IN: list[type[Threat]] = [NaturalChanges]
+_BUILT_IN: list[type[Threat]] = [Ball, NaturalChanges, Patch, Occlusion]
+ALL = "all"
+_USUAL_SIZES = (
+    "patch=0.05 occlusion=0.05 rotate=15 shift=0.1 scale=0.1 blur=1 hue=0.05 saturation=0.3 "
+    "contrast=0.3 brightness=0.1 jpeg=50"
+)
 _EXAMPLE = "such as rotate=30,shift=0.1"
-_OTHER_NAMES = {"rotation": "rotate", "translate": "shift", "translation": "shift", "zoom": "scale"}
+_OTHER_NAMES = {
+    "rotation": "rotate", "translate": "shift", "translation": "shift", "zoom": "scale",
+    "eps": "linf", "noise": "linf", "sticker": "patch",
+}  # fmt: skip
 _Kind = TypeVar("_Kind", bound=type[Threat])
 
 
@@ -26,7 +38,7 @@ def _by_name() -> dict[str, type[Threat]]:
 
 
 def known_threats() -> list[type[Threat]]:
-    return list(dict.fromkeys(_by_name().values()))
+    return [*(kind for kind in dict.fromkeys(_by_name().values()) if kind.searches), Union]
 
 
 def register_threat(kind: _Kind) -> _Kind:
@@ -55,10 +67,28 @@ def register_threat(kind: _Kind) -> _Kind:
     return kind
 
 
+def survey(linf: float, l2: float) -> Threat:
+    """Return what `--threat all` stands for, on data that has these usual radii."""
+    return Survey((Ball("linf", linf), Ball("l2", l2), *map(_one, _USUAL_SIZES.split())))
+
+
 def read_threat(value: Any) -> Threat:
-    """Make a threat from text, a mapping or a threat, or raise a `ValueError` that says why not."""
+    """Make a threat from text, a mapping or a threat, or a union from a list of those.
+
+    Raises a `ValueError` that says what is wrong.
+    """
+    listed = value.parts if isinstance(value, Threat) else value
+    listed = listed if isinstance(listed, list | tuple) and listed else [listed]
+    parts = tuple(dict.fromkeys(map(_one, listed)))
+    names = [part.name for part in parts]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"--threat names {twice[0]} twice. Keep the larger size.")
+    return Union(parts) if len(parts) > 1 else parts[0]
+
+
+def _one(value: Any) -> Threat:
     if isinstance(value, Threat):
-        value = {"eps": value.eps} if value.ball else value.written()
+        value = value.written()
     if isinstance(value, Mapping):
         value = [f"{name}={size}" for name, size in value.items()]
     given: dict[str, str] = {}
@@ -66,8 +96,8 @@ def read_threat(value: Any) -> Threat:
         name, equals, size = (part.strip().lower() for part in item.partition("="))
         if name.isdigit() and given:
             raise ValueError(f"--threat takes sizes with a decimal point, {_EXAMPLE}.")
-        if name in ("linf", "l2", "eps"):
-            raise ValueError("--threat is for natural changes. For pixel noise, pass --eps.")
+        if name == ALL:
+            raise ValueError("--threat all stands alone, and takes no size.")
         if not equals:
             raise ValueError(f"--threat takes changes with sizes, {_EXAMPLE}, not '{item:.40}'.")
         if name not in _by_name():
@@ -78,11 +108,24 @@ def read_threat(value: Any) -> Threat:
         given[name] = size
     kinds = {_by_name()[name] for name in given} or {NaturalChanges}
     if len(kinds) > 1:
-        raise ValueError(f"--threat cannot combine {' and '.join(given)}. Choose one threat.")
+        raise ValueError(
+            f"--threat cannot combine {' and '.join(given)} in one image. To withstand each, give "
+            "each a --threat of its own."
+        )
     return kinds.pop().read(given)
 
 
-def as_text(value: Any) -> str:
-    """Return the one spelling of a threat that settings store."""
-    pairs = read_threat(value).written().items()
-    return ",".join(f"{name}={str(size).removesuffix('.0')}" for name, size in pairs)
+def as_text(value: Any) -> str | tuple[str, ...]:
+    """Return the one spelling that settings store, which for a union has a text for each part."""
+    if [str(item).strip().lower() for item in as_items(value)] == [ALL]:
+        return ALL
+    first, *others = map(spelled, read_threat(value).parts)
+    return (first, *others) if others else first
+
+
+def spelled(threat: Threat) -> str:
+    def short(size: Any) -> str:
+        is_in_levels = threat.ball and len(str(size)) > 8 and round(255 * size) / 255 == size
+        return f"{round(255 * size)}/255" if is_in_levels else str(size).removesuffix(".0")
+
+    return ",".join(f"{name}={short(size)}" for name, size in threat.written().items())

@@ -1,5 +1,7 @@
 """`Threat` is all that the loop, the corpus, the attacks and the report know of a threat."""
 
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -34,17 +36,30 @@ class Search(NamedTuple):
 
 
 _WORST_OF_10 = Search("worst-of-10", "worst-of-10", "worst-of-k", 10, {"k": 10})
-_GRIDS = (
-    Search("coarse-grid", "a coarse grid", "grid", 60, {"points": 45}, "coarse grid"),
-    Search(
-        "grid", "a grid with local refinement", "grid", 450,
-        {"points": 300, "steps": 25}, "refined grid",
-    ),
-    Search(
-        "dense-grid", "a dense grid with local refinement", "grid", 4000,
-        {"points": 3000, "starts": 10, "steps": 50}, "dense grid",
-    ),
-)  # fmt: skip
+
+
+def grids(coarse: int = 45, full: int = 300, dense: int = 3000) -> tuple[Search, ...]:
+    """Return the three searches of a threat with a few axes, whose grids have so many points."""
+    return (
+        Search("coarse-grid", "a coarse grid", "grid", coarse + 15, {"points": coarse}, "coarse grid"),
+        Search(
+            "grid", "a grid with local refinement", "grid", full + 150,
+            {"points": full, "steps": 25}, "refined grid",
+        ),
+        Search(
+            "dense-grid", "a dense grid with local refinement", "grid", dense + 1000,
+            {"points": dense, "starts": 10, "steps": 50}, "dense grid",
+        ),
+    )  # fmt: skip
+
+
+def number_in(text: str) -> float:
+    """Read a size such as 0.05, 5% or 8/255. Any other text gives NaN, which no range holds."""
+    top, _, bottom = re.sub("%$", "/100", text).partition("/")
+    try:
+        return float(top) / float(bottom or 1)
+    except (ValueError, ZeroDivisionError):
+        return math.nan
 
 
 @dataclass(frozen=True)
@@ -62,12 +77,16 @@ class Threat(Sized, ABC):
 
     eps: float = field(default=1.0, kw_only=True)
     """The size, which training ramps up and a curve varies. Inside a kernel it is a tensor."""
-    searches: ClassVar[tuple[Search, ...]] = _GRIDS
+    searches: ClassVar[tuple[Search, ...]] = grids()
     """The first validates each round, the second gives verdicts, and `--attack strong` runs all."""
     usual_attack: ClassVar[Search] = _WORST_OF_10
     """Its tests stand for the threat wherever no figure of robustness rests on them."""
     proposes_members: ClassVar[bool] = True
     size_name: ClassVar[str] = "range"
+    recipe: ClassVar[str] = "threat"
+    """It names the presets of `harden` and `compare`, and the generators that suit the threat."""
+    needs_gradients: ClassVar[bool] = False
+    """Whether its searches follow the model's gradients."""
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         from robot.threats.balls import Ball
@@ -101,6 +120,16 @@ class Threat(Sized, ABC):
         """Itself if it is a ball. Proofs, suites and attacks on single pixels need one."""
         return None
 
+    @property
+    def parts(self) -> tuple["Threat", ...]:
+        """The threats that are searched one by one. Only a union has other parts than itself."""
+        return (self,)
+
+    @property
+    def name(self) -> str:
+        """What a table's row and a requirement call it, such as `patch` or `rotate,hue`."""
+        return ",".join(self.written())
+
     @classmethod
     def names(cls) -> Sequence[str]:
         """Return the names in `--threat name=value` that belong to this threat."""
@@ -125,10 +154,15 @@ class Threat(Sized, ABC):
 
     def defaults(self, command: str) -> dict[str, Any]:
         """Return the settings that `harden` or `compare` starts from, as a preset holds them."""
-        return {"extends": f"{command}-threat"}
+        return {"extends": f"{command}-{self.recipe}"}
 
     def check_fits(self, shape: tuple[int, ...]) -> None:
         """Raise a `RobotError` if the threat makes no sense for images of the shape (H, W, C)."""
+
+    def fitted_to(self, images: Array) -> "Threat":
+        """Return the threat for data with these images, or raise a `RobotError` if it has none."""
+        self.check_fits(images.shape[1:])
+        return self
 
     def member_shape(self, image_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (len(self.axes),)

@@ -21,10 +21,19 @@ _DEFAULT_METHODS = (
     "pgd/deepgini",
     "n-fgsm/all",
 )
-_METHODS_FOR_A_THREAT = ("worst-of-k/zol", "worst-of-k/be-st", "worst-of-k@published/all")
+_FOR_A_THREAT = {
+    "threat": ("worst-of-k/zol", "worst-of-k/be-st", "worst-of-k@published/all"),
+    "patch": ("patch-pgd/all",),
+    "union": ("union/all", "union@worst/all"),
+}
 _USUAL_GENERATORS, _USUAL_SELECTORS = ("fol-fuzz", "adapt", "dlfuzz"), ("be-st",)
-PGD, _PLAIN_PGD, _RANDOM_CHANGES = "pgd/all", "pgd@plain/all", "worst-of-k@random/all"
-"""Plain augmentation is the control under natural changes, as PGD training is under a ball."""
+PGD, _PLAIN_PGD = "pgd/all", "pgd@plain/all"
+_BY_CHANCE = {
+    "threat": "worst-of-k@random/all",
+    "patch": "patch-pgd@anywhere/all",
+    "union": "union@lot/all",
+}
+"""Under each kind of `--threat` this is the control, as PGD training is under a ball."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +54,7 @@ class Plan:
             grid = grid.but(generators=grid.generators or usual)
             grid = grid.but(selectors=grid.selectors or _USUAL_SELECTORS)
         elif not grid.methods:
-            methods = _DEFAULT_METHODS if recipe.threat.ball else _METHODS_FOR_A_THREAT
-            grid = grid.but(methods=methods)
+            grid = grid.but(methods=_FOR_A_THREAT.get(recipe.threat.recipe, _DEFAULT_METHODS))
         return cls(grid, recipe, "pgd@plain" in named)
 
     @property
@@ -68,7 +76,7 @@ class Plan:
         chance = [(generator, "random") for generator, selector in named if selector != "all"]
         controls = [PGD]
         if not self.recipe.threat.ball:
-            controls = [_RANDOM_CHANGES]
+            controls = [_BY_CHANCE[self.recipe.threat.recipe]]
         elif named and self.has_plain_pgd and self.recipe.corpus.follows_feedback:
             controls.append(_PLAIN_PGD)
         return [*named, *crossed, *chance[:1], *map(_pair, controls)]
@@ -110,4 +118,4 @@ def _pair(method: str) -> tuple[str, ...]:
 
 
 def is_control(method: Method) -> bool:
-    return method.selector == "random" or method.name in (PGD, _PLAIN_PGD, _RANDOM_CHANGES)
+    return method.selector == "random" or method.name in (PGD, _PLAIN_PGD, *_BY_CHANCE.values())

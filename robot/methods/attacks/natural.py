@@ -42,9 +42,12 @@ def margins(
 def _margin(
     classifier: Classifier, threat: Threat, members: Tensor, seeds: Tensor, labels: Tensor
 ) -> Tensor:
-    logits = classifier.logits(threat.project(members, seeds), deployed=True)
+    return wrongness(classifier.logits(threat.project(members, seeds), deployed=True), labels)
+
+
+def wrongness(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the margin, and a value above 0 for NaN and for a tie that the label loses."""
     found = margin(logits, labels)
-    # NaN is a wrong answer too, and so is a tie that the label loses.
     is_wrong = ops.logical_or(ops.isnan(found), ops.argmax(logits, 1) != ops.cast(labels, "int32"))
     return ops.where(ops.logical_and(is_wrong, ops.logical_not(found > 0)), 1e-6, found)
 

@@ -1,0 +1,267 @@
+"""Searches for a patch: a long one to measure, and a few steps to train.
+
+Both propose members of the threat. They begin where FOL, summed over the patch's square, says that
+the loss can gain most, and with the colours at which a linear model of the loss is highest.
+"""
+
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from robot import engine
+from robot.base.randomness import stream
+from robot.base.records import Array, Record, Rng, Tensor
+from robot.engine import ops
+from robot.methods.attacks.natural import margins, wrongness
+from robot.methods.suite import Candidates
+from robot.metrics.loss import log_odds, logit_of
+from robot.models.adapter import Classifier
+from robot.threats.balls import finite
+from robot.threats.patch import Patch
+
+_VALUES_AT_ONCE = 12_000_000
+_MOMENTUM = 0.6
+
+
+class Slopes(NamedTuple):
+    """What the gradient at each clean image says about every place of a patch."""
+
+    gains: Array
+    """FOL for each top left corner, with the shape (n, rows, columns)."""
+    tiles: Array
+    """The best pixels for each corner, with the shape (n, rows, columns, C, S, S)."""
+
+    @classmethod
+    def at(cls, classifier: Classifier, seeds: Array, labels: Array, threat: Patch) -> "Slopes":
+        gradient = np.nan_to_num(
+            classifier.gradient(log_odds, seeds, labels)[1], posinf=0, neginf=0
+        )
+        side, size = max(int(threat.side(seeds.shape[1:])), 1), threat.tile_side(seeds.shape[1:])
+        gains = (gradient * ((gradient > 0) - seeds)).sum(axis=3)
+        for axis in (1, 2):
+            gains = sliding_window_view(gains, side, axis).sum(axis=3)
+        signs = np.pad(np.sign(gradient), ((0, 0), (0, size), (0, size), (0, 0)))
+        return cls(gains, sliding_window_view(signs, (size, size), (1, 2)))
+
+    def members(self, places: Array) -> Array:
+        """Return members (n, k, axes) for places (n, k), which count the corners row by row."""
+        corners = np.unravel_index(places, self.gains.shape[1:])
+        tiles = self.tiles[np.arange(len(places))[:, None], *corners].transpose(0, 1, 3, 4, 2)
+        where = np.stack(corners, axis=2) * self.pixel - 1
+        return np.concatenate([where, tiles.reshape(*places.shape, -1)], axis=2, dtype=np.float32)
+
+    @property
+    def pixel(self) -> Array:
+        """One pixel's move down and across, in the units of a member."""
+        return np.asarray(2 / np.maximum(np.array(self.gains.shape[1:]) - 1, 1))
+
+
+def _slope(
+    classifier: Classifier,
+    threat: Patch,
+    members: Tensor,
+    seeds: Tensor,
+    labels: Tensor,
+    aims: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the margin, the logits, and the gradient of the lead of `aims` or else the log-odds."""
+
+    def lead(at: Tensor) -> tuple[Tensor, Tensor]:
+        logits = classifier.logits(threat.changed(ops, at, seeds))
+        aimed = logit_of(logits, aims) - logit_of(logits, labels)
+        return ops.where(ops.equal(aims, labels), log_odds(logits, labels), aimed), logits
+
+    _, gradient, logits = engine.input_gradient(lead, members)
+    return wrongness(logits, labels), logits, finite(gradient[:, 2:])
+
+
+def _moved(members: Array, size: float, heading: Array) -> Array:
+    pixels = np.clip(members[..., 2:] + np.float32(size) * np.sign(heading), -1, 1)
+    return np.concatenate([members[..., :2], pixels], axis=-1)
+
+
+class PatchPGD(Record):
+    """For --threat patch: the worst of a few places that FOL suggests, then gradient steps."""
+
+    proposes_members: ClassVar[bool] = True
+    recipe: ClassVar[str] = "patch"
+    random_start: ClassVar[bool] = False
+
+    places: PositiveInt = 3
+    focus: float = 4.0
+    """A place is drawn with odds of its FOL to this power, so with 0 by chance alone."""
+    steps: NonNegativeInt = 3
+    step_size: PositiveFloat = 0.5
+    """It is a share of the pixel range."""
+    visits: PositiveInt = 1
+
+    def generate(self, classifier: Classifier, seeds: Array, *task: Any) -> Candidates:
+        unplaced = np.zeros((len(seeds), *task[1].member_shape(seeds.shape[1:])), np.float32)
+        return self.generate_from(unplaced, classifier, seeds, *task)
+
+    def generate_from(self, starts: Array, *task: Any) -> Candidates:
+        """A start of all zeros is that of a new seed, whose patch has no place yet."""
+        classifier, seeds, labels, threat, rng = task
+        if len(new := np.flatnonzero(~starts.any(axis=1))):
+            slopes = Slopes.at(classifier, seeds[new], labels[new], threat)
+            odds = self.focus * np.log(slopes.gains.reshape(len(new), -1).clip(1e-30))
+            tried = slopes.members(
+                np.argsort(-odds - rng.gumbel(size=odds.shape))[:, : self.places]
+            )
+            worst = np.zeros(len(new), int)
+            if self.places > 1:
+                worst = margins(classifier, threat, tried, seeds[new], labels[new]).argmax(axis=1)
+            starts[new] = tried[np.arange(len(new)), worst]
+        for step in range(self.steps):
+            *_, gradient = classifier.run(_slope, threat, starts, seeds, labels, labels)
+            starts = _moved(starts, 2 * self.step_size * (1 - step / (self.steps + 1)), gradient)
+        return Candidates.one_per_seed(starts)
+
+
+class Stage(NamedTuple):
+    """The best `kept` patches of each image go on, each in so many `copies`."""
+
+    kept: int
+    copies: int
+    steps: int
+    size: float
+    """The first step, as a share of the pixel range."""
+    is_aimed: bool = False
+    """Whether each copy aims at another class, and starts from random pixels."""
+
+
+_SHORT = 25, (Stage(33, 1, 2, 0.6), Stage(6, 1, 5, 0.5), Stage(2, 1, 15, 0.3))
+_FULL = 144, (
+    Stage(152, 1, 3, 0.6), Stage(32, 1, 6, 0.5), Stage(8, 4, 8, 0.4), Stage(3, 4, 20, 0.5, True),
+    Stage(3, 4, 12, 0.25), Stage(2, 1, 40, 0.2),
+)  # fmt: skip
+"""Each has the points of a grid of places, and its stages."""
+_PLACES_BY_FOL, _QUERIES, _RIVALS = 8, 100, 3
+
+
+class PatchSearch(Record):
+    """For --threat patch: short searches at many places, then longer ones at the worst."""
+
+    proposes_members: ClassVar[bool] = True
+    recipe: ClassVar[str] = "patch"
+
+    effort: NonNegativeInt = 0
+    """The number of full searches, each from other starts. With 0 there is one short search."""
+
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Patch, rng: Rng
+    ) -> Candidates:
+        seed, (points, stages) = int(rng.integers(2**62)), _FULL if self.effort else _SHORT
+        found, portions = [], min(math.ceil(seeds.size * points / _VALUES_AT_ONCE), len(seeds))
+        for rows in np.array_split(np.arange(len(seeds)), portions):
+            hunt = _Hunt(classifier, seeds[rows], labels[rows], threat)
+            for number in range(self.effort or 1):
+                hunt.begin(points, draws := stream(seed, number), is_first=not number)
+                for stage in stages:
+                    hunt.climb(stage, draws)
+                hunt.query(_QUERIES if self.effort else 0, draws)
+            found.append(hunt.worst)
+        return Candidates.one_per_seed(np.concatenate(found))
+
+
+class _Hunt:
+    """The k patches of each image that still stands. All images share every random draw."""
+
+    def __init__(self, classifier: Classifier, seeds: Array, labels: Array, threat: Patch) -> None:
+        self.classifier, self.seeds, self.labels, self.threat = classifier, seeds, labels, threat
+        self.slopes, self.side = (
+            Slopes.at(classifier, seeds, labels, threat),
+            threat.tile_side(seeds.shape[1:]),
+        )
+        self.worst = np.zeros((len(seeds), *threat.member_shape(seeds.shape[1:])), np.float32)
+        self.highest = np.full(len(seeds), -np.inf)
+
+    def begin(self, points: int, rng: Rng, is_first: bool) -> None:
+        """Start from the places with the highest FOL, and from a grid or else from random places."""
+        count, *sides = self.slopes.gains.shape
+        ticks = (np.unique(np.linspace(0, side - 1, math.isqrt(points)).round()) for side in sides)
+        places = np.add.outer(next(ticks) * sides[1], next(ticks)).ravel().astype(int)
+        places = places if is_first else rng.permutation(math.prod(sides))[:points]
+        by_fol = np.argsort(-self.slopes.gains.reshape(count, -1), axis=1)[:, :_PLACES_BY_FOL]
+        self.rows = np.flatnonzero(self.highest <= 0)
+        self.members = self.slopes.members(np.c_[by_fol, np.tile(places, (count, 1))])[self.rows]
+        self.margins = np.zeros(self.members.shape[:2], np.float32)
+        self.rivals = np.zeros((*self.margins.shape, 1), int)
+
+    def _tiles(self, members: Array) -> Array:
+        """Return a view of the pixels, with the shape (n, k, S, S, C)."""
+        shape = *members.shape[:2], self.side, self.side, self.seeds.shape[3]
+        return members[..., 2:].reshape(shape)
+
+    def _keep(self, count: int) -> None:
+        """Drop the images that have fallen, and keep so many patches of each of the others."""
+        order = np.argsort(-self.margins, axis=1, kind="stable")[:, :count]
+        stands = self.highest[self.rows] <= 0
+        best = np.flatnonzero(stands)[:, None], order[stands]
+        self.rows, self.members = self.rows[stands], self.members[best]
+        self.margins, self.rivals = self.margins[best], self.rivals[best]
+
+    def _note(self, live: Array, members: Array, found: Array) -> None:
+        """Take each tried patch whose margin is no lower than before."""
+        is_taken, rows = found >= self.margins[live], self.rows[live]
+        self.members[live] = np.where(is_taken[..., None], members, self.members[live])
+        self.margins[live] = np.maximum(found, self.margins[live])
+        worse = np.flatnonzero(found.max(axis=1) > self.highest[rows])
+        self.worst[rows[worse]] = members[worse, found[worse].argmax(axis=1)]
+        self.highest[rows[worse]] = found[worse].max(axis=1)
+
+    def climb(self, stage: Stage, rng: Rng) -> None:
+        self._keep(stage.kept)
+        copies, aims = [], []
+        for copy in range(stage.copies):
+            members = self.members.copy()
+            aim = np.broadcast_to(self.labels[self.rows, None], self.margins.shape)
+            if stage.is_aimed and copy:
+                members[..., 2:] = rng.uniform(-1, 1, members[..., 2:].shape[1:])
+                aim = self.rivals[..., (copy - 1) % self.rivals.shape[2]]
+            elif copy:  # The square moves over its pixels, which stay where they are in the image.
+                reach = math.ceil(self.side * stage.size / 2)
+                for at, move in enumerate(rng.integers(-reach, reach + 1, (members.shape[1], 2))):
+                    members[:, at, :2] = np.clip(
+                        members[:, at, :2] + move * self.slopes.pixel, -1, 1
+                    )
+                    tiles = self._tiles(members)[:, at]
+                    tiles[:] = np.roll(tiles, -move, axis=(1, 2))
+            copies.append(members)
+            aims.append(aim)
+        self.members, aimed = np.concatenate(copies, axis=1), np.concatenate(aims, axis=1)
+        self.margins = np.full(aimed.shape, -np.inf, np.float32)
+        self.rivals = np.tile(self.rivals, (1, stage.copies, 1))
+        points, velocity = self.members.copy(), np.zeros_like(self.members[..., 2:])
+        for size in 2 * stage.size * np.linspace(1, 0, stage.steps, endpoint=False):
+            if not len(live := np.flatnonzero(self.highest[self.rows] <= 0)):
+                return
+            rows, shape = np.repeat(self.rows[live], aimed.shape[1]), aimed[live].shape
+            labels = self.labels[rows]
+            task = self.seeds[rows], labels, aimed[live].ravel().astype(labels.dtype)
+            seen = self.classifier.run(_slope, self.threat, np.concatenate(points[live]), *task)
+            seen[1][np.arange(len(rows)), labels] = -np.inf
+            found, logits, gradient = (one.reshape(*shape, -1) for one in seen)
+            self._note(live, points[live], found[..., 0])
+            gradient /= np.abs(gradient).mean(axis=2, keepdims=True) + 1e-30
+            velocity[live] = _MOMENTUM * velocity[live] + gradient
+            points[live] = _moved(points[live], size, velocity[live])
+        ranked = np.argsort(-logits, axis=2)[..., : min(_RIVALS, logits.shape[2] - 1)]
+        self.rivals = np.zeros((*aimed.shape, ranked.shape[2]), int)
+        self.rivals[live] = ranked
+
+    def query(self, queries: int, rng: Rng) -> None:
+        """Repaint ever smaller squares, as Sparse-RS does. That needs no honest gradient."""
+        self._keep(2)
+        for share in np.linspace(0.6, 0, queries, endpoint=False):
+            if not len(live := np.flatnonzero(self.highest[self.rows] <= 0)):
+                return
+            members, rows, size = self.members[live], self.rows[live], math.ceil(share * self.side)
+            top, left = rng.integers(self.side - size + 1, size=2)
+            colour = rng.choice([-1, 1], self.seeds.shape[3])
+            self._tiles(members)[:, :, top : top + size, left : left + size] = colour
+            task = self.seeds[rows], self.labels[rows]
+            self._note(live, members, margins(self.classifier, self.threat, members, *task))
