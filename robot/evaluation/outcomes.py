@@ -89,9 +89,9 @@ def outcomes_of(
     is_random = any(c.name == "random_outputs" and not c.passed for c in measured.figures.checks)
     lost, failures = measured.regressions[:_REGRESSIONS], list[Failure]()
     tests = {row: trial.split.images(slice(row, row + 1))[0] for row in lost}
-    for one, rows in _shown(trial, answers, broken_by, lost):
-        tests |= dict(zip(rows, answers["test"][rows], strict=True))
-        failures += _as_saved(one, tests, _RANDOM_DRAWS if is_random else 1) if tests else []
+    for part, shown in _shown(trial, answers, broken_by, lost):
+        tests |= dict(zip(shown, answers["test"][shown], strict=True))
+        failures += _as_saved(part, tests, _RANDOM_DRAWS if is_random else 1) if tests else []
         tests = {}
     more = {
         f"outcome_{p.threat.name}": _in_words(p.broken_by) for p in trial.each if p is not trial

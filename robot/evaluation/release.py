@@ -71,7 +71,7 @@ class ReleaseSettings(Record):
 
     def floors_in(self, threat: Threat) -> dict[str, float]:
         """Return `require_threat` by the parts' names. `rotate` may stand for `rotate,hue`."""
-        floors, names = {}, [part.name for part in threat.parts]
+        floors, names = dict[str, float](), [part.name for part in threat.parts]
         for key, floor in self.require_threat.items():
             meant = [key] if key in names else [name for name in names if key in name.split(",")]
             if not names[1:]:
@@ -98,7 +98,8 @@ def with_named_requirements(values: dict[str, Any]) -> dict[str, Any]:
         name, _, floor = str(item).lower().replace(" ", "").rpartition("=")
         if (name := name or "union") in floors or "=" in name:
             raise RobotError(
-                "--require takes one share for the union, and one for each threat. Repeat the flag for each."
+                "--require takes one share for the union, and one for each threat. Give each a "
+                "--require of its own."
             )
         floors[name] = floor
     values = values | {"require": floors.pop("union", None)}

@@ -130,8 +130,8 @@ def by_threat(stages: Mapping[str, Measurement]) -> Figure:
         height = 0.8 / len(stages)
         frame(axes, "Robustness", "", "x", (4.8, max(3.3, 0.9 + 0.27 * len(names))))
         for at, (label, measured) in enumerate(stages.items()):
-            figures = [(one.robustness, *one.interval) for one in (*measured.threats, measured)]
-            shares, *ends = np.array(figures).T
+            figures = [(one.robustness, *one.interval) for one in measured.threats]
+            shares, *ends = np.array([*figures, (measured.robustness, *measured.interval)]).T
             places = np.arange(len(names)) - 0.4 + (at + 0.5) * height
             errors = np.abs(np.subtract(ends, shares))
             axes.barh(places, shares, height, xerr=errors, color=_STAGES[label], label=label)
@@ -139,7 +139,9 @@ def by_threat(stages: Mapping[str, Measurement]) -> Figure:
         axes.set_yticks(range(len(names)), names)
         axes.invert_yaxis()
 
-    note = f"Each threat by itself, and then all of them, on {last.samples:,} images with 95% intervals."
+    note = (
+        f"Each threat alone, and then their union, on {last.samples:,} images with 95% intervals."
+    )
     return Figure("Robustness by threat", Chart(draw), note)
 
 

@@ -41,7 +41,9 @@ _WORST_OF_10 = Search("worst-of-10", "worst-of-10", "worst-of-k", 10, {"k": 10})
 def grids(coarse: int = 45, full: int = 300, dense: int = 3000) -> tuple[Search, ...]:
     """Return the three searches of a threat with a few axes, whose grids have so many points."""
     return (
-        Search("coarse-grid", "a coarse grid", "grid", coarse + 15, {"points": coarse}, "coarse grid"),
+        Search(
+            "coarse-grid", "a coarse grid", "grid", coarse + 15, {"points": coarse}, "coarse grid"
+        ),
         Search(
             "grid", "a grid with local refinement", "grid", full + 150,
             {"points": full, "steps": 25}, "refined grid",

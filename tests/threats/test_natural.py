@@ -1,5 +1,7 @@
 """Natural changes, against SciPy's own."""
 
+import colorsys
+import io
 import itertools
 import json
 import shlex
@@ -7,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage
 
 import robot
@@ -24,6 +27,7 @@ from tests.hardening.loops import loop_of
 from tests.helpers import (
     BUNDLED,
     QUICK,
+    Linear,
     blobs,
     flat,
     fragile_model,
@@ -80,10 +84,58 @@ def test_a_threat_has_one_stored_spelling(spelled):
     assert as_text(spelled) == "rotate=30,shift=0.1"
 
 
-def test_a_threat_may_be_an_object_unless_it_is_a_ball():
+def test_a_threat_may_be_an_object():
     assert as_text(read_threat("rotate=30,fill=edge")) == "rotate=30,fill=edge"
-    with pytest.raises(robot.RobotError, match="pass --eps"):
-        robot.evaluate(threat=robot.Threat("linf", 0.1))
+    assert layers.user_values(None, {"threat": robot.Threat("l2", 0.1)}) == {
+        "norm": "l2",
+        "eps": 0.1,
+    }
+
+
+@pytest.mark.core
+def test_hue_and_saturation_are_those_of_colorsys():
+    threat, images = read_threat("hue=0.5,saturation=0.9"), rng().random((8, 4, 5, 3), np.float32)
+    images[:, 0], images[:, 1, :, 0] = images[:, 0, :, :1], images[:, 1, :, 1]  # Greys and ties.
+    members, expected = threat.draw(images.shape, rng(1)), images.copy()
+    for at in np.ndindex(images.shape[:3]):
+        (turn, gain), (hue, share, value) = members[at[0]], colorsys.rgb_to_hsv(*images[at])
+        changed = (hue + turn / 2) % 1, min(share * (1 + 0.9 * gain), 1), value
+        expected[at] = colorsys.hsv_to_rgb(*changed)
+    np.testing.assert_allclose(threat.apply(members, images), expected, atol=1e-4)
+    np.testing.assert_allclose(threat.project(members, images), expected, atol=1e-4)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_verdict_under_jpeg_is_that_of_every_quality_of_the_real_codec(channels):
+    case, threat = Linear(5, 24, (8, 8, channels)), read_threat("jpeg=60")
+
+    def stored(image, quality):
+        picture = Image.fromarray(np.rint(image * 255).astype(np.uint8).squeeze())
+        picture.save(file := io.BytesIO(), "JPEG", quality=quality)
+        return np.atleast_3d(np.asarray(Image.open(file), np.float32)) / 255
+
+    holds = np.ones(24, bool)
+    for quality in range(60, 101):
+        loaded = np.stack([stored(image, quality) for image in case.images])
+        holds &= case.classifier.predict(loaded) == case.labels
+    measured = Evaluator(case.classifier, threat).measure(
+        split_of(case.images, case.labels), level_named("cascade", threat)
+    )
+    assert 0 < holds.mean() < 1
+    np.testing.assert_array_equal(measured.trial.robust, holds)
+    suite = make_suite(
+        WorstOfK(), case.classifier, case.images, case.labels, threat, rng(), "exact"
+    )
+    assert np.isfinite(suite.fol).all()
+    np.testing.assert_array_equal(threat.apply(np.zeros((24, 1)), case.images), case.images)
+
+
+def test_grey_images_have_no_hue_even_in_three_channels():
+    threat, colours = read_threat("hue=0.1"), rng().random((2, 6, 6, 3))
+    assert threat.fitted_to(colours) == threat
+    with pytest.raises(robot.RobotError, match="hue needs RGB images, and these are grey"):
+        threat.fitted_to(colours[..., [0, 0, 0]])
 
 
 def test_a_file_may_hold_it_as_a_section_and_a_flag_takes_the_place_of_the_other_kind():
@@ -110,7 +162,21 @@ def test_a_file_may_hold_it_as_a_section_and_a_flag_takes_the_place_of_the_other
         ("evaluate --threat shift=3", "a share of the side"),
         ("evaluate --threat shift=0,1", "decimal point"),
         ("evaluate --threat blur=1,blur=2", "twice"),
-        ("evaluate --threat linf=0.1", "pass --eps"),
+        ("evaluate --threat eps=0.1", "Did you mean 'linf'"),
+        ("evaluate --threat linf=8", "8/255"),
+        ("evaluate --threat jpeg=0.5", "a whole number, from 1 to 100"),
+        ("evaluate --threat hue=30", "from 0 to 0.5"),
+        ("evaluate --threat saturation=0.2", "these are grey"),
+        ("evaluate --threat patch=5", "a share of the image's area"),
+        ("evaluate --threat occlusion=0.0001", "less than one pixel"),
+        ("evaluate --threat patch=0.1,rotate=5", "a --threat of its own"),
+        ("evaluate --threat patch=0.1 --threat patch=0.2", "patch twice"),
+        ("evaluate --threat all --threat blur=1", "stands alone"),
+        ("evaluate --threat blur=1 --require blur=0.5", "one of several threats"),
+        ("evaluate --threat blur=1 --threat l2=1 --require hue=0.5", "one of these: blur; l2"),
+        ("harden --threat all", "is for evaluate"),
+        ("harden --threat patch=0.1 --generator worst-of-k", "Use patch-pgd"),
+        ("harden --threat l2=1 --threat linf=0.1 --generator pgd", "Use union"),
         ("evaluate --threat rotate=1,fill=red", "fill=black or fill=edge"),
         ("evaluate --threat blur=9", "quarter of the side"),
         ("evaluate --threat blur=1,fill=edge", "no effect"),

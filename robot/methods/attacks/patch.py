@@ -67,7 +67,7 @@ def _slope(
     labels: Tensor,
     aims: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the margin, the logits, and the gradient of the lead of `aims` or else the log-odds."""
+    """Return the margin, the logits, and the gradient. An aim at the label means any class."""
 
     def lead(at: Tensor) -> tuple[Tensor, Tensor]:
         logits = classifier.logits(threat.changed(ops, at, seeds))
@@ -180,7 +180,7 @@ class _Hunt:
         self.highest = np.full(len(seeds), -np.inf)
 
     def begin(self, points: int, rng: Rng, is_first: bool) -> None:
-        """Start from the places with the highest FOL, and from a grid or else from random places."""
+        """Start from the places with the highest FOL, and from a grid or else random places."""
         count, *sides = self.slopes.gains.shape
         ticks = (np.unique(np.linspace(0, side - 1, math.isqrt(points)).round()) for side in sides)
         places = np.add.outer(next(ticks) * sides[1], next(ticks)).ravel().astype(int)
@@ -189,7 +189,7 @@ class _Hunt:
         self.rows = np.flatnonzero(self.highest <= 0)
         self.members = self.slopes.members(np.c_[by_fol, np.tile(places, (count, 1))])[self.rows]
         self.margins = np.zeros(self.members.shape[:2], np.float32)
-        self.rivals = np.zeros((*self.margins.shape, 1), int)
+        self.rivals: Array = np.zeros((*self.margins.shape, 1), int)
 
     def _tiles(self, members: Array) -> Array:
         """Return a view of the pixels, with the shape (n, k, S, S, C)."""
