@@ -78,11 +78,11 @@ class Patch(Cover):
     patch: float
 
     searches = (
-        Search("short-patch-search", "a short patch search", "patch", 250, {"effort": 0}),
-        Search("patch-search", "a search of places and pixels", "patch", 3000, {"effort": 1}),
-        Search("long-patch-search", "a long patch search", "patch", 12_000, {"effort": 4}),
+        Search("short-patch-search", "a short patch search", "patch", 500, {"effort": 0}),
+        Search("patch-search", "a search of places and pixels", "patch", 4500, {"effort": 1}),
+        Search("long-patch-search", "a long patch search", "patch", 13_500, {"effort": 3}),
     )
-    usual_attack = Search("patch-pgd", "patch PGD", "patch-pgd", 14)
+    usual_attack = Search("patch-pgd", "patch PGD", "patch-pgd", 17)
     recipe, needs_gradients = "patch", True
 
     @property

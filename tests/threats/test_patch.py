@@ -75,7 +75,7 @@ def test_fol_leads_a_training_patch_to_the_worst_place():
     task = case.images, case.labels
 
     def reached(**options):
-        generator = PatchPGD(places=1, steps=0, **options)
+        generator = PatchPGD(places=1, steps=0, step_sizes=(1, 1), **options)
         members = generator.generate(case.classifier, *task, threat, rng()).images
         return margins(case.classifier, threat, members[:, None], *task)[:, 0]
 

@@ -110,8 +110,7 @@ def test_a_run_under_a_union_resumes_exactly():
         classifier.set_state(original)
         settings = {"threat": SEVERAL, "eps": None, "learning_rate": 0.05, "target": 1}
         settings |= {"corpus": {"seeds": 64, "feedback": True}, "max_rounds": rounds}
-        mixture = Mixture(patch={"visits": 3})
-        return loop_of(classifier, blobs(), (), mixture, cycle_seeds=32, **settings).run(
+        return loop_of(classifier, blobs(), (), Mixture(), cycle_seeds=32, **settings).run(
             resume_from
         )[1]
 

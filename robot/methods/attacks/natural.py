@@ -133,7 +133,7 @@ class WorstOfK(Record):
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Threat, rng: Rng
     ) -> Candidates:
         draws = draw_per_image(seeds, rng, lambda own: self._draw(threat, self.k, own))
-        return _worst(classifier, threat, draws, seeds, labels)
+        return worst_of(classifier, threat, draws, seeds, labels)
 
     def _draw(self, threat: Threat, count: int, rng: Rng) -> Array:
         return np.asarray((threat.draw((count,), rng) * (1 + self.overshoot)).clip(-1, 1))
@@ -150,10 +150,10 @@ class WorstOfK(Record):
         shape = len(seeds), self.k - 1, len(threat.axes)
         others = self._draw(threat, shape[0] * shape[1], rng).reshape(shape)
         tried = np.concatenate([starts[:, None], others], axis=1)
-        return _worst(classifier, threat, tried, seeds, labels)
+        return worst_of(classifier, threat, tried, seeds, labels)
 
 
-def _worst(
+def worst_of(
     classifier: Classifier, threat: Threat, members: Array, seeds: Array, labels: Array
 ) -> Candidates:
     chosen = np.zeros(len(seeds), np.int64)

@@ -1,11 +1,12 @@
 """Searches for a patch: a long one to measure, and a few steps to train.
 
 Both propose members of the threat. They begin where FOL, summed over the patch's square, says that
-the loss can gain most, and with the colours at which a linear model of the loss is highest.
+the loss can gain most. Both also vary their starts and their steps: a model that is trained on
+saturated patches alone learns to spot them, and falls to one that grows slowly out of plain grey.
 """
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,7 +16,7 @@ from robot import engine
 from robot.base.randomness import stream
 from robot.base.records import Array, Record, Rng, Tensor
 from robot.engine import ops
-from robot.methods.attacks.natural import margins, wrongness
+from robot.methods.attacks.natural import margins, worst_of, wrongness
 from robot.methods.suite import Candidates
 from robot.metrics.loss import log_odds, logit_of
 from robot.models.adapter import Classifier
@@ -23,7 +24,7 @@ from robot.threats.balls import finite
 from robot.threats.patch import Patch
 
 _VALUES_AT_ONCE = 12_000_000
-_MOMENTUM = 0.6
+_MOMENTUM = 0.5
 
 
 class Slopes(NamedTuple):
@@ -46,10 +47,14 @@ class Slopes(NamedTuple):
         signs = np.pad(np.sign(gradient), ((0, 0), (0, size), (0, size), (0, 0)))
         return cls(gains, sliding_window_view(signs, (size, size), (1, 2)))
 
-    def members(self, places: Array) -> Array:
-        """Return members (n, k, axes) for places (n, k), which count the corners row by row."""
+    def members(self, places: Array, colours: Array, step: Array | float) -> Array:
+        """Return members (n, k, axes) that have taken a step from plain `colours` (n, k, C).
+
+        The `places` (n, k) count the corners row by row.
+        """
         corners = np.unravel_index(places, self.gains.shape[1:])
         tiles = self.tiles[np.arange(len(places))[:, None], *corners].transpose(0, 1, 3, 4, 2)
+        tiles = np.clip(colours[..., None, None, :] + 2 * step * tiles, -1, 1)
         where = np.stack(corners, axis=2) * self.pixel - 1
         return np.concatenate([where, tiles.reshape(*places.shape, -1)], axis=2, dtype=np.float32)
 
@@ -78,9 +83,9 @@ def _slope(
     return wrongness(logits, labels), logits, finite(gradient[:, 2:])
 
 
-def _moved(members: Array, size: float, heading: Array) -> Array:
-    pixels = np.clip(members[..., 2:] + np.float32(size) * np.sign(heading), -1, 1)
-    return np.concatenate([members[..., :2], pixels], axis=-1)
+def _moved(members: Array, size: Array | float, heading: Array) -> Array:
+    pixels = np.clip(members[..., 2:] + 2 * size * np.sign(heading), -1, 1)
+    return np.concatenate([members[..., :2], pixels], axis=-1, dtype=np.float32)
 
 
 class PatchPGD(Record):
@@ -88,37 +93,28 @@ class PatchPGD(Record):
 
     proposes_members: ClassVar[bool] = True
     recipe: ClassVar[str] = "patch"
-    random_start: ClassVar[bool] = False
 
     places: PositiveInt = 3
     focus: float = 4.0
     """A place is drawn with odds of its FOL to this power, so with 0 by chance alone."""
-    steps: NonNegativeInt = 3
-    step_size: PositiveFloat = 0.5
-    """It is a share of the pixel range."""
-    visits: PositiveInt = 1
+    steps: NonNegativeInt = 6
+    step_sizes: tuple[PositiveFloat, PositiveFloat] = (0.05, 0.3)
+    """Each seed draws its step from between these shares of the pixel range, on a log scale."""
 
-    def generate(self, classifier: Classifier, seeds: Array, *task: Any) -> Candidates:
-        unplaced = np.zeros((len(seeds), *task[1].member_shape(seeds.shape[1:])), np.float32)
-        return self.generate_from(unplaced, classifier, seeds, *task)
-
-    def generate_from(self, starts: Array, *task: Any) -> Candidates:
-        """A start of all zeros is that of a new seed, whose patch has no place yet."""
-        classifier, seeds, labels, threat, rng = task
-        if len(new := np.flatnonzero(~starts.any(axis=1))):
-            slopes = Slopes.at(classifier, seeds[new], labels[new], threat)
-            odds = self.focus * np.log(slopes.gains.reshape(len(new), -1).clip(1e-30))
-            tried = slopes.members(
-                np.argsort(-odds - rng.gumbel(size=odds.shape))[:, : self.places]
-            )
-            worst = np.zeros(len(new), int)
-            if self.places > 1:
-                worst = margins(classifier, threat, tried, seeds[new], labels[new]).argmax(axis=1)
-            starts[new] = tried[np.arange(len(new)), worst]
-        for step in range(self.steps):
-            *_, gradient = classifier.run(_slope, threat, starts, seeds, labels, labels)
-            starts = _moved(starts, 2 * self.step_size * (1 - step / (self.steps + 1)), gradient)
-        return Candidates.one_per_seed(starts)
+    def generate(
+        self, classifier: Classifier, seeds: Array, labels: Array, threat: Patch, rng: Rng
+    ) -> Candidates:
+        slopes, count = Slopes.at(classifier, seeds, labels, threat), len(seeds)
+        odds = self.focus * np.log(slopes.gains.reshape(count, -1).clip(1e-30))
+        places = np.argsort(-odds - rng.gumbel(size=odds.shape))[:, : self.places]
+        colours = rng.uniform(-1, 1, (*places.shape, seeds.shape[3])) * rng.random((count, 1, 1))
+        sizes = np.exp(rng.uniform(*np.log(self.step_sizes), (count, 1)))
+        tried = slopes.members(places, colours, sizes[..., None, None, None])
+        members = worst_of(classifier, threat, tried, seeds, labels).images
+        for _ in range(self.steps):
+            *_, gradient = classifier.run(_slope, threat, members, seeds, labels, labels)
+            members = _moved(members, sizes, gradient)
+        return Candidates.one_per_seed(members)
 
 
 class Stage(NamedTuple):
@@ -127,18 +123,18 @@ class Stage(NamedTuple):
     kept: int
     copies: int
     steps: int
-    size: float
-    """The first step, as a share of the pixel range."""
     is_aimed: bool = False
-    """Whether each copy aims at another class, and starts from random pixels."""
+    """Whether each further copy starts anew and aims at another class. Otherwise it is moved."""
 
 
-_SHORT = 25, (Stage(33, 1, 2, 0.6), Stage(6, 1, 5, 0.5), Stage(2, 1, 15, 0.3))
-_FULL = 144, (
-    Stage(152, 1, 3, 0.6), Stage(32, 1, 6, 0.5), Stage(8, 4, 8, 0.4), Stage(3, 4, 20, 0.5, True),
-    Stage(3, 4, 12, 0.25), Stage(2, 1, 40, 0.2),
+_SHORT = 16, (Stage(24, 1, 3), Stage(4, 1, 6), Stage(1, 1, 25))
+_FULL = 81, (
+    Stage(89, 1, 4), Stage(16, 1, 10), Stage(4, 4, 10), Stage(2, 4, 25, is_aimed=True),
+    Stage(2, 4, 15), Stage(2, 1, 60),
 )  # fmt: skip
 """Each has the points of a grid of places, and its stages."""
+_STYLES = (0.08, 0.0), (0.35, 0.0), (0.12, 1.0), (0.05, 0.4)
+"""Each search has a step, as a share of the pixel range, and a spread of colours around grey."""
 _PLACES_BY_FOL, _QUERIES, _RIVALS = 8, 100, 3
 
 
@@ -149,7 +145,7 @@ class PatchSearch(Record):
     recipe: ClassVar[str] = "patch"
 
     effort: NonNegativeInt = 0
-    """The number of full searches, each from other starts. With 0 there is one short search."""
+    """The number of full searches, in pairs of two styles. With 0 there is one short pair."""
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Patch, rng: Rng
@@ -158,8 +154,8 @@ class PatchSearch(Record):
         found, portions = [], min(math.ceil(seeds.size * points / _VALUES_AT_ONCE), len(seeds))
         for rows in np.array_split(np.arange(len(seeds)), portions):
             hunt = _Hunt(classifier, seeds[rows], labels[rows], threat)
-            for number in range(self.effort or 1):
-                hunt.begin(points, draws := stream(seed, number), is_first=not number)
+            for number in range(2 * self.effort or 2):
+                hunt.begin(points, number, draws := stream(seed, number))
                 for stage in stages:
                     hunt.climb(stage, draws)
                 hunt.query(_QUERIES if self.effort else 0, draws)
@@ -179,15 +175,18 @@ class _Hunt:
         self.worst = np.zeros((len(seeds), *threat.member_shape(seeds.shape[1:])), np.float32)
         self.highest = np.full(len(seeds), -np.inf)
 
-    def begin(self, points: int, rng: Rng, is_first: bool) -> None:
-        """Start from the places with the highest FOL, and from a grid or else random places."""
+    def begin(self, points: int, number: int, rng: Rng) -> None:
+        """Start from the places with the highest FOL, and from a grid or later random places."""
+        self.step, self.spread = _STYLES[number % len(_STYLES)]
         count, *sides = self.slopes.gains.shape
         ticks = (np.unique(np.linspace(0, side - 1, math.isqrt(points)).round()) for side in sides)
         places = np.add.outer(next(ticks) * sides[1], next(ticks)).ravel().astype(int)
-        places = places if is_first else rng.permutation(math.prod(sides))[:points]
+        places = rng.permutation(math.prod(sides))[:points] if number else places
         by_fol = np.argsort(-self.slopes.gains.reshape(count, -1), axis=1)[:, :_PLACES_BY_FOL]
         self.rows = np.flatnonzero(self.highest <= 0)
-        self.members = self.slopes.members(np.c_[by_fol, np.tile(places, (count, 1))])[self.rows]
+        places = np.c_[by_fol, np.tile(places, (count, 1))]
+        colours = self.spread * rng.uniform(-1, 1, (places.shape[1], self.seeds.shape[3]))
+        self.members = self.slopes.members(places, colours, self.step)[self.rows]
         self.margins = np.zeros(self.members.shape[:2], np.float32)
         self.rivals: Array = np.zeros((*self.margins.shape, 1), int)
 
@@ -220,10 +219,10 @@ class _Hunt:
             members = self.members.copy()
             aim = np.broadcast_to(self.labels[self.rows, None], self.margins.shape)
             if stage.is_aimed and copy:
-                members[..., 2:] = rng.uniform(-1, 1, members[..., 2:].shape[1:])
+                self._tiles(members)[:] = self.spread * rng.uniform(-1, 1, self.seeds.shape[3])
                 aim = self.rivals[..., (copy - 1) % self.rivals.shape[2]]
             elif copy:  # The square moves over its pixels, which stay where they are in the image.
-                reach = math.ceil(self.side * stage.size / 2)
+                reach = math.ceil(self.side / 4)
                 for at, move in enumerate(rng.integers(-reach, reach + 1, (members.shape[1], 2))):
                     members[:, at, :2] = np.clip(
                         members[:, at, :2] + move * self.slopes.pixel, -1, 1
@@ -236,7 +235,7 @@ class _Hunt:
         self.margins = np.full(aimed.shape, -np.inf, np.float32)
         self.rivals = np.tile(self.rivals, (1, stage.copies, 1))
         points, velocity = self.members.copy(), np.zeros_like(self.members[..., 2:])
-        for size in 2 * stage.size * np.linspace(1, 0, stage.steps, endpoint=False):
+        for size in self.step * np.linspace(1, 0.1, stage.steps + 1)[:-1]:
             if not len(live := np.flatnonzero(self.highest[self.rows] <= 0)):
                 return
             rows, shape = np.repeat(self.rows[live], aimed.shape[1]), aimed[live].shape
