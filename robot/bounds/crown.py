@@ -3,14 +3,32 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from robot import engine
-from robot.base.records import Tensor
+from robot.base.records import Array, Tensor
 from robot.bounds import propagation
 from robot.bounds.network import Network
 from robot.bounds.operations import Affine, Box, Curve, Maximum
 from robot.engine import ops
 from robot.threats.balls import Ball
+
+
+class Relaxation(NamedTuple):
+    """What CROWN found for one image."""
+
+    image: Array
+    label: int
+    threat: Ball
+    boxes: list[Box]
+    margins: Array
+    """It holds the margin against each class, which is infinite for the image's own."""
+    is_complete: bool
+    """It says whether every undecided neuron was bounded again."""
+
+    @property
+    def margin(self) -> float:
+        return float(self.margins.min())
 
 
 def curves_of(network: Network) -> dict[int, Curve]:
@@ -59,7 +77,7 @@ def bound_neurons(
     shape = network.nodes[at].shape
     rows = ops.one_hot(neurons, math.prod(shape), dtype="float32") * signs[:, None]
     coefficients = ops.reshape(rows, (1, -1, *shape))
-    return propagation.lower_bounds(network, boxes, images, threat, at, coefficients)[0]
+    return propagation.carry(network, boxes, images, threat, [(at, coefficients)])[0][0]
 
 
 def bound_margins(
@@ -74,11 +92,11 @@ def bound_margins(
     """Return the better of the bounds from the pixels and from the box before the last layer."""
     [classes] = network.nodes[network.scores].shape
     own, other = (ops.one_hot(one, classes, dtype="float32") for one in (labels, rivals))
-    task = network, boxes, images, threat, network.scores, (own - other)[None]
-    from_pixels = propagation.lower_bounds(*task, shares=shares)[0]
+    task = network, boxes, images, threat, [(network.scores, (own - other)[None])]
+    from_pixels = propagation.carry(*task, shares=shares)[0][0]
     if shares:
         return from_pixels
-    from_box = propagation.lower_bounds(*task, stop=propagation.last_kernel_input(network))[0]
+    from_box = propagation.carry(*task, stop=propagation.last_kernel_input(network))[0][0]
     return ops.where(from_box > from_pixels, from_box, from_pixels)
 
 

@@ -41,11 +41,15 @@ class Network:
     scores: int
     """This node decides the class. It is the logits, or their sigmoids, which may tie at 1."""
 
-    def forward(self, images: Tensor) -> Tensor:
+    def values(self, images: Tensor) -> list[Tensor]:
+        """Return the output of every node."""
         values = [images]
-        for node in self.nodes[1 : self.logits + 1]:
+        for node in self.nodes[1:]:
             values.append(node.operation.forward(*(values[at] for at in node.inputs)))
-        return values[-1]
+        return values
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.values(images)[self.logits]
 
     def in_training(self, batches: Mapping[Any, Tensor]) -> "Network":
         """Let each BatchNorm layer among the keys normalise by the statistics of its batch."""

@@ -16,10 +16,21 @@ from typing import NamedTuple, TypeAlias
 
 from robot import engine
 from robot.base.records import Tensor
-from robot.bounds.rounding import APPROXIMATION, UNDERFLOW, lost, lost_in_dot
+from robot.bounds.rounding import (
+    APPROXIMATION,
+    SHUT,
+    UNDERFLOW,
+    charge,
+    dot,
+    lost,
+    lost_among,
+    lost_in_dot,
+)
 from robot.engine import ops
 
 Relaxed: TypeAlias = tuple[list[Tensor], Tensor]
+LEAST_GAP = 1e-4
+"""A neuron whose two lines lie closer together than this counts as decided."""
 
 
 class Box(NamedTuple):
@@ -27,7 +38,7 @@ class Box(NamedTuple):
     upper: Tensor
     slack: Tensor | None = None
     """It bounds how far rounding in the operation that gave these values has moved them, plus
-    what one pass of bounds through it, in either direction, can lose for a coefficient of 1."""
+    what one pass of bounds back through it can lose for a coefficient of 1."""
 
     @property
     def magnitude(self) -> Tensor:
@@ -38,21 +49,6 @@ class Box(NamedTuple):
 
     def within(self, lower: Tensor, upper: Tensor) -> "Box":
         return Box(ops.maximum(self.lower, lower), ops.minimum(self.upper, upper), self.slack)
-
-
-def dot(coefficients: Tensor, values: Tensor) -> Tensor:
-    """Multiply coefficients (n, S, ...) by values (n, 1, ...), and sum to shape (n, S)."""
-    count, size = ops.shape(coefficients)[0], math.prod(coefficients.shape[2:])
-    rows = ops.reshape(coefficients, (count, -1, size))
-    if values.shape[1] != 1:  # Each has its own, once their slopes are optimised.
-        return ops.sum(rows * ops.reshape(values, (count, -1, size)), axis=2)
-    return ops.matmul(rows, ops.reshape(values, (count, size, 1)))[:, :, 0]
-
-
-def charge(coefficients: Tensor, slack: Tensor, values: Tensor = 0.0) -> Tensor:
-    """Return at least |coefficients| . slack, plus the error of their `dot` with the `values`."""
-    errors = slack + lost_in_dot(slack + ops.abs(values), coefficients.shape[2:])
-    return dot(ops.abs(coefficients), errors[:, None])
 
 
 def _transposed(
@@ -95,15 +91,16 @@ class Affine:
     fitted_to: Callable[[Tensor], "Affine"] | None = None
     """For BatchNorm, it gives the operation as it is in training on a batch."""
     roundings: int = 0
-    """One term is rounded so often, in the model and in one pass of the bounds together. A rule
-    gives what `counted` cannot see: the terms of an average, and the steps behind a weight."""
+    """One term is rounded so often beside its `sums`: in an average, or on the way to a weight."""
+    sums: tuple[int, int] = 0, 0
+    """These count the terms of its longest sum, and of the longest in its transpose."""
     magnitudes: Callable[..., Tensor] | None = None
     """If the model's terms exceed |W||x| + |bias|, this gives their size from that of x."""
 
     def counted(self, inputs: Sequence[Tensor]) -> "Affine":
         """Add the lengths of its sums for inputs of these shapes, whatever its weights become."""
-        forwards, backwards = _longest_sums(functools.partial(self.linear, ops.ones_like), inputs)
-        return replace(self, roundings=self.roundings + forwards + max(forwards, backwards))
+        counting = functools.partial(self.linear, ops.ones_like)
+        return replace(self, sums=_longest_sums(counting, inputs))
 
     def forward(self, *inputs: Tensor) -> Tensor:
         output = self.linear(_unchanged, *inputs)
@@ -118,11 +115,17 @@ class Affine:
             box = Box(*(self.forward(*(one[end] for one in inputs)) for end in (0, 1)))
         if not rounds or (self.is_one_to_one and not self.has_weights):
             return box
-        sizes = [one.magnitude for one in inputs]
-        if self.magnitudes:
-            return box.widened(lost(self.roundings, self.magnitudes(*sizes)))
-        terms = self.linear(ops.abs, *sizes) + (ops.abs(self.bias()) if self.bias else 0.0)
-        return box.widened(lost(self.roundings, terms))
+        sizes, (forwards, backwards) = [one.magnitude for one in inputs], self.sums
+        most, bias = self.roundings + forwards + max(self.sums), self.bias() if self.bias else 0.0
+        if not self.has_kernel:
+            terms = self.linear(ops.abs, *sizes) + ops.abs(bias)
+            return box.widened(lost(most, self.magnitudes(*sizes) if self.magnitudes else terms))
+        # Adding a term errs by no more than that term, so the inputs that a ReLU has shut off
+        # need not be counted, once their size is raised to pay for that.
+        live = self.linear(ops.ones_like, ops.cast(sizes[0] > SHUT, "float32"))
+        terms = self.linear(ops.abs, ops.maximum(sizes[0], SHUT * 2**24)) + ops.abs(bias)
+        here, back = (lost_among(most, self.roundings + live + n, terms) for n in (live, backwards))
+        return box.widened(here)._replace(slack=back)
 
     def relax(self, coefficients: Tensor, inputs: Sequence[Box], output: Box) -> Relaxed:
         bias = ops.zeros_like(output.lower) + (self.bias() if self.bias else 0.0)
@@ -210,6 +213,25 @@ class Curve:
         offsets = self._offsets(box, over).upper - self._offsets(box, under).lower
         return offsets + (over - under) * (box.lower + box.upper) / 2
 
+    def hinge(self, box: Box, output: Box, is_flat: bool) -> tuple[Tensor, ...]:
+        """Write f(x) as e plus x times a slope, of which there is one for each side of zero.
+
+        Return both slopes, and the middle and the reach of e. A slight bend gets a single slope.
+        """
+
+        def chord(lower: Tensor, upper: Tensor, *_: Tensor) -> Tensor:
+            rise = 0.0 if is_flat else self.forward(upper) - self.forward(lower)
+            return rise / ops.maximum(upper - lower, 1e-30)
+
+        zero = ops.minimum(ops.maximum(box.lower, 0.0), box.upper)
+        sides = Box(box.lower, zero), Box(zero, box.upper)
+        bend = ops.abs(chord(*sides[1]) - chord(*sides[0])) * ops.minimum(-box.lower, box.upper)
+        left, right = (ops.where(bend > LEAST_GAP, chord(*side), chord(*box)) for side in sides)
+        before, after = self._offsets(sides[0], left), self._offsets(sides[1], right)
+        low, high = ops.minimum(before.lower, after.lower), ops.maximum(before.upper, after.upper)
+        terms = (ops.abs(left) + ops.abs(right)) * box.magnitude + ops.abs(low) + ops.abs(high)
+        return left, right, (low + high) / 2, (high - low) / 2 + output.slack + lost(0, terms)
+
     def relax(
         self,
         coefficients: Tensor,
@@ -255,7 +277,8 @@ class Maximum:
         # A maximum is exact. Its two lines are not, and their terms reach three times its size.
         return box._replace(slack=lost(self.overlap, 3 * box.magnitude) if rounds else None)
 
-    def relax(self, coefficients: Tensor, inputs: Sequence[Box], output: Box) -> Relaxed:
+    def lines(self, inputs: Sequence[Box]) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the window's weights in the lower line and in the upper, and the upper's shift."""
         lower, upper = (self.windows(*(one[end] for one in inputs))[:, None] for end in (0, 1))
         under, top = (
             ops.one_hot(ops.argmax(key, axis=-1), lower.shape[-1], dtype="float32")
@@ -264,10 +287,13 @@ class Maximum:
         low, high = ops.sum(top * lower, axis=-1), ops.max(upper, axis=-1)
         kink = ops.max(ops.where(top > 0, lower, upper), axis=-1)
         slope = ops.where(kink > low, (high - kink) / ops.maximum(high - low, 1e-30), 1.0)
-        above = kink - slope * low
+        return under, slope[..., None] * top, kink - slope * low
+
+    def relax(self, coefficients: Tensor, inputs: Sequence[Box], output: Box) -> Relaxed:
+        under, over, above = self.lines(inputs)
         positive = ops.relu(coefficients)
         negative = coefficients - positive
-        spread = positive[..., None] * under + negative[..., None] * (slope[..., None] * top)
+        spread = positive[..., None] * under + negative[..., None] * over
         constant = dot(negative, above)
         if output.slack is not None:
             constant -= charge(coefficients, output.slack, above[:, 0])

@@ -1,12 +1,12 @@
 """Kernels that carry bounds through a network: intervals forwards, linear bounds backwards."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from robot.base.records import Tensor
 from robot.bounds.network import PIXELS, Network
-from robot.bounds.operations import Affine, Box, Curve, charge, dot
-from robot.bounds.rounding import FEW, LARGEST, lost, lost_in_dot, rounded_down
+from robot.bounds.operations import Affine, Box, Curve
+from robot.bounds.rounding import FEW, LARGEST, charge, dot, lost, lost_in_dot, rounded_down
 from robot.engine import ops
 from robot.threats.balls import Ball
 
@@ -38,12 +38,14 @@ def intervals(
         if threat.norm == "l2" and follows_exact and isinstance(operation, Affine):
             value, squares, error = exact[inputs[0]]
             value, squares = operation.forward(value), operation.linear(_square, squares) + 1e-30
-            error = operation.linear(ops.abs, error) + (0.0 if box.slack is None else box.slack)
+            # A slack covers the model's pass forwards, and so a second covers this one.
+            error = operation.linear(ops.abs, error) + (0.0 if box.slack is None else 2 * box.slack)
             if operation.is_one_to_one:
                 exact[at] = value, squares, error
             elif operation.has_kernel:
                 reach = radius * ops.sqrt(squares) + error
-                reach += lost(operation.roundings + FEW * at, reach) if rounds else 0.0
+                roundings = operation.roundings + 2 * max(operation.sums) + FEW * at
+                reach += lost(roundings, reach) if rounds else 0.0
                 box = box.within(value - reach, value + reach)
         box = _without_nan(box) if rounds else box
         boxes.append(box.within(*known[at]) if known and at in known else box)
@@ -67,49 +69,53 @@ def _without_nan(box: Box) -> Box:
     return Box(lower, upper, None if box.slack is None else ops.where(holds, box.slack, math.inf))
 
 
-def lower_bounds(
+def carry(
     network: Network,
     boxes: Sequence[Box],
     images: Tensor,
     threat: Ball,
-    start: int,
-    coefficients: Tensor,
+    starts: Sequence[tuple[int, Tensor]],
     stop: int = PIXELS,
     shares: Mapping[int, tuple[Tensor, Tensor]] | None = None,
-) -> Tensor:
-    """Bound `coefficients` (n, S, ...) times the node `start` from below, with shape (n, S).
+) -> tuple[Tensor, dict[int, Tensor]]:
+    """Bound the sum of coefficients (n, S, ...) times their nodes from below, with shape (n, S).
 
     This is CROWN (Zhang et al., 2018): each operation in turn, from the last, is replaced by linear
     bounds on its inputs. At the node `stop` and before it, the boxes end that. `shares` are the
-    `Slopes` of some curves. It allows for rounding if the boxes do.
+    `Slopes` of some curves. It allows for rounding if the boxes do. The coefficients that reached
+    each node are returned too.
     """
-    pending, total, rounds = {start: coefficients}, 0.0, boxes[PIXELS].slack is not None
+    reached, total, rounds = dict[int, Tensor](), 0.0, boxes[PIXELS].slack is not None
 
-    def add(part: Tensor) -> Tensor:
-        return rounded_down(total + part) if rounds else total + part
+    def add(part: Tensor) -> None:
+        nonlocal total
+        total = rounded_down(total + part) if rounds else total + part
 
-    while pending:
-        coefficients = pending.pop(at := max(pending))
+    def arrive(parts: Iterable[tuple[int, Tensor]]) -> None:
+        for at, part in parts:
+            if at in reached:
+                part = reached[at] + part
+                if rounds:
+                    add(-charge(part, lost(0, boxes[at].magnitude)))
+            reached[at] = part
+
+    arrive(starts)
+    for at in filter(reached.__contains__, range(max(reached), -1, -1)):
         if at <= stop:
-            least = _least_in_box(coefficients, boxes[at], rounds)
+            least = _least_in_box(reached[at], boxes[at], rounds)
             if at == PIXELS and threat.norm == "l2":
-                least = ops.maximum(least, _least_in_ball(coefficients, images, threat, rounds))
-            total = add(least)
+                least = ops.maximum(least, _least_in_ball(reached[at], images, threat, rounds))
+            add(least)
             continue
         operation, inputs, *_ = network.nodes[at]
-        task = coefficients, [boxes[one] for one in inputs], boxes[at]
+        task = reached[at], [boxes[one] for one in inputs], boxes[at]
         if shares and isinstance(operation, Curve):
             earlier, constant = operation.relax(*task, shares[at])
         else:
             earlier, constant = operation.relax(*task)
-        total = add(constant)
-        for one, part in zip(inputs, earlier, strict=True):
-            if one in pending:
-                part = pending[one] + part
-                if rounds:
-                    total = add(-charge(part, lost(0, boxes[one].magnitude)))
-            pending[one] = part
-    return total
+        add(constant)
+        arrive(zip(inputs, earlier, strict=True))
+    return total, reached
 
 
 def _least_in_box(coefficients: Tensor, box: Box, rounds: bool) -> Tensor:
@@ -158,4 +164,4 @@ def margins_by_intervals(
     [classes], stop = network.nodes[start].shape, last_kernel_input(network)
     own = ops.one_hot(labels, classes, dtype="float32")[:, None]
     differences = own - ops.eye(classes, dtype="float32")
-    return lower_bounds(network, boxes, images, threat, start, differences, stop)
+    return carry(network, boxes, images, threat, [(start, differences)], stop)[0]

@@ -1,12 +1,12 @@
-"""Lower bounds on an image's margin over its whole ball, by three methods of rising cost.
+"""Lower bounds on an image's margin over its whole ball, by four methods of rising cost.
 
 An image is proved when its margin, the least of z[label] - z[k], is bounded above `LEAST_MARGIN`.
 """
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,38 +14,22 @@ from robot import engine
 from robot.base.errors import RobotError
 from robot.base.records import Array, Tensor
 from robot.bounds import crown, propagation
+from robot.bounds.branching import HOPELESS, Attempt, Branching
+from robot.bounds.crown import Relaxation
+from robot.bounds.folding import Folding
 from robot.bounds.network import Network, agree, network_of, probes
-from robot.bounds.operations import Box
-from robot.bounds.rounding import check_full_precision
+from robot.bounds.operations import LEAST_GAP, Box
+from robot.bounds.rounding import LEAST_MARGIN, check_full_precision
 from robot.models import batching
 from robot.models.adapter import Classifier
 from robot.threats.balls import Ball
 
-LEAST_MARGIN = 1e-4
-"""This is enough for a softmax in float32 to keep the classes apart."""
-_LEAST_GAP = 1e-4
-"""A neuron whose two lines lie closer together is not bounded again."""
 _VALUES_PER_BLOCK, _VALUES_PER_BATCH = 1_000_000, 20_000_000
 _SLOPE_STEPS, _SLOPE_RATE, _SLOPE_DECAY, _RIVALS_AT_ONCE = 40, 0.15, 0.96, 16
+_MOST_WEIGHTS = 100_000_000
+"""A folded network that may be larger than this is too large to branch on."""
 _SETTLING_STEPS = 12
 """The first steps leave CROWN's slopes and lower the bound, so their pace says nothing."""
-
-
-class Relaxation(NamedTuple):
-    """What CROWN found for one image."""
-
-    image: Array
-    label: int
-    threat: Ball
-    boxes: list[Box]
-    margins: Array
-    """It holds the margin against each class, which is infinite for the image's own."""
-    is_complete: bool
-    """It says whether every undecided neuron was bounded again."""
-
-    @property
-    def margin(self) -> float:
-        return float(self.margins.min())
 
 
 class Prover:
@@ -79,7 +63,7 @@ class Prover:
         Raises `RobotError` if the network that is bounded gives other logits than the model.
         """
         margins, logits = [], []
-        for rows, count in _blocks(len(images), self._batch):
+        for rows, count in batching.blocks(len(images), self._batch):
             found = self._run(_by_intervals, images[rows], labels[rows], threat)
             margins.append(np.asarray(found[0])[:count])
             logits.append(np.asarray(found[1])[:count])
@@ -107,7 +91,7 @@ class Prover:
         (boxes, gaps), is_complete = boxes_so_far(), True
         for place, at in enumerate(known):
             gap = np.nan_to_num(np.ravel(gaps[place]), nan=np.inf)
-            undecided = np.argsort(-gap)[: np.sum(gap > _LEAST_GAP)]
+            undecided = np.argsort(-gap)[: np.sum(gap > LEAST_GAP)]
             is_complete &= len(neurons := undecided[:most]) == len(undecided)
             if len(neurons):
                 signs = np.repeat(np.array([1, -1], np.float32), len(neurons))
@@ -124,7 +108,7 @@ class Prover:
         """Run a kernel of `crown` on blocks of the columns, and join its lower bounds."""
         parts = [
             np.asarray(self._run(kernel, *task, *(one[rows] for one in columns)))[:count]
-            for rows, count in _blocks(len(columns[0]), self._block)
+            for rows, count in batching.blocks(len(columns[0]), self._block)
         ]
         return _finite(np.concatenate(parts))
 
@@ -170,12 +154,16 @@ class Prover:
             shares = (shares + _SLOPE_RATE * _SLOPE_DECAY**step * direction).clip(0, 1)
         return np.asarray(best[:count])
 
-
-def _blocks(count: int, size: int) -> Iterator[tuple[slice | Array, int]]:
-    """Yield each block's rows, padded to a size that the engine likes, and how many count."""
-    for start in range(0, count, size):
-        stop = min(start + size, count)
-        yield batching.padded(start, stop, size), stop - start
+    def by_branching(self, relaxation: Relaxation, most: float) -> Attempt:
+        """Split neurons until the image is proved, or seems to need over `most` branches."""
+        if relaxation.margin > LEAST_MARGIN:
+            return Attempt(is_proved=True, branches=0)
+        if not np.isfinite(relaxation.margin):
+            return HOPELESS
+        folding = Folding(self.network, self._run, relaxation)
+        if len(folding.lower) * folding.columns > _MOST_WEIGHTS:
+            return HOPELESS
+        return Branching(folding, self.classifier.runner.on_batch).attempt(most)
 
 
 def _finite(bounds: Array) -> Array:

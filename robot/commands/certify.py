@@ -12,7 +12,7 @@ from robot.evaluation.proofs import Proofs
 from robot.evaluation.proved_radius import largest_radius
 from robot.report import proofs
 from robot.results import Certification
-from robot.results.proofs import ImageOutcome, Outcome
+from robot.results.proofs import ImageOutcome, Outcome, ProvedRadius
 from robot.subject.opening import open_subject
 from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
@@ -63,13 +63,23 @@ def run(call: Call) -> Certification:
         if demands.has_gate:
             subject.briefing.refuse_doubts(tries_rivals=True)
         subject.briefing.tell(
-            method=f"{attacker.level.title}, then intervals, then CROWN and optimised slopes for "
-            f"up to {attacker.proof_seconds:g} s"
+            method=f"{attacker.level.title}, then intervals, then CROWN, optimised slopes and "
+            f"branching for up to {attacker.proof_seconds:g} s"
         )
         evaluator = replace(attacker.evaluator(subject), classifier=subject.as_shipped())
         measured = evaluator.measure(subject.scored, attacker.level, None, attacker.radii[:-1])
         gate = demands.gate(attacker.confirm, len(subject.class_names))
-        result = _prove(subject, measured, known, gate, attacker.proof_seconds)
+        seconds, radius = attacker.proof_seconds, None
+        try:
+            known.prove([*measured.at_smaller_radii, measured.trial], seconds)
+            if needed := _share_needed(gate, len(subject.scored)):
+                radius = largest_radius(known, needed, measured.trial.clean, seconds)
+        except KeyboardInterrupt:  # The proofs so far are kept, but judge no requirement.
+            subject.classifier.runner.on_batch = lambda images: None
+            result = _result(subject, measured, known, Gate(), None, seconds)
+            judging.deliver(call, folder, subject, result, measured, {})
+            raise KeyboardInterrupt(result.verdict) from None
+        result = _result(subject, measured, known, gate, radius, seconds)
         result = judging.under_every_guess(call, subject, result, run)
         return judging.deliver(call, folder, subject, result, measured, {})
 
@@ -83,12 +93,21 @@ def _check(call: Call) -> None:
             raise RobotError(f"{flag_of(key)} is for robot evaluate.")
 
 
-def _prove(
-    subject: Subject, measured: Measured, known: Proofs, gate: Gate, seconds: float
+def _share_needed(gate: Gate, count: int) -> float | None:
+    shares = (proved / count for proved in range(count + 1) if not gate.has_too_few(count))
+    return next((one for one in shares if gate.least(one, count) >= (gate.require or 0)), None)
+
+
+def _result(
+    subject: Subject,
+    measured: Measured,
+    known: Proofs,
+    gate: Gate,
+    radius: ProvedRadius | None,
+    seconds: float,
 ) -> Certification:
-    trial, split, count = measured.trial, subject.scored, len(subject.scored)
-    brackets = known.brackets([*measured.at_smaller_radii, trial], seconds)
-    figures, last = measured.figures.but(proof=brackets[-1]), brackets[-1]
+    trial, split, brackets = measured.trial, subject.scored, known.brackets()
+    figures, last = known.added_to(measured.figures), brackets[-1]
     images = tuple(
         ImageOutcome(
             place=split.place(row),
@@ -97,9 +116,6 @@ def _prove(
         )
         for row, label in enumerate(split.labels)
     )
-    shares = (proved / count for proved in range(count + 1) if not gate.has_too_few(count))
-    needed = next((one for one in shares if gate.least(one, count) >= (gate.require or 0)), None)
-    radius = largest_radius(known, needed, trial.clean, seconds) if needed else None
     listed = proofs.requirements(last, gate)
     return Certification(
         **judging.verdict_fields(subject, figures, gate, listed),

@@ -150,7 +150,7 @@ PANELS: dict[str, dict[str, Flag]] = {
         "max_rounds": Flag("N", "The most rounds. Default: 30, unless --max-minutes."),
         "max_minutes": Flag("T", "The most minutes for the whole command."),
         "seconds": Flag("T", "Start no new batch of seeds after this long."),
-        "proof_seconds": Flag("T", "For CROWN, and again for the largest radius. Default: 300."),
+        "proof_seconds": Flag("T", "For proofs, and again for the largest radius. Default: 300."),
         "audit": Flag(None, "Test the result with the cascade. Default: on.", "--audit/--no-audit"),
         "export": Flag(
             "[KIND,...]", "Write and measure tflite, tflite-int8 or onnx. Bare: a SavedModel."

@@ -28,7 +28,7 @@ class Attacker(ThreatSettings):
     fol_form: FolForm = "exact"
     """The form of FOL by which tests are scored."""
     proof_seconds: PositiveFloat = 300.0
-    """The time for CROWN and its slopes. The search for the largest radius gets as much again."""
+    """The time for proofs. The search for the largest radius gets as much again."""
 
     @model_validator(mode="after")
     def _suits_the_threat(self) -> Self:

@@ -57,10 +57,12 @@ def measure_result(
         evaluator = replace(recipe.evaluator(subject, title), probe_images=sizes.probed)
         evaluator = replace(evaluator, classifier=subject.as_shipped())
         measured = evaluator.measure(test.sample(sizes.tested), recipe.level, freeze=freeze)
-        figures = measured.figures.but(curve=evaluator.curve(few, curve_radii(subject.threat)))
+        figures = measured.figures
         if recipe.proves:
             proofs = Proofs(subject.prover, measured.trial.split, subject.ball, subject.emit)
-            figures = figures.but(proof=proofs.brackets([measured.trial], sizes.proof_seconds)[0])
+            proofs.prove([measured.trial], sizes.proof_seconds)
+            figures = proofs.added_to(figures)
+        figures = figures.but(curve=evaluator.curve(few, curve_radii(subject.threat)))
         trials.append(measured.trial)
         fol.append(evaluator.fol_of_attacks(few))
         return measured._replace(figures=figures)

@@ -1,7 +1,7 @@
 """Run kernels compiled, in batches that fit in memory, and count the passes through the model."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,13 @@ def padded(start: int, stop: int, size: int) -> slice | Array:
         wanted = count + -count % 8 if size > 32 else max(count, 2)
     spare = min(wanted, size) - count
     return np.arange(start, stop + spare).clip(max=stop - 1) if spare else slice(start, stop)
+
+
+def blocks(count: int, size: int) -> Iterator[tuple[slice | Array, int]]:
+    """Yield each block's rows, padded to a size that the engine likes, and how many count."""
+    for start in range(0, count, size):
+        stop = min(start + size, count)
+        yield padded(start, stop, size), stop - start
 
 
 def padded_size(count: int) -> int:

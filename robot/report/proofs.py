@@ -57,8 +57,8 @@ def advice(
     more = f"--proof-seconds {math.ceil(4 * seconds)}, or fewer --samples"
     if unfinished:
         yield (
-            f"Time ran out before {amount(unfinished, 'undecided image')} had been through every "
-            f"method. More may be proved with {more}."
+            f"Time ran out on {amount(unfinished, 'undecided image')}. More may be proved with "
+            f"{more}."
         )
     elif radius and not radius.is_finished:
         yield f"Time ran out in the search for the largest radius. To finish it, pass {more}."

@@ -19,6 +19,7 @@ from robot.results import (
 )
 from robot.results.core import Result
 from robot.results.metrics import Changes
+from robot.results.proofs import FROM_BRANCHES
 from robot.results.release import Difference, Export
 from robot.threats.balls import Ball
 from robot.threats.spelling import read_threat
@@ -81,10 +82,11 @@ def bracket(measured: Measurement, threat: Threat, split: str) -> str:
     proof = measured.proof
     assert proof
     hurried = f" (time ran out on {proof.unfinished:,})" if proof.unfinished else ""
+    more = f" or to {FROM_BRANCHES}" * any(one.attack == FROM_BRANCHES for one in measured.steps)
     return (
         f"{proof.proved:.1%} of {measured.samples:,} {split} images are proved correct at "
         f"{threat.describe()}; {proof.broken:.1%} are wrong or fall to "
-        f"{attack_name(measured.attack)}, and {proof.undecided:.1%} are undecided{hurried}"
+        f"{attack_name(measured.attack)}{more}, and {proof.undecided:.1%} are undecided{hurried}"
     )
 
 

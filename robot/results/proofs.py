@@ -4,8 +4,10 @@ from typing import Literal, TypeAlias
 
 from robot.base.records import Record
 
-Method: TypeAlias = Literal["intervals", "crown", "slopes"]
+Method: TypeAlias = Literal["intervals", "crown", "slopes", "branching"]
 Outcome: TypeAlias = Literal["proved", "broken", "undecided"]
+FROM_BRANCHES = "PGD from unproved branches"
+"""This attack is a step of a measurement only if it broke an image."""
 
 
 class Bracket(Record):
@@ -22,7 +24,7 @@ class Bracket(Record):
     proved_by: dict[Method, int]
     """How many images each method was the first to prove, here or at a larger radius."""
     unfinished: int
-    """Undecided images that had not been through every method when time ran out."""
+    """Undecided images that more time might have proved."""
     seconds: float
 
 

@@ -231,9 +231,9 @@ def test_the_backward_pass_allows_for_its_own_long_sums():
     network, image = network_of(wrap(model), (1, 1, 1)), ops.ones((1, 1, 1, 1))
     task = network, image, Ball("linf", 0.0)
     coefficients = ops.ones((1, 1, 2**14))
-    bound = propagation.lower_bounds(
-        network, propagation.intervals(*task), *task[1:], network.logits, coefficients
-    )
+    bound = propagation.carry(
+        network, propagation.intervals(*task), *task[1:], [(network.logits, coefficients)]
+    )[0]
     assert 1 - 2.0**-8 < float(bound[0, 0]) / 2**14 < 1 - 2.0**-10
 
 

@@ -1,7 +1,9 @@
 """`certify`, and `harden --attack proof`."""
 
 import csv
+import itertools
 import json
+import signal
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,6 +17,7 @@ from robot.evaluation.levels import run_standard
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.proofs import Proofs
 from robot.results.events import ignore
+from robot.results.proofs import FROM_BRANCHES
 from robot.threats.balls import Ball
 from tests.bounds.test_soundness import random_model
 from tests.helpers import QUICK, SHAPE, blobs, linear, rng, split_of, wrap
@@ -88,20 +91,74 @@ def test_an_image_that_is_proved_and_broken_is_an_internal_error(
     assert "proved and broken" in result["error"]
 
 
-def test_each_dearer_method_proves_images_that_the_cheaper_ones_leave():
+@pytest.fixture(scope="module")
+def knotty():
+    """A network and images that need every method."""
+
     def features(x):
         return layers.Dense(12, "relu")(layers.Dense(12, "relu")(layers.Flatten()(x)))
 
     classifier = wrap(random_model(features, SHAPE), "softmax")
     images = rng().random((50, *SHAPE), np.float32)
-    split, ball = split_of(images, classifier.predict(images)), Ball("linf", 0.15)
-    run_standard(trial := Evaluator(classifier, ball).trial(split))
-    [found] = Proofs(Prover(classifier, SHAPE), split, ball, ignore).brackets([trial], 600)
-    assert min(found.proved_by["crown"], found.proved_by["slopes"]) > 0, found
-    assert (found.unfinished, found.proved + found.broken + found.undecided) == (
-        0,
-        pytest.approx(1),
-    )
+    return Prover(classifier, SHAPE), split_of(images, classifier.predict(images))
+
+
+def proofs_of(knotty, radii=(0.15,), seconds=600, attack=run_standard):
+    prover, split = knotty
+    trials = [Evaluator(prover.classifier, Ball("linf", eps)).trial(split) for eps in radii]
+    for trial in trials:
+        attack(trial)
+    (known := Proofs(prover, split, Ball("linf", radii[-1]), ignore)).prove(trials, seconds)
+    return known, trials
+
+
+def test_each_dearer_method_proves_images_that_the_cheaper_ones_leave(knotty):
+    [found] = proofs_of(knotty)[0].brackets()
+    assert min(found.proved_by[one] for one in ("crown", "slopes", "branching")) > 0, found
+    assert (found.unfinished, found.undecided) == (0, 0)
+    assert found.proved + found.broken == pytest.approx(1)
+
+
+def test_unproved_branches_lead_to_the_failures_that_no_attack_has_found(knotty):
+    known, trials = proofs_of(knotty, (0.22, 0.25), attack=lambda trial: None)
+    small, large = known.brackets()
+    assert 0 < small.broken < large.broken
+    assert small.undecided == large.undecided == 0
+    figures = known.added_to(trials[-1].measurement("cascade").but(robustness=1.0))
+    assert figures.robustness == pytest.approx(1 - large.broken)
+    assert figures.steps[0].attack == FROM_BRANCHES
+    for seed, test, label, _ in trials[-1].worst_failures(3):
+        assert np.abs(test - seed).max() < 0.25001
+        assert knotty[0].classifier.predict(test[None]) != label
+
+
+def test_more_time_only_adds_to_the_proofs(knotty, monkeypatch):
+    ticks = itertools.count()
+    monkeypatch.setattr(Prover, "clock", lambda _: next(ticks))
+    whole = proofs_of(knotty, seconds=1e6)[0].proved_at
+    total = next(ticks)
+    shorter = [proofs_of(knotty, seconds=share * total)[0].proved_at for share in (0.3, 0.9)]
+    for fewer, more in itertools.pairwise([*shorter, whole]):
+        assert (fewer <= more).all()
+        assert (fewer < more).any()
+
+
+def test_a_stopped_run_keeps_its_proofs_and_passes_no_gate(plane, command, monkeypatch):
+    calls, usual = itertools.count(), Prover.by_crown
+
+    def by_crown(*arguments):
+        if next(calls) == 8:  # Three of these were controls.
+            signal.raise_signal(signal.SIGINT)
+        return usual(*arguments)
+
+    monkeypatch.setattr(Prover, "by_intervals", lambda _, images, *__: np.full(len(images), -1.0))
+    monkeypatch.setattr(Prover, "by_crown", by_crown)
+    flags = "--eps", 0.02, "--attack", "standard", "--require", 0.01, "--no-confirm"
+    status, result, _ = command("certify", *plane, *flags, "--out", "out")
+    kept = json.loads(Path("out/summary.json").read_text())
+    assert (status, kept["status"], kept["proved"]) == (130, "measured", 5 / 64)
+    assert kept["verdict"] in result["error"]
+    assert Path("out/images.csv").read_text().count("proved") == 5
 
 
 @pytest.mark.parametrize(
