@@ -48,6 +48,7 @@ def test_every_preset_resolves(name):
         ("harden-threat", "compare-threat", "harden-proof", "rq1-robust"), 0.0
     )
     on_harden |= {f"{c}-{kind}": 0.0 for c in ("harden", "compare") for kind in ("patch", "union")}
+    on_harden |= dict.fromkeys(("unions", "unions-photographs"), 0.0)
     weight = {"compare": 1.0, **on_harden}.get(name, 0.1)
     published = (
         ("raw", "flips", 1.0) if settings.protocol == "paper" else ("steepest", "last", weight)

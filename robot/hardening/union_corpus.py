@@ -21,8 +21,8 @@ from robot.metrics.loss import FolForm
 from robot.models.adapter import Classifier
 from robot.threats.threat import Threat
 
-_EVEN_SHARE = 0.2
-"""This share of the seeds is dealt out evenly, so that no threat is lost from sight."""
+_POWER, _EVEN_SHARE = 3, 0.2
+"""The latter share of the seeds is dealt out evenly, so that no threat is lost from sight."""
 _JUDGED, _MEMORY = 10, 0.95
 """In each cycle so many tests of a threat update its error, which keeps this share of itself."""
 
@@ -64,7 +64,7 @@ class UnionCorpus:
     @property
     def shares(self) -> Array:
         errors = self._errors.clip(1e-3, 1 - 1e-3)
-        odds = (errors / (1 - errors)) ** self._mixture.power
+        odds = (errors / (1 - errors)) ** _POWER
         return np.asarray(_EVEN_SHARE / len(odds) + (1 - _EVEN_SHARE) * odds / odds.sum())
 
     def fuzz(self, count: int, threat: Threat, rng: Rng, form: FolForm | None) -> Fuzzed:

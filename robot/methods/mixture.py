@@ -19,7 +19,6 @@ class Mixture(Record):
     """With `lot`, each seed draws its threat with equal odds. With `worst`, each seed is searched
     anew under every threat, and keeps the test with the highest loss: MAX, of Tramer and Boneh
     (NeurIPS 2019)."""
-    power: float = 3.0
     pixels: FolFuzz = FolFuzz(
         objective="log-odds", fol_weight=0.0, iterations=1, step_size=1.2, paced="squared",
         jitter=False, feedback="update",

@@ -108,7 +108,8 @@ class PatchPGD(Record):
         odds = self.focus * np.log(slopes.gains.reshape(count, -1).clip(1e-30))
         places = np.argsort(-odds - rng.gumbel(size=odds.shape))[:, : self.places]
         colours = rng.uniform(-1, 1, (*places.shape, seeds.shape[3])) * rng.random((count, 1, 1))
-        sizes = np.exp(rng.uniform(*np.log(self.step_sizes), (count, 1)))
+        least, most = self.step_sizes
+        sizes = least * (most / least) ** rng.random((count, 1))
         tried = slopes.members(places, colours, sizes[..., None, None, None])
         members = worst_of(classifier, threat, tried, seeds, labels).images
         for _ in range(self.steps):
