@@ -1,5 +1,6 @@
 """What became of each image, and the worst failures in the form in which files hold them."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -93,6 +94,9 @@ def outcomes_of(
         tests |= dict(zip(shown, answers["test"][shown], strict=True))
         failures += _as_saved(part, tests, _RANDOM_DRAWS if is_random else 1) if tests else []
         tests = {}
+    if trial.each[1:]:  # The threats take turns, so that the gallery opens with one of each.
+        turns = {one.threat.name: itertools.count() for one in trial.each}
+        failures.sort(key=lambda one: -1 if one.row in lost else next(turns[one.threat]))
     more = {
         f"outcome_{p.threat.name}": _in_words(p.broken_by) for p in trial.each if p is not trial
     }

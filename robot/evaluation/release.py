@@ -1,6 +1,5 @@
 """The models that `evaluate` attacks: a release, perhaps with its source, and its baseline."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ from pydantic import Field
 
 from robot.base.errors import RobotError, flag_of, list_names
 from robot.base.fields import Numbers, Range, Share, Text
-from robot.base.records import Record, merged
+from robot.base.records import Record
 from robot.evaluation.attacker import Attacker, NamedAttack
 from robot.evaluation.gate import Gate, looks
 from robot.evaluation.guides import Guide, tried, twin_of
@@ -84,26 +83,6 @@ class ReleaseSettings(Record):
                 )
             floors[meant[0]] = max(floor, floors.get(meant[0], 0))
         return floors
-
-
-def with_named_requirements(values: dict[str, Any]) -> dict[str, Any]:
-    """Sort the items of `require`, such as `0.4` and `patch=0.6`, into their two settings."""
-    given = values.get("require")
-    if isinstance(given, Mapping):
-        given = [f"{name}={floor}" for name, floor in given.items()]
-    if not isinstance(given, list | tuple) and "=" not in str(given):
-        return values
-    floors: dict[str, str] = {}
-    for item in given if isinstance(given, list | tuple) else [given]:
-        name, _, floor = str(item).lower().replace(" ", "").rpartition("=")
-        if (name := name or "union") in floors or "=" in name:
-            raise RobotError(
-                "--require takes one share for the union, and one for each threat. Give each a "
-                "--require of its own."
-            )
-        floors[name] = floor
-    values = values | {"require": floors.pop("union", None)}
-    return merged(values, {"require_threat": floors}) if floors else values
 
 
 class Side(NamedTuple):

@@ -10,7 +10,6 @@ from robot.data.dataset import Split
 from robot.evaluation.trial import Conditions, Trial
 from robot.results import Measurement
 from robot.results.core import ThreatResult
-from robot.threats.spelling import spelled
 
 
 class UnionTrial(Trial):
@@ -62,7 +61,7 @@ class UnionTrial(Trial):
         for one in self.each:
             yield ThreatResult(
                 name=one.threat.name,
-                threat=spelled(one.threat),
+                threat=one.threat.spelled(),
                 samples=len(one.split),
                 robustness=one.robustness,
                 interval=interval(one.robustness, len(one.split)),

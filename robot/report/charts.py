@@ -128,7 +128,7 @@ def by_threat(stages: Mapping[str, Measurement]) -> Figure:
 
     def draw(axes: Axes) -> None:
         height = 0.8 / len(stages)
-        frame(axes, "Robustness", "", "x", (4.8, max(3.3, 0.9 + 0.27 * len(names))))
+        frame(axes, "Robustness", "", "x", (8, 1 + 0.15 * len(names) * (1 + len(stages))))
         for at, (label, measured) in enumerate(stages.items()):
             figures = [(one.robustness, *one.interval) for one in measured.threats]
             shares, *ends = np.array([*figures, (measured.robustness, *measured.interval)]).T
@@ -142,7 +142,7 @@ def by_threat(stages: Mapping[str, Measurement]) -> Figure:
     note = (
         f"Each threat alone, and then their union, on {last.samples:,} images with 95% intervals."
     )
-    return Figure("Robustness by threat", Chart(draw), note)
+    return Figure("Robustness by threat", Chart(draw), note, layout="")
 
 
 def fol_distributions(stages: Mapping[str, Array], attack: str) -> Figure:

@@ -35,6 +35,8 @@ def document(result: _Signed, run: RunFolder | None) -> Document:
     class_names, evidence = run.load_evidence() if run else ([], {})
     gallery = failures.gallery(evidence, class_names)
     body: list[Node] = [release_tables.requirements(result)] if result.requirements else []
+    if measured.threats:
+        body.append(charts.by_threat(_stages(result, measured)))
     if isinstance(result, Hardening) and len(result.front) > 1:
         body += [charts.front(result), _front(result)]
     body.append(failures.classes(result, measured, evidence, class_names))
@@ -83,30 +85,35 @@ def _sign_off(result: _Signed) -> Iterator[Node]:
     yield Table("", ("Reviewed by", "Decision and signature", "Date"), [], layout="signature")
 
 
+def _stages(result: _Signed, measured: Measurement) -> dict[str, Measurement]:
+    return (
+        {"Before": result.before, "After": measured}
+        if isinstance(result, Hardening)
+        else {"Model": measured}
+    )
+
+
 def _findings(
     result: _Signed, measured: Measurement, evidence: Mapping[str, Array]
 ) -> Iterator[Node]:
+    stages = _stages(result, measured)
     meaning = (
         "Robustness is the share of images classified correctly when clean and under every attack, "
         "each run anew against the model. A stronger attack can lower it"
     )
     meaning += ", but not below the proved share." if measured.proof else "."
     if isinstance(result, Hardening):
-        stages = {"Before": result.before, "After": measured}
         meaning += (
             " Frozen-set accuracy replays attacks on the original model and says nothing about a "
             "new attack."
         )
         yield _before_and_after(result)
     else:
-        stages = {"Model": measured}
         heads = f"{result.samples:,} {result.split} images", "Share (95% interval)"
         yield Table("Figures", heads, _figure_rows(result), views=View.ALL)
     yield Sentence(meaning, "note", views=View.PAGE)
     yield from release_tables.beside_others(result)
 
-    if measured.threats:
-        yield charts.by_threat(stages)
     if isinstance(result, Hardening):
         yield charts.reaches(result) if result.history[0].reach else charts.rounds(result)
     if measured.curve and not isinstance(result, Certification):  # Its bars show the curve.
@@ -216,6 +223,7 @@ def _steps(result: _Signed, measured: Measurement) -> Table:
     rows = [
         (one.attack, str(one.attacked), str(one.removed), bounded(one.robustness, one.interval))
         for one in steps
+        if one.removed or not measured.threats  # A union has dozens of attacks.
     ]
     heads = "Attack", "Attacked", "Removed", "Left (95% interval)"
     return Table("What each attack removed", heads, rows, [note], layout="half")

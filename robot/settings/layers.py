@@ -8,7 +8,6 @@ from robot.base.errors import RobotError
 from robot.base.records import merged
 from robot.data import named
 from robot.evaluation.levels import CASCADE, LEVELS, PROOF, STANDARD
-from robot.evaluation.release import with_named_requirements
 from robot.hardening.recipe import FRESH_ONLY
 from robot.models import hub
 from robot.models.loading import file_of, is_deployed
@@ -61,8 +60,9 @@ def user_values(
         given = merged(given, nested({key.strip(): parse_value(key.strip(), text)}))
     given = with_lone_ball(anchored(given, Path.cwd()))
     values = with_lone_ball(read_config(file, command)) if file else {}
+    if command == "evaluate":
+        given, values = _with_named_requirements(given), _with_named_requirements(values)
     values = merged(_still_applying(values, given), given)
-    values = with_named_requirements(values) if command == "evaluate" else values
     if command == "harden" and str(values.get("eps")).strip().lower() == "auto":
         values["find_eps"] = bool(values.pop("eps"))
     elif command == "harden" and given.keys() & {"eps", "threat"}:
@@ -70,6 +70,27 @@ def user_values(
     if not trusted:
         refuse_unasked(values, given, file)
     return values
+
+
+def _with_named_requirements(values: Values) -> Values:
+    """Sort the items of `require`, such as `0.4` and `patch=0.6`, into their two settings."""
+    given = values.get("require")
+    if isinstance(given, Mapping):
+        given = [f"{name}={floor}" for name, floor in given.items()]
+    if not isinstance(given, list | tuple) and "=" not in str(given):
+        return values
+    floors: dict[str, str] = {}
+    for item in given if isinstance(given, list | tuple) else [given]:
+        name, _, floor = str(item).lower().replace(" ", "").rpartition("=")
+        if (name := name or "union") in floors or "=" in name:
+            raise RobotError(
+                "--require takes one share for the union, and one for each threat. Give each a "
+                "--require of its own."
+            )
+        floors[name] = floor
+    values = {key: value for key, value in values.items() if key != "require"}
+    values |= {"require": floors.pop("union")} if "union" in floors else {}
+    return merged(values, {"require_threat": floors}) if floors else values
 
 
 def _still_applying(values: Values, given: Values) -> Values:

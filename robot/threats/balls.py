@@ -80,6 +80,12 @@ class Ball(Threat):
     def written(self) -> dict[str, Any]:
         return {self.norm: self.eps}
 
+    def spelled(self) -> str:
+        is_in_levels = (
+            len(str(self.eps)) > 8 and (levels := round(255 * self.eps)) / 255 == self.eps
+        )
+        return f"{self.norm}={levels}/255" if is_in_levels else super().spelled()
+
     @property
     def ball(self) -> Self:
         return self

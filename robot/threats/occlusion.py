@@ -33,4 +33,4 @@ class Occlusion(Cover):
         return self.covered(library, members, colour[:, None, None], images)
 
     def describe(self) -> str:
-        return f"a square of one colour on {100 * self.eps * self.occlusion:.3g}% of the image"
+        return f"a square of one colour on {self.extent}"

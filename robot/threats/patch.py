@@ -21,7 +21,7 @@ class Cover(Threat):
     The share is the one field of a subclass.
     """
 
-    size_name = "area"
+    size_name = "square's area"
 
     @classmethod
     def read(cls, given: Mapping[str, str]) -> Self:
@@ -36,6 +36,10 @@ class Cover(Threat):
     @property
     def share(self) -> float:
         return float(self.written()[self.name])
+
+    @property
+    def extent(self) -> str:
+        return f"up to {100 * self.eps * self.share:.3g}% of the image"
 
     def side(self, shape: tuple[int, ...], library: Any = np) -> Any:
         """Return the side in pixels, on images of the shape (H, W, C)."""
@@ -78,9 +82,9 @@ class Patch(Cover):
     patch: float
 
     searches = (
-        Search("short-patch-search", "a short patch search", "patch", 500, {"effort": 0}),
-        Search("patch-search", "a search of places and pixels", "patch", 4500, {"effort": 1}),
-        Search("long-patch-search", "a long patch search", "patch", 13_500, {"effort": 3}),
+        Search("quick-patch", "the quick patch attack", "patch", 500, {"effort": 0}),
+        Search("full-patch", "the full patch attack", "patch", 4500, {"effort": 1}),
+        Search("long-patch", "the long patch attack", "patch", 13_500, {"effort": 3}),
     )
     usual_attack = Search("patch-pgd", "patch PGD", "patch-pgd", 17)
     recipe, needs_gradients = "patch", True
@@ -105,4 +109,4 @@ class Patch(Cover):
         return self.covered(library, members, tile, images)
 
     def describe(self) -> str:
-        return f"a square patch with any content on {100 * self.eps * self.patch:.3g}% of the image"
+        return f"a square patch of any content on {self.extent}"

@@ -119,13 +119,5 @@ def as_text(value: Any) -> str | tuple[str, ...]:
     """Return the one spelling that settings store, which for a union has a text for each part."""
     if [str(item).strip().lower() for item in as_items(value)] == [ALL]:
         return ALL
-    first, *others = map(spelled, read_threat(value).parts)
+    first, *others = (part.spelled() for part in read_threat(value).parts)
     return (first, *others) if others else first
-
-
-def spelled(threat: Threat) -> str:
-    def short(size: Any) -> str:
-        is_in_levels = threat.ball and len(str(size)) > 8 and round(255 * size) / 255 == size
-        return f"{round(255 * size)}/255" if is_in_levels else str(size).removesuffix(".0")
-
-    return ",".join(f"{name}={short(size)}" for name, size in threat.written().items())

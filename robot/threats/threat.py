@@ -151,6 +151,11 @@ class Threat(Sized, ABC):
         """Return the names and values from which `read` makes this threat again."""
         return {name: getattr(self, name) for name in self.names()}
 
+    def spelled(self) -> str:
+        """Return it as `--threat` takes it."""
+        pairs = self.written().items()
+        return ",".join(f"{name}={str(size).removesuffix('.0')}" for name, size in pairs)
+
     def result_keys(self) -> dict[str, Any]:
         return {"norm": None, "eps": None, "threat": self.written()}
 

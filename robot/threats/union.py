@@ -8,6 +8,8 @@ from robot.base.errors import RobotError
 from robot.base.records import Array, Tensor
 from robot.threats.threat import Search, Threat
 
+_MOST_IN_WORDS = 3
+
 
 @dataclass(frozen=True)
 class Union(Threat):
@@ -16,7 +18,7 @@ class Union(Threat):
     threats: tuple[Threat, ...]
 
     searches = (
-        Search("each-quickly", "a quick attack for each threat", None, 0),
+        Search("each-quickly", "quick attacks", None, 0),
         Search("each", "each threat's own attack", None, 0),
         Search("each-strongly", "each threat's strongest attack", None, 0),
     )
@@ -31,8 +33,9 @@ class Union(Threat):
         raise TypeError("A union has no members of its own. Change images by one of its parts.")
 
     def describe(self) -> str:
-        *first, last = (part.describe() for part in self.parts)
-        return f"each of {len(first) + 1} threats ({'; '.join(first)}; {last})"
+        is_short = len(parts := self.parts) <= _MOST_IN_WORDS
+        listed = "; ".join(part.describe() if is_short else part.spelled() for part in parts)
+        return f"each of {len(parts)} threats ({listed})"
 
     def result_keys(self) -> dict[str, Any]:
         return {"norm": None, "eps": None, "threat": [part.written() for part in self.parts]}
