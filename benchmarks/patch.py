@@ -1,9 +1,10 @@
 """The patch search, beside long PGD at every place, which shares no code with robot's attacks.
 
-    uv run python benchmarks/patch.py MODEL.keras DATA IMAGES [SPLIT] [STEPS]
+    uv run python benchmarks/patch.py MODEL.keras DATA IMAGES FIRST_STEP
 
-The model must take pixels in 0..1, and end in a dense layer. Both attacks leave an image as soon as
-it falls, and a gradient counts as two passes.
+PGD starts from grey, and its first step is a share of the pixel range. The model must take
+pixels in 0..1, and end in a dense layer. Both attacks leave an image as soon as it falls, and
+a gradient counts as two passes.
 """
 
 import math
@@ -15,9 +16,9 @@ from opened import opened
 
 from robot.evaluation.levels import level_named
 
-SHARE = 0.05
-path, data, count, name, steps = [*sys.argv[1:], *["test", "100"][len(sys.argv) - 4 :]]
-call, subject = opened("evaluate", model=path, data=data, threat=f"patch={SHARE}", split=name)
+SHARE, STEPS = 0.05, 100
+path, data, count, first_step = sys.argv[1:]
+call, subject = opened("evaluate", model=path, data=data, threat=f"patch={SHARE}")
 split = subject.scored.sample(int(count))
 
 import keras  # noqa: E402  robot has set the engine's switches by now.
@@ -36,24 +37,31 @@ masks = masks.reshape(-1, height, width, 1)
 
 
 @tf.function(reduce_retracing=True)
-def step(points, mask, label, size):
-    """Climb the margin of Carlini and Wagner."""
+def step(points, velocity, mask, label, size):
+    """Climb the margin of Carlini and Wagner, with momentum."""
     with tf.GradientTape() as tape:
         tape.watch(points)
         logits = model(points)
         margin = tf.reduce_max(logits - 1e9 * tf.one_hot(label, logits.shape[1]), 1)
         margin -= logits[:, label]
-    moved = points + size * mask * tf.sign(tape.gradient(margin, points))
-    return tf.clip_by_value(moved, 0, 1), tf.reduce_max(margin)
+    gradient = mask * tape.gradient(margin, points)
+    velocity = 0.8 * velocity + tf.math.l2_normalize(gradient, (1, 2, 3))
+    return (
+        tf.clip_by_value(points + size * tf.sign(velocity), 0, 1),
+        velocity,
+        tf.reduce_max(margin),
+    )
 
 
 def exhaustive(image, label, rng):
     """Return whether the image holds, and the passes that it took."""
     spent = 0
     for mask in np.array_split(rng.permutation(masks), math.ceil(len(masks) / 64)):
-        points = image * (1 - mask) + mask * rng.random((len(mask), *image.shape), np.float32)
-        for size in np.geomspace(0.5, 0.01, int(steps), dtype=np.float32):
-            points, margin = step(points, mask, tf.constant(label), tf.constant(size))
+        points, velocity = image * (1 - mask) + mask / 2, np.zeros((len(mask), *image.shape), "f")
+        for size in np.linspace(1, 0.1, STEPS, dtype=np.float32) * float(first_step):
+            points, velocity, margin = step(
+                points, velocity, mask, *map(tf.constant, (label, size))
+            )
             spent += 2 * len(mask)
             if margin > 0:
                 return False, spent

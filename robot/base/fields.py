@@ -19,7 +19,8 @@ _DECIMAL_COMMA = re.compile(r"(?<![\d.,/])(0,\d+|\d,(?:0\d+|5|25|75))(?![\d.,/])
 
 def _flag(info: ValidationInfo) -> str:
     key = str(info.field_name)
-    return {"retire": "corpus.retire", "class_floor": key}.get(key, flag_of(key))
+    spelled = {"retire": "corpus.retire", "class_floor": key, "require_threat": "--require"}
+    return spelled.get(key, flag_of(key))
 
 
 def _number(text: str, flag: str) -> float:

@@ -86,7 +86,7 @@ class Patch(Cover):
         Search("full-patch", "the full patch attack", "patch", 4500, {"effort": 1}),
         Search("long-patch", "the long patch attack", "patch", 13_500, {"effort": 3}),
     )
-    usual_attack = Search("patch-pgd", "patch PGD", "patch-pgd", 17)
+    usual_attack = Search("patch-pgd", "patch PGD", "patch-pgd", 45)
     recipe, needs_gradients = "patch", True
 
     @property

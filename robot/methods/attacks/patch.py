@@ -1,8 +1,8 @@
-"""Searches for a patch: a long one to measure, and a few steps to train.
+"""Searches for a patch: a long one to measure, and a short one to train.
 
 Both propose members of the threat. They begin where FOL, summed over the patch's square, says that
-the loss can gain most. Both also vary their starts and their steps: a model that is trained on
-saturated patches alone learns to spot them, and falls to one that grows slowly out of plain grey.
+the loss can gain most. Both then take many small steps out of a plain colour. A model that is
+trained on a few large steps learns to spot saturated patches, and falls to one that grows slowly.
 """
 
 import math
@@ -24,7 +24,7 @@ from robot.threats.balls import finite
 from robot.threats.patch import Patch
 
 _VALUES_AT_ONCE = 12_000_000
-_MOMENTUM = 0.5
+_MOMENTUM = 0.7
 
 
 class Slopes(NamedTuple):
@@ -83,9 +83,13 @@ def _slope(
     return wrongness(logits, labels), logits, finite(gradient[:, 2:])
 
 
-def _moved(members: Array, size: Array | float, heading: Array) -> Array:
-    pixels = np.clip(members[..., 2:] + 2 * size * np.sign(heading), -1, 1)
-    return np.concatenate([members[..., :2], pixels], axis=-1, dtype=np.float32)
+def _moved(
+    members: Array, size: Array | float, gradient: Array, velocity: Array | float
+) -> tuple[Array, Array]:
+    """Take a signed step with momentum. Return the members, and the new velocity."""
+    velocity = _MOMENTUM * velocity + gradient / (np.abs(gradient).mean(-1, keepdims=True) + 1e-30)
+    pixels = np.clip(members[..., 2:] + 2 * size * np.sign(velocity), -1, 1)
+    return np.concatenate([members[..., :2], pixels], axis=-1, dtype=np.float32), velocity
 
 
 class PatchPGD(Record):
@@ -97,9 +101,9 @@ class PatchPGD(Record):
     places: PositiveInt = 3
     focus: float = 4.0
     """A place is drawn with odds of its FOL to this power, so with 0 by chance alone."""
-    steps: NonNegativeInt = 6
-    step_sizes: tuple[PositiveFloat, PositiveFloat] = (0.05, 0.3)
-    """Each seed draws its step from between these shares of the pixel range, on a log scale."""
+    steps: NonNegativeInt = 20
+    step_sizes: tuple[PositiveFloat, PositiveFloat] = (0.03, 0.15)
+    """Each seed draws its first step from between these shares of the pixel range, on a log scale."""
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Patch, rng: Rng
@@ -112,9 +116,10 @@ class PatchPGD(Record):
         sizes = least * (most / least) ** rng.random((count, 1))
         tried = slopes.members(places, colours, sizes[..., None, None, None])
         members = worst_of(classifier, threat, tried, seeds, labels).images
-        for _ in range(self.steps):
+        velocity = np.zeros_like(members[:, 2:])
+        for share in np.linspace(1, 0.3, self.steps):
             *_, gradient = classifier.run(_slope, threat, members, seeds, labels, labels)
-            members = _moved(members, sizes, gradient)
+            members, velocity = _moved(members, share * sizes, gradient, velocity)
         return Candidates.one_per_seed(members)
 
 
@@ -128,14 +133,13 @@ class Stage(NamedTuple):
     """Whether each further copy starts anew and aims at another class. Otherwise it is moved."""
 
 
-_SHORT = 16, (Stage(24, 1, 3), Stage(4, 1, 6), Stage(1, 1, 25))
-_FULL = 81, (
-    Stage(89, 1, 4), Stage(16, 1, 10), Stage(4, 4, 10), Stage(2, 4, 25, is_aimed=True),
-    Stage(2, 4, 15), Stage(2, 1, 60),
+_SHORT = 9, (Stage(17, 1, 4), Stage(3, 1, 12), Stage(1, 1, 120))
+_FULL = 64, (
+    Stage(72, 1, 5), Stage(8, 1, 20), Stage(3, 3, 20), Stage(1, 3, 80, is_aimed=True),
+    Stage(2, 1, 200),
 )  # fmt: skip
 """Each has the points of a grid of places, and its stages."""
-_STYLES = (0.08, 0.0), (0.35, 0.0), (0.12, 1.0), (0.05, 0.4)
-"""Each search has a step, as a share of the pixel range, and a spread of colours around grey."""
+_STYLES = (0.04, 0.0), (0.15, 0.6), (0.025, 0.6), (0.08, 1.0)
 _PLACES_BY_FOL, _QUERIES, _RIVALS = 8, 100, 3
 
 
@@ -146,7 +150,7 @@ class PatchSearch(Record):
     recipe: ClassVar[str] = "patch"
 
     effort: NonNegativeInt = 0
-    """The number of full searches, in pairs of two styles. With 0 there is one short pair."""
+    """Each unit is two full searches, in different styles. With 0 there is one short search."""
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Patch, rng: Rng
@@ -155,7 +159,7 @@ class PatchSearch(Record):
         found, portions = [], min(math.ceil(seeds.size * points / _VALUES_AT_ONCE), len(seeds))
         for rows in np.array_split(np.arange(len(seeds)), portions):
             hunt = _Hunt(classifier, seeds[rows], labels[rows], threat)
-            for number in range(2 * self.effort or 2):
+            for number in range(2 * self.effort or 1):
                 hunt.begin(points, number, draws := stream(seed, number))
                 for stage in stages:
                     hunt.climb(stage, draws)
@@ -246,9 +250,7 @@ class _Hunt:
             seen[1][np.arange(len(rows)), labels] = -np.inf
             found, logits, gradient = (one.reshape(*shape, -1) for one in seen)
             self._note(live, points[live], found[..., 0])
-            gradient /= np.abs(gradient).mean(axis=2, keepdims=True) + 1e-30
-            velocity[live] = _MOMENTUM * velocity[live] + gradient
-            points[live] = _moved(points[live], size, velocity[live])
+            points[live], velocity[live] = _moved(points[live], size, gradient, velocity[live])
         ranked = np.argsort(-logits, axis=2)[..., : min(_RIVALS, logits.shape[2] - 1)]
         self.rivals = np.zeros((*aimed.shape, ranked.shape[2]), int)
         self.rivals[live] = ranked
