@@ -83,8 +83,8 @@ class Patch(Cover):
 
     searches = (
         Search("quick-patch", "the quick patch attack", "patch", 500, {"effort": 0}),
-        Search("full-patch", "the full patch attack", "patch", 4500, {"effort": 1}),
-        Search("long-patch", "the long patch attack", "patch", 13_500, {"effort": 3}),
+        Search("full-patch", "the full patch attack", "patch", 5800, {"effort": 1}),
+        Search("long-patch", "the long patch attack", "patch", 17_000, {"effort": 3}),
     )
     usual_attack = Search("patch-pgd", "patch PGD", "patch-pgd", 45)
     recipe, needs_gradients = "patch", True

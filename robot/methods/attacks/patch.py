@@ -103,7 +103,7 @@ class PatchPGD(Record):
     """A place is drawn with odds of its FOL to this power, so with 0 by chance alone."""
     steps: NonNegativeInt = 20
     step_sizes: tuple[PositiveFloat, PositiveFloat] = (0.03, 0.15)
-    """Each seed draws its first step from between these shares of the pixel range, on a log scale."""
+    """Each seed draws its first step between these shares of the pixel range, on a log scale."""
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Patch, rng: Rng
