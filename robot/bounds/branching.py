@@ -18,8 +18,8 @@ from robot.bounds.folding import Folding
 
 _PAIRS = 32
 """A batch holds the halves of so many branches, or both ends of so many neurons."""
-_ROOT_STEPS, _NEURON_STEPS, _BRANCH_STEPS, _LEAF_STEPS = 40, 15, 8, 300
-_FIRST_RATE, _LATER_RATE, _SPLIT_RATE = 0.35, 0.15, 0.3
+_ROOT_STEPS, _NEURON_STEPS, _BRANCH_STEPS, _LEAF_STEPS = 40, 15, 6, 300
+_FIRST_RATE, _LATER_RATE, _SPLIT_RATE = 0.35, 0.15, 0.5
 """These are for slopes that are new, for inherited ones, and for a split, by its pull."""
 _SHORT_SEARCH = 400
 """A rival that takes more branches than this is worth `_narrow`, and has a trend to go by."""
@@ -105,7 +105,9 @@ class Branching:
             rates = self._rates(ends, _FIRST_RATE) + ends.objective
             ends.objective[:] = 0
             ends.objective[np.tile(some, 2), np.arange(2 * count)] = np.repeat([1, -1], count)
-            found = folded.ascend(ends, (knobs + task.objective)[:, copies], rates, _NEURON_STEPS)
+            found = folded.ascend(
+                ends, (knobs + task.objective).take(copies, axis=1), rates, _NEURON_STEPS
+            )
             bounds = np.float32(self._folding.judge(ends, found.multipliers))
             bounds = np.nextafter(bounds, np.float32(-np.inf))[:, None]
             task.lower[some] = np.maximum(task.lower[some], bounds[:count])

@@ -43,7 +43,7 @@ class Task(NamedTuple):
         return np.asarray((self.lower < 0) & (self.upper > 0))
 
     def take(self, columns: Array) -> "Task":
-        return Task(*(part[:, columns] for part in self))
+        return Task(*(part.take(columns, axis=1) for part in self))
 
 
 class Found(NamedTuple):
