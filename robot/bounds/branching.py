@@ -26,7 +26,7 @@ _SHORT_SEARCH = 400
 _NARROWED, _WORTH_REPEATING = 64, 0.8
 _BRANCHES_PER_NEURON = 32
 """In each level, one neuron is tightened for every so many branches that are allowed."""
-_OPEN_BYTES = 100_000_000
+_OPEN_BYTES = 300_000_000
 _MOST_EXPONENT = 40.0
 
 

@@ -145,8 +145,10 @@ class Proofs:
                 f"{amount(len(both), 'image')} proved and broken at {threat.describe()}, first "
                 f"{self.split.place(both[0])}. Trust no proof of this model, and report this fault."
             )
-        new = rows[self.proved_at[rows] < threat.eps]
-        self.proved_at[new], self._method[new] = threat.eps, _METHODS.index(method)
+        # A proof beyond the radius that was asked for does not take the credit for that radius.
+        new = rows[self.proved_at[rows] < min(threat.eps, self.threat.eps)]
+        self._method[new] = _METHODS.index(method)
+        self.proved_at[rows] = np.maximum(self.proved_at[rows], threat.eps)
 
     def _try_intervals(self, threat: Ball) -> Array:
         bound = self.prover.by_intervals

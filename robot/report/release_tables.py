@@ -54,9 +54,9 @@ def _proofs(brackets: Sequence[Bracket]) -> Table:
     for one in brackets:
         shares = map(percent, (one.proved, one.undecided, one.broken))
         rows.append((number(one.eps), *shares, *(f"{n:,}" for n in one.proved_by.values())))
-    methods = (f"By {name}".replace("crown", "CROWN") for name in brackets[0].proved_by)
+    methods = (name.title().replace("Crown", "CROWN") for name in brackets[0].proved_by)
     heads = "Radius", "Proved", "Undecided", "Broken", *methods
-    title = f"Each of {brackets[0].samples:,} images is proved, broken or neither"
+    title = f"Each of {brackets[0].samples:,} images is proved, broken or neither, and what proved it"
     return Table(title, heads, rows, views=View.ALL)
 
 
