@@ -1,7 +1,8 @@
 """Branch and bound for one image, after beta-CROWN (Wang et al., 2021).
 
 The bounds of the inner neurons are optimised first. Then, for each rival class, an undecided neuron
-is split into z >= 0 and z <= 0, and so on in both halves, until every branch is proved.
+is split into z >= 0 and z <= 0, and so on in both halves, until every branch is proved. Unlike in
+the paper, no candidate splits are tried out, and a hard rival gets tighter bounds of its own.
 """
 
 import heapq
@@ -24,9 +25,11 @@ _FIRST_RATE, _LATER_RATE, _SPLIT_RATE = 0.35, 0.15, 0.5
 _SHORT_SEARCH = 400
 """A rival that takes more branches than this is worth `_narrow`, and has a trend to go by."""
 _NARROWED, _WORTH_REPEATING = 64, 0.8
+"""`_narrow` takes so many neurons, and repeats while it leaves less than this share of the gap."""
 _BRANCHES_PER_NEURON = 32
 """In each level, one neuron is tightened for every so many branches that are allowed."""
 _OPEN_BYTES = 300_000_000
+"""Beyond this, the open branches grow only by a batch for each level of the tree."""
 _MOST_EXPONENT = 40.0
 
 
@@ -98,6 +101,7 @@ class Branching:
         A task with an objective is only about the inputs at which that margin fails.
         """
         folded = self._folded._replace(levels=self._folded.levels[:depth])
+        knobs = knobs + task.objective  # The margin's sign starts with a weight of 1.
         for start in range(0, len(neurons), _PAIRS):
             count = len(some := neurons[start : start + _PAIRS])
             copies = np.zeros(2 * count, int)
@@ -105,9 +109,7 @@ class Branching:
             rates = self._rates(ends, _FIRST_RATE) + ends.objective
             ends.objective[:] = 0
             ends.objective[np.tile(some, 2), np.arange(2 * count)] = np.repeat([1, -1], count)
-            found = folded.ascend(
-                ends, (knobs + task.objective).take(copies, axis=1), rates, _NEURON_STEPS
-            )
+            found = folded.ascend(ends, knobs.take(copies, axis=1), rates, _NEURON_STEPS)
             bounds = np.float32(self._folding.judge(ends, found.multipliers))
             bounds = np.nextafter(bounds, np.float32(-np.inf))[:, None]
             task.lower[some] = np.maximum(task.lower[some], bounds[:count])
@@ -153,7 +155,7 @@ class Branching:
         branches = []
         for at in np.flatnonzero(is_open):
             split = int(costs[:, at].argmax())
-            self._split_rates[split] = _SPLIT_RATE * np.abs(found.pulls[:, at]).take(split) + 1e-3
+            self._split_rates[split] = _SPLIT_RATE * abs(found.pulls[split, at]) + 1e-3
             state = signs[:, at].copy(), found.knobs[:, at].astype(np.float16)
             branches.append(_Branch(found.bounds[at], next(self._serials), *state, split))
         return branches
@@ -216,7 +218,7 @@ def _costliest(costs: Array, most: float) -> Array:
 def _first_guess(task: Task, root: Found) -> float:
     """Estimate the branches by how far the costliest neurons go towards closing the gap.
 
-    The factor is lower than on any network tried, so that the guess errs towards trying.
+    The factor is on the low side, so that the guess errs towards trying.
     """
     within_reach = np.sort(_costs(task, root)[:, 0])[-32:].sum() + 1e-30
     return math.exp(min(-10 * root.bounds[0] / within_reach, _MOST_EXPONENT))

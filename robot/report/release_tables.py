@@ -56,7 +56,7 @@ def _proofs(brackets: Sequence[Bracket]) -> Table:
         rows.append((number(one.eps), *shares, *(f"{n:,}" for n in one.proved_by.values())))
     methods = (name.title().replace("Crown", "CROWN") for name in brackets[0].proved_by)
     heads = "Radius", "Proved", "Undecided", "Broken", *methods
-    title = f"Each of {brackets[0].samples:,} images is proved, broken or neither, and what proved it"
+    title = f"Each of {brackets[0].samples:,} images is proved (and how), broken or neither"
     return Table(title, heads, rows, views=View.ALL)
 
 

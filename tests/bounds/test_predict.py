@@ -8,6 +8,7 @@ import pytest
 from robot import RobotError
 from robot.bounds import propagation, rounding
 from robot.bounds.network import network_of
+from robot.bounds.operations import Box
 from robot.bounds.prover import LEAST_MARGIN, Prover
 from robot.engine import keras, ops
 from robot.threats.balls import Ball
@@ -222,6 +223,20 @@ def test_the_box_of_a_long_sum_holds_its_value_in_any_order(name):
     box = prover.by_crown(image, 1, Ball("linf", 0.0)).boxes[-1]
     in_order = np.cumsum(image, dtype=np.float32)[-1] / 2**14
     assert np.asarray(box.lower)[0, 1] < in_order * (1 - 0.9 * 2.0**-10)
+
+
+@pytest.mark.parametrize("scale", [1.0, rounding.SHUT * 2**24])
+def test_a_sum_allows_for_its_live_terms_and_for_those_that_count_as_shut_off(scale):
+    """Added from the first, 2^12 terms are rounded away. The three times as many zeros are free."""
+    values = np.zeros((2, 2**14), np.float32)
+    values[:, : 2**12], values[:, 0] = 0.9 * 2.0**-24 * scale, scale
+    model = keras.Sequential([keras.Input((1, 2**14, 1)), layers.Flatten()])
+    model.add(layers.Dense(1, **constant(1.0)))
+    dense = network_of(wrap(model), (1, 2**14, 1)).nodes[-2].operation
+    slack = np.asarray(dense.interval([Box(*ops.array([values, values]))], rounds=True).slack)
+    error = values[0].sum(dtype=float) - np.cumsum(values[0], dtype=np.float32)[-1]
+    assert error < slack[0, 0]
+    assert scale < 1 or slack[0, 0] < 1.5 * error
 
 
 def test_the_backward_pass_allows_for_its_own_long_sums():
