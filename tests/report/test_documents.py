@@ -122,7 +122,7 @@ def test_a_hardening_leads_with_the_figure_of_its_strongest_attack():
 
 def test_a_certification_shows_each_radius():
     result = stored("certify").but(brackets=(records.bracket(0.5, 0.3),))
-    [_, row] = tables(result)["Each of 1,000 images is proved, broken or neither"]
+    [_, row] = tables(result)["Each of 1,000 images is proved (and how), broken or neither"]
     assert row == ["0.1", "50.0%", "20.0%", "30.0%", "1", "2", "3"]
 
 
