@@ -5,9 +5,10 @@ within the ball. Divided by that model's whole range over the ball, it is 0 wher
 converged, and 1/2 at a random point. Both are summed over a cycle before the division. That weighs
 each test by its gradient, and so ignores those whose gradient is only BatchNorm's echo of others.
 
-On photographs one step leaves about 0.1, and every seed is new. On MNIST it leaves 0.3 or more,
-and most seeds stay. Which of them stay is drawn by lot: keeping those with the highest FOL fills
-the corpus with hard images, which costs clean accuracy.
+On photographs one step leaves 0.1 to 0.2, and nearly every seed is new. On MNIST it leaves about
+0.3, so many seeds stay, and after the first cycles each visit takes two steps. Which seeds stay is
+drawn by lot: keeping those with the highest FOL fills the corpus with hard images, which costs
+clean accuracy.
 """
 
 from typing import NamedTuple
@@ -21,7 +22,8 @@ from robot.threats.balls import per_image
 from robot.threats.threat import Threat
 
 _NONE_STAY, _ALL_STAY = 0.15, 0.45
-_DEEPEN_ABOVE, _RELAX_BELOW = 0.38, 0.3
+_SECOND_STEP_ABOVE, _DEEPEN_ABOVE, _RELAX_BELOW = 0.22, 0.38, 0.3
+"""Two short steps leave about 0.2 on any data, so only a return to one shows if it would do."""
 _MOST_EXTRA_STEPS = 4
 _MEMORY = 0.7
 """The running mean of FOL keeps this share of its value in each cycle."""
@@ -45,7 +47,8 @@ class Steering(NamedTuple):
     def after(self, fol: float) -> "Steering":
         """Follow one cycle's FOL. A search that stops converging gets another step."""
         mean, cycles = _MEMORY * self.fol + (1 - _MEMORY) * fol, self.cycles_at_depth + 1
-        if mean > _DEEPEN_ABOVE and cycles >= _CYCLES_TO_DEEPEN:
+        limit = _DEEPEN_ABOVE if self.extra_steps else _SECOND_STEP_ABOVE
+        if mean > limit and cycles >= _CYCLES_TO_DEEPEN:
             return Steering(mean, min(self.extra_steps + 1, _MOST_EXTRA_STEPS), 0)
         if self.extra_steps and mean < _RELAX_BELOW and cycles >= _CYCLES_TO_RELAX:
             return Steering(mean, self.extra_steps - 1, 0)

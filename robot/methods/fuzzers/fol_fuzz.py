@@ -67,7 +67,9 @@ class FolFuzz(SearchOptions):
     def deepened(self) -> Callable[[int], "FolFuzz"] | None:
         if self.feedback != "update" or not self.is_one_chain or self.leaves_ball:
             return None
-        return lambda steps: self.but(iterations=self.iterations + steps)
+        # A single step must reach a corner of the ball. Several steps do better if they are short.
+        size = (self.step_size or 2 / self.iterations) / 2
+        return lambda steps: self.but(iterations=self.iterations + steps, step_size=size)
 
     def generate(self, *task: Any) -> Candidates:
         return FolSearch(self, Task(*task)).run()
