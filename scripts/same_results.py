@@ -41,7 +41,7 @@ CASES = {
     "study": f"study {_TINY} --models lenet1 --designs criteria,contest --set train.epochs=12 "
     "--set study.contest.tests=256 --set study.criteria.suites=1 --set clever.images=1",
 }
-_VARIES = re.compile(r"second|\.cc$|paths|format_version|file_sha256|\.repeat$")
+_VARIES = re.compile(r"second|soonest|\.cc$|paths|format_version|file_sha256|\.repeat$")
 
 
 def flattened(value, key=""):
