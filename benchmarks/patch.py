@@ -9,7 +9,6 @@ a gradient counts as two passes.
 
 import math
 import sys
-import time
 
 import numpy as np
 from opened import opened
@@ -68,24 +67,18 @@ def exhaustive(image, label, rng):
     return True, spent
 
 
-trials, evaluator = {}, call.settings.attacker.evaluator(subject)
-for level in (level_named(one, subject.threat) for one in ("cascade", "strong")):
-    earlier = subject.classifier.passes
-    trials[level.label] = evaluator.measure(split, level).trial, subject.classifier.passes - earlier
-clean, began, rng = trials[level.label][0].clean, time.process_time(), np.random.default_rng(0)
+earlier, level = subject.classifier.passes, level_named("cascade", subject.threat)
+trial = call.settings.attacker.evaluator(subject).measure(split, level).trial
+clean, spent, rng = trial.clean, subject.classifier.passes - earlier, np.random.default_rng(0)
 holds, passes = np.transpose(
     [
         exhaustive(image, label, rng) if is_right else (False, 0)
         for image, label, is_right in zip(split.images(), split.labels, clean, strict=True)
     ]
 )
+print(f"exhaustive: {holds.mean():.1%} of {len(split)}, {passes.mean():,.0f} passes an image")
 print(
-    f"exhaustive: {holds.mean():.1%} of {len(split)} (clean {clean.mean():.1%}), "
-    f"{passes.mean():,.0f} passes an image, {time.process_time() - began:.0f} CPU seconds"
+    f"robot: {trial.robustness:.1%} (quick {trial.standard_robustness:.1%}), "
+    f"{spent / len(split):,.0f} passes an image; it misses {(trial.robust > holds).sum()} images, "
+    f"and breaks {(trial.robust < holds).sum()} more"
 )
-for label, (trial, spent) in trials.items():
-    print(
-        f"{label}: {trial.robustness:.1%} (short {trial.standard_robustness:.1%}), "
-        f"{spent / len(split):,.0f} passes an image; it misses {(trial.robust > holds).sum()} "
-        f"images, and breaks {(trial.robust < holds).sum()} more"
-    )

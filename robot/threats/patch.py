@@ -82,9 +82,9 @@ class Patch(Cover):
     patch: float
 
     searches = (
-        Search("quick-patch", "the quick patch attack", "patch", 500, {"effort": 0}),
-        Search("full-patch", "the full patch attack", "patch", 5800, {"effort": 1}),
-        Search("long-patch", "the long patch attack", "patch", 17_000, {"effort": 3}),
+        Search("quick-patch", "the quick patch attack", "patch", 500),
+        Search("full-patch", "the full patch attack", "patch", 11_000, {"searches": 6}),
+        Search("long-patch", "the long patch attack", "patch", 30_000, {"searches": 10, "near": 1}),
     )
     usual_attack = Search("patch-pgd", "patch PGD", "patch-pgd", 45)
     recipe, needs_gradients = "patch", True

@@ -83,6 +83,10 @@ def _slope(
     return wrongness(logits, labels), logits, finite(gradient[:, 2:])
 
 
+def _margin(classifier: Classifier, images: Tensor, labels: Tensor) -> Tensor:
+    return wrongness(classifier.logits(images), labels)
+
+
 def _moved(
     members: Array, size: Array | float, gradient: Array, velocity: Array | float
 ) -> tuple[Array, Array]:
@@ -140,6 +144,7 @@ _FULL = 64, (
 )  # fmt: skip
 """Each has the points of a grid of places, and its stages."""
 _STYLES = (0.04, 0.0), (0.15, 0.6), (0.025, 0.6), (0.08, 1.0)
+"""Each has a first step, as a share of the pixel range, and a spread of colours around grey."""
 _PLACES_BY_FOL, _QUERIES, _RIVALS = 8, 100, 3
 
 
@@ -149,21 +154,23 @@ class PatchSearch(Record):
     proposes_members: ClassVar[bool] = True
     recipe: ClassVar[str] = "patch"
 
-    effort: NonNegativeInt = 0
-    """Each unit is two full searches, in different styles. With 0 there is one short search."""
+    searches: NonNegativeInt = 0
+    """The number of full searches, which differ in style. With 0 there is one short search."""
+    near: PositiveFloat = 0.2
+    """After two searches, an image goes on only if it keeps less than this share of its margin."""
 
     def generate(
         self, classifier: Classifier, seeds: Array, labels: Array, threat: Patch, rng: Rng
     ) -> Candidates:
-        seed, (points, stages) = int(rng.integers(2**62)), _FULL if self.effort else _SHORT
+        seed, (points, stages) = int(rng.integers(2**62)), _FULL if self.searches else _SHORT
         found, portions = [], min(math.ceil(seeds.size * points / _VALUES_AT_ONCE), len(seeds))
         for rows in np.array_split(np.arange(len(seeds)), portions):
             hunt = _Hunt(classifier, seeds[rows], labels[rows], threat)
-            for number in range(2 * self.effort or 1):
-                hunt.begin(points, number, draws := stream(seed, number))
+            for number in range(self.searches or 1):
+                hunt.begin(points, number, draws := stream(seed, number), self.near)
                 for stage in stages:
                     hunt.climb(stage, draws)
-                hunt.query(_QUERIES if self.effort else 0, draws)
+                hunt.query(_QUERIES if self.searches else 0, draws)
             found.append(hunt.worst)
         return Candidates.one_per_seed(np.concatenate(found))
 
@@ -173,14 +180,13 @@ class _Hunt:
 
     def __init__(self, classifier: Classifier, seeds: Array, labels: Array, threat: Patch) -> None:
         self.classifier, self.seeds, self.labels, self.threat = classifier, seeds, labels, threat
-        self.slopes, self.side = (
-            Slopes.at(classifier, seeds, labels, threat),
-            threat.tile_side(seeds.shape[1:]),
-        )
+        self.slopes = Slopes.at(classifier, seeds, labels, threat)
+        self.side = threat.tile_side(seeds.shape[1:])
+        self.clean_margins = classifier.run(_margin, seeds, labels)
         self.worst = np.zeros((len(seeds), *threat.member_shape(seeds.shape[1:])), np.float32)
         self.highest = np.full(len(seeds), -np.inf)
 
-    def begin(self, points: int, number: int, rng: Rng) -> None:
+    def begin(self, points: int, number: int, rng: Rng, near: float) -> None:
         """Start from the places with the highest FOL, and from a grid or later random places."""
         self.step, self.spread = _STYLES[number % len(_STYLES)]
         count, *sides = self.slopes.gains.shape
@@ -188,7 +194,8 @@ class _Hunt:
         places = np.add.outer(next(ticks) * sides[1], next(ticks)).ravel().astype(int)
         places = rng.permutation(math.prod(sides))[:points] if number else places
         by_fol = np.argsort(-self.slopes.gains.reshape(count, -1), axis=1)[:, :_PLACES_BY_FOL]
-        self.rows = np.flatnonzero(self.highest <= 0)
+        is_near = self.highest >= near * self.clean_margins
+        self.rows = np.flatnonzero((self.highest <= 0) & (is_near | (number < 2)))
         places = np.c_[by_fol, np.tile(places, (count, 1))]
         colours = self.spread * rng.uniform(-1, 1, (places.shape[1], self.seeds.shape[3]))
         self.members = self.slopes.members(places, colours, self.step)[self.rows]
