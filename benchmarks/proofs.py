@@ -24,7 +24,8 @@ record, began = Proofs._record, []
 def noted(known, rows, threat, method):
     began.append(time.process_time())
     record(known, rows, threat, method)
-    print(f"{began[-1] - began[0]:.1f} s: {method} proves {rows.tolist()}", flush=True)
+    for row in rows:
+        print(f"{began[-1] - began[0]:.1f} s: {method} proves {known.split.place(row)}", flush=True)
 
 
 Proofs._record, Prover.clock = noted, lambda _: time.process_time()
