@@ -70,10 +70,6 @@ def _longest_sums(linear: Callable[..., Tensor], inputs: Sequence[Tensor]) -> tu
     return math.ceil(ops.max(counts)), max(math.ceil(ops.max(one)) for one in backwards)
 
 
-def _unchanged(weights: Tensor) -> Tensor:
-    return weights
-
-
 @dataclass(frozen=True)
 class Affine:
     """y = linear(x) + bias. The centre of a box passes through the weights W, its radius through
@@ -103,7 +99,7 @@ class Affine:
         return replace(self, sums=_longest_sums(counting, inputs))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        output = self.linear(_unchanged, *inputs)
+        output = self.linear(lambda weights: weights, *inputs)
         return output + self.bias() if self.bias else output
 
     def interval(self, inputs: Sequence[Box], rounds: bool) -> Box:
@@ -132,7 +128,7 @@ class Affine:
         constant = dot(coefficients, bias[:, None]) if self.bias else 0.0
         if output.slack is not None:
             constant -= charge(coefficients, output.slack, bias)
-        linear = functools.partial(self.linear, _unchanged)
+        linear = functools.partial(self.linear, lambda weights: weights)
         return _transposed(linear, inputs, coefficients), constant
 
 
