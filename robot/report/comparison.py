@@ -122,7 +122,8 @@ def _standings(result: Comparison) -> Iterator[Table]:
 
     def line(pair: Standing) -> tuple[str, ...]:
         low, high = (f"{100 * end:+.1f}" for end in pair.interval)
-        gap = f"{100 * pair.difference:+.1f} ({low} to {high})"
+        bounds = "too few seeds" if pair.interval == (-1, 1) else f"{low} to {high}"
+        gap = f"{100 * pair.difference:+.1f} ({bounds})"
         names = (label(one, result.rows) for one in (pair.first, pair.second))
         return *names, str(pair.seeds), gap, pair.relation
 

@@ -72,6 +72,7 @@ def test_a_race_drops_a_weak_method_shows_twins_equal_and_goes_on_when_resumed()
     assert (len(hurried.cells), hurried.winner) == (3, None)
     assert "not yet told from pgd@twin/all, idle/all" in hurried.verdict
     assert "--resume" in hurried.advice[0]
+    assert "(too few seeds)" in Path("run/tables.md").read_text()
 
     result = compare(methods, "all", max_minutes=9, margin=0.05, resume=True, **usual)
     assert "better than idle/all; equal within 5 points to pgd@twin/all." in result.verdict
