@@ -1,4 +1,4 @@
-# What robot harden starts from, unless the protocol is paper: one step, steered by the update's FOL.
+# What robot harden starts from, unless the protocol is paper: a short search, steered by FOL.
 protocol: fresh
 corpus: {seeds: 2048, feedback: true}
 selector: all
