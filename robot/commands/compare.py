@@ -158,6 +158,8 @@ def _check(call: Call) -> tuple[Call, Methods]:
         raise RobotError(
             "--max-minutes ranks by new attacks. Under --protocol paper, give --seeds."
         )
+    if plan.grid.max_minutes and not plan.methods()[1:]:
+        raise RobotError("--max-minutes races methods against each other. Name at least two.")
     if "margin" in call.typed.get("compare", ()) and not plan.grid.max_minutes:
         raise RobotError("--margin has no effect without --max-minutes.")
     call.inputs.check()

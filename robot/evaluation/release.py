@@ -73,10 +73,6 @@ class ReleaseSettings(Record):
         floors, names = dict[str, float](), [part.name for part in threat.parts]
         for key, floor in self.require_threat.items():
             meant = [key] if key in names else [name for name in names if key in name.split(",")]
-            if not names[1:]:
-                raise RobotError(
-                    f"--require {key}= is for one of several threats. Give the share alone."
-                )
             if len(meant) != 1:
                 raise RobotError(
                     f"--require {key:.40}= must name one of these: {'; '.join(names)}."
@@ -209,7 +205,10 @@ class Release:
         is_sampled = may_sample and attack.name in (CASCADE.name, QUERIES.name)
         sizes = looks(len(images)) if is_sampled else [len(images)]
         gate = self._settings.gate(attacker.confirm, len(subject.class_names), len(sizes) - 1)
-        gate = replace(gate, require_threat=self._floors)
+        if subject.threat.parts[1:]:
+            gate = replace(gate, require_threat=self._floors)
+        elif self._floors:  # A lone threat has no row of its own.
+            gate = replace(gate, require=max(gate.require or 0, *self._floors.values()))
         evaluators = [
             replace(self._evaluator(side.attacked(), title), workers=workers)
             for side, title in zip(self.sides, ("testing", "testing the baseline"), strict=False)

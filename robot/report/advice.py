@@ -200,12 +200,12 @@ def offers(points: Sequence[Point], recipe: Recipe, export: str) -> Iterator[str
     if len(audited := [one.audited for one in chosen if one.audited is not None]) == len(chosen):
         under, shares = level_named(CASCADE.name, recipe.threat).title, audited
     listed = "; ".join(
-        f"at {max(100 * one.accuracy_drop, 0):.1f} points of accuracy, {robust:.0%}"
+        f"{robust:.0%} for a loss of {max(100 * one.accuracy_drop, 0):.1f} points of accuracy"
         for one, robust in zip(chosen, shares, strict=True)
     )
     yield (
-        f"The run can offer, on validation images under {under}: {listed}. The report plots the "
-        f"choices. To write and test one: {export} {flag_for(chosen[-1])}"
+        f"On validation images under {under}, the run can offer a robustness of {listed}. The "
+        f"report plots the choices. To write and test one: {export} {flag_for(chosen[-1])}"
     )
 
 

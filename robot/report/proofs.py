@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from robot.base.errors import amount, share
+from robot.base.intervals import FEWEST_IMAGES
 from robot.evaluation.gate import Gate
 from robot.report import verdicts
 from robot.report.requirements import shortfall
@@ -37,9 +38,10 @@ def verdict(
     stated, require = f"{verdicts.bracket(measured, threat, split)}.", gate.require
     if require is None:
         return stated
-    stated = f"Requirement of {share(require)} {'met' if listed[0].passed else 'not met'}: {stated}"
+    outcome = "met:" if listed[0].passed else "not met:"
     if measured.proof and measured.proof.proved >= require and not listed[0].passed:
-        stated += f" That is {listed[0].found}."
+        outcome = f"not confirmed: it holds for {listed[0].found}."
+    stated = f"Requirement of {share(require)} {outcome} {stated}"
     if radius and radius.eps:
         largest = threat.with_size(radius.eps).describe()
         hurried = "" if radius.is_finished else "; time ran out before a larger radius was settled"
@@ -54,7 +56,8 @@ def advice(
     brackets: Sequence[Bracket], radius: ProvedRadius | None, seconds: float, require: float | None
 ) -> Iterator[str]:
     unfinished = max(one.unfinished for one in brackets)
-    more = f"--proof-seconds {math.ceil(4 * seconds)}, or fewer --samples"
+    more = f"--proof-seconds {math.ceil(4 * seconds)}"
+    more += ", or fewer --samples" if brackets[-1].samples > 2 * FEWEST_IMAGES else ""
     if unfinished:
         yield (
             f"Time ran out on {amount(unfinished, 'undecided image')}. More may be proved with "

@@ -188,9 +188,12 @@ def _with_what_is_remembered(command: str, values: Values, objects: Mapping[str,
             or any(key in values for key in ("norm", "suite", "metrics", "protocol"))
             or values.get("find_eps")
         )
-        return values if needs_a_ball else own | values
-    norm = {"norm": own["norm"]} if own["norm"] != "linf" and not values.get("suite") else {}
-    return merged(norm | {"default_eps": {own["norm"]: own["eps"]}}, values)
+        if not needs_a_ball:
+            return own | values
+    balls = (part.ball for part in ThreatSettings.parse(own).threat.parts)
+    radii = {ball.norm: ball.eps for ball in balls if ball}
+    norm = {"norm": "l2"} if list(radii) == ["l2"] and not values.get("suite") else {}
+    return merged(norm | {"default_eps": radii}, values) if radii else values
 
 
 def _has_a_lone_file(values: Values) -> bool:

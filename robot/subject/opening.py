@@ -22,6 +22,7 @@ from robot.subject.inputs import ENOUGH_TO_JUDGE, Inputs
 from robot.subject.split_choice import Use, choose_splits
 from robot.subject.subject import Subject
 from robot.threats.settings import ThreatSettings, stored_threat
+from robot.threats.threat import Threat
 
 
 def open_subject(
@@ -62,7 +63,7 @@ def open_subject(
     briefing.lines["input"] = fed.describe_input(choice.scored)
     source = "the suite's seeds" if inputs.seed_suite else inputs.data.data
     briefing.add_data(source, dataset, used, use.reported or name, fed.class_names)
-    is_models_own = stored_threat(threat.threat) in history.threats.values()
+    is_models_own = any(_includes(own, threat.threat) for own in history.threats.values())
     briefing.lines["threat"] = threat.describe(is_models_own)
     which = name if len(choice.scored) >= min(ENOUGH_TO_JUDGE, len(for_trials)) else "of the given"
     briefing.lines["accuracy"] = f"{accuracy:.1%} clean, on {len(sample):,} {which} images"
@@ -110,6 +111,12 @@ def _clean_accuracy(inputs: Inputs, fed: Fed, sample: Split) -> float:
     return clean_accuracy_or_refuse(fed.fitted, sample.images(), sample.labels, fed.class_names)
 
 
+def _includes(remembered: Mapping[str, Any], threat: Threat) -> bool:
+    """Whether a model was hardened against this threat, alone or in a union."""
+    own = ThreatSettings.parse(remembered).threat
+    return stored_threat(threat) in map(stored_threat, (own, *own.parts))
+
+
 def _about_other_threats(
     remembered: Mapping[str, Mapping[str, Any]], settings: ThreatSettings
 ) -> list[Doubt]:
@@ -121,10 +128,10 @@ def _about_other_threats(
             f"No radius was given, so {threat.describe()} was taken",
             f"But {flag_of(key)} was hardened against "
             + ThreatSettings.parse(own).threat.describe(),
-            "Pass --eps or --threat",
+            "Pass --eps, or --threat if the command takes it",
         )
         for key, own in remembered.items()
         if settings.is_default
-        and own != stored_threat(threat)
+        and not _includes(own, threat)
         and not (norm_is_chosen and key == "model" and own.get("norm") != settings.norm)
     ]

@@ -231,6 +231,13 @@ def test_a_hardened_model_is_measured_at_its_own_threat(command, parsed, briefed
     assert robot.evaluate("natural/model.keras", blobs(), verbose=False).threat == natural.threat
 
 
+def test_a_proof_takes_the_ball_of_the_union_that_a_model_was_hardened_against(briefed):
+    harden(eps=None, threat=["l2=0.7", "brightness=0.1"], max_rounds=0, out="run")
+    briefing = briefed(robot.certify, "run/model.keras", blobs())
+    assert briefing.lines["threat"] == "L2 radius 0.7 (178.5/255), at which it was hardened"
+    assert not [warning for warning in briefing.warnings if "hardened against" in warning]
+
+
 def test_no_gate_passes_at_a_default_radius_that_a_model_was_not_hardened_at():
     result = harden(out="large")
     harden(eps=0.001, out="small")

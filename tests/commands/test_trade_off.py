@@ -75,7 +75,7 @@ def test_a_missed_target_keeps_its_front_and_offers_it(costly):
     assert any(point.blend and point.robustness for point in costly.front)
     kept = {path.stem.replace("-", " ") for path in Path("run/front").iterdir()}
     assert kept == {point.name for point in costly.front}
-    assert "can offer, on validation images under the cascade: at" in " ".join(costly.advice)
+    assert "under the cascade, the run can offer a robustness of" in " ".join(costly.advice)
     assert "The trade-off" in Path("run/report.html").read_text()
 
 

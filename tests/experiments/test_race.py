@@ -96,3 +96,5 @@ def test_a_fixed_grid_cannot_become_a_race():
         compare("pgd", "all", passes=500, resume=True, max_minutes=1)
     with pytest.raises(robot.RobotError, match="no effect without --max-minutes"):
         compare("pgd", "all", margin=0.05, out="other")
+    with pytest.raises(robot.RobotError, match="at least two"):
+        compare("pgd", "all", max_minutes=1, controls=False, out="other")

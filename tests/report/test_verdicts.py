@@ -157,7 +157,7 @@ def test_a_missed_target_offers_the_best_point_within_the_limit_and_the_best_of_
 
     front = point(0, 0.9, 0.1), point(1, 0.86, 0.3, blend=0.4), point(1, 0.83, 0.45)
     said = ended("max_rounds", front=front)["advice"][-1]
-    assert "FGSM+PGD alone: at 4.0 points of accuracy, 30%; at 7.0 points of accuracy, 45%" in said
+    assert "30% for a loss of 4.0 points of accuracy; 45% for a loss of 7.0 points" in said
     assert said.endswith("robot export run --round 1")
     checked = front[0], front[1].but(audited=0.24), front[2].but(audited=0.41)
     said = ended("max_rounds", front=checked)["advice"][-1]
@@ -200,7 +200,7 @@ def test_an_evaluation_leads_with_what_it_missed(measured, gate, baseline, verdi
     [
         (None, None, "50.0% of 1,000 test images are proved correct at L-infinity radius 0.1"),
         (0.4, 0.1, "Requirement of 40% met: 50.0%"),
-        (0.49, None, "That is 50.0% of 1,000 images, but so many images show only"),
+        (0.49, None, "not confirmed: it holds for 50.0% of 1,000 images, but so many images"),
         (0.6, 0.05, "A share of 60% is proved up to L-infinity radius 0.05"),
         (0.6, None, "That share was proved at no radius."),
         (0.95, None, "No radius meets it: clean accuracy is 90.0%."),

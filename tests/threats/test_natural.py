@@ -172,7 +172,7 @@ def test_a_file_may_hold_it_as_a_section_and_a_flag_takes_the_place_of_the_other
         ("evaluate --threat patch=0.1,rotate=5", "a --threat of its own"),
         ("evaluate --threat patch=0.1 --threat patch=0.2", "patch twice"),
         ("evaluate --threat all --threat blur=1", "stands alone"),
-        ("evaluate --threat blur=1 --require blur=0.5", "one of several threats"),
+        ("evaluate --threat blur=1 --require jpeg=0.5", "one of these: blur."),
         ("evaluate --threat blur=1 --threat l2=1 --require hue=0.5", "one of these: blur; l2"),
         ("harden --threat all", "is for evaluate"),
         ("harden --threat patch=0.1 --generator worst-of-k", "Use patch-pgd"),

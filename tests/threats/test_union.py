@@ -76,6 +76,15 @@ def test_a_requirement_may_name_a_threat_and_the_report_shows_each(command):
     assert (again["threats"], again["requirements"]) == (result["threats"], result["requirements"])
 
 
+def test_a_requirement_may_name_a_lone_threat():
+    options = {"threat": "blur=0.1", "input_range": (0, 1), "verbose": False}
+    met, missed = (
+        robot.evaluate(fragile_model(), blobs(), require=f"blur={share}", **options)
+        for share in (0.5, 1)
+    )
+    assert (met.status, missed.status) == ("met", "not_met")
+
+
 def corpus_of(case, threat, **options):
     def draw(count, random):
         rows = random.integers(64, size=count)
