@@ -1,10 +1,6 @@
-# What robot harden starts from under --attack proof: every seed trains, with its bounds and its test.
-extends: fixed-corpus
-selector: all
-clean_ratio: 0
-batch_size: 64
-round_seeds: 20480
-averaging: 0.99
-radius_factor: 1.1
+# What robot harden starts from under --attack proof: its usual loop, with bounds in the loss.
+extends: harden
+class_floor: 0
+muon: false # Its even steps keep the weights dense, and so the bounds loose.
+round_growth: 1.5 # CROWN makes a validation dear.
 patience: 10
-proof_seconds: 20

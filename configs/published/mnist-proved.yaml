@@ -11,6 +11,7 @@ ramp_rounds: 0.2
 learning_rate: 0.004
 averaging: 0.999
 bound_share: 0.28
+radius_factor: 1.1
 validation_samples: 5000
 strong_samples: 2000
 corpus: {visits: 2}

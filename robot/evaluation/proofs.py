@@ -49,15 +49,6 @@ class UnsoundError(RuntimeError):
     """An image is both proved and broken. That is a fault in robot, and no proof counts."""
 
 
-def proved_by_intervals(prover: Prover, trial: Trial) -> Array:
-    """Return a mask of the proved images. Raise `UnsoundError` if the trial broke one of them."""
-    assert trial.threat.ball
-    known = Proofs(prover, trial.split, trial.threat.ball, trial.conditions.emit)
-    known.rule_out(~trial.robust)
-    trial.announce("intervals", len(trial.split))
-    return known._try_intervals(known.threat) > LEAST_MARGIN
-
-
 @dataclass
 class Proofs:
     """Records what is known of each image. A proof holds at every smaller radius too."""
@@ -66,6 +57,8 @@ class Proofs:
     split: Split
     threat: Ball
     emit: Listener
+    branching_seconds: float = math.inf
+    """Branching ends after so long, even if more time is left."""
 
     def __post_init__(self) -> None:
         count = len(self.split)
@@ -96,14 +89,16 @@ class Proofs:
     def _prove(self, trial: Trial, seconds: float) -> None:
         threat = self.threat.with_size(trial.threat.eps)
         self.emit(Stage(f"radius {threat.eps:.3g}: intervals", len(self.split), True))
-        margins = self._try_intervals(threat)
+        margins = self.try_intervals(threat)
         if len(rows := self._open(threat.eps, margins)):
             with at_most(seconds, self.prover.classifier, clock=self.prover.clock):
                 control = self._try_controls(threat, margins)
                 if left := self._try_crown_and_then_slopes(rows, threat):
-                    for row in control:
-                        self._try_branching(row, threat, _FIRST_BRANCHES)
-                    self._branch_easiest_first(left, trial, seconds * _BRANCHES_A_SECOND)
+                    seconds = min(seconds, self.branching_seconds)
+                    with at_most(seconds, self.prover.classifier, clock=self.prover.clock):
+                        for row in control:
+                            self._try_branching(row, threat, _FIRST_BRANCHES)
+                        self._branch_easiest_first(left, trial, seconds * _BRANCHES_A_SECOND)
 
     def brackets(self) -> list[Bracket]:
         """Return what is known so far at the radius of each trial."""
@@ -150,7 +145,8 @@ class Proofs:
         self._method[new] = _METHODS.index(method)
         self.proved_at[rows] = np.maximum(self.proved_at[rows], threat.eps)
 
-    def _try_intervals(self, threat: Ball) -> Array:
+    def try_intervals(self, threat: Ball) -> Array:
+        """Return each image's margin."""
         bound = self.prover.by_intervals
         margins = for_all(self.split, lambda images, labels: bound(images, labels, threat))
         self._quick_credit = _QUICK_CREDIT
@@ -173,6 +169,12 @@ class Proofs:
         if (margin := self.prover.by_slopes(relaxation)) > LEAST_MARGIN:
             self._record(np.array([row]), relaxation.threat, "slopes")
         return margin
+
+    def try_without_branching(self, row: int, threat: Ball) -> bool:
+        """Return whether CROWN or its slopes prove the image."""
+        if (relaxation := self._try_crown(row, threat)).margin <= LEAST_MARGIN:
+            self._try_slopes(row, relaxation)
+        return bool(self.proved_at[row] >= threat.eps)
 
     def _try_branching(self, row: int, threat: Ball, most: float) -> Attempt:
         attempt = self.prover.by_branching(self._try_crown(row, threat), most)
@@ -256,15 +258,13 @@ class Proofs:
         It uses the methods up to the `last`.
         """
         threat = self.threat.with_size(eps)
-        rows = self._open(eps, self._try_intervals(threat))
+        rows = self._open(eps, self.try_intervals(threat))
         self.emit(Stage(f"seeking the largest proved radius, at {eps:.3g}", len(rows)))
         for done, row in enumerate(() if last == "intervals" else rows):
             proved = int(np.sum(self.proved_at >= eps))
             if not proved < needed <= proved + len(rows) - done:
                 break
-            if (relaxation := self._try_crown(row, threat)).margin <= LEAST_MARGIN:
-                self._try_slopes(row, relaxation)
-            if self.proved_at[row] < eps and last == "branching":
+            if not self.try_without_branching(row, threat) and last == "branching":
                 self._try_branching(row, threat, _FIRST_BRANCHES)
             if self.proved_at[row] < eps:
                 self._failed_at[row] = eps

@@ -13,7 +13,7 @@ from robot.evaluation.checks import self_check
 from robot.evaluation.levels import CASCADE, PROOF, Level, run_standard
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.portions import FrozenSet, correct
-from robot.evaluation.proofs import proved_by_intervals
+from robot.evaluation.proved_share import proved_share
 from robot.evaluation.radius import crossing
 from robot.evaluation.sequential import SequentialTest
 from robot.evaluation.trial import Trial
@@ -34,7 +34,7 @@ class Validator:
     """Judges the rounds of a run. Create it while the classifier holds the original weights.
 
     It attacks the first `attacked` images of the split, and takes clean accuracy from all of them.
-    With a `prover`, the figure that counts is the share that intervals prove.
+    With a `prover`, the figure that counts is the proved share, which `with_proofs` adds.
     """
 
     def __init__(
@@ -84,22 +84,19 @@ class Validator:
                 return trial
         return self._opened(self._split, number)
 
-    def _proved(self, trial: Trial) -> float | None:
-        return float(proved_by_intervals(self._prover, trial).mean()) if self._prover else None
-
     def check(self, number: int, enough: tuple[float, float] = (0, 0)) -> Round:
         """Measure a round. It stops early once robustness surely lies within `enough`."""
         classifier, whole = self._evaluator.classifier, self._whole
         is_known = not number and self._original.threat is self._evaluator.threat
         trial = self._original if is_known else self._settling(number, *enough)
+        self._checked = trial
         self._latest = {number: trial} if trial.split is self._split else {}
         figures = trial.measurement("opening")
         trial.announce("clean images", len(whole))
         right = trial.clean if trial.split is whole else correct(classifier, whole)
         self.failures = trial.worst_failures(_SHOWN_FAILURES)
         clean, frozen = float(right.mean()), self._frozen.accuracy(classifier)
-        proved = self._proved(trial)
-        judged = figures.robustness if proved is None else proved, figures.samples
+        judged = figures.robustness, figures.samples
         if self.by_frozen_set and frozen is not None:
             judged = frozen, self.frozen_tests
         return Round(
@@ -115,8 +112,16 @@ class Validator:
             is_quick=trial.split is not self._split,
             class_accuracy=_by_class(whole, right),
             class_robustness=_by_class(trial.split, trial.robust),
-            proved=proved,
         )
+
+    def with_proofs(
+        self, report: Round, target: float | None, images: int, seconds: float
+    ) -> Round:
+        """Judge the round that was last checked by its proved share, if there is a prover."""
+        if not self._prover:
+            return report
+        found = proved_share(self._prover, self._checked, target, images, seconds)
+        return report.but(proved=found.estimate, lower_bound=found.lower_bound)
 
     def confirm(
         self, report: Round, level: Level, target: float, samples: int, probe: bool = True
@@ -178,8 +183,6 @@ class Validator:
         def figure(radius: float) -> float:
             threat, title = evaluator.threat.with_size(radius), f"trying radius {radius:.3g}"
             run_standard(trial := replace(evaluator, threat=threat, title=title).trial(some))
-            if (proved := self._proved(trial)) is not None:
-                return proved
             return trial.robustness * (CASCADE.survival(trial, audited) if audited else 1)
 
         return crossing(figure, share, near, limits)

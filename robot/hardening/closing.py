@@ -13,13 +13,16 @@ from robot.evaluation.measure import Measured
 from robot.evaluation.outcomes import Outcomes, outcomes_of
 from robot.evaluation.proofs import Proofs
 from robot.evaluation.trial import Trial
-from robot.hardening.closing_plan import ClosingPlan
+from robot.hardening.closing_plan import SHARE_FOR_ORIGINAL, ClosingPlan
 from robot.hardening.hardener import LoopResult
 from robot.results import Audit, Measurement
 from robot.results.metrics import Changes
 from robot.results.release import Export
 from robot.subject.subject import Subject
 from robot.threats.settings import curve_radii
+
+_BRANCHING_SHARE = 0.1
+"""Branching could use any amount of time, which is for `certify` to spend."""
 
 
 class Findings(NamedTuple):
@@ -52,6 +55,7 @@ def measure_result(
         )
         compared = test.sample(4 * sizes.tested)
     few, fol, trials = test.sample(sizes.charted), list[Array](), list[Trial]()
+    has_changed = bool(outcome.saved or outcome.blend)
 
     def measure(title: str, freeze: bool) -> Measured:
         evaluator = replace(recipe.evaluator(subject, title), probe_images=sizes.probed)
@@ -59,8 +63,11 @@ def measure_result(
         measured = evaluator.measure(test.sample(sizes.tested), recipe.level, freeze=freeze)
         figures = measured.figures
         if recipe.proves:
-            proofs = Proofs(subject.prover, measured.trial.split, subject.ball, subject.emit)
-            proofs.prove([measured.trial], sizes.proof_seconds)
+            task = subject.prover, measured.trial.split, subject.ball, subject.emit
+            proofs = Proofs(*task, branching_seconds=_BRANCHING_SHARE * sizes.proof_seconds)
+            is_original = has_changed and not trials
+            share = SHARE_FOR_ORIGINAL if is_original else 1
+            proofs.prove([measured.trial], share * sizes.proof_seconds)
             figures = proofs.added_to(figures)
         figures = figures.but(curve=evaluator.curve(few, curve_radii(subject.threat)))
         trials.append(measured.trial)
@@ -68,11 +75,7 @@ def measure_result(
         return measured._replace(figures=figures)
 
     before, after, changes = before_and_after(
-        subject,
-        outcome.original,
-        compared,
-        measure,
-        has_changed=bool(outcome.saved or outcome.blend),
+        subject, outcome.original, compared, measure, has_changed=has_changed
     )
     exports, audited, sample = export(sizes.exported, sizes.level_for_exports), None, None
     if plan.has_audit:

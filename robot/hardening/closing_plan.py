@@ -33,6 +33,10 @@ class ClosingSettings(ExportSettings):
     """The disk space for the weights on the front of clean accuracy against robustness."""
 
 
+SHARE_FOR_ORIGINAL = 0.15
+"""The original gets this share of the result's time for proofs, since it seldom has any."""
+
+
 class ClosingSizes(NamedTuple):
     tested: int
     """The number of test images on which the original and the result are attacked."""
@@ -43,7 +47,7 @@ class ClosingSizes(NamedTuple):
     """The number of images on which each exported file is attacked."""
     level_for_exports: Level
     proof_seconds: float
-    """The time for CROWN and its slopes, on the original and again on the result."""
+    """The time for the proofs of the result."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class ClosingPlan:
         passes += audited * self._passes_for_exports(self._strongest)
         fixed = self.saving_seconds + self._compiling_seconds + _REPORT_SECONDS
         fixed += SURVEY_SHARE * planned_seconds(self.recipe.max_minutes)
-        proofs = self.recipe.proof_seconds if self.recipe.proves else 0
+        proofs = (1 + SHARE_FOR_ORIGINAL) * self.recipe.proof_seconds * self.recipe.proves
         return fixed + min(passes * self.speed.pass_seconds + proofs, self._longest_closing)
 
     def least_seconds(self) -> float:
@@ -122,8 +126,8 @@ class ClosingPlan:
                 level = alone(level.opening)
             passes = self._passes_for_exports(level)
             exported = self.speed.affords(seconds, passes, self.settings.audit_samples, _FEWEST)
-        proofs = min(self.recipe.proof_seconds, seconds / 5) if self.recipe.proves else 0.0
-        seconds -= proofs
+        proofs = min(self.recipe.proof_seconds, 0.6 * seconds) if self.recipe.proves else 0.0
+        seconds -= (1 + SHARE_FOR_ORIGINAL) * proofs
         share, affords = 0.33 if self.has_audit else 0.8, self.speed.affords
         return ClosingSizes(
             affords(share * seconds, self._passes_per_image, self.usual_images, _FEWEST),

@@ -44,9 +44,10 @@ class Pace(NamedTuple):
 def forecast(history: Sequence[Round], recipe: Recipe, pace: Pace) -> Forecast | None:
     """Return `None` while it is too early to say."""
     rounds, original = stopping.since_restart(history), history[0]
-    work = np.cumsum([report.tests_made for report in rounds], dtype=float)
     # The proved share leaps once the bounds are tight, and has no trend before.
-    if len(rounds) < _FEWEST_ROUNDS or not work[0] or stopping.proofs_lag(rounds[-1]):
+    rounds = [report for report in rounds if not stopping.proofs_lag(report)]
+    work = np.cumsum([report.tests_made for report in rounds], dtype=float)
+    if len(rounds) < _FEWEST_ROUNDS or not work[0] or rounds[-1] is not history[-1]:
         return None
     last = rounds[-1]
     per_second = work[-1] / sum(report.seconds for report in rounds) / pace.slowdown

@@ -95,8 +95,7 @@ class Loop:
     def _cycles(self, state: Checkpoint) -> Checkpoint | None:
         """Run cycles up to the next checkpoint. If time runs out, undo them and return `None`."""
         began, progress, scores = time.perf_counter(), state.progress, list(state.fol)
-        emphasis = stopping.emphasis_on_bounds(progress.history, self.recipe)
-        self._retrainer.emphasis_on_bounds = emphasis
+        self._retrainer.bound_share = stopping.next_bound_share(progress.history, self.recipe)
         length = max(_SECONDS_TO_A_CHECKPOINT, _WORK_PER_CHECKPOINT * self._saving_seconds)
         while True:
             with at_most(self._clock.utmost(), self.classifier):
@@ -143,7 +142,13 @@ class Loop:
     def _check(self, history: Sequence[Round]) -> Round:
         """Measure the round that follows `history`."""
         enough = stopping.range_for_quick_check(history, self.recipe) if history else (0, 0)
-        return self.validator.check(len(history), enough)
+        report, recipe = self.validator.check(len(history), enough), self.recipe
+        may_pass = not history or stopping.keeps_accuracy(report, history[0], recipe)
+        images = recipe.images_to_confirm(report.round)
+        seconds = min(recipe.proof_seconds, self._clock.utmost())
+        return self.validator.with_proofs(
+            report, recipe.target if may_pass else None, images, seconds
+        )
 
     def _timed_check(self, history: Sequence[Round]) -> Round:
         began, report = time.perf_counter(), self._check(history)
@@ -190,7 +195,8 @@ class Loop:
         ):
             if earlier:
                 found = found.but(radius=earlier.radius, tried_radii=earlier.tried_radii)
-            if not found.within_budget and found.round in _ROUNDS_THAT_TRY_RADII:
+            tries_radii = found.round in _ROUNDS_THAT_TRY_RADII and not recipe.proves
+            if tries_radii and not found.within_budget:
                 with self.classifier.holding(state.result), at_most(left, self.classifier):
                     eps, images = (
                         recipe.threat.eps,

@@ -21,7 +21,7 @@ from robot.hardening.fine_tuning import FineTuning
 FRESH_ONLY = (
     "corpus", "averaging", "trades_weight", "anneal_rounds", "class_floor", "radius_factor"
 )  # fmt: skip
-_USUAL_BOUND_SHARE = 0.25
+_USUAL_BOUND_SHARE = 0.1
 _EQUAL_ROUNDS, _LONGEST_ROUND = 3, 32
 
 
@@ -95,7 +95,7 @@ class Recipe(Attacker):
     trades_weight: NonNegativeFloat = 0.0
     """Above zero, the loss is that of TRADES with this beta."""
     bound_share: PositiveShare | None = None
-    """Train against interval bounds, which may take this share of the margin: see `Bounded`."""
+    """Train against interval bounds, which at first take this share of the margin (`Bounded`)."""
     anneal_rounds: NonNegativeInt = 0
     """The learning rate falls over this many rounds, which run even if the target is met."""
 

@@ -48,8 +48,8 @@ class Retrainer:
             set_up, recipe = SetUp().settled(recipe, classifier.model)
         self.classifier, self.train, self.recipe = classifier, train, recipe
         self.emit, self.set_up = emit, set_up
-        self.emphasis_on_bounds = 1.0
-        """A factor on the recipe's `bound_share`."""
+        self.bound_share = recipe.share_for_bounds
+        """It starts as the recipe's, and the loop changes it from round to round."""
         self._weights, self._network = sample_weights(train, set_up.class_weight), set_up.network
         self.class_weights = None
         if recipe.weighs_classes:
@@ -112,10 +112,10 @@ class Retrainer:
 
     def _loss(self, threat: Threat) -> Loss:
         recipe = self.recipe
-        if share := recipe.share_for_bounds:
+        if self.bound_share:
             assert threat.ball
             self._network = self._network or network_of(self.classifier, self.train.shape)
-            return Bounded(self._network, threat.ball, min(share * self.emphasis_on_bounds, 1.0))
+            return Bounded(self._network, threat.ball, self.bound_share)
         if recipe.trades_weight:
             return Trades(recipe.trades_weight)
         # At first most tests are hopeless, and the model must learn from them all the same.

@@ -15,7 +15,10 @@ _SURE_REACH = 0.87
 _LEAST_CLEAN_RATIO, _MAX_CLEAN_RATIO, _ROOM_TO_SPARE = 0.25, 4.0, 0.015
 _STILL_FAR = 0.9
 """Accuracy needs help if this share of its shortfall is still there a round later."""
-_ROUNDS_TO_TIGHTEN, _MORE_EMPHASIS = 3, 1.1
+_FAR_BEHIND, _WELL_BEHIND, _CAUGHT_UP, _CATCHING_UP = 0.25, 0.75, 0.85, 0.05
+"""These are proved shares of the images that withstand the attacks. The last is a round's gain."""
+_NUDGE, _LEAP, _LEAP_UP_TO = 1.1, 1.6, 0.25
+"""Bounds take some rounds to become tight, so leaps beyond that share would only cost accuracy."""
 
 
 def judged(report: Round, recipe: Recipe) -> float:
@@ -28,12 +31,12 @@ def judged(report: Round, recipe: Recipe) -> float:
 def merit(report: Round, recipe: Recipe) -> float:
     """Return the figure by which rounds are ranked.
 
-    A quick check counts with its lower bound, since its few images may be easy ones. While the
-    radius is sought, 4% more of it counts as much as a point of robustness.
+    A quick check and a proved share count with their lower bounds, since their few images may be
+    easy ones. While the radius is sought, 4% more of it counts as much as a point of robustness.
     """
     if report.reach:
         return math.log(report.reach * (1 if report.misleads else _SURE_REACH)) / 4
-    return report.lower_bound if report.is_quick else judged(report, recipe)
+    return report.lower_bound if report.is_quick or recipe.proves else judged(report, recipe)
 
 
 def _proved_or_robust(report: Round) -> float:
@@ -118,7 +121,7 @@ def best_round(history: Sequence[Round], recipe: Recipe, within_limit: bool = Tr
     ]
 
     def rank(report: Round) -> tuple[float, float, int]:
-        """Before intervals prove anything, the attacks tell the rounds apart."""
+        """Before anything is proved, the attacks tell the rounds apart."""
         latest = report.round if report.robustness else 0
         return merit(report, recipe), report.robustness * recipe.proves, latest
 
@@ -157,20 +160,28 @@ def next_clean_ratio(history: Sequence[Round], ratio: float, recipe: Recipe) -> 
 
 
 def proofs_lag(report: Round) -> bool:
-    """Whether intervals prove under half of the images that withstand the round's attacks."""
-    return report.proved is not None and report.proved < report.robustness / 2
+    """Whether the bounds prove few of the images that withstand the round's attacks."""
+    return report.proved is not None and report.proved < _FAR_BEHIND * report.robustness
 
 
-def emphasis_on_bounds(history: Sequence[Round], recipe: Recipe) -> float:
-    """Return a factor on `bound_share`, which rises while proofs lag far behind the attacks.
+def next_bound_share(history: Sequence[Round], recipe: Recipe) -> float:
+    """Return the share of the margin that bounds may take, which trades accuracy for proofs.
 
-    Below a share that differs from network to network, the bounds never become tight.
+    It rises while accuracy allows, and proofs lag behind the attacks without catching up. It falls
+    while accuracy is too low and the proofs can spare it. The best share differs by network.
     """
-    lagging = sum(
-        proofs_lag(report) and keeps_accuracy(report, history[0], recipe)
-        for report in history[_ROUNDS_TO_TIGHTEN:]
-    )
-    return float(_MORE_EMPHASIS**lagging)
+    share, earlier = recipe.share_for_bounds or 0.0, 0.0
+    for report in history[1:]:
+        if report.proved is None or report.setback:
+            continue
+        reached = report.proved / (report.robustness or 1)
+        if not keeps_accuracy(report, history[0], recipe):
+            share /= _NUDGE if reached > _WELL_BEHIND else 1
+        elif reached < min(_CAUGHT_UP, earlier + _CATCHING_UP):
+            leap = min(_LEAP * share, _LEAP_UP_TO) if proofs_lag(report) else 0
+            share = max(leap, _NUDGE * share)
+        earlier = reached
+    return min(share, 1.0)
 
 
 def is_annealing(history: Sequence[Round], minutes: float, recipe: Recipe) -> bool:

@@ -49,7 +49,7 @@ def obstacles(
         return
     yield from _limit_in_the_way(history, recipe, class_names)
     if recipe.proves:
-        yield "Rounds are judged by intervals alone. robot certify may prove more."
+        yield "Rounds are judged without branching. robot certify may prove more."
     if recipe.target > original.clean_accuracy:
         yield (
             f"Robustness cannot exceed clean accuracy, which was {original.clean_accuracy:.1%} on "
@@ -166,7 +166,7 @@ def growing_radius(last: int, saved: int, recipe: Recipe, resume: str) -> Iterat
 
 def of_forecast(forecast: Forecast, is_last: bool = False) -> str:
     """After the last round, nothing is left to say about the end of the budget."""
-    opening = "interval bounds" if forecast.attack == PROOF.name else attack_name(forecast.attack)
+    opening = "bounds" if forecast.attack == PROOF.name else attack_name(forecast.attack)
     size, smaller = "radius", f"--eps {forecast.radius or 0:.3g}"
     if forecast.attack not in (STANDARD.label, PROOF.name):
         size, smaller = "range", f"{forecast.radius or 0:.0%} of the range"

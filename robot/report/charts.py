@@ -39,7 +39,7 @@ def rounds(result: Hardening) -> Figure:
         "A diamond marks a stronger check that passed, and a triangle the upper bound at which one "
         "gave up."
     )
-    note = "Rounds are proved by intervals alone." if result.after.proof else note
+    note = "Rounds are proved without branching." if result.after.proof else note
     note += (
         f" The saved model is {'a blend' if result.blend else 'that'} of round {result.best_round}."
     )

@@ -147,7 +147,7 @@ def of_hardening(
     under, reached = recipe.level.opening.title, stopping.judged(report, recipe)
     bound = report.lower_bound
     if recipe.proves:
-        measure, under = "A proved share", "interval bounds"
+        measure, under = "A proved share", "intervals and CROWN"
     elif check and recipe.level.steps:
         under, reached, bound = recipe.level.title, check.robustness, check.lower_bound
     demand = f"{measure} of at least {share(recipe.target)}, with a margin for chance"

@@ -73,7 +73,7 @@ class Round(Record):
     class_robustness: tuple[float | None, ...] = ()
     """Robustness for each class, or `None` for a class of which no image was attacked."""
     proved: float | None = None
-    """Under `--attack proof`, the share of the attacked images that intervals prove."""
+    """Under `--attack proof`, the share that intervals and CROWN prove, going by a sample."""
     fol_share: float | None = None
     """FOL at the last tests trained on, over the loss's range: 0 is converged, 0.5 is chance."""
     extra_steps: int = 0

@@ -16,6 +16,7 @@ from robot.engine import keras
 from robot.evaluation.levels import run_standard
 from robot.evaluation.measure import Evaluator
 from robot.evaluation.proofs import Proofs
+from robot.evaluation.proved_share import proved_share
 from robot.results.events import ignore
 from robot.results.proofs import FROM_BRANCHES
 from robot.threats.balls import Ball
@@ -117,6 +118,29 @@ def test_each_dearer_method_proves_images_that_the_cheaper_ones_leave(knotty):
     assert min(found.proved_by[one] for one in ("crown", "slopes", "branching")) > 0, found
     assert (found.unfinished, found.undecided) == (0, 0)
     assert found.proved + found.broken == pytest.approx(1)
+
+
+def share_of(knotty, monkeypatch, target, copies=20):
+    """Return the proved share of many copies of the images, and how many of those CROWN took."""
+    (prover, split), usual, calls = knotty, Proofs.try_without_branching, []
+    monkeypatch.setattr(
+        Proofs, "try_without_branching", lambda *task: calls.append(task[1]) or usual(*task)
+    )
+    many = split_of(np.tile(split.images(), (copies, 1, 1, 1)), np.tile(split.labels, copies))
+    run_standard(trial := Evaluator(prover.classifier, Ball("linf", 0.15)).trial(many))
+    return proved_share(prover, trial, target, 400, 600), len(calls)
+
+
+def test_a_round_counts_crown_on_a_sample_that_grows_only_near_the_target(knotty, monkeypatch):
+    [whole] = proofs_of(knotty)[0].brackets()
+    truth = whole.proved - whole.proved_by["branching"] / whole.samples
+    far, few = share_of(knotty, monkeypatch, 0.99)
+    assert far.estimate == pytest.approx(truth, abs=0.05)
+    assert whole.proved_by["intervals"] / whole.samples < far.lower_bound < truth
+    target = (far.lower_bound + min(far.estimate, truth)) / 2
+    near, more = share_of(knotty, monkeypatch, target)
+    assert few <= 64 < more
+    assert far.lower_bound < near.lower_bound < truth
 
 
 def test_unproved_branches_lead_to_the_failures_that_no_attack_has_found(knotty):

@@ -111,11 +111,20 @@ def test_a_rising_figure_under_the_cascade_is_progress(last, reason):
 
 
 @pytest.mark.parametrize(
-    ("clean", "proved", "factor"), [(0.95, 0.1, 1.21), (0.95, 0.5, 1), (0.9, 0.1, 1)]
+    ("clean", "proved", "factor"),
+    [
+        (0.95, 0.0, 2.5 * 1.1**2),
+        (0.95, 0.1, 2.5 * 1.1),
+        (0.95, 0.5, 1.1**3),
+        (0.95, 0.7, 1),
+        (0.9, 0.1, 1),
+        (0.9, 0.7, 1.1**-4),
+    ],
 )
-def test_bounds_count_for_more_while_proofs_lag_and_accuracy_allows(clean, proved, factor):
+def test_bounds_trade_accuracy_for_proofs_in_both_directions(clean, proved, factor):
     rounds = [report.but(proved=proved) for report in history(*[(clean, 0.8)] * 4)]
-    assert stopping.emphasis_on_bounds(rounds, RECIPE) == pytest.approx(factor)
+    share = stopping.next_bound_share(rounds, RECIPE.but(attack="proof"))
+    assert share == pytest.approx(0.1 * factor)
 
 
 def test_while_nothing_is_proved_the_attacks_choose_the_best_round():
