@@ -17,7 +17,8 @@ from processes import measure
 
 import robot
 
-ATTACKED = {"model": "model.keras", "data": "data.npz", "eps": 0.008}
+GIVEN = {"model": "model.keras", "data": "data.npz"}
+ATTACKED = GIVEN | {"eps": 0.008}
 SETTINGS = {
     "train": {"data": "data.npz", "architecture": "strided-cnn", "epochs": 3, "out": "model.keras"},
     "evaluate": ATTACKED,
@@ -26,8 +27,8 @@ SETTINGS = {
     "export": {"model": "run", "format": "int8", "out": "model.tflite"},
     "fuzz": ATTACKED | {"out": "suite.npz"},
     "select": {"suite": "suite.npz", "out": "selected.npz"},
-    "retrain": {"suite": "selected.npz", "epochs": 1, "out": "retrained.keras"},
-    "coverage": {"suite": "selected.npz"},
+    "retrain": GIVEN | {"suite": "selected.npz", "epochs": 1, "out": "retrained.keras"},
+    "coverage": GIVEN | {"suite": "selected.npz"},
     "compare": ATTACKED | {"methods": "adapt/all", "seeds": 1, "passes": 20_000, "out": "grid"},
 }
 POSITIONAL = {"export": "model", "select": "suite", "retrain": "suite", "coverage": "suite"}

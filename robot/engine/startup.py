@@ -24,6 +24,7 @@ _SWITCHES = {
     "TF_ENABLE_ONEDNN_OPTS": "1",  # Off by default on some processors.
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "XLA_FLAGS": "--xla_gpu_enable_triton_gemm=false",  # With Triton, compiling takes 5x as long.
 }
 _accelerate: bool | None = None
 

@@ -70,7 +70,11 @@ def halved(size: int, error: Exception, notes: list[str]) -> int:
 def padded(start: int, stop: int, size: int) -> slice | Array:
     """Return the rows of a batch, padded because each new size costs memory or a compilation."""
     count = stop - start
-    if engine.current().fixed_shapes or engine.is_accelerated():
+    if (
+        engine.current().gpu
+    ):  # A compilation costs seconds there, and a spare image next to nothing.
+        wanted = small if count <= (small := size // _ON_A_GPU) else size
+    elif engine.current().fixed_shapes or engine.is_accelerated():
         wanted = padded_size(count)
     else:
         # On a lone image, oneDNN takes a hundred times as long over a MobileNet as on two.

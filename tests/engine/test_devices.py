@@ -140,3 +140,9 @@ def test_weights_learn_behind_an_operation_without_a_derivative():
     images = linear(4).images[:2, :2].reshape(2, 2, 2, 3)
     assert not engine.Compiler()(step, images).any()
     np.testing.assert_allclose(weight.numpy(), 1 - images.sum(axis=0), atol=1e-5)
+
+
+def test_a_gpu_compiles_for_two_sizes_of_batch(monkeypatch):
+    monkeypatch.setattr(engine.current(), "gpu", "any")
+    sizes = {len(np.arange(count)[batching.padded(0, count, 512)]) for count in range(1, 513)}
+    assert sizes == {64, 512}
