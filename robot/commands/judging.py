@@ -87,12 +87,13 @@ def verdict_fields(
 
 def draw_sample(subject: Subject, inputs: Inputs, usual: int | None = None) -> None:
     """Cut the scored images down to `--samples`, or else to the `usual` number."""
-    asked = inputs.data.samples
+    asked, available = inputs.data.samples, len(subject.scored)
     subject.scored = split = subject.scored.sample(asked or usual)
     if asked and asked > len(split):
         subject.briefing.warn(f"--samples asks for {asked:,} images, but there are {len(split):,}.")
     if not inputs.seed_suite:
-        subject.briefing.warn(*lacking_classes({subject.scored_name: split}, subject.class_names))
+        name = f"sampled {subject.scored_name}" if len(split) < available else subject.scored_name
+        subject.briefing.warn(*lacking_classes({name: split}, subject.class_names))
 
 
 def under_every_guess(

@@ -1,5 +1,6 @@
 """How much the closing measurements of `harden` can take on, in the time that is left."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from robot.models.speed import Speed
 SURVEY_SHARE = 0.03
 """Measuring the front takes this share of a run's time."""
 _CURVE_POINTS = 6
+_PASSES_OF_CROWN = 3000
+"""On a small CNN, CROWN takes about as long as so many passes for each test image."""
 _NEW_KERNELS = 12
 """The closing measurements compile as much as this many forward kernels would."""
 _REPORT_SECONDS, _LEAST_SECONDS = 2.0, 10.0
@@ -58,6 +61,8 @@ class ClosingPlan:
     test_images: int
     saving_seconds: float
     """The time that it takes to write the model and check it."""
+    surviving: float = 1.0
+    """At most this share of the images withstands the opening, and gets the dearer attacks."""
 
     @property
     def has_audit(self) -> bool:
@@ -73,7 +78,7 @@ class ClosingPlan:
     def _passes_per_image(self) -> int:
         """An original has few images left for the attacks after FGSM and PGD."""
         level = self.recipe.level
-        return 2 * (level.opening.passes + 3) + level.passes
+        return 2 * (level.opening.passes + 3) + math.ceil(self.surviving * level.passes)
 
     @property
     def _curve_passes(self) -> int:
@@ -129,8 +134,11 @@ class ClosingPlan:
         proofs = min(self.recipe.proof_seconds, 0.6 * seconds) if self.recipe.proves else 0.0
         seconds -= (1 + SHARE_FOR_ORIGINAL) * proofs
         share, affords = 0.33 if self.has_audit else 0.8, self.speed.affords
+        images = self.usual_images
+        if proofs and self.recipe.max_minutes:  # An image that CROWN misses is unproved.
+            images = affords(proofs, _PASSES_OF_CROWN, images, _FEWEST)
         return ClosingSizes(
-            affords(share * seconds, self._passes_per_image, self.usual_images, _FEWEST),
+            affords(share * seconds, self._passes_per_image, images, _FEWEST),
             affords(0.06 * seconds, 2 * self._curve_passes, REPORT_SAMPLES, _FEWEST_CHARTED),
             0 if self.has_audit else probed_images(self.speed, 0.06 * seconds),
             exported,

@@ -64,8 +64,10 @@ def rounds_on_front(history: Sequence[Round], recipe: Recipe, most: int) -> list
 
 def offers(points: Sequence[Point], recipe: Recipe) -> list[Point]:
     """Return the most robust point within the accuracy limit, and the most robust of all."""
+    if recipe.proves:  # A point says nothing of proofs.
+        return []
     original = max((one.robustness for one in points if not one.round), default=0)
-    gains = [one for one in points if one.robustness > original + _SMALLEST_TRADE]
+    gains = [one for one in points if one.interval[0] > original + _SMALLEST_TRADE]
     within = [one for one in gains if one.accuracy_drop <= recipe.max_accuracy_drop]
     best = (max(some, key=lambda one: one.robustness) for some in (within, gains) if some)
     return list(dict.fromkeys(best))
@@ -119,7 +121,8 @@ class Survey:
             yield Point.of(one.round, original, one.clean_accuracy, *figures), None
         others, drops = [one for one in reports if one not in known], {0.0: 0.0}
         drops[1.0] = original.clean_accuracy - last.clean_accuracy
-        if drops[1.0] < _SMALLEST_TRADE or not (attacked := self._sample(len(others), seconds)):
+        has_trade = drops[1.0] >= _SMALLEST_TRADE and not self.recipe.proves
+        if not has_trade or not (attacked := self._sample(len(others), seconds)):
             return
 
         anchor, count = max(known, key=lambda one: one.robustness), len(attacked)

@@ -145,7 +145,7 @@ class Loop:
         report, recipe = self.validator.check(len(history), enough), self.recipe
         may_pass = not history or stopping.keeps_accuracy(report, history[0], recipe)
         images = recipe.images_to_confirm(report.round)
-        seconds = min(recipe.proof_seconds, self._clock.utmost())
+        seconds = min(recipe.proof_seconds, self._clock.longest_proofs)
         return self.validator.with_proofs(
             report, recipe.target if may_pass else None, images, seconds
         )

@@ -62,6 +62,11 @@ class Clock:
         return max(self.limit - self.spent(), min(self.reserve, own))
 
     @property
+    def longest_proofs(self) -> float:
+        """The proofs of a validation take no longer than a usual round."""
+        return min(_ROUND_SHARE * self.limit, self.utmost())
+
+    @property
     def longest_round(self) -> float:
         """This limit stops a generator that costs more than its steps suggest."""
         return max(2 * _ROUND_SHARE * min(self.limit, 2 * NOMINAL_SECONDS), _GRACE)

@@ -86,9 +86,12 @@ def _limit_in_the_way(
     elif not best.beats_constant:
         yield "The model does no better than always answering with the commonest class."
     elif best.lower_bound < recipe.target <= (reached := stopping.judged(best, recipe)):
+        more = "More validation images narrow"
+        if recipe.proves:
+            more = "CROWN takes only a sample, and more time or strong_samples narrows"
         yield (
             f"Validation reached {reached:.1%}, but its lower bound, {best.lower_bound:.1%}, is "
-            "what must reach the target. More validation images narrow that margin."
+            f"what must reach the target. {more} that margin."
         )
 
 

@@ -69,8 +69,8 @@ def advice(
     stays_undecided = last.undecided - last.unfinished / last.samples
     if stays_undecided > _WIDE_GAP or last.undecided > _WIDE_GAP > last.proved:
         yield (
-            "Undecided is not broken: a network that was not trained against bounds proves little "
-            "at the radii that it resists. To train one: robot harden --attack proof"
+            "Undecided is not broken. Unless this network was trained against bounds, it proves "
+            "little at the radii that it resists. To train it so: robot harden --attack proof"
         )
         if require is None:
             yield "For the largest radius at which a share is proved, pass --require SHARE."

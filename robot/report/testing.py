@@ -67,9 +67,9 @@ def _failing(rows: Sequence[TestingRow]) -> str:
 
 def _legend(testing: Testing) -> Iterator[str]:
     yield (
-        "Seeds broken: of the held-out images that the model gets right. Class pairs: distinct "
-        "(true, wrong) classes among the failures. APFD is 50% for a random order, and higher if "
-        "failures come first; a selector by FOL or loss knows each test's label."
+        "Seeds broken: a count, among the held-out images that the model gets right. Class pairs: "
+        "distinct (true, wrong) classes among the failures. APFD is 50% for a random order, and "
+        "higher if failures come first; a selector by FOL or loss knows each test's label."
     )
     if testing.hardened_by:
         yield f"The hardened model is that of {testing.hardened_by}."

@@ -58,13 +58,16 @@ class History:
         )
 
     def unseen(self, parts: Mapping[Any, Split], names: Sequence[str]) -> tuple[Any, list[LeftOut]]:
-        """Take the seen images out of the named parts. Validation images may validate again."""
+        """Take the seen images out of the named parts. The last of these gives the test figures.
+
+        An earlier one steers a retraining, and so may have validated before.
+        """
         parts, left_out = dict(parts), []
         records = [record for record in self._records.values() if record]
         whose = "one of these models" if len(self._notes) > 1 else "this model"
         for name in [one for one in parts if one in names]:
             seen, use = [record.trained for record in records], "trained on"
-            if name != "validation":
+            if name == names[-1]:
                 seen += [record.validated for record in records]
                 use = "trained or validated on"
             parts[name], entries = without(parts[name], seen, f"robot {use} them, for {whose}")

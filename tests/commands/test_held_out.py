@@ -68,6 +68,14 @@ def test_the_images_of_the_user_s_own_fit_are_left_out_too(briefed):
 
 
 @pytest.mark.usefixtures("met")
+@pytest.mark.parametrize("other", ["val", "test"])
+def test_the_half_that_chose_the_round_is_left_out_whatever_its_split_is_called(briefed, other):
+    data = {key: values for key, values in blobs().items() if key[2:] in ("train", other)}
+    model = robot.harden(fragile_model(), data, **QUICK | {"max_rounds": 1}).model
+    found = briefed(robot.evaluate, model, data, **FAST)
+    assert (held_out(found), left_out(found)) == (60, 60)
+
+
 def test_a_second_hardening_keeps_the_first_one_s_images_out():
     result = robot.harden("run/model.keras", everything(), 0.1, max_rounds=0, out="next", **QUICK)
     assert 0 < result.after.samples < 30 < left_out(result)

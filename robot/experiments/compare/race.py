@@ -28,6 +28,8 @@ class Race:
     def run(self, first: Sequence[CellResult], deadline: float) -> tuple[CellResult, ...]:
         """Go on from the `first` seed of every method, in waves, until nothing is open."""
         done, running, pace = [*first, *self._stored()], self.plan.methods(), 0.0
+        if later := len(done) - len(first):
+            self.grid.emit(Notice(f"Later seeds add {later} finished cells.", is_warning=False))
         while True:
             groups = by_method(done)
             # A method whose cell has failed has no later seeds, until the run is resumed.
