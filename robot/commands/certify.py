@@ -18,6 +18,8 @@ from robot.subject.split_choice import Use
 from robot.subject.subject import Subject
 
 _OF_EVALUATE = ("baseline", "source", "require_class", "suite", "metrics", "corruptions")
+_USUAL_SAMPLES = 1000
+"""The images share the time for proofs, so more of them would mostly stay undecided."""
 
 
 def certify(
@@ -58,7 +60,7 @@ def run(call: Call) -> Certification:
     inputs, attacker, demands = call.inputs, call.settings.attacker, call.settings.release
     with judging.open_outputs(call) as folder:
         subject = open_subject(inputs, attacker, Use(inputs.data.split))
-        judging.draw_sample(subject, inputs)
+        judging.draw_sample(subject, inputs, _USUAL_SAMPLES)
         known = Proofs(subject.prover, subject.scored, subject.ball, call.emit)
         if demands.has_gate:
             subject.briefing.refuse_doubts(tries_rivals=True)

@@ -242,6 +242,7 @@ COMMANDS = {
         f"norm confirm {_MODEL} split samples proof_seconds {_REPORTS}",
         eps=_RADII,
         attack="What breaks images: standard, cascade (the default) or strong.",
+        samples="Images to prove. Default: 1,000.",
         require="Exit with status 3 if less than this is proved.",
         out=_REPORT,
     ),

@@ -67,7 +67,6 @@ def test_the_images_of_the_user_s_own_fit_are_left_out_too(briefed):
     assert held_out(briefed(robot.evaluate, "own.keras", everything(), eps=0.1, **FAST)) == 240
 
 
-@pytest.mark.usefixtures("met")
 @pytest.mark.parametrize("other", ["val", "test"])
 def test_the_half_that_chose_the_round_is_left_out_whatever_its_split_is_called(briefed, other):
     data = {key: values for key, values in blobs().items() if key[2:] in ("train", other)}
@@ -76,6 +75,7 @@ def test_the_half_that_chose_the_round_is_left_out_whatever_its_split_is_called(
     assert (held_out(found), left_out(found)) == (60, 60)
 
 
+@pytest.mark.usefixtures("met")
 def test_a_second_hardening_keeps_the_first_one_s_images_out():
     result = robot.harden("run/model.keras", everything(), 0.1, max_rounds=0, out="next", **QUICK)
     assert 0 < result.after.samples < 30 < left_out(result)

@@ -161,7 +161,7 @@ def test_a_missed_target_offers_the_best_point_within_the_limit_and_the_best_of_
     assert said.endswith("robot export run --round 1")
     checked = front[0], front[1].but(audited=0.24), front[2].but(audited=0.41)
     said = ended("max_rounds", front=checked)["advice"][-1]
-    assert "the cascade: at 4.0 points of accuracy, 24%; at 7.0 points of accuracy, 41%" in said
+    assert "the cascade, the run can offer a robustness of 24% for a loss of 4.0 points" in said
     worded = ended("max_rounds", front=front, blend=front[1], saved=0)
     assert "The saved model is blend 0.4 of the original and round 1" in worded["advice"][1]
     assert worded["requirements"][1].found.startswith("From 90.0% to 86.0%")
