@@ -103,6 +103,8 @@ def as_it_ran(stored: _Values, command: object = "harden") -> _Values:
         off = merged(off, {"generators": former})
     if command in ("evaluate", "certify") and "held_out" not in stored:
         stored = stored | {"confirm": False}  # Its requirements had no margin for chance.
+    if command == "harden" and stored.get("attack") == "proof" and "held_out" not in stored:
+        stored = stored | {"bound_share": stored.get("bound_share") or 0.25}  # That was the usual.
     completed = merged(off, stored)
     for key in ("model", "original", "peer_models") if completed["former_mnist_best"] else ():
         if isinstance(value := completed.get(key), list):

@@ -16,6 +16,7 @@ import yaml
 from pydantic import BaseModel
 
 import robot
+from robot import migrate
 from robot.data.archives import load_arrays, save_arrays
 from robot.methods import registry
 from robot.settings import files, layers
@@ -116,6 +117,12 @@ def test_a_finished_run_resumes_with_its_figures(command, path):
     assert "Resuming after" in shown
     work = "history" if kind == "harden" else "cells"
     assert missing_from(again[work], earlier[work]) == []
+
+
+def test_a_stored_run_for_proofs_keeps_the_share_that_its_bounds_had():
+    stored = yaml.safe_load((FIXTURES / "release-2/harden-proof/config.yaml").read_text())
+    assert migrate.as_it_ran(stored)["bound_share"] == 0.25
+    assert migrate.as_it_ran(stored | {"held_out": False})["bound_share"] is None
 
 
 @pytest.mark.parametrize("release", RELEASES)
