@@ -103,15 +103,20 @@ def as_it_ran(stored: _Values, command: object = "harden") -> _Values:
         off = merged(off, {"generators": former})
     if command in ("evaluate", "certify") and "held_out" not in stored:
         stored = stored | {"confirm": False}  # Its requirements had no margin for chance.
-    if command == "harden" and stored.get("attack") == "proof" and "held_out" not in stored:
-        stored = stored | {"bound_share": stored.get("bound_share") or 0.25}  # That was the usual.
-    completed = merged(off, stored)
+    completed = merged(off, with_its_bound_share(stored))
     for key in ("model", "original", "peer_models") if completed["former_mnist_best"] else ():
         if isinstance(value := completed.get(key), list):
             completed[key] = [former_model(name) for name in value]
         elif value:
             completed[key] = former_model(value)
     return completed
+
+
+def with_its_bound_share(stored: _Values) -> _Values:
+    """A run of release 2 that trained for proofs did not write down its usual share."""
+    if stored.get("attack") != "proof" or "held_out" in stored:
+        return stored
+    return stored | {"bound_share": stored.get("bound_share") or 0.25}
 
 
 def former_model(name: str) -> str:

@@ -224,6 +224,7 @@ def test_the_scripts_and_extras_that_it_names_exist():
 
 def test_the_flags_that_it_names_exist():
     known = {"--help", "--no-dev", "--nthreads", "--gres", "--logdir"}  # Four are not robot's.
+    known |= {"--xla_gpu_enable_triton_gemm"}  # Nor is this.
     for command in COMMANDS.values():
         for name, (_, flag) in command.flags.items():
             known |= set((flag.spelling or f"--{name.replace('_', '-')}").split("/"))

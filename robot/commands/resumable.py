@@ -51,6 +51,7 @@ def _with_stored_settings(call: Call, folder: rundir.RunFolder) -> Call:
     path = folder / rundir.CONFIG
     stored = Settings.parse(read_config(path)).as_stored()
     known = migrate.without_retired(folder.made_under() or migrate.settings_of_a_run(folder.path))
+    known = migrate.with_its_bound_share(known)
     known = {key: value for key, value in known.items() if key not in _MAY_MOVE}
     try:
         resumed(call.command, merged(stored, known), stored)

@@ -117,9 +117,8 @@ class Validator:
     def with_proofs(
         self, report: Round, target: float | None, images: int, seconds: float
     ) -> Round:
-        """Judge the round that was last checked by its proved share, if there is a prover."""
-        if not self._prover:
-            return report
+        """Judge the round that was last checked by its proved share."""
+        assert self._prover
         found = proved_share(self._prover, self._checked, target, images, seconds)
         return report.but(proved=found.estimate, lower_bound=found.lower_bound)
 

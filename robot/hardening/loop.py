@@ -143,6 +143,8 @@ class Loop:
         """Measure the round that follows `history`."""
         enough = stopping.range_for_quick_check(history, self.recipe) if history else (0, 0)
         report, recipe = self.validator.check(len(history), enough), self.recipe
+        if not recipe.proves:
+            return report
         may_pass = not history or stopping.keeps_accuracy(report, history[0], recipe)
         images = recipe.images_to_confirm(report.round)
         seconds = min(recipe.proof_seconds, self._clock.longest_proofs)

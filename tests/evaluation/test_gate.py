@@ -19,7 +19,8 @@ def stopped(gate, robust):
     """The sample at which the gate stops."""
     for size in looks(len(robust)):
         split = SimpleNamespace(labels=np.zeros(size))
-        trial = SimpleNamespace(split=split, robust=robust[:size], clean=np.ones(size, bool))
+        clean = np.ones(size, bool)
+        trial = SimpleNamespace(split=split, robust=robust[:size], clean=clean, each=())
         if gate.is_settled([trial]):
             break
     return robust[:size]

@@ -41,7 +41,7 @@ def test_a_comparison_leaves_its_result_and_its_files(command, toy):
     assert "deephunter/random *" in shown
     assert "too small to be equal. It gave deephunter/random 4 of the 10" in result["verdict"]
     assert 0 < control["seeds_broken"] <= 360
-    assert "no seed was resumed for deephunter/random." in result["warnings"][-1]
+    assert "feedback decided nothing for deephunter/random." in result["warnings"][-1]
     for cell in result["cells"]:
         assert 12000 <= cell["work"]["passes_spent"] < 16000
         assert [point["done"] for point in cell["curve"]] == [0.5, 1]

@@ -226,6 +226,6 @@ def feedback_warnings(recipe: Recipe, results: Sequence[CellResult], images: int
     if not short:
         return []
     return [
-        "The budget ended before the corpus came round, so no seed was resumed for "
+        "The budget ended before the corpus came round, so feedback decided nothing for "
         f"{list_names(list(dict.fromkeys(short)))}. Raise the budget, or lower corpus.seeds."
     ]
