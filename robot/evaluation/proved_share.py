@@ -28,7 +28,9 @@ class ProvedShare(NamedTuple):
 def proved_share(
     prover: Prover, trial: Trial, target: float | None, images: int, seconds: float
 ) -> ProvedShare:
-    """CROWN gets at most so many `images` and `seconds`, and only a few without a `target`.
+    """Estimate the proved share of the trial's images, and bound it from below.
+
+    CROWN gets at most so many `images` and `seconds`. Without a `target`, its sample never grows.
 
     Raises `UnsoundError` if it proves an image that the trial has broken.
     """

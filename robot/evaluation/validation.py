@@ -57,6 +57,8 @@ class Validator:
                 break
         self.frozen_tests = len(self._frozen.rows)
         self.by_frozen_set = by_frozen_set and self.frozen_tests > 0
+        self._checked = self._original
+        """The trial of the last check, even if it took only a few of the images."""
         self._latest: dict[int, Trial] = {}
         """The trial of the round that was last checked, which its confirmation goes on with."""
         self.failures: list[tuple[Array, Array, int, int]] = []

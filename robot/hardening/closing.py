@@ -21,7 +21,7 @@ from robot.results.release import Export
 from robot.subject.subject import Subject
 from robot.threats.settings import curve_radii
 
-_LUCK = 0.1
+_SPARE_SURVIVORS = 0.1
 """The test images may be this much more robust than the validation images."""
 _BRANCHING_SHARE = 0.1
 """Branching could use any amount of time, which is for `certify` to spend."""
@@ -50,7 +50,8 @@ def measure_result(
     `export(images, level)` writes the files that ship, and attacks each on so many images.
     """
     shares = [report.robustness for report in outcome.history]
-    plan = replace(plan, surviving=min(shares[0] + max(shares) + _LUCK, 1.0))
+    # The original and the result are both attacked, so their survivors add up.
+    plan = replace(plan, surviving=min(shares[0] + max(shares) + _SPARE_SURVIVORS, 1.0))
     sizes, recipe = plan.sizes(deadline - time.perf_counter()), plan.recipe
     test = compared = subject.splits["test"]
     if sizes.tested < plan.usual_images:

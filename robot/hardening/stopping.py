@@ -15,10 +15,14 @@ _SURE_REACH = 0.87
 _LEAST_CLEAN_RATIO, _MAX_CLEAN_RATIO, _ROOM_TO_SPARE = 0.25, 4.0, 0.015
 _STILL_FAR = 0.9
 """Accuracy needs help if this share of its shortfall is still there a round later."""
-_FAR_BEHIND, _WELL_BEHIND, _CAUGHT_UP, _CATCHING_UP = 0.25, 0.75, 0.85, 0.05
-"""These are proved shares of the images that withstand the attacks. The last is a round's gain."""
-_NUDGE, _LEAP, _LEAP_UP_TO = 1.1, 1.6, 0.25
-"""Bounds take some rounds to become tight, so leaps beyond that share would only cost accuracy."""
+_FAR_BEHIND, _WELL_BEHIND, _CAUGHT_UP = 0.25, 0.75, 0.85
+"""Each is the share that is proved, of the images that withstand the attacks."""
+_CATCHING_UP = 0.05
+"""Proofs are catching up by themselves if that share rises this much in a round."""
+_NUDGE, _LEAP = 1.1, 1.6
+"""The bounds' share of the margin changes by these factors. It leaps if proofs are far behind."""
+_LEAP_UP_TO = 0.25
+"""Bounds take some rounds to become tight, so leaps beyond this share would only cost accuracy."""
 
 
 def judged(report: Round, recipe: Recipe) -> float:

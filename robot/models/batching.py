@@ -70,10 +70,10 @@ def halved(size: int, error: Exception, notes: list[str]) -> int:
 def padded(start: int, stop: int, size: int) -> slice | Array:
     """Return the rows of a batch, padded because each new size costs memory or a compilation."""
     count = stop - start
-    if (
-        engine.current().gpu
-    ):  # A compilation costs seconds there, and a spare image next to nothing.
-        wanted = small if count <= (small := size // _ON_A_GPU) else size
+    if engine.current().gpu:
+        # A compilation costs seconds there, and a spare image next to nothing.
+        small = size // _ON_A_GPU
+        wanted = small if count <= small else size
     elif engine.current().fixed_shapes or engine.is_accelerated():
         wanted = padded_size(count)
     else:
